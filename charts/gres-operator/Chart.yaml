@@ -1,0 +1,10 @@
+apiVersion: v2
+name: gres-operator
+description: Slurm's GPU reservations, minimums and tiered resources for Kubernetes
+type: application
+version: 0.1.0
+appVersion: 0.1.0
+kubeVersion: ">=1.30.0-0"
+keywords: [gpu, slurm, reservation, scheduling]
+annotations:
+  artifacthub.io/license: Apache-2.0

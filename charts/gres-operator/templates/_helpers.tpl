@@ -1,0 +1,71 @@
+{{/* A cluster has one install, so its objects have one name. */}}
+{{- define "gres.name" -}}gres-operator{{- end }}
+
+{{- define "gres.user" -}}
+system:serviceaccount:{{ .Release.Namespace }}:{{ include "gres.name" . }}
+{{- end }}
+
+{{- define "gres.selector" -}}
+app.kubernetes.io/name: {{ include "gres.name" . }}
+{{- end }}
+
+{{- define "gres.labels" -}}
+{{ include "gres.selector" . }}
+app.kubernetes.io/instance: {{ .Release.Name }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end }}
+
+{{/* The metadata of a cluster-scoped object, and of one in our namespace. */}}
+{{- define "gres.clusterMetadata" -}}
+metadata:
+  name: {{ include "gres.name" . }}
+  labels: {{- include "gres.labels" . | nindent 4 }}
+{{- end }}
+
+{{- define "gres.metadata" -}}
+{{ include "gres.clusterMetadata" . }}
+  namespace: {{ .Release.Namespace }}
+{{- end }}
+
+{{- define "gres.governedNamespaces" -}}
+namespaceSelector:
+  matchExpressions:
+  - key: kubernetes.io/metadata.name
+    operator: NotIn
+    values: {{ append .Values.exemptNamespaces .Release.Namespace | uniq | toJson }}
+{{- end }}
+
+{{/* What all our webhooks have in common. Takes: root, name, path, closed. */}}
+{{- define "gres.webhook" -}}
+- name: {{ .name }}.gres.dev
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: {{ ternary "Fail" "Ignore" .closed }}
+  timeoutSeconds: {{ ternary 10 4 .closed }}
+  clientConfig:
+    service:
+      name: {{ include "gres.name" .root }}
+      namespace: {{ .root.Release.Namespace }}
+      port: {{ .root.Values.ports.service }}
+      path: {{ .path }}
+{{- end }}
+
+{{/* CEL: whether the metadata named by the argument has one of our keys. */}}
+{{- define "gres.hasKeys" -}}
+({{ . }}.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
+  || {{ . }}.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
+{{- end }}
+
+{{/* CEL: whether the pod has one of our keys, or asks for a GPU or a tiered resource. */}}
+{{- define "gres.concernsUs" -}}
+({{ include "gres.hasKeys" "object.metadata" }}
+  || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+    c.?resources.?limits.orValue({}).exists(r,
+      r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
+{{- end }}
+
+{{/* CEL: the pod template of the workload named by the argument. */}}
+{{- define "gres.template" -}}
+(request.kind.kind == 'CronJob' ? {{ . }}.spec.?jobTemplate.?spec.?template : {{ . }}.spec.?template).orValue({})
+{{- end }}

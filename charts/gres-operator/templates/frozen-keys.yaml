@@ -1,0 +1,36 @@
+# Our keys cannot change after a pod is created. The API server checks this itself, so it holds
+# while the operator is down.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+{{ include "gres.clusterMetadata" . }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    {{- include "gres.governedNamespaces" . | nindent 4 }}
+    resourceRules:
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
+  matchConditions:
+  - name: not-the-operator
+    expression: request.userInfo.username != '{{ include "gres.user" . }}'
+  validations:
+  {{- range list "annotations" "labels" }}
+  - expression: >-
+      [[object.metadata.?{{ . }}.orValue({}), oldObject.metadata.?{{ . }}.orValue({})]].all(m,
+        m[0].all(k, !k.lowerAscii().startsWith('gres.dev/') || k in m[1] && m[0][k] == m[1][k])
+        && m[1].all(k, !k.lowerAscii().startsWith('gres.dev/') || k in m[0]))
+    message: "metadata.{{ . }}: keys under gres.dev/ cannot be added, changed or removed after a pod is created"
+    reason: Forbidden
+  {{- end }}
+  - expression: >-
+      !object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet' && o.?controller.orValue(false))
+        || oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'DaemonSet' && o.?controller.orValue(false))
+        || request.userInfo.username in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:daemon-set-controller']
+    message: "metadata.ownerReferences: only the DaemonSet controller may adopt a pod, since that exempts it from gres.dev rules"
+    reason: Forbidden
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+{{ include "gres.clusterMetadata" . }}
+spec:
+  policyName: {{ include "gres.name" . }}
+  validationActions: [Deny]

@@ -1,0 +1,30 @@
+apiVersion: v1
+kind: ConfigMap
+{{ include "gres.metadata" . }}
+data:
+  config.yaml: |
+    apiVersion: kubescheduler.config.k8s.io/v1
+    kind: KubeSchedulerConfiguration
+    clientConnection:
+      qps: {{ .Values.scheduler.qps }}
+      burst: {{ .Values.scheduler.burst }}
+    leaderElection:
+      leaderElect: true
+      resourceNamespace: {{ .Release.Namespace }}
+      resourceName: {{ include "gres.name" . }}-scheduler
+    # The extender must see every node that fits, or a sample might miss the reserved ones.
+    percentageOfNodesToScore: 100
+    # A pod that we wake should not have to sit out a long back-off first.
+    podMaxBackoffSeconds: 2
+    profiles:
+    - schedulerName: {{ .Values.scheduler.name }}
+      pluginConfig:
+      - name: DefaultPreemption
+        args: {minCandidateNodesPercentage: 100}
+    extenders:
+    - urlPrefix: http://127.0.0.1:{{ .Values.ports.extender }}
+      filterVerb: filter
+      preemptVerb: preempt
+      nodeCacheCapable: true
+      # A call that hangs blocks the whole queue.
+      httpTimeout: 4s

@@ -1,0 +1,64 @@
+image:
+  # Required: an image whose entry point is the gres-operator program.
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+
+# One replica leads. The others answer what they can, and take over if it fails.
+replicas: 2
+
+# No rule applies to pods in these namespaces, or in the operator's own. Their requests still
+# count against their nodes.
+exemptNamespaces:
+- kube-system
+# GPUs
+- gpu-operator
+- nvidia-gpu-operator
+- nvidia-device-plugin
+- kube-amd-gpu
+- inteldeviceplugins-system
+- node-feature-discovery
+# Networks
+- calico-system
+- calico-apiserver
+- tigera-operator
+- cilium
+- kube-flannel
+- metallb-system
+- network-operator
+- nvidia-network-operator
+# Storage
+- local-path-storage
+- longhorn-system
+- openebs
+- rook-ceph
+- topolvm-system
+
+# Pods are sent to our scheduler only from the default one and from these, such as JupyterHub's
+# user scheduler. Other schedulers keep their pods, and the binding guard checks their choices.
+adoptSchedulers: []
+
+# Users, such as system:serviceaccount:volcano-system:volcano-scheduler, whose bindings fail
+# while the operator is down. List every other scheduler that places GPU pods.
+guardedSchedulerUsers: []
+
+# The longest grace period that an eviction honours.
+maxGracePeriod: 10m
+
+# The upstream kube-scheduler that runs beside each replica.
+scheduler:
+  name: gres-scheduler
+  image:
+    repository: registry.k8s.io/kube-scheduler
+    # The default is the cluster's version.
+    tag: ""
+  qps: 1000
+  burst: 2000
+
+ports:
+  # The Service, which the API server calls.
+  service: 443
+  # Webhooks and other replicas, on the pod's address.
+  webhook: 9443
+  # The scheduler extender, on loopback.
+  extender: 9080

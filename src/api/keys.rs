@@ -1,0 +1,49 @@
+//! The names of our labels and annotations.
+
+pub const PREFIX: &str = "gres.dev/";
+
+// What a user sets on a pod, as an annotation or a label.
+pub const RESERVATION: &str = "gres.dev/reservation";
+pub const GRES: &str = "gres.dev/gres";
+pub const CONTAINER: &str = "gres.dev/container";
+pub const TIME: &str = "gres.dev/time";
+pub const PREEMPTIBLE: &str = "gres.dev/preemptible";
+
+pub const SET_BY_USER: &[&str] = &[RESERVATION, GRES, CONTAINER, TIME, PREEMPTIBLE];
+
+// What the operator writes on a pod.
+pub const CHANGES: &str = "gres.dev/changes";
+pub const ALLOC_TRES: &str = "gres.dev/alloc-tres";
+pub const IN_RESERVATION: &str = "gres.dev/in-reservation";
+/// Followed by the name of a TieredResource.
+pub const TIER: &str = "gres.dev/tier.";
+/// The TRES that the pod's node must offer, where its requests alone do not say: `gpu:a100`.
+pub const NEEDS: &str = "gres.dev/needs";
+/// Tells one pass through admission from another.
+pub const ADMISSION: &str = "gres.dev/admission";
+/// The node whose room justified the pod's tier.
+pub const PROMISED_NODE: &str = "gres.dev/promised-node";
+/// Who made the pod, or the workload that it comes from.
+pub const SUBMITTER: &str = "gres.dev/submitter";
+/// The pod becomes an ordinary one if its reservation is deleted.
+pub const NO_HOLD: &str = "gres.dev/no-hold";
+/// Changed to make the scheduler try a waiting pod again.
+pub const WOKEN: &str = "gres.dev/woken";
+
+pub fn is_set_by_operator(key: &str) -> bool {
+    key.starts_with(TIER)
+        || [CHANGES, ALLOC_TRES, IN_RESERVATION, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, NO_HOLD, WOKEN]
+            .contains(&key)
+}
+
+/// Whether a key is under our prefix, in any letter case.
+pub fn is_ours(key: &str) -> bool {
+    key.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
+}
+
+// On a node.
+pub const GPU_TYPE: &str = "gres.dev/gpu-type";
+/// Followed by the name of a feature.
+pub const FEATURE: &str = "feature.gres.dev/";
+/// The node is part of a booking.
+pub const BOOKED: &str = "gres.dev/booked";

@@ -1,0 +1,6 @@
+use clap::Parser;
+use gres_operator::operator;
+
+fn main() -> anyhow::Result<()> {
+    operator::main(operator::Options::parse())
+}

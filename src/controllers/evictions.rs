@@ -1,0 +1,76 @@
+//! Announces the evictions that reservations will need, and carries them out when they are due.
+
+use std::collections::HashMap;
+
+use super::events::Notice;
+use super::{Controller, each, evict};
+use crate::grammar::Name;
+use crate::operator::{Operator, now};
+use crate::rules::evictions::{self, Cause, Eviction};
+use crate::rules::site::Site;
+
+/// So many are announced in one pass, to leave time for those that fall due.
+const MAX_ANNOUNCEMENTS: usize = 200;
+
+#[derive(Default)]
+pub struct Evictions {
+    /// By the pod's UID.
+    announced: HashMap<Name, Cause>,
+}
+
+impl Controller for Evictions {
+    const EAGER: bool = false;
+
+    async fn pass(&mut self, operator: &Operator) {
+        let now = now();
+        let (plan, withdrawn) = {
+            let mut state = operator.lock();
+            let cluster = &state.cluster;
+            let concerns_us = |site: &&Site| {
+                !site.holds().is_empty() || site.tenants().iter().any(|tenant| tenant.pod.inside.is_some())
+            };
+            let sites =
+                cluster.sites().take_while(|_| cluster.reservations().next().is_some()).filter(concerns_us);
+            let plan: HashMap<_, _> = sites
+                .flat_map(|site| evictions::foresee(cluster, site, now, &state.shielded))
+                .map(|eviction| (eviction.pod.uid.clone(), eviction))
+                .collect();
+            for eviction in plan.values().filter(|eviction| eviction.at <= now) {
+                if let (Cause::Start { at, .. }, Some(node)) = (&eviction.cause, &eviction.pod.node) {
+                    state.cluster.edit_site(node, |site| site.clearing_for = site.clearing_for.max(*at));
+                }
+            }
+            let withdrawn: Vec<_> = (self.announced.extract_if(|uid, _| !plan.contains_key(uid)))
+                .filter_map(|(uid, cause)| {
+                    Some((state.pod(&uid).filter(|pod| pod.leaving_by.is_none())?, cause))
+                })
+                .map(|(pod, cause)| {
+                    Notice::to_pod(
+                        pod,
+                        false,
+                        "EvictionCancelled",
+                        format!("the pod may stay; it was told that {cause}"),
+                    )
+                })
+                .collect();
+            (plan, withdrawn)
+        };
+        let (due, later): (Vec<Eviction>, Vec<_>) =
+            plan.into_values().partition(|eviction| eviction.at <= now);
+        let mut is_news = |eviction: &Eviction| {
+            self.announced.insert(eviction.pod.uid.clone(), eviction.cause.clone()).as_ref()
+                != Some(&eviction.cause)
+        };
+        let due: Vec<_> = due.into_iter().map(|eviction| (is_news(&eviction), eviction)).collect();
+        let later: Vec<_> = later.into_iter().filter(is_news).take(MAX_ANNOUNCEMENTS).collect();
+        each(due, |(is_news, eviction)| async move {
+            if is_news {
+                evict::announce(operator, &eviction).await;
+            }
+            evict::carry_out(operator, &eviction).await;
+        })
+        .await;
+        each(later, |eviction| async move { evict::announce(operator, &eviction).await }).await;
+        each(withdrawn, |notice| notice.publish(operator)).await;
+    }
+}

@@ -1,0 +1,44 @@
+//! Marks booked nodes, so that autoscalers do not remove them while they look idle.
+
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+
+use super::{Controller, each, succeeded};
+use crate::api::keys;
+use crate::api::objects::NodeObject;
+use crate::operator::Operator;
+
+#[derive(Default)]
+pub struct Marks;
+
+impl Controller for Marks {
+    const EAGER: bool = false;
+
+    async fn pass(&mut self, operator: &Operator) {
+        let stale: Vec<_> = (operator.lock().cluster.sites())
+            .filter(|site| site.node.marked == site.holds().is_empty())
+            .map(|site| site.node.clone())
+            .collect();
+        each(stale, |node| async move {
+            // Server-side apply takes away only what nobody else has set too. The UID keeps it
+            // from bringing a deleted node back.
+            let mut wanted =
+                json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name, "uid": node.uid}});
+            if !node.marked {
+                wanted["metadata"]["annotations"] = json!({
+                    keys::BOOKED: "true",
+                    "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true",
+                    "karpenter.sh/do-not-disrupt": "true",
+                });
+            }
+            let api = Api::<NodeObject>::all(operator.client.clone());
+            succeeded(
+                "mark a node",
+                &api.patch(&node.name, &PatchParams::apply("gres-operator").force(), &Patch::Apply(wanted))
+                    .await,
+            );
+        })
+        .await;
+    }
+}

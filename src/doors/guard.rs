@@ -1,0 +1,180 @@
+//! The binding guard: the last word on every way in which a pod comes to hold part of a node.
+//!
+//! It judges the pod that the API server has stored, whichever scheduler asks, and it checks and
+//! claims under one lock.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Binding;
+use kube::Api;
+use kube::api::ObjectMeta;
+use serde_json::json;
+
+use super::Mode;
+use super::review::{Approval, Decision, Denial, Request};
+use crate::api::keys;
+use crate::api::objects::PodObject;
+use crate::grammar::{Invalid, Name, quoted};
+use crate::operator::{Operator, now};
+use crate::rules::admit::placement_annotations;
+use crate::rules::fit::{self, Applicant, Placement};
+use crate::rules::pod::{self, Pod};
+use crate::rules::refusal::Refusal;
+use crate::state::State;
+
+pub async fn review(operator: &Operator, request: &Request<'_>, mode: Mode) -> Decision {
+    if mode == Mode::WithLeader {
+        if !operator.leads().await {
+            return Err(Denial::NeedsLeader);
+        }
+        if !request.dry_run {
+            operator.open_claims().await;
+        }
+    }
+    match (request.kind.kind.as_str(), request.sub_resource.as_str()) {
+        ("Binding", _) => bind(operator, request).await,
+        ("Pod", "resize") => resize(operator, request),
+        ("Pod", "") => create_on_node(operator, request),
+        _ => Err(request.wrong_kind()),
+    }
+}
+
+async fn bind(operator: &Operator, request: &Request<'_>) -> Decision {
+    let original: Binding = request.object()?;
+    let meta = &original.metadata;
+    check_copied_keys(meta)?;
+    let node =
+        Name::from(original.target.name.as_deref().ok_or_else(|| Invalid::new("target.name", "is missing"))?);
+    let cached = meta.uid.as_ref().and_then(|uid| operator.lock().pod(uid).cloned());
+    let pod = match cached {
+        Some(pod) => pod,
+        None => read_pod(operator, &request.namespace, meta.name.as_deref().unwrap_or_default()).await?,
+    };
+    if let Some(node) = &pod.node {
+        return Err(Denial::Refused(format!("the pod is already on {node}")));
+    }
+    let mut state = operator.lock();
+    // The watch or a resize may have brought a newer record while we read.
+    let pod = state.pod(&pod.uid).filter(|newer| newer.node.is_none()).cloned().unwrap_or(pod);
+    let placement = place(&mut state, &pod, &node, request.dry_run)?;
+    let mut binding = original.clone();
+    // Without a UID, the approval could be spent on another pod of the same name.
+    binding.metadata.uid.get_or_insert_with(|| pod.uid.to_string());
+    let lists = binding.metadata.annotations.iter_mut().chain(&mut binding.metadata.labels);
+    lists.for_each(|list| list.retain(|key, _| !keys::is_ours(key)));
+    let concerns_us =
+        pod.wishes().ours || placement.inside.is_some() || state.cluster.asks_for_gres(&pod.amounts);
+    if let Some(site) = state.cluster.site(&node).filter(|_| pod.governed && concerns_us) {
+        let annotations = placement_annotations(&state.cluster, &pod, &site.node, &placement);
+        binding.metadata.annotations.get_or_insert_default().extend(annotations);
+    }
+    drop(state);
+    Ok(Approval::changing(&json!(original), &json!(binding)))
+}
+
+/// The API server copies a binding's annotations and labels to the pod. The two that we write are
+/// worked out afresh.
+fn check_copied_keys(meta: &ObjectMeta) -> Result<(), Invalid> {
+    let mut copied = meta.annotations.iter().chain(&meta.labels).flatten().map(|(key, _)| key.as_str());
+    match copied.find(|key| keys::is_ours(key) && ![keys::ALLOC_TRES, keys::IN_RESERVATION].contains(key)) {
+        Some(key) => Err(Invalid::new("metadata", format!("a binding cannot set {}", quoted(key)))),
+        None => Ok(()),
+    }
+}
+
+/// Our watch may be behind the scheduler's.
+async fn read_pod(operator: &Operator, namespace: &str, name: &str) -> Result<Arc<Pod>, Denial> {
+    let is_name = |text: &str| {
+        text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+    };
+    let pods = Api::<PodObject>::namespaced(operator.client.clone(), namespace);
+    let found = if is_name(namespace) && is_name(name) { pods.get_opt(name).await? } else { None };
+    let object =
+        found.ok_or_else(|| Invalid::new("metadata.name", format!("there is no pod {}", quoted(name))))?;
+    Ok(Arc::new(Pod::parse(&object, &operator.lock().cluster)))
+}
+
+fn create_on_node(operator: &Operator, request: &Request) -> Decision {
+    let object: PodObject = request.object()?;
+    let is_mirror = object.annotation(pod::MIRROR).is_some() && object.annotation(keys::ADMISSION).is_none();
+    let Some(node) = object.node().filter(|_| !is_mirror).map(Name::from) else {
+        return Ok(Approval::default());
+    };
+    if object.metadata.uid.is_none() {
+        return Err(Invalid::new("request.object.metadata.uid", "is missing").into());
+    }
+    let mut state = operator.lock();
+    let pod = Arc::new(Pod::unplaced(&object, &state.cluster));
+    // This webhook cannot edit, so the pod must already say where it runs.
+    if Applicant::new(&state.cluster, &pod, now())
+        .and_then(|applicant| applicant.fit_named(&node))?
+        .inside
+        .as_deref()
+        != object.annotation(keys::IN_RESERVATION)
+    {
+        return Err(Denial::Unavailable(
+            "a reservation changed while the pod was being admitted; try again".into(),
+        ));
+    }
+    place(&mut state, &pod, &node, request.dry_run).map(|_| Approval::default())
+}
+
+fn place(state: &mut State, pod: &Arc<Pod>, node: &Name, dry_run: bool) -> Result<Placement, Denial> {
+    let now = now();
+    let placement = Applicant::new(&state.cluster, pod, now)?.fit_named(node)?;
+    grant(state, pod.placed(node, placement.inside.clone(), now), dry_run).map(|()| placement)
+}
+
+fn resize(operator: &Operator, request: &Request) -> Decision {
+    let object: PodObject = request.object()?;
+    let old: PodObject =
+        request.old_object()?.ok_or_else(|| Invalid::new("request.oldObject", "is missing"))?;
+    let mut state = operator.lock();
+    let (old, mut new) = (Pod::parse(&old, &state.cluster), Pod::parse(&object, &state.cluster));
+    if old.amounts.covers(&new.amounts) {
+        return Ok(Approval::default());
+    }
+    // Until the resize lands, the pod may hold either size.
+    new.amounts.raise_to(&old.amounts);
+    let Some(node) = new.node.clone() else {
+        if state.has_claim(&new.uid) || !state.authority.leads() {
+            return Err(Denial::Unavailable("the pod is being given a node; try again".into()));
+        }
+        if !request.dry_run {
+            state.expect_growth(new);
+        }
+        return Ok(Approval::default());
+    };
+    if let Some(site) = state.cluster.site(&node) {
+        fit::resize(&state.cluster, site, &old, &Arc::new(new.clone()), now())?;
+    }
+    grant(&mut state, new, request.dry_run).map(|()| Approval::default())
+}
+
+/// Records the claim. Without the authority to, lets through only what nobody could contest.
+fn grant(state: &mut State, pod: Pod, dry_run: bool) -> Result<(), Denial> {
+    let is_held = pod.governed
+        && pod
+            .node
+            .as_ref()
+            .and_then(|node| state.cluster.site(node))
+            .is_some_and(|site| !site.holds().is_empty());
+    let may_claim = if dry_run { state.authority.leads() } else { state.authority.may_claim() };
+    if !may_claim && (is_held || state.cluster.asks_for_gres(&pod.amounts)) {
+        return Err(Denial::no_leader());
+    }
+    if is_held && !state.authority.is_settled() {
+        return Err(Denial::Unavailable(Refusal::Handover.to_string()));
+    }
+    if may_claim && !dry_run {
+        state.claim(pod);
+    }
+    Ok(())
+}
+
+impl From<Refusal> for Denial {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal.to_string())
+    }
+}

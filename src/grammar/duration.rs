@@ -1,0 +1,123 @@
+//! Durations, in Go's style (`2h30m`) or Slurm's (`2-00:00:00`).
+
+use super::time::{DAY, HOUR, MINUTE, NEVER, Seconds};
+use super::{Parsed, is_digits, quoted};
+
+const LONGEST: Seconds = 100 * 365 * DAY;
+
+/// Whole seconds, or [`NEVER`] for `UNLIMITED`.
+pub fn parse(text: &str) -> Parsed<Seconds> {
+    let clean = text.trim().to_ascii_lowercase();
+    if ["unlimited", "infinite", "-1"].contains(&clean.as_str()) {
+        return Ok(NEVER);
+    }
+    let with_letters = clean.contains(|c: char| c.is_ascii_alphabetic());
+    match if with_letters { with_units(&clean) } else { slurm(&clean) } {
+        Some(seconds) if seconds <= LONGEST => Ok(seconds),
+        Some(_) => Err(format!("{} is longer than 100 years; for no end, write UNLIMITED", quoted(text))),
+        None => Err(format!(
+            "{} is not a duration, such as 90s, 2h30m, 7d, 120 (minutes), 2-00:00:00 or UNLIMITED",
+            quoted(text)
+        )),
+    }
+}
+
+/// `m`, `m:s`, `h:m:s`, `d-`, `d-h`, `d-h:m` or `d-h:m:s`.
+fn slurm(text: &str) -> Option<Seconds> {
+    let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
+    let fields: Vec<_> = if days.is_some() && clock.is_empty() { vec![] } else { clock.split(':').collect() };
+    let units: &[Seconds] = match (days, fields.len()) {
+        (_, 4..) => return None,
+        (None, ..=2) => &[MINUTE, 1],
+        _ => &[HOUR, MINUTE, 1],
+    };
+    let mut parts =
+        days.map(|days| (days, DAY)).into_iter().chain(fields.into_iter().zip(units.iter().copied()));
+    parts.try_fold(0, |sum: Seconds, (digits, unit)| Some(sum.saturating_add(times(digits, unit)?)))
+}
+
+fn with_units(text: &str) -> Option<Seconds> {
+    let (mut rest, mut sum) = (text, 0 as Seconds);
+    while !rest.is_empty() {
+        let (number, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
+        let tail = tail.trim_start();
+        let (unit, tail) = tail.split_at(tail.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(tail.len()));
+        let unit = match unit {
+            "s" | "sec" | "secs" | "second" | "seconds" => 1,
+            "m" | "min" | "mins" | "minute" | "minutes" => MINUTE,
+            "h" | "hr" | "hrs" | "hour" | "hours" => HOUR,
+            "d" | "day" | "days" => DAY,
+            "w" | "week" | "weeks" => 7 * DAY,
+            _ => return None,
+        };
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
+        let scale = 10u64.checked_pow(fraction.len().try_into().ok()?).filter(|&scale| scale <= 1_000_000)?;
+        let part = (times(fraction, unit)? as u64).div_ceil(scale) as Seconds;
+        sum = sum.saturating_add(times(whole, unit)?).saturating_add(part);
+        rest = tail.trim_start();
+    }
+    Some(sum)
+}
+
+fn times(digits: &str, unit: Seconds) -> Option<Seconds> {
+    is_digits(digits).then(|| digits.parse().unwrap_or(Seconds::MAX).saturating_mul(unit))
+}
+
+/// `1d2h30m`, which [`parse`] reads back.
+pub fn show(seconds: Seconds) -> String {
+    match seconds {
+        NEVER => "UNLIMITED".into(),
+        ..=0 => "0s".into(),
+        _ => [
+            (seconds / DAY, 'd'),
+            (seconds % DAY / HOUR, 'h'),
+            (seconds % HOUR / MINUTE, 'm'),
+            (seconds % MINUTE, 's'),
+        ]
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, unit)| format!("{count}{unit}"))
+        .collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_styles_give_seconds() {
+        let cases = [
+            ("0", 0),
+            ("45", 45 * MINUTE),
+            ("2:05", 125),
+            ("0:0:20", 20),
+            ("1:75:00", 135 * MINUTE),
+            ("3-", 3 * DAY),
+            ("3-4", 76 * HOUR),
+            ("3-4:30", 76 * HOUR + 30 * MINUTE),
+            ("2-00:00:01", 2 * DAY + 1),
+            ("90s", 90),
+            ("2h30m", 150 * MINUTE),
+            (" 2 Hours 30 min ", 150 * MINUTE),
+            ("1.5h", 90 * MINUTE),
+            ("7D", 7 * DAY),
+            ("Unlimited", NEVER),
+            ("-1", NEVER),
+        ];
+        for (text, seconds) in cases {
+            assert_eq!(parse(text), Ok(seconds), "{text}");
+            assert_eq!(parse(&show(seconds)), Ok(seconds), "{text}");
+        }
+    }
+
+    #[test]
+    fn other_text_is_refused() {
+        for text in
+            ["", "5:", ":5", "2.5", "1:1:1:1", "3--4", "3-4-5", "3:4-5", "-5", "-2h", "2h30", "h", "5ms"]
+        {
+            assert!(parse(text).unwrap_err().contains("not a duration"), "{text}");
+        }
+        assert!(parse("99999999999999999999999d").unwrap_err().contains("100 years"));
+    }
+}

@@ -1,0 +1,115 @@
+//! Parsers for what people type: quantities, durations, times, TRES and hostlists.
+//!
+//! Each returns the cause of a refusal as a sentence. The caller knows the field, and adds it
+//! with [`At::at`].
+
+pub mod duration;
+pub mod hostlist;
+pub mod quantity;
+pub mod time;
+pub mod tres;
+
+use std::fmt;
+
+/// A short string that is cheap to clone.
+pub type Name = smol_str::SmolStr;
+
+/// A value, or why the text is not one.
+pub type Parsed<T> = Result<T, String>;
+
+/// Bad input, with the field that holds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Invalid {
+    pub field: String,
+    pub cause: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl fmt::Display, cause: impl Into<String>) -> Self {
+        Self { field: field.to_string(), cause: cause.into() }
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.cause)
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+/// Names the field that a parser was given.
+pub trait At<T> {
+    fn at(self, field: impl fmt::Display) -> Result<T, Invalid>;
+}
+
+impl<T> At<T> for Parsed<T> {
+    fn at(self, field: impl fmt::Display) -> Result<T, Invalid> {
+        self.map_err(|cause| Invalid::new(field, cause))
+    }
+}
+
+/// A user's text, escaped and cut to a length that suits a message.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(64) {
+        Some((cut, _)) => format!("{:?}...", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// Up to ten items for a message, or "none".
+pub fn listed(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(10).map(|item| item.to_string()).collect();
+    match items.count() {
+        _ if shown.is_empty() => "none".into(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// One of a fixed set of words, whatever its case and however its parts are joined.
+pub fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let word = text.replace([' ', '_', '-'], "");
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word));
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        format!("{} is not one of {}", quoted(text), listed(choices.iter().map(|(name, _)| name)))
+    })
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    #[test]
+    fn keywords_ignore_case_and_separators() {
+        let choices = [("IgnoreJobs", 1), ("Flex", 2)];
+        assert_eq!(keyword(" IGNORE_JOBS ", &choices), Ok(1));
+        assert_eq!(keyword("flexi", &choices).unwrap_err(), "\"flexi\" is not one of IgnoreJobs, Flex");
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+
+        #[test]
+        fn every_refusal_is_one_short_line(text in "[-+0-9a-eghimnpuEGKT:=,./\\[\\] \né]{0,24}") {
+            let causes = [
+                duration::parse(&text).err(),
+                hostlist::expand(&text).err(),
+                quantity::parse(&text, 3).err().map(|fault| fault.describe(&text)),
+                time::parse(&text, None).err(),
+                tres::parse_list(&text).err(),
+            ];
+            for cause in causes.into_iter().flatten() {
+                prop_assert!(!cause.is_empty() && cause.len() < 300 && !cause.contains('\n'), "{cause}");
+            }
+        }
+    }
+}

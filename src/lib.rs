@@ -1,0 +1,19 @@
+//! Slurm's GPU reservations, minimums and tiered resources for Kubernetes.
+//!
+//! The modules follow the flow of a decision:
+//!
+//! - [`api`] has the stored types, and [`grammar`] parses the text in them.
+//! - [`rules`] decides. It has no I/O, no async and no clock.
+//! - [`state`] is what the watches have shown, and what has been granted since.
+//! - [`doors`] answer the API server and the scheduler, and [`controllers`] act over time.
+//! - [`operator`] wires these into one replica, and [`sandbox`] runs replicas on a real control plane.
+
+pub mod api;
+pub mod controllers;
+pub mod doors;
+pub mod grammar;
+pub mod operator;
+pub mod rules;
+pub mod sandbox;
+pub mod state;
+mod tls;

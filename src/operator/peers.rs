@@ -1,0 +1,76 @@
+//! How replicas talk to each other, and recognise each other's work.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use axum::body::Bytes;
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use kube::Client;
+use parking_lot::Mutex;
+use ring::hmac;
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::certificate::Credentials;
+
+/// Carries a replica's signature on a request that it passes to the leader.
+pub const HEADER: &str = "x-gres-peer";
+/// Shorter than the webhooks' and the extender's own timeouts, to leave time for an answer.
+const TIMEOUT: Duration = Duration::from_millis(2500);
+
+pub struct Peers {
+    key: hmac::Key,
+    ca: Vec<u8>,
+    server_name: String,
+    /// The leader's address, and connections to it.
+    leader: Mutex<Option<(String, Client)>>,
+}
+
+impl Peers {
+    pub(super) fn new(credentials: &Credentials, server_name: String) -> anyhow::Result<Self> {
+        Ok(Self {
+            key: hmac::Key::new(hmac::HMAC_SHA256, &credentials.shared_secret),
+            ca: CertificateDer::from_pem_slice(&credentials.ca)
+                .context("ca.crt is not a certificate")?
+                .to_vec(),
+            server_name,
+            leader: Mutex::new(None),
+        })
+    }
+
+    /// A signature that only a replica can make.
+    pub fn sign(&self, text: &str) -> String {
+        BASE64.encode(hmac::sign(&self.key, text.as_bytes()))
+    }
+
+    pub fn verify(&self, text: &str, signature: &[u8]) -> bool {
+        BASE64
+            .decode(signature)
+            .is_ok_and(|signature| hmac::verify(&self.key, text.as_bytes(), &signature).is_ok())
+    }
+
+    /// Passes a request to the leader, and returns its answer.
+    pub async fn forward(&self, address: &str, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
+        let request = http::Request::post(path).header(HEADER, self.sign(HEADER)).body(body.into())?;
+        let client = self.client(address)?;
+        let exchange = async {
+            let response = client.send(request).await?;
+            anyhow::ensure!(response.status().is_success(), "it answered {}", response.status());
+            Ok(response.into_body().collect_bytes().await?)
+        };
+        tokio::time::timeout(TIMEOUT, exchange).await?
+    }
+
+    fn client(&self, address: &str) -> anyhow::Result<Client> {
+        let mut leader = self.leader.lock();
+        if let Some((_, client)) = leader.as_ref().filter(|(known, _)| known == address) {
+            return Ok(client.clone());
+        }
+        let mut config = kube::Config::new(format!("https://{address}").parse()?);
+        config.root_cert = Some(vec![self.ca.clone()]);
+        config.tls_server_name = Some(self.server_name.clone());
+        config.default_retry = false;
+        Ok(leader.insert((address.to_owned(), Client::try_from(config)?)).1.clone())
+    }
+}

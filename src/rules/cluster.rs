@@ -1,0 +1,258 @@
+//! Everything that the rules may look at.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::calendar::Calendar;
+use super::catalog::Catalog;
+use super::gpu::Gpu;
+use super::labels::Labels;
+use super::node::{Health, Node};
+use super::pod::Pod;
+use super::policy::Policy;
+use super::reservation::{Booking, Flag, Reservation};
+use super::schedule::Window;
+use super::site::{Site, Tenant};
+use super::{Amounts, Settings};
+use crate::grammar::time::Time;
+use crate::grammar::{Name, listed};
+
+/// A reservation, and its booking if it has one.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub reservation: Arc<Reservation>,
+    pub booking: Option<Arc<Booking>>,
+}
+
+impl Entry {
+    /// The occurrence that is open now or next, as booked or else as asked for.
+    pub fn next_window(&self, now: Time) -> Option<Window> {
+        match &self.booking {
+            Some(booking) => booking.schedule.current(now),
+            None => self.reservation.timing.schedule(now).current(now),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cluster {
+    pub settings: Settings,
+    pub catalog: Catalog,
+    pub policies: BTreeMap<Name, Policy>,
+    pub namespaces: HashMap<Name, Labels>,
+    /// The DRA driver of each ResourceSlice that serves GPUs.
+    pub dra_gpus: BTreeMap<Name, Name>,
+    /// What pods that found no tier with room are waiting for, by resource.
+    pub backlog: HashMap<Name, i128>,
+    sites: HashMap<Name, Site>,
+    /// The names of `sites`, in order.
+    names: BTreeSet<Name>,
+    held: BTreeSet<Name>,
+    reservations: BTreeMap<Name, Entry>,
+    /// How many nodes have each kind of GPU, and each resource.
+    gpus: BTreeMap<Gpu, usize>,
+    resources: BTreeMap<Name, usize>,
+    changes: u64,
+}
+
+impl Cluster {
+    pub fn new(settings: Settings) -> Self {
+        Self { settings, ..Self::default() }
+    }
+
+    pub fn site(&self, node: &str) -> Option<&Site> {
+        self.sites.get(node)
+    }
+
+    /// The nodes that exist, by name.
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        self.names
+            .iter()
+            .filter_map(|name| self.sites.get(name))
+            .filter(|site| site.node.health != Health::Absent)
+    }
+
+    /// The nodes that a booking has a share of, now or later.
+    pub fn held_sites(&self) -> impl Iterator<Item = &Site> {
+        self.held.iter().filter_map(|name| self.sites.get(name))
+    }
+
+    pub fn reservation(&self, name: &str) -> Option<&Entry> {
+        self.reservations.get(name)
+    }
+
+    pub fn reservations(&self) -> impl Iterator<Item = &Entry> {
+        self.reservations.values()
+    }
+
+    /// Each kind of GPU in the cluster, and how many nodes have it.
+    pub fn gpus(&self) -> impl Iterator<Item = (&Gpu, usize)> {
+        self.gpus.iter().map(|(gpu, nodes)| (gpu, *nodes))
+    }
+
+    /// The names that `gpu:TYPE` can match, for a message.
+    pub fn gpu_types(&self) -> String {
+        listed(self.gpus.keys().filter_map(|gpu| gpu.kind.as_ref()).collect::<BTreeSet<_>>())
+    }
+
+    /// A sentence for an object that lacks GPUs, if there are some that we cannot see.
+    pub fn dra_note(&self) -> Option<String> {
+        let drivers: BTreeSet<_> = self.dra_gpus.values().collect();
+        (!drivers.is_empty())
+            .then(|| format!("GPUs served through DRA ({}) are not counted", listed(drivers)))
+    }
+
+    /// A resource as nodes spell it, if any has it.
+    pub fn resource_named(&self, name: &str) -> Option<&Name> {
+        self.resources.keys().find(|resource| resource.eq_ignore_ascii_case(name))
+    }
+
+    /// Rises whenever room may have come free.
+    pub fn changes(&self) -> u64 {
+        self.changes
+    }
+
+    pub fn asks_for_gres(&self, amounts: &Amounts) -> bool {
+        amounts.extended().any(|(resource, _)| self.catalog.is_gres(resource))
+    }
+
+    /// Whether a reservation may take pods that do not name it, depending on who submitted them.
+    pub fn attracts_by_submitter(&self) -> bool {
+        self.reservations().any(|Entry { reservation, .. }| {
+            reservation.has(Flag::Magnetic) && reservation.access.needs_submitter()
+        })
+    }
+
+    /// The policies that select this pod, by name.
+    pub fn policies_for<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Policy> {
+        let namespace = self.namespaces.get(&pod.namespace).filter(|_| pod.governed);
+        self.policies.values().filter(move |policy| {
+            namespace.is_some_and(|labels| policy.selects_namespace(&pod.namespace, labels))
+                && policy.selects_labels(&pod.wishes().labels)
+        })
+    }
+
+    /// Changes one site, which exists for as long as its node does or anything is on it.
+    pub fn edit_site(&mut self, name: &Name, edit: impl FnOnce(&mut Site)) {
+        let site = self.sites.entry(name.clone()).or_insert_with(|| {
+            self.names.insert(name.clone());
+            let mut site = Site::default();
+            site.set_node(Node { name: name.clone(), ..Node::default() });
+            site
+        });
+        edit(site);
+        if site.holds().is_empty() {
+            self.held.remove(name);
+            if site.node.health == Health::Absent && site.tenants().is_empty() && site.promised.is_empty() {
+                self.sites.remove(name);
+                self.names.remove(name);
+            }
+        } else if !self.held.contains(name) {
+            self.held.insert(name.clone());
+        }
+    }
+
+    /// Notes that pods which were refused on this node may fit now.
+    pub fn relieve(&mut self, name: &str) {
+        self.changes += 1;
+        if let Some(site) = self.sites.get_mut(name) {
+            site.relieved = self.changes;
+        }
+    }
+
+    pub fn relieve_all(&mut self) {
+        self.changes += 1;
+        self.sites.values_mut().for_each(|site| site.relieved = self.changes);
+    }
+
+    /// Stores a node. One that is [`Health::Absent`] is a deletion.
+    pub fn set_node(&mut self, node: Node) {
+        let name = node.name.clone();
+        let old = self.sites.get(&name).map(|site| site.node.clone()).unwrap_or_default();
+        if *old == node {
+            return;
+        }
+        recount(&mut self.gpus, old.gpus.iter(), node.gpus.iter());
+        let (before, after) = (old.allocatable.iter(), node.allocatable.iter());
+        recount(&mut self.resources, before.map(|(name, _)| name), after.map(|(name, _)| name));
+        self.edit_site(&name, |site| site.set_node(node));
+        self.relieve(&name);
+    }
+
+    /// The GPU vendors' DRA drivers are all named `gpu.VENDOR.com`.
+    pub fn set_dra_slice(&mut self, name: Name, driver: Option<&Name>) {
+        match driver.filter(|driver| driver.starts_with("gpu.")) {
+            Some(driver) => self.dra_gpus.insert(name, driver.clone()),
+            None => self.dra_gpus.remove(&name),
+        };
+        self.changes += 1;
+    }
+
+    pub fn set_tenant(&mut self, node: &Name, uid: &str, tenant: Option<Tenant>) {
+        let old = self.site(node).and_then(|site| site.tenants().iter().find(|tenant| tenant.pod.uid == uid));
+        let eases = match (old, &tenant) {
+            (Some(Tenant { pod: old, .. }), Some(Tenant { pod: new, .. })) => {
+                !new.amounts.covers(&old.amounts) || new.limit < old.limit || new.leaving_by != old.leaving_by
+            }
+            (old, _) => old.is_some(),
+        };
+        self.edit_site(node, |site| site.set_tenant(uid, tenant));
+        if eases {
+            self.relieve(node);
+        }
+    }
+
+    /// Stores or removes a reservation, and puts its holds on its nodes.
+    pub fn set_reservation(&mut self, name: &Name, entry: Option<Entry>, now: Time) {
+        let old = match &entry {
+            Some(entry) => self.reservations.insert(name.clone(), entry.clone()),
+            None => self.reservations.remove(name),
+        };
+        let booked = entry.as_ref().and_then(|entry| Some((&entry.reservation, entry.booking.as_ref()?)));
+        let booked = booked.filter(|(_, booking)| !booking.is_over(now));
+        let old_booking = old.and_then(|old| old.booking);
+        let shares =
+            old_booking.iter().chain(booked.map(|(_, booking)| booking)).flat_map(|booking| &booking.shares);
+        let mut calendar = Calendar::new(now);
+        for node in shares.map(|share| &share.node).collect::<BTreeSet<_>>() {
+            let hold = booked.filter(|(_, booking)| booking.share_on(node).is_some());
+            self.edit_site(node, |site| site.set_hold(name, hold, &mut calendar));
+            self.relieve(node);
+        }
+        self.changes += 1;
+    }
+
+    /// Catches up with the clock: drops the holds that are over, and looks ahead again.
+    pub fn advance(&mut self, now: Time) {
+        let stale: Vec<_> = self
+            .held_sites()
+            .filter(|site| site.has_stale_moments(now))
+            .map(|site| site.node.name.clone())
+            .collect();
+        let mut calendar = Calendar::new(now);
+        for node in stale {
+            self.edit_site(&node, |site| {
+                let over = site.holds().iter().filter(|hold| hold.booking.is_over(now));
+                for name in over.map(|hold| hold.reservation.name.clone()).collect::<Vec<_>>() {
+                    site.set_hold(&name, None, &mut calendar);
+                }
+                site.refresh_moments(&mut calendar);
+            });
+            self.relieve(&node);
+        }
+    }
+}
+
+fn recount<'a, K: Ord + Clone + 'a>(
+    counts: &mut BTreeMap<K, usize>,
+    before: impl Iterator<Item = &'a K>,
+    after: impl Iterator<Item = &'a K>,
+) {
+    after.for_each(|key| *counts.entry(key.clone()).or_default() += 1);
+    for key in before {
+        match counts.get_mut(key) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(counts.remove(key)),
+        }
+    }
+}

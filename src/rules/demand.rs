@@ -1,0 +1,176 @@
+//! What a reservation asks for, and on which nodes.
+
+use std::collections::BTreeSet;
+
+use super::labels::Matcher;
+use super::node::Node;
+use crate::api::TresMap;
+use crate::api::reservation::{GpuReservationSpec, MAX_NODES};
+use crate::grammar::tres::Tres;
+use crate::grammar::{At, Invalid, Name, hostlist, quoted};
+
+/// GPUs come first, typed before untyped; then other GRES; then CPU and memory.
+pub type TresList = Vec<(Tres, i64)>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Amount {
+    Total(TresList),
+    PerNode(TresList),
+    WholeNodes,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Hosts {
+    /// No `nodes` field.
+    Any,
+    All,
+    Named(BTreeSet<Name>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Demand {
+    pub amount: Amount,
+    pub node_count: Option<usize>,
+    pub hosts: Hosts,
+    selector: Matcher,
+    features: Vec<Name>,
+}
+
+impl Demand {
+    pub fn parse(spec: &GpuReservationSpec) -> Result<Self, Invalid> {
+        let amount = match (&spec.tres, &spec.tres_per_node) {
+            (Some(_), Some(_)) => {
+                return Err(Invalid::new("spec.tresPerNode", "cannot be used together with tres"));
+            }
+            (Some(total), None) => Amount::Total(reserved(total, "spec.tres")?),
+            (None, Some(each)) => Amount::PerNode(reserved(each, "spec.tresPerNode")?),
+            (None, None) => Amount::WholeNodes,
+        };
+        let hosts = match spec.nodes.as_deref() {
+            None => Hosts::Any,
+            Some(text) if text.trim().eq_ignore_ascii_case("all") => Hosts::All,
+            Some(text) => Hosts::Named(hostlist::expand(text).at("spec.nodes")?.into_iter().collect()),
+        };
+        let features: Vec<Name> = spec
+            .features
+            .iter()
+            .map(|feature| feature.trim().into())
+            .filter(|name: &Name| !name.is_empty())
+            .collect();
+        let is_word = |name: &Name| {
+            name.starts_with(|c: char| c.is_ascii_alphanumeric())
+                && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        if let Some(odd) = features.iter().find(|name| !is_word(name)) {
+            let cause = format!(
+                "{} is not one feature; list each by itself, and use nodeSelector for \"or\"",
+                quoted(odd)
+            );
+            return Err(Invalid::new("spec.features", cause));
+        }
+        let demand = Self {
+            amount,
+            node_count: spec.node_count.map(|count| count.max(1) as usize),
+            hosts,
+            selector: Matcher::parse(spec.node_selector.as_ref(), "spec.nodeSelector")?,
+            features,
+        };
+        demand.check().map(|()| demand)
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        let names_no_nodes = self.hosts == Hosts::Any && self.selector.is_empty() && self.features.is_empty();
+        if self.amount == Amount::WholeNodes && self.node_count.is_none() && names_no_nodes {
+            return Err(Invalid::new("spec", "reserves nothing; give tres, tresPerNode, nodes or nodeCount"));
+        }
+        let refuse = |cause: String| Err(Invalid::new("spec.nodeCount", cause));
+        match (&self.hosts, self.node_count, &self.amount) {
+            (Hosts::Named(names), Some(count), _) if count > names.len() => {
+                refuse(format!("is {count}, but nodes names only {}", names.len()))
+            }
+            (Hosts::Named(names), None, Amount::PerNode(_) | Amount::WholeNodes)
+                if names.len() > MAX_NODES =>
+            {
+                Err(Invalid::new(
+                    "spec.nodes",
+                    format!("names {} nodes; a booking has at most {MAX_NODES}", names.len()),
+                ))
+            }
+            (_, Some(_), Amount::Total(list))
+                if list.iter().filter(|(tres, _)| tres.is_gpu()).count() > 1 =>
+            {
+                refuse(
+                    "cannot spread a total of several GPU types; use tresPerNode, or a reservation for each"
+                        .into(),
+                )
+            }
+            (_, Some(count), Amount::Total(list)) if list[0].1 < count as i64 => refuse(format!(
+                "is {count}, but tres has only {} {} to spread over them",
+                list[0].1, list[0].0
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    pub fn tres(&self) -> &[(Tres, i64)] {
+        match &self.amount {
+            Amount::Total(list) | Amount::PerNode(list) => list,
+            Amount::WholeNodes => &[],
+        }
+    }
+
+    pub fn field(&self) -> &'static str {
+        if matches!(self.amount, Amount::Total(_)) { "spec.tres" } else { "spec.tresPerNode" }
+    }
+
+    pub fn gives(&self, name: &str) -> bool {
+        self.tres().iter().any(|(tres, _)| tres.name == name)
+    }
+
+    pub fn selects(&self, node: &Node) -> bool {
+        !matches!(&self.hosts, Hosts::Named(names) if !names.contains(&node.name))
+            && self.selector.matches(&node.labels)
+            && self.features.iter().all(|feature| node.has_feature(feature))
+    }
+
+    /// Whether the selector or the features leave nodes out.
+    pub fn narrows(&self) -> bool {
+        !(self.selector.is_empty() && self.features.is_empty())
+    }
+}
+
+/// Reads a map of amounts. Entries of 0 are dropped.
+pub fn parse_tres(map: &TresMap, field: &str) -> Result<TresList, Invalid> {
+    let mut list = TresList::new();
+    for (name, amount) in map {
+        let tres = Tres::parse(name).at(field)?;
+        let amount = tres.amount(&amount.text()).at(format_args!("{field}[{tres}]"))?;
+        if list.iter().any(|(earlier, _)| *earlier == tres) {
+            return Err(Invalid::new(field, format!("{tres} is given twice")));
+        }
+        list.push((tres, amount));
+    }
+    list.retain(|&(_, amount)| amount > 0);
+    sort(&mut list);
+    Ok(list)
+}
+
+pub fn sort(list: &mut TresList) {
+    list.sort_by_key(|(tres, _)| {
+        (!tres.is_gpu(), tres.is_cpu_or_memory(), tres.kind.is_none(), tres.clone())
+    });
+}
+
+/// A typed amount also counts toward the untyped name, so only the rest of that is left to find.
+fn reserved(map: &TresMap, field: &str) -> Result<TresList, Invalid> {
+    let given = parse_tres(map, field)?;
+    let typed = |name: &Name| {
+        let amounts = given.iter().filter(|(tres, _)| tres.name == *name && tres.kind.is_some());
+        amounts.fold(0i64, |sum, (_, amount)| sum.saturating_add(*amount))
+    };
+    let rest = |(tres, amount): &(Tres, i64)| {
+        (tres.clone(), amount - if tres.kind.is_none() { typed(&tres.name) } else { 0 })
+    };
+    let list: TresList = given.iter().map(rest).filter(|&(_, amount)| amount > 0).collect();
+    if list.is_empty() { Err(Invalid::new(field, "has no amount above 0")) } else { Ok(list) }
+}

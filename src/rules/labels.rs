@@ -1,0 +1,131 @@
+//! Labels, and the selectors that match them.
+
+use std::collections::BTreeMap;
+
+use crate::api::selector::{Requirement, Selector};
+use crate::grammar::{At, Invalid, Name, Parsed, keyword, quoted};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Box<[(Name, Name)]>);
+
+impl Labels {
+    pub fn new(labels: Option<&BTreeMap<String, String>>) -> Self {
+        Self(labels.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let at = self.0.binary_search_by(|(name, _)| name.as_str().cmp(key)).ok()?;
+        Some(&self.0[at].1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+/// The first four are a label selector's; node affinity has all six.
+const OPERATORS: [(&str, Operator); 6] = [
+    ("In", Operator::In),
+    ("NotIn", Operator::NotIn),
+    ("Exists", Operator::Exists),
+    ("DoesNotExist", Operator::DoesNotExist),
+    ("Gt", Operator::Gt),
+    ("Lt", Operator::Lt),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Test {
+    key: Name,
+    operator: Operator,
+    values: Vec<Name>,
+}
+
+impl Test {
+    fn parse(requirement: &Requirement, operators: &[(&str, Operator)]) -> Parsed<Self> {
+        let operator = keyword(&requirement.operator, operators)?;
+        if matches!(operator, Operator::Exists | Operator::DoesNotExist) != requirement.values.is_empty() {
+            return Err("In and NotIn need values, and Exists and DoesNotExist take none".into());
+        }
+        let values = requirement.values.iter().map(|value| value.trim().into()).collect();
+        Ok(Self { key: requirement.key.trim().into(), operator, values })
+    }
+
+    fn passes(&self, value: Option<&str>) -> bool {
+        let listed = || value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
+        let numbers = || value?.parse::<i64>().ok().zip(self.values.first()?.parse::<i64>().ok());
+        match self.operator {
+            Operator::In => listed(),
+            Operator::NotIn => !listed(),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
+            Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
+        }
+    }
+}
+
+/// Tests that must all pass. The default has none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Matcher(Vec<Test>);
+
+impl Matcher {
+    pub fn parse(selector: Option<&Selector>, field: &str) -> Result<Self, Invalid> {
+        let Some(selector) = selector else { return Ok(Self::default()) };
+        let mut matcher = Self::equal_to(&selector.match_labels);
+        for (index, requirement) in selector.match_expressions.iter().enumerate() {
+            let test = Test::parse(requirement, &OPERATORS[..4]);
+            matcher.0.push(test.at(format_args!("{field}.matchExpressions[{index}]"))?);
+        }
+        // A selector that no label could ever match is a typing error.
+        let is_label = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+        let odd = matcher
+            .0
+            .iter()
+            .flat_map(|test| test.values.iter().chain([&test.key]))
+            .find(|text| !is_label(text));
+        match odd {
+            Some(text) => Err(Invalid::new(field, format!("{} cannot be part of a label", quoted(text)))),
+            None => Ok(matcher),
+        }
+    }
+
+    pub fn equal_to(labels: &BTreeMap<String, String>) -> Self {
+        let test = |(key, value): (&String, &String)| Test {
+            key: key.trim().into(),
+            operator: Operator::In,
+            values: vec![value.trim().into()],
+        };
+        Self(labels.iter().map(test).collect())
+    }
+
+    /// One term of a pod's node affinity.
+    pub fn affinity(requirements: &[Requirement]) -> Parsed<Self> {
+        requirements
+            .iter()
+            .map(|requirement| Test::parse(requirement, &OPERATORS))
+            .collect::<Parsed<_>>()
+            .map(Self)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.matches_with(|key| labels.get(key))
+    }
+
+    pub fn matches_with<'a>(&self, value_of: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.0.iter().all(|test| test.passes(value_of(&test.key)))
+    }
+}

@@ -1,0 +1,62 @@
+//! The rules. Nothing here does I/O, is async or reads a clock: each function takes a
+//! [`Cluster`] and a time, and returns a decision.
+//!
+//! - Records, parsed once from API objects: [`node`], [`pod`], [`reservation`], [`policy`] and
+//!   [`catalog`]. A [`site::Site`] joins a node with its pods and the holds on it.
+//! - [`fit`] answers the one question that every door asks: may this pod take this node now?
+//! - [`admit`] edits a new pod, [`booking`] finds nodes for a reservation, [`repair`] replaces
+//!   the ones that fail, and [`evictions`] says who must leave and when.
+//!
+//! All of these add up a node in the same way, with [`load`].
+
+pub mod access;
+pub mod admit;
+pub mod affinity;
+pub mod amounts;
+pub mod booking;
+pub mod calendar;
+pub mod catalog;
+pub mod cluster;
+pub mod demand;
+pub mod edits;
+pub mod evictions;
+pub mod fit;
+pub mod gpu;
+pub mod labels;
+pub mod load;
+pub mod node;
+pub mod pod;
+pub mod pod_keys;
+pub mod policy;
+pub mod refusal;
+pub mod repair;
+pub mod requests;
+pub mod reservation;
+pub mod schedule;
+pub mod site;
+pub mod standing;
+pub mod victims;
+
+pub use amounts::Amounts;
+pub use cluster::Cluster;
+
+use crate::grammar::Name;
+use crate::grammar::time::Seconds;
+
+/// The chart's values that the rules depend on.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// The scheduler that asks our extender.
+    pub scheduler: Name,
+    /// Schedulers, besides the default one, whose pods we may send to ours.
+    pub adopt_schedulers: Vec<Name>,
+    pub exempt_namespaces: Vec<Name>,
+    /// The longest grace period that an eviction honours.
+    pub max_grace: Seconds,
+}
+
+impl Settings {
+    pub fn exempts(&self, namespace: &str) -> bool {
+        self.exempt_namespaces.iter().any(|exempt| exempt == namespace)
+    }
+}

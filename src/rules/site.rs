@@ -1,0 +1,212 @@
+//! A node together with what is on it: pods, and the holds of reservations.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::Amounts;
+use super::amounts::{CPU, MEMORY};
+use super::calendar::{Calendar, Moments};
+use super::demand::Amount;
+use super::node::{Node, gpu_count};
+use super::pod::Pod;
+use super::reservation::{Booking, Reservation};
+use crate::grammar::Name;
+use crate::grammar::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tenancy {
+    /// The API server shows the pod here.
+    Bound,
+    /// We approved a write that has not been seen yet.
+    Claimed,
+    /// Pods are being evicted for it. It keeps outsiders off, but takes no room yet.
+    Nominated,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tenant {
+    pub pod: Arc<Pod>,
+    pub tenancy: Tenancy,
+}
+
+/// One reservation's share of this node.
+#[derive(Clone, Debug)]
+pub struct Hold {
+    pub reservation: Arc<Reservation>,
+    pub booking: Arc<Booking>,
+    /// The share, after what ungoverned pods have taken since it was booked.
+    pub amounts: Amounts,
+}
+
+impl Hold {
+    pub fn is_open(&self, now: Time) -> bool {
+        self.booking.schedule.is_open(now)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Site {
+    pub node: Arc<Node>,
+    tenants: Vec<Tenant>,
+    used: Amounts,
+    holds: Vec<Hold>,
+    moments: Option<Arc<Moments>>,
+    /// Room that justified the tiers of pods that have no node yet, by promise.
+    pub promised: Vec<(Name, Amounts)>,
+    /// Pods have been evicted for a start at this time, so nothing is lent until then.
+    pub clearing_for: Time,
+    /// The cluster's count of changes when a refused pod last had a new chance here.
+    pub relieved: u64,
+}
+
+impl Site {
+    pub fn tenants(&self) -> &[Tenant] {
+        &self.tenants
+    }
+
+    pub fn holds(&self) -> &[Hold] {
+        &self.holds
+    }
+
+    pub fn hold(&self, reservation: &str) -> Option<&Hold> {
+        self.holds.iter().find(|hold| hold.reservation.name == reservation)
+    }
+
+    pub fn used(&self) -> &Amounts {
+        &self.used
+    }
+
+    pub fn set_node(&mut self, node: Node) {
+        self.node = Arc::new(node);
+        self.recount();
+    }
+
+    /// Puts a pod here in place of any earlier record of it, or takes it away.
+    pub fn set_tenant(&mut self, uid: &str, tenant: Option<Tenant>) {
+        self.tenants.retain(|tenant| tenant.pod.uid != uid);
+        self.tenants.extend(tenant);
+        self.recount();
+    }
+
+    /// This node as it would be without some of its pods.
+    pub fn without(&self, leaves: impl Fn(&Pod) -> bool) -> Self {
+        let mut site = self.clone();
+        site.tenants.retain(|tenant| !leaves(&tenant.pod));
+        site.recount();
+        site
+    }
+
+    /// This node as it will be once the pods that room is being made for have arrived.
+    pub fn with_nominees_present(mut self) -> Self {
+        self.tenants
+            .iter_mut()
+            .filter(|tenant| tenant.tenancy == Tenancy::Nominated)
+            .for_each(|tenant| tenant.tenancy = Tenancy::Claimed);
+        self.recount();
+        self
+    }
+
+    pub fn set_hold(
+        &mut self,
+        name: &str,
+        hold: Option<(&Arc<Reservation>, &Arc<Booking>)>,
+        calendar: &mut Calendar,
+    ) {
+        self.holds.retain(|hold| hold.reservation.name != name);
+        if let Some((reservation, booking)) = hold {
+            let amounts = Amounts::default();
+            self.holds.push(Hold { reservation: reservation.clone(), booking: booking.clone(), amounts });
+        }
+        self.recount();
+        self.refresh_moments(calendar);
+    }
+
+    pub fn refresh_moments(&mut self, calendar: &mut Calendar) {
+        self.moments = (!self.holds.is_empty()).then(|| self.work_out_moments(calendar));
+    }
+
+    pub fn has_stale_moments(&self, now: Time) -> bool {
+        self.moments.as_ref().is_some_and(|moments| now >= moments.valid_until)
+    }
+
+    /// The instants at which this node must be checked. They are right even if no timer has fired.
+    pub fn moments(&self, now: Time) -> Cow<'_, Arc<Moments>> {
+        match &self.moments {
+            Some(moments) if now < moments.valid_until => Cow::Borrowed(moments),
+            _ => Cow::Owned(self.work_out_moments(&mut Calendar::new(now))),
+        }
+    }
+
+    fn work_out_moments(&self, calendar: &mut Calendar) -> Arc<Moments> {
+        calendar.moments(&self.holds.iter().map(|hold| &hold.booking.schedule).collect::<Vec<_>>())
+    }
+
+    fn recount(&mut self) {
+        let present = self.tenants.iter().filter(|tenant| tenant.tenancy != Tenancy::Nominated);
+        self.used = present.map(|tenant| &tenant.pod.amounts).sum();
+        if self.holds.is_empty() {
+            return;
+        }
+        let usable = self.usable();
+        for hold in &mut self.holds {
+            let demand = &hold.booking.demand;
+            hold.amounts =
+                hold.booking.share_on(&self.node.name).map(|share| share.amounts.clone()).unwrap_or_default();
+            if demand.amount == Amount::WholeNodes && !usable.is_empty() {
+                hold.amounts = usable.clone();
+            }
+            let share = gpu_share(&self.node, &usable, gpu_count(&hold.amounts));
+            for (resource, amount) in share.iter().filter(|(resource, _)| !demand.gives(resource)) {
+                if demand.amount != Amount::WholeNodes && amount < hold.amounts.get(resource) {
+                    hold.amounts.set(resource, amount);
+                }
+            }
+        }
+    }
+
+    /// What ungoverned pods leave of the node.
+    pub fn usable(&self) -> Amounts {
+        let mut usable = self.node.allocatable.clone();
+        self.tenants
+            .iter()
+            .filter(|tenant| !tenant.pod.governed)
+            .for_each(|tenant| usable.subtract(&tenant.pod.amounts));
+        usable
+    }
+
+    /// What is physically free of a resource for this pod, which may be counted here already.
+    pub fn free_for(&self, pod: &Pod, resource: &str) -> i64 {
+        let own = self
+            .tenants
+            .iter()
+            .find(|tenant| tenant.pod.uid == pod.uid && tenant.tenancy != Tenancy::Nominated);
+        let own = own.map_or(0, |tenant| tenant.pod.amounts.get(resource));
+        self.node.allocatable.get(resource) - (self.used.get(resource) - own)
+    }
+
+    /// The first resource that the node is physically short of for this pod.
+    pub fn lacks<'a>(&self, pod: &'a Pod) -> Option<&'a Name> {
+        pod.amounts
+            .iter()
+            .find(|(resource, amount)| self.free_for(pod, resource) < *amount)
+            .map(|(resource, _)| resource)
+    }
+
+    /// Whether the pod has room without taking what was promised to others.
+    pub fn has_unpromised_room(&self, pod: &Pod) -> bool {
+        let own = pod.wishes().promise.as_ref().map(|(nonce, _)| nonce);
+        pod.amounts.iter().all(|(resource, amount)| {
+            let others = self.promised.iter().filter(|(nonce, _)| Some(nonce) != own);
+            others.fold(amount, |sum, (_, amounts)| sum.saturating_add(amounts.get(resource)))
+                <= self.free_for(pod, resource)
+        })
+    }
+}
+
+/// The CPU and memory that go with so many of a node's GPUs, in whole millicores and MiB.
+pub fn gpu_share(node: &Node, usable: &Amounts, gpus: i64) -> Amounts {
+    let all = gpu_count(&node.allocatable).max(gpus).max(1);
+    let part =
+        |resource: &str| (i128::from(usable.get(resource)) * i128::from(gpus) / i128::from(all)) as i64;
+    [(CPU.into(), part(CPU)), (MEMORY.into(), part(MEMORY) >> 20 << 20)].into_iter().collect()
+}

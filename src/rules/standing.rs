@@ -1,0 +1,189 @@
+//! What an object's status should say.
+
+use super::booking::Unmet;
+use super::catalog::Tiered;
+use super::cluster::Entry;
+use super::evictions::excess;
+use super::load::{left, load};
+use super::policy::Policy;
+use super::reservation::{Booking, Flag, Reservation, Share};
+use super::schedule::Window;
+use super::site::{Hold, Tenancy};
+use super::{Cluster, gpu, repair};
+use crate::api::reservation::Phase;
+use crate::api::tiered::TierUse;
+use crate::grammar::time::{self, Time};
+use crate::grammar::tres::{self, Tres};
+use crate::grammar::{Invalid, listed};
+
+/// A condition, without its times.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub holds: bool,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn yes(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: true, reason, message: message.into() }
+    }
+
+    pub fn no(reason: &'static str, message: impl Into<String>) -> Self {
+        Self { holds: false, reason, message: message.into() }
+    }
+
+    pub fn invalid(invalid: &Invalid) -> Self {
+        Self::no("Invalid", invalid.to_string())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Standing {
+    pub phase: Phase,
+    pub window: Option<Window>,
+    pub booked: Verdict,
+    pub ready: Verdict,
+}
+
+/// `unmet` is why the present spec could not be booked, if that is so.
+pub fn of_reservation(cluster: &Cluster, entry: &Entry, unmet: Option<&Unmet>, now: Time) -> Standing {
+    let unmet = unmet.map(|unmet| Verdict::no(unmet.reason, unmet.message.clone()));
+    let Some(booking) = &entry.booking else {
+        let (phase, booked) = match entry.next_window(now) {
+            Some(_) => {
+                (Phase::Pending, unmet.unwrap_or(Verdict::no("Waiting", "it has not been considered yet")))
+            }
+            None => (Phase::Completed, Verdict::no("Expired", "its time passed before it could be booked")),
+        };
+        return Standing { phase, window: None, ready: booked.clone(), booked };
+    };
+    let booked = match unmet {
+        Some(unmet) => {
+            Verdict::no("EditNotMet", format!("the earlier booking stands, since {}", unmet.message))
+        }
+        None => Verdict::yes("Booked", format!("booked on {} node(s)", booking.shares.len())),
+    };
+    let Some(window) = booking.schedule.current(now) else {
+        let window =
+            booking.schedule.windows(booking.booked_at).take_while(|window| window.start <= now).last();
+        let is_purged = window.is_some_and(|window| booking.schedule.purged == Some(window.end));
+        let message = if is_purged { "it was ended by purgeAfterIdle" } else { "it has ended" };
+        return Standing {
+            phase: Phase::Completed,
+            window,
+            booked,
+            ready: Verdict::no("Completed", message),
+        };
+    };
+    let phase = if window.is_open(now) { Phase::Active } else { Phase::Scheduled };
+    Standing {
+        phase,
+        window: Some(window),
+        booked,
+        ready: readiness(cluster, &entry.reservation, booking, window, now),
+    }
+}
+
+fn readiness(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    booking: &Booking,
+    window: Window,
+    now: Time,
+) -> Verdict {
+    let fault = |share: &Share| {
+        Some(format!("{} {}", share.node, repair::fault(cluster, reservation, booking, share, now)?))
+    };
+    let faults: Vec<_> = booking.shares.iter().filter_map(fault).collect();
+    if !faults.is_empty() {
+        let why =
+            if reservation.is_static() { "its flags forbid a replacement" } else { "no node can replace it" };
+        return Verdict::no("NodesMissing", format!("{}; {why}", listed(faults)));
+    }
+    if !window.is_open(now) {
+        return Verdict::yes("Held", format!("held from {}", time::show(window.start)));
+    }
+    let mut occupied = Vec::new();
+    for site in booking.shares.iter().filter_map(|share| cluster.site(&share.node)) {
+        let Some(own) = site.hold(&reservation.name) else { continue };
+        let is_active = |hold: &&Hold| {
+            hold.booking.schedule.windows(now).next().is_some_and(|window| window.start <= now)
+        };
+        let holds: Vec<_> = site.holds().iter().filter(is_active).collect();
+        let holds = if reservation.has(Flag::Maint) { vec![own] } else { holds };
+        let seats: Vec<_> = cluster.seats(site, now).filter(|seat| seat.tenancy == Tenancy::Bound).collect();
+        let over = excess(site, seats.iter(), &holds);
+        // Owners that have all that was booked are short of nothing.
+        let unused = |resource: &str| {
+            let members = seats.iter().filter(|seat| seat.is_in(&reservation.name));
+            left(own.amounts.get(resource), load(resource, members, &[]))
+        };
+        let missing = over
+            .extended()
+            .chain(over.iter())
+            .map(|(resource, amount)| (resource, amount.min(unused(resource))));
+        if let Some((resource, amount)) = missing.into_iter().find(|&(_, amount)| amount > 0) {
+            occupied.push(format!("{} {resource} on {}", tres::show(resource, amount), site.node.name));
+        }
+    }
+    match occupied.is_empty() {
+        true => Verdict::yes("Available", "all of it is there for its owners"),
+        false => {
+            Verdict::no("StillOccupied", format!("other pods or maintenance still hold {}", listed(occupied)))
+        }
+    }
+}
+
+pub fn of_policy(cluster: &Cluster, policy: &Policy) -> Verdict {
+    for (tres, _) in &policy.minimum {
+        if let Some(verdict) = absence(cluster, tres) {
+            return verdict;
+        }
+    }
+    let mut governed = cluster.namespaces.iter().filter(|(name, _)| !cluster.settings.exempts(name));
+    if !governed.any(|(name, labels)| policy.selects_namespace(name, labels)) {
+        return Verdict::no("NoNamespace", "it selects no governed namespace");
+    }
+    let note = cluster.dra_note().filter(|_| policy.minimum.iter().any(|(tres, _)| tres.is_gpu()));
+    Verdict::yes("InForce", note.map_or("in force".into(), |note| format!("in force; {note}")))
+}
+
+/// Why a TRES cannot be had anywhere, if it cannot.
+fn absence(cluster: &Cluster, tres: &Tres) -> Option<Verdict> {
+    if let Err(cause) = cluster.catalog.check(tres) {
+        return Some(Verdict::no("UnknownGres", cause));
+    }
+    if cluster.sites().any(|site| !cluster.catalog.offers(tres, &site.node).is_empty()) {
+        return None;
+    }
+    Some(match cluster.dra_note().filter(|_| tres.is_gpu()) {
+        Some(note) => Verdict::no("DraNotSupported", format!("no node advertises {tres}; {note}")),
+        None => Verdict::no("GresOnNoNode", format!("no node has {tres}")),
+    })
+}
+
+pub fn of_tiered(cluster: &Cluster, tiered: &Tiered) -> (Vec<TierUse>, Verdict) {
+    let (mut tiers, mut absent) = (Vec::new(), Vec::new());
+    for tier in &tiered.tiers {
+        let (mut capacity, mut used) = (0i128, 0i128);
+        for site in cluster.sites().filter(|site| tier.capacity(&site.node) > 0) {
+            capacity += i128::from(tier.capacity(&site.node));
+            used += i128::from(site.used().get(&tier.resource));
+        }
+        absent.extend((capacity == 0).then(|| format!("{} ({})", tier.name, tier.resource)));
+        tiers.push(TierUse {
+            name: tier.name.to_string(),
+            capacity: capacity.to_string(),
+            used: used.to_string(),
+        });
+    }
+    if absent.is_empty() {
+        let fill = tiers.iter().map(|tier| format!("{} {}/{}", tier.name, tier.used, tier.capacity));
+        let verdict = Verdict::yes("AllTiersFound", listed(fill));
+        return (tiers, verdict);
+    }
+    let note = cluster.dra_note().filter(|_| tiered.tiers.iter().any(|tier| gpu::is_gpu(&tier.resource)));
+    let note = note.map(|note| format!("; {note}")).unwrap_or_default();
+    (tiers, Verdict::no("TierOnNoNode", format!("no node has tier {}{note}", listed(absent))))
+}

@@ -1,0 +1,68 @@
+//! Tells the stories on a real cluster. Every table is read back from the API server, and the demo
+//! fails if it is not what the story says.
+
+mod backfill;
+mod minimum;
+mod reserve;
+mod tiers;
+
+use std::io::Write;
+
+use comfy_table::{Table, presets};
+use k8s_openapi::api::core::v1::Pod;
+
+use super::query::{is_running, why_waiting};
+use super::{Sandbox, samples};
+
+pub struct Demo<'a> {
+    sandbox: &'a Sandbox,
+    out: &'a mut dyn Write,
+}
+
+pub async fn run(sandbox: &Sandbox, out: &mut dyn Write) -> anyhow::Result<()> {
+    let mut demo = Demo { sandbox, out };
+    sandbox.apply(samples::text(samples::CLUSTER)?).await?;
+    reserve::tell(&mut demo).await?;
+    backfill::tell(&mut demo).await?;
+    minimum::tell(&mut demo).await?;
+    tiers::tell(&mut demo).await?;
+    demo.say("\nThe cluster ended up as told. To try it yourself: gres-sandbox up --dir sandbox")
+}
+
+impl Demo<'_> {
+    fn say(&mut self, text: &str) -> anyhow::Result<()> {
+        Ok(writeln!(self.out, "{text}")?)
+    }
+
+    fn heading(&mut self, text: &str) -> anyhow::Result<()> {
+        self.say(&format!("\n{text}\n{}", "=".repeat(text.len())))
+    }
+
+    async fn apply(&mut self, sample: &str) -> anyhow::Result<()> {
+        self.say(&format!("$ kubectl apply -f config/samples/{sample}"))?;
+        self.sandbox.apply(samples::text(sample)?).await.map(drop)
+    }
+
+    fn table<const N: usize>(&mut self, header: [&str; N], rows: &[[String; N]]) -> anyhow::Result<()> {
+        let mut table = Table::new();
+        table.load_style(presets::NOTHING).set_header(header).add_rows(rows.iter().cloned());
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((2, 1)));
+        self.say(&format!("\n{}\n", table.trim_fmt()))
+    }
+}
+
+fn expect<T: PartialEq + std::fmt::Debug>(what: &str, found: T, told: T) -> anyhow::Result<()> {
+    anyhow::ensure!(found == told, "the cluster did not end up as told: {what}: {found:?}, not {told:?}");
+    Ok(())
+}
+
+fn running(pods: &[Pod]) -> usize {
+    pods.iter().filter(|pod| is_running(pod)).count()
+}
+
+/// Our part of the scheduler's message, which lists a reason for each group of nodes.
+fn our_reason(pod: &Pod) -> Option<&str> {
+    let message = why_waiting(pod)?;
+    let ours = &message[message.find("reservation ")?..];
+    ours.find(" is left").map(|end| &ours[..end + " is left".len()])
+}

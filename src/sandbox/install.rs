@@ -1,0 +1,118 @@
+//! Installs the chart in the sandbox.
+//!
+//! Everything is applied as rendered, except the two objects that need a real node. The
+//! Deployment's containers become processes with the same arguments and service account, and the
+//! Service becomes a name for a balancer on loopback.
+
+use std::ffi::OsString;
+
+use anyhow::Context;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
+use kube::Api;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use serde_json::{Value, json};
+
+use super::chart::{Chart, NAMESPACE};
+use super::{Options, Sandbox, balancer, build};
+use crate::api::{GpuReservation, keys};
+
+impl Sandbox {
+    pub(super) async fn install(&mut self, chart: &Chart, options: &Options) -> anyhow::Result<()> {
+        let mut service = chart.object("Service")?.clone();
+        service["spec"] = json!({"type": "ExternalName", "externalName": "127.0.0.1"});
+        let rendered = chart
+            .objects
+            .iter()
+            .filter(|object| object["kind"] != "Deployment" && object["kind"] != "Service");
+        let objects: Vec<_> =
+            [build::namespace(NAMESPACE), service].into_iter().chain(rendered.cloned()).collect();
+        let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
+        let created = self.kubectl(&["create", "--validate=false", "-f", "-"], &list.to_string()).await?;
+        anyhow::ensure!(created.success, "cannot install the chart: {}", created.stderr);
+        let established = ["wait", "--for=condition=Established", "customresourcedefinitions", "--all"];
+        anyhow::ensure!(self.kubectl(&established, "").await?.success, "the CRDs were not established");
+
+        let token = self.account_token(chart).await?;
+        let kubeconfig = self.control_plane.write_kubeconfig("operator", &token)?;
+        // Replicas share an address here, so each has ports of its own.
+        let args = chart.args("operator", &["--webhook-port", "--extender-port"])?;
+        let command: Vec<_> =
+            options.operator.iter().cloned().chain(args.into_iter().map(OsString::from)).collect();
+        for _ in 0..options.replicas {
+            self.tasks.spawn(self.replicas.add(command.clone(), &kubeconfig, &self.folder)?);
+        }
+        let listen = |listener: &std::net::TcpListener| {
+            listener.set_nonblocking(true)?;
+            tokio::net::TcpListener::from_std(listener.try_clone()?)
+        };
+        self.tasks
+            .spawn(balancer::run(listen(&chart.service)?, self.replicas.ready_ports(|ports| ports.webhook)));
+        self.tasks.spawn(balancer::run(
+            listen(&chart.extender)?,
+            self.replicas.ready_ports(|ports| ports.extender),
+        ));
+        let config = chart.scheduler_config()?;
+        self.control_plane.start_scheduler(
+            "gres-scheduler",
+            config.clone(),
+            &token,
+            chart.args("scheduler", &["--config"])?,
+        )?;
+        self.await_enforcement(config["leaderElection"]["resourceName"].as_str().unwrap_or_default()).await
+    }
+
+    async fn account_token(&self, chart: &Chart) -> anyhow::Result<String> {
+        let name = chart.object("Deployment")?["spec"]["template"]["spec"]["serviceAccountName"]
+            .as_str()
+            .unwrap_or_default();
+        let request = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {"expirationSeconds": 365 * 86_400}});
+        let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), NAMESPACE);
+        let reply: Value =
+            accounts.create_subresource("token", name, &PostParams::default(), &request).await?;
+        Ok(reply["status"]["token"].as_str().context("the API server gave no token")?.into())
+    }
+
+    /// Tries each part through the API server, as it takes up new webhooks and policies in its own time.
+    async fn await_enforcement(&mut self, scheduler_lease: &str) -> anyhow::Result<()> {
+        let (plane, replicas) = (&mut self.control_plane, &self.replicas);
+        plane.await_true("the operator", async || replicas.are_ready()).await?;
+        let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+        let is_denied = |error: Option<kube::Error>, cause: &str| {
+            error.is_some_and(|error| error.to_string().contains(cause))
+        };
+
+        let reservations = Api::<GpuReservation>::all(self.client.clone());
+        let closed =
+            serde_json::from_value(build::reservation("probe", json!({"duration": "1h", "nodes": "probe"})))?;
+        plane
+            .await_true("the webhook for reservations", async || {
+                is_denied(reservations.create(&dry_run, &closed).await.err(), "admits nobody")
+            })
+            .await?;
+
+        let pods = Api::<Pod>::namespaced(self.client.clone(), "default");
+        let probe = build::pod("default", "gres-sandbox-probe").spec(json!({"schedulerName": "none"}));
+        let wrong = probe.clone().key("gres.dev/probe", "").into_pod()?;
+        plane
+            .await_true("the pod webhook", async || {
+                is_denied(pods.create(&dry_run, &wrong).await.err(), "unknown key")
+            })
+            .await?;
+
+        pods.create(&PostParams::default(), &probe.into_pod()?).await?;
+        let (edit, params) = (
+            Patch::Merge(json!({"metadata": {"annotations": {keys::GRES: "gpu"}}})),
+            PatchParams::default().dry_run(),
+        );
+        plane
+            .await_true("the policy for pod updates", async || {
+                is_denied(pods.patch("gres-sandbox-probe", &params, &edit).await.err(), "cannot be added")
+            })
+            .await?;
+        pods.delete("gres-sandbox-probe", &DeleteParams::default().grace_period(0)).await?;
+
+        let leases = Api::<Lease>::namespaced(self.client.clone(), NAMESPACE);
+        plane.await_true("the operator's scheduler", async || leases.get(scheduler_lease).await.is_ok()).await
+    }
+}

@@ -1,0 +1,54 @@
+//! Plays the kubelet of every node. No container runs; pods only go through the motions.
+
+mod nodes;
+mod pods;
+
+use futures::StreamExt;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Client, ResourceExt};
+
+use self::pods::Pods;
+use crate::api::objects::{NodeObject, PodObject};
+
+pub async fn run(client: Client) {
+    let mut nodes =
+        watcher(Api::<NodeObject>::all(client.clone()), watcher::Config::default()).default_backoff().boxed();
+    let bound = watcher::Config::default().fields("spec.nodeName!=");
+    let mut events = watcher(Api::<PodObject>::all(client.clone()), bound).default_backoff().boxed();
+    let mut pods = Pods::new(client.clone());
+    loop {
+        tokio::select! {
+            // A pod must be judged against its node as the scheduler saw it.
+            biased;
+            Some(event) = nodes.next() => match event {
+                Ok(watcher::Event::Apply(node) | watcher::Event::InitApply(node)) => {
+                    if let Some(report) = nodes::report(&client, &node) {
+                        pods.spawn(report);
+                    }
+                    pods.set_node(node.name_any(), nodes::room(&node));
+                }
+                Ok(watcher::Event::Delete(node)) => pods.set_node(node.name_any(), None),
+                _ => {}
+            },
+            Some(event) = events.next() => match event {
+                Ok(watcher::Event::Init) => pods.begin_list(),
+                Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => pods.apply(pod),
+                Ok(watcher::Event::Delete(pod)) => pods.forget(&pod.uid().unwrap_or_default()),
+                Ok(watcher::Event::InitDone) => pods.end_list(),
+                Err(_) => {}
+            },
+            else => return,
+        }
+    }
+}
+
+/// Repeats a write until it lands, or its object is gone or replaced.
+async fn persist<T, F: Future<Output = kube::Result<T>>>(write: impl Fn() -> F) {
+    for _ in 0..120 {
+        match write().await.map(drop) {
+            Ok(()) => return,
+            Err(kube::Error::Api(status)) if [404, 409, 422].contains(&status.code) => return,
+            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(500)).await,
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Child processes that cannot outlive the sandbox, even if it is killed.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io;
+use std::net::{Ipv4Addr, TcpListener};
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, mpsc};
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal};
+
+use super::folder::Folder;
+
+type Job = (Command, mpsc::Sender<io::Result<Child>>);
+
+/// Linux sends the death signal when the spawning *thread* ends, so one thread that lives as long
+/// as we do spawns everything.
+static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
+    let (jobs, queue) = mpsc::channel::<Job>();
+    std::thread::spawn(move || {
+        queue.into_iter().for_each(|(mut command, reply)| drop(reply.send(command.spawn())))
+    });
+    jobs
+});
+
+pub struct Process {
+    name: String,
+    child: Child,
+    log: PathBuf,
+}
+
+impl Process {
+    pub fn spawn(name: &str, mut command: Command, folder: &Folder) -> anyhow::Result<Self> {
+        let log = folder.logs().join(format!("{name}.log"));
+        let file = File::options().create(true).append(true).open(&log)?;
+        // In a group of its own, Ctrl-C reaches only the sandbox, which then ends it.
+        command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).process_group(0);
+        let parent = getpid();
+        let die_with_parent = move || {
+            set_parent_process_death_signal(Some(Signal::KILL))?;
+            if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+        };
+        // SAFETY: between fork and exec the closure makes two system calls and allocates nothing.
+        #[allow(unsafe_code)]
+        unsafe {
+            command.pre_exec(die_with_parent)
+        };
+        let (reply, spawned) = mpsc::channel();
+        SPAWNER.send((command, reply)).ok().context("the spawning thread is gone")?;
+        let child = spawned.recv()?.with_context(|| format!("cannot start {name}"))?;
+        Ok(Self { name: name.into(), child, log })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn signal(&mut self, signal: Signal) -> anyhow::Result<()> {
+        // Once it has been waited for, its id may be someone else's.
+        self.check()?;
+        Ok(kill_process(Pid::from_child(&self.child), signal)?)
+    }
+
+    /// Fails, with the end of its log, if the process has stopped.
+    pub fn check(&mut self) -> anyhow::Result<()> {
+        let Some(status) = self.child.try_wait()? else { return Ok(()) };
+        let log = String::from_utf8_lossy(&fs::read(&self.log)?).into_owned();
+        let lines: Vec<_> = log.lines().collect();
+        anyhow::bail!(
+            "{} stopped ({status}). {} ends:\n{}",
+            self.name,
+            self.log.display(),
+            lines[lines.len().saturating_sub(8)..].join("\n")
+        )
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// A loopback port that is free now. It is below the kernel's own range, so no outgoing connection
+/// takes it before its server starts or while that restarts.
+pub fn free_port() -> anyhow::Result<u16> {
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
+    let mut ports = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(1000);
+    ports
+        .find(|&port| GIVEN.lock().insert(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
+        .context("no free port on loopback")
+}

@@ -1,0 +1,115 @@
+//! Creates objects in bulk, and reads back what the cluster did with them.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use futures::{StreamExt, TryStreamExt};
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams, TypeMeta};
+use kube::{Api, ResourceExt};
+use serde_json::Value;
+
+use super::Sandbox;
+use crate::api::GpuReservation;
+use crate::api::reservation::ReservationStatus;
+
+const CLIENTS: usize = 16;
+
+impl Sandbox {
+    /// Returns the object as it was stored.
+    pub async fn create(&self, object: impl Into<Value>) -> anyhow::Result<Value> {
+        let object: DynamicObject = serde_json::from_value(object.into())?;
+        let types: &TypeMeta = object.types.as_ref().context("an object needs a kind")?;
+        let resource = ApiResource::from_gvk(&GroupVersionKind::try_from(types)?);
+        let api = match object.namespace() {
+            Some(namespace) => {
+                Api::<DynamicObject>::namespaced_with(self.client.clone(), &namespace, &resource)
+            }
+            None => Api::all_with(self.client.clone(), &resource),
+        };
+        Ok(serde_json::to_value(api.create(&PostParams::default(), &object).await?)?)
+    }
+
+    /// Sends them all at once, from 16 clients.
+    pub async fn create_all(
+        &self,
+        objects: impl IntoIterator<Item = impl Into<Value>>,
+    ) -> anyhow::Result<()> {
+        let creates = futures::stream::iter(objects).map(Ok);
+        creates.try_for_each_concurrent(CLIENTS, async |object| self.create(object).await.map(drop)).await
+    }
+
+    pub async fn pods(&self, namespace: &str) -> anyhow::Result<Vec<Pod>> {
+        Ok(Api::<Pod>::namespaced(self.client.clone(), namespace).list(&ListParams::default()).await?.items)
+    }
+
+    /// The pods of a namespace, once each either runs or has been found unschedulable, and no
+    /// more have started for a moment.
+    pub async fn settled_pods(&self, namespace: &str) -> anyhow::Result<Vec<Pod>> {
+        let mut last = (usize::MAX, Instant::now());
+        eventually(&format!("the pods in {namespace} settle"), Duration::from_secs(120), async || {
+            let pods = self.pods(namespace).await?;
+            let running = pods.iter().filter(|pod| is_running(pod)).count();
+            if running != last.0
+                || pods.iter().any(|pod| phase(pod) == "Pending" && why_waiting(pod).is_none())
+            {
+                last = (running, Instant::now());
+            }
+            Ok((running == pods.len() || last.1.elapsed() > Duration::from_secs(1)).then_some(pods))
+        })
+        .await
+    }
+
+    /// A reservation's status, once the operator has considered its present spec.
+    pub async fn reservation(&self, name: &str) -> anyhow::Result<ReservationStatus> {
+        eventually(&format!("reservation {name} has a status"), Duration::from_secs(60), async || {
+            let object = Api::<GpuReservation>::all(self.client.clone()).get(name).await?;
+            let is_current = |status: &ReservationStatus| {
+                status
+                    .conditions
+                    .first()
+                    .is_some_and(|booked| booked.observed_generation == object.metadata.generation)
+            };
+            Ok(object.status.filter(is_current))
+        })
+        .await
+    }
+}
+
+/// Asks until there is an answer.
+pub async fn eventually<T>(
+    what: &str,
+    limit: Duration,
+    mut ask: impl AsyncFnMut() -> anyhow::Result<Option<T>>,
+) -> anyhow::Result<T> {
+    let began = Instant::now();
+    loop {
+        if let Some(answer) = ask().await? {
+            return Ok(answer);
+        }
+        anyhow::ensure!(began.elapsed() < limit, "gave up after {limit:?} of waiting until {what}");
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+pub fn phase(pod: &Pod) -> &str {
+    pod.status.as_ref().and_then(|status| status.phase.as_deref()).unwrap_or_default()
+}
+
+pub fn is_running(pod: &Pod) -> bool {
+    phase(pod) == "Running" && pod.metadata.deletion_timestamp.is_none()
+}
+
+pub fn node_of(pod: &Pod) -> &str {
+    pod.spec.as_ref().and_then(|spec| spec.node_name.as_deref()).unwrap_or_default()
+}
+
+pub fn annotation<'a>(pod: &'a Pod, key: &str) -> &'a str {
+    pod.annotations().get(key).map_or("", String::as_str)
+}
+
+/// The scheduler's message, if it found no node for the pod.
+pub fn why_waiting(pod: &Pod) -> Option<&str> {
+    let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
+    conditions.find(|condition| condition.reason.as_deref() == Some("Unschedulable"))?.message.as_deref()
+}

@@ -1,0 +1,158 @@
+//! Runs the operator's replicas as a Deployment would: probed for readiness, and restarted.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use kube::Client;
+use parking_lot::Mutex;
+use rustix::process::Signal;
+
+use super::folder::{Folder, write_private};
+use super::process::{Process, free_port};
+use super::tools::isolated;
+
+const PROBE_EVERY: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub struct Replicas(Vec<Arc<Mutex<Replica>>>);
+
+struct Replica {
+    index: usize,
+    command: Vec<OsString>,
+    kubeconfig: String,
+    folder: Folder,
+    ports: Ports,
+    process: Option<Process>,
+    is_ready: bool,
+    is_held: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Ports {
+    pub webhook: u16,
+    pub extender: u16,
+}
+
+impl Replicas {
+    /// Starts one, and returns the task that looks after it.
+    pub(super) fn add(
+        &mut self,
+        command: Vec<OsString>,
+        kubeconfig: &str,
+        folder: &Folder,
+    ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
+        let ports = Ports { webhook: free_port()?, extender: free_port()? };
+        let (index, kubeconfig, folder) = (self.0.len(), kubeconfig.into(), folder.clone());
+        let mut replica = Replica {
+            index,
+            command,
+            kubeconfig,
+            folder,
+            ports,
+            process: None,
+            is_ready: false,
+            is_held: false,
+        };
+        replica.start()?;
+        let replica = Arc::new(Mutex::new(replica));
+        self.0.push(replica.clone());
+        let probe =
+            Client::try_from(kube::Config::new(format!("http://127.0.0.1:{}", ports.extender).parse()?))?;
+        Ok(supervise(replica, probe))
+    }
+
+    /// A function that gives the ports of the replicas that are ready when it is called.
+    pub(super) fn ready_ports(&self, pick: fn(Ports) -> u16) -> impl Fn() -> Vec<u16> + use<> {
+        let replicas = self.0.clone();
+        move || {
+            replicas
+                .iter()
+                .map(|replica| replica.lock())
+                .filter(|replica| replica.is_ready)
+                .map(|replica| pick(replica.ports))
+                .collect()
+        }
+    }
+
+    pub fn are_ready(&self) -> bool {
+        self.0.iter().all(|replica| replica.lock().is_ready)
+    }
+
+    pub fn ports(&self, index: usize) -> Option<Ports> {
+        Some(self.0.get(index)?.lock().ports)
+    }
+
+    pub fn pid(&self, index: usize) -> Option<u32> {
+        self.0.get(index)?.lock().process.as_ref().map(Process::id)
+    }
+
+    pub fn signal(&self, index: usize, signal: Signal) -> anyhow::Result<()> {
+        let mut replica = self.0.get(index).context("there is no such replica")?.lock();
+        replica.is_ready = false;
+        replica.process.as_mut().context("the replica is not running")?.signal(signal)
+    }
+
+    /// While they are held, replicas that stop are not started again.
+    pub fn hold(&self, is_held: bool) {
+        self.0.iter().for_each(|replica| replica.lock().is_held = is_held);
+    }
+}
+
+impl Drop for Replicas {
+    fn drop(&mut self) {
+        self.hold(true);
+        self.0.iter().for_each(|replica| replica.lock().process = None);
+    }
+}
+
+impl Replica {
+    fn start(&mut self) -> anyhow::Result<()> {
+        let name = format!("operator-{}", self.index);
+        let (program, args) = self.command.split_first().context("no program is named for the operator")?;
+        let mut command = isolated(program, Path::new(&self.kubeconfig), &self.folder);
+        command.arg0("gres-operator").args(args).env("POD_NAME", &name).env("POD_IP", "127.0.0.1");
+        command
+            .arg(format!("--webhook-port={}", self.ports.webhook))
+            .arg(format!("--extender-port={}", self.ports.extender));
+        let process = self.process.insert(Process::spawn(&name, command, &self.folder)?);
+        write_private(&self.folder.pid_file(self.index), &format!("{}\n", process.id()))
+    }
+
+    /// A replica that has stopped is started at the next look, so that a crash loop stays slow.
+    fn keep_running(&mut self) {
+        if let Some(Err(error)) = self.process.as_mut().map(Process::check) {
+            tracing::warn!("{}", error.to_string().lines().next().unwrap_or_default());
+            (self.process, self.is_ready) = (None, false);
+        } else if self.process.is_none()
+            && !self.is_held
+            && let Err(error) = self.start()
+        {
+            tracing::warn!("{error:#}");
+        }
+    }
+}
+
+async fn supervise(replica: Arc<Mutex<Replica>>, probe: Client) {
+    let mut failures = 0;
+    loop {
+        replica.lock().keep_running();
+        let ask =
+            async { probe.send(http::Request::get("/readyz").body(Vec::new().into()).ok()?).await.ok() };
+        match tokio::time::timeout(Duration::from_secs(1), ask).await {
+            Ok(response) => {
+                (failures, replica.lock().is_ready) =
+                    (0, response.is_some_and(|response| response.status().is_success()))
+            }
+            // As with a kubelet, one slow answer is forgiven.
+            Err(_) => {
+                failures += 1;
+                replica.lock().is_ready &= failures < 3;
+            }
+        }
+        tokio::time::sleep(PROBE_EVERY).await;
+    }
+}

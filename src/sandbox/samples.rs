@@ -1,0 +1,28 @@
+//! The files in `config/samples`, which are built into the program.
+
+use anyhow::Context;
+use include_dir::{Dir, include_dir};
+
+use super::Sandbox;
+
+static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/config/samples");
+
+/// Nodes and namespaces.
+pub const CLUSTER: &str = "sandbox-cluster.yaml";
+/// What an administrator would set up once.
+const RULES: [&str; 3] = ["reservations.yaml", "minimum-gpu.yaml", "tmpx.yaml"];
+
+pub fn text(name: &str) -> anyhow::Result<&'static str> {
+    FILES
+        .get_file(name)
+        .and_then(|file| file.contents_utf8())
+        .with_context(|| format!("there is no sample {name}"))
+}
+
+/// Furnishes a sandbox to play in.
+pub async fn furnish(sandbox: &Sandbox, with_rules: bool) -> anyhow::Result<()> {
+    for name in std::iter::once(CLUSTER).chain(RULES.into_iter().filter(|_| with_rules)) {
+        sandbox.apply(text(name)?).await?;
+    }
+    Ok(())
+}

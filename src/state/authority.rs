@@ -1,0 +1,57 @@
+//! Whether this replica may grant anything.
+//!
+//! A write that a leader approved can land long after the leader has died. So a leader marks its
+//! Lease before it grants a claim, and clears the mark when none is open. A successor that finds
+//! the mark keeps off contested capacity until any such write must have landed.
+
+use std::time::{Duration, Instant};
+
+/// The API server gives a write 34 s, admission included.
+pub const WRITE_WINDOW: Duration = Duration::from_secs(35);
+
+#[derive(Debug, Default)]
+pub struct Authority {
+    /// Counts the times that this replica has become leader.
+    pub term: u64,
+    /// It leads until then, unless it renews.
+    pub until: Option<Instant>,
+    /// The Lease says that claims may be open.
+    pub marked: bool,
+    /// When a door last wanted to grant a claim.
+    pub wanted: Option<Instant>,
+    /// When a predecessor's claims can no longer land.
+    pub settled_at: Option<Instant>,
+    /// The term in which each watch last began a list that it finished.
+    pub listed: std::collections::HashMap<&'static str, u64>,
+    /// Where the leader listens, if another replica leads.
+    pub leader: Option<String>,
+    pub stopping: bool,
+}
+
+impl Authority {
+    pub fn is_synced(&self) -> bool {
+        self.listed.len() == super::feeds::COUNT
+    }
+
+    /// Whether it has seen all that was written before it last became leader.
+    pub fn is_current(&self) -> bool {
+        self.is_synced() && self.listed.values().all(|&term| term == self.term)
+    }
+
+    pub fn holds_lease(&self) -> bool {
+        !self.stopping && self.until.is_some_and(|until| Instant::now() < until)
+    }
+
+    pub fn leads(&self) -> bool {
+        self.holds_lease() && self.is_current()
+    }
+
+    pub fn may_claim(&self) -> bool {
+        self.leads() && self.marked
+    }
+
+    /// Whether it knows of every claim that could still land.
+    pub fn is_settled(&self) -> bool {
+        self.leads() && self.settled_at.is_none_or(|at| Instant::now() >= at)
+    }
+}

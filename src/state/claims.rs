@@ -1,0 +1,100 @@
+//! Room that was granted, and that the API server has not shown as taken yet.
+//!
+//! ```text
+//! approved --> claimed --the watch shows the pod there--> bound
+//!                 '--the pod is deleted, lands elsewhere, or the write times out--> dropped
+//! ```
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::State;
+use super::authority::WRITE_WINDOW;
+use crate::grammar::Name;
+use crate::rules::pod::Pod;
+use crate::rules::site::{Tenancy, Tenant};
+
+#[derive(Clone, Debug)]
+pub struct Claim {
+    /// The pod as it will be if the write lands.
+    pub pod: Arc<Pod>,
+    pub node: Name,
+    pub tenancy: Tenancy,
+    expires: Instant,
+}
+
+impl State {
+    /// Counts a pod against its node at once. Claiming the same node again changes nothing.
+    pub fn claim(&mut self, pod: Pod) {
+        self.release_promise_of(&pod);
+        self.add_claim(pod, Tenancy::Claimed, WRITE_WINDOW);
+    }
+
+    /// Keeps room on one node for a pod that has not been bound yet.
+    pub fn nominate(&mut self, pod: Pod, lasts: Duration) {
+        if !self.has_claim(&pod.uid) {
+            self.add_claim(pod, Tenancy::Nominated, lasts);
+        }
+    }
+
+    fn add_claim(&mut self, pod: Pod, tenancy: Tenancy, lasts: Duration) {
+        let (pod, uid) = (Arc::new(pod.clone()), pod.uid);
+        let Some(node) = pod.node.clone() else { return };
+        // An earlier approval for another node may still land, so only nominations are replaced.
+        self.drop_claims(&uid, |claim| claim.tenancy == Tenancy::Nominated && claim.node != node);
+        let claims = self.claims.entry(uid.clone()).or_default();
+        claims.retain(|claim| claim.node != node);
+        claims.push(Claim { pod: pod.clone(), node: node.clone(), tenancy, expires: Instant::now() + lasts });
+        self.cluster.set_tenant(&node, &uid, Some(Tenant { pod, tenancy }));
+    }
+
+    pub fn claims_of(&self, uid: &str) -> &[Claim] {
+        self.claims.get(uid).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn has_claim(&self, uid: &str) -> bool {
+        self.claims_of(uid).iter().any(|claim| claim.tenancy == Tenancy::Claimed)
+    }
+
+    pub fn has_open_claims(&self) -> bool {
+        self.claims.keys().any(|uid| self.has_claim(uid))
+    }
+
+    /// Settles the claims of a pod that is seen on a node. Says whether one is left: a resize that
+    /// has not landed yet.
+    pub(super) fn confirm(&mut self, pod: &Pod) -> bool {
+        self.drop_claims(&pod.uid, |claim| {
+            Some(&claim.node) != pod.node.as_ref() || pod.amounts.covers(&claim.pod.amounts)
+        });
+        self.claims.contains_key(&pod.uid)
+    }
+
+    /// Drops claims, and leaves on their nodes only what the watch shows.
+    pub(super) fn drop_claims(&mut self, uid: &Name, is_over: impl Fn(&Claim) -> bool) {
+        let Some(claims) = self.claims.get_mut(uid) else { return };
+        let dropped: Vec<_> = claims.extract_if(.., |claim| is_over(claim)).collect();
+        if claims.is_empty() {
+            self.claims.remove(uid);
+        }
+        for Claim { node, .. } in dropped {
+            let seen = self.pods.get(uid).filter(|pod| pod.node.as_ref() == Some(&node));
+            self.cluster.set_tenant(
+                &node,
+                uid,
+                seen.map(|pod| Tenant { pod: pod.clone(), tenancy: Tenancy::Bound }),
+            );
+        }
+    }
+
+    pub fn overdue_claims(&self) -> Vec<Claim> {
+        let now = Instant::now();
+        self.claims.values().flatten().filter(|claim| claim.expires <= now).cloned().collect()
+    }
+
+    /// Drops a claim whose write never landed, unless it was renewed meanwhile.
+    pub fn expire(&mut self, overdue: &Claim) {
+        self.drop_claims(&overdue.pod.uid, |claim| {
+            claim.node == overdue.node && claim.expires == overdue.expires
+        });
+    }
+}

@@ -1,0 +1,172 @@
+//! The watches that feed the state.
+//!
+//! Each object is reduced to a record as it arrives. A relist updates records in place and then
+//! removes those that it did not see, so it never holds two copies of the cluster.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{ApiResource, GroupVersionKind, NotUsed, Object};
+use kube::core::PartialObjectMeta;
+use kube::runtime::{WatchStreamExt, watcher};
+use kube::{Api, Resource, ResourceExt};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::State;
+use crate::api::objects::{NodeObject, PodObject};
+use crate::api::{GpuReservation, GresPolicy, TieredResource};
+use crate::grammar::Name;
+use crate::operator::{Operator, now};
+use crate::rules::labels::Labels;
+use crate::rules::node::Node;
+
+/// The feeds that must have listed before a replica answers.
+pub const COUNT: usize = 6;
+
+struct Feed<K> {
+    name: &'static str,
+    /// Whether the replica waits for it, at its start and when it becomes leader.
+    required: bool,
+    key: fn(&K) -> String,
+    keys: fn(&State) -> HashSet<Name>,
+    apply: fn(&mut State, &K),
+    remove: fn(&mut State, &Name),
+}
+
+pub async fn run(operator: Arc<Operator>) {
+    let client = || operator.client.clone();
+    let pods = Feed::<PodObject> {
+        name: "pods",
+        required: true,
+        key: |pod| pod.uid().unwrap_or_default(),
+        keys: |state| state.pods.keys().cloned().collect(),
+        apply: State::apply_pod,
+        remove: State::remove_pod,
+    };
+    let nodes = Feed::<NodeObject>::by_name(
+        "nodes",
+        |state| state.cluster.sites().map(|site| site.node.name.clone()).collect(),
+        |state, node| state.cluster.set_node(Node::parse(node)),
+        |state, name| state.cluster.set_node(Node { name: name.clone(), ..Node::default() }),
+    );
+    let namespaces = Feed::<PartialObjectMeta<Namespace>>::by_name(
+        "namespaces",
+        |state| state.cluster.namespaces.keys().cloned().collect(),
+        |state, space| {
+            drop(state.cluster.namespaces.insert(space.name_any().into(), Labels::new(Some(space.labels()))))
+        },
+        |state, name| drop(state.cluster.namespaces.remove(name)),
+    );
+    let reservations = Feed::<GpuReservation>::by_name(
+        "reservations",
+        |state| state.objects.reservations.keys().cloned().collect(),
+        |state, object| state.apply_reservation(object, now()),
+        |state, name| state.remove_reservation(name, now()),
+    );
+    let policies = Feed::<GresPolicy>::by_name(
+        "policies",
+        |state| state.objects.policies.keys().cloned().collect(),
+        State::apply_policy,
+        State::remove_policy,
+    );
+    let tiered = Feed::<TieredResource>::by_name(
+        "tiered resources",
+        |state| state.objects.tiered.keys().cloned().collect(),
+        State::apply_tiered,
+        State::remove_tiered,
+    );
+    tokio::join!(
+        pods.follow(&operator, Api::all(client())),
+        nodes.follow(&operator, Api::all(client())),
+        namespaces.follow(&operator, Api::all(client())),
+        reservations.follow(&operator, Api::all(client())),
+        policies.follow(&operator, Api::all(client())),
+        tiered.follow(&operator, Api::all(client())),
+        follow_dra(&operator),
+    );
+}
+
+impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
+    fn by_name(
+        name: &'static str,
+        keys: fn(&State) -> HashSet<Name>,
+        apply: fn(&mut State, &K),
+        remove: fn(&mut State, &Name),
+    ) -> Self {
+        Self { name, required: true, key: K::name_any, keys, apply, remove }
+    }
+
+    /// A new leader lists again, as its watch may be behind what its predecessor knew.
+    async fn follow(&self, operator: &Operator, api: Api<K>) {
+        let mut terms = operator.term.subscribe();
+        loop {
+            let term = *terms.borrow_and_update();
+            tokio::select! {
+                () = self.follow_in(term, operator, api.clone()) => {}
+                _ = terms.changed() => {}
+            }
+        }
+    }
+
+    async fn follow_in(&self, term: u64, operator: &Operator, api: Api<K>) {
+        let mut events = watcher(api, watcher::Config::default().page_size(250)).default_backoff().boxed();
+        let mut unseen = HashSet::new();
+        while let Some(event) = events.next().await {
+            let mut state = operator.lock();
+            let changes = state.cluster.changes();
+            match event {
+                Ok(watcher::Event::Init) => unseen = (self.keys)(&state),
+                Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
+                    unseen.remove((self.key)(&object).as_str());
+                    (self.apply)(&mut state, &object);
+                }
+                Ok(watcher::Event::Delete(object)) => (self.remove)(&mut state, &(self.key)(&object).into()),
+                Ok(watcher::Event::InitDone) => {
+                    std::mem::take(&mut unseen).iter().for_each(|key| (self.remove)(&mut state, key));
+                    if self.required && state.authority.listed.insert(self.name, term) != Some(term) {
+                        state.reconsider_all();
+                    }
+                }
+                Err(error) => tracing::warn!(watch = self.name, %error, "a watch failed and will be retried"),
+            }
+            if state.cluster.changes() != changes {
+                operator.changed.send_replace(());
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct SliceSpec {
+    driver: Name,
+}
+
+/// Notices GPUs that are served through DRA, in whichever version the cluster has.
+async fn follow_dra(operator: &Operator) {
+    const GROUP: &str = "resource.k8s.io";
+    let version = loop {
+        let groups = operator.client.list_api_groups().await.map(|list| list.groups).unwrap_or_default();
+        let preferred =
+            groups.into_iter().find(|group| group.name == GROUP).and_then(|group| group.preferred_version);
+        match preferred.filter(|preferred| !preferred.version.contains("alpha")) {
+            Some(preferred) => break preferred.version,
+            None => tokio::time::sleep(Duration::from_secs(300)).await,
+        }
+    };
+    let slices = Feed::<Object<SliceSpec, NotUsed>> {
+        required: false,
+        ..Feed::by_name(
+            "resource slices",
+            |state| state.cluster.dra_gpus.keys().cloned().collect(),
+            |state, slice| state.cluster.set_dra_slice(slice.name_any().into(), Some(&slice.spec.driver)),
+            |state, name| state.cluster.set_dra_slice(name.clone(), None),
+        )
+    };
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, &version, "ResourceSlice"));
+    slices.follow(operator, Api::all_with(operator.client.clone(), &resource)).await;
+}

@@ -1,0 +1,112 @@
+//! What a replica knows: the cluster as the watches show it, and what it has granted since.
+//!
+//! It is all behind one lock, so that a door can check and claim in one step. All of it can be
+//! rebuilt from API objects, except claims, which [`authority`] covers.
+
+pub mod authority;
+pub mod claims;
+pub mod feeds;
+pub mod objects;
+pub mod promises;
+pub mod waiting;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use self::authority::Authority;
+use self::claims::Claim;
+use self::objects::Objects;
+use self::promises::Promise;
+use self::waiting::Waiting;
+use crate::api::objects::PodObject;
+use crate::grammar::Name;
+use crate::grammar::time::Time;
+use crate::rules::pod::Pod;
+use crate::rules::site::{Tenancy, Tenant};
+use crate::rules::victims::Shielded;
+use crate::rules::{Cluster, Settings};
+
+#[derive(Default)]
+pub struct State {
+    pub cluster: Cluster,
+    pub authority: Authority,
+    pub objects: Objects,
+    /// Pods that have no node and that we may have to wake or speak to, by UID.
+    pub waiting: HashMap<Name, Waiting>,
+    pub shielded: Shielded,
+    /// Pods that are not finished, by UID.
+    pods: HashMap<Name, Arc<Pod>>,
+    claims: HashMap<Name, Vec<Claim>>,
+    promises: HashMap<Name, Promise>,
+}
+
+impl State {
+    pub fn new(settings: Settings) -> Self {
+        Self { cluster: Cluster::new(settings), ..Self::default() }
+    }
+
+    pub fn pod(&self, uid: &str) -> Option<&Arc<Pod>> {
+        self.pods.get(uid)
+    }
+
+    pub fn apply_pod(&mut self, object: &PodObject) {
+        let pod = Arc::new(Pod::parse(object, &self.cluster));
+        if object.is_finished() {
+            self.release_promise_of(&pod);
+            return self.remove_pod(&pod.uid);
+        }
+        if let Some(name) = pod.inside.as_ref().or(pod.wishes().reservation.as_ref()) {
+            self.objects.note_use(name);
+        }
+        if let Some(old) = self.pods.insert(pod.uid.clone(), pod.clone()).filter(|_| pod.node.is_some()) {
+            self.release_promise_of(&old);
+        }
+        match &pod.node {
+            Some(node) => {
+                self.waiting.remove(&pod.uid);
+                if !self.confirm(&pod) {
+                    self.cluster.set_tenant(
+                        node,
+                        &pod.uid,
+                        Some(Tenant { pod: pod.clone(), tenancy: Tenancy::Bound }),
+                    );
+                }
+            }
+            None => {
+                self.track_waiting(&pod);
+                if !self.has_claim(&pod.uid) {
+                    self.keep_promise(&pod);
+                }
+            }
+        }
+    }
+
+    /// Judges a pod that has no node by its new size from now on, without waiting for the watch.
+    pub fn expect_growth(&mut self, pod: Pod) {
+        if let Some(known) = self.pods.get_mut(&pod.uid).filter(|known| known.node.is_none()) {
+            *known = Arc::new(pod);
+        }
+    }
+
+    /// Counts a pod that we have just evicted as terminating, so that no other is chosen in its place.
+    pub fn expect_departure(&mut self, uid: &Name, by: Time) {
+        let Some(known) = self.pods.get_mut(uid).filter(|known| known.leaving_by.is_none()) else { return };
+        *known = Arc::new(Pod { leaving_by: Some(by), ..Pod::clone(known) });
+        if let Some(node) = &known.node {
+            self.cluster.set_tenant(node, uid, Some(Tenant { pod: known.clone(), tenancy: Tenancy::Bound }));
+        }
+    }
+
+    pub fn remove_pod(&mut self, uid: &Name) {
+        self.waiting.remove(uid);
+        self.shielded.remove(uid);
+        let pod = self.pods.remove(uid);
+        self.drop_claims(uid, |_| true);
+        if let Some(pod) = pod {
+            self.release_promise_of(&pod);
+            if let Some(node) = &pod.node {
+                self.cluster.set_tenant(node, uid, None);
+            }
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Pods that wait for a node.
+//!
+//! The scheduler retries a pod when room comes free, but it cannot see holds. So we remember the
+//! pods that we refused, and wake them when their node's answer may have changed.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::State;
+use crate::grammar::Name;
+use crate::rules::pod::Pod;
+use crate::rules::refusal::Refusal;
+
+#[derive(Debug)]
+pub struct Waiting {
+    pub pod: Arc<Pod>,
+    pub since: Instant,
+    /// The cluster's count of changes when the pod last fitted nowhere. `None` while the scheduler
+    /// has it in hand.
+    pub refused: Option<u64>,
+    /// Nodes where only a hold kept it from preempting, and since when.
+    pub contest: Option<(Vec<Name>, Instant)>,
+    /// What its last Event said.
+    pub told: Option<Refusal>,
+}
+
+impl State {
+    fn waiting_entry(&mut self, pod: &Arc<Pod>) -> &mut Waiting {
+        let new =
+            || Waiting { pod: pod.clone(), since: Instant::now(), refused: None, contest: None, told: None };
+        self.waiting.entry(pod.uid.clone()).or_insert_with(new)
+    }
+
+    pub(super) fn track_waiting(&mut self, pod: &Arc<Pod>) {
+        let wishes = pod.wishes();
+        if pod.leaving_by.is_some() {
+            self.waiting.remove(&pod.uid);
+        } else if pod.governed && (wishes.ours || wishes.reservation.is_some()) {
+            self.waiting_entry(pod).pod = pod.clone();
+        }
+    }
+
+    /// Notes that the extender left a pod with no node.
+    pub fn refuse(&mut self, pod: &Arc<Pod>, contested: Vec<Name>) {
+        let changes = self.cluster.changes();
+        let waiting = self.waiting_entry(pod);
+        waiting.refused = Some(changes);
+        if !contested.is_empty() {
+            let (nodes, _) = waiting.contest.get_or_insert_with(|| (Vec::new(), Instant::now()));
+            nodes.extend(contested);
+            nodes.sort();
+            nodes.dedup();
+        }
+    }
+
+    /// Gives every waiting pod a new look, as when we cannot know which were refused.
+    pub fn reconsider_all(&mut self) {
+        self.cluster.relieve_all();
+        let ours = self.waiting.values_mut().filter(|waiting| waiting.pod.wishes().ours);
+        ours.for_each(|waiting| waiting.refused = Some(0));
+    }
+
+    /// Gives a new look to the pods that this reservation may have kept waiting.
+    pub fn reconsider(&mut self, reservation: &Name) {
+        let booking = self.cluster.reservation(reservation).and_then(|entry| entry.booking.clone());
+        booking
+            .iter()
+            .flat_map(|booking| &booking.shares)
+            .for_each(|share| self.cluster.relieve(&share.node));
+        for waiting in self
+            .waiting
+            .values_mut()
+            .filter(|waiting| waiting.pod.wishes().reservation.as_ref() == Some(reservation))
+        {
+            waiting.refused = waiting.refused.map(|_| 0);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Access by user and group, carried through workloads.
+
+use gres_operator::api::keys;
+use gres_operator::sandbox::Output;
+use gres_operator::sandbox::build::Object;
+use serde_json::json;
+
+use crate::harness::{Cluster, mentions, owner, workload};
+
+const DENIED: &str = "does not admit the user";
+
+async fn apply_as(cluster: &Cluster, user: &[&str], object: Object) -> Output {
+    cluster.kubectl(&[&["apply", "-f", "-", "--as"], user].concat(), &object.0.to_string()).await.unwrap()
+}
+
+#[tokio::test]
+async fn users_and_groups_are_carried_through_workloads_and_cannot_be_forged() {
+    let cluster = Cluster::with_gpus(&[16]).await;
+    cluster.empower("alice").await;
+    cluster.empower("mallory").await;
+    cluster.book("hers", json!({"tres": {"gpu": 8}, "access": {"users": ["alice"]}})).await;
+    cluster
+        .book("team", json!({"tres": {"gpu": 2}, "access": {"groups": ["physics"], "users": ["-mallory"]}}))
+        .await;
+
+    let forged = |name: &str| owner(name, "hers").key(keys::SUBMITTER, r#"{"username":"alice"}"#);
+    mentions(&apply_as(&cluster, &["mallory"], forged("direct")).await.stderr, DENIED);
+    mentions(
+        &apply_as(&cluster, &["mallory", "--as-group=physics"], owner("denied", "team")).await.stderr,
+        DENIED,
+    );
+    mentions(
+        &apply_as(&cluster, &["alice"], owner("groupless", "team")).await.stderr,
+        "does not admit the groups",
+    );
+    assert!(apply_as(&cluster, &["alice", "--as-group=physics"], owner("member", "team")).await.success);
+
+    let kinds = [
+        ("batch/v1", "Job"),
+        ("batch/v1", "CronJob"),
+        ("apps/v1", "Deployment"),
+        ("apps/v1", "StatefulSet"),
+        ("apps/v1", "ReplicaSet"),
+    ];
+    for (version, kind) in kinds {
+        for (user, pod) in [("alice", owner("", "hers")), ("mallory", forged(""))] {
+            let name = format!("{user}-{}", kind.to_lowercase());
+            let output = apply_as(&cluster, &[user], workload(version, kind, &name, pod)).await;
+            assert!(output.success, "{}", output.stderr);
+        }
+    }
+    cluster.shows("get events -n lab", "Created job alice-cronjob").await;
+    cluster.run(r#"patch cronjob -n lab alice-cronjob --as mallory -p {"spec":{"suspend":true}}"#).await;
+    for (_, kind) in kinds {
+        cluster
+            .shows(
+                "get events -n lab --field-selector=reason=FailedCreate",
+                &format!("mallory-{}", kind.to_lowercase()),
+            )
+            .await;
+    }
+    cluster.runs_exactly("lab", 1 + kinds.len()).await;
+
+    // Scaling is not authorship, but changing what runs is.
+    cluster.run(r#"patch deployment -n lab alice-deployment --as mallory -p {"spec":{"replicas":2}}"#).await;
+    cluster.runs_exactly("lab", 2 + kinds.len()).await;
+    cluster.run("set image -n lab deployment/alice-deployment main=example.com/miner --as mallory").await;
+    cluster.shows("get events -n lab --field-selector=reason=FailedCreate", "alice-deployment").await;
+    assert!(!cluster.run("get pods -n lab -o json").await.contains("miner"));
+}

@@ -1,0 +1,15 @@
+//! The operator on a real control plane. Each test has a sandbox of its own.
+#![allow(clippy::unwrap_used, clippy::panic)]
+
+mod access;
+mod bad_input;
+mod failing_nodes;
+mod failover;
+mod harness;
+mod life_cycle;
+mod loopholes;
+mod minimum;
+mod preemption;
+mod reserve;
+mod sandbox;
+mod tiers;

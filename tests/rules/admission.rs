@@ -1,0 +1,256 @@
+use gres_operator::api::keys;
+use gres_operator::sandbox::build::{self, Object, gpu_node, node};
+use serde_json::{Value, json};
+
+use crate::world::{World, outsider, refused};
+
+const GPU: &str = "nvidia.com/gpu";
+
+fn limits(pod: &Object, container: usize) -> Value {
+    pod.0["spec"]["containers"][container]["resources"]["limits"].clone()
+}
+
+fn annotation<'a>(pod: &'a Object, key: &str) -> &'a str {
+    pod.0["metadata"]["annotations"][key].as_str().unwrap_or_default()
+}
+
+fn mixed() -> World {
+    let amd = node("amd")
+        .has("amd.com/gpu", 8)
+        .label("amd.com/gpu.product-name", "AMD_Instinct_MI300X")
+        .label("vendor", "amd");
+    let mig = gpu_node("mig", 0, "A100").has("nvidia.com/mig-1g.5gb", 7);
+    World::new([
+        gpu_node("a", 4, "NVIDIA-A100"),
+        gpu_node("t", 4, "Tesla-T4"),
+        gpu_node("s", 16, "Tesla-T4-SHARED"),
+        amd,
+        mig,
+    ])
+}
+
+fn with_minimum(minimum: Value) -> World {
+    let mut world = mixed();
+    world.policy("least", json!({"pods": {"namespaces": ["other"], "minimum": minimum}}));
+    world
+}
+
+fn with_tiers(nodes: impl IntoIterator<Item = Object>) -> World {
+    let mut world = World::new(nodes);
+    world.tiered(
+        "tmpx",
+        json!({"tiers": [{"name": "tmp1", "resource": "a.io/t1"}, {"name": "tmp2", "resource": "a.io/t2"}]}),
+    );
+    world
+}
+
+#[test]
+fn gres_lists_become_requests_for_the_right_vendor_and_nodes() {
+    let cases = [
+        (outsider("p").key(keys::GRES, "GRES/gpu:A100:2"), json!({GPU: "2"}), "a"),
+        (outsider("p").label(keys::GRES, "gpu"), json!({GPU: "1"}), "a t"),
+        (outsider("p").key(keys::GRES, "gpu:shared:3"), json!({GPU: "3"}), "s"),
+        (outsider("p").key(keys::GRES, "gpu:1g.5gb"), json!({"nvidia.com/mig-1g.5gb": "1"}), "mig"),
+        (outsider("p").key(keys::GRES, "gpu:mi300x:2"), json!({"amd.com/gpu": "2"}), "amd"),
+        (
+            outsider("p").key(keys::GRES, "gpu").spec(json!({"nodeSelector": {"vendor": "amd"}})),
+            json!({"amd.com/gpu": "1"}),
+            "amd",
+        ),
+        (outsider("p").key(keys::GRES, "gpu:t4:2").gpus(2), json!({GPU: "2"}), "t"),
+    ];
+    let world = mixed();
+    for (pod, expected, nodes) in cases {
+        let pod = world.admit(&pod).unwrap();
+        assert_eq!(limits(&pod, 0), expected);
+        assert_eq!(
+            ["a", "t", "s", "amd", "mig"]
+                .into_iter()
+                .filter(|node| world.fit(&pod, node).is_ok())
+                .collect::<Vec<_>>()
+                .join(" "),
+            nodes
+        );
+    }
+}
+
+#[test]
+fn a_minimum_raises_a_pod_and_never_lowers_it() {
+    let sidecar = json!({"initContainers": [{"name": "s", "restartPolicy": "Always", "resources": {"limits": {GPU: "1"}}}]});
+    let cases = [
+        (json!({"gpu": 1}), outsider("p"), json!({GPU: "1"})),
+        (json!({"gpu": 1}), outsider("p").gpus(0), json!({GPU: "1"})),
+        (json!({"gpu": 1}), outsider("p").key(keys::GRES, "gpu:0"), json!({GPU: "1"})),
+        (json!({"gpu": 1}), outsider("p").gpus(2), json!({GPU: "2"})),
+        (
+            json!({"gpu": 1}),
+            outsider("p").asks("nvidia.com/mig-1g.5gb", 1),
+            json!({"nvidia.com/mig-1g.5gb": "1"}),
+        ),
+        (json!({"gpu": 2}), outsider("p").asks("amd.com/gpu", 1), json!({"amd.com/gpu": "2"})),
+        (json!({"gpu": 3}), outsider("p").spec(sidecar), json!({GPU: "2"})),
+        (json!({"gpu": 2, "gpu:t4": 1}), outsider("p"), json!({GPU: "2"})),
+        (json!({"cpu": 2}), outsider("p").asks("cpu", "500m"), json!({"cpu": "2"})),
+        (json!({"gpu": 1}), build::pod("lab", "p"), json!(null)),
+    ];
+    for (minimum, pod, expected) in cases {
+        let world = with_minimum(minimum);
+        let once = world.admit(&pod).unwrap();
+        assert_eq!(limits(&once, 0), expected, "{pod:?}");
+        let twice = world.admit(&once).unwrap();
+        assert_eq!(
+            (&twice.0["spec"], annotation(&twice, keys::NEEDS)),
+            (&once.0["spec"], annotation(&once, keys::NEEDS))
+        );
+    }
+}
+
+#[test]
+fn what_a_minimum_adds_is_a_whole_gpu_of_its_type() {
+    let world = with_minimum(json!({"gpu": 1}));
+    refused(world.fit(&world.admit(&outsider("p")).unwrap(), "s"), "BadConstraints: the node has no gpu");
+    assert!(world.fit(&world.admit(&outsider("p").gpus(1)).unwrap(), "s").is_ok());
+    let world = with_minimum(json!({"gpu:a100": 1}));
+    refused(world.fit(&world.admit(&outsider("p").gpus(1)).unwrap(), "t"), "no gpu:a100");
+    refused(world.admit(&outsider("p").key(keys::GRES, "gpu:t4")), "no node has both gpu:a100 and gpu:t4");
+}
+
+#[test]
+fn the_named_or_default_container_gets_what_is_added() {
+    let two = outsider("p").spec(json!({"containers": [{"name": "proxy"}, {"name": "work"}]}));
+    let world = with_minimum(json!({"gpu": 1}));
+    for (pod, target) in [
+        (two.clone(), 0),
+        (two.clone().key("kubectl.kubernetes.io/default-container", "work"), 1),
+        (two.label(keys::CONTAINER, "work"), 1),
+    ] {
+        let pod = world.admit(&pod).unwrap();
+        assert_eq!((limits(&pod, target), limits(&pod, 1 - target)), (json!({GPU: "1"}), json!(null)));
+    }
+}
+
+#[test]
+fn only_real_daemons_and_mirrors_are_left_alone() {
+    let world = with_minimum(json!({"gpu": 1}));
+    let owner =
+        json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true}]);
+    let daemon = outsider("p").with(json!({"metadata": {"ownerReferences": owner}}));
+    let mirror = outsider("p").key("kubernetes.io/config.mirror", "x");
+    for (pod, maker) in
+        [(daemon, "system:serviceaccount:kube-system:daemon-set-controller"), (mirror, "system:node:a")]
+    {
+        assert_eq!(world.admit_as(maker, &pod).unwrap().0, pod.0);
+        assert_eq!(limits(&world.admit_as("mallory", &pod).unwrap(), 0), json!({GPU: "1"}));
+    }
+}
+
+#[test]
+fn pods_go_to_our_scheduler_only_if_a_rule_could_bear_on_them() {
+    let mut world = World::new([gpu_node("a", 4, "A100"), node("c").label("pool", "cpu")]);
+    let scheduler =
+        |world: &World, pod: Object| world.admit(&pod).unwrap().0["spec"]["schedulerName"].clone();
+    let with = |name: &str| outsider("p").gpus(1).spec(json!({"schedulerName": name}));
+    assert_eq!(scheduler(&world, outsider("p")), json!(null));
+    assert_eq!(
+        ["default-scheduler", "hub", "volcano"].map(|name| scheduler(&world, with(name))),
+        ["gres-scheduler", "gres-scheduler", "volcano"]
+    );
+    world.book("r", json!({"tres": {"gpu": 1}})).unwrap();
+    assert_eq!(scheduler(&world, outsider("p")), "gres-scheduler");
+    assert_eq!(scheduler(&world, outsider("p").spec(json!({"nodeSelector": {"pool": "cpu"}}))), json!(null));
+}
+
+#[test]
+fn bad_keys_are_refused_with_the_choices() {
+    let mut world = mixed();
+    world.book("open", json!({"tres": {"gpu:t4": 1}, "access": {"namespaces": ["other"]}})).unwrap();
+    world.book("closed", json!({"tres": {"gpu:t4": 1}})).unwrap();
+    let cases = [
+        (
+            outsider("p").key("gres.dev/reservaton", "r"),
+            "unknown key; the keys are gres.dev/reservation, gres.dev/gres",
+        ),
+        (
+            outsider("p").inside("nope"),
+            "there is no reservation \"nope\"; reservations open to this pod: open",
+        ),
+        (outsider("p").inside("closed"), "access denied to reservation closed"),
+        (
+            outsider("p").inside("open").label(keys::RESERVATION, "closed"),
+            "the annotation and the label differ",
+        ),
+        (
+            outsider("p").key(keys::GRES, "fpga:1"),
+            "gres.dev/gres: unknown GRES \"fpga\"; use one of cpu, memory, gpu",
+        ),
+        (outsider("p").key(keys::GRES, "gpu:a10"), "the types are 1g.5gb, AMD_Instinct_MI300X, NVIDIA-A100"),
+        (outsider("p").key(keys::GRES, "gpu:2080"), "write gpu:2080:1"),
+        (outsider("p").key(keys::GRES, "gpu:2").gpus(1), "but the containers ask for 1"),
+        (outsider("p").key(keys::CONTAINER, "x"), "there is no container \"x\"; the pod has main"),
+        (outsider("p").key(keys::TIME, "soon"), "gres.dev/time: \"soon\" is not a duration"),
+        (outsider("p").key(keys::PREEMPTIBLE, "maybe"), "gres.dev/preemptible"),
+        (outsider("p").asks("gres.dev/nothing", 1), "there is no such TieredResource"),
+        (
+            outsider("p").asks(GPU, "1e30"),
+            "spec.containers[0].resources[\"nvidia.com/gpu\"]: \"1e30\" is too large",
+        ),
+        (outsider("p").asks(GPU, "-1"), "is negative"),
+    ];
+    for (pod, cause) in cases {
+        refused(world.admit(&pod), cause);
+    }
+    assert!(
+        world
+            .admit(&outsider("p").key("GRES.dev/Reservation", " OPEN ").label(keys::RESERVATION, "open"))
+            .is_ok()
+    );
+}
+
+#[test]
+fn a_tier_needs_one_node_with_room_for_the_whole_pod() {
+    let tiers = |name: &str| node(name).has("a.io/t1", 700).has("a.io/t2", 2000);
+    let tainted = tiers("n1").spec(json!({"taints": [{"key": "k", "effect": "NoSchedule"}]}));
+    let slow = || node("n2").has("a.io/t2", 2000);
+    let ask = |name: &str, amount: i64| outsider(name).asks("gres.dev/tmpx", amount);
+    let cases = [
+        (vec![tiers("n1"), tiers("n2")], ask("p", 701), "tmp2"),
+        (vec![tiers("n1").has("cpu", 1), slow()], ask("p", 10).asks("cpu", 2), "tmp2"),
+        (vec![tainted.clone(), slow()], ask("p", 10), "tmp2"),
+        (vec![tainted, slow()], ask("p", 10).spec(json!({"tolerations": [{"operator": "Exists"}]})), "tmp1"),
+        (
+            vec![tiers("n1"), slow().label("a", "b")],
+            ask("p", 10).spec(json!({"nodeSelector": {"a": "b"}})),
+            "tmp2",
+        ),
+        (vec![tiers("n1")], outsider("p").key(keys::GRES, "tmpx:TMP2:10"), "tmp2"),
+    ];
+    for (nodes, pod, tier) in cases {
+        assert_eq!(
+            annotation(&with_tiers(nodes).admit(&pod).unwrap(), "gres.dev/tier.tmpx"),
+            tier,
+            "{pod:?}"
+        );
+    }
+}
+
+#[test]
+fn promises_count_and_a_copy_is_picked_for_afresh() {
+    let mut world = with_tiers([node("n1").has("a.io/t1", 700).has("a.io/t2", 2000)]);
+    let first = world.create(&outsider("first").asks("gres.dev/tmpx", 600)).unwrap();
+    assert_eq!(limits(&first, 0), json!({"a.io/t1": "600"}));
+    let copy = world.admit(&first.clone().with(json!({"metadata": {"name": "copy", "uid": null}}))).unwrap();
+    assert_eq!(limits(&copy, 0), json!({"a.io/t2": "600"}));
+    assert_eq!(copy.0["spec"]["containers"][0]["env"], json!([{"name": "GRES_TMPX_TIER", "value": "tmp2"}]));
+    world.remove("first");
+    assert_eq!(limits(&world.admit(&copy).unwrap(), 0), json!({"a.io/t1": "600"}));
+}
+
+#[test]
+fn pods_that_must_wait_spread_over_the_tiers_by_their_size() {
+    let mut world = with_tiers([node("n1").has("a.io/t1", 700).has("a.io/t2", 2000)]);
+    let tiers: String = (0..12)
+        .map(|index| world.create(&outsider(&format!("p{index}")).asks("gres.dev/tmpx", 600)).unwrap())
+        .map(|pod| annotation(&pod, "gres.dev/tier.tmpx")[3..].to_owned())
+        .collect();
+    assert_eq!(tiers, "122212221222");
+}

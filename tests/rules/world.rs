@@ -1,0 +1,197 @@
+//! A cluster in memory, with a clock that the test moves.
+
+use std::sync::Arc;
+
+use gres_operator::api::objects::PodObject;
+use gres_operator::api::{GpuReservation, keys};
+use gres_operator::grammar::Name;
+use gres_operator::grammar::time::{self, Seconds, Time};
+use gres_operator::rules::access::Submitter;
+use gres_operator::rules::admit::{self, Request};
+use gres_operator::rules::cluster::Entry;
+use gres_operator::rules::evictions::{self, Eviction};
+use gres_operator::rules::fit::{Applicant, Placement};
+use gres_operator::rules::labels::Labels;
+use gres_operator::rules::node::Node;
+use gres_operator::rules::pod::Pod;
+use gres_operator::rules::reservation::{Booking, Reservation};
+use gres_operator::rules::{Settings, booking, edits};
+use gres_operator::sandbox::build::{self, Object};
+use gres_operator::state::State;
+use serde_json::{Value, from_value, json};
+
+/// Monday 2027-01-04, 08:00 UTC.
+pub const START: Time = 1_799_049_600;
+
+pub struct World {
+    pub state: State,
+    pub now: Time,
+}
+
+/// A pod of the namespace that reservations admit by default.
+pub fn owner(name: &str, reservation: &str) -> Object {
+    build::pod("lab", name).inside(reservation)
+}
+
+pub fn outsider(name: &str) -> Object {
+    build::pod("other", name)
+}
+
+pub fn at(offset: Seconds) -> String {
+    time::show(START + offset)
+}
+
+impl World {
+    pub fn new(nodes: impl IntoIterator<Item = Object>) -> Self {
+        let settings = Settings {
+            scheduler: "gres-scheduler".into(),
+            adopt_schedulers: vec!["hub".into()],
+            exempt_namespaces: vec!["kube-system".into()],
+            max_grace: 600,
+        };
+        let mut world = Self { state: State::new(settings), now: START };
+        world.state.cluster.namespaces.extend(["lab", "other"].map(|name| (name.into(), Labels::default())));
+        nodes.into_iter().for_each(|node| world.node(node));
+        world
+    }
+
+    /// Nodes `n1`, `n2`... with so many A100s.
+    pub fn with_gpus(counts: &[i64]) -> Self {
+        Self::new(
+            counts.iter().zip(1..).map(|(&gpus, index)| build::gpu_node(&format!("n{index}"), gpus, "A100")),
+        )
+    }
+
+    pub fn node(&mut self, node: Object) {
+        self.state.cluster.set_node(Node::parse(&from_value(node.0).unwrap()));
+    }
+
+    pub fn policy(&mut self, name: &str, spec: Value) {
+        self.state.apply_policy(&from_value(build::policy(name, spec)).unwrap());
+    }
+
+    pub fn tiered(&mut self, name: &str, spec: Value) {
+        self.state.apply_tiered(&from_value(build::tiered(name, spec)).unwrap());
+    }
+
+    pub fn parse(&self, name: &str, spec: Value) -> Result<Reservation, String> {
+        let old = self.state.cluster.reservation(name).map(|entry| &entry.reservation);
+        let created = time::show(old.map_or(self.now, |old| old.created));
+        let object = Object(build::reservation(name, json!({"duration": "1h", "access": {"namespaces": ["lab"]}})))
+            .spec(spec)
+            .with(json!({"metadata": {"uid": name, "creationTimestamp": created, "generation": old.map_or(1, |old| old.generation + 1)}}));
+        Reservation::parse(&from_value::<GpuReservation>(object.0).unwrap(), self.now)
+            .map_err(|invalid| invalid.to_string())
+    }
+
+    /// Books or edits, for an hour and for `lab` unless the spec says otherwise. Returns the GPUs
+    /// on each node, as `n1=4 n2=2`.
+    pub fn book(&mut self, name: &str, spec: Value) -> Result<String, String> {
+        let (reservation, cluster) = (self.parse(name, spec)?, &self.state.cluster);
+        let previous = cluster.reservation(name).and_then(|entry| entry.booking.as_deref());
+        let booking = booking::book(cluster, &reservation, previous, self.now)
+            .map_err(|unmet| edits::with_outlook(cluster, &reservation, unmet, self.now).message)?;
+        let entry = Entry { reservation: Arc::new(reservation), booking: Some(Arc::new(booking)) };
+        self.state.set_reservation(&name.into(), Some(entry), self.now);
+        Ok(layout(self.booking(name)))
+    }
+
+    pub fn booking(&self, name: &str) -> &Booking {
+        self.state.cluster.reservation(name).unwrap().booking.as_ref().unwrap()
+    }
+
+    /// The pod as the webhook leaves it.
+    pub fn admit(&self, pod: &Object) -> Result<Object, String> {
+        self.admit_as("alice", pod)
+    }
+
+    pub fn admit_as(&self, user: &str, pod: &Object) -> Result<Object, String> {
+        let before: PodObject = from_value(pod.0.clone()).unwrap();
+        let mut after = before.clone();
+        let user = Submitter { username: user.into(), groups: vec![format!("friends-of-{user}").into()] };
+        let admitted = admit::admit(
+            &self.state.cluster,
+            &mut after,
+            &Request { user: &user, second_pass: false, now: self.now },
+        );
+        if admitted.map_err(|refused| refused.invalid.to_string())?.needs_stamp {
+            after.annotate(
+                keys::ADMISSION,
+                format!("{}.signature", pod.0["metadata"]["name"].as_str().unwrap()),
+            );
+        }
+        let mut pod = pod.clone();
+        json_patch::patch(&mut pod.0, &json_patch::diff(&json!(before), &json!(after))).unwrap();
+        Ok(pod)
+    }
+
+    /// Admits and stores a pod, without a node.
+    pub fn create(&mut self, pod: &Object) -> Result<Object, String> {
+        let pod = self.admit(pod)?.with(json!({"metadata": {"uid": pod.0["metadata"]["name"], "creationTimestamp": time::show(self.now)}}));
+        self.store(&pod);
+        Ok(pod)
+    }
+
+    pub fn store(&mut self, pod: &Object) {
+        self.state.apply_pod(&from_value(pod.0.clone()).unwrap());
+    }
+
+    pub fn fit(&self, pod: &Object, node: &str) -> Result<Placement, String> {
+        let cluster = &self.state.cluster;
+        let pod = Arc::new(Pod::unplaced(&from_value(pod.0.clone()).unwrap(), cluster));
+        let placement =
+            Applicant::new(cluster, &pod, self.now).and_then(|applicant| applicant.fit_named(node));
+        placement.map_err(|refusal| refusal.to_string())
+    }
+
+    /// Takes a pod through the webhook and the guard. Returns the reservation that it runs in.
+    pub fn run(&mut self, pod: Object, node: &str) -> Result<Option<Name>, String> {
+        let pod = self.create(&pod)?;
+        let placement =
+            self.fit(&pod, node).inspect_err(|_| self.remove(pod.0["metadata"]["name"].as_str().unwrap()))?;
+        self.bind(pod, node, &placement);
+        Ok(placement.inside)
+    }
+
+    pub fn bind(&mut self, pod: Object, node: &str, placement: &Placement) {
+        let cluster = &self.state.cluster;
+        let record = Pod::unplaced(&from_value(pod.0.clone()).unwrap(), cluster);
+        let annotations =
+            admit::placement_annotations(cluster, &record, &cluster.site(node).unwrap().node, placement);
+        let pod = annotations.iter().fold(pod, |pod, (key, value)| pod.key(key, value));
+        self.store(
+            &pod.with(json!({"spec": {"nodeName": node}, "status": {"startTime": time::show(self.now)}})),
+        );
+    }
+
+    pub fn remove(&mut self, pod: &str) {
+        self.state.remove_pod(&pod.into());
+    }
+
+    /// The evictions that are foreseen on a node, by the pod's name.
+    pub fn evictions(&self, node: &str) -> Vec<Eviction> {
+        let cluster = &self.state.cluster;
+        let mut plan =
+            evictions::foresee(cluster, cluster.site(node).unwrap(), self.now, &self.state.shielded);
+        plan.sort_by_key(|eviction| eviction.pod.name.clone());
+        plan
+    }
+}
+
+pub fn layout(booking: &Booking) -> String {
+    let gpus = gres_operator::rules::node::gpu_count;
+    booking
+        .shares
+        .iter()
+        .map(|share| format!("{}={}", share.node, gpus(&share.amounts)))
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+#[track_caller]
+pub fn refused<T: std::fmt::Debug>(result: Result<T, String>, cause: &str) {
+    match result {
+        Err(message) => assert!(message.contains(cause), "{message:?} does not mention {cause:?}"),
+        Ok(value) => panic!("expected a refusal that mentions {cause:?}, but got {value:?}"),
+    }
+}
