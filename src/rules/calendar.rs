@@ -48,24 +48,27 @@ impl Calendar {
         if let Some(known) = self.moments.get(&key) {
             return known.clone();
         }
-        let horizon = self.horizon(schedules);
-        let mut windows = Vec::new();
-        for (index, schedule) in schedules.iter().enumerate() {
-            let expanded = self.expand(schedule, horizon).iter();
-            windows
-                .extend(expanded.take_while(|window| window.start <= horizon).map(|window| (*window, index)));
-        }
-        let moments = Arc::new(sweep(windows, self.now));
+        let moments = Arc::new(self.between(schedules, self.now, horizon(schedules, self.now)));
         self.moments.insert(key, moments.clone());
         moments
     }
 
-    /// Series in UTC meet within a fortnight if they ever do. Clock changes take a year to repeat.
-    fn horizon(&self, schedules: &[&Arc<Schedule>]) -> Time {
-        let series = schedules.iter().filter(|schedule| schedule.repeats()).count();
-        let drifts = series > 1 && schedules.iter().any(|schedule| schedule.follows_a_clock());
-        let regular = schedules.iter().map(|schedule| schedule.regular_from()).fold(self.now, Time::max);
-        regular + if drifts { 380 * DAY } else { 15 * DAY }
+    /// The same for one stretch of time, which is far less work than for all time.
+    pub fn during(&mut self, schedules: &[&Arc<Schedule>], window: Window) -> Moments {
+        let from = window.start.max(self.now);
+        self.between(schedules, from, horizon(schedules, from).min(window.released - 1))
+    }
+
+    fn between(&mut self, schedules: &[&Arc<Schedule>], from: Time, last_start: Time) -> Moments {
+        let mut windows = Vec::new();
+        for (index, schedule) in schedules.iter().enumerate() {
+            let expanded = self.expand(schedule, last_start);
+            let relevant = expanded[expanded.partition_point(|window| window.released <= from)..].iter();
+            windows.extend(
+                relevant.take_while(|window| window.start <= last_start).map(|window| (*window, index)),
+            );
+        }
+        sweep(windows, from)
     }
 
     fn expand(&mut self, schedule: &Arc<Schedule>, horizon: Time) -> &[Window] {
@@ -78,6 +81,14 @@ impl Calendar {
         }
         &known.windows
     }
+}
+
+/// Series in UTC meet within a fortnight if they ever do. Clock changes take a year to repeat.
+fn horizon(schedules: &[&Arc<Schedule>], from: Time) -> Time {
+    let series = schedules.iter().filter(|schedule| schedule.repeats()).count();
+    let drifts = series > 1 && schedules.iter().any(|schedule| schedule.follows_a_clock());
+    let regular = schedules.iter().map(|schedule| schedule.regular_from()).fold(from, Time::max);
+    regular + if drifts { 380 * DAY } else { 15 * DAY }
 }
 
 fn sweep(mut windows: Vec<(Window, usize)>, now: Time) -> Moments {

@@ -131,12 +131,7 @@ async fn a_daemon_set_blocks_no_booking_and_one_file_can_hold_a_reservation_and_
     cluster.shows("get node n2 -o yaml", mark).await;
     cluster.run("delete resv whole").await;
     cluster.pod_when("other", "tiny", is_running).await;
-    cluster
-        .shows(
-            "get nodes -o custom-columns=N:.metadata.name,B:.metadata.annotations.gres\\.dev/booked",
-            "n2   <none>",
-        )
-        .await;
+    cluster.shows("get node n2 -o custom-columns=B:.metadata.annotations.gres\\.dev/booked", "<none>").await;
     assert!(!cluster.run("get node n2 -o yaml").await.contains(mark));
 }
 

@@ -2,12 +2,15 @@
 
 use super::Search;
 use crate::grammar::time::Time;
+use crate::grammar::tres::Tres;
 use crate::rules::Amounts;
 use crate::rules::calendar::Calendar;
-use crate::rules::demand::Hosts;
+use crate::rules::demand::{Amount, Hosts};
+use crate::rules::gpu::Gpu;
 use crate::rules::load::{Seat, left, load};
 use crate::rules::node::{Health, gpu_count};
 use crate::rules::reservation::{Flag, Reservation, Share};
+use crate::rules::schedule::Window;
 use crate::rules::site::{Hold, Site};
 
 /// Which pods a booking may look past.
@@ -55,7 +58,7 @@ pub struct Candidate<'a> {
 }
 
 /// The nodes that the search may choose from.
-pub fn eligible<'a>(search: &Search<'a>) -> Vec<&'a Site> {
+fn eligible<'a>(search: &Search<'a>) -> Vec<&'a Site> {
     let is_eligible = |site: &&Site| {
         let node = &site.node;
         let is_kept = search.preferred_are_ours && share_on(search.preferred, site).is_some();
@@ -73,11 +76,11 @@ pub fn eligible<'a>(search: &Search<'a>) -> Vec<&'a Site> {
 /// The eligible nodes that have the kind of thing that is wanted.
 pub fn suitable<'a>(search: &Search<'a>) -> Vec<&'a Site> {
     let (catalog, wanted) = (&search.cluster.catalog, search.demand.tres());
+    let (gpus, others) = wanted.split_at(wanted.partition_point(|(tres, _)| tres.is_gpu()));
     let mut sites = eligible(search);
     sites.retain(|site| {
-        let has = |(tres, _): &&_| !catalog.offers(tres, &site.node).is_empty();
-        let (gpus, others): (Vec<_>, Vec<_>) = wanted.iter().partition(|(tres, _)| tres.is_gpu());
-        others.into_iter().all(|entry| has(&entry)) && (gpus.is_empty() || gpus.iter().any(has))
+        let has = |(tres, _): &(Tres, i64)| !catalog.offers(tres, &site.node).is_empty();
+        others.iter().all(has) && (gpus.is_empty() || gpus.iter().any(has))
     });
     sites
 }
@@ -112,7 +115,8 @@ fn survey<'a>(
         free
     };
     let mut idle = free_with(Patience::None);
-    let mut free = if patience == Patience::None { idle.clone() } else { free_with(patience) };
+    let overlooks_any = patience == Patience::Everything || seats.iter().any(|seat| patience.overlooks(seat));
+    let mut free = if overlooks_any { free_with(patience) } else { idle.clone() };
     let preferred = share_on(search.preferred, site);
     if let Some(share) = preferred.filter(|_| search.preferred_are_ours) {
         let there = share
@@ -128,7 +132,7 @@ fn survey<'a>(
 }
 
 /// The least that these pods and holds leave of the node at any instant of the search's schedule.
-pub fn free_throughout(
+fn free_throughout(
     search: &Search,
     site: &Site,
     seats: &[Seat],
@@ -138,20 +142,67 @@ pub fn free_throughout(
     let mut free = site.node.allocatable.clone();
     let mut take = |at: Time, active: &[&Hold]| {
         let present = seats.iter().filter(|seat| seat.until > at);
-        for (resource, capacity) in site.node.allocatable.iter() {
-            free.set(
-                resource,
-                free.get(resource).min(left(capacity, load(resource, present.clone(), active))),
-            );
+        if !active.is_empty() || present.clone().next().is_some() {
+            for (resource, capacity) in site.node.allocatable.iter() {
+                free.set(
+                    resource,
+                    free.get(resource).min(left(capacity, load(resource, present.clone(), active))),
+                );
+            }
         }
     };
-    let schedules: Vec<_> =
-        holds.iter().map(|hold| &hold.booking.schedule).chain([&search.schedule]).collect();
-    for moment in &calendar.moments(&schedules).list {
-        if let Some((_, others)) = moment.active.split_last().filter(|((index, _), _)| *index == holds.len())
-        {
-            take(moment.at, &others.iter().map(|&(index, _)| holds[index]).collect::<Vec<_>>());
+    let schedules = holds.iter().map(|hold| &hold.booking.schedule);
+    if search.schedule.repeats() {
+        for moment in &calendar.moments(&schedules.chain([&search.schedule]).collect::<Vec<_>>()).list {
+            if let Some((_, others)) =
+                moment.active.split_last().filter(|((index, _), _)| *index == holds.len())
+            {
+                take(moment.at, &others.iter().map(|&(index, _)| holds[index]).collect::<Vec<_>>());
+            }
+        }
+    } else if let Some(window) = search.schedule.windows(search.now).next() {
+        take(window.start.max(search.now), &[]);
+        for moment in calendar.during(&schedules.collect::<Vec<_>>(), window).list {
+            take(moment.at, &moment.active.iter().map(|&(index, _)| holds[index]).collect::<Vec<_>>());
         }
     }
     free
+}
+
+/// A quick test that is never wrongly negative: are enough GPUs free at the very start?
+pub fn may_suffice(search: &Search, sites: &[&Site], patience: Patience) -> bool {
+    let Some(Window { start, .. }) = search.schedule.current(search.now) else { return false };
+    let asked = search
+        .demand
+        .tres()
+        .iter()
+        .filter(|(tres, _)| tres.is_gpu())
+        .fold(0i64, |sum, (_, count)| sum.saturating_add(*count));
+    let nodes = if matches!(search.demand.amount, Amount::PerNode(_)) {
+        search.demand.node_count.unwrap_or(1)
+    } else {
+        1
+    };
+    let free = |site: &&Site| {
+        let holds: Vec<_> = site
+            .holds()
+            .iter()
+            .filter(|hold| {
+                patience != Patience::Everything
+                    && hold.reservation.name != search.reservation.name
+                    && hold.is_open(start)
+            })
+            .collect();
+        let seats = search.cluster.seats(site, search.now);
+        let seats: Vec<_> = seats
+            .filter(|seat| {
+                seat.until > start && !patience.overlooks(seat) && !seat.is_in(&search.reservation.name)
+            })
+            .collect();
+        let free = |gpu: &Gpu| {
+            left(site.node.allocatable.get(&gpu.resource), load(&gpu.resource, seats.iter(), &holds))
+        };
+        site.node.gpus.iter().map(|gpu| i128::from(free(gpu))).sum::<i128>()
+    };
+    sites.iter().map(free).sum::<i128>() >= i128::from(asked) * nodes as i128
 }

@@ -123,8 +123,8 @@ fn beyond_the_cluster(search: &Search, short: &Short) -> Unmet {
 pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time) -> Option<Time> {
     let (search, _) = search(cluster, reservation, None, now);
     let from = search.schedule.start.max(now);
-    let mut ends = BTreeSet::new();
-    for site in survey::suitable(&search) {
+    let (sites, mut ends) = (survey::suitable(&search), BTreeSet::new());
+    for site in &sites {
         ends.extend(cluster.seats(site, now).map(|seat| seat.until));
         let windows =
             site.holds().iter().flat_map(|hold| hold.booking.schedule.windows(from).take(EXACT_TRIES));
@@ -137,6 +137,7 @@ pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time) -
     let mut calendar = Calendar::new(now);
     tries.map(|at| ends[at]).find(|&start| {
         let later = Search { schedule: Arc::new(search.schedule.starting_at(start)), ..search.clone() };
-        pack(&later, &mut survey::candidates(&later, patience, &mut calendar)).is_ok()
+        survey::may_suffice(&later, &sites, patience)
+            && pack(&later, &mut survey::candidates(&later, patience, &mut calendar)).is_ok()
     })
 }
