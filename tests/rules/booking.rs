@@ -195,7 +195,7 @@ fn specs_that_make_no_sense_name_the_field() {
     let cases = [
         (json!({"tres": null}), "spec: reserves nothing"),
         (json!({"tres": {"gpu": 0}}), "spec.tres: has no amount above 0"),
-        (json!({"tres": {"GPU": 1}}), "spec.tres: gpu is given twice"),
+        (json!({"tres": {"gpu": 1, "GPU": 1}}), "spec.tres: gpu is given twice"),
         (json!({"nodeCount": 2}), "spec.nodeCount: is 2, but tres has only 1"),
         (json!({"features": ["a|b"]}), "spec.features"),
         (
