@@ -233,6 +233,13 @@ spec:
                 maxLength: 64
                 nullable: true
                 x-kubernetes-int-or-string: true
+              partition:
+                description: >-
+                  A GresPolicy. Only its nodes are chosen, and its cpuPerGpu and memoryPerGpu
+                  size the booking.
+                maxLength: 253
+                nullable: true
+                type: string
               purgeAfterIdle:
                 description: End this occurrence when no pod has run in it or waited for it for so long.
                 maxLength: 64
@@ -264,36 +271,29 @@ spec:
                 type: string
               timeZone:
                 description: |-
-                  The IANA zone of repeat, days, repeatUntil and skip, and of times with no offset. The
-                  default is UTC.
+                  The IANA zone of repeat, days, repeatUntil and skip. The default is UTC. Only if it is given
+                  may startTime and endTime leave out their offset.
                 maxLength: 64
                 nullable: true
                 type: string
               tres:
                 additionalProperties:
-                  maxLength: 64
-                  x-kubernetes-int-or-string: true
+                  x-kubernetes-preserve-unknown-fields: true
                 description: |-
                   A total, such as {"gpu:a100": 4}, booked on as few nodes as possible or on nodeCount nodes.
                   Unless cpu and memory are given, each GPU comes with its share of its node.
                 maxProperties: 16
-                nullable: true
                 type: object
               tresPerNode:
                 additionalProperties:
-                  maxLength: 64
-                  x-kubernetes-int-or-string: true
+                  x-kubernetes-preserve-unknown-fields: true
                 description: >-
                   The amounts on each of nodeCount nodes. With neither this nor tres, whole nodes
                   are booked.
                 maxProperties: 16
-                nullable: true
                 type: object
             type: object
             x-kubernetes-validations:
-            - fieldPath: .tresPerNode
-              message: "tres and tresPerNode cannot be used together: give a total or an amount for each node"
-              rule: "!(has(self.tres) && has(self.tresPerNode))"
             - fieldPath: .duration
               message: "give duration or endTime; for no end, write duration: UNLIMITED"
               rule: has(self.duration) || has(self.endTime)

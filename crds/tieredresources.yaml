@@ -35,10 +35,15 @@ spec:
           spec:
             description: The tiers, and when one is chosen.
             properties:
+              mountPath:
+                description: Where a pod finds the volume that it gets on a tier with a storageClassName.
+                maxLength: 1024
+                nullable: true
+                type: string
               pick:
-                description: >-
-                  When the tier is chosen. AtCreation, the default, rewrites the pod's request as
-                  it is made.
+                description: |-
+                  AtCreation, the default, rewrites the pod's request as it is made. AtPlacement chooses when
+                  the pod gets its node; it is for counters and for tiers that share one resource.
                 maxLength: 32
                 nullable: true
                 type: string
@@ -96,6 +101,12 @@ spec:
                       maxLength: 317
                       minLength: 1
                       type: string
+                    storageClassName:
+                      description: A pod on this tier gets an ephemeral volume of this class at mountPath.
+                      maxLength: 253
+                      minLength: 1
+                      nullable: true
+                      type: string
                   required:
                   - name
                   - resource
@@ -106,6 +117,11 @@ spec:
                 x-kubernetes-validations:
                 - message: each tier needs a name of its own
                   rule: self.all(a, self.exists_one(b, a.name == b.name))
+              unit:
+                description: That volume's size is the amount times this. The default is 1Gi.
+                maxLength: 64
+                nullable: true
+                x-kubernetes-int-or-string: true
             required:
             - tiers
             type: object

@@ -1,6 +1,9 @@
 //! `cargo bench --bench operator -- [FOLDER] [--only ARM]`. Each arm also checks its result.
 
 mod booking;
+mod failover;
+mod overhead;
+mod place;
 mod trace;
 mod wake;
 mod workload;
@@ -17,6 +20,9 @@ enum Arm {
     Trace,
     Wake,
     Booking,
+    Policies,
+    Tiers,
+    Failover,
 }
 
 #[derive(Parser)]
@@ -44,14 +50,38 @@ async fn main() -> anyhow::Result<()> {
     if runs(Arm::Booking) {
         booking::run()?;
     }
+    if runs(Arm::Policies) {
+        overhead::policies().await?;
+    }
+    if runs(Arm::Tiers) {
+        overhead::tiers().await?;
+    }
+    if runs(Arm::Failover) {
+        failover::run().await?;
+    }
     Ok(())
 }
 
-async fn sandbox() -> anyhow::Result<(Sandbox, TempDir)> {
+/// How many writes the API server has served for a resource.
+async fn writes(sandbox: &Sandbox, resource: &str) -> anyhow::Result<u64> {
+    let metrics = sandbox.client.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
+    let is_write = |line: &&str| {
+        line.starts_with("apiserver_request_total{")
+            && line.contains(&format!("resource=\"{resource}"))
+            && ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
+                .iter()
+                .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
+    };
+    Ok(metrics.lines().filter(is_write).filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum())
+}
+
+async fn sandbox(replicas: usize) -> anyhow::Result<(Sandbox, TempDir)> {
     let dir = TempDir::new()?;
-    let sandbox =
-        Sandbox::start(Options::new(dir.path().into(), vec![env!("CARGO_BIN_EXE_gres-operator").into()]))
-            .await?;
+    let sandbox = Sandbox::start(Options {
+        replicas,
+        ..Options::new(dir.path().into(), vec![env!("CARGO_BIN_EXE_gres-operator").into()])
+    })
+    .await?;
     sandbox.create_all(["lab", "other"].map(gres_operator::sandbox::build::namespace)).await?;
     Ok((sandbox, dir))
 }
@@ -63,8 +93,15 @@ fn peak_memory(pid: u32) -> anyhow::Result<f64> {
     Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
 }
 
-/// `median (least to most)`.
-fn summary(mut values: Vec<f64>) -> String {
+fn median(values: &[f64]) -> f64 {
+    let mut values = values.to_vec();
     values.sort_by(f64::total_cmp);
-    format!("{:.1} ({:.1} to {:.1})", values[values.len() / 2], values[0], values[values.len() - 1])
+    values[values.len() / 2]
+}
+
+/// `median (least to most)`.
+fn summary(values: Vec<f64>) -> String {
+    let (least, most) =
+        values.iter().fold((f64::MAX, f64::MIN), |(least, most), &value| (least.min(value), most.max(value)));
+    format!("{:.1} ({least:.1} to {most:.1})", median(&values))
 }

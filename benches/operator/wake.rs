@@ -14,7 +14,7 @@ const ROUNDS: usize = 5;
 const QUEUE: usize = 200;
 
 pub async fn run() -> anyhow::Result<()> {
-    let (sandbox, _dir) = crate::sandbox().await?;
+    let (sandbox, _dir) = crate::sandbox(1).await?;
     sandbox.create_all((0..ROUNDS).map(|round| build::gpu_node(&format!("n{round}"), 8, "A100"))).await?;
     let first = now() + 8;
     let start = |round: usize| first + 3 * round as i64;

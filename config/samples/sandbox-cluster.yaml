@@ -70,6 +70,38 @@ metadata:
 status:
   allocatable: {cpu: 64, memory: 256Gi, example.com/tmp1: 700, example.com/tmp2: 2000, example.com/tmp3: 10000, pods: 110}
 ---
+apiVersion: v1
+kind: Node
+metadata:
+  name: widget-1
+  labels: {nvidia.com/gpu.product: Tesla-P100, pool: whole}
+status:
+  allocatable: {cpu: 32, memory: 128Gi, nvidia.com/gpu: 4, pods: 110}
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: widget-2
+  labels: {nvidia.com/gpu.product: Tesla-P100, pool: whole}
+status:
+  allocatable: {cpu: 32, memory: 128Gi, nvidia.com/gpu: 4, pods: 110}
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: mixed-cpu
+  labels: {pool: mixed}
+status:
+  allocatable: {cpu: 32, memory: 64Gi, pods: 110}
+---
+apiVersion: v1
+kind: Node
+metadata:
+  name: mixed-gpu
+  labels: {nvidia.com/gpu.product: Tesla-V100, pool: mixed, accelerated: "true"}
+status:
+  allocatable: {cpu: 32, memory: 192Gi, nvidia.com/gpu: 4, pods: 110}
+---
 {apiVersion: v1, kind: Namespace, metadata: {name: physics}}
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: biology}}
@@ -83,3 +115,9 @@ status:
 {apiVersion: v1, kind: Namespace, metadata: {name: course}}
 ---
 {apiVersion: v1, kind: Namespace, metadata: {name: web}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: astronomy}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: engineering}}
+---
+{apiVersion: v1, kind: Namespace, metadata: {name: genomics}}

@@ -8,8 +8,10 @@ pub const GRES: &str = "gres.dev/gres";
 pub const CONTAINER: &str = "gres.dev/container";
 pub const TIME: &str = "gres.dev/time";
 pub const PREEMPTIBLE: &str = "gres.dev/preemptible";
+pub const PARTITION: &str = "gres.dev/partition";
+pub const EXCLUSIVE: &str = "gres.dev/exclusive";
 
-pub const SET_BY_USER: &[&str] = &[RESERVATION, GRES, CONTAINER, TIME, PREEMPTIBLE];
+pub const SET_BY_USER: &[&str] = &[RESERVATION, GRES, CONTAINER, TIME, PREEMPTIBLE, PARTITION, EXCLUSIVE];
 
 // What the operator writes on a pod.
 pub const CHANGES: &str = "gres.dev/changes";
@@ -25,15 +27,27 @@ pub const ADMISSION: &str = "gres.dev/admission";
 pub const PROMISED_NODE: &str = "gres.dev/promised-node";
 /// Who made the pod, or the workload that it comes from.
 pub const SUBMITTER: &str = "gres.dev/submitter";
-/// The pod becomes an ordinary one if its reservation is deleted.
-pub const NO_HOLD: &str = "gres.dev/no-hold";
+/// What policies and its reservation made of the pod when it was created: `exclusive,protected`.
+pub const TRAITS: &str = "gres.dev/traits";
+/// The tiered resources whose tier is chosen with the pod's node: `tmpx=190`.
+pub const WANTS: &str = "gres.dev/wants";
+/// What the pod then holds beyond its requests: `example.com/tmp1=190`.
+pub const HOLDS: &str = "gres.dev/holds";
+/// The policies that are charged for the pod.
+pub const CHARGED_TO: &str = "gres.dev/charged-to";
+/// The time limit, in seconds, for which its budgets were checked.
+pub const FUNDED_FOR: &str = "gres.dev/funded-for";
 /// Changed to make the scheduler try a waiting pod again.
 pub const WOKEN: &str = "gres.dev/woken";
 
+/// Whether the operator writes this key when the pod gets its node.
+pub fn is_set_at_binding(key: &str) -> bool {
+    key.starts_with(TIER) || [ALLOC_TRES, IN_RESERVATION, HOLDS, CHARGED_TO, FUNDED_FOR].contains(&key)
+}
+
 pub fn is_set_by_operator(key: &str) -> bool {
-    key.starts_with(TIER)
-        || [CHANGES, ALLOC_TRES, IN_RESERVATION, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, NO_HOLD, WOKEN]
-            .contains(&key)
+    is_set_at_binding(key)
+        || [CHANGES, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, TRAITS, WANTS, WOKEN].contains(&key)
 }
 
 /// Whether a key is under our prefix, in any letter case.
@@ -47,3 +61,5 @@ pub const GPU_TYPE: &str = "gres.dev/gpu-type";
 pub const FEATURE: &str = "feature.gres.dev/";
 /// The node is part of a booking.
 pub const BOOKED: &str = "gres.dev/booked";
+/// The resources that we advertise on it, so that we can take them away again.
+pub const ADVERTISED: &str = "gres.dev/advertised";

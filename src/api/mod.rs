@@ -35,6 +35,8 @@ pub fn crds() -> [CustomResourceDefinition; 3] {
 pub enum Scalar {
     Number(serde_json::Number),
     Text(String),
+    /// The parsers refuse it. It must not stop a watch if it is stored all the same.
+    Other(serde_json::Value),
 }
 
 impl Scalar {
@@ -42,6 +44,7 @@ impl Scalar {
         match self {
             Self::Number(number) => number.to_string().into(),
             Self::Text(text) => text.into(),
+            Self::Other(value) => value.to_string().into(),
         }
     }
 }
@@ -58,3 +61,12 @@ impl JsonSchema for Scalar {
 
 /// Amounts by TRES name.
 pub type TresMap = BTreeMap<String, Scalar>;
+
+/// A schema that also takes 0.25, which an int-or-string does not. CEL cannot see such a field.
+fn loose(_: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "x-kubernetes-preserve-unknown-fields": true })
+}
+
+fn loose_map(generator: &mut SchemaGenerator) -> Schema {
+    json_schema!({ "type": "object", "maxProperties": 16, "additionalProperties": loose(generator) })
+}

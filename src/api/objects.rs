@@ -34,6 +34,8 @@ pub struct PodSpec {
     pub scheduler_name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_deadline_seconds: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volumes: Option<Vec<Volume>>,
     // We never change the rest, so it stays out of the difference.
     #[serde(skip_serializing)]
     pub resources: Option<Resources>,
@@ -47,8 +49,6 @@ pub struct PodSpec {
     pub affinity: Affinity,
     #[serde(skip_serializing)]
     pub tolerations: Vec<Toleration>,
-    #[serde(skip_serializing)]
-    pub volumes: Vec<Volume>,
     #[serde(skip_serializing)]
     pub scheduling_gates: Vec<IgnoredAny>,
     #[serde(skip_serializing)]
@@ -67,6 +67,8 @@ pub struct Container {
     pub resources: Option<Resources>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub env: Option<Vec<EnvVar>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub volume_mounts: Option<Vec<VolumeMount>>,
     #[serde(skip_serializing)]
     pub restart_policy: Option<String>,
 }
@@ -123,11 +125,23 @@ pub struct Toleration {
     pub effect: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Volume {
+    pub name: String,
+    #[serde(skip_serializing)]
     pub persistent_volume_claim: Option<IgnoredAny>,
-    pub ephemeral: Option<IgnoredAny>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ephemeral: Option<serde_json::Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub empty_dir: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeMount {
+    pub name: String,
+    pub mount_path: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -157,6 +171,19 @@ pub struct ContainerStatus {
     pub name: String,
     pub resources: Option<Resources>,
     pub allocated_resources: Quantities,
+    pub state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct ContainerState {
+    pub terminated: Option<Terminated>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Terminated {
+    pub finished_at: Option<Time>,
 }
 
 impl PodObject {

@@ -1,21 +1,26 @@
 //! The GresPolicy custom resource.
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::TresMap;
 use super::selector::Selector;
+use super::{Scalar, TresMap, loose, loose_map};
 
-/// The rules of one policy.
+/// The most namespaces in `status.usage`. The ledger has them all.
+pub const MAX_USAGE_ROWS: usize = 1000;
+
+/// Rules about nodes, about pods, or both. With both it is a partition: its pods run only on its nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[serde(rename_all = "camelCase")]
 #[kube(
     group = "gres.dev",
     version = "v1alpha1",
     kind = "GresPolicy",
-    doc = "Rules for the pods that it selects, such as a minimum of one GPU for each.",
+    doc = "Slurm's partition, QOS and gres.conf: minimums, defaults, headroom, weights, exclusive nodes, limits and budgets.",
     status = "PolicyStatus",
     shortname = "grespol",
     category = "gres",
@@ -24,25 +29,92 @@ use super::selector::Selector;
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].status"
     ),
-    printcolumn(name = "Minimum", type_ = "string", json_path = ".spec.pods.minimum"),
+    printcolumn(name = "Precedence", type_ = "integer", priority = "1", json_path = ".spec.precedence"),
     printcolumn(
-        name = "Why",
+        name = "State",
         type_ = "string",
         json_path = ".status.conditions[?(@.type==\"Ready\")].message"
     ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
+#[schemars(extend("x-kubernetes-validations" = [{"rule": "has(self.nodes) || has(self.pods)", "message": "give nodes, pods or both"}]))]
 pub struct GresPolicySpec {
+    /// Every matching limit and headroom applies. Defaults, weight and count come from the policy
+    /// with the highest precedence, and among equals from the first by name. The default is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub precedence: Option<i32>,
+    /// Rules about nodes, which bind every governed pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodes: Option<NodeRules>,
     /// Which pods the policy selects, and the rules for them.
-    pub pods: PodRules,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pods: Option<PodRules>,
+}
+
+/// Rules about the selected nodes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeRules {
+    /// Nodes with these labels. The default is all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<Selector>,
+    /// Of the nodes that a pod fits on, those with the lowest weight go first. The default is 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
+    pub weight: Option<i64>,
+    /// What pods without a GPU, together, never take of a node that has GPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub headroom: Option<Headroom>,
+    /// Names for extended resources. A name and its flags hold on all nodes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 32))]
+    pub gres: Vec<GresDefinition>,
+}
+
+/// Amounts of cpu, memory or ephemeral-storage. With both fields, the larger counts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Headroom {
+    /// For each installed GPU, such as {cpu: 4, memory: 32Gi}.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "loose_map")]
+    pub per_gpu: TresMap,
+    /// For each node, as an amount or a percentage, such as {memory: 75%}.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "loose_map")]
+    pub per_node: TresMap,
+}
+
+/// A generic resource (GRES).
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct GresDefinition {
+    /// What pods, reservations and limits call it.
+    #[schemars(length(min = 1, max = 58))]
+    pub name: String,
+    /// The extended resource, such as example.com/widget.
+    #[schemars(length(min = 1, max = 317))]
+    pub resource: String,
+    /// The node label whose value is its type, for NAME:TYPE.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 317))]
+    pub type_label: Option<String>,
+    /// Advertise this many on each selected node. Leave it out if something else advertises it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub count: Option<Scalar>,
+    /// Explicit: an exclusive pod gets and pays for only what it asks. NoConsume: the node must
+    /// have it, but it is never used up or billed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 4), inner(length(max = 32)))]
+    pub flags: Vec<String>,
 }
 
 /// Each selector that is given narrows the choice. Exempt namespaces are never selected.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(extend("x-kubernetes-validations" = [{
-    "rule": "has(self.namespaces) || has(self.namespaceSelector) || has(self.selector)",
-    "message": "say which pods with namespaces, namespaceSelector or selector; namespaceSelector: {} is every governed namespace"
+    "rule": "has(self.namespaces) || has(self.namespaceSelector) || has(self.selector) || (has(self.optIn) && self.optIn)",
+    "message": "say which pods with namespaces, namespaceSelector, selector or optIn; namespaceSelector: {} is every governed namespace"
 }]))]
 pub struct PodRules {
     /// Pods in these namespaces.
@@ -55,21 +127,146 @@ pub struct PodRules {
     /// Pods with these labels.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub selector: Option<Selector>,
-    /// The least that each pod takes, such as {gpu: 1}.
+    /// Only pods that name this policy in gres.dev/partition.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("maxProperties" = 16))]
-    pub minimum: Option<TresMap>,
+    pub opt_in: Option<bool>,
+    /// The least that each pod takes, such as {gpu: 1}.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "loose_map")]
+    pub minimum: TresMap,
     /// Add (the default) raises a pod's requests to the minimum. Deny refuses the pod.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub when_below_minimum: Option<String>,
+    /// What a pod gets if it leaves it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub defaults: Option<Defaults>,
+    /// Each pod gets a node to itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exclusive: Option<bool>,
+    /// New pods may borrow reserved GPUs, and are evicted when those are needed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub preemptible: Option<bool>,
+    /// The pods are never victims of a reservation with the flag Preempt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub protected: Option<bool>,
+    /// Caps and budgets. With this or billingWeights, usage is recorded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limits: Option<Limits>,
+    /// Makes the TRES billing: the sum of each weight times what a pod holds. Memory is per GiB.
+    /// The default is {cpu: 1}.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "loose_map")]
+    pub billing_weights: TresMap,
 }
 
-/// What the operator makes of the policy.
+/// These also size the CPU and memory of a reservation in this partition.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Defaults {
+    /// The CPU request for each GPU, for a container that has GPUs and no CPU request.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "loose")]
+    pub cpu_per_gpu: Option<Scalar>,
+    /// The same for memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "loose")]
+    pub memory_per_gpu: Option<Scalar>,
+    /// The time limit. It skips the pods of ReplicaSets, StatefulSets and DaemonSets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time: Option<Scalar>,
+}
+
+/// Any TRES can be limited, typed or not, and so can billing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    /// Policy (the default) makes one pool of all the pods. Namespace makes a pool of each.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub per: Option<String>,
+    /// The most that a pool's pods hold at once.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "loose_map")]
+    pub grp_tres: TresMap,
+    /// A pool's budget in TRES-minutes, for each period or for all time.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "loose_map")]
+    pub grp_tres_mins: TresMap,
+    /// The most that one pod holds.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[schemars(schema_with = "loose_map")]
+    pub max_tres_per_pod: TresMap,
+    /// The longest time limit, and that of a pod that has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_wall: Option<Scalar>,
+    /// Daily, Weekly, Monthly, Quarterly or Yearly. By default usage is never reset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub reset_period: Option<String>,
+    /// A date on which a period starts. By default periods are the calendar's, with weeks from Sunday.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub period_start: Option<String>,
+    /// The IANA zone of the periods and of expires. The default is UTC.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub time_zone: Option<String>,
+    /// Top-ups. Each raises the budget, in every period, until it expires.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 5000))]
+    pub extra: Vec<Extra>,
+    /// What becomes of running pods without a time limit when the budget is spent: Evict or
+    /// LetFinish. Required with grpTresMins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 32))]
+    pub when_spent: Option<String>,
+}
+
+/// A top-up.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Extra {
+    /// Only pods of this namespace may use it. The default is all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 80))]
+    pub namespace: Option<String>,
+    /// TRES-minutes, of TRES that grpTresMins names.
+    #[schemars(schema_with = "loose_map")]
+    pub tres_mins: TresMap,
+    /// The last date on which it counts. By default it never expires.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 64))]
+    pub expires: Option<String>,
+}
+
+/// What the operator makes of the policy. Usage is only shown here: the ledger stores it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct PolicyStatus {
-    /// Ready is false when the policy names a GRES that no node has, or selects no namespace.
+    /// This period's usage by namespace. Of more than 1,000, those that used the most.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_USAGE_ROWS))]
+    pub usage: Vec<Usage>,
+    /// When usage is next reset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next_reset: Option<Time>,
+    /// Ready is false when a selector matches nothing, a GRES is on no node, or the ledger cannot be used.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+/// What one namespace has used.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    /// The namespace.
+    pub namespace: String,
+    /// TRES-minutes so far.
+    #[serde(default)]
+    pub tres_mins: BTreeMap<String, String>,
+    /// What its pods hold now.
+    #[serde(default)]
+    pub running: BTreeMap<String, String>,
 }

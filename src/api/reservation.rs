@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::selector::Selector;
-use super::{Scalar, TresMap};
+use super::{Scalar, TresMap, loose_map};
 
 /// The most nodes in one booking. Its status then still fits in etcd.
 pub const MAX_NODES: usize = 5000;
@@ -45,11 +45,6 @@ pub const MAX_NODES: usize = 5000;
 )]
 #[schemars(extend("x-kubernetes-validations" = [
     {
-        "rule": "!(has(self.tres) && has(self.tresPerNode))",
-        "fieldPath": ".tresPerNode",
-        "message": "tres and tresPerNode cannot be used together: give a total or an amount for each node"
-    },
-    {
         "rule": "has(self.duration) || has(self.endTime)",
         "fieldPath": ".duration",
         "message": "give duration or endTime; for no end, write duration: UNLIMITED"
@@ -70,12 +65,12 @@ pub struct GpuReservationSpec {
     pub end_time: Option<String>,
     /// A total, such as {"gpu:a100": 4}, booked on as few nodes as possible or on nodeCount nodes.
     /// Unless cpu and memory are given, each GPU comes with its share of its node.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("maxProperties" = 16))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "loose_map")]
     pub tres: Option<TresMap>,
     /// The amounts on each of nodeCount nodes. With neither this nor tres, whole nodes are booked.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(extend("maxProperties" = 16))]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "loose_map")]
     pub tres_per_node: Option<TresMap>,
     /// How many nodes. For tresPerNode and whole nodes, the default is all of nodes, or else 1.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -93,6 +88,10 @@ pub struct GpuReservationSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(max = 63)))]
     pub features: Vec<String>,
+    /// A GresPolicy. Only its nodes are chosen, and its cpuPerGpu and memoryPerGpu size the booking.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 253))]
+    pub partition: Option<String>,
     /// Whose pods may use it. Required, except with the flag Maint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub access: Option<Access>,
@@ -116,8 +115,8 @@ pub struct GpuReservationSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 512), inner(length(max = 64)))]
     pub skip: Vec<String>,
-    /// The IANA zone of repeat, days, repeatUntil and skip, and of times with no offset. The
-    /// default is UTC.
+    /// The IANA zone of repeat, days, repeatUntil and skip. The default is UTC. Only if it is given
+    /// may startTime and endTime leave out their offset.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub time_zone: Option<String>,

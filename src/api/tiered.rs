@@ -5,6 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::Scalar;
 use super::selector::Selector;
 
 /// The tiers, and when one is chosen.
@@ -31,7 +32,8 @@ use super::selector::Selector;
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp")
 )]
 pub struct TieredResourceSpec {
-    /// When the tier is chosen. AtCreation, the default, rewrites the pod's request as it is made.
+    /// AtCreation, the default, rewrites the pod's request as it is made. AtPlacement chooses when
+    /// the pod gets its node; it is for counters and for tiers that share one resource.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub pick: Option<String>,
@@ -41,6 +43,13 @@ pub struct TieredResourceSpec {
         "message": "each tier needs a name of its own"
     }]))]
     pub tiers: Vec<Tier>,
+    /// Where a pod finds the volume that it gets on a tier with a storageClassName.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 1024))]
+    pub mount_path: Option<String>,
+    /// That volume's size is the amount times this. The default is 1Gi.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unit: Option<Scalar>,
 }
 
 /// One tier.
@@ -56,6 +65,10 @@ pub struct Tier {
     /// Only nodes with these labels have this tier.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_selector: Option<Selector>,
+    /// A pod on this tier gets an ephemeral volume of this class at mountPath.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 253))]
+    pub storage_class_name: Option<String>,
 }
 
 /// How full the tiers are.

@@ -1,4 +1,4 @@
-//! Announces the evictions that reservations will need, and carries them out when they are due.
+//! Announces the evictions that reservations and budgets will need, and carries them out when they are due.
 
 use std::collections::HashMap;
 
@@ -6,6 +6,7 @@ use super::events::Notice;
 use super::{Controller, each, evict};
 use crate::grammar::Name;
 use crate::operator::{Operator, now};
+use crate::rules::budget::spending;
 use crate::rules::evictions::{self, Cause, Eviction};
 use crate::rules::site::Site;
 
@@ -25,16 +26,21 @@ impl Controller for Evictions {
         let now = now();
         let (plan, withdrawn) = {
             let mut state = operator.lock();
+            state.keep_books();
             let cluster = &state.cluster;
             let concerns_us = |site: &&Site| {
                 !site.holds().is_empty() || site.tenants().iter().any(|tenant| tenant.pod.inside.is_some())
             };
             let sites =
                 cluster.sites().take_while(|_| cluster.reservations().next().is_some()).filter(concerns_us);
-            let plan: HashMap<_, _> = sites
+            let mut all: Vec<_> = sites
                 .flat_map(|site| evictions::foresee(cluster, site, now, &state.shielded))
-                .map(|eviction| (eviction.pod.uid.clone(), eviction))
+                .chain(spending::foresee(cluster))
                 .collect();
+            // Of two for one pod, the earlier comes last and stays.
+            all.sort_by_key(|eviction| std::cmp::Reverse(eviction.at));
+            let plan: HashMap<_, _> =
+                all.into_iter().map(|eviction| (eviction.pod.uid.clone(), eviction)).collect();
             for eviction in plan.values().filter(|eviction| eviction.at <= now) {
                 if let (Cause::Start { at, .. }, Some(node)) = (&eviction.cause, &eviction.pod.node) {
                     state.cluster.edit_site(node, |site| site.clearing_for = site.clearing_for.max(*at));

@@ -4,9 +4,12 @@
 //! A pass looks at the whole of its concern and writes only what differs, so a failed write needs
 //! no queue: the next pass finds it still to do.
 
+mod advertise;
+mod budgets;
 mod events;
 mod evict;
 mod evictions;
+mod ledger;
 mod marks;
 mod reservations;
 mod room;
@@ -20,6 +23,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 
+pub use self::ledger::store as store_ledgers;
 use crate::operator::Operator;
 
 /// Writes in flight for one controller.
@@ -40,6 +44,9 @@ pub async fn run(operator: Arc<Operator>) {
         drive::<evictions::Evictions>(&operator),
         drive::<summaries::Summaries>(&operator),
         drive::<marks::Marks>(&operator),
+        drive::<advertise::Advertise>(&operator),
+        drive::<budgets::Budgets>(&operator),
+        drive::<ledger::Ledger>(&operator),
         sweep::run(&operator),
     );
 }

@@ -38,6 +38,7 @@ impl Controller for Wake {
             if is_settled && !std::mem::replace(&mut self.was_settled, true) {
                 state.cluster.relieve_all();
             }
+            state.reconsider_pools();
             choose(&mut state, is_settled, now())
         };
         if is_unfinished {
@@ -72,10 +73,7 @@ fn choose(state: &mut State, is_settled: bool, now: Time) -> (Vec<Arc<Pod>>, boo
         return (Vec::new(), false);
     };
     queue.sort_unstable_by_key(|waiting| (Reverse(waiting.pod.priority), waiting.pod.created));
-    let relieved: Vec<_> = cluster
-        .sites()
-        .filter(|site| site.relieved > oldest && (is_settled || site.holds().is_empty()))
-        .collect();
+    let relieved: Vec<_> = cluster.sites().filter(|site| site.relieved > oldest).collect();
     let mut filling = HashMap::<&Name, Site>::new();
     let mut woken = Vec::new();
     for waiting in queue {
@@ -84,12 +82,18 @@ fn choose(state: &mut State, is_settled: bool, now: Time) -> (Vec<Arc<Pod>>, boo
         }
         let pod = waiting.pod.clone();
         let since = waiting.refused.replace(changes).unwrap_or(0);
-        let Ok(applicant) = Applicant::new(cluster, &pod, now) else { continue };
-        for site in relieved.iter().filter(|site| site.relieved > since && applicant.could_start_on(site)) {
+        let applicant = Applicant::new(cluster, &pod, now);
+        waiting.is_limited = Applicant::is_limited(&applicant);
+        let Ok(applicant) = applicant else { continue };
+        let is_open = |site: &Site| {
+            applicant.could_start_on(site)
+                && (is_settled || applicant.fit(site).is_ok_and(|placement| !placement.is_contested))
+        };
+        for site in relieved.iter().filter(|site| site.relieved > since && is_open(site)) {
             waiting.refused = Some(since);
             let site = filling.entry(&site.node.name).or_insert_with(|| Site::clone(site));
             if let Some(placement) = applicant.fit(site).ok().filter(|_| site.lacks(&pod).is_none()) {
-                let placed = Arc::new(pod.placed(&site.node.name, placement.inside, now));
+                let placed = Arc::new(placement.on(cluster, &site.node.name, now));
                 site.set_tenant(&pod.uid, Some(Tenant { pod: placed, tenancy: Tenancy::Claimed }));
                 waiting.refused = None;
                 woken.push(pod.clone());

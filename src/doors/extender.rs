@@ -48,7 +48,7 @@ pub async fn filter(operator: &Operator, body: &[u8], mode: Mode) -> Answer {
     require_leader(operator, mode).await?;
     let (now, mut state) = (now(), operator.lock());
     let pod = Arc::new(Pod::unplaced(&args.pod, &state.cluster));
-    let Sorted { mut best, refused } = sort_nodes(&state, &pod, &args.node_names, now);
+    let Sorted { mut best, refused, is_limited } = sort_nodes(&state, &pod, &args.node_names, now);
     let mut result = FilterResult::default();
     let mut texts = HashMap::new();
     if best.is_empty() {
@@ -57,6 +57,7 @@ pub async fn filter(operator: &Operator, body: &[u8], mode: Mode) -> Answer {
         let about_room = refused.iter().filter(|(_, refusal)| may_contest && refusal.is_about_room());
         let contested = contested(&state, &pod, about_room.map(|(node, _)| *node), now);
         state.refuse(&pod, contested);
+        state.waiting_entry(&pod).is_limited = is_limited;
         drop(state);
         refused
             .iter()
@@ -66,14 +67,20 @@ pub async fn filter(operator: &Operator, body: &[u8], mode: Mode) -> Answer {
     } else {
         // Volumes are bound before the guard speaks, so a pod that has some must not be refused later.
         if pod.wishes().has_volumes
-            && state.cluster.site(best[0].0).is_some_and(|site| !site.holds().is_empty())
+            && state
+                .cluster
+                .site(best[0].0)
+                .is_some_and(|site| site.is_contested_for(&pod) || pod.traits.exclusive)
         {
             let (node, placement) = best.swap_remove(fastrand::usize(..best.len()));
-            state.nominate(pod.placed(node, placement.inside.clone(), now), VOLUME_WAIT);
+            let placed = placement.on(&state.cluster, node, now);
+            state.nominate(placed, VOLUME_WAIT);
             best = vec![(node, placement)];
         }
-        if let Some(waiting) = state.waiting.get_mut(&pod.uid) {
-            (waiting.refused, waiting.contest) = (None, None);
+        if state.waiting.contains_key(&pod.uid) || !pod.wishes().wants.is_empty() {
+            let waiting = state.waiting_entry(&pod);
+            (waiting.refused, waiting.contest, waiting.advised_tiers) =
+                (None, None, Some(best[0].1.tier_rank));
         }
         drop(state);
         result.node_names = best.into_iter().map(|(node, _)| node).collect();
@@ -85,22 +92,32 @@ struct Sorted<'a> {
     /// The nodes that the pod may take and that we like equally well.
     best: Vec<(&'a Name, Placement)>,
     refused: Vec<(&'a Name, Refusal)>,
+    /// A limit is, or may be, why some are refused.
+    is_limited: bool,
 }
 
 fn sort_nodes<'a>(state: &State, pod: &Arc<Pod>, nodes: &'a [Name], now: Time) -> Sorted<'a> {
     let applicant = Applicant::new(&state.cluster, pod, now);
     let (is_settled, unknown) = (state.authority.is_settled(), Site::default());
-    let mut sorted = Sorted { best: Vec::new(), refused: Vec::new() };
+    let is_limited = Applicant::is_limited(&applicant);
+    let mut sorted = Sorted { best: Vec::new(), refused: Vec::new(), is_limited };
     let mut best_rank = None;
     for node in nodes {
         let site = state.cluster.site(node).unwrap_or(&unknown);
-        let is_held = !site.holds().is_empty();
         match applicant.as_ref().map_err(Refusal::clone).and_then(|applicant| applicant.fit(site)) {
-            Ok(_) if is_held && !is_settled => sorted.refused.push((node, Refusal::Handover)),
+            Ok(placement) if placement.is_contested && !is_settled => {
+                sorted.refused.push((node, Refusal::Handover))
+            }
             Ok(placement) => {
-                let breaks_promise = !site.promised.is_empty() && !site.has_unpromised_room(pod);
-                let rank =
-                    Some((placement.inside.is_none(), breaks_promise, is_held && pod.wishes().has_volumes));
+                let breaks_promise = !site.promised.is_empty() && !site.has_unpromised_room(&placement.pod);
+                let risks_volumes = pod.wishes().has_volumes && site.is_contested_for(pod);
+                let rank = Some((
+                    placement.tier_rank,
+                    placement.inside.is_none(),
+                    breaks_promise,
+                    site.terms.weight,
+                    risks_volumes,
+                ));
                 if best_rank.is_none() || rank < best_rank {
                     best_rank = rank;
                     sorted.best.clear();
@@ -163,14 +180,17 @@ pub async fn preempt(operator: &Operator, body: &[u8], mode: Mode) -> Answer {
             !is_victim(seat.pod) || seat.member_of.is_none() || victims::may_preempt(&pod, &seat)
         });
         spares_owners
-            && (site.holds().is_empty() || state.authority.is_settled())
-            && applicant.fit(&site.without(is_victim)).is_ok()
+            && applicant
+                .fit(&site.without(is_victim))
+                .is_ok_and(|placement| !placement.is_contested || state.authority.is_settled())
     };
     let (approved, vetoed): (Vec<_>, Vec<_>) = args.node_name_to_meta_victims.into_iter().partition(helps);
     if approved.is_empty() {
         // Other victims than the scheduler's choice may still do.
         let contested = contested(&state, &pod, vetoed.iter().map(|(node, _)| node), now);
+        let is_limited = Applicant::is_limited(&applicant);
         state.refuse(&pod, contested);
+        state.waiting_entry(&pod).is_limited |= is_limited;
     } else if let Some(waiting) = state.waiting.get_mut(&pod.uid) {
         waiting.contest = None;
     }

@@ -15,8 +15,7 @@ use super::review::{Approval, Decision, Denial, Request};
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::grammar::{Invalid, Name, quoted};
-use crate::operator::{Operator, now};
-use crate::rules::admit::placement_annotations;
+use crate::operator::Operator;
 use crate::rules::fit::{self, Applicant, Placement};
 use crate::rules::pod::{self, Pod};
 use crate::rules::refusal::Refusal;
@@ -56,27 +55,29 @@ async fn bind(operator: &Operator, request: &Request<'_>) -> Decision {
     let mut state = operator.lock();
     // The watch or a resize may have brought a newer record while we read.
     let pod = state.pod(&pod.uid).filter(|newer| newer.node.is_none()).cloned().unwrap_or(pod);
-    let placement = place(&mut state, &pod, &node, request.dry_run)?;
+    let placement = judge(&mut state, &pod, &node, request.dry_run)?;
+    grant(&mut state, &placement, &node, request.dry_run)?;
     let mut binding = original.clone();
     // Without a UID, the approval could be spent on another pod of the same name.
     binding.metadata.uid.get_or_insert_with(|| pod.uid.to_string());
     let lists = binding.metadata.annotations.iter_mut().chain(&mut binding.metadata.labels);
     lists.for_each(|list| list.retain(|key, _| !keys::is_ours(key)));
-    let concerns_us =
-        pod.wishes().ours || placement.inside.is_some() || state.cluster.asks_for_gres(&pod.amounts);
-    if let Some(site) = state.cluster.site(&node).filter(|_| pod.governed && concerns_us) {
-        let annotations = placement_annotations(&state.cluster, &pod, &site.node, &placement);
+    let annotations = placement.annotations(&state.cluster, &node);
+    // Of a pod that no rule bears on, we would only say what it holds.
+    if pod.governed
+        && (annotations.len() > 1 || pod.wishes().ours || state.cluster.asks_for_gres(&pod.amounts))
+    {
         binding.metadata.annotations.get_or_insert_default().extend(annotations);
     }
     drop(state);
     Ok(Approval::changing(&json!(original), &json!(binding)))
 }
 
-/// The API server copies a binding's annotations and labels to the pod. The two that we write are
+/// The API server copies a binding's annotations and labels to the pod. Those that we write are
 /// worked out afresh.
 fn check_copied_keys(meta: &ObjectMeta) -> Result<(), Invalid> {
     let mut copied = meta.annotations.iter().chain(&meta.labels).flatten().map(|(key, _)| key.as_str());
-    match copied.find(|key| keys::is_ours(key) && ![keys::ALLOC_TRES, keys::IN_RESERVATION].contains(key)) {
+    match copied.find(|key| keys::is_ours(key) && !keys::is_set_at_binding(key)) {
         Some(key) => Err(Invalid::new("metadata", format!("a binding cannot set {}", quoted(key)))),
         None => Ok(()),
     }
@@ -106,24 +107,38 @@ fn create_on_node(operator: &Operator, request: &Request) -> Decision {
     }
     let mut state = operator.lock();
     let pod = Arc::new(Pod::unplaced(&object, &state.cluster));
-    // This webhook cannot edit, so the pod must already say where it runs.
-    if Applicant::new(&state.cluster, &pod, now())
-        .and_then(|applicant| applicant.fit_named(&node))?
-        .inside
-        .as_deref()
-        != object.annotation(keys::IN_RESERVATION)
-    {
+    let placement = judge(&mut state, &pod, &node, true)?;
+    // This webhook cannot edit, so the pod must already say how it runs.
+    let annotations = placement.annotations(&state.cluster, &node);
+    let expected =
+        |key: &str| annotations.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str());
+    if [keys::IN_RESERVATION, keys::HOLDS].iter().any(|key| object.annotation(key) != expected(key)) {
         return Err(Denial::Unavailable(
-            "a reservation changed while the pod was being admitted; try again".into(),
+            "the node's room changed while the pod was being admitted; try again".into(),
         ));
     }
-    place(&mut state, &pod, &node, request.dry_run).map(|_| Approval::default())
+    grant(&mut state, &placement, &node, request.dry_run).map(|()| Approval::default())
 }
 
-fn place(state: &mut State, pod: &Arc<Pod>, node: &Name, dry_run: bool) -> Result<Placement, Denial> {
-    let now = now();
-    let placement = Applicant::new(&state.cluster, pod, now)?.fit_named(node)?;
-    grant(state, pod.placed(node, placement.inside.clone(), now), dry_run).map(|()| placement)
+/// `is_final` if no scheduler will try the pod again.
+fn judge(state: &mut State, pod: &Arc<Pod>, node: &Name, is_final: bool) -> Result<Placement, Denial> {
+    let outcome = Applicant::new(&state.cluster, pod, state.now).map(|applicant| applicant.fit_named(node));
+    if matches!(outcome, Ok(Err(_))) && !is_final && !pod.wishes().ours {
+        state.waiting_entry(pod).is_astray = true;
+    }
+    let placement = outcome??;
+    // Another node may have the faster tier that this one has just lost.
+    if state
+        .waiting
+        .get(&pod.uid)
+        .and_then(|waiting| waiting.advised_tiers)
+        .is_some_and(|advised| advised < placement.tier_rank)
+    {
+        return Err(Denial::Unavailable(
+            "the tier that the node was chosen for has just been taken; try again".into(),
+        ));
+    }
+    Ok(placement)
 }
 
 fn resize(operator: &Operator, request: &Request) -> Decision {
@@ -146,29 +161,36 @@ fn resize(operator: &Operator, request: &Request) -> Decision {
         }
         return Ok(Approval::default());
     };
+    let mut is_contested = new.charge.is_some();
     if let Some(site) = state.cluster.site(&node) {
-        fit::resize(&state.cluster, site, &old, &Arc::new(new.clone()), now())?;
+        fit::resize(&state.cluster, site, &old, &Arc::new(new.clone()), state.now)?;
+        is_contested |= new.governed && site.is_contested_for(&new);
     }
-    grant(&mut state, new, request.dry_run).map(|()| Approval::default())
+    claim(&mut state, new, is_contested, true, request.dry_run).map(|()| Approval::default())
 }
 
-/// Records the claim. Without the authority to, lets through only what nobody could contest.
-fn grant(state: &mut State, pod: Pod, dry_run: bool) -> Result<(), Denial> {
-    let is_held = pod.governed
-        && pod
-            .node
-            .as_ref()
-            .and_then(|node| state.cluster.site(node))
-            .is_some_and(|site| !site.holds().is_empty());
+fn grant(state: &mut State, placement: &Placement, node: &Name, dry_run: bool) -> Result<(), Denial> {
+    let pod = placement.on(&state.cluster, node, state.now);
+    claim(state, pod, placement.is_contested, false, dry_run)
+}
+
+/// Without the authority to claim, lets through only what nobody could contest.
+fn claim(
+    state: &mut State,
+    pod: Pod,
+    is_contested: bool,
+    is_resize: bool,
+    dry_run: bool,
+) -> Result<(), Denial> {
     let may_claim = if dry_run { state.authority.leads() } else { state.authority.may_claim() };
-    if !may_claim && (is_held || state.cluster.asks_for_gres(&pod.amounts)) {
+    if !may_claim && (is_contested || state.cluster.asks_for_gres(&pod.amounts)) {
         return Err(Denial::no_leader());
     }
-    if is_held && !state.authority.is_settled() {
+    if is_contested && !state.authority.is_settled() {
         return Err(Denial::Unavailable(Refusal::Handover.to_string()));
     }
     if may_claim && !dry_run {
-        state.claim(pod);
+        state.claim(pod, is_resize);
     }
     Ok(())
 }

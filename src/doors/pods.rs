@@ -7,7 +7,7 @@ use kube::Api;
 use serde_json::json;
 
 use super::Mode;
-use super::resources::await_catalog;
+use super::resources::await_definitions;
 use super::review::{Approval, Decision, Denial, Request};
 use crate::api::objects::PodObject;
 use crate::api::{GpuReservation, keys};
@@ -54,7 +54,7 @@ fn decide(
     }
     let context = admit::Request { user: &request.user_info, second_pass: earlier_pass.is_some(), now };
     let admitted = admit::admit(&state.cluster, &mut object, &context)?;
-    if admitted.picked_tier && !state.authority.leads() {
+    if admitted.needs_promise && !state.authority.leads() {
         return Ok(Err(if mode == Mode::Alone { Denial::no_leader() } else { Denial::NeedsLeader }));
     }
     if admitted.needs_stamp {
@@ -63,7 +63,7 @@ fn decide(
         object.annotate(keys::ADMISSION, format!("{nonce}.{signature}"));
     }
     // A pod that names its node is claimed by the guard, within this same request.
-    if admitted.picked_tier && !request.dry_run && object.node().is_none() {
+    if admitted.needs_promise && !request.dry_run && object.node().is_none() {
         let pod = Pod::parse(&object, &state.cluster);
         state.promise(&pod);
     }
@@ -106,7 +106,7 @@ async fn await_watch(operator: &Operator, missing: &Missing) -> kube::Result<()>
                 operator.wait_until(limit, |state| state.objects.reservations.contains_key(name)).await;
             }
         }
-        Missing::Gres => await_catalog(operator).await?,
+        Missing::Definition => await_definitions(operator).await?,
     }
     Ok(())
 }

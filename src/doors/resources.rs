@@ -1,21 +1,25 @@
 //! Checks our own custom resources as they are applied.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
+use kube::Api;
 use kube::api::ListParams;
 use kube::core::PartialObjectMeta;
-use kube::{Api, ResourceExt};
 
 use super::Mode;
 use super::review::{Approval, Decision, Denial, Request};
 use crate::api::{GpuReservation, GresPolicy, TieredResource};
-use crate::grammar::At;
-use crate::grammar::tres::Tres;
+use crate::grammar::{At, Invalid, Name, listed, quoted};
 use crate::operator::{Operator, now};
-use crate::rules::catalog::Tiered;
+use crate::rules::Cluster;
+use crate::rules::budget::spending;
 use crate::rules::edits;
 use crate::rules::policy::Policy;
 use crate::rules::reservation::Reservation;
+use crate::rules::tiered::Tiered;
+use crate::state::State;
+use crate::state::objects::Stored;
 
 pub async fn review(operator: &Operator, request: &Request<'_>, mode: Mode) -> Decision {
     if mode == Mode::WithLeader && !operator.leads().await {
@@ -33,7 +37,7 @@ pub async fn review(operator: &Operator, request: &Request<'_>, mode: Mode) -> D
     let warnings = match request.kind.kind.as_str() {
         "GpuReservation" => reservation(operator, &request.object()?).await?,
         "GresPolicy" => policy(operator, &request.object()?).await?,
-        "TieredResource" => tiered(&request.object()?)?,
+        "TieredResource" => tiered(operator, &request.object()?)?,
         _ => return Err(request.wrong_kind()),
     };
     if !request.dry_run {
@@ -44,45 +48,80 @@ pub async fn review(operator: &Operator, request: &Request<'_>, mode: Mode) -> D
 
 async fn reservation(operator: &Operator, object: &GpuReservation) -> Result<Vec<String>, Denial> {
     let reservation = Reservation::parse(object, now())?;
-    check_names(operator, reservation.demand.tres(), reservation.demand.field()).await?;
+    let demand = &reservation.demand;
+    check_definitions(operator, |cluster| {
+        demand
+            .tres()
+            .iter()
+            .try_for_each(|(tres, _)| cluster.catalog.check_consumable(tres))
+            .at(demand.field())?;
+        // A booking outlives its partition, and may still be edited.
+        let is_new = cluster
+            .reservation(&reservation.name)
+            .is_none_or(|old| old.reservation.demand.partition != demand.partition);
+        let missing = demand.partition.as_ref().filter(|name| is_new && cluster.policy(name).is_none());
+        let known = || listed(cluster.policies().map(|policy| &policy.name));
+        missing
+            .map_or(Ok(()), |name| {
+                Err(format!("there is no GresPolicy {}; there are: {}", quoted(name), known()))
+            })
+            .at("spec.partition")
+    })
+    .await?;
     Ok(edits::review(&operator.lock().cluster, &reservation, now())?)
 }
 
 async fn policy(operator: &Operator, object: &GresPolicy) -> Result<Vec<String>, Denial> {
-    let policy = Policy::parse(object)?;
-    check_names(operator, &policy.minimum, "spec.pods.minimum").await?;
-    let state = operator.lock();
-    let exempt = policy.namespaces.iter().flatten().filter(|name| state.cluster.settings.exempts(name));
-    Ok(exempt
-        .map(|name| format!("namespace {name} is exempt, so this policy does not apply to it"))
-        .collect())
+    let policy = Policy::parse(object, now())?;
+    check_definitions(operator, |cluster| {
+        policy.check_against(cluster).and_then(|()| policy.check_names(cluster))
+    })
+    .await?;
+    let cluster = &operator.lock().cluster;
+    let named = policy.pods.iter().flat_map(|rules| &rules.namespaces).flatten();
+    let exempt = named
+        .filter(|name| cluster.settings.exempts(name))
+        .map(|name| format!("namespace {name} is exempt, so this policy does not apply to it"));
+    Ok(exempt.chain(spending::warnings(cluster, &policy, now())).collect())
 }
 
-fn tiered(object: &TieredResource) -> Result<Vec<String>, Denial> {
-    Tiered::parse(object)?;
-    Ok(Vec::new())
-}
-
-async fn check_names(operator: &Operator, list: &[(Tres, i64)], field: &str) -> Result<(), Denial> {
-    let check = || {
-        let state = operator.lock();
-        list.iter().try_for_each(|(tres, _)| state.cluster.catalog.check(tres)).at(field)
-    };
-    if check().is_err() {
-        await_catalog(operator).await?;
+fn tiered(operator: &Operator, object: &TieredResource) -> Result<Vec<String>, Denial> {
+    let name = Tiered::parse(object)?.name;
+    match operator.lock().cluster.catalog.gres.get(&name) {
+        Some(gres) => {
+            Err(Invalid::new("metadata.name", format!("{name} is already a GRES, for {}", gres.resource))
+                .into())
+        }
+        None => Ok(Vec::new()),
     }
-    Ok(check()?)
 }
 
-/// Waits until the watch shows every object that defines a GRES.
-pub async fn await_catalog(operator: &Operator) -> kube::Result<()> {
-    let tiered =
-        Api::<TieredResource>::all(operator.client.clone()).list_metadata(&ListParams::default()).await?;
-    let is_seen = |state: &crate::state::State| {
-        tiered.iter().all(|object| {
-            let stored = state.objects.tiered.get(object.name_any().as_str());
-            stored.is_some_and(|stored| Some(stored.generation) >= object.metadata.generation)
+/// What a check misses may only have been applied a moment ago.
+async fn check_definitions(
+    operator: &Operator,
+    check: impl Fn(&Cluster) -> Result<(), Invalid>,
+) -> Result<(), Denial> {
+    if check(&operator.lock().cluster).is_ok() {
+        return Ok(());
+    }
+    await_definitions(operator).await?;
+    Ok(check(&operator.lock().cluster)?)
+}
+
+/// Waits until the watches show every policy and every TieredResource.
+pub async fn await_definitions(operator: &Operator) -> kube::Result<()> {
+    let (client, all) = (&operator.client, ListParams::default());
+    let tiered = Api::<TieredResource>::all(client.clone()).list_metadata(&all).await?;
+    let policies = Api::<GresPolicy>::all(client.clone()).list_metadata(&all).await?;
+    fn are_seen<K, S>(listed: &[PartialObjectMeta<K>], stored: &BTreeMap<Name, Stored<S>>) -> bool {
+        listed.iter().map(|object| &object.metadata).all(|meta| {
+            stored
+                .get(meta.name.as_deref().unwrap_or_default())
+                .is_some_and(|stored| Some(stored.generation) >= meta.generation)
         })
+    }
+    let is_seen = |state: &State| {
+        are_seen(&tiered.items, &state.objects.tiered) && are_seen(&policies.items, &state.objects.policies)
     };
     operator.wait_until(Duration::from_secs(2), is_seen).await;
     Ok(())

@@ -23,12 +23,15 @@ pub fn review(operator: &Operator, request: &Request) -> Decision {
     let Some(template) = object.pointer_mut(path).filter(|template| template.is_object()) else {
         return Ok(Approval::default());
     };
-    take_submitter(template);
+    take_annotation(template, keys::SUBMITTER);
     let mut old: Option<Value> = request.old_object()?;
-    let old = old.as_mut().and_then(|old| old.pointer_mut(path)).map(|old| (take_submitter(old), old));
+    let old = old
+        .as_mut()
+        .and_then(|old| old.pointer_mut(path))
+        .map(|old| (take_annotation(old, keys::SUBMITTER), old));
     let submitter = match old {
         // What a Job runs cannot change, so it stays its creator's when Kueue or the like edits it.
-        Some((submitter, old)) if old == template || request.kind.kind == "Job" => submitter,
+        Some((submitter, old)) if runs_the_same(old, template) || request.kind.kind == "Job" => submitter,
         _ => {
             let field = format!("{}.metadata", &path.replace('/', ".")[1..]);
             let metadata: Option<ObjectMeta> = serde_json::from_value(template["metadata"].clone())
@@ -47,13 +50,23 @@ pub fn review(operator: &Operator, request: &Request) -> Decision {
     Ok(Approval::changing(&original, &object))
 }
 
-/// Leaves the template as if it had never had one.
-fn take_submitter(template: &mut Value) -> Option<Value> {
+/// Leaves the template as if it had never had it.
+fn take_annotation(template: &mut Value, key: &str) -> Option<Value> {
     let metadata = template.get_mut("metadata")?.as_object_mut()?;
     let annotations = metadata.get_mut("annotations")?.as_object_mut()?;
-    let submitter = annotations.remove(keys::SUBMITTER);
+    let value = annotations.remove(key);
     if annotations.is_empty() {
         metadata.remove("annotations");
     }
-    submitter
+    value
+}
+
+/// `kubectl rollout restart` changes the template, but not what it runs.
+fn runs_the_same(old: &Value, new: &Value) -> bool {
+    let [old, new] = [old, new].map(|template| {
+        let mut template = template.clone();
+        take_annotation(&mut template, "kubectl.kubernetes.io/restartedAt");
+        template
+    });
+    old == new
 }

@@ -94,6 +94,11 @@ pub fn cores(milli: i64) -> String {
     if milli % 1000 == 0 { (milli / 1000).to_string() } else { format!("{milli}m") }
 }
 
+/// Thousandths as a decimal number.
+pub fn decimal(milli: i128) -> String {
+    format!("{}.{:03}", milli / 1000, (milli % 1000).abs()).trim_end_matches('0').trim_end_matches('.').into()
+}
+
 /// Bytes with the largest binary suffix that loses nothing.
 pub fn bytes(value: i64) -> String {
     let units = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];

@@ -7,6 +7,9 @@ use std::fmt;
 use super::quantity::{self, Scaled};
 use super::{Name, Parsed, is_digits, quoted};
 
+/// The weighted sum of what a pod holds, in thousandths. Only a policy's limits know it.
+pub const BILLING: &str = "billing";
+
 /// More GPUs or cores than this is a slip of the finger, not a cluster.
 const MAX_COUNT: i64 = 1_000_000;
 const MAX_ENTRIES: usize = 32;
@@ -93,12 +96,28 @@ impl fmt::Display for Tres {
     }
 }
 
-/// How many decimal places of this resource are counted.
-pub fn decimals(resource: &str) -> i32 {
-    if resource == "cpu" { 3 } else { 0 }
+impl serde::Serialize for Tres {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
 }
 
-fn is_in_bytes(resource: &str) -> bool {
+/// Reads back whatever was written, without judging it.
+impl<'de> serde::Deserialize<'de> for Tres {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = Name::deserialize(deserializer)?;
+        Ok(text
+            .split_once(':')
+            .map_or_else(|| Self::new(&text, None), |(name, kind)| Self::new(name, Some(kind))))
+    }
+}
+
+/// How many decimal places of this resource are counted.
+pub fn decimals(resource: &str) -> i32 {
+    if resource == "cpu" || resource == BILLING { 3 } else { 0 }
+}
+
+pub fn is_in_bytes(resource: &str) -> bool {
     resource == "memory" || resource == "ephemeral-storage" || resource.starts_with("hugepages-")
 }
 
@@ -106,6 +125,7 @@ fn is_in_bytes(resource: &str) -> bool {
 pub fn show(name: &str, amount: i64) -> String {
     match name {
         "cpu" => quantity::cores(amount),
+        BILLING => quantity::decimal(amount.into()),
         _ if is_in_bytes(name) => quantity::bytes(amount),
         _ => amount.to_string(),
     }

@@ -40,7 +40,7 @@ pub async fn hold(operator: Arc<Operator>, options: Options) {
     let api = Api::namespaced(operator.client.clone(), &options.namespace);
     let mut elector = Elector { operator: operator.clone(), options, api, seen: None, holding: false };
     loop {
-        let stopping = operator.lock().authority.stopping;
+        let stopping = operator.lock().authority.is_leaving;
         match tokio::time::timeout(LEADS_FOR / 2, elector.step(stopping)).await {
             Ok(Ok(())) => {}
             Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}

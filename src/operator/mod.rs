@@ -62,6 +62,7 @@ pub struct Options {
 
 pub struct Operator {
     pub client: Client,
+    pub namespace: String,
     state: Mutex<State>,
     /// Fires when a controller may have something to do.
     pub changed: watch::Sender<()>,
@@ -78,7 +79,9 @@ pub fn now() -> Time {
 
 impl Operator {
     pub fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock()
+        let mut state = self.state.lock();
+        state.now = now();
+        state
     }
 
     /// Waits a bounded time for a watch or another task to make something true.
@@ -101,7 +104,11 @@ impl Operator {
             state.authority.leads() || !state.authority.holds_lease()
         })
         .await;
-        self.lock().authority.leads()
+        let mut state = self.lock();
+        if state.authority.leads() && !state.cluster.books.is_open {
+            state.keep_books();
+        }
+        state.authority.leads()
     }
 
     /// Has the Lease marked, so that claims may be granted. Check again under the lock.
@@ -152,6 +159,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
     };
     let operator = Arc::new(Operator {
         client,
+        namespace: options.namespace.clone(),
         state: Mutex::new(State::new(settings)),
         changed: watch::Sender::new(()),
         term: watch::Sender::new(0),
@@ -177,6 +185,8 @@ async fn run(options: Options) -> anyhow::Result<()> {
     tracing::info!("stopping");
     operator.lock().authority.stopping = true;
     operator.wait_until(Duration::from_secs(3), |state| !state.has_open_claims()).await;
+    let _ = tokio::time::timeout(Duration::from_secs(3), controllers::store_ledgers(&operator, true)).await;
+    operator.lock().authority.is_leaving = true;
     operator.renew.notify_one();
     let _ = tokio::time::timeout(Duration::from_secs(5), lease).await;
     server.graceful_shutdown(Some(Duration::from_secs(2)));

@@ -88,8 +88,14 @@ pub struct Access {
 
 impl Access {
     pub fn parse(spec: &reservation::Access) -> Result<Self, Invalid> {
-        let any_name =
-            |text: &str| if text.is_empty() { Err("\"-\" names nobody".into()) } else { Ok(text.into()) };
+        let any_name = |text: &str| match text {
+            "" => Err("\"-\" names nobody".into()),
+            // An LDAP name has commas, but also equals signs.
+            _ if text.contains(',') && !text.contains('=') => {
+                Err(format!("{} is several names; give each an entry of its own", quoted(text)))
+            }
+            _ => Ok(text.into()),
+        };
         let list = |entries: &Option<Vec<String>>, field: &str, clean: &dyn Fn(&str) -> Parsed<Name>| {
             let list = entries.as_deref().map(|entries| NameList::parse(entries, clean));
             list.transpose().at(format_args!("spec.access.{field}"))
@@ -145,7 +151,7 @@ impl Access {
             Some("it does not admit the user who submitted the pod")
         } else if submitter.is_some_and(|who| fails(&self.groups, &who.groups)) {
             Some("it does not admit the groups of the user who submitted the pod")
-        } else if !self.pods.matches(&wishes.labels) {
+        } else if !self.pods.matches(&pod.labels) {
             Some("its podSelector does not match the pod's labels")
         } else {
             None

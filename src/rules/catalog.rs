@@ -2,82 +2,18 @@
 
 use std::collections::BTreeMap;
 
-use kube::ResourceExt;
-
 use super::amounts::{CPU, MEMORY, is_extended};
-use super::labels::Matcher;
 use super::node::{Node, gpu_count};
+use super::tiered::Tiered;
 use super::{Amounts, gpu};
-use crate::api::{TieredResource, keys};
-use crate::grammar::tres::{self, Tres};
-use crate::grammar::{At, Invalid, Name, Parsed, keyword, listed, quoted};
+use crate::api::keys;
+use crate::grammar::tres::{self, BILLING, Tres};
+use crate::grammar::{Name, Parsed, listed, quoted};
 
 /// Names that mean something already.
-const BUILT_IN: [&str; 7] = ["cpu", "memory", "mem", "gpu", "pods", "node", "billing"];
+const BUILT_IN: [&str; 7] = [CPU, MEMORY, "mem", "gpu", "pods", "node", BILLING];
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Tier {
-    pub name: Name,
-    pub resource: Name,
-    pub nodes: Matcher,
-}
-
-impl Tier {
-    pub fn capacity(&self, node: &Node) -> i64 {
-        let capacity = node.allocatable.get(&self.resource);
-        if capacity > 0 && self.nodes.matches(&node.labels) { capacity } else { 0 }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Tiered {
-    pub name: Name,
-    /// Best first.
-    pub tiers: Vec<Tier>,
-}
-
-impl Tiered {
-    pub fn parse(object: &TieredResource) -> Result<Self, Invalid> {
-        let name = gres_name(&object.name_any()).at("metadata.name")?;
-        object
-            .spec
-            .pick
-            .as_deref()
-            .map(|pick| keyword(pick, &[("AtCreation", ())]))
-            .transpose()
-            .at("spec.pick")?;
-        let mut tiers = Vec::<Tier>::new();
-        for (index, tier) in object.spec.tiers.iter().enumerate() {
-            let field = |name: &str| format!("spec.tiers[{index}].{name}");
-            let tier = Tier {
-                name: word(&tier.name).at(field("name"))?,
-                resource: resource_name(&tier.resource).at(field("resource"))?,
-                nodes: Matcher::parse(tier.node_selector.as_ref(), &field("nodeSelector"))?,
-            };
-            if tiers.iter().any(|earlier| earlier.name == tier.name) {
-                return Err(Invalid::new(field("name"), format!("two tiers are named {}", tier.name)));
-            }
-            if tiers.iter().any(|earlier| earlier.resource == tier.resource && earlier.nodes == tier.nodes) {
-                let cause =
-                    "an earlier tier has the same resource on the same nodes; give each a nodeSelector";
-                return Err(Invalid::new(field("resource"), cause));
-            }
-            tiers.push(tier);
-        }
-        Ok(Self { name, tiers })
-    }
-
-    /// The resource that a pod asks for.
-    pub fn resource(&self) -> String {
-        format!("{}{}", keys::PREFIX, self.name)
-    }
-
-    pub fn tier(&self, name: &str) -> Option<&Tier> {
-        self.tiers.iter().find(|tier| tier.name == name)
-    }
-}
-
-fn word(text: &str) -> Parsed<Name> {
+pub fn word(text: &str) -> Parsed<Name> {
     let word = text.trim().to_ascii_lowercase();
     let is_word = word.starts_with(|c: char| c.is_ascii_alphanumeric())
         && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
@@ -88,7 +24,7 @@ fn word(text: &str) -> Parsed<Name> {
     }
 }
 
-fn gres_name(text: &str) -> Parsed<Name> {
+pub fn gres_name(text: &str) -> Parsed<Name> {
     let name = word(text)?;
     if BUILT_IN.contains(&name.as_str()) || Tres::new(&name, None).is_resource() {
         return Err(format!("{name} is the name of a built-in TRES"));
@@ -97,16 +33,33 @@ fn gres_name(text: &str) -> Parsed<Name> {
     if name.len() > 58 { Err("a name has at most 58 characters".into()) } else { Ok(name) }
 }
 
-fn resource_name(text: &str) -> Parsed<Name> {
+pub fn resource_name(text: &str) -> Parsed<Name> {
     let is_part = |part: &str| word(part).is_ok() && part.trim() == part;
+    let is_taken =
+        |domain: &str| domain.eq_ignore_ascii_case("gres.dev") || domain.ends_with("kubernetes.io");
     match text.trim().split_once('/') {
-        Some((domain, name)) if is_part(domain) && is_part(name) && !keys::is_ours(text.trim()) => {
+        Some((domain, name)) if is_part(domain) && is_part(name) && name.len() <= 63 && !is_taken(domain) => {
             Ok(format!("{}/{name}", domain.to_ascii_lowercase()).into())
         }
         _ => Err(format!(
-            "{} is not an extended resource outside gres.dev, such as example.com/tmp1",
+            "{} is not an extended resource in a domain of your own, such as example.com/widget",
             quoted(text)
         )),
+    }
+}
+
+/// A name that policies give to an extended resource.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gres {
+    pub resource: Name,
+    pub type_label: Option<Name>,
+    pub explicit: bool,
+    pub no_consume: bool,
+}
+
+impl Gres {
+    fn kind(&self, node: &Node) -> Option<Name> {
+        node.labels.get(self.type_label.as_ref()?).filter(|kind| !kind.is_empty()).map(Name::from)
     }
 }
 
@@ -120,28 +73,49 @@ pub struct Offer {
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     pub tiered: BTreeMap<Name, Tiered>,
+    /// `gpu` is here only if a policy gives it flags.
+    pub gres: BTreeMap<Name, Gres>,
 }
 
 impl Catalog {
     /// Refuses a name that means nothing. Whether a node has it today is another matter.
     pub fn check(&self, tres: &Tres) -> Parsed<()> {
-        match (self.tiered.get(&tres.name), &tres.kind) {
+        match (self.tiered.get(&tres.name), self.gres.get(&tres.name), &tres.kind) {
             _ if tres.is_gpu() || tres.is_resource() => Ok(()),
-            (Some(tiered), Some(tier)) if tiered.tier(tier).is_none() => Err(format!(
+            (Some(tiered), _, Some(tier)) if tiered.tier(tier).is_none() => Err(format!(
                 "{} has no tier {tier}; its tiers are {}",
                 tiered.name,
                 listed(tiered.tiers.iter().map(|tier| &tier.name))
             )),
-            (Some(_), _) => Ok(()),
-            (None, _) => {
-                let known =
-                    [CPU, MEMORY, "gpu", "gpu:TYPE"].into_iter().chain(self.tiered.keys().map(Name::as_str));
+            (None, Some(Gres { type_label: None, .. }), Some(_)) => {
+                Err(format!("{} has no types, as it has no typeLabel", tres.name))
+            }
+            (None, None, _) => {
+                let defined = self
+                    .gres
+                    .keys()
+                    .chain(self.tiered.keys())
+                    .map(Name::as_str)
+                    .filter(|name| *name != "gpu");
+                let known = listed([CPU, MEMORY, "gpu", "gpu:TYPE"].into_iter().chain(defined));
                 Err(format!(
-                    "unknown GRES {}; use one of {}, or a Kubernetes resource name",
-                    quoted(&tres.name),
-                    listed(known)
+                    "unknown GRES {}; use one of {known}, or a Kubernetes resource name",
+                    quoted(&tres.name)
                 ))
             }
+            _ => Ok(()),
+        }
+    }
+
+    /// The same for what can be held, which a GRES that is never used up cannot.
+    pub fn check_consumable(&self, tres: &Tres) -> Parsed<()> {
+        self.check(tres)?;
+        match self.gres.get(&tres.name).filter(|gres| gres.no_consume) {
+            Some(_) => Err(format!(
+                "{} is never used up (NoConsume), so it cannot be reserved, limited or billed",
+                tres.name
+            )),
+            None => Ok(()),
         }
     }
 
@@ -155,9 +129,19 @@ impl Catalog {
         } else if let Some(tiered) = self.tiered.get(&tres.name) {
             let tiers =
                 tiered.tiers.iter().filter(|tier| tres.kind.as_ref().is_none_or(|kind| *kind == tier.name));
-            tiers
-                .filter(|tier| tier.capacity(node) > 0)
-                .map(|tier| offer(&tier.resource, Some(&tier.name)))
+            let here = tiers.filter(|tier| {
+                tiered.tier_on(&tier.resource, node).is_some_and(|best| best.name == tier.name)
+            });
+            here.map(|tier| offer(&tier.resource, Some(&tier.name))).collect()
+        } else if let Some(gres) = self.gres.get(&tres.name) {
+            let kind = gres.kind(node);
+            let is_of_type = tres
+                .kind
+                .as_ref()
+                .is_none_or(|asked| kind.as_ref().is_some_and(|kind| gpu::type_matches(asked, kind)));
+            (is_of_type && node.allocatable.has(&gres.resource))
+                .then(|| offer(&gres.resource, kind.as_ref()))
+                .into_iter()
                 .collect()
         } else {
             let named =
@@ -168,26 +152,40 @@ impl Catalog {
         }
     }
 
-    /// Whether, on this node, some of these amounts are that TRES.
-    pub fn supplies(&self, tres: &Tres, amounts: &Amounts, node: &Node) -> bool {
-        self.offers(tres, node).iter().any(|offer| amounts.has(&offer.resource))
+    /// Whether the node meets a pod's need: for so much of a GRES that is not used up, or with an
+    /// amount of 0, that some of the pod's own amounts are this TRES.
+    pub fn supplies(&self, (tres, least): &(Tres, i64), amounts: &Amounts, node: &Node) -> bool {
+        let suits = |resource: &str| {
+            if *least > 0 { node.allocatable.get(resource) >= *least } else { amounts.has(resource) }
+        };
+        self.offers(tres, node).iter().any(|offer| suits(&offer.resource))
     }
 
     /// How much of a TRES, of whatever type, is in these amounts. A tier still to be picked counts.
     pub fn count(&self, name: &str, amounts: &Amounts) -> i64 {
-        let is_named = |resource: &str| match self.tiered.get(name) {
-            Some(tiered) => tiered.tiers.iter().any(|tier| tier.resource == resource),
-            None if name == "gpu" => gpu::is_gpu(resource),
-            None => resource.eq_ignore_ascii_case(name),
+        let counted = amounts.iter().filter(|(resource, _)| self.counts_as(name, resource));
+        counted.fold(0, |sum, (_, amount)| sum.saturating_add(amount))
+    }
+
+    pub fn counts_as(&self, name: &str, resource: &str) -> bool {
+        let is_named = |resource: &str| match (self.tiered.get(name), self.gres.get(name)) {
+            _ if name == "gpu" => gpu::is_gpu(resource),
+            (Some(tiered), _) => tiered.tiers.iter().any(|tier| tier.resource == resource),
+            (None, Some(gres)) => gres.resource == resource,
+            (None, None) => resource.eq_ignore_ascii_case(name),
         };
-        let counts = |resource: &str| match self.asked_as(resource) {
+        match self.asked_as(resource) {
             Some(tiered) => tiered.tiers.iter().all(|tier| is_named(&tier.resource)),
             None => is_named(resource),
-        };
-        amounts
-            .iter()
-            .filter(|(resource, _)| counts(resource))
-            .fold(0, |sum, (_, amount)| sum.saturating_add(amount))
+        }
+    }
+
+    /// How much of a TRES these amounts are on this node.
+    pub fn count_on(&self, tres: &Tres, amounts: &Amounts, node: &Node) -> i64 {
+        if tres.kind.is_none() && !self.tiered.contains_key(&tres.name) {
+            return self.count(&tres.name, amounts);
+        }
+        self.offers(tres, node).iter().fold(0, |sum, offer| sum.saturating_add(amounts.get(&offer.resource)))
     }
 
     /// The TieredResource that a pod means by `gres.dev/NAME`.
@@ -195,10 +193,34 @@ impl Catalog {
         self.tiered.get(resource.strip_prefix(keys::PREFIX)?.to_ascii_lowercase().as_str())
     }
 
+    pub fn gres_of(&self, resource: &str) -> Option<(&Name, &Gres)> {
+        self.gres
+            .iter()
+            .find(|(name, gres)| gres.resource == resource || (*name == "gpu" && gpu::is_gpu(resource)))
+    }
+
+    fn is_tier(&self, resource: &str) -> bool {
+        self.tiered.values().any(|tiered| tiered.tiers.iter().any(|tier| tier.resource == resource))
+    }
+
     pub fn is_gres(&self, resource: &str) -> bool {
         gpu::is_gpu(resource)
             || keys::is_ours(resource)
-            || self.tiered.values().any(|tiered| tiered.tiers.iter().any(|tier| tier.resource == resource))
+            || self.gres_of(resource).is_some()
+            || self.is_tier(resource)
+    }
+
+    /// What an exclusive pod is given of a node: all its GRES, but for Explicit ones and tiers.
+    pub fn shape(&self, node: &Node) -> Amounts {
+        let is_given = |resource: &str| match self.gres_of(resource) {
+            Some((_, gres)) if gres.explicit || gres.no_consume => false,
+            defined => gpu::is_gpu(resource) || (defined.is_some() && !self.is_tier(resource)),
+        };
+        node.allocatable
+            .extended()
+            .filter(|(resource, _)| is_given(resource))
+            .map(|(resource, amount)| (resource.clone(), amount))
+            .collect()
     }
 
     /// These amounts on this node by TRES name. A typed amount is listed under its untyped name too.
@@ -213,17 +235,22 @@ impl Catalog {
             if let Some(kind) = node.gpu(resource).and_then(|gpu| gpu.kind.as_deref()) {
                 add("gpu", Some(kind), amount);
             }
-            let mut is_named = gpu::is_gpu(resource);
-            for tiered in self.tiered.values() {
-                if let Some(tier) =
-                    tiered.tiers.iter().find(|tier| tier.resource == *resource && tier.capacity(node) > 0)
-                {
-                    add(&tiered.name, None, amount);
-                    add(&tiered.name, Some(&tier.name), amount);
-                    is_named = true;
-                }
+            let tiers = self.tiered.values().filter_map(|tiered| {
+                Some((&tiered.name, Some(tiered.tier_on(resource, node)?.name.clone())))
+            });
+            let defined = self.gres_of(resource).filter(|(name, _)| *name != "gpu");
+            let names: Vec<_> = tiers.chain(defined.map(|(name, gres)| (name, gres.kind(node)))).collect();
+            if defined.is_some_and(|(_, gres)| gres.no_consume) {
+                continue;
             }
-            if !is_named && (is_extended(resource) || resource == CPU || resource == MEMORY) {
+            for (name, kind) in &names {
+                add(name, None, amount);
+                kind.iter().for_each(|kind| add(name, Some(kind), amount));
+            }
+            if names.is_empty()
+                && !gpu::is_gpu(resource)
+                && (is_extended(resource) || resource == CPU || resource == MEMORY)
+            {
                 add(resource, None, amount);
             }
         }
@@ -239,7 +266,7 @@ pub fn show_tres<'a>(amounts: impl IntoIterator<Item = (&'a Tres, i64)>) -> Stri
     let entry = |&(tres, amount): &(&Tres, i64)| {
         let amount = tres::show(&tres.name, amount);
         match tres.name.as_str() {
-            CPU => format!("cpu={amount}"),
+            CPU | BILLING => format!("{tres}={amount}"),
             MEMORY => format!("mem={amount}"),
             _ => format!("gres/{tres}={amount}"),
         }

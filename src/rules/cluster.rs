@@ -1,8 +1,9 @@
 //! Everything that the rules may look at.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::budget::books::Books;
 use super::calendar::Calendar;
 use super::catalog::Catalog;
 use super::gpu::Gpu;
@@ -10,9 +11,12 @@ use super::labels::Labels;
 use super::node::{Health, Node};
 use super::pod::Pod;
 use super::policy::Policy;
+use super::policy::nodes::{self, Terms};
+use super::policy::pods::PodRules;
 use super::reservation::{Booking, Flag, Reservation};
 use super::schedule::Window;
 use super::site::{Site, Tenant};
+use super::tiered::Pick;
 use super::{Amounts, Settings};
 use crate::grammar::time::Time;
 use crate::grammar::{Name, listed};
@@ -38,7 +42,13 @@ impl Entry {
 pub struct Cluster {
     pub settings: Settings,
     pub catalog: Catalog,
-    pub policies: BTreeMap<Name, Policy>,
+    pub books: Books,
+    /// The highest rank first.
+    policies: Vec<Policy>,
+    /// The Pod maximums of each LimitRange, by namespace and name.
+    pub pod_ceilings: BTreeMap<(Name, Name), Amounts>,
+    /// The UIDs of exclusive pods, waiting or running.
+    pub exclusive_pods: HashSet<Name>,
     pub namespaces: HashMap<Name, Labels>,
     /// The DRA driver of each ResourceSlice that serves GPUs.
     pub dra_gpus: BTreeMap<Name, Name>,
@@ -48,6 +58,10 @@ pub struct Cluster {
     /// The names of `sites`, in order.
     names: BTreeSet<Name>,
     held: BTreeSet<Name>,
+    /// Nodes with a weight or headroom.
+    steered: BTreeSet<Name>,
+    /// How many nodes we advertise each resource on.
+    advertised: BTreeMap<Name, usize>,
     reservations: BTreeMap<Name, Entry>,
     /// How many nodes have each kind of GPU, and each resource.
     gpus: BTreeMap<Gpu, usize>,
@@ -123,13 +137,91 @@ impl Cluster {
         })
     }
 
-    /// The policies that select this pod, by name.
-    pub fn policies_for<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = &'a Policy> {
-        let namespace = self.namespaces.get(&pod.namespace).filter(|_| pod.governed);
-        self.policies.values().filter(move |policy| {
-            namespace.is_some_and(|labels| policy.selects_namespace(&pod.namespace, labels))
-                && policy.selects_labels(&pod.wishes().labels)
-        })
+    pub fn steered_sites(&self) -> impl Iterator<Item = &Site> {
+        self.steered.iter().filter_map(|name| self.sites.get(name))
+    }
+
+    /// Whether we advertise, or are to advertise, anything on any node.
+    pub fn advertises(&self) -> bool {
+        let mut definitions =
+            self.policies.iter().flat_map(|policy| &policy.nodes).flat_map(|rules| &rules.gres);
+        !self.advertised.is_empty() || definitions.any(|definition| definition.count.is_some())
+    }
+
+    /// Whether a node could take this pod if it were empty.
+    pub fn could_ever_take(&self, pod: &Pod, node: &Node) -> bool {
+        node.allocatable.covers(&pod.amounts)
+            && pod.wishes().needs.iter().all(|need| self.catalog.supplies(need, &pod.amounts, node))
+    }
+
+    pub fn has_exclusive_pods(&self) -> bool {
+        !self.exclusive_pods.is_empty()
+    }
+
+    /// Whether the scheduler's count of a resource may be short of ours, or its capacity above ours.
+    pub fn is_counted_by_us(&self, resource: &str) -> bool {
+        let mut late = self
+            .catalog
+            .tiered
+            .values()
+            .filter(|tiered| tiered.pick == Pick::AtPlacement && tiered.shared_resource().is_none());
+        self.advertised.contains_key(resource)
+            || late.any(|tiered| tiered.tiers.iter().any(|tier| tier.resource == resource))
+    }
+
+    /// The highest rank first.
+    pub fn policies(&self) -> impl DoubleEndedIterator<Item = &Policy> {
+        self.policies.iter()
+    }
+
+    pub fn policy(&self, name: &str) -> Option<&Policy> {
+        self.policies.iter().find(|policy| policy.name == name)
+    }
+
+    /// The policies that select this pod, the highest rank first.
+    pub fn policies_for<'a: 'p, 'p>(
+        &'a self,
+        pod: &'p Pod,
+    ) -> impl Iterator<Item = (&'a Policy, &'a PodRules)> + 'p {
+        self.policies_open_to(pod)
+            .filter(|(policy, rules)| !rules.opt_in || pod.partition.as_ref() == Some(&policy.name))
+    }
+
+    /// Whether the pod's own affinity and its partitions let it onto a node.
+    pub fn is_open_to(&self, pod: &Pod, node: &Node) -> bool {
+        pod.wishes().affinity.allows(node) && self.policies_for(pod).all(|(policy, _)| policy.has_node(node))
+    }
+
+    /// The policies that select this pod, or would if it opted in.
+    pub fn policies_open_to<'a: 'p, 'p>(
+        &'a self,
+        pod: &'p Pod,
+    ) -> impl Iterator<Item = (&'a Policy, &'a PodRules)> + 'p {
+        let namespace = (pod.governed && !self.policies.is_empty())
+            .then(|| self.namespaces.get(&pod.namespace))
+            .flatten();
+        self.policies.iter().filter_map(|policy| Some((policy, policy.pods.as_ref()?))).filter(
+            move |(_, rules)| {
+                namespace.is_some_and(|labels| rules.selects_namespace(&pod.namespace, labels))
+                    && rules.selector.matches(&pod.labels)
+            },
+        )
+    }
+
+    /// Stores or removes a policy, and works out again what all of them make of each node.
+    pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
+        let concerns_nodes =
+            self.policy(name).into_iter().chain(&policy).any(|policy| policy.nodes.is_some());
+        self.policies.retain(|other| other.name != name);
+        self.policies.extend(policy);
+        self.policies.sort_by(|a, b| b.rank().cmp(&a.rank()));
+        if concerns_nodes {
+            self.catalog.gres = nodes::definitions(self.policies.iter());
+            self.sites.values_mut().for_each(|site| site.terms = Terms::of(&site.node, self.policies.iter()));
+            self.steered =
+                self.sites().filter(|site| site.terms.steer()).map(|site| site.node.name.clone()).collect();
+        }
+        self.relieve_all();
     }
 
     /// Changes one site, which exists for as long as its node does or anything is on it.
@@ -175,7 +267,21 @@ impl Cluster {
         recount(&mut self.gpus, old.gpus.iter(), node.gpus.iter());
         let (before, after) = (old.allocatable.iter(), node.allocatable.iter());
         recount(&mut self.resources, before.map(|(name, _)| name), after.map(|(name, _)| name));
-        self.edit_site(&name, |site| site.set_node(node));
+        recount(&mut self.advertised, old.advertised.iter(), node.advertised.iter());
+        let terms = if node.health == Health::Absent {
+            Terms::default()
+        } else {
+            Terms::of(&node, self.policies.iter())
+        };
+        if terms.steer() {
+            self.steered.insert(name.clone())
+        } else {
+            self.steered.remove(&name)
+        };
+        self.edit_site(&name, |site| {
+            site.terms = terms;
+            site.set_node(node);
+        });
         self.relieve(&name);
     }
 

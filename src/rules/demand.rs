@@ -2,12 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use super::Cluster;
 use super::labels::Matcher;
 use super::node::Node;
 use crate::api::TresMap;
 use crate::api::reservation::{GpuReservationSpec, MAX_NODES};
 use crate::grammar::tres::Tres;
-use crate::grammar::{At, Invalid, Name, hostlist, quoted};
+use crate::grammar::{At, Invalid, Name, Parsed, hostlist, quoted};
 
 /// GPUs come first, typed before untyped; then other GRES; then CPU and memory.
 pub type TresList = Vec<(Tres, i64)>;
@@ -32,6 +33,9 @@ pub struct Demand {
     pub amount: Amount,
     pub node_count: Option<usize>,
     pub hosts: Hosts,
+    pub partition: Option<Name>,
+    /// CPU or memory that is given as 0, so that no share of it is held.
+    none_of: Vec<Name>,
     selector: Matcher,
     features: Vec<Name>,
 }
@@ -40,13 +44,18 @@ impl Demand {
     pub fn parse(spec: &GpuReservationSpec) -> Result<Self, Invalid> {
         let amount = match (&spec.tres, &spec.tres_per_node) {
             (Some(_), Some(_)) => {
-                return Err(Invalid::new("spec.tresPerNode", "cannot be used together with tres"));
+                return Err(Invalid::new(
+                    "spec.tresPerNode",
+                    "tres and tresPerNode cannot be used together: give a total or an amount for each node",
+                ));
             }
             (Some(total), None) => Amount::Total(reserved(total, "spec.tres")?),
             (None, Some(each)) => Amount::PerNode(reserved(each, "spec.tresPerNode")?),
             (None, None) => Amount::WholeNodes,
         };
         let hosts = match spec.nodes.as_deref() {
+            // As in Slurm, a partition by itself means all of it.
+            None if amount == Amount::WholeNodes && spec.partition.is_some() => Hosts::All,
             None => Hosts::Any,
             Some(text) if text.trim().eq_ignore_ascii_case("all") => Hosts::All,
             Some(text) => Hosts::Named(hostlist::expand(text).at("spec.nodes")?.into_iter().collect()),
@@ -68,10 +77,25 @@ impl Demand {
             );
             return Err(Invalid::new("spec.features", cause));
         }
+        let zeros = spec
+            .tres
+            .iter()
+            .chain(&spec.tres_per_node)
+            .flat_map(|map| parse_map(map, "spec", Tres::amount))
+            .flatten();
         let demand = Self {
             amount,
             node_count: spec.node_count.map(|count| count.max(1) as usize),
             hosts,
+            none_of: zeros
+                .filter(|(tres, amount)| tres.is_cpu_or_memory() && *amount == 0)
+                .map(|(tres, _)| tres.name)
+                .collect(),
+            partition: spec
+                .partition
+                .as_deref()
+                .map(|name| name.trim().to_ascii_lowercase().into())
+                .filter(|name: &Name| !name.is_empty()),
             selector: Matcher::parse(spec.node_selector.as_ref(), "spec.nodeSelector")?,
             features,
         };
@@ -79,7 +103,7 @@ impl Demand {
     }
 
     fn check(&self) -> Result<(), Invalid> {
-        let names_no_nodes = self.hosts == Hosts::Any && self.selector.is_empty() && self.features.is_empty();
+        let names_no_nodes = self.hosts == Hosts::Any && !self.narrows();
         if self.amount == Amount::WholeNodes && self.node_count.is_none() && names_no_nodes {
             return Err(Invalid::new("spec", "reserves nothing; give tres, tresPerNode, nodes or nodeCount"));
         }
@@ -119,37 +143,58 @@ impl Demand {
         }
     }
 
+    /// Whether it leaves no choice among the nodes that it selects.
+    pub fn takes_every_node(&self) -> bool {
+        !matches!(self.amount, Amount::Total(_)) && self.node_count.is_none() && self.hosts != Hosts::Any
+    }
+
     pub fn field(&self) -> &'static str {
         if matches!(self.amount, Amount::Total(_)) { "spec.tres" } else { "spec.tresPerNode" }
     }
 
     pub fn gives(&self, name: &str) -> bool {
-        self.tres().iter().any(|(tres, _)| tres.name == name)
+        self.tres().iter().any(|(tres, _)| tres.name == name) || self.none_of.iter().any(|zero| zero == name)
     }
 
-    pub fn selects(&self, node: &Node) -> bool {
+    /// A booking outlives its partition, and then keeps its nodes.
+    pub fn selects(&self, cluster: &Cluster, node: &Node) -> bool {
         !matches!(&self.hosts, Hosts::Named(names) if !names.contains(&node.name))
+            && self
+                .partition
+                .as_ref()
+                .and_then(|name| cluster.policy(name))
+                .is_none_or(|policy| policy.has_node(node))
             && self.selector.matches(&node.labels)
             && self.features.iter().all(|feature| node.has_feature(feature))
     }
 
-    /// Whether the selector or the features leave nodes out.
+    /// Whether the partition, the selector or the features leave nodes out.
     pub fn narrows(&self) -> bool {
-        !(self.selector.is_empty() && self.features.is_empty())
+        !(self.partition.is_none() && self.selector.is_empty() && self.features.is_empty())
     }
+}
+
+/// Reads a map whose keys are TRES names.
+pub fn parse_map<T>(
+    map: &TresMap,
+    field: &str,
+    value: impl Fn(&Tres, &str) -> Parsed<T>,
+) -> Result<Vec<(Tres, T)>, Invalid> {
+    let mut list = Vec::<(Tres, T)>::new();
+    for (name, text) in map {
+        let tres = Tres::parse(name).at(field)?;
+        let value = value(&tres, &text.text()).at(format_args!("{field}[{tres}]"))?;
+        if list.iter().any(|(earlier, _)| *earlier == tres) {
+            return Err(Invalid::new(field, format!("{tres} is given twice")));
+        }
+        list.push((tres, value));
+    }
+    Ok(list)
 }
 
 /// Reads a map of amounts. Entries of 0 are dropped.
 pub fn parse_tres(map: &TresMap, field: &str) -> Result<TresList, Invalid> {
-    let mut list = TresList::new();
-    for (name, amount) in map {
-        let tres = Tres::parse(name).at(field)?;
-        let amount = tres.amount(&amount.text()).at(format_args!("{field}[{tres}]"))?;
-        if list.iter().any(|(earlier, _)| *earlier == tres) {
-            return Err(Invalid::new(field, format!("{tres} is given twice")));
-        }
-        list.push((tres, amount));
-    }
+    let mut list = parse_map(map, field, Tres::amount)?;
     list.retain(|&(_, amount)| amount > 0);
     sort(&mut list);
     Ok(list)

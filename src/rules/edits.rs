@@ -1,10 +1,12 @@
 //! What `kubectl apply` is told about a reservation: a refusal, or warnings.
 
+use super::Cluster;
 use super::booking::{self, Unmet};
-use super::reservation::{Flag, Reservation};
-use super::{Cluster, schedule::Schedule};
-use crate::grammar::Invalid;
-use crate::grammar::time::{self, DAY, Time};
+use super::demand::Hosts;
+use super::node::Health;
+use super::reservation::{Booking, Flag, Reservation};
+use crate::grammar::time::{self, DAY, NEVER, Time};
+use crate::grammar::{Invalid, duration, listed};
 
 /// A new reservation that cannot be met waits. An edit to a booked one that cannot be met is
 /// refused, so that the booking stays whole.
@@ -13,18 +15,37 @@ pub fn review(cluster: &Cluster, reservation: &Reservation, now: Time) -> Result
         cluster.reservation(&reservation.name).filter(|entry| entry.reservation.uid == reservation.uid);
     let previous = entry.and_then(|entry| entry.booking.as_deref());
     let live = previous.filter(|previous| !previous.is_over(now));
-    if let Some(Schedule { start, .. }) =
-        live.map(|live| &*live.schedule).filter(|schedule| schedule.is_open(now))
-        && reservation.timing.start.is_some_and(|new| new != *start)
-    {
-        let cause = format!("cannot change while the reservation is active; it is {}", time::show(*start));
-        return Err(Invalid::new("spec.startTime", cause));
+    let active = live.filter(|live| live.schedule.is_open(now));
+    if let Some(start) = active.map(|active| active.schedule.start) {
+        if reservation.timing.start.is_some_and(|new| new != start) {
+            return Err(Invalid::new(
+                "spec.startTime",
+                format!("cannot change while the reservation is active; it is {}", time::show(start)),
+            ));
+        }
+        if reservation.timing.schedule(start).length == 0 {
+            return Err(Invalid::new(
+                "spec.endTime",
+                format!("is not after the start, {}", time::show(start)),
+            ));
+        }
     }
     if live.is_none() && reservation.timing.schedule(now).current(now).is_none() {
         return Ok(vec!["its time has passed, so it will hold nothing".into()]);
     }
     match booking::book(cluster, reservation, previous, now) {
-        Ok(booking) => Ok(idle_warning(reservation, &booking.schedule, now).into_iter().collect()),
+        Ok(booking) => {
+            let ends_now = (active.is_some() && !booking.schedule.is_open(now))
+                .then(|| "this ends the present occurrence, and its pods will be evicted".into());
+            let warnings = [
+                ends_now,
+                idle(reservation, &booking, now),
+                tainted(cluster, &booking),
+                unknown_nodes(cluster, reservation),
+                exempt(cluster, reservation),
+            ];
+            Ok(warnings.into_iter().flatten().collect())
+        }
         Err(unmet) if live.is_some() => Err(Invalid::new(
             "spec",
             format!("the edit cannot be met, and the booking stays as it is: {}", unmet.message),
@@ -47,12 +68,39 @@ pub fn with_outlook(cluster: &Cluster, reservation: &Reservation, mut unmet: Unm
     unmet
 }
 
-fn idle_warning(reservation: &Reservation, schedule: &Schedule, now: Time) -> Option<String> {
-    let keeps_off =
-        !reservation.has(Flag::Preempt) && reservation.hold_before.is_none_or(|before| before > DAY);
-    (keeps_off && schedule.windows(now + DAY).any(|window| window.start > now + DAY)).then(|| {
-        "pods without a time limit are kept off this capacity from now on, more than a day ahead of its use; \
-         to keep it busy, set holdBefore or the flag Preempt"
-            .into()
+fn idle(reservation: &Reservation, booking: &Booking, now: Time) -> Option<String> {
+    let before = reservation.hold_before.unwrap_or(NEVER);
+    let keeps_off = !reservation.has(Flag::Preempt) && before > DAY;
+    (keeps_off && booking.schedule.windows(now + DAY).any(|window| window.start > now + DAY)).then(|| {
+        let (from, advice) = if before == NEVER { ("now on".into(), "set") } else { (format!("{} before its start", duration::show(before)), "shorten") };
+        format!("pods without a time limit are kept off this capacity from {from}, for more than a day; to keep it busy, {advice} holdBefore or use the flag Preempt")
     })
+}
+
+fn tainted(cluster: &Cluster, booking: &Booking) -> Option<String> {
+    let mut sites = booking.shares.iter().filter_map(|share| cluster.site(&share.node));
+    sites.find_map(|site| {
+        Some(format!(
+            "{} has the taint {}, which its pods must tolerate",
+            site.node.name,
+            site.node.special_taint()?.key
+        ))
+    })
+}
+
+fn unknown_nodes(cluster: &Cluster, reservation: &Reservation) -> Option<String> {
+    let Hosts::Named(names) = &reservation.demand.hosts else { return None };
+    let mut unknown = names
+        .iter()
+        .filter(|name| cluster.site(name).is_none_or(|site| site.node.health == Health::Absent))
+        .peekable();
+    unknown
+        .peek()
+        .is_some()
+        .then(|| format!("spec.nodes names nodes that are not in the cluster: {}", listed(unknown)))
+}
+
+fn exempt(cluster: &Cluster, reservation: &Reservation) -> Option<String> {
+    let name = reservation.access.only_namespaces()?.iter().find(|name| cluster.settings.exempts(name))?;
+    Some(format!("namespace {name} is exempt, so its pods cannot run in a reservation"))
 }

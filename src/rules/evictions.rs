@@ -7,7 +7,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::calendar::Moment;
-use super::load::{EVICTION_MARGIN, Seat, left, load};
+use super::load::{EVICTION_MARGIN, HEAD_START, Seat, left, load};
 use super::node::Health;
 use super::pod::Pod;
 use super::reservation::Flag;
@@ -15,11 +15,8 @@ use super::site::{Hold, Site, Tenancy};
 use super::victims::{self, Shielded};
 use super::{Amounts, Cluster};
 use crate::grammar::Name;
-use crate::grammar::time::{self, NEVER, Seconds, Time};
-
-/// An eviction for a start is tried so long before its deadline, so that another pod can be
-/// chosen if a disruption budget objects.
-const HEAD_START: Seconds = 2;
+use crate::grammar::time::{self, NEVER, Time};
+use crate::grammar::tres::Tres;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -29,6 +26,8 @@ pub enum Cause {
     Start { reservation: Name, at: Time },
     /// An owner wants back what the pod borrowed.
     Recall { reservation: Name },
+    /// The pod has no time limit, and its budget runs out.
+    Budget { policy: Name, tres: Tres },
     /// A pod of higher priority needs its place.
     Priority { priority: i32 },
 }
@@ -44,6 +43,9 @@ impl fmt::Display for Cause {
             }
             Self::Recall { reservation } => {
                 write!(f, "an owner of reservation {reservation} needs what it borrowed")
+            }
+            Self::Budget { policy, tres } => {
+                write!(f, "it has no time limit, and the {tres} budget of GresPolicy {policy} runs out")
             }
             Self::Priority { priority } => write!(f, "a pod of priority {priority} needs its place"),
         }
@@ -62,16 +64,12 @@ pub struct Eviction {
 
 pub fn foresee(cluster: &Cluster, site: &Site, now: Time, shielded: &Shielded) -> Vec<Eviction> {
     let stays = |seat: &Seat| seat.tenancy == Tenancy::Bound && seat.pod.leaving_by.is_none();
-    let mut seats: Vec<_> = cluster.seats(site, now).filter(stays).collect();
-    for seat in &mut seats {
-        // Unless it is sent away early, an owner uses its grace period after the end.
-        let lingers = seat.due.max(now).saturating_add(cluster.eviction_grace(seat.pod));
-        seat.until = seat.pod.gone_by(now).min(lingers).max(now + 1);
-    }
+    let mut seats: Vec<_> =
+        cluster.seats(site, now).filter(stays).map(|seat| cluster.with_grace(seat, now)).collect();
     let mut plan = Vec::new();
     if !site.holds().is_empty() && site.node.health != Health::NotReady {
         for moment in &site.moments(now).list {
-            let (victims, cause) = clear(site, &seats, moment, now, shielded);
+            let (victims, cause) = clear(cluster, site, &seats, moment, now, shielded);
             seats.retain(|seat| !victims.iter().any(|victim| victim.pod.uid == seat.pod.uid));
             plan.extend(victims.iter().zip(std::iter::repeat(cause).flatten()).map(|(seat, cause)| {
                 let deadline = (moment.at - cluster.eviction_grace(seat.pod) - EVICTION_MARGIN).min(seat.due);
@@ -92,6 +90,7 @@ pub fn foresee(cluster: &Cluster, site: &Site, now: Time, shielded: &Shielded) -
 
 /// The pods that stand in the way of the holds of one moment, and may be evicted for them.
 fn clear<'a>(
+    cluster: &Cluster,
     site: &Site,
     seats: &[Seat<'a>],
     moment: &Moment,
@@ -100,7 +99,7 @@ fn clear<'a>(
 ) -> (Vec<Seat<'a>>, Option<Cause>) {
     let at = moment.at.max(now);
     let holds: Vec<_> = moment.active.iter().map(|&(index, _)| &site.holds()[index]).collect();
-    let present: Vec<_> = seats.iter().filter(|seat| seat.until > at).copied().collect();
+    let present: Vec<_> = seats.iter().filter(|seat| seat.until > at).map(|seat| seat.as_of(at)).collect();
     let excess_without = |gone: &[Seat], holds: &[&Hold]| {
         excess(
             site,
@@ -119,7 +118,7 @@ fn clear<'a>(
     let candidates: Vec<_> = present
         .iter()
         .copied()
-        .filter(|seat| yields(seat) || (!preempting.is_empty() && seat.is_ordinary()))
+        .filter(|seat| yields(seat) || (!preempting.is_empty() && cluster.may_be_victim(seat)))
         .collect();
     // What cannot be cleared is borne, and so is what only a patient hold is short of.
     let mut borne = excess_without(&candidates, &holds);

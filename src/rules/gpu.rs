@@ -43,7 +43,7 @@ impl Gpu {
             return slice("shared");
         }
         let (_, product_label) = VENDORS.iter().find(|(whole, _)| whole == resource)?;
-        let product = labels.get(product_label);
+        let product = labels.get(product_label).filter(|product| !product.is_empty());
         if resource == NVIDIA {
             // With time slicing, MPS or the single MIG strategy, slices go by the whole device's name.
             let strategy = labels.get("nvidia.com/gpu.sharing-strategy");

@@ -1,12 +1,13 @@
 //! Labels, and the selectors that match them.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use crate::api::selector::{Requirement, Selector};
 use crate::grammar::{At, Invalid, Name, Parsed, keyword, quoted};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Box<[(Name, Name)]>);
+pub struct Labels(Arc<[(Name, Name)]>);
 
 impl Labels {
     pub fn new(labels: Option<&BTreeMap<String, String>>) -> Self {

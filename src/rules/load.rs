@@ -5,6 +5,7 @@
 use std::sync::Arc;
 
 use super::Cluster;
+use super::amounts::PODS;
 use super::cluster::Entry;
 use super::pod::Pod;
 use super::reservation::Flag;
@@ -13,6 +14,13 @@ use crate::grammar::time::{NEVER, Seconds, Time};
 
 /// Slack between a grace period's end and the start that it makes way for.
 pub const EVICTION_MARGIN: Seconds = 2;
+
+/// An eviction for a start is tried so long before its deadline, so that another pod can be
+/// chosen if a disruption budget objects.
+pub const HEAD_START: Seconds = 2;
+
+/// An exclusive pod takes more pod slots than any node has, so it clashes with every hold but its own.
+pub const ALL_SLOTS: i64 = 1 << 40;
 
 /// A pod on a node, seen over time.
 #[derive(Clone, Copy, Debug)]
@@ -29,10 +37,28 @@ pub struct Seat<'a> {
 
 impl<'a> Seat<'a> {
     pub fn new(pod: &'a Arc<Pod>, tenancy: Tenancy, member_of: Option<&'a Entry>, now: Time) -> Self {
-        let due = member_of.map_or(NEVER, |entry| due(entry, pod.started.unwrap_or(now)));
+        let due = member_of.map_or(NEVER, |entry| due(entry, pod.bound.unwrap_or(now)));
         // Once it is terminating, only its grace period says when it goes.
         let until = if pod.leaving_by.is_some() { pod.gone_by(now) } else { pod.gone_by(now).min(due) };
         Self { pod, tenancy, member_of, due, until: until.max(now + 1) }
+    }
+
+    /// A `Flex` pod is an ordinary one between its reservation's occurrences, and after the last.
+    pub fn as_of(mut self, at: Time) -> Self {
+        let started = self.pod.started.unwrap_or(at);
+        let has_outlived = |entry: &&Entry| {
+            let schedule = entry
+                .booking
+                .as_ref()
+                .filter(|_| entry.reservation.has(Flag::Flex))
+                .map(|booking| &booking.schedule);
+            schedule.is_some_and(|schedule| {
+                schedule.windows(started).next().is_none_or(|first| first.released <= at)
+                    && schedule.windows(at).next().is_none_or(|next| next.start > at)
+            })
+        };
+        self.member_of = self.member_of.filter(|entry| !has_outlived(entry));
+        self
     }
 
     pub fn is_in(&self, reservation: &str) -> bool {
@@ -41,25 +67,34 @@ impl<'a> Seat<'a> {
 
     /// Whether any hold may put it out.
     pub fn is_borrower(&self) -> bool {
-        self.pod.preemptible && self.member_of.is_none()
+        self.pod.traits.preemptible && self.member_of.is_none()
     }
 
-    /// Whether a `Preempt` hold may put it out.
+    /// Whether it is governed and in no reservation.
     pub fn is_ordinary(&self) -> bool {
         self.pod.governed && self.member_of.is_none()
     }
 }
+
+const SLACK: Seconds = 40;
 
 /// When a member that started at this time must leave.
 fn due(entry: &Entry, started: Time) -> Time {
     match &entry.booking {
         Some(booking) if !entry.reservation.has(Flag::Flex) => {
             let since = started.max(entry.reservation.created);
-            // The kubelet notes a start a little after the binding, which may be past the end.
-            let mut windows = booking.schedule.windows(since - 60).peekable();
-            let first = windows.next();
-            let later = windows.take_while(|window| window.start <= since).last();
-            later.or(first).map_or(since, |window| window.released)
+            // The API server notes a binding a little after we approve it, and by its own clock.
+            let mut windows = booking.schedule.windows(since - SLACK).peekable();
+            // A pod from before the reservation was made joins its first occurrence.
+            let first = windows
+                .peek()
+                .copied()
+                .filter(|first| started <= entry.reservation.created || first.start <= since + SLACK);
+            windows
+                .take_while(|window| window.start <= since)
+                .last()
+                .or(first)
+                .map_or(since, |window| window.released)
         }
         _ => NEVER,
     }
@@ -76,9 +111,23 @@ impl Cluster {
     }
 
     pub fn seats<'a>(&'a self, site: &'a Site, now: Time) -> impl Iterator<Item = Seat<'a>> {
-        site.tenants()
-            .iter()
-            .map(move |tenant| Seat::new(&tenant.pod, tenant.tenancy, self.membership(&tenant.pod), now))
+        site.tenants().iter().map(move |tenant| {
+            Seat::new(&tenant.pod, tenant.tenancy, self.membership(&tenant.pod), now).as_of(now)
+        })
+    }
+
+    /// Whether a `Preempt` hold may put this pod out.
+    pub fn may_be_victim(&self, seat: &Seat) -> bool {
+        let is_protected = || {
+            seat.pod.traits.protected || self.policies_for(seat.pod).any(|(_, rules)| rules.traits.protected)
+        };
+        seat.is_borrower() || (seat.is_ordinary() && !is_protected())
+    }
+
+    /// Unless it is sent away early, an owner uses its grace period after the end.
+    pub fn with_grace<'a>(&self, seat: Seat<'a>, now: Time) -> Seat<'a> {
+        let lingers = seat.due.max(now).saturating_add(self.eviction_grace(seat.pod));
+        Seat { until: seat.pod.gone_by(now).min(lingers).max(now + 1), ..seat }
     }
 
     /// The grace period that an eviction gives this pod.
@@ -90,7 +139,13 @@ impl Cluster {
 /// How much of a resource these pods and active holds take together. What a hold leaves idle may
 /// be lent to borrowers, if it lends and they can leave fast enough.
 pub fn load<'a>(resource: &str, seats: impl Iterator<Item = &'a Seat<'a>> + Clone, holds: &[&Hold]) -> i128 {
-    let amount = |seat: &Seat| i128::from(seat.pod.amounts.get(resource));
+    let amount = |seat: &Seat| {
+        i128::from(if seat.pod.traits.exclusive && resource == PODS {
+            ALL_SLOTS
+        } else {
+            seat.pod.amounts.get(resource)
+        })
+    };
     let delay = holds.iter().filter_map(|hold| hold.reservation.max_start_delay).min();
     let (mut firm, mut lent) = (0, 0);
     for seat in seats.clone().filter(|seat| !holds.iter().any(|hold| seat.is_in(&hold.reservation.name))) {

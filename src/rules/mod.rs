@@ -14,6 +14,7 @@ pub mod admit;
 pub mod affinity;
 pub mod amounts;
 pub mod booking;
+pub mod budget;
 pub mod calendar;
 pub mod catalog;
 pub mod cluster;
@@ -35,6 +36,7 @@ pub mod reservation;
 pub mod schedule;
 pub mod site;
 pub mod standing;
+pub mod tiered;
 pub mod victims;
 
 pub use amounts::Amounts;

@@ -1,6 +1,7 @@
 //! What we keep of a Node.
 
 use super::Amounts;
+use super::amounts::is_extended;
 use super::gpu::{self, Gpu};
 use super::labels::Labels;
 use crate::api::keys;
@@ -29,6 +30,8 @@ pub struct Node {
     pub gpus: Vec<Gpu>,
     /// It carries our mark for autoscalers.
     pub marked: bool,
+    /// The resources that we advertise on it.
+    pub advertised: Vec<Name>,
 }
 
 impl Node {
@@ -56,6 +59,9 @@ impl Node {
                 .collect(),
             gpus: allocatable.iter().filter_map(|(resource, _)| Gpu::describe(resource, &labels)).collect(),
             marked: object.metadata.annotations.as_ref().is_some_and(|all| all.contains_key(keys::BOOKED)),
+            advertised: (object.metadata.annotations.iter().filter_map(|all| all.get(keys::ADVERTISED)))
+                .flat_map(|list| list.split(',').filter(|resource| is_extended(resource)).map(Name::from))
+                .collect(),
             labels,
             allocatable,
         }
@@ -63,6 +69,25 @@ impl Node {
 
     pub fn gpu(&self, resource: &str) -> Option<&Gpu> {
         self.gpus.iter().find(|gpu| gpu.resource == resource)
+    }
+
+    /// A taint other than the usual ones, which are named after a GPU resource or tell of its health.
+    pub fn special_taint(&self) -> Option<&Taint> {
+        self.taints
+            .iter()
+            .find(|taint| !gpu::is_gpu(&taint.key) && !taint.key.starts_with("node.kubernetes.io/"))
+    }
+
+    /// The cards in the node. Where there are only slices, a label says how many, or it is one.
+    pub fn installed_gpus(&self) -> i64 {
+        let whole = self
+            .gpus
+            .iter()
+            .filter(|gpu| !gpu.is_slice)
+            .fold(0i64, |sum, gpu| sum.saturating_add(self.allocatable.get(&gpu.resource)));
+        let labelled =
+            || self.labels.get("nvidia.com/gpu.count").and_then(|count| count.parse().ok()).unwrap_or(1);
+        if self.gpus.iter().any(|gpu| gpu.is_slice) { whole.max(labelled()).max(1) } else { whole }
     }
 
     /// The type of the first GPU among these amounts.

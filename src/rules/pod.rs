@@ -1,11 +1,12 @@
 //! What we keep of a Pod.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 
 use super::access::Submitter;
 use super::affinity::Affinity;
+use super::demand::TresList;
 use super::labels::Labels;
 use super::pod_keys::PodKeys;
 use super::{Amounts, Cluster, requests};
@@ -18,6 +19,33 @@ use crate::grammar::tres::Tres;
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 const DEFAULT_GRACE: Seconds = 30;
 
+/// What was decided about a pod when it was created. Later edits to a policy do not change it, so
+/// they evict nobody.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Traits {
+    pub exclusive: bool,
+    pub preemptible: bool,
+    pub protected: bool,
+    /// It becomes an ordinary pod if its reservation is deleted.
+    pub no_hold: bool,
+}
+
+impl Traits {
+    const NAMES: [&str; 4] = ["exclusive", "preemptible", "protected", "no-hold"];
+
+    fn from_annotation(text: &str) -> Self {
+        let [exclusive, preemptible, protected, no_hold] =
+            Self::NAMES.map(|name| text.split(',').any(|word| word == name));
+        Self { exclusive, preemptible, protected, no_hold }
+    }
+
+    pub fn to_annotation(self) -> String {
+        let named =
+            Self::NAMES.into_iter().zip([self.exclusive, self.preemptible, self.protected, self.no_hold]);
+        named.filter_map(|(name, is_so)| is_so.then_some(name)).collect::<Vec<_>>().join(",")
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
     pub uid: Name,
@@ -27,9 +55,12 @@ pub struct Pod {
     pub amounts: Amounts,
     /// Our rules bind it. Every pod counts against its node, governed or not.
     pub governed: bool,
-    pub preemptible: bool,
+    pub traits: Traits,
+    pub labels: Labels,
     pub priority: i32,
     pub created: Time,
+    /// When it got its node.
+    pub bound: Option<Time>,
     /// When its time limit began to run.
     pub started: Option<Time>,
     /// [`NEVER`] if it has none.
@@ -39,8 +70,19 @@ pub struct Pod {
     pub leaving_by: Option<Time>,
     /// The reservation that it was placed in.
     pub inside: Option<Name>,
+    /// The policy that it opted in to.
+    pub partition: Option<Name>,
+    pub charge: Option<Arc<Charge>>,
     /// Dropped once the pod has a node, unless it runs in a reservation.
     pub wishes: Option<Arc<Wishes>>,
+}
+
+/// What was settled with its budgets when a pod got its node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Charge {
+    pub policies: Vec<Name>,
+    /// [`NEVER`] if it had no time limit then.
+    pub funded_for: Seconds,
 }
 
 /// What only matters while a pod looks for a node.
@@ -48,75 +90,95 @@ pub struct Pod {
 pub struct Wishes {
     /// The reservation that it names.
     pub reservation: Option<Name>,
-    /// It becomes an ordinary pod if that is deleted.
-    pub no_hold: bool,
-    pub needs: Vec<Tres>,
+    /// What its node must offer. An amount above 0 is of a GRES that is not used up.
+    pub needs: TresList,
+    /// Tiered resources whose tier is still to be chosen, and how much is to be added of it.
+    pub wants: TresList,
+    /// The tiers that it has, as `tmpx:tmp1`.
+    pub tiers: Vec<Tres>,
+    /// What those tiers add to its requests.
+    pub holds: Amounts,
     pub affinity: Affinity,
-    pub labels: Labels,
     pub submitter: Option<Submitter>,
     /// Our scheduler places it.
     pub ours: bool,
     pub gated: bool,
     pub has_volumes: bool,
     pub may_preempt: bool,
-    /// The key of its tier promise, and the node that was promised if one had room.
+    /// It is exclusive, and its requests have not been raised to a node's yet.
+    pub unshaped: bool,
+    /// The key of its promise, and the node that was promised if one had room.
     pub promise: Option<(Name, Option<Name>)>,
 }
 
 impl Pod {
     pub fn parse(object: &PodObject, cluster: &Cluster) -> Self {
-        let PodObject { metadata, spec, status } = object;
-        let text = |text: &Option<String>| Name::from(text.as_deref().unwrap_or_default());
-        let second = |time: &Option<meta::Time>| time.as_ref().map(|time| time.0.as_second());
-        // Bad keys are refused at creation. A pod from before the install is read as having none.
-        let user_keys = PodKeys::parse(metadata).unwrap_or_default();
-        let mut amounts = requests::of_pod(object);
-        amounts.shrink_to_fit();
-        let namespace = text(&metadata.namespace);
-        let governed = !cluster.settings.exempts(&namespace)
-            && (!is_per_node(object)
-                || object.annotation(keys::ADMISSION).is_some()
-                || cluster.asks_for_gres(&amounts));
-        let created = second(&metadata.creation_timestamp).unwrap_or_default();
-        let bound =
-            object.condition("PodScheduled").and_then(|condition| second(&condition.last_transition_time));
-        let inside = object.annotation(keys::IN_RESERVATION).filter(|_| governed).map(Name::from);
-        let keeps_wishes = object.node().is_none() || inside.is_some();
-        Self {
-            uid: text(&metadata.uid),
-            name: text(&metadata.name),
-            namespace,
-            node: object.node().map(Name::from),
-            amounts,
-            governed,
-            preemptible: governed && user_keys.preemptible,
-            priority: spec.priority,
-            created,
-            started: object.node().map(|_| second(&status.start_time).or(bound).unwrap_or(created)),
-            limit: spec.active_deadline_seconds.unwrap_or(NEVER),
-            grace: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE).max(0),
-            leaving_by: second(&metadata.deletion_timestamp),
-            inside,
-            wishes: keeps_wishes.then(|| Arc::new(Wishes::parse(object, user_keys, cluster))),
-        }
+        Self::read(object, cluster, object.node())
     }
 
     /// The pod as it stands before it is given a node, even if it names one.
     pub fn unplaced(object: &PodObject, cluster: &Cluster) -> Self {
-        let mut pod = Self { node: None, started: None, inside: None, ..Self::parse(object, cluster) };
-        let wishes = || Wishes::parse(object, PodKeys::parse(&object.metadata).unwrap_or_default(), cluster);
-        pod.wishes.get_or_insert_with(|| Arc::new(wishes()));
-        pod
+        Self::read(object, cluster, None)
     }
 
-    /// The pod as it will be once it is bound.
-    pub fn placed(&self, node: &Name, inside: Option<Name>, now: Time) -> Self {
-        Self { node: Some(node.clone()), started: self.started.or(Some(now)), inside, ..self.clone() }
+    fn read(object: &PodObject, cluster: &Cluster, node: Option<&str>) -> Self {
+        let PodObject { metadata, spec, status } = object;
+        let text = |text: &Option<String>| Name::from(text.as_deref().unwrap_or_default());
+        let second = |time: &Option<meta::Time>| time.as_ref().map(|time| time.0.as_second());
+        let namespace = text(&metadata.namespace);
+        let mut amounts = requests::of_pod(object);
+        let governed = !cluster.settings.exempts(&namespace)
+            && (!is_per_node(object)
+                || object.annotation(keys::ADMISSION).is_some()
+                || cluster.asks_for_gres(&amounts));
+        let noted = |key: &str| object.annotation(key).filter(|_| governed);
+        let settled = |key: &str| noted(key).filter(|_| node.is_some());
+        pairs(settled(keys::HOLDS)).for_each(|(resource, amount)| amounts.add_one(resource, amount));
+        amounts.shrink_to_fit();
+        // Bad keys are refused at creation. A pod from before the install is read as having none.
+        let user_keys = PodKeys::parse(metadata).unwrap_or_default();
+        let mut traits = noted(keys::TRAITS).map(Traits::from_annotation).unwrap_or_default();
+        traits.preemptible |= governed && user_keys.preemptible;
+        let created = second(&metadata.creation_timestamp).unwrap_or_default();
+        let scheduled =
+            object.condition("PodScheduled").and_then(|condition| second(&condition.last_transition_time));
+        let bound = node.map(|_| scheduled.unwrap_or(created));
+        let inside = settled(keys::IN_RESERVATION).map(Name::from);
+        let charge = settled(keys::CHARGED_TO).map(|policies| Charge {
+            policies: policies.split(',').map(Name::from).collect(),
+            funded_for: settled(keys::FUNDED_FOR).and_then(|seconds| seconds.parse().ok()).unwrap_or(NEVER),
+        });
+        Self {
+            uid: text(&metadata.uid),
+            name: text(&metadata.name),
+            namespace,
+            node: node.map(Name::from),
+            amounts,
+            governed,
+            traits,
+            labels: Labels::new(metadata.labels.as_ref().filter(|_| governed)),
+            priority: spec.priority,
+            created,
+            bound,
+            started: bound.map(|bound| second(&status.start_time).unwrap_or(bound)),
+            limit: spec.active_deadline_seconds.unwrap_or(NEVER),
+            grace: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE).max(0),
+            leaving_by: second(&metadata.deletion_timestamp),
+            partition: user_keys.partition.clone(),
+            charge: charge.map(Arc::new),
+            wishes: (node.is_none() || inside.is_some())
+                .then(|| Arc::new(Wishes::parse(object, user_keys, cluster))),
+            inside,
+        }
     }
 
     pub fn wishes(&self) -> &Wishes {
-        static NONE: std::sync::LazyLock<Wishes> = std::sync::LazyLock::new(Wishes::default);
+        static NONE: LazyLock<Wishes> = LazyLock::new(Wishes::default);
         self.wishes.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn wishes_mut(&mut self) -> &mut Wishes {
+        Arc::make_mut(self.wishes.get_or_insert_default())
     }
 
     /// When it is gone by its own time limit, if it starts no later than now.
@@ -131,28 +193,49 @@ pub fn is_per_node(object: &PodObject) -> bool {
     object.controller_kind() == Some("DaemonSet") || object.annotation(MIRROR).is_some()
 }
 
+/// Reads one of our own lists, `a=1,b`, where a missing amount is 0.
+pub fn pairs(list: Option<&str>) -> impl Iterator<Item = (&str, i64)> {
+    let entries = list.into_iter().flat_map(|list| list.split(',')).filter(|entry| !entry.is_empty());
+    entries.map(|entry| {
+        entry.split_once('=').map_or((entry, 0), |(name, amount)| (name, amount.parse().unwrap_or(0).max(0)))
+    })
+}
+
+pub fn show_pairs(list: impl Iterator<Item = (impl std::fmt::Display, i64)>) -> String {
+    list.map(|(name, amount)| if amount == 0 { name.to_string() } else { format!("{name}={amount}") })
+        .collect::<Vec<_>>()
+        .join(",")
+}
+
+pub fn tres_pairs(list: Option<&str>) -> TresList {
+    pairs(list).filter_map(|(name, amount)| Some((Tres::parse(name).ok()?, amount))).collect()
+}
+
 impl Wishes {
     fn parse(object: &PodObject, user_keys: PodKeys, cluster: &Cluster) -> Self {
         let spec = &object.spec;
-        let needs = object.annotation(keys::NEEDS).into_iter().flat_map(|needs| needs.split(','));
-        let is_tiered =
-            object.metadata.annotations.iter().flatten().any(|(key, _)| key.starts_with(keys::TIER));
-        let nonce = object
-            .annotation(keys::ADMISSION)
-            .and_then(|stamp| stamp.split('.').next())
-            .filter(|_| is_tiered);
+        let annotations = object.metadata.annotations.iter().flatten();
+        let tiers: Vec<_> = annotations
+            .filter_map(|(key, tier)| Some(Tres::new(key.strip_prefix(keys::TIER)?, Some(tier))))
+            .collect();
+        let is_exclusive =
+            object.annotation(keys::TRAITS).is_some_and(|traits| Traits::from_annotation(traits).exclusive);
+        let nonce = object.annotation(keys::ADMISSION).and_then(|stamp| stamp.split('.').next());
+        let nonce = nonce.filter(|_| is_exclusive || !tiers.is_empty());
         Self {
             reservation: user_keys.reservation,
-            no_hold: object.annotation(keys::NO_HOLD).is_some(),
-            needs: needs.filter_map(|need| Tres::parse(need).ok()).collect(),
+            needs: tres_pairs(object.annotation(keys::NEEDS)),
+            wants: tres_pairs(object.annotation(keys::WANTS)),
+            tiers,
+            holds: Amounts::default(),
             affinity: Affinity::parse(spec),
-            labels: Labels::new(object.metadata.labels.as_ref()),
             submitter: object.annotation(keys::SUBMITTER).and_then(Submitter::from_annotation),
             ours: spec.scheduler_name.as_deref() == Some(&cluster.settings.scheduler),
             gated: !spec.scheduling_gates.is_empty(),
-            has_volumes: (spec.volumes.iter())
+            has_volumes: (spec.volumes.iter().flatten())
                 .any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some()),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
+            unshaped: false,
             promise: nonce
                 .map(|nonce| (nonce.into(), object.annotation(keys::PROMISED_NODE).map(Name::from))),
         }

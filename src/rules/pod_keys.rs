@@ -14,8 +14,11 @@ pub struct PodKeys {
     pub reservation: Option<Name>,
     pub gres: Vec<(Tres, i64)>,
     pub container: Option<Name>,
+    /// [`NEVER`] if the pod says that it wants no limit.
     pub time: Option<Seconds>,
     pub preemptible: bool,
+    pub partition: Option<Name>,
+    pub exclusive: bool,
 }
 
 impl PodKeys {
@@ -26,13 +29,15 @@ impl PodKeys {
         };
         // As for sbatch, 0 is no limit.
         let limit =
-            |text: &str| duration::parse(text).map(|limit| Some(limit).filter(|&n| n != 0 && n != NEVER));
+            |text: &str| duration::parse(text).map(|limit| Some(if limit == 0 { NEVER } else { limit }));
         Ok(Self {
             reservation: given.read(keys::RESERVATION, name)?,
             gres: given.read(keys::GRES, tres::parse_list)?,
             container: given.read(keys::CONTAINER, name)?,
             time: given.read(keys::TIME, limit)?,
             preemptible: given.read(keys::PREEMPTIBLE, boolean)?,
+            partition: given.read(keys::PARTITION, name)?,
+            exclusive: given.read(keys::EXCLUSIVE, boolean)?,
         })
     }
 }

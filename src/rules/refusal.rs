@@ -5,6 +5,7 @@
 
 use std::fmt;
 
+use super::budget::breach::Breach;
 use crate::grammar::Name;
 use crate::grammar::time::{self, Time};
 use crate::grammar::tres::{self, Tres};
@@ -46,22 +47,44 @@ pub enum Refusal {
         held: i64,
         short: Shortfall,
     },
-    /// Another reservation holds what the pod needs, now or `from` a later time.
+    /// Another reservation holds so much of what the pod needs, now or `from` a later time. With
+    /// no amount, the whole node is at stake.
     Reserved {
         reservation: Name,
         maintenance: bool,
         from: Option<Time>,
-        held: i64,
-        short: Shortfall,
+        short: Option<(i64, Shortfall)>,
     },
     NoRoom(Shortfall),
     Lacks(Tres),
+    TierGone(Tres),
     BelowMinimum {
         policy: Name,
         tres: Tres,
         minimum: i64,
         asked: i64,
     },
+    PartitionGone {
+        partition: Name,
+    },
+    OutsidePartition {
+        partition: Name,
+    },
+    Headroom {
+        policy: Name,
+        kept: i64,
+        short: Shortfall,
+    },
+    NoMemoryRequest {
+        policy: Name,
+    },
+    /// An exclusive pod has the node.
+    Taken,
+    /// The pod is exclusive, and others are on the node.
+    NotEmpty,
+    /// The pod is exclusive, and the node has more than its requests were raised to.
+    OtherShape,
+    Limit(Box<Breach>),
     /// A new leader cannot know yet what its predecessor granted.
     Handover,
 }
@@ -69,7 +92,15 @@ pub enum Refusal {
 impl Refusal {
     /// Whether evicting pods from the node could change the answer.
     pub fn is_about_room(&self) -> bool {
-        matches!(self, Self::Full { .. } | Self::Reserved { .. } | Self::NoRoom(_))
+        matches!(
+            self,
+            Self::Full { .. }
+                | Self::Reserved { .. }
+                | Self::NoRoom(_)
+                | Self::Headroom { .. }
+                | Self::Taken
+                | Self::NotEmpty
+        )
     }
 
     /// One word, for an Event.
@@ -83,8 +114,13 @@ impl Refusal {
             | Self::Full { .. } => "Reservation",
             Self::Deleted { .. } => "ReservationDeleted",
             Self::Reserved { .. } | Self::Handover => "ReqNodeNotAvail",
-            Self::NoRoom(_) => "Resources",
-            Self::Lacks(_) => "BadConstraints",
+            Self::NoRoom(_) | Self::Headroom { .. } | Self::Taken | Self::NotEmpty => "Resources",
+            Self::Lacks(_) | Self::TierGone(_) | Self::NoMemoryRequest { .. } | Self::OtherShape => {
+                "BadConstraints"
+            }
+            Self::PartitionGone { .. } => "PartitionDown",
+            Self::OutsidePartition { .. } => "PartitionConfig",
+            Self::Limit(breach) => breach.reason(),
             Self::BelowMinimum { tres, .. } => match tres.name.as_str() {
                 "cpu" => "QOSMinCpuNotSatisfied",
                 "memory" => "QOSMinMemory",
@@ -126,24 +162,50 @@ impl fmt::Display for Refusal {
                 short.show(*held),
                 short.resource
             ),
-            Self::Reserved { reservation, maintenance, from, held, short } => {
+            Self::Reserved { reservation, maintenance, from, short } => {
                 let purpose =
                     if *maintenance { "Reserved for maintenance" } else { "May be reserved for other job" };
-                write!(
-                    f,
-                    ", {purpose}: reservation {reservation} holds {} {}",
-                    short.show(*held),
-                    short.resource
-                )?;
-                match from {
-                    Some(from) => write!(
-                        f,
-                        " on the node from {}, before the pod would be gone; {short}",
-                        time::show(*from)
-                    ),
-                    None => write!(f, " on the node; {short}"),
+                let when = from
+                    .map(|from| format!(" from {}, before the pod would be gone", time::show(from)))
+                    .unwrap_or_default();
+                write!(f, ", {purpose}: reservation {reservation} holds ")?;
+                match short {
+                    Some((held, short)) => {
+                        write!(f, "{} {} on the node{when}; {short}", short.show(*held), short.resource)
+                    }
+                    None => write!(f, "all or part of the node{when}, and leaves the pod no place on it"),
                 }
             }
+            Self::TierGone(tres) => match &tres.kind {
+                Some(tier) => write!(f, ": TieredResource {} no longer has the pod's tier {tier}", tres.name),
+                None => {
+                    write!(f, ": TieredResource {tres} no longer exists, or has no tier left for the pod")
+                }
+            },
+            Self::PartitionGone { partition } => {
+                write!(f, ": GresPolicy {partition} no longer exists or no longer selects the pod")
+            }
+            Self::OutsidePartition { partition } => write!(f, ": the node is not in partition {partition}"),
+            Self::Headroom { policy, kept, short } => {
+                write!(
+                    f,
+                    ": GresPolicy {policy} keeps {} {} of the node as headroom for pods with GPUs; {short}",
+                    short.show(*kept),
+                    short.resource
+                )
+            }
+            Self::NoMemoryRequest { policy } => {
+                write!(
+                    f,
+                    ": GresPolicy {policy} keeps memory as headroom for pods with GPUs, so a pod without one needs a memory request"
+                )
+            }
+            Self::Taken => f.write_str(": an exclusive pod has the node"),
+            Self::NotEmpty => f.write_str(": the pod is exclusive, and other pods are on the node"),
+            Self::OtherShape => {
+                f.write_str(": the pod is exclusive, and was sized for nodes with other GRES")
+            }
+            Self::Limit(breach) => write!(f, ": {breach}"),
             Self::NoRoom(short) => write!(f, ": other pods hold the node's {}; {short}", short.resource),
             Self::Lacks(tres) => write!(f, ": the node has no {tres}"),
             Self::BelowMinimum { policy, tres, minimum, asked } => write!(
@@ -152,9 +214,9 @@ impl fmt::Display for Refusal {
                 tres::show(&tres.name, *minimum),
                 tres::show(&tres.name, *asked)
             ),
-            Self::Handover => {
-                f.write_str(": reserved nodes wait under a minute after the operator's leader has failed")
-            }
+            Self::Handover => f.write_str(
+                ": contested capacity waits under a minute after the operator's leader has failed",
+            ),
         }
     }
 }

@@ -66,7 +66,7 @@ pub fn fault(
             return Some(Fault::Short { resource: resource.clone(), has, booked });
         }
     }
-    (!booking.demand.selects(&site.node)
+    (!booking.demand.selects(cluster, &site.node)
         || site.node.gpu_type(&share.amounts) != share.gpu_type && share.gpu_type.is_some())
     .then_some(Fault::Relabelled)
 }
@@ -79,7 +79,7 @@ fn after_earlier_bookings(
     resource: &str,
     now: Time,
 ) -> i64 {
-    let capacity = site.node.allocatable.get(resource);
+    let capacity = site.capacity(resource);
     let all = site.holds().iter().fold(0i64, |sum, hold| sum.saturating_add(hold.amounts.get(resource)));
     if all <= capacity {
         return capacity;

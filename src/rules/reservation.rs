@@ -53,8 +53,10 @@ pub struct Reservation {
 impl Reservation {
     pub fn parse(object: &GpuReservation, now: Time) -> Result<Self, Invalid> {
         let spec = &object.spec;
-        let flags =
-            spec.flags.iter().filter(|flag| !flag.trim().is_empty()).map(|flag| keyword(flag, &FLAGS));
+        let flags = spec.flags.iter().filter(|flag| !flag.trim().is_empty()).map(|flag| {
+            keyword(&flag.to_ascii_uppercase().replace("AFTER_END", "AFTER"), &FLAGS)
+                .or_else(|_| keyword(flag, &FLAGS))
+        });
         let flags: Vec<_> = flags.collect::<Result<_, _>>().at("spec.flags")?;
         let is_maint = flags.contains(&Flag::Maint);
         if flags.contains(&Flag::IgnoreJobs) && flags.contains(&Flag::Preempt) {

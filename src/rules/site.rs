@@ -9,6 +9,7 @@ use super::calendar::{Calendar, Moments};
 use super::demand::Amount;
 use super::node::{Node, gpu_count};
 use super::pod::Pod;
+use super::policy::nodes::Terms;
 use super::reservation::{Booking, Reservation};
 use crate::grammar::Name;
 use crate::grammar::time::Time;
@@ -47,6 +48,7 @@ impl Hold {
 #[derive(Clone, Debug, Default)]
 pub struct Site {
     pub node: Arc<Node>,
+    pub terms: Terms,
     tenants: Vec<Tenant>,
     used: Amounts,
     holds: Vec<Hold>,
@@ -70,6 +72,21 @@ impl Site {
 
     pub fn hold(&self, reservation: &str) -> Option<&Hold> {
         self.holds.iter().find(|hold| hold.reservation.name == reservation)
+    }
+
+    /// Whether holds or headroom decide if this pod fits.
+    pub fn is_contested_for(&self, pod: &Pod) -> bool {
+        !self.holds.is_empty() || (!self.terms.headroom.is_empty() && gpu_count(&pod.amounts) == 0)
+    }
+
+    /// What the node has of a resource. One that we advertise counts as its policy says, although
+    /// it may be missing while a kubelet restarts, or be kept higher for the pods that use it.
+    pub fn capacity(&self, resource: &str) -> i64 {
+        if self.node.advertised.iter().any(|ours| ours == resource) {
+            self.terms.counts.get(resource)
+        } else {
+            self.node.allocatable.get(resource)
+        }
     }
 
     pub fn used(&self) -> &Amounts {
@@ -155,10 +172,12 @@ impl Site {
             if demand.amount == Amount::WholeNodes && !usable.is_empty() {
                 hold.amounts = usable.clone();
             }
-            let share = gpu_share(&self.node, &usable, gpu_count(&hold.amounts));
-            for (resource, amount) in share.iter().filter(|(resource, _)| !demand.gives(resource)) {
-                if demand.amount != Amount::WholeNodes && amount < hold.amounts.get(resource) {
-                    hold.amounts.set(resource, amount);
+            for (resource, amount) in hold.amounts.clone().iter() {
+                if demand.amount != Amount::WholeNodes && !demand.gives(resource) {
+                    hold.amounts.set(
+                        resource,
+                        within_share(&self.node, &usable, gpu_count(&hold.amounts), resource, amount),
+                    );
                 }
             }
         }
@@ -181,7 +200,7 @@ impl Site {
             .iter()
             .find(|tenant| tenant.pod.uid == pod.uid && tenant.tenancy != Tenancy::Nominated);
         let own = own.map_or(0, |tenant| tenant.pod.amounts.get(resource));
-        self.node.allocatable.get(resource) - (self.used.get(resource) - own)
+        self.capacity(resource).min(self.node.allocatable.get(resource)) - (self.used.get(resource) - own)
     }
 
     /// The first resource that the node is physically short of for this pod.
@@ -195,6 +214,9 @@ impl Site {
     /// Whether the pod has room without taking what was promised to others.
     pub fn has_unpromised_room(&self, pod: &Pod) -> bool {
         let own = pod.wishes().promise.as_ref().map(|(nonce, _)| nonce);
+        if pod.traits.exclusive && self.promised.iter().any(|(nonce, _)| Some(nonce) != own) {
+            return false;
+        }
         pod.amounts.iter().all(|(resource, amount)| {
             let others = self.promised.iter().filter(|(nonce, _)| Some(nonce) != own);
             others.fold(amount, |sum, (_, amounts)| sum.saturating_add(amounts.get(resource)))
@@ -209,4 +231,11 @@ pub fn gpu_share(node: &Node, usable: &Amounts, gpus: i64) -> Amounts {
     let part =
         |resource: &str| (i128::from(usable.get(resource)) * i128::from(gpus) / i128::from(all)) as i64;
     [(CPU.into(), part(CPU)), (MEMORY.into(), part(MEMORY) >> 20 << 20)].into_iter().collect()
+}
+
+/// An amount that would be within the GPUs' share of an empty node shrinks to their share of what
+/// ungoverned pods leave, so that a DaemonSet never blocks a booking.
+pub fn within_share(node: &Node, usable: &Amounts, gpus: i64, resource: &str, amount: i64) -> i64 {
+    let share = |of: &Amounts| gpu_share(node, of, gpus).get(resource);
+    if amount <= share(&node.allocatable) { amount.min(share(usable)) } else { amount }
 }

@@ -1,7 +1,7 @@
 //! What an object's status should say.
 
 use super::booking::Unmet;
-use super::catalog::Tiered;
+use super::budget::spending;
 use super::cluster::Entry;
 use super::evictions::excess;
 use super::load::{left, load};
@@ -9,6 +9,7 @@ use super::policy::Policy;
 use super::reservation::{Booking, Flag, Reservation, Share};
 use super::schedule::Window;
 use super::site::{Hold, Tenancy};
+use super::tiered::Tiered;
 use super::{Cluster, gpu, repair};
 use crate::api::reservation::Phase;
 use crate::api::tiered::TierUse;
@@ -136,17 +137,40 @@ fn readiness(
 }
 
 pub fn of_policy(cluster: &Cluster, policy: &Policy) -> Verdict {
-    for (tres, _) in &policy.minimum {
-        if let Some(verdict) = absence(cluster, tres) {
-            return verdict;
-        }
+    if let Some(trouble) = cluster.books.trouble(&policy.name) {
+        return Verdict::no("LedgerUnusable", trouble);
+    }
+    if let Err(invalid) = policy.check_against(cluster) {
+        return Verdict::no("Conflict", invalid.to_string());
+    }
+    if policy.nodes.is_some() && !cluster.sites().any(|site| policy.has_node(&site.node)) {
+        return Verdict::no("NoNode", "spec.nodes.selector matches no node");
+    }
+    let mut named: Vec<_> =
+        policy.pods.iter().flat_map(|rules| &rules.minimum).map(|(tres, _)| tres.clone()).collect();
+    named.extend(
+        policy.nodes.iter().flat_map(|rules| &rules.gres).map(|definition| Tres::new(&definition.name, None)),
+    );
+    named.extend(policy.nodes.iter().filter(|rules| rules.has_headroom()).map(|_| Tres::new("gpu", None)));
+    named.extend(policy.limits().into_iter().flat_map(|limits| limits.named()).map(|(tres, _)| tres.clone()));
+    if let Some(verdict) = named.iter().find_map(|tres| absence(cluster, tres)) {
+        return verdict;
     }
     let mut governed = cluster.namespaces.iter().filter(|(name, _)| !cluster.settings.exempts(name));
-    if !governed.any(|(name, labels)| policy.selects_namespace(name, labels)) {
+    if policy
+        .pods
+        .as_ref()
+        .is_some_and(|rules| !governed.any(|(name, labels)| rules.selects_namespace(name, labels)))
+    {
         return Verdict::no("NoNamespace", "it selects no governed namespace");
     }
-    let note = cluster.dra_note().filter(|_| policy.minimum.iter().any(|(tres, _)| tres.is_gpu()));
-    Verdict::yes("InForce", note.map_or("in force".into(), |note| format!("in force; {note}")))
+    let notes = spending::summary(cluster, policy)
+        .into_iter()
+        .chain(cluster.dra_note().filter(|_| named.iter().any(Tres::is_gpu)));
+    Verdict::yes(
+        "InForce",
+        std::iter::once("in force".to_owned()).chain(notes).collect::<Vec<_>>().join("; "),
+    )
 }
 
 /// Why a TRES cannot be had anywhere, if it cannot.
@@ -154,7 +178,8 @@ fn absence(cluster: &Cluster, tres: &Tres) -> Option<Verdict> {
     if let Err(cause) = cluster.catalog.check(tres) {
         return Some(Verdict::no("UnknownGres", cause));
     }
-    if cluster.sites().any(|site| !cluster.catalog.offers(tres, &site.node).is_empty()) {
+    let counts_slices = tres.is_gpu() && tres.kind.is_none() && cluster.gpus().next().is_some();
+    if counts_slices || cluster.sites().any(|site| !cluster.catalog.offers(tres, &site.node).is_empty()) {
         return None;
     }
     Some(match cluster.dra_note().filter(|_| tres.is_gpu()) {
@@ -167,7 +192,7 @@ pub fn of_tiered(cluster: &Cluster, tiered: &Tiered) -> (Vec<TierUse>, Verdict) 
     let (mut tiers, mut absent) = (Vec::new(), Vec::new());
     for tier in &tiered.tiers {
         let (mut capacity, mut used) = (0i128, 0i128);
-        for site in cluster.sites().filter(|site| tier.capacity(&site.node) > 0) {
+        for site in cluster.sites().filter(|site| tiered.tier_on(&tier.resource, &site.node) == Some(tier)) {
             capacity += i128::from(tier.capacity(&site.node));
             used += i128::from(site.used().get(&tier.resource));
         }

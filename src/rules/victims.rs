@@ -30,7 +30,7 @@ pub fn choose<'a>(
         return None;
     }
     let class = |seat: &Seat| {
-        (seat.due > at, !seat.pod.preemptible, seat.pod.priority, shielded.contains(&seat.pod.uid))
+        (seat.due > at, !seat.pod.traits.preemptible, seat.pod.priority, shielded.contains(&seat.pod.uid))
     };
     let worth = |seat: &Seat| -> i128 {
         let part = |(resource, amount): (&Name, i64)| {

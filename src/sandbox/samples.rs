@@ -10,7 +10,8 @@ static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/config/samples");
 /// Nodes and namespaces.
 pub const CLUSTER: &str = "sandbox-cluster.yaml";
 /// What an administrator would set up once.
-const RULES: [&str; 3] = ["reservations.yaml", "minimum-gpu.yaml", "tmpx.yaml"];
+const RULES: [&str; 6] =
+    ["reservations.yaml", "minimum-gpu.yaml", "budget.yaml", "exclusive.yaml", "headroom.yaml", "tmpx.yaml"];
 
 pub fn text(name: &str) -> anyhow::Result<&'static str> {
     FILES

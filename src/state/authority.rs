@@ -25,7 +25,10 @@ pub struct Authority {
     pub listed: std::collections::HashMap<&'static str, u64>,
     /// Where the leader listens, if another replica leads.
     pub leader: Option<String>,
+    /// It grants nothing more.
     pub stopping: bool,
+    /// It has finished its work, and hands the Lease back.
+    pub is_leaving: bool,
 }
 
 impl Authority {

@@ -20,31 +20,44 @@ pub struct Claim {
     pub pod: Arc<Pod>,
     pub node: Name,
     pub tenancy: Tenancy,
+    /// The pod is on this node already, and is growing.
+    is_resize: bool,
     expires: Instant,
 }
 
 impl State {
     /// Counts a pod against its node at once. Claiming the same node again changes nothing.
-    pub fn claim(&mut self, pod: Pod) {
+    pub fn claim(&mut self, pod: Pod, is_resize: bool) {
         self.release_promise_of(&pod);
-        self.add_claim(pod, Tenancy::Claimed, WRITE_WINDOW);
+        let uid = pod.uid.clone();
+        self.add_claim(pod, Tenancy::Claimed, is_resize, WRITE_WINDOW);
+        self.account(&uid, None);
     }
 
     /// Keeps room on one node for a pod that has not been bound yet.
     pub fn nominate(&mut self, pod: Pod, lasts: Duration) {
         if !self.has_claim(&pod.uid) {
-            self.add_claim(pod, Tenancy::Nominated, lasts);
+            self.add_claim(pod, Tenancy::Nominated, false, lasts);
         }
     }
 
-    fn add_claim(&mut self, pod: Pod, tenancy: Tenancy, lasts: Duration) {
+    fn add_claim(&mut self, pod: Pod, tenancy: Tenancy, is_resize: bool, lasts: Duration) {
         let (pod, uid) = (Arc::new(pod.clone()), pod.uid);
         let Some(node) = pod.node.clone() else { return };
+        if pod.traits.exclusive {
+            self.cluster.exclusive_pods.insert(uid.clone());
+        }
         // An earlier approval for another node may still land, so only nominations are replaced.
         self.drop_claims(&uid, |claim| claim.tenancy == Tenancy::Nominated && claim.node != node);
         let claims = self.claims.entry(uid.clone()).or_default();
         claims.retain(|claim| claim.node != node);
-        claims.push(Claim { pod: pod.clone(), node: node.clone(), tenancy, expires: Instant::now() + lasts });
+        claims.push(Claim {
+            pod: pod.clone(),
+            node: node.clone(),
+            tenancy,
+            is_resize,
+            expires: Instant::now() + lasts,
+        });
         self.cluster.set_tenant(&node, &uid, Some(Tenant { pod, tenancy }));
     }
 
@@ -63,9 +76,7 @@ impl State {
     /// Settles the claims of a pod that is seen on a node. Says whether one is left: a resize that
     /// has not landed yet.
     pub(super) fn confirm(&mut self, pod: &Pod) -> bool {
-        self.drop_claims(&pod.uid, |claim| {
-            Some(&claim.node) != pod.node.as_ref() || pod.amounts.covers(&claim.pod.amounts)
-        });
+        self.drop_claims(&pod.uid, |claim| !claim.is_resize || pod.amounts.covers(&claim.pod.amounts));
         self.claims.contains_key(&pod.uid)
     }
 
@@ -96,5 +107,9 @@ impl State {
         self.drop_claims(&overdue.pod.uid, |claim| {
             claim.node == overdue.node && claim.expires == overdue.expires
         });
+        if !self.pods.contains_key(&overdue.pod.uid) && self.claims_of(&overdue.pod.uid).is_empty() {
+            self.cluster.exclusive_pods.remove(&overdue.pod.uid);
+        }
+        self.account(&overdue.pod.uid, None);
     }
 }

@@ -9,29 +9,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Namespace};
 use kube::api::{ApiResource, GroupVersionKind, NotUsed, Object};
 use kube::core::PartialObjectMeta;
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use kube::{Api, Resource, ResourceExt};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-use super::State;
+use super::{State, ledgers};
 use crate::api::objects::{NodeObject, PodObject};
 use crate::api::{GpuReservation, GresPolicy, TieredResource};
 use crate::grammar::Name;
 use crate::operator::{Operator, now};
+use crate::rules::Amounts;
 use crate::rules::labels::Labels;
 use crate::rules::node::Node;
 
 /// The feeds that must have listed before a replica answers.
-pub const COUNT: usize = 6;
+pub const COUNT: usize = 8;
+
+/// Rules are judged by what the watches show, so a failed one is retried sooner than is usual.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
 struct Feed<K> {
     name: &'static str,
     /// Whether the replica waits for it, at its start and when it becomes leader.
     required: bool,
+    labels: Option<&'static str>,
     key: fn(&K) -> String,
     keys: fn(&State) -> HashSet<Name>,
     apply: fn(&mut State, &K),
@@ -43,6 +49,7 @@ pub async fn run(operator: Arc<Operator>) {
     let pods = Feed::<PodObject> {
         name: "pods",
         required: true,
+        labels: None,
         key: |pod| pod.uid().unwrap_or_default(),
         keys: |state| state.pods.keys().cloned().collect(),
         apply: State::apply_pod,
@@ -80,7 +87,41 @@ pub async fn run(operator: Arc<Operator>) {
         State::apply_tiered,
         State::remove_tiered,
     );
+    let ledgers = Feed::<ConfigMap> {
+        labels: Some("gres.dev/ledger!=past"),
+        ..Feed::by_name(
+            "ledgers",
+            State::ledger_names,
+            |state, map| {
+                let text = map.data.as_ref().and_then(|data| data.get(ledgers::KEY));
+                state.apply_ledger(&map.name_any(), map.resource_version(), text.map_or("", String::as_str));
+            },
+            State::remove_ledger,
+        )
+    };
+    let limit_ranges = Feed::<LimitRange> {
+        key: |range| format!("{}/{}", range.namespace().unwrap_or_default(), range.name_any()),
+        ..Feed::by_name(
+            "limit ranges",
+            |state| {
+                state
+                    .cluster
+                    .pod_ceilings
+                    .keys()
+                    .map(|(namespace, name)| format!("{namespace}/{name}").into())
+                    .collect()
+            },
+            apply_limit_range,
+            |state, key| {
+                key.split_once('/').iter().for_each(|&(namespace, name)| {
+                    _ = state.cluster.pod_ceilings.remove(&(namespace.into(), name.into()))
+                })
+            },
+        )
+    };
     tokio::join!(
+        ledgers.follow(&operator, Api::namespaced(client(), &operator.namespace)),
+        limit_ranges.follow(&operator, Api::all(client())),
         pods.follow(&operator, Api::all(client())),
         nodes.follow(&operator, Api::all(client())),
         namespaces.follow(&operator, Api::all(client())),
@@ -91,6 +132,22 @@ pub async fn run(operator: Arc<Operator>) {
     );
 }
 
+fn apply_limit_range(state: &mut State, range: &LimitRange) {
+    let key = (range.namespace().unwrap_or_default().into(), range.name_any().into());
+    let for_pods = range.spec.iter().flat_map(|spec| &spec.limits).filter(|item| item.type_ == "Pod");
+    let most = Amounts::parse(
+        &for_pods
+            .flat_map(|item| item.max.iter().flatten())
+            .map(|(name, most)| (name.clone(), most.0.clone()))
+            .collect(),
+    );
+    if most.is_empty() {
+        state.cluster.pod_ceilings.remove(&key)
+    } else {
+        state.cluster.pod_ceilings.insert(key, most)
+    };
+}
+
 impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
     fn by_name(
         name: &'static str,
@@ -98,7 +155,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
         apply: fn(&mut State, &K),
         remove: fn(&mut State, &Name),
     ) -> Self {
-        Self { name, required: true, key: K::name_any, keys, apply, remove }
+        Self { name, required: true, labels: None, key: K::name_any, keys, apply, remove }
     }
 
     /// A new leader lists again, as its watch may be behind what its predecessor knew.
@@ -114,25 +171,41 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
     }
 
     async fn follow_in(&self, term: u64, operator: &Operator, api: Api<K>) {
-        let mut events = watcher(api, watcher::Config::default().page_size(250)).default_backoff().boxed();
+        let config = watcher::Config {
+            label_selector: self.labels.map(Into::into),
+            ..watcher::Config::default().page_size(250)
+        };
+        let mut events = watcher(api, config).boxed();
+        let mut pause = FIRST_PAUSE;
         let mut unseen = HashSet::new();
         while let Some(event) = events.next().await {
+            let event = match event {
+                Ok(event) => event,
+                Err(error) => {
+                    tracing::warn!(watch = self.name, %error, "a watch failed and will be retried");
+                    tokio::time::sleep(pause).await;
+                    pause = (pause * 2).min(LONGEST_PAUSE);
+                    continue;
+                }
+            };
+            if !matches!(event, watcher::Event::Init) {
+                pause = FIRST_PAUSE;
+            }
             let mut state = operator.lock();
             let changes = state.cluster.changes();
             match event {
-                Ok(watcher::Event::Init) => unseen = (self.keys)(&state),
-                Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
+                watcher::Event::Init => unseen = (self.keys)(&state),
+                watcher::Event::InitApply(object) | watcher::Event::Apply(object) => {
                     unseen.remove((self.key)(&object).as_str());
                     (self.apply)(&mut state, &object);
                 }
-                Ok(watcher::Event::Delete(object)) => (self.remove)(&mut state, &(self.key)(&object).into()),
-                Ok(watcher::Event::InitDone) => {
+                watcher::Event::Delete(object) => (self.remove)(&mut state, &(self.key)(&object).into()),
+                watcher::Event::InitDone => {
                     std::mem::take(&mut unseen).iter().for_each(|key| (self.remove)(&mut state, key));
                     if self.required && state.authority.listed.insert(self.name, term) != Some(term) {
                         state.reconsider_all();
                     }
                 }
-                Err(error) => tracing::warn!(watch = self.name, %error, "a watch failed and will be retried"),
             }
             if state.cluster.changes() != changes {
                 operator.changed.send_replace(());

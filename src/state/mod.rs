@@ -3,9 +3,11 @@
 //! It is all behind one lock, so that a door can check and claim in one step. All of it can be
 //! rebuilt from API objects, except claims, which [`authority`] covers.
 
+mod accounts;
 pub mod authority;
 pub mod claims;
 pub mod feeds;
+pub mod ledgers;
 pub mod objects;
 pub mod promises;
 pub mod waiting;
@@ -15,6 +17,7 @@ use std::sync::Arc;
 
 use self::authority::Authority;
 use self::claims::Claim;
+use self::ledgers::Ledgers;
 use self::objects::Objects;
 use self::promises::Promise;
 use self::waiting::Waiting;
@@ -28,6 +31,8 @@ use crate::rules::{Cluster, Settings};
 
 #[derive(Default)]
 pub struct State {
+    /// Set by whoever takes the lock.
+    pub now: Time,
     pub cluster: Cluster,
     pub authority: Authority,
     pub objects: Objects,
@@ -38,6 +43,7 @@ pub struct State {
     pods: HashMap<Name, Arc<Pod>>,
     claims: HashMap<Name, Vec<Claim>>,
     promises: HashMap<Name, Promise>,
+    ledgers: Ledgers,
 }
 
 impl State {
@@ -53,7 +59,11 @@ impl State {
         let pod = Arc::new(Pod::parse(object, &self.cluster));
         if object.is_finished() {
             self.release_promise_of(&pod);
+            self.pod_finished(pod.clone(), accounts::end_of(object, self.now));
             return self.remove_pod(&pod.uid);
+        }
+        if pod.traits.exclusive {
+            self.cluster.exclusive_pods.insert(pod.uid.clone());
         }
         if let Some(name) = pod.inside.as_ref().or(pod.wishes().reservation.as_ref()) {
             self.objects.note_use(name);
@@ -79,6 +89,7 @@ impl State {
                 }
             }
         }
+        self.account(&pod.uid, None);
     }
 
     /// Judges a pod that has no node by its new size from now on, without waiting for the watch.
@@ -100,13 +111,15 @@ impl State {
     pub fn remove_pod(&mut self, uid: &Name) {
         self.waiting.remove(uid);
         self.shielded.remove(uid);
-        let pod = self.pods.remove(uid);
-        self.drop_claims(uid, |_| true);
-        if let Some(pod) = pod {
+        self.cluster.exclusive_pods.remove(uid);
+        if let Some(pod) = self.pods.remove(uid) {
             self.release_promise_of(&pod);
+            self.close_account(&pod, Some(self.now), None);
             if let Some(node) = &pod.node {
                 self.cluster.set_tenant(node, uid, None);
             }
         }
+        self.drop_claims(uid, |_| true);
+        self.account(uid, None);
     }
 }

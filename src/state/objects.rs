@@ -14,10 +14,10 @@ use crate::api::tiered::TieredStatus;
 use crate::api::{GpuReservation, GresPolicy, TieredResource};
 use crate::grammar::time::Time;
 use crate::grammar::{Invalid, Name};
-use crate::rules::catalog::Tiered;
 use crate::rules::cluster::Entry;
 use crate::rules::policy::Policy;
 use crate::rules::reservation::{Booking, Reservation};
+use crate::rules::tiered::Tiered;
 
 /// How long an approved write is waited for. It may have been refused after us.
 const EXPECT_FOR: Duration = Duration::from_secs(1);
@@ -129,20 +129,36 @@ impl State {
 
     pub fn apply_policy(&mut self, object: &GresPolicy) {
         let name = Name::from(object.name_any());
-        let parsed = Policy::parse(object);
+        let parsed = Policy::parse(object, self.now);
         let stored = Stored::new(object, object.status.as_ref(), parsed.as_ref().err());
         self.objects.fulfil(&object.uid().unwrap_or_default(), stored.generation);
         self.objects.policies.insert(name.clone(), stored);
-        if let Some(policy) = parsed.ok().filter(|policy| self.cluster.policies.get(&name) != Some(policy)) {
-            self.cluster.policies.insert(name, policy);
-            self.cluster.relieve_all();
+        let is_known = |policy: &Policy| {
+            self.cluster
+                .policy(&name)
+                .is_some_and(|old| *old == Policy { since: old.since, ..policy.clone() })
+        };
+        if let Some(policy) = parsed.ok().filter(|policy| !is_known(policy)) {
+            self.set_policy(&name, Some(policy));
         }
     }
 
     pub fn remove_policy(&mut self, name: &Name) {
         self.objects.policies.remove(name);
-        self.cluster.policies.remove(name);
-        self.cluster.relieve_all();
+        self.set_policy(name, None);
+    }
+
+    fn set_policy(&mut self, name: &Name, policy: Option<Policy>) {
+        // The time so far is charged by the periods that held until now.
+        if self.cluster.books.by_policy.contains_key(name) {
+            self.book(name);
+        }
+        let is_tracked =
+            self.cluster.policy(name).into_iter().chain(&policy).any(|policy| policy.limits().is_some());
+        self.cluster.set_policy(name, policy);
+        if is_tracked && self.cluster.books.is_open {
+            self.account_for_all(None);
+        }
     }
 
     pub fn apply_tiered(&mut self, object: &TieredResource) {

@@ -1,4 +1,4 @@
-//! Room that justified a pod's tier, kept from admission until the pod has a node.
+//! Room that justified a pod's tier or its exclusive shape, kept from admission until the pod has a node.
 //!
 //! At admission a pod has no UID, so a promise goes by the nonce in the pod's stamp. It expires
 //! unless the pod is stored. A stored pod carries its promise, so a restart loses none.
@@ -9,6 +9,9 @@ use super::State;
 use super::authority::WRITE_WINDOW;
 use crate::grammar::Name;
 use crate::rules::Amounts;
+use crate::rules::admit::backlog_key;
+use crate::rules::amounts::PODS;
+use crate::rules::load::ALL_SLOTS;
 use crate::rules::pod::Pod;
 
 #[derive(Debug)]
@@ -33,14 +36,18 @@ impl State {
     fn add_promise(&mut self, pod: &Pod, expires: Option<Instant>) {
         let Some((nonce, node)) = &pod.wishes().promise else { return };
         self.release_promise(nonce);
+        let mut amounts = pod.amounts.clone();
+        if pod.traits.exclusive {
+            amounts.set(PODS, ALL_SLOTS);
+            amounts.set(&backlog_key(&pod.amounts), i64::from(node.is_none()));
+        }
         match node {
             Some(node) => {
-                self.cluster.edit_site(node, |site| site.promised.push((nonce.clone(), pod.amounts.clone())))
+                self.cluster.edit_site(node, |site| site.promised.push((nonce.clone(), amounts.clone())))
             }
-            None => self.shift_backlog(&pod.amounts, 1),
+            None => self.shift_backlog(&amounts, 1),
         }
-        self.promises
-            .insert(nonce.clone(), Promise { node: node.clone(), amounts: pod.amounts.clone(), expires });
+        self.promises.insert(nonce.clone(), Promise { node: node.clone(), amounts, expires });
     }
 
     pub(super) fn release_promise_of(&mut self, pod: &Pod) {

@@ -20,14 +20,28 @@ pub struct Waiting {
     pub refused: Option<u64>,
     /// Nodes where only a hold kept it from preempting, and since when.
     pub contest: Option<(Vec<Name>, Instant)>,
+    /// A limit may be what keeps it, so it gets a new look when its pool has more room.
+    pub is_limited: bool,
+    /// The rank of the tiers that the extender last saw room for.
+    pub advised_tiers: Option<usize>,
+    /// Another scheduler chose a node that the guard refused.
+    pub is_astray: bool,
     /// What its last Event said.
     pub told: Option<Refusal>,
 }
 
 impl State {
-    fn waiting_entry(&mut self, pod: &Arc<Pod>) -> &mut Waiting {
-        let new =
-            || Waiting { pod: pod.clone(), since: Instant::now(), refused: None, contest: None, told: None };
+    pub fn waiting_entry(&mut self, pod: &Arc<Pod>) -> &mut Waiting {
+        let new = || Waiting {
+            pod: pod.clone(),
+            since: Instant::now(),
+            refused: None,
+            contest: None,
+            is_limited: false,
+            advised_tiers: None,
+            is_astray: false,
+            told: None,
+        };
         self.waiting.entry(pod.uid.clone()).or_insert_with(new)
     }
 
@@ -35,7 +49,9 @@ impl State {
         let wishes = pod.wishes();
         if pod.leaving_by.is_some() {
             self.waiting.remove(&pod.uid);
-        } else if pod.governed && (wishes.ours || wishes.reservation.is_some()) {
+        } else if pod.governed
+            && (wishes.ours || wishes.reservation.is_some() || self.waiting.contains_key(&pod.uid))
+        {
             self.waiting_entry(pod).pod = pod.clone();
         }
     }
@@ -58,6 +74,22 @@ impl State {
         self.cluster.relieve_all();
         let ours = self.waiting.values_mut().filter(|waiting| waiting.pod.wishes().ours);
         ours.for_each(|waiting| waiting.refused = Some(0));
+    }
+
+    /// Gives a new look to the pods that wait in pools which have gained room.
+    pub fn reconsider_pools(&mut self) {
+        for book in self.cluster.books.by_policy.values_mut() {
+            let eased = std::mem::take(&mut book.eased);
+            for queued in
+                eased.iter().filter_map(|pool| book.queues.get(pool)).flat_map(|queue| queue.pods.values())
+            {
+                if let Some(waiting) =
+                    self.waiting.get_mut(&queued.pod.uid).filter(|waiting| waiting.is_limited)
+                {
+                    waiting.refused = waiting.refused.map(|_| 0);
+                }
+            }
+        }
     }
 
     /// Gives a new look to the pods that this reservation may have kept waiting.

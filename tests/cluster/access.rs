@@ -64,6 +64,8 @@ async fn users_and_groups_are_carried_through_workloads_and_cannot_be_forged() {
     // Scaling is not authorship, but changing what runs is.
     cluster.run(r#"patch deployment -n lab alice-deployment --as mallory -p {"spec":{"replicas":2}}"#).await;
     cluster.runs_exactly("lab", 2 + kinds.len()).await;
+    cluster.run("rollout restart -n lab statefulset/alice-statefulset --as mallory").await;
+    cluster.run("rollout status -n lab statefulset/alice-statefulset --timeout=60s").await;
     cluster.run("set image -n lab deployment/alice-deployment main=example.com/miner --as mallory").await;
     cluster.shows("get events -n lab --field-selector=reason=FailedCreate", "alice-deployment").await;
     assert!(!cluster.run("get pods -n lab -o json").await.contains("miner"));

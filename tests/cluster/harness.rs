@@ -12,6 +12,7 @@ use gres_operator::sandbox::{Options, Sandbox};
 use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -252,6 +253,15 @@ impl Cluster {
             self.run(&format!("get pods,events -n {namespace}")).await
         );
         assert_eq!(self.running(namespace).await.len(), count);
+    }
+
+    /// Ends a replica, and waits until another process has taken its place.
+    pub async fn restart(&self, replica: usize, signal: Signal) {
+        let pid = self.replicas.pid(replica);
+        self.replicas.signal(replica, signal).unwrap();
+        let is_back =
+            async || Ok((self.replicas.pid(replica) != pid && self.replicas.are_ready()).then_some(()));
+        eventually("it is back", PATIENCE, is_back).await.unwrap();
     }
 
     pub async fn lease(&self) -> Lease {

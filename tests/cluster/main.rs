@@ -3,12 +3,17 @@
 
 mod access;
 mod bad_input;
+mod budgets;
+mod exclusive;
 mod failing_nodes;
 mod failover;
 mod harness;
+mod late_tiers;
+mod ledger;
 mod life_cycle;
 mod loopholes;
 mod minimum;
+mod partitions;
 mod preemption;
 mod reserve;
 mod sandbox;

@@ -1,6 +1,7 @@
 //! Kubernetes' priority preemption beside a reservation.
 
-use gres_operator::sandbox::build::Object;
+use gres_operator::sandbox::build::{self, Object};
+use gres_operator::sandbox::query::{is_running, node_of};
 use serde_json::json;
 
 use crate::harness::{Cluster, numbered, outsider, owner};
@@ -39,4 +40,39 @@ async fn outsiders_preempt_each_other_and_never_an_owner() {
     // An owner may displace a fellow owner.
     cluster.start_pod(ranked(owner("boss", "r"), "high")).await;
     assert_eq!((cluster.running("lab").await.len(), cluster.running("other").await.len()), (2, 2));
+}
+
+#[tokio::test]
+async fn a_pod_from_before_the_booking_spares_owners_and_finds_the_free_node() {
+    let cluster =
+        Cluster::start([build::gpu_node("n1", 4, "A100"), build::node("small").has("cpu", 8)]).await;
+    cluster.run("create priorityclass high --value=100").await;
+    let gated = |name| {
+        build::pod("other", name)
+            .asks("cpu", 6)
+            .spec(json!({"schedulingGates": [{"name": "example.com/later"}]}))
+    };
+    let ungate = async |name| {
+        cluster
+            .run(&format!(
+                r#"patch pod -n other {name} --type=merge -p {{"spec":{{"schedulingGates":null}}}}"#
+            ))
+            .await
+    };
+    assert_eq!(cluster.add(gated("modest")).await["spec"]["schedulerName"], "default-scheduler");
+    cluster
+        .add(ranked(gated("pushy"), "high").spec(json!({"nodeSelector": {"kubernetes.io/hostname": "n1"}})))
+        .await;
+    cluster.book("r", json!({"nodes": "n1"})).await;
+
+    // The default scheduler likes the large, empty, reserved node best.
+    ungate("modest").await;
+    assert_eq!(node_of(&cluster.pod_when("other", "modest", is_running).await), "small");
+    cluster.start_pod(owner("job", "r").asks("cpu", 62)).await;
+    ungate("pushy").await;
+    cluster
+        .pod_when("other", "pushy", |pod| pod.status.as_ref().unwrap().nominated_node_name.is_some())
+        .await;
+    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    assert_eq!(cluster.running("lab").await, ["job"]);
 }

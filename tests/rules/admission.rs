@@ -2,17 +2,9 @@ use gres_operator::api::keys;
 use gres_operator::sandbox::build::{self, Object, gpu_node, node};
 use serde_json::{Value, json};
 
-use crate::world::{World, outsider, refused};
+use crate::world::{World, annotation, limits, outsider, refused};
 
 const GPU: &str = "nvidia.com/gpu";
-
-fn limits(pod: &Object, container: usize) -> Value {
-    pod.0["spec"]["containers"][container]["resources"]["limits"].clone()
-}
-
-fn annotation<'a>(pod: &'a Object, key: &str) -> &'a str {
-    pod.0["metadata"]["annotations"][key].as_str().unwrap_or_default()
-}
 
 fn mixed() -> World {
     let amd = node("amd")
@@ -32,15 +24,6 @@ fn mixed() -> World {
 fn with_minimum(minimum: Value) -> World {
     let mut world = mixed();
     world.policy("least", json!({"pods": {"namespaces": ["other"], "minimum": minimum}}));
-    world
-}
-
-fn with_tiers(nodes: impl IntoIterator<Item = Object>) -> World {
-    let mut world = World::new(nodes);
-    world.tiered(
-        "tmpx",
-        json!({"tiers": [{"name": "tmp1", "resource": "a.io/t1"}, {"name": "tmp2", "resource": "a.io/t2"}]}),
-    );
     world
 }
 
@@ -204,53 +187,4 @@ fn bad_keys_are_refused_with_the_choices() {
             .admit(&outsider("p").key("GRES.dev/Reservation", " OPEN ").label(keys::RESERVATION, "open"))
             .is_ok()
     );
-}
-
-#[test]
-fn a_tier_needs_one_node_with_room_for_the_whole_pod() {
-    let tiers = |name: &str| node(name).has("a.io/t1", 700).has("a.io/t2", 2000);
-    let tainted = tiers("n1").spec(json!({"taints": [{"key": "k", "effect": "NoSchedule"}]}));
-    let slow = || node("n2").has("a.io/t2", 2000);
-    let ask = |name: &str, amount: i64| outsider(name).asks("gres.dev/tmpx", amount);
-    let cases = [
-        (vec![tiers("n1"), tiers("n2")], ask("p", 701), "tmp2"),
-        (vec![tiers("n1").has("cpu", 1), slow()], ask("p", 10).asks("cpu", 2), "tmp2"),
-        (vec![tainted.clone(), slow()], ask("p", 10), "tmp2"),
-        (vec![tainted, slow()], ask("p", 10).spec(json!({"tolerations": [{"operator": "Exists"}]})), "tmp1"),
-        (
-            vec![tiers("n1"), slow().label("a", "b")],
-            ask("p", 10).spec(json!({"nodeSelector": {"a": "b"}})),
-            "tmp2",
-        ),
-        (vec![tiers("n1")], outsider("p").key(keys::GRES, "tmpx:TMP2:10"), "tmp2"),
-    ];
-    for (nodes, pod, tier) in cases {
-        assert_eq!(
-            annotation(&with_tiers(nodes).admit(&pod).unwrap(), "gres.dev/tier.tmpx"),
-            tier,
-            "{pod:?}"
-        );
-    }
-}
-
-#[test]
-fn promises_count_and_a_copy_is_picked_for_afresh() {
-    let mut world = with_tiers([node("n1").has("a.io/t1", 700).has("a.io/t2", 2000)]);
-    let first = world.create(&outsider("first").asks("gres.dev/tmpx", 600)).unwrap();
-    assert_eq!(limits(&first, 0), json!({"a.io/t1": "600"}));
-    let copy = world.admit(&first.clone().with(json!({"metadata": {"name": "copy", "uid": null}}))).unwrap();
-    assert_eq!(limits(&copy, 0), json!({"a.io/t2": "600"}));
-    assert_eq!(copy.0["spec"]["containers"][0]["env"], json!([{"name": "GRES_TMPX_TIER", "value": "tmp2"}]));
-    world.remove("first");
-    assert_eq!(limits(&world.admit(&copy).unwrap(), 0), json!({"a.io/t1": "600"}));
-}
-
-#[test]
-fn pods_that_must_wait_spread_over_the_tiers_by_their_size() {
-    let mut world = with_tiers([node("n1").has("a.io/t1", 700).has("a.io/t2", 2000)]);
-    let tiers: String = (0..12)
-        .map(|index| world.create(&outsider(&format!("p{index}")).asks("gres.dev/tmpx", 600)).unwrap())
-        .map(|pod| annotation(&pod, "gres.dev/tier.tmpx")[3..].to_owned())
-        .collect();
-    assert_eq!(tiers, "122212221222");
 }

@@ -148,12 +148,24 @@ fn apply_refuses_bad_edits_and_warns_of_idle_gpus() {
         "spec.startTime: cannot change",
     );
     refused(review("r", json!({"startTime": at(0), "tres": {"gpu": 5}})), "the booking stays as it is");
+    refused(
+        review("r", json!({"duration": null, "endTime": at(-DAY), "tres": {"gpu": 2}})),
+        "spec.endTime: is not after the start",
+    );
+    assert!(
+        review("new", json!({"tres": {"gpu": 1}, "nodes": "n1,typo"})).unwrap()[0]
+            .contains("not in the cluster: typo")
+    );
+    assert!(
+        review("new", json!({"tres": {"gpu": 1}, "features": ["k80"]})).unwrap()[0]
+            .contains("no node matches")
+    );
     assert!(review("new", json!({"tres": {"gpu": 3}})).unwrap()[0].contains("stay Pending"));
     let later = |more| {
         let spec = build::Object(json!({"startTime": at(2 * DAY), "tres": {"gpu": 1}})).with(more).0;
         review("new", spec).unwrap().join("")
     };
-    assert!(later(json!({})).contains("holdBefore or the flag Preempt"));
+    assert!(later(json!({})).contains("set holdBefore or use the flag Preempt"));
     assert!(later(json!({"startTime": at(HOUR), "repeat": "Daily"})).contains("holdBefore"));
     for quiet in [json!({"holdBefore": "12h"}), json!({"flags": ["Preempt"]}), json!({"startTime": at(DAY)})]
     {
@@ -219,10 +231,41 @@ fn specs_that_make_no_sense_name_the_field() {
         (json!({"access": {"namespaces": []}}), "spec.access.namespaces: an empty list admits nobody"),
         (json!({"access": {"users": ["a", "-b"]}}), "spec.access.users: one list cannot both"),
         (json!({"access": {"namespaces": ["a,b"]}}), "spec.access.namespaces"),
+        (json!({"access": {"users": ["alice,bob"]}}), "is several names"),
         (json!({"access": {"namespaces": null, "podSelector": {}}}), "podSelector only narrows"),
     ];
     for (mut spec, cause) in cases {
         spec.as_object_mut().unwrap().entry("tres").or_insert(json!({"gpu": 1}));
         refused(World::new([]).parse("r", spec), cause);
     }
+}
+
+#[test]
+fn a_booking_is_not_extended_into_the_next_while_its_owners_run() {
+    let mut world = World::with_gpus(&[4, 4]);
+    world.book("r", json!({"tres": {"gpu": 4}})).unwrap();
+    world.run(owner("job", "r").gpus(4), "n1").unwrap();
+    world.book("next", json!({"nodes": "n1", "startTime": at(HOUR)})).unwrap();
+    refused(
+        world.book("r", json!({"tres": {"gpu": 4}, "duration": "2h"})),
+        "its pods on n1 would run on into another booking",
+    );
+    world.remove("job");
+    assert_eq!(world.book("r", json!({"tres": {"gpu": 4}, "duration": "2h"})).unwrap(), "n2=4");
+}
+
+#[test]
+fn preempt_goes_where_the_victims_matter_least_and_tainted_nodes_come_last() {
+    let mut world = World::with_gpus(&[2, 2]);
+    for (node, priority) in [("n1", 1000), ("n2", 0)] {
+        world.run(outsider(node).gpus(2).spec(json!({"priority": priority})), node).unwrap();
+    }
+    assert_eq!(world.book("r", json!({"tres": {"gpu": 2}, "flags": ["Preempt"]})).unwrap(), "n2=2");
+
+    let tainted =
+        |name, key| gpu_node(name, 4, "A100").spec(json!({"taints": [{"key": key, "effect": "NoSchedule"}]}));
+    let mut world = World::new([tainted("a", "example.com/special"), tainted("b", "nvidia.com/gpu")]);
+    assert_eq!(world.book("first", json!({"tres": {"gpu": 4, "cpu": 0}})).unwrap(), "b=4");
+    assert_eq!(world.booking("first").shares[0].amounts.get("cpu"), 0);
+    assert_eq!(world.book("second", json!({"tres": {"gpu": 4}})).unwrap(), "a=4");
 }

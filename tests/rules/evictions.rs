@@ -98,3 +98,24 @@ fn flex_pods_outlive_it_and_others_do_not_reach_the_next_occurrence() {
         assert_eq!(plan(&world), expected);
     }
 }
+
+#[test]
+fn a_flex_pod_that_outlives_its_reservation_is_an_ordinary_victim() {
+    let mut world = World::with_gpus(&[4]);
+    world.book("flex", json!({"tres": {"gpu": 1}, "flags": ["Flex"]})).unwrap();
+    world.run(owner("a", "flex").gpus(4), "n1").unwrap();
+    assert!(world.book("r", json!({"tres": {"gpu": 3}, "flags": ["Preempt"]})).is_err());
+    world.book("r", json!({"startTime": at(2 * HOUR), "tres": {"gpu": 3}, "flags": ["Preempt"]})).unwrap();
+    assert_eq!(plan(&world), [("a".into(), 2 * HOUR - 32)]);
+}
+
+#[test]
+fn skipping_the_present_occurrence_gives_its_pods_no_extra_day() {
+    let (mut world, daily) =
+        (World::with_gpus(&[4]), Object(json!({"startTime": at(0), "tres": {"gpu": 1}, "repeat": "Daily"})));
+    world.book("r", daily.0.clone()).unwrap();
+    world.now += 10 * MINUTE;
+    world.run(owner("a", "r").gpus(1), "n1").unwrap();
+    world.book("r", daily.with(json!({"skip": ["2027-01-04"]})).0).unwrap();
+    assert_eq!(plan(&world), [("a".into(), 10 * MINUTE)]);
+}

@@ -34,9 +34,13 @@ fn outsiders_get_the_rest_of_the_node_and_no_more() {
 #[test]
 fn gpus_are_a_cap_for_owners_and_cpu_is_a_floor() {
     let mut world = booked(json!({}));
-    refused(world.run(owner("a", "r").gpus(3), "n1"), "Reservation: reservation r has 2 nvidia.com/gpu");
+    refused(
+        world.run(owner("a", "r").gpus(3), "n1"),
+        "the pod needs 3 nvidia.com/gpu, and reservation r has at most 2 on a node",
+    );
     refused(world.run(owner("a", "r").gpus(1), "n2"), "the node is not in reservation r");
     assert!(world.run(owner("a", "r").gpus(1).asks("cpu", 40), "n1").is_ok());
+    refused(world.run(owner("b", "r").gpus(2), "n1"), "Reservation: reservation r has 2 nvidia.com/gpu");
     world.book("other", json!({"nodes": "n1", "tres": {"gpu": 1, "cpu": 20}})).unwrap();
     refused(world.run(owner("b", "r").gpus(1).asks("cpu", 5), "n1"), "reservation other holds 20 cpu");
     assert!(world.run(owner("b", "r").gpus(1).asks("cpu", 4), "n1").is_ok());
@@ -45,7 +49,7 @@ fn gpus_are_a_cap_for_owners_and_cpu_is_a_floor() {
 #[test]
 fn pods_with_no_requests_cannot_take_a_whole_node_or_an_owners_slot() {
     let mut world = booked(json!({"tres": null}));
-    refused(world.run(outsider("a"), "n1"), "reservation r holds 110 pods");
+    refused(world.run(outsider("a"), "n1"), "reservation r holds all or part of the node");
     assert!(world.run(build::pod("kube-system", "cni").asks("cpu", 1), "n1").is_ok());
     assert!(world.run(owner("b", "r").gpus(4).asks("cpu", 63), "n1").is_ok());
 
@@ -161,4 +165,14 @@ fn every_part_of_an_access_list_must_pass() {
             booked(json!({"access": access})).run(owner("a", "r").gpus(1).label("app", "train"), "n1");
         assert_eq!(result.is_ok(), admits, "{access}: {result:?}");
     }
+}
+
+#[test]
+fn an_owner_that_would_be_evicted_at_once_for_the_next_booking_waits() {
+    let mut world = booked(json!({"tres": {"gpu": 4}}));
+    world.book("next", json!({"nodes": "n1", "startTime": at(HOUR), "tres": {"gpu": 3}})).unwrap();
+    world.now += HOUR - 20;
+    assert!(world.run(owner("beside-the-next", "r").gpus(1), "n1").is_ok());
+    refused(world.run(owner("in-its-way", "r").gpus(1), "n1"), "reservation next holds 3");
+    assert!(world.run(owner("quick-to-stop", "r").gpus(1).grace(5), "n1").is_ok());
 }

@@ -3,8 +3,12 @@
 
 mod admission;
 mod booking;
+mod budgets;
 mod evictions;
 mod fit;
+mod ledger;
 mod model;
+mod policies;
 mod schedules;
+mod tiers;
 mod world;

@@ -15,6 +15,8 @@ const NODES: [(&str, &str); 3] = [("n0", "A100"), ("n1", "A100"), ("n2", "T4")];
 /// GPUs and cores of each node.
 const CAPACITY: [i64; 2] = [4, 64];
 const CORES_PER_GPU: i64 = 16;
+/// Pods without a GPU leave so many cores for each GPU of the last node.
+const HEADROOM_PER_GPU: i64 = 6;
 /// Past every start, and an hour more for the series to meet.
 const HORIZON: i64 = 300;
 
@@ -48,6 +50,7 @@ enum Step {
         size: [i64; 2],
         limit: Option<i64>,
         inside: Option<usize>,
+        exclusive: bool,
     },
     Finish(usize),
     Wait(i64),
@@ -63,8 +66,8 @@ fn step() -> impl Strategy<Value = Step> {
         4 => (0..5usize, times, 1..7i64, prop::option::weighted(0.3, 1..3usize))
             .prop_map(|(name, times, gpus, nodes)| Step::Book { name, times, gpus, nodes }),
         1 => (0..5usize).prop_map(Step::Delete),
-        8 => (0..3usize, 0..3i64, 0..30i64, prop::option::weighted(0.7, 1..60i64), prop::option::of(0..5usize))
-            .prop_map(|(node, gpus, cores, limit, inside)| Step::Place { node, size: [gpus, cores], limit, inside }),
+        8 => (0..3usize, 0..3i64, 0..30i64, prop::option::weighted(0.7, 1..60i64), prop::option::of(0..5usize), prop::bool::weighted(0.15))
+            .prop_map(|(node, gpus, cores, limit, inside, exclusive)| Step::Place { node, size: [gpus, cores], limit, inside, exclusive }),
         1 => (0..40usize).prop_map(Step::Finish),
         2 => (1..25i64).prop_map(Step::Wait),
     ]
@@ -83,6 +86,7 @@ struct Running {
     size: [i64; 2],
     until: i64,
     inside: Option<usize>,
+    exclusive: bool,
 }
 
 #[derive(Clone, Default)]
@@ -107,9 +111,40 @@ impl Model {
         sum(None) + self.holds.iter().map(|(name, hold)| held(hold).max(sum(Some(*name)))).sum::<i64>()
     }
 
+    fn present(&self, node: usize, minute: i64) -> impl Iterator<Item = &Running> {
+        self.pods.values().filter(move |pod| pod.node == node && pod.until > minute)
+    }
+
+    fn active(&self, node: usize, minute: i64) -> impl Iterator<Item = (usize, i64)> {
+        self.holds
+            .iter()
+            .filter(move |(_, hold)| hold.gpus[node] > 0 && hold.times.end_of(minute).is_some())
+            .map(move |(name, hold)| (*name, hold.gpus[node]))
+    }
+
     fn is_sound(&self, node: usize) -> bool {
-        (self.now..self.now + HORIZON)
-            .all(|minute| (0..2).all(|resource| self.taken(node, resource, minute) <= CAPACITY[resource]))
+        (self.now..self.now + HORIZON).all(|minute| {
+            let is_alone = |pod: &Running| {
+                self.present(node, minute).count() == 1
+                    && self.active(node, minute).all(|(name, _)| pod.inside == Some(name))
+            };
+            (0..2).all(|resource| self.taken(node, resource, minute) <= CAPACITY[resource])
+                && self.present(node, minute).filter(|pod| pod.exclusive).all(is_alone)
+        })
+    }
+
+    /// The cores that pods without a GPU, the holds and the headroom of unreserved GPUs take.
+    fn beside_headroom(&self, node: usize, minute: i64) -> i64 {
+        let cores = |inside| -> i64 {
+            self.present(node, minute)
+                .filter(|pod| pod.size[0] == 0 && pod.inside == inside)
+                .map(|pod| pod.size[1])
+                .sum()
+        };
+        let holds = self
+            .active(node, minute)
+            .map(|(name, gpus)| (gpus * CORES_PER_GPU).max(cores(Some(name))) - gpus * HEADROOM_PER_GPU);
+        cores(None) + holds.sum::<i64>() + CAPACITY[0] * HEADROOM_PER_GPU
     }
 
     /// How many more GPUs, with their cores, each node could hold at these times.
@@ -120,7 +155,14 @@ impl Model {
                 (CAPACITY[0] - self.taken(node, 0, minute))
                     .min((CAPACITY[1] - self.taken(node, 1, minute)) / CORES_PER_GPU)
             };
-            minutes.map(free).min().unwrap_or(0)
+            minutes
+                .map(
+                    |minute| {
+                        if self.present(node, minute).any(|pod| pod.exclusive) { 0 } else { free(minute) }
+                    },
+                )
+                .min()
+                .unwrap_or(0)
         })
     }
 }
@@ -178,6 +220,9 @@ fn place(
 ) -> Result<(), TestCaseError> {
     let mut object =
         build::pod("lab", &format!("p{index}")).gpus(pod.size[0]).asks("cpu", pod.size[1]).grace(0);
+    if pod.exclusive {
+        (object, pod.size[0]) = (object.key("gres.dev/exclusive", "true"), CAPACITY[0]);
+    }
     if let Some(limit) = limit {
         (object, pod.until) = (object.key("gres.dev/time", &limit.to_string()), model.now + limit);
     }
@@ -204,6 +249,11 @@ fn place(
     }
     let mut with_pod = model.clone();
     with_pod.pods.insert(index, pod.clone());
+    let takes_headroom = |minute| {
+        let after = with_pod.beside_headroom(pod.node, minute);
+        after > CAPACITY[1] && after > model.beside_headroom(pod.node, minute)
+    };
+    is_allowed &= pod.node != 2 || !(model.now..pod.until.min(model.now + HORIZON)).any(takes_headroom);
     let result = world.run(object, NODES[pod.node].0);
     prop_assert_eq!(result.is_ok(), is_allowed && with_pod.is_sound(pod.node), "{:?}", result);
     if result.is_ok() {
@@ -218,6 +268,8 @@ proptest! {
     #[test]
     fn nothing_is_oversubscribed_and_nothing_that_fits_is_refused(steps in prop::collection::vec(step(), 1..40)) {
         let mut world = World::new(NODES.map(|(name, product)| gpu_node(name, CAPACITY[0], product)));
+        let headroom = json!({"selector": {"matchLabels": {"nvidia.com/gpu.product": "T4"}}, "headroom": {"perGpu": {"cpu": HEADROOM_PER_GPU}}});
+        world.policy("headroom", json!({"nodes": headroom}));
         let mut model = Model::default();
         for (index, step) in steps.into_iter().enumerate() {
             match step {
@@ -227,8 +279,8 @@ proptest! {
                     model.holds.remove(&name);
                     world.state.remove_reservation(&format!("r{name}").into(), world.now);
                 }
-                Step::Place { node, size, limit, inside } => {
-                    place(&mut world, &mut model, index, Running { node, size, until: i64::MAX, inside }, limit)?;
+                Step::Place { node, size, limit, inside, exclusive } => {
+                    place(&mut world, &mut model, index, Running { node, size, until: i64::MAX, inside, exclusive }, limit)?;
                 }
                 Step::Finish(which) => finish(&mut world, &mut model, |index, _| index == which),
                 Step::Wait(minutes) => {

@@ -14,6 +14,7 @@ use gres_operator::rules::fit::{Applicant, Placement};
 use gres_operator::rules::labels::Labels;
 use gres_operator::rules::node::Node;
 use gres_operator::rules::pod::Pod;
+use gres_operator::rules::policy::Policy;
 use gres_operator::rules::reservation::{Booking, Reservation};
 use gres_operator::rules::{Settings, booking, edits};
 use gres_operator::sandbox::build::{self, Object};
@@ -52,6 +53,8 @@ impl World {
         let mut world = Self { state: State::new(settings), now: START };
         world.state.cluster.namespaces.extend(["lab", "other"].map(|name| (name.into(), Labels::default())));
         nodes.into_iter().for_each(|node| world.node(node));
+        (world.state.now, world.state.authority.until) = (START, Some(std::time::Instant::now()));
+        world.state.keep_books();
         world
     }
 
@@ -67,7 +70,10 @@ impl World {
     }
 
     pub fn policy(&mut self, name: &str, spec: Value) {
-        self.state.apply_policy(&from_value(build::policy(name, spec)).unwrap());
+        self.state.now = self.now;
+        let object = from_value(build::policy(name, spec)).unwrap();
+        Policy::parse(&object, self.now).unwrap();
+        self.state.apply_policy(&object);
     }
 
     pub fn tiered(&mut self, name: &str, spec: Value) {
@@ -133,6 +139,7 @@ impl World {
     }
 
     pub fn store(&mut self, pod: &Object) {
+        self.state.now = self.now;
         self.state.apply_pod(&from_value(pod.0.clone()).unwrap());
     }
 
@@ -154,17 +161,22 @@ impl World {
     }
 
     pub fn bind(&mut self, pod: Object, node: &str, placement: &Placement) {
-        let cluster = &self.state.cluster;
-        let record = Pod::unplaced(&from_value(pod.0.clone()).unwrap(), cluster);
-        let annotations =
-            admit::placement_annotations(cluster, &record, &cluster.site(node).unwrap().node, placement);
+        let annotations = placement.annotations(&self.state.cluster, node);
         let pod = annotations.iter().fold(pod, |pod, (key, value)| pod.key(key, value));
-        self.store(
-            &pod.with(json!({"spec": {"nodeName": node}, "status": {"startTime": time::show(self.now)}})),
-        );
+        let bound =
+            json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": time::show(self.now)});
+        let status = json!({"startTime": time::show(self.now), "conditions": [bound]});
+        self.store(&pod.with(json!({"spec": {"nodeName": node}, "status": status})));
+    }
+
+    pub fn wait(&mut self, seconds: Seconds) {
+        self.now += seconds;
+        self.state.now = self.now;
+        self.state.keep_books();
     }
 
     pub fn remove(&mut self, pod: &str) {
+        self.state.now = self.now;
         self.state.remove_pod(&pod.into());
     }
 
@@ -194,4 +206,12 @@ pub fn refused<T: std::fmt::Debug>(result: Result<T, String>, cause: &str) {
         Err(message) => assert!(message.contains(cause), "{message:?} does not mention {cause:?}"),
         Ok(value) => panic!("expected a refusal that mentions {cause:?}, but got {value:?}"),
     }
+}
+
+pub fn limits(pod: &Object, container: usize) -> Value {
+    pod.0["spec"]["containers"][container]["resources"]["limits"].clone()
+}
+
+pub fn annotation<'a>(pod: &'a Object, key: &str) -> &'a str {
+    pod.0["metadata"]["annotations"][key].as_str().unwrap_or_default()
 }

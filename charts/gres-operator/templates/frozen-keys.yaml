@@ -27,6 +27,13 @@ spec:
         || request.userInfo.username in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:daemon-set-controller']
     message: "metadata.ownerReferences: only the DaemonSet controller may adopt a pod, since that exempts it from gres.dev rules"
     reason: Forbidden
+  # A kube-scheduler marks its victim before it deletes it, and gives up if it cannot.
+  - expression: >-
+      !object.metadata.?annotations[?'gres.dev/in-reservation'].hasValue()
+        || !object.?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == 'PreemptionByScheduler')
+        || oldObject.?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == 'PreemptionByScheduler')
+    message: "a pod that runs in a reservation can be preempted only by a fellow owner, through {{ .Values.scheduler.name }}"
+    reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -1,6 +1,6 @@
 //! A pod while it is being edited.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::Request;
 use crate::api::keys;
@@ -9,8 +9,10 @@ use crate::grammar::quantity;
 use crate::grammar::time::Time;
 use crate::grammar::tres::{self, Tres};
 use crate::grammar::{Invalid, listed, quoted};
-use crate::rules::amounts::{CPU, MEMORY};
-use crate::rules::pod::Pod;
+use crate::rules::amounts::{CPU, MEMORY, is_extended};
+use crate::rules::demand::TresList;
+use crate::rules::labels::Labels;
+use crate::rules::pod::{Pod, Traits, show_pairs};
 use crate::rules::pod_keys::PodKeys;
 use crate::rules::{Amounts, Cluster, requests};
 
@@ -24,7 +26,12 @@ pub struct Draft<'a> {
     /// The container that gets what is added.
     pub target: usize,
     /// The TRES that the pod's node must offer.
-    pub needs: BTreeSet<Tres>,
+    pub needs: BTreeMap<Tres, i64>,
+    /// The tiered resources whose tier is chosen with its node.
+    pub wants: TresList,
+    pub traits: Traits,
+    /// It is exclusive, and has been raised to a node's GRES.
+    pub is_shaped: bool,
     /// Our own annotations as the pod came with them. Anyone could have written them.
     earlier: BTreeMap<String, String>,
     changes: Vec<String>,
@@ -61,7 +68,18 @@ impl<'a> Draft<'a> {
         let changes = earlier.get(keys::CHANGES).filter(|_| request.second_pass);
         let changes =
             changes.into_iter().flat_map(|changes| changes.split(SEPARATOR)).map(str::to_owned).collect();
-        Ok(Self { cluster, object, now: request.now, target, needs: BTreeSet::new(), earlier, changes })
+        Ok(Self {
+            cluster,
+            object,
+            now: request.now,
+            target,
+            needs: BTreeMap::new(),
+            wants: Vec::new(),
+            traits: Traits::default(),
+            is_shaped: false,
+            earlier,
+            changes,
+        })
     }
 
     pub fn earlier(&self, key: &str) -> Option<&str> {
@@ -70,10 +88,15 @@ impl<'a> Draft<'a> {
 
     /// The pod as it stands, governed whatever it claims to be.
     pub fn pod(&self) -> Pod {
-        let mut pod = Pod { governed: true, ..Pod::unplaced(self.object, self.cluster) };
-        if let Some(wishes) = pod.wishes.as_mut().map(std::sync::Arc::make_mut) {
-            wishes.needs = self.needs.iter().cloned().collect();
-        }
+        let mut pod = Pod {
+            governed: true,
+            labels: Labels::new(self.object.metadata.labels.as_ref()),
+            ..Pod::unplaced(self.object, self.cluster)
+        };
+        pod.traits = Traits { preemptible: self.traits.preemptible || pod.traits.preemptible, ..self.traits };
+        let wishes = pod.wishes_mut();
+        wishes.needs = self.needs.iter().map(|(tres, amount)| (tres.clone(), *amount)).collect();
+        (wishes.wants, wishes.unshaped) = (self.wants.clone(), !self.is_shaped);
         pod
     }
 
@@ -122,13 +145,16 @@ impl<'a> Draft<'a> {
 
     /// Writes our annotations, and returns the changes.
     pub fn finish(self) -> Vec<String> {
-        if !self.needs.is_empty() {
-            self.object
-                .annotate(keys::NEEDS, self.needs.iter().map(Tres::to_string).collect::<Vec<_>>().join(","));
-        }
-        if !self.changes.is_empty() {
-            self.object.annotate(keys::CHANGES, self.changes.join(SEPARATOR));
-        }
+        let written = [
+            (keys::NEEDS, show_pairs(self.needs.iter().map(|(tres, amount)| (tres, *amount)))),
+            (keys::WANTS, show_pairs(self.wants.iter().map(|(tres, amount)| (tres, *amount)))),
+            (keys::TRAITS, self.traits.to_annotation()),
+            (keys::CHANGES, self.changes.join(SEPARATOR)),
+        ];
+        written
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
+            .for_each(|(key, text)| self.object.annotate(key, text));
         self.changes
     }
 }
@@ -172,7 +198,7 @@ fn check_quantities(object: &PodObject) -> Result<(), Invalid> {
                 let field = || format!("spec.{list}[{index}].resources[{}]", quoted(resource));
                 let amount = quantity::parse(text, tres::decimals(resource))
                     .map_err(|fault| Invalid::new(field(), fault.describe(text)))?;
-                if !amount.exact && crate::rules::amounts::is_extended(resource) {
+                if !amount.exact && is_extended(resource) {
                     return Err(Invalid::new(field(), format!("{} is not a whole number", quoted(text))));
                 }
             }

@@ -2,26 +2,63 @@
 
 use std::collections::BTreeMap;
 
-use super::draft::Draft;
+use super::draft::{Draft, take_amount};
+use super::joining::Selected;
 use super::{Missing, Refused};
 use crate::api::keys;
 use crate::grammar::tres::{self, Tres};
-use crate::grammar::{At, Invalid, Name, Parsed};
+use crate::grammar::{At, Invalid, Name, Parsed, listed};
 use crate::rules::gpu::{self, Gpu};
-use crate::rules::policy::BelowMinimum;
+use crate::rules::pod::tres_pairs;
+use crate::rules::policy::pods::BelowMinimum;
 use crate::rules::refusal::Refusal;
+use crate::rules::site::Site;
 
 /// No node has more GPUs or slices, and `gpu:2080` is more likely meant as a type.
 const MAX_GPUS: i64 = 1024;
 
+/// A GRES that is never used up must not be requested, or the scheduler would count it. It becomes a need.
+pub fn spare_unconsumed(draft: &mut Draft) {
+    let earlier = tres_pairs(draft.earlier(keys::NEEDS));
+    for (name, gres) in draft.cluster.catalog.gres.iter().filter(|(_, gres)| gres.no_consume) {
+        draft
+            .needs
+            .extend(earlier.iter().filter(|(tres, amount)| tres.name == *name && *amount > 0).cloned());
+        let asked = draft.amounts().get(&gres.resource);
+        if asked > 0 {
+            draft.containers().for_each(|container| _ = take_amount(container, &gres.resource));
+            need(draft, &Tres::new(name, None), asked);
+            draft.note(format!("took out the request for {}, which the node must have but is never used up (GRES {name}: NoConsume)", gres.resource));
+        }
+    }
+}
+
+fn need(draft: &mut Draft, tres: &Tres, amount: i64) {
+    let needed = draft.needs.entry(tres.clone()).or_default();
+    *needed = amount.max(*needed);
+}
+
+fn is_unconsumed(draft: &Draft, tres: &Tres) -> bool {
+    draft.cluster.catalog.gres.get(&tres.name).is_some_and(|gres| gres.no_consume)
+}
+
 pub fn add_listed(draft: &mut Draft, list: &[(Tres, i64)]) -> Result<(), Refused> {
     let mut totals = BTreeMap::<Name, i64>::new();
     for (tres, count) in list {
-        draft.cluster.catalog.check(tres).at(keys::GRES).map_err(|invalid| Missing::Gres.because(invalid))?;
+        draft
+            .cluster
+            .catalog
+            .check(tres)
+            .at(keys::GRES)
+            .map_err(|invalid| Missing::Definition.because(invalid))?;
         if tres.is_gpu() && *count > MAX_GPUS {
             let cause =
                 format!("{count} GPUs is more than a node has; if {count} is a type, write gpu:{count}:1");
             return Err(Invalid::new(keys::GRES, cause).into());
+        }
+        if is_unconsumed(draft, tres) {
+            need(draft, tres, *count);
+            continue;
         }
         // A typed amount also counts toward the untyped name.
         let total = totals.entry(resolve(draft, tres).at(keys::GRES)?).or_default();
@@ -43,75 +80,86 @@ pub fn add_listed(draft: &mut Draft, list: &[(Tres, i64)]) -> Result<(), Refused
     Ok(())
 }
 
-/// Applies every policy that selects the pod, and says whether there is one.
-pub fn add_minimums(draft: &mut Draft) -> Result<bool, Refused> {
-    let (cluster, pod) = (draft.cluster, draft.pod());
-    let policies: Vec<_> = cluster.policies_for(&pod).collect();
-    let mut minimums: Vec<_> = policies
-        .iter()
-        .flat_map(|policy| policy.minimum.iter().map(move |(tres, least)| (*policy, tres, *least)))
-        .collect();
-    // Typed minimums go first, as they count toward untyped ones. A denial judges the pod as it came.
-    minimums.sort_by_key(|(policy, tres, least)| {
-        (policy.below_minimum == BelowMinimum::Add, tres.kind.is_none(), -least)
+pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refused> {
+    let catalog = &draft.cluster.catalog;
+    let minimums = policies.iter().flat_map(|(policy, rules)| {
+        rules.minimum.iter().map(move |(tres, least)| (&policy.name, rules.below_minimum, tres, *least))
     });
-    for (policy, tres, minimum) in minimums {
-        let rule = format!("GresPolicy {}: minimum {tres}={}", policy.name, tres::show(&tres.name, minimum));
-        cluster.catalog.check(tres).at(&rule).map_err(|invalid| Missing::Gres.because(invalid))?;
-        let mut resource = None;
+    let mut minimums: Vec<_> = minimums.collect();
+    // Typed minimums go first, as they count toward untyped ones. A denial judges the pod as it came.
+    minimums
+        .sort_by_key(|(_, below, tres, least)| (*below == BelowMinimum::Add, tres.kind.is_none(), -least));
+    for (policy, below, tres, minimum) in minimums {
+        let rule = format!("GresPolicy {policy}: minimum {tres}={}", tres::show(&tres.name, minimum));
+        catalog.check(tres).at(&rule).map_err(|invalid| Missing::Definition.because(invalid))?;
+        let (amounts, mut resource) = (draft.amounts(), None);
         let asked = match tres.kind {
-            Some(_) => draft.amounts().get(resource.insert(resolve(draft, tres).at(&rule)?)),
-            None => cluster.catalog.count(&tres.name, &draft.amounts()),
+            _ if is_unconsumed(draft, tres) => draft.needs.get(tres).copied().unwrap_or(0),
+            Some(_) => amounts.get(resource.insert(resolve(draft, tres).at(&rule)?)),
+            None => catalog.count(&tres.name, &amounts),
         };
         if asked >= minimum {
             // What we added before must still be whole GPUs on a second pass, and in a copy.
-            if draft.earlier(keys::NEEDS).is_some_and(|needs| needs.split(',').any(|need| need == "gpu"))
-                && tres.is_gpu()
+            if tres.is_gpu() && tres_pairs(draft.earlier(keys::NEEDS)).contains(&(Tres::new("gpu", None), 0))
             {
                 resolve(draft, tres).at(&rule)?;
             }
-            continue;
-        }
-        if policy.below_minimum == BelowMinimum::Deny {
+        } else if below == BelowMinimum::Deny {
             let refusal =
-                Refusal::BelowMinimum { policy: policy.name.clone(), tres: tres.clone(), minimum, asked };
+                Refusal::BelowMinimum { policy: policy.clone(), tres: tres.clone(), minimum, asked };
             return Err(Invalid::new("spec.containers", refusal.to_string()).into());
+        } else if is_unconsumed(draft, tres) {
+            need(draft, tres, minimum);
+            draft.note(format!("kept the pod to nodes that have {tres} ({rule})"));
+        } else {
+            // A pod that asks for some is given more of the same.
+            let own = amounts
+                .iter()
+                .map(|(resource, _)| resource)
+                .find(|resource| catalog.counts_as(&tres.name, resource));
+            let resource = match resource.or(own.cloned()) {
+                Some(resource) => resource,
+                None => resolve(draft, tres).at(&rule)?,
+            };
+            draft.raise(&resource, amounts.get(&resource) + (minimum - asked), &rule)?;
         }
-        // A pod that asks for some is given more of the same.
-        let amounts = draft.amounts();
-        let own = amounts.iter().find(|(resource, amount)| {
-            cluster.catalog.count(&tres.name, &[((*resource).clone(), *amount)].into_iter().collect()) > 0
-        });
-        let resource = match resource.or(own.map(|(resource, _)| resource.clone())) {
-            Some(resource) => resource,
-            None => resolve(draft, tres).at(&rule)?,
-        };
-        draft.raise(&resource, amounts.get(&resource) + (minimum - asked), &rule)?;
     }
-    Ok(!policies.is_empty())
+    Ok(())
 }
 
 /// The resource to request for a TRES. Notes what its node must offer, if the resource does not say.
 fn resolve(draft: &mut Draft, tres: &Tres) -> Parsed<Name> {
     let cluster = draft.cluster;
-    if let Some(tiered) = cluster.catalog.tiered.get(&tres.name) {
-        draft.needs.extend(tres.kind.is_some().then(|| tres.clone()));
-        return Ok(tiered.resource().into());
-    }
-    if !tres.is_gpu() {
-        let known = cluster.resource_named(&tres.name).cloned();
-        return known
-            .or(tres.is_cpu_or_memory().then(|| tres.name.clone()))
-            .ok_or_else(|| format!("no node has {tres}"));
-    }
-    let gpu = choose_gpu(draft, tres)?;
-    if tres.kind.is_some() {
+    let (tiered, gres) = (cluster.catalog.tiered.get(&tres.name), cluster.catalog.gres.get(&tres.name));
+    let resource = match (tiered, gres) {
+        _ if tres.is_gpu() => choose_gpu(draft, tres)?,
+        (Some(tiered), _) => tiered.resource().into(),
+        (None, Some(gres)) => {
+            if tres.kind.is_some()
+                && cluster.sites().all(|site| cluster.catalog.offers(tres, &site.node).is_empty())
+            {
+                let offers = cluster
+                    .sites()
+                    .flat_map(|site| cluster.catalog.offers(&Tres::new(&tres.name, None), &site.node));
+                let kinds: std::collections::BTreeSet<_> = offers.filter_map(|offer| offer.kind).collect();
+                return Err(format!("no node has {tres}; the types are {}", listed(kinds)));
+            }
+            gres.resource.clone()
+        }
+        (None, None) => {
+            let known = cluster.resource_named(&tres.name).cloned();
+            known
+                .or(tres.is_cpu_or_memory().then(|| tres.name.clone()))
+                .ok_or_else(|| format!("no node has {tres}"))?
+        }
+    };
+    if tres.is_gpu() && tres.kind.is_some() {
         draft.needs.remove(&Tres::new("gpu", None));
     }
-    if tres.kind.is_some() || !draft.needs.iter().any(Tres::is_gpu) {
-        draft.needs.insert(tres.clone());
+    if tres.kind.is_some() || (tres.is_gpu() && !draft.needs.keys().any(Tres::is_gpu)) {
+        need(draft, tres, 0);
     }
-    Ok(gpu)
+    Ok(resource)
 }
 
 fn choose_gpu(draft: &Draft, tres: &Tres) -> Parsed<Name> {
@@ -138,7 +186,7 @@ fn choose_gpu(draft: &Draft, tres: &Tres) -> Parsed<Name> {
                     other.resource == gpu.resource && other.answers_to(need.kind.as_deref())
                 })
         };
-        draft.needs.iter().filter(on_same_resource).all(|need| gpu.answers_to(need.kind.as_deref()))
+        draft.needs.keys().filter(on_same_resource).all(|need| gpu.answers_to(need.kind.as_deref()))
     };
     let mut nodes = BTreeMap::<&Name, usize>::new();
     of_type
@@ -147,16 +195,12 @@ fn choose_gpu(draft: &Draft, tres: &Tres) -> Parsed<Name> {
         .for_each(|(gpu, count)| *nodes.entry(&gpu.resource).or_default() += count);
     let could_start = |resource: &Name| {
         let reservation = pod.wishes().reservation.as_ref();
-        let mut sites = cluster.sites().filter(|site| pod.wishes().affinity.allows(&site.node));
-        let room = |site: &crate::rules::site::Site| match reservation {
+        let sites = cluster.sites().filter(|site| cluster.is_open_to(&pod, &site.node));
+        let room = |site: &Site| match reservation {
             Some(name) => site.hold(name).is_some_and(|hold| hold.amounts.has(resource)),
             None => site.node.gpu(resource).is_some_and(|gpu| gpu.answers_to(tres.kind.as_deref())),
         };
-        sites
-            .by_ref()
-            .filter(|site| room(site))
-            .map(|site| 1 + u8::from(site.free_for(&pod, resource) > 0))
-            .max()
+        sites.filter(|site| room(site)).map(|site| 1 + u8::from(site.free_for(&pod, resource) > 0)).max()
     };
     // Only a cluster with several vendors needs a look at its nodes.
     let merit = |(resource, count): &(&Name, usize)| {
@@ -164,7 +208,7 @@ fn choose_gpu(draft: &Draft, tres: &Tres) -> Parsed<Name> {
     };
     let best = nodes.iter().map(|(resource, count)| (*resource, *count)).max_by_key(merit);
     best.map(|(resource, _)| resource.clone()).ok_or_else(|| {
-        let other = crate::grammar::listed(draft.needs.iter().filter(|need| need.is_gpu()));
+        let other = listed(draft.needs.keys().filter(|need| need.is_gpu()));
         format!("no node has both {tres} and {other}")
     })
 }

@@ -1,21 +1,20 @@
-//! Picks the best tier with room for each TieredResource that a pod asks for.
+//! Picks the best tier with room for each TieredResource that a pod asks for, or leaves the choice
+//! until the pod gets its node.
 
 use std::sync::Arc;
 
 use super::draft::{Draft, set_amount, take_amount};
-use super::{Missing, Refused};
+use super::{Missing, Refused, scratch};
 use crate::api::keys;
-use crate::api::objects::{Container, EnvVar};
+use crate::api::objects::Container;
 use crate::grammar::tres::Tres;
 use crate::grammar::{Invalid, Name, listed, quoted};
-use crate::rules::catalog::{Tier, Tiered};
-use crate::rules::fit::Applicant;
-use crate::rules::pod::Pod;
+use crate::rules::budget::allowance::Allowance;
+use crate::rules::fit::{Applicant, Pools};
+use crate::rules::pod::{Pod, tres_pairs};
 use crate::rules::reservation::Flag;
 use crate::rules::site::Site;
-
-/// Each combination of tiers may cost a look at every node.
-const MAX_COMBINATIONS: usize = 256;
+use crate::rules::tiered::{MAX_COMBINATIONS, Pick, Tier, Tiered, combinations};
 
 struct Ask<'a> {
     tiered: &'a Tiered,
@@ -25,15 +24,30 @@ struct Ask<'a> {
     tiers: Vec<&'a Tier>,
 }
 
-/// Turns an earlier pick back into the request that it answered.
+/// The pod with one tier for each ask.
+type Choice<'a> = (Arc<Pod>, Vec<&'a Tier>);
+
+/// Turns what an earlier pass did back into the request that it answered.
 pub fn take_back(draft: &mut Draft) {
+    let wanted = tres_pairs(draft.earlier(keys::WANTS));
+    for (tres, amount) in wanted.iter().filter(|(_, amount)| *amount > 0) {
+        let (variable, resource) = (scratch::variable(&tres.name), format!("{}{}", keys::PREFIX, tres.name));
+        let is_told =
+            |container: &Container| container.env.iter().flatten().any(|entry| entry.name == variable);
+        let index = draft.object.spec.containers.iter().position(is_told).unwrap_or(draft.target);
+        set_amount(&mut draft.object.spec.containers[index], &resource, *amount);
+    }
     for tiered in draft.cluster.catalog.tiered.values() {
-        let earlier =
-            draft.earlier(&format!("{}{}", keys::TIER, tiered.name)).and_then(|name| tiered.tier(name));
-        if let Some(tier) = earlier {
+        let requested = match wanted.iter().find(|(tres, _)| tres.name == tiered.name) {
+            Some((_, amount)) => tiered.shared_resource().filter(|_| *amount == 0),
+            None => draft
+                .earlier(&format!("{}{}", keys::TIER, tiered.name))
+                .and_then(|name| Some(&tiered.tier(name)?.resource)),
+        };
+        if let Some(resource) = requested {
             draft
                 .containers()
-                .for_each(|container| _ = rename(container, &tier.resource, &tiered.resource()));
+                .for_each(|container| _ = rename(container, resource, Some(&tiered.resource())));
             draft.forget_notes(&rule(tiered));
         }
     }
@@ -43,33 +57,34 @@ fn rule(tiered: &Tiered) -> String {
     format!("(TieredResource {})", tiered.name)
 }
 
-/// Moves a container's request to another resource, and says whether it had one.
-fn rename(container: &mut Container, from: &str, to: &str) -> bool {
+/// Moves a container's request to another resource or to none, and says whether it had one.
+fn rename(container: &mut Container, from: &str, to: Option<&str>) -> bool {
     let amount = take_amount(container, from);
-    if amount > 0 {
+    if let Some(to) = to.filter(|_| amount > 0) {
         let total = take_amount(container, to).saturating_add(amount);
         set_amount(container, to, total);
     }
     amount > 0
 }
 
-/// Says whether the pod asks for any.
+/// Says whether a tier was picked now.
 pub fn pick(draft: &mut Draft) -> Result<bool, Refused> {
-    let base = draft.pod();
-    let asks = asks(draft, &base)?;
+    let (later, asks): (Vec<_>, Vec<_>) =
+        asks(draft)?.into_iter().partition(|ask| ask.tiered.pick == Pick::AtPlacement);
+    later.iter().for_each(|ask| defer(draft, ask));
     if asks.is_empty() {
         return Ok(false);
     }
-    let choices: Vec<_> =
-        combinations(&asks).into_iter().map(|tiers| (with_tiers(&base, &asks, &tiers), tiers)).collect();
-    let with_room =
-        choices.iter().find_map(|(pod, tiers)| Some((tiers, Some(node_with_room(draft, pod, tiers)?))));
-    let (tiers, node) = match with_room {
-        Some(found) => found,
-        None => (shortest_backlog(draft, &asks, &choices)?, None),
-    };
+    let base = draft.pod();
+    let choices = combinations(asks.iter().map(|ask| ask.tiers.clone())).into_iter();
+    let choices: Vec<Choice> = choices.map(|tiers| (with_tiers(&base, &asks, &tiers), tiers)).collect();
+    let (tiers, node) =
+        match choices.iter().find_map(|choice| Some((&choice.1, Some(node_with_room(draft, choice)?)))) {
+            Some(found) => found,
+            None => (shortest_backlog(draft, &asks, &choices)?, None),
+        };
     for (ask, tier) in asks.iter().zip(tiers) {
-        apply(draft, ask, tier, node.is_some());
+        apply(draft, ask, tier, node.is_some())?;
     }
     if let Some(node) = node {
         draft.object.annotate(keys::PROMISED_NODE, node.as_str());
@@ -77,15 +92,16 @@ pub fn pick(draft: &mut Draft) -> Result<bool, Refused> {
     Ok(true)
 }
 
-fn asks<'a>(draft: &Draft<'a>, pod: &Pod) -> Result<Vec<Ask<'a>>, Refused> {
-    let catalog = &draft.cluster.catalog;
-    let mut asks = Vec::<Ask>::new();
-    for (resource, amount) in pod.amounts.iter().filter(|(resource, _)| keys::is_ours(resource)) {
+fn asks<'a>(draft: &Draft<'a>) -> Result<Vec<Ask<'a>>, Refused> {
+    let (cluster, mut asks) = (draft.cluster, Vec::<Ask>::new());
+    for (resource, amount) in draft.amounts().iter().filter(|(resource, _)| keys::is_ours(resource)) {
         let refuse = |cause: String| Invalid::new(format_args!("resources[{}]", quoted(resource)), cause);
-        let Some(tiered) = catalog.asked_as(resource) else {
-            let cause =
-                format!("there is no such TieredResource; there are: {}", listed(catalog.tiered.keys()));
-            return Err(Missing::Gres.because(refuse(cause)));
+        let Some(tiered) = cluster.catalog.asked_as(resource) else {
+            let cause = format!(
+                "there is no such TieredResource; there are: {}",
+                listed(cluster.catalog.tiered.keys())
+            );
+            return Err(Missing::Definition.because(refuse(cause)));
         };
         if asks.iter().any(|ask| ask.tiered.name == tiered.name) {
             return Err(refuse(format!("{} is asked for under two spellings", tiered.name)).into());
@@ -93,13 +109,21 @@ fn asks<'a>(draft: &Draft<'a>, pod: &Pod) -> Result<Vec<Ask<'a>>, Refused> {
         let is_allowed = |tier: &&Tier| {
             draft
                 .needs
-                .iter()
+                .keys()
                 .filter(|need| need.name == tiered.name)
                 .all(|need| need.kind.as_ref() == Some(&tier.name))
         };
         let tiers: Vec<_> = tiered.tiers.iter().filter(is_allowed).collect();
         if tiers.is_empty() {
             return Err(refuse("a pod can have only one tier of it".into()).into());
+        }
+        let sizes = || cluster.sites().flat_map(|site| tiers.iter().map(|tier| tier.capacity(&site.node)));
+        if !sizes().any(|size| size >= amount) {
+            let cause = format!(
+                "{amount} is more than any node has in one tier; the largest has {}",
+                sizes().max().unwrap_or(0)
+            );
+            return Err(Invalid::new(tiered.resource(), cause).into());
         }
         asks.push(Ask { tiered, resource: resource.clone(), amount, tiers });
         if asks.iter().map(|ask| ask.tiers.len()).product::<usize>() > MAX_COMBINATIONS {
@@ -111,11 +135,22 @@ fn asks<'a>(draft: &Draft<'a>, pod: &Pod) -> Result<Vec<Ask<'a>>, Refused> {
     Ok(asks)
 }
 
-/// One tier for each ask, best first.
-fn combinations<'a>(asks: &[Ask<'a>]) -> Vec<Vec<&'a Tier>> {
-    asks.iter().fold(vec![vec![]], |so_far, ask| {
-        so_far.iter().flat_map(|head| ask.tiers.iter().map(|tier| [&head[..], &[*tier]].concat())).collect()
-    })
+/// Tiers that share a resource are requested now. Counters are not requested at all: we count them.
+fn defer(draft: &mut Draft, Ask { tiered, resource, amount, tiers }: &Ask) {
+    let shared = tiered.shared_resource().map(Name::as_str);
+    for container in draft.containers() {
+        if rename(container, resource, shared) {
+            scratch::tell(container, tiered, None);
+        }
+    }
+    draft.needs.retain(|need, _| need.name != tiered.name);
+    let only = (tiers.len() < tiered.tiers.len()).then(|| tiers[0].name.as_str());
+    draft.wants.push((Tres::new(&tiered.name, only), if shared.is_some() { 0 } else { *amount }));
+    draft.note(format!(
+        "will give {amount} {} of the best tier with room when the pod gets its node {}",
+        tiered.name,
+        rule(tiered)
+    ));
 }
 
 fn with_tiers(base: &Pod, asks: &[Ask], tiers: &[&Tier]) -> Arc<Pod> {
@@ -123,16 +158,16 @@ fn with_tiers(base: &Pod, asks: &[Ask], tiers: &[&Tier]) -> Arc<Pod> {
     for (ask, tier) in asks.iter().zip(tiers) {
         pod.amounts.set(&ask.resource, 0);
         pod.amounts.add_one(&tier.resource, ask.amount);
+        pod.wishes_mut().needs.push((Tres::new(&ask.tiered.name, Some(&tier.name)), 0));
     }
     Arc::new(pod)
 }
 
-fn node_with_room(draft: &Draft, pod: &Arc<Pod>, tiers: &[&Tier]) -> Option<Name> {
+fn node_with_room(draft: &Draft, (pod, tiers): &Choice) -> Option<Name> {
     let applicant = Applicant::new(draft.cluster, pod, draft.now).ok()?;
     let has_room = |site: &&Site| {
-        tiers.iter().all(|tier| {
-            tier.capacity(&site.node) - site.used().get(&tier.resource) >= pod.amounts.get(&tier.resource)
-        }) && site.has_unpromised_room(pod)
+        tiers.iter().all(|tier| site.free_for(pod, &tier.resource) >= pod.amounts.get(&tier.resource))
+            && site.has_unpromised_room(pod)
             && applicant.could_start_on(site)
     };
     draft.cluster.sites().find(has_room).map(|site| site.node.name.clone())
@@ -142,82 +177,95 @@ fn node_with_room(draft: &Draft, pod: &Arc<Pod>, tiers: &[&Tier]) -> Option<Name
 fn shortest_backlog<'a, 'b>(
     draft: &Draft,
     asks: &[Ask],
-    choices: &'b [(Arc<Pod>, Vec<&'a Tier>)],
+    choices: &'b [Choice<'a>],
 ) -> Result<&'b Vec<&'a Tier>, Invalid> {
     let cluster = draft.cluster;
-    let turns = |pod: &Pod, tiers: &[&Tier], may_use: &dyn Fn(&Pod, &Site) -> bool| {
+    let turns = |(pod, tiers): &Choice, room: &dyn Fn(&Pod, &Site, &Tier) -> i64| {
         let at_once = |site: &Site| {
-            tiers.iter().map(|tier| tier.capacity(&site.node) / pod.amounts.get(&tier.resource)).min()
+            tiers
+                .iter()
+                .map(|tier| room(pod, site, tier) / pod.amounts.get(&tier.resource))
+                .min()
+                .unwrap_or(0)
         };
-        let slots: f64 = cluster
-            .sites()
-            .filter_map(|site| at_once(site).filter(|&slots| slots > 0 && may_use(pod, site)))
-            .map(|slots| slots as f64)
-            .sum();
+        let slots: f64 = cluster.sites().map(|site| at_once(site).max(0) as f64).sum();
         let ahead = |tier: &&Tier| {
             cluster.backlog.get(&tier.resource).map_or(0.0, |&sum| sum as f64)
                 / pod.amounts.get(&tier.resource) as f64
         };
         (slots > 0.0).then(|| tiers.iter().map(ahead).fold(0.0, f64::max) / slots)
     };
-    let could_ever_use = |pod: &Pod, site: &Site| {
-        let entry = pod.wishes().reservation.as_ref().and_then(|name| cluster.reservation(name));
-        let confined = entry.filter(|entry| entry.booking.is_some() && !entry.reservation.has(Flag::Flex));
-        site.node.allocatable.covers(&pod.amounts)
-            && pod.wishes().affinity.allows(&site.node)
-            && pod.wishes().needs.iter().all(|need| cluster.catalog.supplies(need, &pod.amounts, &site.node))
-            && confined.is_none_or(|entry| site.hold(&entry.reservation.name).is_some())
+    let usable = |pod: &Pod, site: &Site, tier: &Tier| {
+        let suits = cluster.could_ever_take(pod, &site.node) && cluster.is_open_to(pod, &site.node);
+        if suits { room_of_its_own(draft, pod, site, tier, asks) } else { 0 }
+    };
+    let within_limits = |(pod, _): &&Choice| {
+        let policies: Vec<_> = cluster.policies_for(pod).map(|(policy, _)| policy).collect();
+        Allowance::new(cluster, pod, &policies, Pools::Ignored, draft.now).is_ok()
+    };
+    let best = |choices: Vec<&'b Choice<'a>>, room: &dyn Fn(&Pod, &Site, &Tier) -> i64| {
+        choices
+            .into_iter()
+            .filter_map(|choice| Some((turns(choice, room)?, &choice.1)))
+            .min_by(|(a, _), (b, _)| a.total_cmp(b))
     };
     // If no node suits the pod today, any that is large enough may come to.
-    let best =
-        [&could_ever_use as &dyn Fn(&Pod, &Site) -> bool, &|_, _| true].into_iter().find_map(|may_use| {
-            let waits = choices.iter().filter_map(|(pod, tiers)| Some((turns(pod, tiers, may_use)?, tiers)));
-            waits.min_by(|(a, _), (b, _)| a.total_cmp(b))
-        });
-    best.map(|(_, tiers)| tiers).ok_or_else(|| too_large(draft, asks))
+    let best = best(choices.iter().filter(within_limits).collect(), &usable)
+        .or_else(|| best(choices.iter().collect(), &|_, site, tier| tier.capacity(&site.node)));
+    best.map(|(_, tiers)| tiers).ok_or_else(|| {
+        Invalid::new(
+            "resources",
+            format!("no node has {} together", listed(asks.iter().map(|ask| &ask.tiered.name))),
+        )
+    })
 }
 
-fn too_large(draft: &Draft, asks: &[Ask]) -> Invalid {
-    for ask in asks {
-        let sizes =
-            draft.cluster.sites().flat_map(|site| ask.tiers.iter().map(|tier| tier.capacity(&site.node)));
-        let largest = sizes.max().unwrap_or(0);
-        if largest < ask.amount {
-            let cause =
-                format!("{} is more than any node has in one tier; the largest has {largest}", ask.amount);
-            return Invalid::new(ask.tiered.resource(), cause);
+/// How much of a tier the pod can hope for on a node: what its reservation holds of it if that
+/// holds any tier, and otherwise what other reservations leave.
+fn room_of_its_own(draft: &Draft, pod: &Pod, site: &Site, tier: &Tier, asks: &[Ask]) -> i64 {
+    let entry = pod.wishes().reservation.as_ref().and_then(|name| draft.cluster.reservation(name));
+    let confined = entry.filter(|entry| entry.booking.is_some() && !entry.reservation.has(Flag::Flex));
+    let siblings = asks.iter().filter(|ask| ask.tiers.contains(&tier)).flat_map(|ask| &ask.tiers);
+    let held_by_others = site
+        .holds()
+        .iter()
+        .filter(|hold| hold.is_open(draft.now))
+        .map(|hold| hold.amounts.get(&tier.resource));
+    match confined.map(|entry| site.hold(&entry.reservation.name)) {
+        Some(None) => 0,
+        Some(Some(hold)) if siblings.into_iter().any(|sibling| hold.amounts.has(&sibling.resource)) => {
+            hold.amounts.get(&tier.resource)
         }
+        _ => held_by_others.fold(tier.capacity(&site.node), i64::saturating_sub),
     }
-    Invalid::new(
-        "resources",
-        format!("no node has {} together", listed(asks.iter().map(|ask| &ask.tiered.name))),
-    )
 }
 
-fn apply(draft: &mut Draft, ask: &Ask, tier: &Tier, has_room: bool) {
-    let name = &ask.tiered.name;
-    let variable = format!("GRES_{}_TIER", name.to_ascii_uppercase().replace(['-', '.'], "_"));
+fn apply(
+    draft: &mut Draft,
+    Ask { tiered, resource, amount, .. }: &Ask,
+    tier: &Tier,
+    has_room: bool,
+) -> Result<(), Invalid> {
+    let mut users = Vec::new();
     for container in draft.containers() {
-        if rename(container, &ask.resource, &tier.resource) {
-            let value =
-                EnvVar { name: variable.clone(), value: Some(tier.name.to_string()), value_from: None };
-            let env = container.env.get_or_insert_default();
-            match env.iter_mut().rfind(|entry| entry.name == variable) {
-                Some(entry) => *entry = value,
-                None => env.push(value),
-            }
+        if rename(container, resource, Some(&tier.resource)) {
+            scratch::tell(container, tiered, Some(tier));
+            users.push(container.name.clone());
         }
     }
-    if !tier.nodes.is_empty() {
-        draft.needs.insert(Tres::new(name, Some(&tier.name)));
+    scratch::mount(&mut draft.object.spec, &users, tiered, tier, *amount)?;
+    if tiered.tiers.iter().any(|other| other.resource == tier.resource && !other.nodes.is_empty()) {
+        draft.needs.insert(Tres::new(&tiered.name, Some(&tier.name)), 0);
     }
-    draft.object.annotate(format!("{}{name}", keys::TIER), tier.name.as_str());
-    let why = if has_room { "the best with room" } else { "which has the shortest queue, as none has room" };
+    draft.object.annotate(format!("{}{}", keys::TIER, tiered.name), tier.name.as_str());
+    let why =
+        if has_room { "the best with room" } else { "which has the shortest queue, as the pod must wait" };
     draft.note(format!(
-        "gave {} {name} as {} of tier {}, {why} {}",
-        ask.amount,
+        "gave {amount} {} as {} of tier {}, {why} {}",
+        tiered.name,
         tier.resource,
         tier.name,
-        rule(ask.tiered)
+        rule(tiered)
     ));
+    Ok(())
 }

@@ -9,7 +9,7 @@ mod unmet;
 
 use std::sync::Arc;
 
-use self::survey::Patience;
+use self::survey::{Candidate, Patience};
 pub use self::unmet::{Unmet, earliest_start};
 use super::Cluster;
 use super::calendar::Calendar;
@@ -37,12 +37,21 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Tries idle capacity first, and then capacity whose pods may be disturbed.
+    /// Tries idle capacity first, and then capacity whose pods may be disturbed. Each time, nodes
+    /// that any GPU pod may use come before those with a taint that owners might not tolerate.
     pub fn run(&self) -> Option<Vec<Share>> {
         let mut calendar = Calendar::new(self.now);
-        let mut levels = Patience::levels(self.reservation).into_iter();
-        levels.find_map(|patience| {
-            packing::pack(self, &mut survey::candidates(self, patience, &mut calendar)).ok()
+        Patience::levels(self).into_iter().find_map(|patience| {
+            let mut all = survey::candidates(self, patience, &mut calendar);
+            let is_plain = |candidate: &Candidate| {
+                candidate.preferred.is_some() || candidate.site.node.special_taint().is_none()
+            };
+            let has_choice = !self.demand.takes_every_node() && !all.iter().all(is_plain);
+            let plain = has_choice
+                .then(|| all.iter().filter(|candidate| is_plain(candidate)).cloned().collect::<Vec<_>>());
+            plain
+                .and_then(|mut plain| packing::pack(self, &mut plain).ok())
+                .or_else(|| packing::pack(self, &mut all).ok())
         })
     }
 }
@@ -55,6 +64,22 @@ pub fn book(
     now: Time,
 ) -> Result<Booking, Unmet> {
     let (search, booked_at) = search(cluster, reservation, previous, now);
+    if let Some(name) = reservation
+        .demand
+        .partition
+        .as_ref()
+        .filter(|name| previous.is_none() && cluster.policy(name).is_none())
+    {
+        return Err(Unmet { reason: "NoSuchPartition", message: format!("there is no GresPolicy {name}") });
+    }
+    if let Some(site) = (previous.is_some() && !search.preferred_are_ours)
+        .then(|| survey::owners_in_the_way(&search))
+        .flatten()
+    {
+        let message =
+            format!("its pods on {} would run on into another booking of that node", site.node.name);
+        return Err(Unmet { reason: "OwnersInTheWay", message });
+    }
     let shares = match previous {
         Some(previous) if previous.demand == reservation.demand && search.preferred_are_ours => {
             previous.shares.clone()

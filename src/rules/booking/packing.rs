@@ -17,7 +17,7 @@ use crate::rules::catalog::Offer;
 use crate::rules::demand::{Amount, Hosts, TresList};
 use crate::rules::node::gpu_count;
 use crate::rules::reservation::{Share, add_tres};
-use crate::rules::site::gpu_share;
+use crate::rules::site::{gpu_share, within_share};
 
 /// A failure: how many units of which part could be placed.
 pub struct Short {
@@ -58,8 +58,9 @@ fn parts(search: &Search, candidates: &[Candidate]) -> Vec<Part> {
             Hosts::Named(names) if !demand.narrows() => names.len(),
             Hosts::Named(names) => {
                 // A named node that is missing or down is waited for, unless it is known not to match.
-                let left_out =
-                    |name: &&Name| search.cluster.site(name).is_some_and(|site| !demand.selects(&site.node));
+                let left_out = |name: &&Name| {
+                    search.cluster.site(name).is_some_and(|site| !demand.selects(search.cluster, &site.node))
+                };
                 names.len() - names.iter().filter(left_out).count()
             }
             Hosts::All => candidates.len(),
@@ -150,10 +151,7 @@ impl Packer<'_> {
     /// type given or with every node wanted, any match will do.
     fn varieties(&self) -> Vec<Option<Offer>> {
         let Some((lead, _)) = self.part.items.first() else { return vec![None] };
-        let takes_every_node = !self.part.is_total
-            && self.search.demand.node_count.is_none()
-            && self.search.demand.hosts != Hosts::Any;
-        if lead.kind.is_some() || takes_every_node {
+        if lead.kind.is_some() || self.search.demand.takes_every_node() {
             return vec![None];
         }
         let offers = self
@@ -237,11 +235,23 @@ impl Packer<'_> {
         }
         if !self.part.items.is_empty() {
             let gpus = gpu_count(&share.amounts);
-            for (resource, amount) in gpu_share(node, &candidate.usable, gpus).iter() {
-                if !self.search.demand.gives(resource) {
-                    share.amounts.set(resource, amount);
-                    share.tres.push((Tres::new(resource, None), amount));
-                }
+            let partition = self
+                .search
+                .demand
+                .partition
+                .as_ref()
+                .and_then(|name| self.search.cluster.policy(name)?.pods.as_ref());
+            for (resource, of_node) in gpu_share(node, &candidate.usable, gpus)
+                .iter()
+                .filter(|(resource, _)| !self.search.demand.gives(resource))
+            {
+                let default = partition
+                    .map(|rules| rules.per_gpu.get(resource).saturating_mul(gpus))
+                    .filter(|&amount| amount > 0);
+                let amount = default
+                    .map_or(of_node, |amount| within_share(node, &candidate.usable, gpus, resource, amount));
+                share.amounts.set(resource, amount);
+                share.tres.push((Tres::new(resource, None), amount));
             }
             // A pod slot for each GPU, so that pods with no requests cannot crowd owners out.
             share.amounts.set(PODS, gpus.max(1).min(candidate.usable.get(PODS)));

@@ -1,9 +1,10 @@
 //! What each eligible node has free throughout a schedule.
 
+use std::collections::BTreeSet;
+
 use super::Search;
 use crate::grammar::time::Time;
 use crate::grammar::tres::Tres;
-use crate::rules::Amounts;
 use crate::rules::calendar::Calendar;
 use crate::rules::demand::{Amount, Hosts};
 use crate::rules::gpu::Gpu;
@@ -12,6 +13,7 @@ use crate::rules::node::{Health, gpu_count};
 use crate::rules::reservation::{Flag, Reservation, Share};
 use crate::rules::schedule::Window;
 use crate::rules::site::{Hold, Site};
+use crate::rules::{Amounts, Cluster};
 
 /// Which pods a booking may look past.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,38 +21,67 @@ pub enum Patience {
     None,
     /// Preemptible pods, which are evicted.
     Borrowers,
-    /// Pods outside any reservation, which are evicted or run on as the flags say.
+    /// Pods up to this priority that `Preempt` may evict.
+    Victims(i32),
+    /// Pods outside any reservation, which run on under `IgnoreJobs`.
     Ordinary,
     /// All governed pods and all holds: maintenance, or "could the empty nodes do it?".
     Everything,
 }
 
 impl Patience {
-    pub fn levels(reservation: &Reservation) -> Vec<Self> {
+    /// The most that a reservation's flags allow.
+    pub fn most(reservation: &Reservation) -> Self {
+        let by_flag = [
+            (Flag::Maint, Self::Everything),
+            (Flag::IgnoreJobs, Self::Ordinary),
+            (Flag::Preempt, Self::Victims(i32::MAX)),
+        ];
+        by_flag
+            .into_iter()
+            .find(|(flag, _)| reservation.has(*flag))
+            .map_or(Self::Borrowers, |(_, patience)| patience)
+    }
+
+    /// From the gentlest to that. Pods of low priority are looked past before those of high.
+    pub fn levels(search: &Search) -> Vec<Self> {
+        let most = Self::most(search.reservation);
         let mut levels = vec![Self::None, Self::Borrowers];
-        if reservation.has(Flag::Maint) {
-            levels.push(Self::Everything);
-        } else if reservation.has(Flag::IgnoreJobs) || reservation.has(Flag::Preempt) {
-            levels.push(Self::Ordinary);
+        if matches!(most, Self::Victims(_)) {
+            let tenants =
+                suitable(search).into_iter().flat_map(Site::tenants).filter(|tenant| tenant.pod.governed);
+            let priorities: BTreeSet<_> = tenants.map(|tenant| tenant.pod.priority).collect();
+            levels.extend(
+                priorities
+                    .iter()
+                    .take(priorities.len().saturating_sub(1).min(8))
+                    .map(|&priority| Self::Victims(priority)),
+            );
         }
+        levels.push(most);
+        levels.dedup();
         levels
     }
 
-    pub fn overlooks(self, seat: &Seat) -> bool {
+    pub fn overlooks(self, cluster: &Cluster, seat: &Seat) -> bool {
         match self {
             Self::None => false,
             Self::Borrowers => seat.is_borrower(),
+            Self::Victims(most) => {
+                seat.is_borrower() || (seat.pod.priority <= most && cluster.may_be_victim(seat))
+            }
             Self::Ordinary => seat.is_ordinary(),
             Self::Everything => seat.pod.governed,
         }
     }
 }
 
+#[derive(Clone)]
 pub struct Candidate<'a> {
     pub site: &'a Site,
     pub usable: Amounts,
     pub free: Amounts,
-    /// What is free without disturbing any pod.
+    /// What is free without disturbing any pod, or under `Preempt` any but preemptible ones.
     pub idle: Amounts,
     pub preferred: Option<&'a Share>,
     /// How much the reservation's own pods hold here.
@@ -63,7 +94,10 @@ fn eligible<'a>(search: &Search<'a>) -> Vec<&'a Site> {
         let node = &site.node;
         let is_kept = search.preferred_are_ours && share_on(search.preferred, site).is_some();
         let is_healthy = node.health == Health::Up || search.reservation.has(Flag::Maint) || is_kept;
-        is_healthy && node.health != Health::Absent && search.demand.selects(node) && (search.allows)(node)
+        is_healthy
+            && node.health != Health::Absent
+            && search.demand.selects(search.cluster, node)
+            && (search.allows)(node)
     };
     match &search.demand.hosts {
         Hosts::Named(names) => {
@@ -106,16 +140,24 @@ fn survey<'a>(
     let name = &search.reservation.name;
     let (own, seats): (Vec<_>, Vec<_>) =
         search.cluster.seats(site, search.now).partition(|seat| seat.is_in(name));
+    let start = search.schedule.start.max(search.now);
+    let seats: Vec<_> = seats.into_iter().map(|seat| seat.as_of(start)).collect();
     let holds: Vec<_> = site.holds().iter().filter(|hold| hold.reservation.name != *name).collect();
     let mut free_with = |patience: Patience| {
-        let seats: Vec<_> = seats.iter().filter(|seat| !patience.overlooks(seat)).copied().collect();
+        let seats: Vec<_> =
+            seats.iter().filter(|seat| !patience.overlooks(search.cluster, seat)).copied().collect();
         let holds = if patience == Patience::Everything { &[] } else { &holds[..] };
         let mut free = free_throughout(search, site, &seats, holds, calendar);
         free.subtract(&share_on(search.fixed, site).map(|share| share.amounts.clone()).unwrap_or_default());
         free
     };
-    let mut idle = free_with(Patience::None);
-    let overlooks_any = patience == Patience::Everything || seats.iter().any(|seat| patience.overlooks(seat));
+    let mut idle = free_with(if matches!(patience, Patience::Victims(_)) {
+        Patience::Borrowers
+    } else {
+        Patience::None
+    });
+    let overlooks_any =
+        patience == Patience::Everything || seats.iter().any(|seat| patience.overlooks(search.cluster, seat));
     let mut free = if overlooks_any { free_with(patience) } else { idle.clone() };
     let preferred = share_on(search.preferred, site);
     if let Some(share) = preferred.filter(|_| search.preferred_are_ours) {
@@ -196,7 +238,9 @@ pub fn may_suffice(search: &Search, sites: &[&Site], patience: Patience) -> bool
         let seats = search.cluster.seats(site, search.now);
         let seats: Vec<_> = seats
             .filter(|seat| {
-                seat.until > start && !patience.overlooks(seat) && !seat.is_in(&search.reservation.name)
+                seat.until > start
+                    && !patience.overlooks(search.cluster, &seat.as_of(start))
+                    && !seat.is_in(&search.reservation.name)
             })
             .collect();
         let free = |gpu: &Gpu| {
@@ -205,4 +249,23 @@ pub fn may_suffice(search: &Search, sites: &[&Site], patience: Patience) -> bool
         site.node.gpus.iter().map(|gpu| i128::from(free(gpu))).sum::<i128>()
     };
     sites.iter().map(free).sum::<i128>() >= i128::from(asked) * nodes as i128
+}
+
+/// A node where the reservation's running pods would be in another booking's way, if they ran on
+/// through the search's schedule.
+pub fn owners_in_the_way<'a>(search: &Search<'a>) -> Option<&'a Site> {
+    let (name, mut calendar) = (&search.reservation.name, Calendar::new(search.now));
+    let is_blocked = |site: &&Site| {
+        let (own, seats): (Vec<_>, Vec<_>) =
+            search.cluster.seats(site, search.now).partition(|seat| seat.is_in(name));
+        let stays_longer = |seat: &&Seat| seat.pod.gone_by(search.now) > seat.due && seat.due > search.now;
+        let staying: Amounts = own.iter().filter(stays_longer).map(|seat| &seat.pod.amounts).sum();
+        let seats: Vec<_> =
+            seats.into_iter().filter(|seat| seat.member_of.is_some() || !seat.pod.governed).collect();
+        let holds: Vec<_> = site.holds().iter().filter(|hold| hold.reservation.name != *name).collect();
+        !staying.is_empty()
+            && !holds.is_empty()
+            && !free_throughout(search, site, &seats, &holds, &mut calendar).covers(&staying)
+    };
+    search.cluster.held_sites().find(is_blocked)
 }

@@ -39,7 +39,7 @@ pub(super) fn explain(search: &Search) -> Unmet {
     if let Some(short) = attempt(Patience::Everything) {
         return beyond_the_cluster(search, &short);
     }
-    let patience = Patience::levels(search.reservation).pop().unwrap_or(Patience::None);
+    let patience = Patience::most(search.reservation);
     let mut message =
         attempt(patience).map_or_else(String::new, |short| counted(search, &short, "free at that time"));
     let (mut reservations, mut pods) = (BTreeSet::new(), 0);
@@ -53,7 +53,9 @@ pub(super) fn explain(search: &Search) -> Unmet {
         }
         let seats = search.cluster.seats(site, search.now);
         pods += seats
-            .filter(|seat| seat.is_ordinary() && seat.until > start && !patience.overlooks(seat))
+            .filter(|seat| {
+                seat.is_ordinary() && seat.until > start && !patience.overlooks(search.cluster, seat)
+            })
             .count();
     }
     if !reservations.is_empty() {
@@ -70,14 +72,18 @@ pub(super) fn explain(search: &Search) -> Unmet {
 
 fn counted(search: &Search, short: &Short, state: &str) -> String {
     let demand = search.demand;
-    let with_share =
-        if demand.gives("gpu") && !demand.gives("cpu") { " with their share of CPU and memory" } else { "" };
+    let with_share = if short.found > 0 && demand.gives("gpu") && !demand.gives("cpu") {
+        " with their share of CPU and memory"
+    } else {
+        ""
+    };
     match (&short.tres, &demand.amount) {
         (Some(tres), _) => {
             let (wanted, found) = (tres::show(&tres.name, short.wanted), tres::show(&tres.name, short.found));
             let nodes = demand.node_count.map(|count| format!(" on {count} node(s)")).unwrap_or_default();
             let riders = if demand.tres().len() > 1 { " with the rest of tres" } else { with_share };
-            let one_type = if tres.is_gpu() && tres.kind.is_none() { " of one type" } else { "" };
+            let one_type =
+                if short.found > 0 && tres.is_gpu() && tres.kind.is_none() { " of one type" } else { "" };
             format!("it needs {wanted} {tres}{nodes}, but only {found}{one_type} are {state}{riders}")
         }
         (None, Amount::PerNode(list)) => {
@@ -96,6 +102,9 @@ fn counted(search: &Search, short: &Short, state: &str) -> String {
 fn beyond_the_cluster(search: &Search, short: &Short) -> Unmet {
     let cluster = search.cluster;
     let mut message = counted(search, short, "among the nodes that it may use");
+    if search.demand.narrows() && !cluster.sites().any(|site| search.demand.selects(cluster, &site.node)) {
+        message = "no node matches its nodes, nodeSelector, features and partition together".into();
+    }
     if let Hosts::Named(names) = &search.demand.hosts {
         for (health, state) in [
             (Health::Absent, "not in the cluster"),
@@ -133,7 +142,7 @@ pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time) -
     let ends: Vec<_> = ends.range(from + 1..NEVER).copied().collect();
     let steps = std::iter::successors(Some(0), |&at| Some(if at < EXACT_TRIES { at + 1 } else { at * 2 }));
     let tries = steps.take_while(|&at| at + 1 < ends.len()).chain(ends.len().checked_sub(1));
-    let patience = Patience::levels(reservation).pop()?;
+    let patience = Patience::most(reservation);
     let mut calendar = Calendar::new(now);
     tries.map(|at| ends[at]).find(|&start| {
         let later = Search { schedule: Arc::new(search.schedule.starting_at(start)), ..search.clone() };

@@ -10,6 +10,8 @@ pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
     demo.heading("Every pod takes at least one GPU")?;
     demo.say("A policy sets that minimum for the students' namespace, and for no other.")?;
     demo.apply("minimum-gpu.yaml").await?;
+    // The other nodes are needed for the other stories.
+    let on_the_t4s = serde_json::json!({"nodeSelector": {"nvidia.com/gpu.product": "Tesla-T4"}});
     let cases = [
         ("students", "cpu-only", None, "1"),
         ("students", "zero", Some(0), "1"),
@@ -18,7 +20,10 @@ pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
     ];
     for (namespace, name, gpus, _) in cases {
         sandbox
-            .create(gpus.into_iter().fold(build::pod(namespace, name).asks("cpu", 1), build::Object::gpus))
+            .create(gpus.into_iter().fold(
+                build::pod(namespace, name).asks("cpu", 1).spec(on_the_t4s.clone()),
+                build::Object::gpus,
+            ))
             .await?;
     }
     let pods = [sandbox.settled_pods("students").await?, sandbox.settled_pods("web").await?].concat();

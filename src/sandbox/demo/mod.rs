@@ -2,6 +2,9 @@
 //! fails if it is not what the story says.
 
 mod backfill;
+mod budget;
+mod exclusive;
+mod headroom;
 mod minimum;
 mod reserve;
 mod tiers;
@@ -25,6 +28,9 @@ pub async fn run(sandbox: &Sandbox, out: &mut dyn Write) -> anyhow::Result<()> {
     reserve::tell(&mut demo).await?;
     backfill::tell(&mut demo).await?;
     minimum::tell(&mut demo).await?;
+    budget::tell(&mut demo).await?;
+    exclusive::tell(&mut demo).await?;
+    headroom::tell(&mut demo).await?;
     tiers::tell(&mut demo).await?;
     demo.say("\nThe cluster ended up as told. To try it yourself: gres-sandbox up --dir sandbox")
 }
@@ -61,8 +67,8 @@ fn running(pods: &[Pod]) -> usize {
 }
 
 /// Our part of the scheduler's message, which lists a reason for each group of nodes.
-fn our_reason(pod: &Pod) -> Option<&str> {
+fn our_reason<'a>(pod: &'a Pod, starting: &str) -> Option<&'a str> {
     let message = why_waiting(pod)?;
-    let ours = &message[message.find("reservation ")?..];
+    let ours = &message[message.find(starting)?..];
     ours.find(" is left").map(|end| &ours[..end + " is left".len()])
 }

@@ -43,7 +43,7 @@ pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
         &[row("biology (outsiders)", &outsiders), row("physics (owners)", &owners)],
     )?;
     expect("running outsiders and owners", (running(&outsiders), running(&owners)), (12, 4))?;
-    let reason = outsiders.iter().find_map(our_reason);
+    let reason = outsiders.iter().find_map(|pod| our_reason(pod, "reservation "));
     expect("a waiting outsider says why", reason.is_some(), true)?;
     demo.say(&format!(
         "A waiting outsider says why in kubectl describe pod:\n  {}",

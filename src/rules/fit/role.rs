@@ -1,0 +1,83 @@
+//! What a pod is to the reservations.
+
+use crate::grammar::time::Time;
+use crate::rules::Cluster;
+use crate::rules::cluster::Entry;
+use crate::rules::pod::Pod;
+use crate::rules::refusal::Refusal;
+use crate::rules::reservation::Flag;
+use crate::rules::site::{Hold, Site};
+
+#[derive(Clone, Copy)]
+pub enum Role<'a> {
+    /// It names no reservation, or one that has let it go. A magnetic one may still take it.
+    Outsider,
+    /// It runs only inside this reservation.
+    Owner(&'a Entry),
+    /// It runs inside this reservation or anywhere else.
+    Flexible(&'a Entry),
+}
+
+impl<'a> Role<'a> {
+    pub fn of(cluster: &'a Cluster, pod: &Pod, now: Time) -> Result<Self, Refusal> {
+        let Some(name) = pod.wishes().reservation.as_ref().filter(|_| pod.governed) else {
+            return Ok(Self::Outsider);
+        };
+        let reservation = name.clone();
+        let Some(entry) = cluster.reservation(name) else {
+            return if pod.traits.no_hold {
+                Ok(Self::Outsider)
+            } else {
+                Err(Refusal::Deleted { reservation })
+            };
+        };
+        if let Some(objection) = entry.reservation.access.objection(pod) {
+            return Err(Refusal::AccessDenied { reservation, objection });
+        }
+        match (entry.next_window(now), &entry.booking) {
+            (None, _) if entry.reservation.lets_go() => Ok(Self::Outsider),
+            (None, _) => Err(Refusal::Ended { reservation }),
+            _ if entry.reservation.has(Flag::Flex) => Ok(Self::Flexible(entry)),
+            (Some(_), None) => Err(Refusal::NotBooked { reservation }),
+            (Some(window), Some(_)) if window.is_open(now) => Ok(Self::Owner(entry)),
+            (Some(window), Some(_)) => Err(Refusal::NotStarted { reservation, start: window.start }),
+        }
+    }
+
+    /// The reservation that the pod runs in on this node because it names it.
+    pub fn on(self, site: &Site) -> Result<Option<&'a Entry>, Refusal> {
+        match self {
+            Self::Owner(entry) | Self::Flexible(entry) if site.hold(&entry.reservation.name).is_some() => {
+                Ok(Some(entry))
+            }
+            Self::Owner(entry) => Err(Refusal::Outside { reservation: entry.reservation.name.clone() }),
+            Self::Flexible(_) | Self::Outsider => Ok(None),
+        }
+    }
+
+    /// The reservations on this node that would take the pod although it does not name them.
+    pub fn magnets(
+        self,
+        cluster: &'a Cluster,
+        pod: &Pod,
+        site: &Site,
+        now: Time,
+    ) -> impl Iterator<Item = &'a Entry> {
+        let holds = site
+            .holds()
+            .iter()
+            .filter(move |hold| matches!(self, Self::Outsider) && attracts(hold, pod, now));
+        holds.filter_map(|hold| cluster.reservation(&hold.reservation.name))
+    }
+}
+
+fn attracts(hold: &Hold, pod: &Pod, now: Time) -> bool {
+    let reservation = &hold.reservation;
+    let mut held = hold.amounts.extended().peekable();
+    reservation.has(Flag::Magnetic)
+        && (held.peek().is_none() || held.any(|(resource, _)| pod.amounts.has(resource)))
+        && reservation.access.objection(pod).is_none()
+        && hold.booking.schedule.current(now).is_some_and(|window| {
+            window.is_open(now) && (reservation.has(Flag::Flex) || pod.gone_by(now) <= window.released)
+        })
+}

@@ -1,0 +1,55 @@
+//! A group has a budget of GPU-minutes.
+
+use std::time::Duration;
+
+use kube::Api;
+
+use super::{Demo, expect, our_reason, running};
+use crate::api::{GresPolicy, keys};
+use crate::sandbox::build;
+use crate::sandbox::query::{eventually, is_running};
+
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
+    let sandbox = demo.sandbox;
+    demo.heading("A budget of GPU-minutes")?;
+    demo.say("Astronomy has 10 GPU-minutes. A pod starts only if its whole time limit is funded.")?;
+    demo.apply("budget.yaml").await?;
+    let pod = |name, gres, limit| build::pod("astronomy", name).key(keys::GRES, gres).key(keys::TIME, limit);
+    for (name, limit) in [("first", "8m"), ("second", "5m")] {
+        sandbox.create(pod(name, "gpu:gtx:1", limit)).await?;
+    }
+    let pods = sandbox.settled_pods("astronomy").await?;
+    let reason = pods.iter().find_map(|pod| our_reason(pod, "QOSGrpGRESMinutes"));
+    expect("running pods, and the other's reason", (running(&pods), reason.is_some()), (1, true))?;
+    demo.say(&format!(
+        "A pod with an 8-minute limit runs, so one with a 5-minute limit waits:\n  {}",
+        reason.unwrap_or_default()
+    ))?;
+
+    demo.say("The first ends early. Its unused time goes back, and the second starts.")?;
+    sandbox.kubectl(&["delete", "pod", "--namespace=astronomy", "first"], "").await?;
+    eventually("the second starts", PATIENCE, async || {
+        Ok(sandbox
+            .pods("astronomy")
+            .await?
+            .into_iter()
+            .find(|pod| is_running(pod) && pod.metadata.name.as_deref() == Some("second")))
+    })
+    .await?;
+    let policies = Api::<GresPolicy>::all(sandbox.client.clone());
+    let shown = async || {
+        Ok(policies
+            .get("allocation")
+            .await?
+            .status
+            .and_then(|status| status.usage.into_iter().find(|usage| usage.tres_mins["gpu"] != "0")))
+    };
+    let usage = eventually("usage is shown", PATIENCE, shown).await?;
+    expect("less than a minute is charged", usage.tres_mins["gpu"].starts_with("0."), true)?;
+    demo.table(
+        ["NAMESPACE", "GPU-MINUTES USED", "GPUS IN USE"],
+        &[[usage.namespace, usage.tres_mins["gpu"].clone(), usage.running["gpu"].clone()]],
+    )
+}
