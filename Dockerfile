@@ -1,0 +1,19 @@
+FROM rust:1.95 AS build
+WORKDIR /src
+COPY Cargo.toml Cargo.lock README.md ./
+COPY benches benches
+COPY charts charts
+COPY config config
+COPY src src
+# `cargo rustc` gives the flag to the program alone. Procedural macros cannot be linked statically.
+RUN cargo rustc --locked --release --bin gres-operator -- -C target-feature=+crt-static \
+    && install -m 0755 target/release/gres-operator /gres-operator
+
+FROM scratch
+LABEL org.opencontainers.image.title="gres-operator" \
+      org.opencontainers.image.description="Slurm's GPU reservations, minimums and tiered resources for Kubernetes" \
+      org.opencontainers.image.licenses="Apache-2.0"
+COPY --from=build /gres-operator /gres-operator
+# A number, because the kubelet cannot check runAsNonRoot against a name.
+USER 65532:65532
+ENTRYPOINT ["/gres-operator"]

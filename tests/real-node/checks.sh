@@ -1,0 +1,292 @@
+# shellcheck shell=bash
+# The checks. Each builds on the one before, so the first failure ends the run.
+set -Eeuo pipefail
+
+if (($$ != 1)); then
+  echo "error: this changes mounts and interfaces; start it through tests/real-node/run" >&2
+  exit 2
+fi
+
+# shellcheck source-path=SCRIPTDIR source=node.sh
+source ./node.sh
+
+readonly RELEASE=(gres-operator chart --namespace=gres-system
+  --set=image.repository=localhost/gres-operator --set=image.tag=test)
+readonly OURS=(--namespace=gres-system --selector=app.kubernetes.io/name=gres-operator)
+passed=0
+current="the node starts"
+
+fail() {
+  echo "  $*" >&2
+  exit 1
+}
+
+save_state() {
+  kubectl get nodes,pods,gres --all-namespaces --output=yaml >logs/objects.yaml
+  kubectl get events --all-namespaces --sort-by=.metadata.creationTimestamp >logs/events.log
+  kubectl get pods --all-namespaces
+}
+
+finish() {
+  local status=$?
+  trap - ERR
+  exec >&3
+  set +e
+  if ((status == 0)); then
+    echo "$passed passed, 0 failed"
+    exit 0
+  fi
+  echo "FAILED  $current"
+  cp -R /var/log/pods logs 2>/dev/null
+  [[ -f $KUBECONFIG ]] && save_state 2>/dev/null
+  echo "The logs are in $PWD/logs"
+  echo "$passed passed, 1 failed"
+  exit 1
+}
+
+# check TITLE FUNCTION
+check() {
+  local began=$SECONDS note=
+  current=$1
+  "$2" >>logs/checks.log
+  echo "ok      $current (${note:+$note, }$((SECONDS - began)) s)"
+  passed=$((passed + 1))
+}
+
+# same WHAT EXPECTED ACTUAL
+same() {
+  [[ $2 == "$3" ]] || fail "$1: expected"$'\n'"$2"$'\n'"  but found"$'\n'"$3"
+}
+
+# prints EXPECTED COMMAND...
+prints() {
+  local found
+  found=$("${@:2}") || return
+  echo "expected '$1', found '$found'"
+  [[ $found == "$1" ]]
+}
+
+# query FILTER ARGUMENTS...: `kubectl get` through jq.
+query() {
+  kubectl get "${@:2}" --output=json | jq -cr "$1"
+}
+
+add_namespace() {
+  kubectl create namespace "$1"
+  await "the service account of $1" kubectl get serviceaccount default --namespace="$1"
+}
+
+# pod NAMESPACE NAME ANNOTATIONS LIMITS: prints a pod that tells its tier and stays.
+pod() {
+  cat <<END
+---
+apiVersion: v1
+kind: Pod
+metadata: {namespace: $1, name: $2, labels: {workload: test}, annotations: {$3}}
+spec:
+  terminationGracePeriodSeconds: 1
+  containers:
+  - name: main
+    image: localhost/busybox:test
+    command: [sh, -c, 'echo "tier=\$GRES_TMPX_TIER"; exec sleep 3600']
+    resources: {limits: {$4}}
+END
+}
+
+# Admission warnings, which tell what was changed, are expected.
+add_pod() {
+  pod "$@" | kubectl create --filename=- 2>&1 >/dev/null | sed '/^Warning:/d' >&2
+}
+
+# add_gpu_pods NAMESPACE ANNOTATIONS NAME...
+add_gpu_pods() {
+  local name
+  for name in "${@:3}"; do pod "$1" "$name" "$2" "nvidia.com/gpu: 1"; done | kubectl create --filename=-
+}
+
+# A pod counts as waiting only once a scheduler has turned it down.
+census() {
+  query '[.items[] | if .status.phase == "Running" then "running"
+      elif any(.status.conditions[]?; .type == "PodScheduled" and .status == "False") then "waiting"
+      else "other" end] | group_by(.) | map("\(length) \(.[0])") | join(", ")' pods --namespace="$1"
+}
+
+# settles NAMESPACE CENSUS: it gets there, and is still there after the scheduler's longest back-off.
+settles() {
+  await "the pods of $1" prints "$2" census "$1"
+  sleep 3
+  same "the pods of $1" "$2" "$(census "$1")"
+}
+
+# One line for each running container, which changes if it dies or restarts.
+containers() {
+  # shellcheck disable=SC2016 # The variable is jq's.
+  query '.items[] | select(.status.phase == "Running" and .metadata.deletionTimestamp == null)
+    | .metadata as $pod | .status.containerStatuses[] | select(.state.running)
+    | "\($pod.namespace)/\($pod.name) \(.name) \(.containerID[-12:]) restarts=\(.restartCount)"' pods "$@" | sort
+}
+
+workloads() {
+  containers --all-namespaces --selector=workload=test
+}
+
+# What containerd runs, whatever the kubelet has reported so far.
+tasks() {
+  ctr --namespace=k8s.io tasks list | awk '$3 == "RUNNING" {print $1, $2}' | sort
+}
+
+# none_lost WHAT BEFORE AFTER
+none_lost() {
+  local lost
+  [[ -n $2 ]] || fail "there were no $1 to compare"
+  lost=$(comm -23 <(echo "$2") <(echo "$3"))
+  [[ -z $lost ]] || fail "these $1 died or restarted:"$'\n'"$lost"
+}
+
+allocatable() {
+  query ".status.allocatable[\"$1\"]" node "$NODE"
+}
+
+booking() {
+  query '[.metadata.uid, (.status | .phase, .startTime, .endTime, .nodes)]' gpureservation deadline
+}
+
+replicas_are_sound() {
+  local wanted
+  wanted=$(query .spec.replicas deployment gres-operator --namespace=gres-system)
+  await "$wanted ready replicas and no others" prints "$wanted of $wanted" query \
+    '.items | "\(map(select(all(.status.containerStatuses[]; .ready))) | length) of \(length)"' pods "${OURS[@]}"
+  same "restarts of our containers" 0 "$(query '[.items[].status.containerStatuses[].restartCount] | add' pods "${OURS[@]}")"
+}
+
+start_node() {
+  local version scheduler
+  isolate "$1"
+  start_containerd
+  start_control_plane
+  build_busybox_images
+  start_kubelet
+  version=$(kubectl version --output=json | jq -r .serverVersion.gitVersion)
+  scheduler=$(helm template "${RELEASE[@]}" --kube-version="$version" |
+    sed -nE 's/^[ -]*image: "?([^"]*kube-scheduler[^"]*)"?$/\1/p' | sort -u)
+  [[ -n $scheduler ]] || fail "the chart names no kube-scheduler image"
+  build_scheduler_image "$scheduler"
+  await "the node" kubectl wait --for=condition=Ready --timeout=0 node "$NODE"
+  kubectl patch node "$NODE" --subresource=status --type=merge --patch='{"status": {"capacity": {"nvidia.com/gpu": "8"}}}'
+  await "the node's GPUs" prints 8 allocatable nvidia.com/gpu
+}
+
+image_is_small() {
+  local bytes
+  ! ldd build/gres-operator 2>/dev/null | grep -q '=>' || fail "gres-operator is not linked statically"
+  build_image localhost/gres-operator:test --file=Dockerfile --build-context=build=build build
+  bytes=$(stat -c %s "$ARCHIVE")
+  note="$((bytes / 1000000)).$((bytes / 100000 % 10)) MB uncompressed"
+  ((bytes < 30000000)) || fail "the image has $note"
+  same "its user" 65532:65532 "$(builder inspect --type=image localhost/gres-operator:test | jq -r .OCIv1.config.User)"
+}
+
+installs() {
+  add_namespace gres-system
+  kubectl label namespace gres-system pod-security.kubernetes.io/enforce=restricted
+  helm install "${RELEASE[@]}" --wait --timeout=2m
+  replicas_are_sound
+}
+
+reservation_is_enforced() {
+  add_namespace owners
+  add_namespace outsiders
+  kubectl create --filename=reservation.yaml
+  await "the booking" prints Active query .status.phase gpureservation deadline
+  add_gpu_pods outsiders "" outsider-{1..6}
+  settles outsiders "3 running, 3 waiting"
+  add_gpu_pods owners "gres.dev/reservation: deadline" owner-{1..5}
+  settles owners "5 running"
+}
+
+tier_is_printed() {
+  add_namespace scratch
+  kubectl create --filename=tiers.yaml
+  await "the count of tmp1" prints 700 allocatable example.com/tmp1
+  await "the count of tmp2" prints 2k allocatable example.com/tmp2
+  add_pod scratch first "gres.dev/gres: 'TmpX:600'" ""
+  await "the first pod's output" prints tier=tmp1 kubectl logs --namespace=scratch first
+  add_pod scratch second "gres.dev/gres: 'TmpX:600'" ""
+  await "the second pod's output" prints tier=tmp2 kubectl logs --namespace=scratch second
+}
+
+kubelet_restarts() {
+  local reported running
+  # A kubelet admits its pods again when it starts, and this one needs a count that we advertise.
+  add_pod scratch direct "" "example.com/tmp2: 100"
+  await "the pods of scratch" prints "3 running" census scratch
+  reported=$(containers --all-namespaces)
+  running=$(tasks)
+
+  kill -TERM "${pids[kubelet]}"
+  wait "${pids[kubelet]}" || true
+  start_kubelet
+
+  # Once it runs a new pod, it has judged the old ones.
+  add_pod scratch later "" "example.com/tmp2: 100"
+  settles scratch "4 running"
+  replicas_are_sound
+  none_lost containers "$reported" "$(containers --all-namespaces)"
+  none_lost processes "$running" "$(tasks)"
+  same "the node's GPUs" 8 "$(allocatable nvidia.com/gpu)"
+}
+
+upgrades() {
+  local booked running old
+  # Two reserved GPUs stand idle throughout, and outsiders wait for them.
+  kubectl delete pods --namespace=owners owner-4 owner-5
+  booked=$(booking)
+  running=$(workloads)
+  old=$(containers "${OURS[@]}")
+
+  helm upgrade "${RELEASE[@]}" --set=maxGracePeriod=7m --wait --timeout=3m
+  await "the old replicas to go" prints "" old_replicas "$old"
+  replicas_are_sound
+  same "the booking" "$booked" "$(booking)"
+
+  add_gpu_pods outsiders "" outsider-7
+  settles outsiders "3 running, 4 waiting"
+  add_gpu_pods owners "gres.dev/reservation: deadline" owner-{6,7}
+  settles owners "5 running"
+  none_lost containers "$running" "$(workloads)"
+}
+
+old_replicas() {
+  comm -12 <(echo "$1") <(containers "${OURS[@]}")
+}
+
+uninstalls() {
+  local booked running definitions
+  booked=$(booking)
+  running=$(workloads)
+  definitions=$(kubectl get customresourcedefinitions --output=name)
+
+  helm uninstall gres-operator --namespace=gres-system --wait --timeout=2m
+  await "our pods to go" prints "" kubectl get pods --namespace=gres-system --output=name
+  same "webhook configurations" "" \
+    "$(kubectl get mutatingwebhookconfigurations,validatingwebhookconfigurations --output=name)"
+  same "the CRDs" "$definitions" "$(kubectl get customresourcedefinitions --output=name)"
+  same "the booking" "$booked" "$(booking)"
+
+  add_pod default ordinary "" ""
+  await "an ordinary pod" prints "1 running" census default
+  none_lost containers "$running" "$(workloads)"
+}
+
+trap 'echo "  ${BASH_SOURCE[0]}:$LINENO failed: $BASH_COMMAND" >&2' ERR
+exec 3>&1
+trap finish EXIT
+
+start_node "$1" >>logs/checks.log
+check "the image is static, non-root and under 30 MB" image_is_small
+check "helm install brings up our pods under the restricted profile" installs
+check "outsiders get exactly the unreserved GPUs, and owners theirs" reservation_is_enforced
+check "a container prints the tier picked at placement" tier_is_printed
+check "no pod dies when the kubelet restarts" kubelet_restarts
+check "helm upgrade keeps the booking and running pods" upgrades
+check "helm uninstall leaves no webhook, and keeps the booking" uninstalls
