@@ -118,7 +118,7 @@ start_kubelet() {
 builder() {
   # By default it leaves a lock file in /etc/cni.
   printf '[network]\nnetwork_config_dir = "/run/buildah-network"\n' >containers.conf
-  CONTAINERS_CONF=containers.conf buildah --storage-driver=vfs --root=/var/lib/buildah --runroot=/run/buildah "$@"
+  CONTAINERS_CONF=$PWD/containers.conf buildah --storage-driver=vfs --root=/var/lib/buildah --runroot=/run/buildah "$@"
 }
 
 # build_image NAME ARGUMENTS...: builds an image, gives it to containerd and leaves it in $ARCHIVE.
