@@ -7,13 +7,15 @@
 //! - [`state`] is what the watches have shown, and what has been granted since.
 //! - [`doors`] answer the API server and the scheduler, and [`controllers`] act over time.
 //! - [`operator`] wires these into one replica, and [`sandbox`] runs replicas on a real control plane.
+//! - [`plugin`] is `kubectl gres`.
 
 pub mod api;
 pub mod controllers;
 pub mod doors;
 pub mod grammar;
 pub mod operator;
+pub mod plugin;
 pub mod rules;
 pub mod sandbox;
 pub mod state;
-mod tls;
+pub mod tls;

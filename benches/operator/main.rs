@@ -5,6 +5,7 @@ mod failover;
 mod overhead;
 mod place;
 mod trace;
+mod views;
 mod wake;
 mod workload;
 
@@ -23,6 +24,7 @@ enum Arm {
     Policies,
     Tiers,
     Failover,
+    Views,
 }
 
 #[derive(Parser)]
@@ -32,6 +34,9 @@ struct Args {
     data: Option<PathBuf>,
     #[arg(long)]
     only: Vec<Arm>,
+    /// Keep the HTML timeline of the views arm in this file
+    #[arg(long)]
+    page: Option<PathBuf>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -58,6 +63,9 @@ async fn main() -> anyhow::Result<()> {
     }
     if runs(Arm::Failover) {
         failover::run().await?;
+    }
+    if runs(Arm::Views) {
+        views::run(args.page.as_deref()).await?;
     }
     Ok(())
 }

@@ -99,7 +99,7 @@ async fn compare(nodes: usize, pods: usize, cases: &[Case]) -> anyhow::Result<()
     for (case, (rates, ledger_writes)) in cases.iter().zip(results) {
         let ratio = crate::median(&rates) / baseline;
         println!(
-            "  {}: {}, {ratio:.2} of the baseline, {ledger_writes} ledger writes",
+            "  {}: {}, {ratio:.2} of the baseline, {ledger_writes} writes of ledgers and summaries",
             case.name,
             crate::summary(rates)
         );

@@ -3,6 +3,8 @@ image:
   repository: ""
   # The default is the chart's appVersion.
   tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
 
 # One replica leads. The others answer what they can, and take over if it fails.
 replicas: 2
@@ -54,6 +56,8 @@ scheduler:
     tag: ""
   qps: 1000
   burst: 2000
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
 
 ports:
   # The Service, which the API server calls.
@@ -62,3 +66,39 @@ ports:
   webhook: 9443
   # The scheduler extender, on loopback.
   extender: 9080
+  # Probes and metrics, without TLS.
+  health: 8080
+
+certificates:
+  # The operator makes its own, and replaces each after two thirds of this.
+  lifetime: 365d
+  # Have cert-manager issue them instead.
+  certManager: false
+  # If your API server shows webhooks a client certificate, its CA in PEM. Nobody else can then call them.
+  clientCA: ""
+
+log:
+  # text or json.
+  format: text
+  # A filter such as info, or gres_operator=debug.
+  level: info
+
+resources:
+  requests: {cpu: 100m, memory: 64Mi}
+nodeSelector: {}
+tolerations: []
+# The default is a class that the chart makes, above every workload's.
+priorityClassName: ""
+
+# These need the Prometheus Operator, and for the dashboard Grafana's sidecar.
+monitoring:
+  serviceMonitor: false
+  alerts: false
+  dashboard: false
+  # Labels by which your Prometheus finds them.
+  labels: {}
+
+networkPolicy:
+  enabled: false
+  # The API server's addresses, as CIDRs. With none, any address may call the webhooks.
+  apiServers: []

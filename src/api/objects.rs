@@ -162,6 +162,7 @@ pub struct StatusCondition {
     pub type_: String,
     pub status: String,
     pub reason: String,
+    pub message: String,
     pub last_transition_time: Option<Time>,
 }
 

@@ -202,6 +202,9 @@ pub struct ReservationStatus {
     /// When purgeAfterIdle last ended an occurrence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub purged_at: Option<Time>,
+    /// How much of the booked GPU time its pods have used, in GPU-seconds. It is stored once a minute.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used_gpu_seconds: Option<i64>,
     /// Booked says whether the spec is booked, and Ready whether all of it is really there.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]

@@ -2,5 +2,5 @@ use clap::Parser;
 use gres_operator::operator;
 
 fn main() -> anyhow::Result<()> {
-    operator::main(operator::Options::parse())
+    operator::main(operator::Command::parse())
 }

@@ -22,8 +22,8 @@ enum Command {
 /// The sandbox runs itself as each replica, so that it needs no second program beside it.
 #[derive(Subcommand)]
 enum Internal {
-    #[command(hide = true)]
-    Operator(operator::Options),
+    #[command(hide = true, subcommand)]
+    Operator(operator::Command),
 }
 
 #[derive(Args)]

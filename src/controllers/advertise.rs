@@ -19,9 +19,14 @@ impl Controller for Advertise {
 
     async fn pass(&mut self, operator: &Operator) {
         let patches: Vec<_> = {
-            let cluster = &operator.lock().cluster;
-            let sites = cluster.sites().take_while(|_| cluster.advertises());
-            sites.filter_map(|site| Some((site.node.name.clone(), patch(site)?))).collect()
+            let mut state = operator.lock();
+            let sites = state.cluster.sites().take_while(|_| state.cluster.advertises());
+            let patches: Vec<_> =
+                sites.filter_map(|site| Some((site.node.name.clone(), patch(site)?))).collect();
+            if patches.is_empty() {
+                state.objects.fulfil_policies();
+            }
+            patches
         };
         each(patches, |(name, patch)| async move {
             let api = Api::<NodeObject>::all(operator.client.clone());

@@ -32,13 +32,16 @@ impl Notice {
     }
 
     pub async fn publish(self, operator: &Operator) {
+        self.publish_with(&operator.client).await;
+    }
+
+    pub async fn publish_with(self, client: &kube::Client) {
         let mut hasher = DefaultHasher::new();
         (&self.about.uid, self.reason, &self.message).hash(&mut hasher);
         let name = self.about.name.as_deref().unwrap_or_default();
         let name =
             format!("{}.{:x}", name.get(..200).unwrap_or(name).trim_end_matches(['-', '.']), hasher.finish());
-        let events =
-            Api::namespaced(operator.client.clone(), self.about.namespace.as_deref().unwrap_or("default"));
+        let events = Api::namespaced(client.clone(), self.about.namespace.as_deref().unwrap_or("default"));
         let now = Some(Time(jiff::Timestamp::now()));
         let event = Event {
             metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },

@@ -62,6 +62,7 @@ pub async fn carry_out(operator: &Operator, Eviction { pod, cause, deadline, .. 
     };
     if is_evicted {
         tracing::info!(namespace = %pod.namespace, pod = %pod.name, %cause, "evicted a pod");
+        operator.metrics.evicted(cause.name());
         operator.lock().expect_departure(&pod.uid, now().saturating_add(grace));
         Notice::to_pod(pod, true, "Evicted", format!("the pod was evicted: {cause}")).publish(operator).await;
     }

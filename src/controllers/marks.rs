@@ -8,6 +8,7 @@ use super::{Controller, each, succeeded};
 use crate::api::keys;
 use crate::api::objects::NodeObject;
 use crate::operator::Operator;
+use crate::rules::site::Site;
 
 #[derive(Default)]
 pub struct Marks;
@@ -16,10 +17,12 @@ impl Controller for Marks {
     const EAGER: bool = false;
 
     async fn pass(&mut self, operator: &Operator) {
-        let stale: Vec<_> = (operator.lock().cluster.sites())
-            .filter(|site| site.node.marked == site.holds().is_empty())
-            .map(|site| site.node.clone())
-            .collect();
+        let stale: Vec<_> = {
+            let state = operator.lock();
+            let is_wrong =
+                |site: &&Site| site.node.marked == (site.holds().is_empty() || state.is_uninstalled);
+            state.cluster.sites().filter(is_wrong).map(|site| site.node.clone()).collect()
+        };
         each(stale, |node| async move {
             // Server-side apply takes away only what nobody else has set too. The UID keeps it
             // from bringing a deleted node back.

@@ -6,13 +6,15 @@
 
 mod advertise;
 mod budgets;
-mod events;
+pub mod events;
 mod evict;
 mod evictions;
 mod ledger;
 mod marks;
+mod published;
 mod reservations;
 mod room;
+mod slipped;
 mod status;
 mod summaries;
 mod sweep;
@@ -44,6 +46,8 @@ pub async fn run(operator: Arc<Operator>) {
         drive::<evictions::Evictions>(&operator),
         drive::<summaries::Summaries>(&operator),
         drive::<marks::Marks>(&operator),
+        drive::<published::Published>(&operator),
+        drive::<slipped::Slipped>(&operator),
         drive::<advertise::Advertise>(&operator),
         drive::<budgets::Budgets>(&operator),
         drive::<ledger::Ledger>(&operator),

@@ -58,6 +58,7 @@ pub async fn filter(operator: &Operator, body: &[u8], mode: Mode) -> Answer {
         let contested = contested(&state, &pod, about_room.map(|(node, _)| *node), now);
         state.refuse(&pod, contested);
         state.waiting_entry(&pod).is_limited = is_limited;
+        refused.first().iter().for_each(|(_, refusal)| operator.metrics.refused(refusal.reason()));
         drop(state);
         refused
             .iter()

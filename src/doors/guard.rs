@@ -44,17 +44,23 @@ async fn bind(operator: &Operator, request: &Request<'_>) -> Decision {
     check_copied_keys(meta)?;
     let node =
         Name::from(original.target.name.as_deref().ok_or_else(|| Invalid::new("target.name", "is missing"))?);
-    let cached = meta.uid.as_ref().and_then(|uid| operator.lock().pod(uid).cloned());
+    let name = meta.name.as_deref().unwrap_or_default();
+    let cached = meta
+        .uid
+        .as_ref()
+        .and_then(|uid| operator.lock().pod(uid).cloned())
+        .filter(|pod| pod.namespace == request.namespace && pod.name == name);
     let pod = match cached {
         Some(pod) => pod,
-        None => read_pod(operator, &request.namespace, meta.name.as_deref().unwrap_or_default()).await?,
+        None => read_pod(operator, &request.namespace, name).await?,
     };
-    if let Some(node) = &pod.node {
-        return Err(Denial::Refused(format!("the pod is already on {node}")));
+    if pod.node.is_some() {
+        return Err(Denial::Refused("the pod already has a node".into()));
     }
     let mut state = operator.lock();
-    // The watch or a resize may have brought a newer record while we read.
+    // The watch may have brought a newer record while we read.
     let pod = state.pod(&pod.uid).filter(|newer| newer.node.is_none()).cloned().unwrap_or(pod);
+    let pod = state.with_expected_growth(pod);
     let placement = judge(&mut state, &pod, &node, request.dry_run)?;
     grant(&mut state, &placement, &node, request.dry_run)?;
     let mut binding = original.clone();
@@ -65,11 +71,21 @@ async fn bind(operator: &Operator, request: &Request<'_>) -> Decision {
     let annotations = placement.annotations(&state.cluster, &node);
     // Of a pod that no rule bears on, we would only say what it holds.
     if pod.governed
-        && (annotations.len() > 1 || pod.wishes().ours || state.cluster.asks_for_gres(&pod.amounts))
+        && (annotations.len() > 1
+            || placement.is_contested
+            || pod.wishes().ours
+            || state.cluster.asks_for_gres(&pod.amounts))
     {
         binding.metadata.annotations.get_or_insert_default().extend(annotations);
     }
     drop(state);
+    placement
+        .pod
+        .wishes()
+        .tiers
+        .iter()
+        .filter(|_| !request.dry_run)
+        .for_each(|tier| operator.metrics.picked(tier));
     Ok(Approval::changing(&json!(original), &json!(binding)))
 }
 
@@ -107,6 +123,10 @@ fn create_on_node(operator: &Operator, request: &Request) -> Decision {
     }
     let mut state = operator.lock();
     let pod = Arc::new(Pod::unplaced(&object, &state.cluster));
+    // A claim must never stand in for a pod that the API server has shown.
+    if state.pod(&pod.uid).is_some() {
+        return Err(Invalid::new("request.object.metadata.uid", "is not new").into());
+    }
     let placement = judge(&mut state, &pod, &node, true)?;
     // This webhook cannot edit, so the pod must already say how it runs.
     let annotations = placement.annotations(&state.cluster, &node);
@@ -150,14 +170,31 @@ fn resize(operator: &Operator, request: &Request) -> Decision {
     if old.amounts.covers(&new.amounts) {
         return Ok(Approval::default());
     }
-    // Until the resize lands, the pod may hold either size.
-    new.amounts.raise_to(&old.amounts);
+    // The request says only how large the pod becomes. Until that lands, it may hold either size.
+    let mut amounts = new.amounts.clone();
+    let known = state
+        .claims_of(&new.uid)
+        .iter()
+        .map(|claim| &claim.pod)
+        .chain(state.pod(&new.uid))
+        .filter(|known| known.namespace == request.namespace);
+    for known in known.clone() {
+        amounts.raise_to(&known.amounts);
+    }
+    match known.into_iter().find(|known| known.node == new.node) {
+        Some(known) => new = Pod { amounts, ..Pod::clone(known) },
+        None => {
+            return Err(Denial::Unavailable(
+                "gres-operator has not seen the pod as it is yet; try again".into(),
+            ));
+        }
+    }
     let Some(node) = new.node.clone() else {
         if state.has_claim(&new.uid) || !state.authority.leads() {
             return Err(Denial::Unavailable("the pod is being given a node; try again".into()));
         }
         if !request.dry_run {
-            state.expect_growth(new);
+            state.expect_growth(&new);
         }
         return Ok(Approval::default());
     };
@@ -190,6 +227,9 @@ fn claim(
         return Err(Denial::Unavailable(Refusal::Handover.to_string()));
     }
     if may_claim && !dry_run {
+        if !state.has_room_for_claim(&pod.uid) {
+            return Err(Denial::busy());
+        }
         state.claim(pod, is_resize);
     }
     Ok(())
@@ -197,6 +237,6 @@ fn claim(
 
 impl From<Refusal> for Denial {
     fn from(refusal: Refusal) -> Self {
-        Self::Refused(refusal.to_string())
+        Self::Unfit(refusal)
     }
 }

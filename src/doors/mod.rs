@@ -10,29 +10,19 @@ mod guard;
 mod pods;
 mod resources;
 mod review;
+mod server;
 mod workloads;
 
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
-use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum_server::Handle;
-use axum_server::accept::NoDelayAcceptor;
-use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use serde::Deserialize;
 
+pub use self::server::{Addresses, serve};
 use crate::grammar::Invalid;
-use crate::operator::{Operator, peers};
-
-/// The API server takes objects of 3 MiB, and a review of an update holds two.
-const MAX_BODY: usize = 8 << 20;
+use crate::operator::Operator;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -86,6 +76,11 @@ impl Door {
             Self::Workloads => workloads::review(operator, &request),
             _ => resources::review(operator, &request, mode).await,
         };
+        match &decision {
+            Err(review::Denial::Refused(_)) => operator.metrics.refused("Invalid"),
+            Err(review::Denial::Unfit(refusal)) => operator.metrics.refused(refusal.reason()),
+            _ => {}
+        }
         review::answer(&request, decision)
     }
 
@@ -94,6 +89,7 @@ impl Door {
             return (StatusCode::SERVICE_UNAVAILABLE, "gres-operator is still reading the cluster\n")
                 .into_response();
         }
+        let began = Instant::now();
         let mut answer = self.answer(operator, &body, Mode::WithLeader).await.map(Bytes::from);
         if matches!(answer, Err(Unanswered::NeedsLeader)) && !from_peer {
             answer = match self.ask_leader(operator, &body).await {
@@ -101,6 +97,7 @@ impl Door {
                 None => self.answer(operator, &body, Mode::Alone).await.map(Bytes::from),
             };
         }
+        operator.metrics.answered(&self.path()[1..], began.elapsed().as_secs_f64());
         match answer {
             Ok(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
             Err(Unanswered::Malformed(invalid)) => {
@@ -130,51 +127,4 @@ fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], root: &str) -> Result<T, Invali
         let cause: String = error.to_string().chars().take(300).collect();
         Invalid::new(path.map_or(root.into(), |path| format!("{root}.{path}")), cause)
     })
-}
-
-fn routes(operator: &Arc<Operator>, open: &[Door], for_peers: &[Door]) -> Router {
-    let ready = async |State(operator): State<Arc<Operator>>| {
-        let authority = &operator.lock().authority;
-        if authority.is_synced() && !authority.stopping {
-            StatusCode::OK
-        } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
-    };
-    let mut router = Router::new().route("/healthz", get(async || "ok\n")).route("/readyz", get(ready));
-    for &door in open.iter().chain(for_peers) {
-        let is_open = open.contains(&door);
-        let handler = move |State(operator): State<Arc<Operator>>, headers: HeaderMap, body: Bytes| async move {
-            let from_peer = headers
-                .get(peers::HEADER)
-                .is_some_and(|value| operator.peers.verify(peers::HEADER, value.as_bytes()));
-            if !is_open && !from_peer {
-                return (StatusCode::FORBIDDEN, "only other replicas may call this here\n").into_response();
-            }
-            door.open(&operator, from_peer, body).await
-        };
-        router = router.route(door.path(), post(handler));
-    }
-    router.layer(DefaultBodyLimit::max(MAX_BODY)).with_state(operator.clone())
-}
-
-pub async fn serve(
-    operator: Arc<Operator>,
-    (webhooks, extender): (SocketAddr, SocketAddr),
-    tls: RustlsConfig,
-    handle: Handle<SocketAddr>,
-) -> anyhow::Result<()> {
-    let over_tls = axum_server::bind(webhooks)
-        .acceptor(RustlsAcceptor::new(tls).acceptor(NoDelayAcceptor::new()))
-        .handle(handle.clone())
-        .serve(routes(&operator, &Door::WEBHOOKS, &Door::EXTENDER).into_make_service());
-    let on_loopback = axum_server::bind(extender)
-        .acceptor(NoDelayAcceptor::new())
-        .handle(handle)
-        .serve(routes(&operator, &Door::EXTENDER, &[]).into_make_service());
-    tokio::try_join!(
-        async { over_tls.await.with_context(|| format!("cannot serve webhooks on {webhooks}")) },
-        async { on_loopback.await.with_context(|| format!("cannot serve the extender on {extender}")) },
-    )?;
-    Ok(())
 }

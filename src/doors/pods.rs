@@ -57,6 +57,9 @@ fn decide(
     if admitted.needs_promise && !state.authority.leads() {
         return Ok(Err(if mode == Mode::Alone { Denial::no_leader() } else { Denial::NeedsLeader }));
     }
+    if admitted.needs_promise && !state.has_room_for_promise() {
+        return Ok(Err(Denial::busy()));
+    }
     if admitted.needs_stamp {
         let nonce = earlier_pass.map_or_else(|| format!("{now}-{:x}", fastrand::u64(..)), str::to_owned);
         let signature = operator.peers.sign(&signed_text(&object, &nonce));

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{Answer, Unanswered, parse};
 use crate::grammar::Invalid;
 use crate::rules::access::Submitter;
+use crate::rules::refusal::Refusal;
 
 #[derive(Deserialize)]
 struct Review<'a> {
@@ -80,12 +81,17 @@ impl Approval {
 
 pub enum Denial {
     Refused(String),
+    Unfit(Refusal),
     /// Asking again soon may succeed.
     Unavailable(String),
     NeedsLeader,
 }
 
 impl Denial {
+    pub fn busy() -> Self {
+        Self::Unavailable("gres-operator has too many approvals that are not confirmed yet; try again".into())
+    }
+
     pub fn no_leader() -> Self {
         Self::Unavailable("gres-operator is choosing a leader; try again in a few seconds".into())
     }
@@ -119,6 +125,9 @@ pub fn answer(request: &Request, decision: Decision) -> Answer {
             }
         }
         Err(Denial::Refused(message)) => response["status"] = json!({"code": 403, "message": message}),
+        Err(Denial::Unfit(refusal)) => {
+            response["status"] = json!({"code": 403, "message": refusal.to_string()})
+        }
         Err(Denial::Unavailable(message)) => response["status"] = json!({"code": 503, "message": message}),
         Err(Denial::NeedsLeader) => return Err(Unanswered::NeedsLeader),
     }

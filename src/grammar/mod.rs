@@ -6,6 +6,7 @@
 pub mod duration;
 pub mod hostlist;
 pub mod quantity;
+pub mod slurm_time;
 pub mod time;
 pub mod tres;
 
@@ -96,20 +97,21 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
 
-        #[test]
-        fn every_refusal_is_one_short_line(text in "[-+0-9a-eghimnpuEGKT:=,./\\[\\] \né]{0,24}") {
-            let causes = [
-                duration::parse(&text).err(),
-                hostlist::expand(&text).err(),
-                quantity::parse(&text, 3).err().map(|fault| fault.describe(&text)),
-                time::parse(&text, None).err(),
-                tres::parse_list(&text).err(),
-            ];
-            for cause in causes.into_iter().flatten() {
-                prop_assert!(!cause.is_empty() && cause.len() < 300 && !cause.contains('\n'), "{cause}");
+            #[test]
+            fn every_refusal_is_one_short_line(text in "[-+0-9a-eghimnpuEGKT:=,./\\[\\] \né]{0,24}") {
+                let causes = [
+                    duration::parse(&text).err(),
+                    hostlist::expand(&text).err(),
+                    quantity::parse(&text, 3).err().map(|fault| fault.describe(&text)),
+                    time::parse(&text, None).err(),
+    slurm_time::parse(&text, &jiff::tz::TimeZone::UTC, 0).err(),
+                    tres::parse_list(&text).err(),
+                ];
+                for cause in causes.into_iter().flatten() {
+                    prop_assert!(!cause.is_empty() && cause.len() < 300 && !cause.contains('\n'), "{cause}");
+                }
             }
         }
-    }
 }

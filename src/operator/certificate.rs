@@ -1,9 +1,14 @@
 //! The certificate that replicas serve with, and the secret by which they know each other.
 //!
 //! The first replica to start makes both and stores them in a Secret, so that the chart renders
-//! the same every time.
+//! the same every time. Any replica may take the next step of a rotation:
+//!
+//! ```text
+//! two thirds of its life --> a new CA joins the bundle --> the API server is given the bundle
+//!                        --> an overlap passes --> the new certificate is served
+//! ```
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -16,97 +21,248 @@ use k8s_openapi::api::admissionregistration::v1::{
 };
 use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 use ring::rand::{SecureRandom, SystemRandom};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
 use serde_json::json;
 
-use super::Options;
+use super::{Operator, Options, now};
+use crate::grammar::time::{self, MINUTE, Time};
 use crate::tls::Authority;
 
+/// Setting this on the Secret to a time that has passed starts a rotation.
+const RENEW_AT: &str = "gres.dev/renew-at";
+const EXPIRES_AT: &str = "gres.dev/expires-at";
+const PROMOTE_AT: &str = "gres.dev/promote-at";
+const PEM_START: &str = "-----BEGIN CERTIFICATE-----";
+
+#[derive(Clone, PartialEq)]
 pub struct Credentials {
-    pub ca: Vec<u8>,
-    certificate: Vec<u8>,
-    key: Vec<u8>,
+    /// Every CA that a replica may be serving under.
+    pub ca: String,
+    pub certificate: String,
+    pub key: String,
     pub shared_secret: Vec<u8>,
 }
 
 impl Credentials {
-    pub async fn obtain(client: &Client, options: &Options) -> anyhow::Result<Self> {
-        let secrets = Api::<Secret>::namespaced(client.clone(), &options.namespace);
-        let secret = match secrets.get_opt(&options.name).await? {
+    pub fn roots(&self) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+        CertificateDer::pem_slice_iter(self.ca.as_bytes())
+            .collect::<Result<_, _>>()
+            .context("ca.crt is not PEM")
+    }
+
+    /// With a CA for clients, only its clients and other replicas get through the handshake.
+    pub fn server_config(&self, client_ca: Option<&str>) -> anyhow::Result<Arc<ServerConfig>> {
+        #[expect(deprecated, reason = "no post-quantum key exchange, but kube and rcgen already link ring")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let verifier = match client_ca {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(pem) => {
+                let mut roots = RootCertStore::empty();
+                let theirs: Vec<_> =
+                    CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
+                anyhow::ensure!(!theirs.is_empty(), "the CA for clients holds no PEM certificate");
+                theirs.into_iter().chain(self.roots()?).try_for_each(|root| roots.add(root))?;
+                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
+            }
+        };
+        let chain = CertificateDer::pem_slice_iter(self.certificate.as_bytes()).collect::<Result<_, _>>()?;
+        let mut config = ServerConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()?
+            .with_client_cert_verifier(verifier)
+            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)?;
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        Ok(config.into())
+    }
+}
+
+pub struct Keeper {
+    client: Client,
+    options: Options,
+    /// Our Secret as last seen, to put back if it is deleted.
+    own: Option<Secret>,
+}
+
+impl Keeper {
+    pub fn new(client: Client, options: Options) -> Self {
+        Self { client, options, own: None }
+    }
+
+    fn secrets(&self) -> Api<Secret> {
+        Api::namespaced(self.client.clone(), &self.options.namespace)
+    }
+
+    /// Waits for them, as cert-manager may take a moment.
+    pub async fn obtain(&mut self) -> Credentials {
+        loop {
+            match self.read().await {
+                Ok(credentials) => return credentials,
+                Err(error) => tracing::warn!("cannot get the serving certificate yet: {error:#}"),
+            }
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    pub async fn run(mut self, operator: &Operator, tls: RustlsConfig, mut serving: Credentials) {
+        loop {
+            if let Err(error) = self.refresh(operator, &tls, &mut serving).await {
+                tracing::warn!("cannot refresh the serving certificate: {error:#}");
+            }
+            tokio::time::sleep(Duration::from_secs(
+                (self.options.certificate_lifetime as u64 / 30).clamp(1, 5),
+            ))
+            .await;
+        }
+    }
+
+    async fn refresh(
+        &mut self,
+        operator: &Operator,
+        tls: &RustlsConfig,
+        serving: &mut Credentials,
+    ) -> anyhow::Result<()> {
+        let credentials = self.read().await?;
+        if credentials != *serving {
+            tls.reload_from_config(credentials.server_config(self.options.client_ca.as_deref())?);
+            operator.peers.trust(&credentials)?;
+            tracing::info!("took up a new certificate or CA");
+            *serving = credentials;
+        }
+        let is_installed = self.publish(&serving.ca).await?;
+        operator.lock().is_uninstalled = !is_installed;
+        let waits = |secret: &&Secret| {
+            is_installed && value(secret, "next.crt").is_ok() && annotated(secret, PROMOTE_AT).is_none()
+        };
+        if let Some(mut secret) = self.own.as_ref().filter(waits).cloned() {
+            let overlap = (self.options.certificate_lifetime / 8).min(5 * MINUTE);
+            secret.annotations_mut().insert(PROMOTE_AT.into(), time::show(now() + overlap));
+            self.store(secret).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(&mut self) -> anyhow::Result<Credentials> {
+        let mut secret = match self.secrets().get_opt(&self.options.name).await? {
             Some(secret) => secret,
-            None => match secrets.create(&PostParams::default(), &generate(options)?).await {
-                Err(kube::Error::Api(status)) if status.is_already_exists() => {
-                    secrets.get(&options.name).await?
-                }
-                created => created?,
-            },
+            None => self.store(self.blank()?).await?,
         };
-        let mut data = secret.data.unwrap_or_default();
-        let mut take = |key: &str| {
-            let value = data.remove(key).map(|value| value.0);
-            value.with_context(|| {
-                format!("Secret {} has no {key}; delete it to have a new one made", options.name)
-            })
+        if self.options.tls_secret.is_none() && self.rotate(&mut secret)? {
+            secret = self.store(secret).await?;
+        }
+        let shared_secret = secret
+            .data
+            .as_ref()
+            .and_then(|data| data.get("peer.key"))
+            .context("the Secret has no peer.key")?
+            .0
+            .clone();
+        let issued = match &self.options.tls_secret {
+            Some(name) => self.secrets().get(name).await?,
+            None => secret.clone(),
         };
-        Ok(Self {
-            ca: take("ca.crt")?,
-            certificate: take("tls.crt")?,
-            key: take("tls.key")?,
-            shared_secret: take("peer.key")?,
+        self.own = Some(secret);
+        Ok(Credentials {
+            ca: value(&issued, "ca.crt")?,
+            certificate: value(&issued, "tls.crt")?,
+            key: value(&issued, "tls.key")?,
+            shared_secret,
         })
     }
 
-    pub async fn server_config(&self) -> anyhow::Result<RustlsConfig> {
-        Ok(RustlsConfig::from_pem(self.certificate.clone(), self.key.clone()).await?)
+    fn blank(&self) -> anyhow::Result<Secret> {
+        let mut secret = self.own.clone().unwrap_or_default();
+        secret.metadata = ObjectMeta {
+            name: Some(self.options.name.clone()),
+            annotations: secret.metadata.annotations,
+            ..ObjectMeta::default()
+        };
+        let mut random = vec![0; 32];
+        SystemRandom::new().fill(&mut random).ok().context("the system gives no random bytes")?;
+        secret.data.get_or_insert_default().entry("peer.key".into()).or_insert(ByteString(random));
+        Ok(secret)
     }
-}
 
-fn generate(options: &Options) -> anyhow::Result<Secret> {
-    let authority = Authority::new(&options.name)?;
-    let (certificate, key) = authority.issue(&[&options.server_name()])?;
-    let mut shared_secret = vec![0; 32];
-    SystemRandom::new().fill(&mut shared_secret).ok().context("the system gives no random bytes")?;
-    let data = [
-        ("ca.crt", authority.pem().into()),
-        ("tls.crt", certificate.into()),
-        ("tls.key", key.into()),
-        ("peer.key", shared_secret),
-    ];
-    Ok(Secret {
-        metadata: ObjectMeta { name: Some(options.name.clone()), ..ObjectMeta::default() },
-        type_: Some("kubernetes.io/tls".into()),
-        data: Some(BTreeMap::from(data.map(|(key, value)| (key.to_owned(), ByteString(value))))),
-        ..Secret::default()
-    })
-}
-
-/// Keeps our CA in the webhook configurations, which an upgrade may write anew.
-pub async fn publish(client: &Client, options: &Options, credentials: &Credentials) {
-    let bundle = BASE64_STANDARD.encode(&credentials.ca);
-    let kinds = [
-        ApiResource::erase::<MutatingWebhookConfiguration>(&()),
-        ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
-    ];
-    loop {
-        for kind in &kinds {
-            if let Err(error) = set_bundle(&Api::all_with(client.clone(), kind), &options.name, &bundle).await
-            {
-                tracing::warn!(kind = kind.kind, %error, "cannot publish the CA");
-            }
+    /// If another replica was first, returns what that one stored.
+    async fn store(&self, secret: Secret) -> kube::Result<Secret> {
+        let (api, params) = (self.secrets(), PostParams::default());
+        let stored = if secret.resource_version().is_some() {
+            api.replace(&self.options.name, &params, &secret).await
+        } else {
+            api.create(&params, &secret).await
+        };
+        match stored {
+            Err(kube::Error::Api(status)) if status.code == 409 => api.get(&self.options.name).await,
+            stored => stored,
         }
-        tokio::time::sleep(Duration::from_secs(5)).await;
+    }
+
+    /// Takes the steps that are due, and says whether there was one.
+    fn rotate(&self, secret: &mut Secret) -> anyhow::Result<bool> {
+        let is_due = |secret: &Secret, key| annotated(secret, key).is_some_and(|at| at <= now());
+        let is_unusable = value(secret, "tls.crt").is_err() || is_due(secret, EXPIRES_AT);
+        let (before, lifetime) = (secret.clone(), self.options.certificate_lifetime);
+        if is_unusable || (is_due(secret, RENEW_AT) && value(secret, "next.crt").is_err()) {
+            let authority = Authority::new(&self.options.name, lifetime)?;
+            let (certificate, key) = authority.issue(&[&self.options.server_name()])?;
+            // The CA before the present one is dropped.
+            let bundle = value(secret, "ca.crt").unwrap_or_default();
+            let bundle =
+                format!("{}{}", bundle.rfind(PEM_START).map_or("", |last| &bundle[last..]), authority.pem());
+            let data = [("ca.crt", bundle), ("next.crt", certificate), ("next.key", key)];
+            secret
+                .data
+                .get_or_insert_default()
+                .extend(data.map(|(key, text)| (key.into(), ByteString(text.into()))));
+            let times = [(RENEW_AT, now() + lifetime * 2 / 3), (EXPIRES_AT, now() + lifetime)];
+            secret.annotations_mut().extend(times.map(|(key, at)| (key.into(), time::show(at))));
+        }
+        if is_unusable || is_due(secret, PROMOTE_AT) {
+            let data = secret.data.get_or_insert_default();
+            for (next, present) in [("next.crt", "tls.crt"), ("next.key", "tls.key")] {
+                data.remove(next).into_iter().for_each(|pem| drop(data.insert(present.into(), pem)));
+            }
+            secret.annotations_mut().remove(PROMOTE_AT);
+        }
+        Ok(*secret != before)
+    }
+
+    /// Keeps the CAs in the webhook configurations, and says whether those exist.
+    async fn publish(&self, ca: &str) -> kube::Result<bool> {
+        let (bundle, name) = (BASE64_STANDARD.encode(ca), &self.options.name);
+        let mut is_installed = false;
+        for kind in [
+            ApiResource::erase::<MutatingWebhookConfiguration>(&()),
+            ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
+        ] {
+            let api = Api::<DynamicObject>::all_with(self.client.clone(), &kind);
+            let Some(configuration) = api.get_opt(name).await? else { continue };
+            let stale: Vec<_> = (configuration.data["webhooks"].as_array().into_iter().flatten())
+                .filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle)
+                .map(|webhook| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}}))
+                .collect();
+            if !stale.is_empty() {
+                api.patch(name, &PatchParams::default(), &Patch::Strategic(json!({"webhooks": stale})))
+                    .await?;
+            }
+            is_installed = true;
+        }
+        Ok(is_installed)
     }
 }
 
-async fn set_bundle(api: &Api<DynamicObject>, name: &str, bundle: &str) -> kube::Result<()> {
-    let configuration = api.get(name).await?;
-    let stale: Vec<_> = (configuration.data["webhooks"].as_array().into_iter().flatten())
-        .filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle)
-        .map(|webhook| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}}))
-        .collect();
-    if !stale.is_empty() {
-        api.patch(name, &PatchParams::default(), &Patch::Strategic(json!({"webhooks": stale}))).await?;
-    }
-    Ok(())
+fn value(secret: &Secret, key: &str) -> anyhow::Result<String> {
+    let bytes = secret
+        .data
+        .as_ref()
+        .and_then(|data| data.get(key))
+        .with_context(|| format!("Secret {} has no {key}", secret.name_any()))?;
+    Ok(String::from_utf8(bytes.0.clone())?)
+}
+
+fn annotated(secret: &Secret, key: &str) -> Option<Time> {
+    time::parse(secret.annotations().get(key)?, None).ok()
 }

@@ -2,20 +2,24 @@
 
 mod certificate;
 mod lease;
+mod metrics;
 pub mod peers;
+pub mod uninstall;
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
+use axum_server::tls_rustls::RustlsConfig;
 use kube::Client;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, watch};
 use tracing_subscriber::EnvFilter;
 
-use self::certificate::Credentials;
+use self::certificate::Keeper;
+use self::metrics::Metrics;
 use self::peers::Peers;
 use crate::grammar::time::{Seconds, Time};
 use crate::grammar::{Name, duration};
@@ -23,10 +27,23 @@ use crate::rules::Settings;
 use crate::state::{State, feeds};
 use crate::{controllers, doors};
 
-/// Serves the webhooks and the scheduler extender, and runs the controllers. The Helm chart sets
-/// these options.
+/// The operator of Slurm-style GPU reservations, policies and tiers. The Helm chart sets its options.
 #[derive(Clone, Debug, clap::Parser)]
 #[command(name = "gres-operator", version)]
+pub enum Command {
+    /// Serve the webhooks and the scheduler extender, and run the controllers
+    Serve(Box<Options>),
+    /// Remove the webhooks, let the scheduler drain, and list the pods that are left
+    Uninstall(uninstall::Options),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, clap::Args)]
 pub struct Options {
     /// The name of the Service, Lease, Secret and webhook configurations
     #[arg(long)]
@@ -46,6 +63,20 @@ pub struct Options {
     /// The port for the scheduler beside this replica, on loopback
     #[arg(long)]
     extender_port: u16,
+    /// The port for probes and metrics
+    #[arg(long)]
+    health_port: u16,
+    /// How long each serving certificate lasts
+    #[arg(long, value_parser = certificate_lifetime)]
+    certificate_lifetime: Seconds,
+    /// Serve with the certificate in this Secret, and do not make one
+    #[arg(long, value_name = "NAME")]
+    tls_secret: Option<String>,
+    /// Take webhook calls only from clients with a certificate from this CA, in PEM
+    #[arg(long, env = "CLIENT_CA", value_name = "PEM")]
+    client_ca: Option<String>,
+    #[arg(long)]
+    log_format: LogFormat,
     /// The profile of the scheduler that asks our extender
     #[arg(long)]
     scheduler_name: Name,
@@ -60,6 +91,12 @@ pub struct Options {
     max_grace_period: Seconds,
 }
 
+fn certificate_lifetime(text: &str) -> Result<Seconds, String> {
+    Some(duration::parse(text)?)
+        .filter(|seconds| (30..=3650 * 86_400).contains(seconds))
+        .ok_or("must be from 30s to 3650d".into())
+}
+
 pub struct Operator {
     pub client: Client,
     pub namespace: String,
@@ -71,6 +108,7 @@ pub struct Operator {
     /// Asks for the Lease to be written now.
     renew: Notify,
     pub peers: Peers,
+    pub metrics: Metrics,
 }
 
 pub fn now() -> Time {
@@ -128,17 +166,24 @@ impl Operator {
     /// Waits for the rules that were applied just before this request.
     pub async fn catch_up(&self) {
         let asked = Instant::now();
-        self.wait_until(Duration::from_secs(1), |state| !state.objects.is_behind(asked)).await;
+        self.wait_until(Duration::from_secs(2), |state| !state.objects.is_behind(asked)).await;
     }
 }
 
 /// Runs until SIGTERM or SIGINT.
-pub fn main(options: Options) -> anyhow::Result<()> {
+pub fn main(command: Command) -> anyhow::Result<()> {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
-    let ansi = std::io::IsTerminal::is_terminal(&std::io::stderr());
-    tracing_subscriber::fmt().with_env_filter(filter).with_ansi(ansi).with_writer(std::io::stderr).init();
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    match &command {
+        Command::Serve(options) if options.log_format == LogFormat::Json => logs.json().init(),
+        _ => logs.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr())).init(),
+    }
     // The state is behind one lock, so more threads would only cost memory.
-    tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(run(options))
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
+    match command {
+        Command::Serve(options) => runtime.block_on(run(*options)),
+        Command::Uninstall(options) => runtime.block_on(uninstall::run(options)),
+    }
 }
 
 async fn run(options: Options) -> anyhow::Result<()> {
@@ -147,8 +192,8 @@ async fn run(options: Options) -> anyhow::Result<()> {
     // A 429 from the Eviction API is an answer, and everything else is retried by its own loop.
     config.default_retry = false;
     let client = Client::try_from(config)?;
-    let credentials =
-        Credentials::obtain(&client, &options).await.context("cannot get the serving certificate")?;
+    let mut keeper = Keeper::new(client.clone(), options.clone());
+    let credentials = keeper.obtain().await;
     let mut exempt_namespaces = options.exempt_namespaces.clone();
     exempt_namespaces.push(options.namespace.as_str().into());
     let settings = Settings {
@@ -165,12 +210,17 @@ async fn run(options: Options) -> anyhow::Result<()> {
         term: watch::Sender::new(0),
         renew: Notify::new(),
         peers: Peers::new(&credentials, options.server_name())?,
+        metrics: Metrics::default(),
     });
-    let tls = credentials.server_config().await?;
+    let tls = RustlsConfig::from_config(credentials.server_config(options.client_ca.as_deref())?);
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let server = axum_server::Handle::new();
-    let addresses = (options.webhook_address(), SocketAddr::from(([127, 0, 0, 1], options.extender_port)));
-    let mut doors = tokio::spawn(doors::serve(operator.clone(), addresses, tls, server.clone()));
+    let addresses = doors::Addresses {
+        webhooks: options.webhook_address(),
+        extender: SocketAddr::from(([127, 0, 0, 1], options.extender_port)),
+        health: SocketAddr::new(options.address, options.health_port),
+    };
+    let mut doors = tokio::spawn(doors::serve(operator.clone(), addresses, tls.clone(), server.clone()));
     let mut lease = tokio::spawn(lease::hold(operator.clone(), options.clone()));
     // Each of these runs for as long as the process does, so a replica that has lost one must not go on.
     tokio::select! {
@@ -178,7 +228,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
         ended = &mut lease => anyhow::bail!("leader election stopped: {ended:?}"),
         ended = tokio::spawn(feeds::run(operator.clone())) => anyhow::bail!("the watches stopped: {ended:?}"),
         ended = tokio::spawn(controllers::run(operator.clone())) => anyhow::bail!("the controllers stopped: {ended:?}"),
-        () = certificate::publish(&operator.client, &options, &credentials) => {}
+        () = keeper.run(&operator, tls, credentials) => {}
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
     }

@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use axum::body::Bytes;
 use base64::Engine;
-use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64};
 use kube::Client;
+use kube::config::AuthInfo;
 use parking_lot::Mutex;
 use ring::hmac;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
 
 use super::certificate::Credentials;
 
@@ -21,22 +19,40 @@ const TIMEOUT: Duration = Duration::from_millis(2500);
 
 pub struct Peers {
     key: hmac::Key,
-    ca: Vec<u8>,
     server_name: String,
+    link: Mutex<Link>,
+}
+
+#[derive(Default)]
+struct Link {
+    roots: Vec<Vec<u8>>,
+    identity: AuthInfo,
     /// The leader's address, and connections to it.
-    leader: Mutex<Option<(String, Client)>>,
+    leader: Option<(String, Client)>,
 }
 
 impl Peers {
     pub(super) fn new(credentials: &Credentials, server_name: String) -> anyhow::Result<Self> {
-        Ok(Self {
+        let peers = Self {
             key: hmac::Key::new(hmac::HMAC_SHA256, &credentials.shared_secret),
-            ca: CertificateDer::from_pem_slice(&credentials.ca)
-                .context("ca.crt is not a certificate")?
-                .to_vec(),
             server_name,
-            leader: Mutex::new(None),
-        })
+            link: Mutex::default(),
+        };
+        peers.trust(credentials).map(|()| peers)
+    }
+
+    pub(super) fn trust(&self, credentials: &Credentials) -> anyhow::Result<()> {
+        let identity = AuthInfo {
+            client_certificate_data: Some(BASE64_STANDARD.encode(&credentials.certificate)),
+            client_key_data: Some(BASE64_STANDARD.encode(&credentials.key).into()),
+            ..AuthInfo::default()
+        };
+        *self.link.lock() = Link {
+            roots: credentials.roots()?.iter().map(|root| root.to_vec()).collect(),
+            identity,
+            leader: None,
+        };
+        Ok(())
     }
 
     /// A signature that only a replica can make.
@@ -63,12 +79,12 @@ impl Peers {
     }
 
     fn client(&self, address: &str) -> anyhow::Result<Client> {
-        let mut leader = self.leader.lock();
+        let Link { roots, identity, leader } = &mut *self.link.lock();
         if let Some((_, client)) = leader.as_ref().filter(|(known, _)| known == address) {
             return Ok(client.clone());
         }
         let mut config = kube::Config::new(format!("https://{address}").parse()?);
-        config.root_cert = Some(vec![self.ca.clone()]);
+        (config.root_cert, config.auth_info) = (Some(roots.clone()), identity.clone());
         config.tls_server_name = Some(self.server_name.clone());
         config.default_retry = false;
         Ok(leader.insert((address.to_owned(), Client::try_from(config)?)).1.clone())

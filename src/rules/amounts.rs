@@ -11,7 +11,7 @@ pub const PODS: &str = "pods";
 
 /// Millicores of `cpu`, and whole units of everything else. No amount is negative, and sums
 /// saturate.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Amounts(Vec<(Name, i64)>);
 
 impl Amounts {

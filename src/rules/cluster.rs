@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::budget::books::Books;
 use super::calendar::Calendar;
 use super::catalog::Catalog;
+use super::fence::Fence;
 use super::gpu::Gpu;
 use super::labels::Labels;
 use super::node::{Health, Node};
@@ -67,6 +68,10 @@ pub struct Cluster {
     gpus: BTreeMap<Gpu, usize>,
     resources: BTreeMap<Name, usize>,
     changes: u64,
+    revision: u64,
+    pub fence: Fence,
+    /// Earlier fences, and until when the API server may still go by them.
+    old_fences: Vec<(Fence, Time)>,
 }
 
 impl Cluster {
@@ -124,6 +129,29 @@ impl Cluster {
     /// Rises whenever room may have come free.
     pub fn changes(&self) -> u64 {
         self.changes
+    }
+
+    /// Rises whenever anything on a node changes.
+    pub fn revision(&self) -> u64 {
+        self.revision + self.changes
+    }
+
+    /// Call after a policy or a TieredResource has changed.
+    pub fn move_fence(&mut self, now: Time) {
+        let fence = Fence::of(self);
+        self.old_fences.retain(|(old, until)| *until > now && !fence.includes(old));
+        let old = std::mem::replace(&mut self.fence, fence);
+        self.old_fences.extend((!self.fence.includes(&old)).then_some((old, now + 10)));
+    }
+
+    /// Whether the API server may refuse this pod unless we stamp it.
+    pub fn is_fenced(&self, pod: &Pod, now: Time) -> bool {
+        self.fence.stops(self, pod)
+            || self.old_fences.iter().any(|(fence, until)| *until > now && fence.stops(self, pod))
+    }
+
+    pub fn is_protected(&self, pod: &Pod) -> bool {
+        pod.traits.protected || self.policies_for(pod).any(|(_, rules)| rules.traits.protected)
     }
 
     pub fn asks_for_gres(&self, amounts: &Amounts) -> bool {
@@ -233,6 +261,7 @@ impl Cluster {
             site
         });
         edit(site);
+        self.revision += 1;
         if site.holds().is_empty() {
             self.held.remove(name);
             if site.node.health == Health::Absent && site.tenants().is_empty() && site.promised.is_empty() {

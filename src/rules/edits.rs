@@ -8,6 +8,11 @@ use super::reservation::{Booking, Flag, Reservation};
 use crate::grammar::time::{self, DAY, NEVER, Time};
 use crate::grammar::{Invalid, duration, listed};
 
+pub const STAYS_PENDING: &str = "it will stay Pending: ";
+pub const HAS_PASSED: &str = "its time has passed, so it will hold nothing";
+/// The operator looks for a later start while it holds its lock.
+const QUICK_TRIES: usize = 16;
+
 /// A new reservation that cannot be met waits. An edit to a booked one that cannot be met is
 /// refused, so that the booking stays whole.
 pub fn review(cluster: &Cluster, reservation: &Reservation, now: Time) -> Result<Vec<String>, Invalid> {
@@ -31,7 +36,7 @@ pub fn review(cluster: &Cluster, reservation: &Reservation, now: Time) -> Result
         }
     }
     if live.is_none() && reservation.timing.schedule(now).current(now).is_none() {
-        return Ok(vec!["its time has passed, so it will hold nothing".into()]);
+        return Ok(vec![HAS_PASSED.into()]);
     }
     match booking::book(cluster, reservation, previous, now) {
         Ok(booking) => {
@@ -50,17 +55,16 @@ pub fn review(cluster: &Cluster, reservation: &Reservation, now: Time) -> Result
             "spec",
             format!("the edit cannot be met, and the booking stays as it is: {}", unmet.message),
         )),
-        Err(unmet) => Ok(vec![format!(
-            "it will stay Pending: {}",
-            with_outlook(cluster, reservation, unmet, now).message
-        )]),
+        Err(unmet) => {
+            Ok(vec![format!("{STAYS_PENDING}{}", with_outlook(cluster, reservation, unmet, now).message)])
+        }
     }
 }
 
 /// Adds when the reservation could start.
 pub fn with_outlook(cluster: &Cluster, reservation: &Reservation, mut unmet: Unmet, now: Time) -> Unmet {
     if unmet.is_about_time() {
-        unmet.message += &match booking::earliest_start(cluster, reservation, now) {
+        unmet.message += &match booking::earliest_start(cluster, reservation, now, QUICK_TRIES) {
             Some(start) => format!("; it could start at {}", time::show(start)),
             None => "; no later start can be promised, as what is in the way has no end".into(),
         };

@@ -32,6 +32,18 @@ pub enum Cause {
     Priority { priority: i32 },
 }
 
+impl Cause {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::End { .. } => "end",
+            Self::Start { .. } => "start",
+            Self::Recall { .. } => "recall",
+            Self::Budget { .. } => "budget",
+            Self::Priority { .. } => "priority",
+        }
+    }
+}
+
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -33,6 +33,11 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    /// Its type, or its resource if no label gives one.
+    pub fn label(&self) -> &str {
+        self.kind.as_ref().unwrap_or(&self.resource)
+    }
+
     pub fn describe(resource: &Name, labels: &Labels) -> Option<Self> {
         let slice =
             |kind: &str| Some(Self { resource: resource.clone(), kind: Some(kind.into()), is_slice: true });

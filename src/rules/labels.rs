@@ -118,6 +118,19 @@ impl Matcher {
             .map(Self)
     }
 
+    /// `key is a|b,key not *`, for the chart's fence.
+    pub fn to_terms(&self) -> String {
+        let term = |test: &Test| {
+            let sense = if matches!(test.operator, Operator::In | Operator::Exists) { "is" } else { "not" };
+            format!(
+                "{} {sense} {}",
+                test.key,
+                if test.values.is_empty() { "*".into() } else { test.values.join("|") }
+            )
+        };
+        self.0.iter().map(term).collect::<Vec<_>>().join(",")
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

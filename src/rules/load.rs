@@ -118,10 +118,7 @@ impl Cluster {
 
     /// Whether a `Preempt` hold may put this pod out.
     pub fn may_be_victim(&self, seat: &Seat) -> bool {
-        let is_protected = || {
-            seat.pod.traits.protected || self.policies_for(seat.pod).any(|(_, rules)| rules.traits.protected)
-        };
-        seat.is_borrower() || (seat.is_ordinary() && !is_protected())
+        seat.is_borrower() || (seat.is_ordinary() && !self.is_protected(seat.pod))
     }
 
     /// Unless it is sent away early, an owner uses its grace period after the end.

@@ -21,11 +21,14 @@ pub mod cluster;
 pub mod demand;
 pub mod edits;
 pub mod evictions;
+pub mod fence;
 pub mod fit;
 pub mod gpu;
 pub mod labels;
 pub mod load;
 pub mod node;
+pub mod occupancy;
+pub mod outlook;
 pub mod pod;
 pub mod pod_keys;
 pub mod policy;
@@ -36,6 +39,7 @@ pub mod reservation;
 pub mod schedule;
 pub mod site;
 pub mod standing;
+pub mod summary;
 pub mod tiered;
 pub mod victims;
 
@@ -46,7 +50,7 @@ use crate::grammar::Name;
 use crate::grammar::time::Seconds;
 
 /// The chart's values that the rules depend on.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Settings {
     /// The scheduler that asks our extender.
     pub scheduler: Name,

@@ -21,7 +21,7 @@ const DEFAULT_GRACE: Seconds = 30;
 
 /// What was decided about a pod when it was created. Later edits to a policy do not change it, so
 /// they evict nobody.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Traits {
     pub exclusive: bool,
     pub preemptible: bool,
@@ -33,7 +33,7 @@ pub struct Traits {
 impl Traits {
     const NAMES: [&str; 4] = ["exclusive", "preemptible", "protected", "no-hold"];
 
-    fn from_annotation(text: &str) -> Self {
+    pub fn from_annotation(text: &str) -> Self {
         let [exclusive, preemptible, protected, no_hold] =
             Self::NAMES.map(|name| text.split(',').any(|word| word == name));
         Self { exclusive, preemptible, protected, no_hold }
@@ -55,6 +55,8 @@ pub struct Pod {
     pub amounts: Amounts,
     /// Our rules bind it. Every pod counts against its node, governed or not.
     pub governed: bool,
+    /// It is known to have passed the binding guard.
+    pub guarded: bool,
     pub traits: Traits,
     pub labels: Labels,
     pub priority: i32,
@@ -155,6 +157,7 @@ impl Pod {
             node: node.map(Name::from),
             amounts,
             governed,
+            guarded: noted(keys::ALLOC_TRES).is_some(),
             traits,
             labels: Labels::new(metadata.labels.as_ref().filter(|_| governed)),
             priority: spec.priority,

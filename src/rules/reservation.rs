@@ -12,7 +12,7 @@ use crate::api::reservation::{BookedNode, ReservationStatus};
 use crate::api::{GpuReservation, Scalar};
 use crate::grammar::time::{DAY, NEVER, Seconds, Time};
 use crate::grammar::tres::{self, Tres};
-use crate::grammar::{At, Invalid, Name, duration, keyword, quantity};
+use crate::grammar::{At, Invalid, Name, Parsed, duration, keyword, quantity};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flag {
@@ -25,7 +25,7 @@ pub enum Flag {
     NoHoldJobsAfter,
 }
 
-const FLAGS: [(&str, Flag); 7] = [
+pub const FLAGS: [(&str, Flag); 7] = [
     ("IgnoreJobs", Flag::IgnoreJobs),
     ("Preempt", Flag::Preempt),
     ("Flex", Flag::Flex),
@@ -34,6 +34,12 @@ const FLAGS: [(&str, Flag); 7] = [
     ("StaticAlloc", Flag::StaticAlloc),
     ("NoHoldJobsAfter", Flag::NoHoldJobsAfter),
 ];
+
+impl Flag {
+    pub fn parse(text: &str) -> Parsed<Self> {
+        keyword(text, &[("NoHoldJobsAfterEnd", Self::NoHoldJobsAfter)]).or_else(|_| keyword(text, &FLAGS))
+    }
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
@@ -53,10 +59,7 @@ pub struct Reservation {
 impl Reservation {
     pub fn parse(object: &GpuReservation, now: Time) -> Result<Self, Invalid> {
         let spec = &object.spec;
-        let flags = spec.flags.iter().filter(|flag| !flag.trim().is_empty()).map(|flag| {
-            keyword(&flag.to_ascii_uppercase().replace("AFTER_END", "AFTER"), &FLAGS)
-                .or_else(|_| keyword(flag, &FLAGS))
-        });
+        let flags = spec.flags.iter().filter(|flag| !flag.trim().is_empty()).map(|flag| Flag::parse(flag));
         let flags: Vec<_> = flags.collect::<Result<_, _>>().at("spec.flags")?;
         let is_maint = flags.contains(&Flag::Maint);
         if flags.contains(&Flag::IgnoreJobs) && flags.contains(&Flag::Preempt) {

@@ -28,11 +28,19 @@ impl Window {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Repeat {
+pub enum Repeat {
     Hourly,
     /// A bit for each day from Monday. With none, the day of the start.
     OnDays(u8),
 }
+
+pub const REPEATS: [(&str, Repeat); 5] = [
+    ("Hourly", Repeat::Hourly),
+    ("Daily", Repeat::OnDays(0b111_1111)),
+    ("Weekday", Repeat::OnDays(0b001_1111)),
+    ("Weekend", Repeat::OnDays(0b110_0000)),
+    ("Weekly", Repeat::OnDays(0)),
+];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Series {
@@ -120,15 +128,8 @@ impl Timing {
 
 impl Series {
     fn parse(spec: &GpuReservationSpec, zone: TimeZone, now: Time) -> Result<Option<Self>, Invalid> {
-        let kinds = [
-            ("Hourly", Repeat::Hourly),
-            ("Daily", Repeat::OnDays(0b111_1111)),
-            ("Weekday", Repeat::OnDays(0b001_1111)),
-            ("Weekend", Repeat::OnDays(0b110_0000)),
-            ("Weekly", Repeat::OnDays(0)),
-        ];
         let repeat =
-            spec.repeat.as_deref().map(|text| keyword(text, &kinds)).transpose().at("spec.repeat")?;
+            spec.repeat.as_deref().map(|text| keyword(text, &REPEATS)).transpose().at("spec.repeat")?;
         if !spec.days.is_empty() && repeat != Some(Repeat::OnDays(0)) {
             return Err(Invalid::new("spec.days", "needs repeat: Weekly"));
         }

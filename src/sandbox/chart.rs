@@ -33,7 +33,7 @@ impl Chart {
             extender.local_addr()?.port()
         );
         let mut helm = tokio::process::Command::from(tools.command("helm", folder));
-        helm.args(["template", "gres-operator"]).arg(path).args([
+        helm.args(["template", "gres-operator", "--no-hooks"]).arg(path).args([
             "--namespace",
             NAMESPACE,
             "--kube-version",

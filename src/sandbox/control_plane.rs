@@ -24,33 +24,35 @@ pub struct ControlPlane {
     server: String,
     ca: String,
     processes: Vec<Process>,
+    api_server_args: Vec<String>,
     tools: Tools,
     folder: Folder,
 }
 
 impl ControlPlane {
     pub async fn start(tools: &Tools, folder: &Folder, chart: &Chart) -> anyhow::Result<Self> {
-        let (authority, port) = (Authority::new("gres-sandbox")?, free_port()?);
+        let (authority, port) = (Authority::new("gres-sandbox", 365 * 86_400)?, free_port()?);
         let (server, ca) = (format!("https://127.0.0.1:{port}"), authority.pem());
         let [admin, manager, scheduler] = [token()?, token()?, token()?];
         let admin_config = kubeconfig(&server, &ca, &admin)?;
         write_private(&folder.kubeconfig(), &admin_config)?;
         let client = client(&admin_config).await?;
-        let mut plane =
-            Self { client, server, ca, processes: Vec::new(), tools: tools.clone(), folder: folder.clone() };
+        let mut plane = Self {
+            client,
+            server,
+            ca,
+            processes: Vec::new(),
+            api_server_args: Vec::new(),
+            tools: tools.clone(),
+            folder: folder.clone(),
+        };
 
         let etcd = plane.start_etcd()?;
         let tokens = format!(
             "{admin},admin,admin,system:masters\n{manager},system:kube-controller-manager,manager\n{scheduler},system:kube-scheduler,scheduler\n"
         );
         plane.start_api_server(port, &etcd, &authority, &tokens)?;
-        let client = plane.client.clone();
-        plane
-            .await_true("the API server", async || {
-                let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
-                client.request_text(request).await.is_ok()
-            })
-            .await?;
+        plane.await_api_server().await?;
         plane.start_controller_manager(&manager)?;
         // As a baseline it must be as free to write as ours is.
         let connection = &chart.scheduler_config()?["clientConnection"];
@@ -119,7 +121,24 @@ impl ControlPlane {
             // With these, a new node or namespace would be unusable until a controller had seen it.
             "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount".into(),
         ];
+        self.api_server_args = args.to_vec();
         self.spawn("kube-apiserver", "kube-apiserver", &args)
+    }
+
+    async fn await_api_server(&mut self) -> anyhow::Result<()> {
+        let client = self.client.clone();
+        self.await_true("the API server", async || {
+            let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
+            client.request_text(request).await.is_ok()
+        })
+        .await
+    }
+
+    /// Kills it and starts it again, which cuts every watch and makes it too old to resume.
+    pub async fn restart_api_server(&mut self) -> anyhow::Result<()> {
+        self.processes.retain(|process| process.name != "kube-apiserver");
+        self.spawn("kube-apiserver", "kube-apiserver", &self.api_server_args.clone())?;
+        self.await_api_server().await
     }
 
     fn start_controller_manager(&mut self, token: &str) -> anyhow::Result<()> {

@@ -36,7 +36,7 @@ impl Sandbox {
         let token = self.account_token(chart).await?;
         let kubeconfig = self.control_plane.write_kubeconfig("operator", &token)?;
         // Replicas share an address here, so each has ports of its own.
-        let args = chart.args("operator", &["--webhook-port", "--extender-port"])?;
+        let args = chart.args("operator", &["--webhook-port", "--extender-port", "--health-port"])?;
         let command: Vec<_> =
             options.operator.iter().cloned().chain(args.into_iter().map(OsString::from)).collect();
         for _ in 0..options.replicas {

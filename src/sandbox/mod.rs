@@ -19,7 +19,7 @@ pub mod samples;
 pub mod tools;
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::Context;
@@ -30,6 +30,7 @@ use tokio::task::JoinSet;
 use self::chart::Chart;
 use self::control_plane::ControlPlane;
 use self::folder::Folder;
+pub use self::process::free_port;
 pub use self::replicas::Replicas;
 use self::tools::Tools;
 
@@ -70,6 +71,8 @@ pub struct Sandbox {
     control_plane: ControlPlane,
     tools: Tools,
     folder: Folder,
+    /// Where kubectl finds our plugin: beside the operator.
+    plugins: PathBuf,
 }
 
 /// What kubectl printed.
@@ -90,7 +93,14 @@ impl Sandbox {
         let client = control_plane.client.clone();
         let mut tasks = JoinSet::new();
         tasks.spawn(kubelet::run(client.clone()));
-        let mut sandbox = Self { client, replicas: Replicas::default(), tasks, control_plane, tools, folder };
+        let plugins = options
+            .operator
+            .first()
+            .and_then(|program| Path::new(program).parent())
+            .unwrap_or(&options.dir)
+            .into();
+        let mut sandbox =
+            Self { client, replicas: Replicas::default(), tasks, control_plane, tools, folder, plugins };
         if options.replicas > 0 {
             sandbox.install(&chart, &options).await?;
         }
@@ -113,7 +123,11 @@ impl Sandbox {
     /// Runs the real kubectl as the administrator, with `input` on its standard input.
     pub async fn kubectl(&self, args: &[&str], input: &str) -> anyhow::Result<Output> {
         let mut command = tokio::process::Command::from(self.tools.command("kubectl", &self.folder));
-        command.arg("--cache-dir").arg(self.folder.file("kubectl-cache")).args(args);
+        command
+            .env("KUBECACHEDIR", self.folder.file("kubectl-cache"))
+            .env("PATH", &self.plugins)
+            .env("TZ", "UTC")
+            .args(args);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().context("cannot run kubectl")?;
         let mut stdin = child.stdin.take().context("kubectl has no standard input")?;
@@ -133,6 +147,10 @@ impl Sandbox {
         let output = self.kubectl(&["apply", "-f", "-"], manifests).await?;
         anyhow::ensure!(output.success, "kubectl apply failed: {}", output.stderr);
         Ok(output)
+    }
+
+    pub async fn restart_api_server(&mut self) -> anyhow::Result<()> {
+        self.control_plane.restart_api_server().await
     }
 
     /// Resolves if a program of the control plane stops.

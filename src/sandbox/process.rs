@@ -28,7 +28,7 @@ static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
 });
 
 pub struct Process {
-    name: String,
+    pub name: String,
     child: Child,
     log: PathBuf,
 }

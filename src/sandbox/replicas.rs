@@ -35,6 +35,7 @@ struct Replica {
 pub struct Ports {
     pub webhook: u16,
     pub extender: u16,
+    pub health: u16,
 }
 
 impl Replicas {
@@ -45,7 +46,7 @@ impl Replicas {
         kubeconfig: &str,
         folder: &Folder,
     ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-        let ports = Ports { webhook: free_port()?, extender: free_port()? };
+        let ports = Ports { webhook: free_port()?, extender: free_port()?, health: free_port()? };
         let (index, kubeconfig, folder) = (self.0.len(), kubeconfig.into(), folder.clone());
         let mut replica = Replica {
             index,
@@ -61,7 +62,7 @@ impl Replicas {
         let replica = Arc::new(Mutex::new(replica));
         self.0.push(replica.clone());
         let probe =
-            Client::try_from(kube::Config::new(format!("http://127.0.0.1:{}", ports.extender).parse()?))?;
+            Client::try_from(kube::Config::new(format!("http://127.0.0.1:{}", ports.health).parse()?))?;
         Ok(supervise(replica, probe))
     }
 
@@ -118,6 +119,7 @@ impl Replica {
         command
             .arg(format!("--webhook-port={}", self.ports.webhook))
             .arg(format!("--extender-port={}", self.ports.extender));
+        command.arg(format!("--health-port={}", self.ports.health));
         let process = self.process.insert(Process::spawn(&name, command, &self.folder)?);
         write_private(&self.folder.pid_file(self.index), &format!("{}\n", process.id()))
     }

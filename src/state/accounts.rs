@@ -39,7 +39,8 @@ impl State {
             .and_then(|policy| policy.limits())
             .map(|limits| limits.periods.clone());
         let book = self.cluster.books.by_policy.entry(policy.clone()).or_insert_with(|| Book::new(policy));
-        book.advance(&periods.unwrap_or_default(), self.now);
+        // A deleted policy keeps its calendar, in case it is made again.
+        book.advance(&periods.unwrap_or_else(|| book.periods.clone()), self.now);
         book
     }
 

@@ -14,6 +14,11 @@ use crate::grammar::Name;
 use crate::rules::pod::Pod;
 use crate::rules::site::{Tenancy, Tenant};
 
+/// Anyone who can reach a webhook can ask for a claim or a promise. Honest ones are confirmed within
+/// milliseconds, so these are far above what a cluster needs.
+pub const MAX_UNCONFIRMED: usize = 4096;
+const MAX_CLAIMS_OF_A_POD: usize = 32;
+
 #[derive(Clone, Debug)]
 pub struct Claim {
     /// The pod as it will be if the write lands.
@@ -28,7 +33,7 @@ pub struct Claim {
 impl State {
     /// Counts a pod against its node at once. Claiming the same node again changes nothing.
     pub fn claim(&mut self, pod: Pod, is_resize: bool) {
-        self.release_promise_of(&pod);
+        self.trade_promise_of(&pod);
         let uid = pod.uid.clone();
         self.add_claim(pod, Tenancy::Claimed, is_resize, WRITE_WINDOW);
         self.account(&uid, None);
@@ -59,6 +64,29 @@ impl State {
             expires: Instant::now() + lasts,
         });
         self.cluster.set_tenant(&node, &uid, Some(Tenant { pod, tenancy }));
+    }
+
+    pub fn unconfirmed(&self) -> usize {
+        self.claims.len()
+    }
+
+    pub fn has_room_for_claim(&self, uid: &str) -> bool {
+        // Claims for pods that do not exist must not crowd out those that do.
+        self.claims_of(uid).len() < MAX_CLAIMS_OF_A_POD
+            && (self.claims.len() < MAX_UNCONFIRMED || self.pods.contains_key(uid))
+    }
+
+    /// A pod that has no node is judged by its new size at once, without waiting for the watch.
+    pub fn expect_growth(&mut self, pod: &Pod) {
+        self.growth.insert(pod.uid.clone(), (pod.amounts.clone(), Instant::now() + WRITE_WINDOW));
+    }
+
+    pub fn with_expected_growth(&self, mut pod: Arc<Pod>) -> Arc<Pod> {
+        if let Some((amounts, _)) = self.growth.get(&pod.uid).filter(|(_, expires)| Instant::now() < *expires)
+        {
+            Arc::make_mut(&mut pod).amounts.raise_to(amounts);
+        }
+        pod
     }
 
     pub fn claims_of(&self, uid: &str) -> &[Claim] {

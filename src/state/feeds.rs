@@ -88,7 +88,7 @@ pub async fn run(operator: Arc<Operator>) {
         State::remove_tiered,
     );
     let ledgers = Feed::<ConfigMap> {
-        labels: Some("gres.dev/ledger!=past"),
+        labels: Some("gres.dev/ledger!=past,!gres.dev/published"),
         ..Feed::by_name(
             "ledgers",
             State::ledger_names,

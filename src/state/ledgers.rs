@@ -212,7 +212,9 @@ impl State {
         let digest = digest(&write.text);
         match outcome {
             Ok(version) => {
-                book.write_failure = None;
+                if book.unwritable.remove(&write.id.1).is_some() {
+                    book.eased.extend(book.queues.keys().cloned());
+                }
                 if stored.sent.contains(&digest) {
                     (stored.version, stored.is_ahead) = (version, true);
                 }
@@ -220,8 +222,9 @@ impl State {
             Err((surely_failed, cause)) => {
                 stored.sent.retain(|&sent| sent != digest || !surely_failed);
                 book.dirty.insert(write.id.1);
-                book.write_failure =
+                let cause =
                     cause.map(|cause| format!("ConfigMap {} cannot be written: {cause}", name_of(&write.id)));
+                book.unwritable.extend(cause.map(|cause| (write.id.1, cause)));
             }
         }
     }

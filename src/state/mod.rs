@@ -14,6 +14,7 @@ pub mod waiting;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use self::authority::Authority;
 use self::claims::Claim;
@@ -27,7 +28,7 @@ use crate::grammar::time::Time;
 use crate::rules::pod::Pod;
 use crate::rules::site::{Tenancy, Tenant};
 use crate::rules::victims::Shielded;
-use crate::rules::{Cluster, Settings};
+use crate::rules::{Amounts, Cluster, Settings};
 
 #[derive(Default)]
 pub struct State {
@@ -39,10 +40,16 @@ pub struct State {
     /// Pods that have no node and that we may have to wake or speak to, by UID.
     pub waiting: HashMap<Name, Waiting>,
     pub shielded: Shielded,
+    /// The webhooks are gone, so the chart is being removed.
+    pub is_uninstalled: bool,
     /// Pods that are not finished, by UID.
     pods: HashMap<Name, Arc<Pod>>,
     claims: HashMap<Name, Vec<Claim>>,
     promises: HashMap<Name, Promise>,
+    /// Promises to pods that the API server has not shown yet.
+    fresh_promises: usize,
+    /// Sizes that pods with no node were allowed to grow to, by UID, until the watch must have shown them.
+    growth: HashMap<Name, (Amounts, Instant)>,
     ledgers: Ledgers,
 }
 
@@ -92,13 +99,6 @@ impl State {
         self.account(&pod.uid, None);
     }
 
-    /// Judges a pod that has no node by its new size from now on, without waiting for the watch.
-    pub fn expect_growth(&mut self, pod: Pod) {
-        if let Some(known) = self.pods.get_mut(&pod.uid).filter(|known| known.node.is_none()) {
-            *known = Arc::new(pod);
-        }
-    }
-
     /// Counts a pod that we have just evicted as terminating, so that no other is chosen in its place.
     pub fn expect_departure(&mut self, uid: &Name, by: Time) {
         let Some(known) = self.pods.get_mut(uid).filter(|known| known.leaving_by.is_none()) else { return };
@@ -111,6 +111,7 @@ impl State {
     pub fn remove_pod(&mut self, uid: &Name) {
         self.waiting.remove(uid);
         self.shielded.remove(uid);
+        self.growth.remove(uid);
         self.cluster.exclusive_pods.remove(uid);
         if let Some(pod) = self.pods.remove(uid) {
             self.release_promise_of(&pod);

@@ -20,7 +20,7 @@ use crate::rules::reservation::{Booking, Reservation};
 use crate::rules::tiered::Tiered;
 
 /// How long an approved write is waited for. It may have been refused after us.
-const EXPECT_FOR: Duration = Duration::from_secs(1);
+const EXPECT_FOR: Duration = Duration::from_millis(1500);
 
 #[derive(Debug)]
 pub struct Stored<S> {
@@ -80,6 +80,20 @@ impl Objects {
         self.expected.retain(|(expected, wanted, _)| expected != uid || *wanted > generation);
     }
 
+    pub fn fulfil_policies(&mut self) {
+        let is_stored = |uid: &str, generation| {
+            self.policies
+                .values()
+                .any(|stored| stored.reference.uid.as_deref() == Some(uid) && stored.generation >= generation)
+        };
+        self.expected = self
+            .expected
+            .iter()
+            .filter(|(uid, generation, _)| !is_stored(uid, *generation))
+            .cloned()
+            .collect();
+    }
+
     /// Whether a write that was approved before `asked` is still on its way.
     pub fn is_behind(&self, asked: Instant) -> bool {
         self.expected.iter().any(|&(.., expires)| expires <= asked + EXPECT_FOR && expires > Instant::now())
@@ -131,7 +145,10 @@ impl State {
         let name = Name::from(object.name_any());
         let parsed = Policy::parse(object, self.now);
         let stored = Stored::new(object, object.status.as_ref(), parsed.as_ref().err());
-        self.objects.fulfil(&object.uid().unwrap_or_default(), stored.generation);
+        // One with a count is in force only once its nodes have it.
+        if !object.spec.nodes.iter().flat_map(|nodes| &nodes.gres).any(|gres| gres.count.is_some()) {
+            self.objects.fulfil(&object.uid().unwrap_or_default(), stored.generation);
+        }
         self.objects.policies.insert(name.clone(), stored);
         let is_known = |policy: &Policy| {
             self.cluster
@@ -156,6 +173,7 @@ impl State {
         let is_tracked =
             self.cluster.policy(name).into_iter().chain(&policy).any(|policy| policy.limits().is_some());
         self.cluster.set_policy(name, policy);
+        self.cluster.move_fence(self.now);
         if is_tracked && self.cluster.books.is_open {
             self.account_for_all(None);
         }
@@ -171,6 +189,7 @@ impl State {
             parsed.ok().filter(|tiered| self.cluster.catalog.tiered.get(&name) != Some(tiered))
         {
             self.cluster.catalog.tiered.insert(name, tiered);
+            self.cluster.move_fence(self.now);
             self.cluster.relieve_all();
         }
     }
@@ -178,6 +197,7 @@ impl State {
     pub fn remove_tiered(&mut self, name: &Name) {
         self.objects.tiered.remove(name);
         self.cluster.catalog.tiered.remove(name);
+        self.cluster.move_fence(self.now);
         self.cluster.relieve_all();
     }
 }

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use super::State;
 use super::authority::WRITE_WINDOW;
+use super::claims::MAX_UNCONFIRMED;
 use crate::grammar::Name;
 use crate::rules::Amounts;
 use crate::rules::admit::backlog_key;
@@ -23,6 +24,10 @@ pub struct Promise {
 }
 
 impl State {
+    pub fn has_room_for_promise(&self) -> bool {
+        self.fresh_promises < MAX_UNCONFIRMED
+    }
+
     /// For a pod that has just been admitted.
     pub fn promise(&mut self, pod: &Pod) {
         self.add_promise(pod, Some(Instant::now() + WRITE_WINDOW));
@@ -35,19 +40,44 @@ impl State {
 
     fn add_promise(&mut self, pod: &Pod, expires: Option<Instant>) {
         let Some((nonce, node)) = &pod.wishes().promise else { return };
-        self.release_promise(nonce);
+        // One that was moved stays where it is.
+        let node = self.promises.get(nonce).map_or(node, |known| &known.node).clone();
         let mut amounts = pod.amounts.clone();
         if pod.traits.exclusive {
             amounts.set(PODS, ALL_SLOTS);
             amounts.set(&backlog_key(&pod.amounts), i64::from(node.is_none()));
         }
-        match node {
-            Some(node) => {
-                self.cluster.edit_site(node, |site| site.promised.push((nonce.clone(), amounts.clone())))
-            }
-            None => self.shift_backlog(&amounts, 1),
+        self.put_promise(nonce, Promise { node, amounts, expires });
+    }
+
+    fn put_promise(&mut self, nonce: &Name, promise: Promise) {
+        self.release_promise(nonce);
+        match &promise.node {
+            Some(node) => self
+                .cluster
+                .edit_site(node, |site| site.promised.push((nonce.clone(), promise.amounts.clone()))),
+            None => self.shift_backlog(&promise.amounts, 1),
         }
-        self.promises.insert(nonce.clone(), Promise { node: node.clone(), amounts, expires });
+        self.fresh_promises += usize::from(promise.expires.is_some());
+        self.promises.insert(nonce.clone(), promise);
+    }
+
+    /// The node that the scheduler chose for a pod may have been promised to another meanwhile. That
+    /// one gets this pod's place, which would otherwise be promised a second time.
+    pub(super) fn trade_promise_of(&mut self, pod: &Pod) {
+        let trade = || {
+            let (nonce, _) = pod.wishes().promise.as_ref()?;
+            let own = self.promises.get(nonce).filter(|own| own.node.is_some() && own.node != pod.node)?;
+            let site = self.cluster.site(pod.node.as_ref()?).filter(|site| !site.has_unpromised_room(pod))?;
+            let (displaced, amounts) =
+                site.promised.iter().rfind(|(_, amounts)| own.amounts.covers(amounts))?;
+            let expires = self.promises.get(displaced)?.expires;
+            Some((displaced.clone(), Promise { node: own.node.clone(), amounts: amounts.clone(), expires }))
+        };
+        if let Some((nonce, promise)) = trade() {
+            self.put_promise(&nonce, promise);
+        }
+        self.release_promise_of(pod);
     }
 
     pub(super) fn release_promise_of(&mut self, pod: &Pod) {
@@ -57,7 +87,9 @@ impl State {
     }
 
     pub fn release_promise(&mut self, nonce: &str) {
-        match self.promises.remove(nonce) {
+        let promise = self.promises.remove(nonce);
+        self.fresh_promises -= usize::from(promise.as_ref().is_some_and(|promise| promise.expires.is_some()));
+        match promise {
             Some(Promise { node: Some(node), .. }) => {
                 self.cluster.edit_site(&node, |site| site.promised.retain(|(promise, _)| promise != nonce));
             }

@@ -20,8 +20,11 @@ pub async fn call(cluster: &Cluster, path: &str, body: &str) -> (u16, String) {
             .await
             .unwrap();
         config = kube::Config::new(format!("https://127.0.0.1:{}", ports.webhook).parse().unwrap());
-        config.root_cert =
-            Some(vec![CertificateDer::from_pem_slice(&secret.data.unwrap()["ca.crt"].0).unwrap().to_vec()]);
+        config.root_cert = Some(
+            CertificateDer::pem_slice_iter(&secret.data.unwrap()["ca.crt"].0)
+                .map(|ca| ca.unwrap().to_vec())
+                .collect(),
+        );
         config.tls_server_name = Some("gres-operator.gres-system.svc".into());
     }
     let request = http::Request::post(path).body(body.as_bytes().to_vec().into()).unwrap();

@@ -36,6 +36,12 @@ impl Deref for Cluster {
     }
 }
 
+impl std::ops::DerefMut for Cluster {
+    fn deref_mut(&mut self) -> &mut Sandbox {
+        &mut self.sandbox
+    }
+}
+
 /// Every test also checks that the chart's RBAC was enough and that nothing panicked.
 impl Drop for Cluster {
     fn drop(&mut self) {

@@ -51,6 +51,8 @@ async fn cpu_pods_fill_cpu_nodes_first_and_leave_the_headroom_to_gpu_pods() {
     cluster.runs_exactly("lab", 4).await;
 
     cluster.run("delete pods -n lab --all").await;
+    // Whether it ran would depend on the order in which pods are woken.
+    cluster.run("delete pod -n other large").await;
     cluster.run("delete grespolicy gpu").await;
     cluster.runs_exactly("other", 17).await;
 }

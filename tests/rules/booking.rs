@@ -1,10 +1,10 @@
 use gres_operator::grammar::time::{DAY, HOUR, MINUTE};
 use gres_operator::rules::reservation::Booking;
-use gres_operator::rules::{edits, repair};
+use gres_operator::rules::{booking, edits, repair};
 use gres_operator::sandbox::build::{self, gpu_node};
 use serde_json::json;
 
-use crate::world::{World, at, layout, outsider, owner, refused};
+use crate::world::{START, World, at, layout, outsider, owner, refused};
 
 #[test]
 fn a_total_takes_few_nodes_and_the_tightest() {
@@ -75,6 +75,39 @@ fn a_clash_names_what_is_in_the_way_and_the_earliest_start() {
         world.book("in-the-overrun", json!({"startTime": at(3 * HOUR), "tres": {"gpu": 1}})),
         &at(3 * HOUR + 5 * MINUTE),
     );
+}
+
+#[test]
+fn the_earliest_start_is_the_first_second_at_which_a_booking_succeeds() {
+    for seed in 0..40 {
+        let (mut random, mut world) = (fastrand::Rng::with_seed(seed), World::with_gpus(&[4, 4, 8]));
+        for index in 0..30 {
+            let (gpus, length) = (random.i64(1..4), format!("{}s", random.i64(5..90)));
+            if index < 10 {
+                let pod = outsider(&format!("p{index}")).gpus(1).grace(0).key("gres.dev/time", &length);
+                let _ = world.run(pod, &format!("n{}", random.u8(1..4)));
+            } else {
+                let spec =
+                    json!({"startTime": at(random.i64(0..300)), "duration": length, "tres": {"gpu": gpus}});
+                let _ = world.book(&format!("r{index}"), spec);
+            }
+        }
+        let (gpus, length) = (random.i64(10..17), format!("{}s", random.i64(5..60)));
+        let asked = |start| {
+            world
+                .parse("new", json!({"startTime": at(start), "duration": length, "tres": {"gpu": gpus}}))
+                .unwrap()
+        };
+        let cluster = &world.state.cluster;
+        let first = (0..).find(|&start| booking::book(cluster, &asked(start), None, START).is_ok()).unwrap();
+        if first > 0 {
+            assert_eq!(
+                booking::earliest_start(cluster, &asked(0), START, usize::MAX),
+                Some(START + first),
+                "seed {seed}"
+            );
+        }
+    }
 }
 
 #[test]

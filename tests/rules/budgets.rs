@@ -187,6 +187,33 @@ fn a_run_across_a_reset_is_funded_and_charged_by_its_parts() {
 }
 
 #[test]
+fn a_policy_that_is_deleted_and_made_again_has_missed_no_reset() {
+    let limits = json!({"grpTresMins": {"gpu": 100}, "resetPeriod": "Daily", "whenSpent": "Evict"});
+    let mut world = limited(limits.clone());
+    world.run(timed("a", 1, "100m"), "n1").unwrap();
+    world.wait(HOUR);
+    world.remove("a");
+    world.state.remove_policy(&"b".into());
+    world.wait(24 * HOUR);
+    world.policy("b", json!({"pods": {"namespaceSelector": {}, "limits": limits}}));
+    world.run(timed("whole-budget", 1, "100m"), "n1").unwrap();
+}
+
+#[test]
+fn a_pool_whose_usage_cannot_be_stored_starts_no_pod() {
+    let mut world = limited(json!({"grpTresMins": {"gpu": 100}}));
+    world.run(timed("a", 1, "10m"), "n1").unwrap();
+    for write in world.state.due_writes(true) {
+        world.state.wrote(&write, Err((true, Some("exceeded quota".into()))));
+    }
+    refused(world.run(timed("b", 1, "10m"), "n1"), "cannot be written: exceeded quota");
+    for write in world.state.due_writes(true) {
+        world.state.wrote(&write, Ok(Some("1".into())));
+    }
+    world.run(timed("b", 1, "10m"), "n1").unwrap();
+}
+
+#[test]
 fn periods_follow_the_calendar_or_their_anchor() {
     let cases = [
         (json!({"resetPeriod": "Weekly"}), "2027-01-03T00:00:00Z", "2027-01-10T00:00:00Z"),

@@ -10,5 +10,6 @@ mod ledger;
 mod model;
 mod policies;
 mod schedules;
+mod scontrol;
 mod tiers;
 mod world;

@@ -209,3 +209,18 @@ fn specs_that_make_no_sense_name_the_field() {
         refused(Tiered::parse(&object).map_err(|invalid| invalid.to_string()), cause);
     }
 }
+
+#[test]
+fn a_pod_that_takes_anothers_promised_place_hands_over_its_own() {
+    let node = |name| build::node(name).has("example.com/fast", 1).has("example.com/slow", 9);
+    let mut world = World::new([node("n1"), node("n2")]);
+    let tiers = ["fast", "slow"].map(|name| json!({"name": name, "resource": format!("example.com/{name}")}));
+    world.tiered("tmpx", json!({"tiers": tiers}));
+    let asks = |name| outsider(name).asks("gres.dev/tmpx", 1);
+    let [first, second] = ["first", "second"].map(|name| world.create(&asks(name)).unwrap());
+    let node = annotation(&second, "gres.dev/promised-node");
+    let placed = world.fit(&first, node).unwrap().on(&world.state.cluster, &node.into(), world.state.now);
+    world.state.claim(placed, false);
+    world.store(&second);
+    assert_eq!(annotation(&world.create(&asks("third")).unwrap(), "gres.dev/tier.tmpx"), "slow");
+}

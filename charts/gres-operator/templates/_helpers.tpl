@@ -28,6 +28,35 @@ metadata:
   namespace: {{ .Release.Namespace }}
 {{- end }}
 
+{{/* What the Deployment's pods and the uninstall Job's have in common. */}}
+{{- define "gres.podSettings" -}}
+serviceAccountName: {{ include "gres.name" . }}
+priorityClassName: {{ .Values.priorityClassName | default (include "gres.name" .) }}
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+{{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" }}
+{{- with get $.Values $key }}
+{{ $key }}: {{ toJson . }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "gres.confined" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "gres.container" -}}
+image: {{ required "image.repository is required: build the image, push it, and name it here" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{ include "gres.confined" . }}
+{{- end }}
+
 {{- define "gres.governedNamespaces" -}}
 namespaceSelector:
   matchExpressions:

@@ -5,26 +5,38 @@ spec:
   replicas: {{ .Values.replicas }}
   selector:
     matchLabels: {{- include "gres.selector" . | nindent 6 }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   template:
     metadata:
       labels: {{- include "gres.labels" . | nindent 8 }}
       annotations:
         checksum/scheduler: {{ include (print .Template.BasePath "/scheduler.yaml") . | sha256sum }}
     spec:
-      serviceAccountName: {{ include "gres.name" . }}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+      {{- include "gres.podSettings" . | nindent 6 }}
+      topologySpreadConstraints:
+      - topologyKey: kubernetes.io/hostname
+        maxSkew: 1
+        whenUnsatisfiable: DoNotSchedule
+        nodeTaintsPolicy: Honor
+        matchLabelKeys: [pod-template-hash]
+        labelSelector:
+          matchLabels: {{- include "gres.selector" . | nindent 12 }}
       containers:
       - name: operator
-        image: {{ required "image.repository is required: name an image of gres-operator" .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+        {{- include "gres.container" . | nindent 8 }}
         args:
+        - serve
         - --name={{ include "gres.name" . }}
         - --namespace={{ .Release.Namespace }}
         - --webhook-port={{ .Values.ports.webhook }}
         - --extender-port={{ .Values.ports.extender }}
+        - --health-port={{ .Values.ports.health }}
+        - --log-format={{ .Values.log.format }}
+        - --certificate-lifetime={{ .Values.certificates.lifetime }}
+        {{- if .Values.certificates.certManager }}
+        - --tls-secret={{ include "gres.name" . }}-tls
+        {{- end }}
         - --scheduler-name={{ .Values.scheduler.name }}
         - --max-grace-period={{ .Values.maxGracePeriod }}
         {{- range .Values.adoptSchedulers }}
@@ -38,28 +50,43 @@ spec:
           valueFrom: {fieldRef: {fieldPath: metadata.name}}
         - name: POD_IP
           valueFrom: {fieldRef: {fieldPath: status.podIP}}
+        - name: RUST_LOG
+          value: {{ quote .Values.log.level }}
+        {{- with .Values.certificates.clientCA }}
+        - name: CLIENT_CA
+          value: {{ quote . }}
+        {{- end }}
         ports:
         - {name: webhook, containerPort: {{ .Values.ports.webhook }}}
+        - {name: health, containerPort: {{ .Values.ports.health }}}
+        startupProbe:
+          httpGet: {path: /healthz, port: health}
+          periodSeconds: 2
+          failureThreshold: 150
         readinessProbe:
-          httpGet: {path: /readyz, port: webhook, scheme: HTTPS}
+          httpGet: {path: /readyz, port: health}
           periodSeconds: 2
         livenessProbe:
-          httpGet: {path: /healthz, port: webhook, scheme: HTTPS}
-        resources:
-          requests: {cpu: 100m, memory: 64Mi}
-        securityContext: &confined
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
+          httpGet: {path: /healthz, port: health}
+          timeoutSeconds: 5
+        # Calls keep coming until the API server has heard that the pod is going.
+        lifecycle:
+          preStop:
+            sleep: {seconds: 5}
+        resources: {{- toYaml .Values.resources | nindent 10 }}
       - name: scheduler
         image: {{ .Values.scheduler.image.repository }}:{{ .Values.scheduler.image.tag | default (regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version) }}
         command: [kube-scheduler]
         args:
         - --config=/etc/gres-scheduler/config.yaml
         - --secure-port=0
-        resources:
-          requests: {cpu: 100m, memory: 128Mi}
-        securityContext: *confined
+        # A scheduler whose operator is dead must give its Lease to the other replica's.
+        livenessProbe:
+          httpGet: {path: /healthz, port: {{ .Values.ports.health }}}
+          initialDelaySeconds: 60
+          timeoutSeconds: 5
+        resources: {{- toYaml .Values.scheduler.resources | nindent 10 }}
+        {{- include "gres.confined" . | nindent 8 }}
         volumeMounts:
         - {name: scheduler, mountPath: /etc/gres-scheduler, readOnly: true}
       volumes:
@@ -73,3 +100,23 @@ spec:
   selector: {{- include "gres.selector" . | nindent 4 }}
   ports:
   - {name: webhook, port: {{ .Values.ports.service }}, targetPort: webhook}
+  - {name: health, port: {{ .Values.ports.health }}, targetPort: health}
+{{- if gt (int .Values.replicas) 1 }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+{{ include "gres.metadata" . }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {{- include "gres.selector" . | nindent 6 }}
+{{- end }}
+{{- if not .Values.priorityClassName }}
+---
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+{{ include "gres.clusterMetadata" . }}
+value: 1000000000
+description: For gres-operator, without which no GPU pod can start.
+{{- end }}

@@ -40,11 +40,15 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction, events]
   verbs: [create]
-# The operator publishes its own CA.
+# The operator publishes its own CA, and removes these before an uninstall.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [validatingadmissionpolicybindings]
+  resourceNames: [{{ $name }}-fence]
+  verbs: [delete]
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [{{ $name }}]
-  verbs: [get, patch]
+  verbs: [get, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -57,8 +61,14 @@ rules:
 - apiGroups: [""]
   resources: [secrets]
   resourceNames: [{{ $name }}]
+  verbs: [get, update]
+{{- if .Values.certificates.certManager }}
+- apiGroups: [""]
+  resources: [secrets]
+  resourceNames: [{{ $name }}-tls]
   verbs: [get]
-# The ledger of usage.
+{{- end }}
+# The ledger, the fence and the summary.
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [list, watch, create, update]

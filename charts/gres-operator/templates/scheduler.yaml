@@ -10,6 +10,7 @@ data:
       burst: {{ .Values.scheduler.burst }}
     leaderElection:
       leaderElect: true
+      retryPeriod: 1s
       resourceNamespace: {{ .Release.Namespace }}
       resourceName: {{ include "gres.name" . }}-scheduler
     # The extender must see every node that fits, or a sample might miss the reserved ones.

@@ -17,14 +17,14 @@ use super::events::Notice;
 use super::{Controller, each, status};
 use crate::api::GpuReservation;
 use crate::api::reservation::Phase;
-use crate::grammar::time::Time;
+use crate::grammar::time::{MINUTE, Time};
 use crate::grammar::{Name, hostlist};
 use crate::operator::{Operator, now};
 use crate::rules::booking::{self, Unmet};
 use crate::rules::cluster::Entry;
 use crate::rules::reservation::Booking;
 use crate::rules::standing::{self, Standing};
-use crate::rules::{edits, repair};
+use crate::rules::{edits, occupancy, repair};
 use crate::state::State;
 
 /// Searches that keep failing may take about this part of the leader's time.
@@ -43,11 +43,21 @@ struct Track {
     /// The last search that failed: the spec's generation, the cluster's changes, and when to retry.
     failed: Option<(i64, u64, Instant)>,
     idle_since: Option<Time>,
+    usage: Option<Usage>,
     standing: Option<Standing>,
     /// The booking and the resource version that the status was last compared for.
     compared: Option<(Option<Arc<Booking>>, Option<String>)>,
     written_at: Option<Instant>,
     notices: Vec<(&'static str, String)>,
+}
+
+/// GPU-seconds that owners have used up to a time, the GPUs that they hold, and what to report.
+#[derive(Clone, Copy)]
+struct Usage {
+    seconds: i64,
+    as_of: Time,
+    gpus: i64,
+    reported: (i64, Time),
 }
 
 impl Controller for Reservations {
@@ -117,6 +127,7 @@ impl Track {
             state.set_reservation(name, Some(entry.clone()), now);
         }
         state.objects.fulfil(&entry.reservation.uid, entry.reservation.generation);
+        self.meter(state, &entry, now);
         let standing = standing::of_reservation(&state.cluster, &entry, self.unmet.as_ref(), now);
         if self
             .standing
@@ -126,6 +137,33 @@ impl Track {
             state.reconsider(name);
         }
         report::update(self, state.objects.reservations.get(name)?, &entry, standing, now)
+    }
+
+    fn meter(&mut self, state: &State, entry: &Entry, now: Time) {
+        let name = &entry.reservation.name;
+        let stored = || {
+            state
+                .objects
+                .reservations
+                .get(name)
+                .and_then(|stored| stored.status.used_gpu_seconds)
+                .unwrap_or(0)
+        };
+        let usage = self.usage.get_or_insert_with(|| Usage {
+            seconds: stored(),
+            as_of: now - 1,
+            gpus: 0,
+            reported: (stored(), now),
+        });
+        if usage.as_of < now {
+            usage.seconds = usage.seconds.saturating_add(usage.gpus.saturating_mul(now - usage.as_of));
+            let open = entry.booking.as_ref().filter(|booking| booking.schedule.is_open(now));
+            (usage.as_of, usage.gpus) =
+                (now, open.map_or(0, |booking| occupancy::used_of(&state.cluster, name, booking, now)));
+            if usage.gpus == 0 || usage.reported.1 + MINUTE <= now {
+                usage.reported = (usage.seconds, now);
+            }
+        }
     }
 
     /// A first booking, one for an edited spec, or one with a faulty node replaced.

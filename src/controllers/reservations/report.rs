@@ -34,8 +34,9 @@ pub(super) fn update(
     now: Time,
 ) -> Option<Update> {
     let compared = Some((entry.booking.clone(), stored.reference.resource_version.clone()));
-    let is_idle_as_stored = track.idle_since.and_then(api_time) == stored.status.idle_since;
-    if let Some(old) = track.standing.as_ref().filter(|_| track.compared == compared && is_idle_as_stored) {
+    let is_use_as_stored = track.idle_since.and_then(api_time) == stored.status.idle_since
+        && used_gpu_seconds(track) == stored.status.used_gpu_seconds;
+    if let Some(old) = track.standing.as_ref().filter(|_| track.compared == compared && is_use_as_stored) {
         let gist = |standing: &Standing| {
             (standing.phase, standing.window, standing.booked.reason, standing.ready.reason)
         };
@@ -74,6 +75,7 @@ fn status(
         phase: Some(standing.phase),
         start_time: standing.window.and_then(|window| api_time(window.start)),
         end_time: standing.window.and_then(|window| api_time(window.end)),
+        used_gpu_seconds: used_gpu_seconds(track),
         idle_since: track.idle_since.and_then(api_time),
         conditions: vec![condition("Booked", &booked), condition("Ready", &standing.ready)],
         ..ReservationStatus::default()
@@ -97,6 +99,10 @@ fn status(
         status.purged_at = booking.schedule.purged.and_then(api_time);
     }
     status
+}
+
+fn used_gpu_seconds(track: &Track) -> Option<i64> {
+    track.usage.map(|usage| usage.reported.0).filter(|&seconds| seconds > 0)
 }
 
 fn transition(standing: &Standing) -> (&'static str, String) {

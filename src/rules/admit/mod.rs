@@ -40,7 +40,7 @@ pub struct Request<'a> {
 pub struct Admitted {
     /// What was changed and by which rule.
     pub changes: Vec<String>,
-    /// The pod must be stamped, to find its promise or to keep it governed.
+    /// The pod must be stamped, to find its promise, to keep it governed or to pass the fence.
     pub needs_stamp: bool,
     /// What it was given depends on room that must now be promised to it.
     pub needs_promise: bool,
@@ -119,7 +119,7 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
         };
         let applicant = Applicant::with(cluster, &pod, request.now, Pools::Ignored).map_err(refuse)?;
         let placement = applicant.fit_named(&node).map_err(refuse)?;
-        if concerns_us || placement.inside.is_some() {
+        if concerns_us || placement.is_contested {
             placement
                 .annotations(cluster, &node)
                 .into_iter()
@@ -129,7 +129,10 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
         adopt(&mut draft);
     }
     let (needs_promise, changes) = (picked_tier || pod.traits.exclusive, draft.finish());
-    let needs_stamp = needs_promise || !changes.is_empty() || pod::is_per_node(object);
+    let needs_stamp = needs_promise
+        || !changes.is_empty()
+        || cluster.is_fenced(&pod, request.now)
+        || pod::is_per_node(object);
     Ok(Admitted { changes, needs_stamp, needs_promise })
 }
 

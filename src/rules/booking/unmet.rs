@@ -1,6 +1,6 @@
 //! Says why a reservation cannot be booked, and when it could be.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -15,8 +15,8 @@ use crate::rules::demand::{Amount, Hosts};
 use crate::rules::node::Health;
 use crate::rules::reservation::Reservation;
 
-/// How many later starts are tried one by one. Beyond these the steps double.
-const EXACT_TRIES: usize = 16;
+/// How many occurrences of a series are looked at, at most.
+const OCCURRENCES: usize = 400;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unmet {
@@ -127,26 +127,37 @@ fn beyond_the_cluster(search: &Search, short: &Short) -> Unmet {
     Unmet { reason: "NotEnoughResources", message }
 }
 
-/// A later start at which the reservation could be booked as things stand. It is the earliest,
-/// unless many bookings and pods end before it.
-pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time) -> Option<Time> {
+/// A later start at which the reservation could be booked as things stand. It is the earliest if it
+/// lies within `tries` changes in the bookings that it would meet. Beyond those the steps double.
+pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time, tries: usize) -> Option<Time> {
     let (search, _) = search(cluster, reservation, None, now);
     let from = search.schedule.start.max(now);
-    let (sites, mut ends) = (survey::suitable(&search), BTreeSet::new());
-    for site in &sites {
-        ends.extend(cluster.seats(site, now).map(|seat| seat.until));
-        let windows =
-            site.holds().iter().flat_map(|hold| hold.booking.schedule.windows(from).take(EXACT_TRIES));
-        ends.extend(windows.map(|window| window.released));
+    let length =
+        search.schedule.current(now).map_or(0, |window| window.released.saturating_sub(window.start));
+    let sites = survey::suitable(&search);
+    let holds = sites.iter().flat_map(|site| site.holds());
+    let schedules: BTreeMap<_, _> =
+        holds.map(|hold| (&hold.reservation.name, &hold.booking.schedule)).collect();
+    let mut ends: BTreeSet<_> =
+        sites.iter().flat_map(|site| cluster.seats(site, now)).map(|seat| seat.until).collect();
+    let mut turns = BTreeSet::new();
+    for window in schedules.values().flat_map(|schedule| schedule.windows(from).take(tries.min(OCCURRENCES)))
+    {
+        ends.insert(window.released);
+        turns.extend([window.start.saturating_sub(length).saturating_add(1), window.released]);
     }
+    // Between two turns it meets the same bookings and ever fewer pods, so later is never worse.
     let ends: Vec<_> = ends.range(from + 1..NEVER).copied().collect();
-    let steps = std::iter::successors(Some(0), |&at| Some(if at < EXACT_TRIES { at + 1 } else { at * 2 }));
-    let tries = steps.take_while(|&at| at + 1 < ends.len()).chain(ends.len().checked_sub(1));
-    let patience = Patience::most(reservation);
-    let mut calendar = Calendar::new(now);
-    tries.map(|at| ends[at]).find(|&start| {
+    let stretches: Vec<_> = ends.chunk_by(|&a, &b| turns.range(a + 1..=b).next().is_none()).collect();
+    let (patience, mut calendar) = (Patience::most(reservation), Calendar::new(now));
+    let mut fits = |start| {
         let later = Search { schedule: Arc::new(search.schedule.starting_at(start)), ..search.clone() };
         survey::may_suffice(&later, &sites, patience)
             && pack(&later, &mut survey::candidates(&later, patience, &mut calendar)).is_ok()
-    })
+    };
+    let steps = std::iter::successors(Some(0), |&at| Some(if at < tries { at + 1 } else { at * 2 }));
+    let tried = steps.take_while(|&at| at + 1 < stretches.len()).chain(stretches.len().checked_sub(1));
+    let stretch =
+        tried.map(|at| stretches[at]).find(|stretch| stretch.last().is_some_and(|&last| fits(last)))?;
+    stretch.get(stretch.partition_point(|&start| !fits(start))).copied()
 }

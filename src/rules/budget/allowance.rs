@@ -191,7 +191,7 @@ impl<'a, 'p> Pool<'a, 'p> {
         };
         let book = cluster.books.by_policy.get(&policy.name).filter(|_| cluster.books.is_open);
         let book = book.ok_or_else(|| unknown("the operator's leader has not read the ledger yet"))?;
-        match book.damage_in(limits.pool(&pod.namespace)) {
+        match book.trouble_in(limits.pool(&pod.namespace)) {
             Some(damage) => Err(unknown(damage)),
             None => Ok(Self { cluster, policy, limits, pod, book, now }),
         }

@@ -24,7 +24,7 @@ impl Books {
     /// Why a policy's ledger cannot be relied on, if it cannot.
     pub fn trouble(&self, policy: &str) -> Option<String> {
         let book = self.by_policy.get(policy)?;
-        book.damaged.values().next().or(book.write_failure.as_ref()).cloned()
+        book.trouble_in("").cloned()
     }
 }
 
@@ -80,12 +80,13 @@ impl Tally {
 #[derive(Clone, Debug, Default)]
 pub struct Book {
     name: Name,
-    periods: Periods,
+    pub periods: Periods,
     pub horizon: Horizon,
     pub shards: BTreeMap<usize, Shard>,
     /// Why a shard cannot be read. It is then neither written nor taken for empty.
     pub damaged: BTreeMap<usize, String>,
-    pub write_failure: Option<String>,
+    /// Why the API server refuses to store a shard.
+    pub unwritable: BTreeMap<usize, String>,
     /// Shards in which a pod has started or ended since they were stored.
     pub dirty: BTreeSet<usize>,
     /// The running pods, by UID.
@@ -165,7 +166,12 @@ impl Book {
 
     /// Whether a damaged shard has part of this pool's usage.
     pub fn damage_in(&self, pool: &str) -> Option<&String> {
-        if pool.is_empty() { self.damaged.values().next() } else { self.damaged.get(&shard_of(pool)) }
+        fault_in(&self.damaged, pool)
+    }
+
+    /// Why what a new pod used would not be recorded.
+    pub fn trouble_in(&self, pool: &str) -> Option<&String> {
+        self.damage_in(pool).or_else(|| fault_in(&self.unwritable, pool))
     }
 
     /// Puts a shard in force as it was stored. Its running pods are taken to have run on.
@@ -298,4 +304,8 @@ impl Book {
         let was_waiting = self.leave_queue(uid).is_some();
         self.eased.extend(self.tickets.remove(uid).map(|(pool, _)| pool).filter(|_| was_waiting));
     }
+}
+
+fn fault_in<'a>(by_shard: &'a BTreeMap<usize, String>, pool: &str) -> Option<&'a String> {
+    if pool.is_empty() { by_shard.values().next() } else { by_shard.get(&shard_of(pool)) }
 }

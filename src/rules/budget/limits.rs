@@ -118,6 +118,15 @@ impl Limits {
         self.extras.values().flatten().any(|extra| extra.until > self.periods.around(now).1)
     }
 
+    /// Every TRES that has a limit.
+    pub fn limited(&self) -> impl Iterator<Item = &Tres> {
+        self.at_once
+            .iter()
+            .chain(&self.per_pod)
+            .map(|(tres, _)| tres)
+            .chain(self.budgets.iter().map(|(tres, _)| tres))
+    }
+
     /// Every TRES that it names, with the field. `billing` is made of the others.
     pub fn named(&self) -> impl Iterator<Item = (&Tres, &'static str)> {
         fn of<'a, T>(

@@ -294,14 +294,22 @@ pub fn with_tiers(cluster: &Cluster, pod: &Arc<Pod>) -> Result<Vec<Arc<Pod>>, Re
     Ok(tiered::combinations(lists.into_iter()).into_iter().map(variant).collect())
 }
 
-/// The tier that a waiting pod was given at creation, if that no longer exists.
+/// The tier that a waiting pod wants or was given at creation, if that no longer exists.
 pub fn lost_tier<'a>(cluster: &Cluster, pod: &'a Pod) -> Option<&'a Tres> {
-    pod.wishes().tiers.iter().find(|tier| {
-        let found = cluster
-            .catalog
-            .tiered
-            .get(&tier.name)
-            .and_then(|tiered| tiered.tier(tier.kind.as_ref().map_or("", Name::as_str)));
-        found.is_none_or(|found| !pod.amounts.has(&found.resource))
+    let unknown = pod
+        .wishes()
+        .wants
+        .iter()
+        .map(|(wanted, _)| wanted)
+        .find(|wanted| cluster.catalog.check(wanted).is_err());
+    unknown.or_else(|| {
+        pod.wishes().tiers.iter().find(|tier| {
+            let found = cluster
+                .catalog
+                .tiered
+                .get(&tier.name)
+                .and_then(|tiered| tiered.tier(tier.kind.as_ref().map_or("", Name::as_str)));
+            found.is_none_or(|found| !pod.amounts.has(&found.resource))
+        })
     })
 }

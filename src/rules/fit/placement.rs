@@ -29,6 +29,7 @@ impl Placement {
             node: Some(node.clone()),
             bound: Some(now),
             started: Some(now),
+            guarded: true,
             inside,
             charge,
             ..Pod::clone(&self.pod)

@@ -1,13 +1,11 @@
 //! An exclusive pod gets the whole node, but an Explicit resource only as it asks.
 
-use std::time::Duration;
-
 use kube::ResourceExt;
 
 use super::{Demo, expect, running};
 use crate::api::keys;
 use crate::sandbox::build;
-use crate::sandbox::query::{annotation, eventually, node_of};
+use crate::sandbox::query::{annotation, node_of};
 
 pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
     let sandbox = demo.sandbox;
@@ -16,12 +14,7 @@ pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
     demo.apply("exclusive.yaml").await?;
     let asks = [("plain", ""), ("with-widgets", "widget:4")];
     for (name, gres) in asks {
-        // A node must have widgets before a pod can ask for them.
-        let pod = build::pod("engineering", name).key(keys::GRES, gres);
-        eventually("widgets are advertised", Duration::from_secs(30), async || {
-            Ok(sandbox.create(pod.clone()).await.ok())
-        })
-        .await?;
+        sandbox.create(build::pod("engineering", name).key(keys::GRES, gres)).await?;
     }
     let pods = sandbox.settled_pods("engineering").await?;
     expect("running pods", running(&pods), 2)?;

@@ -1,0 +1,36 @@
+groups:
+- name: gres-operator
+  rules:
+  - alert: GresNoLeader
+    expr: absent(gres_leader == 1)
+    for: 2m
+    labels: {severity: critical}
+    annotations: {summary: "gres-operator has no leader, so no GPU pod can start."}
+  - alert: GresReplicaNotSynced
+    expr: gres_synced == 0
+    for: 5m
+    labels: {severity: warning}
+    annotations: {summary: "A replica of gres-operator cannot read the cluster."}
+  - alert: GresLedgerUnusable
+    expr: max(gres_ledgers_unusable) > 0
+    for: 1m
+    labels: {severity: critical}
+    annotations: {summary: "A ledger cannot be read or written. kubectl get grespolicies says which."}
+  - alert: GresReservationNotReady
+    expr: max(gres_reservations_not_ready) > 0
+    for: 15m
+    labels: {severity: warning}
+    annotations: {summary: "A reservation is Pending or not all there. kubectl get resv -o wide says why."}
+  - alert: GresPodSlippedIn
+    expr: sum(increase(gres_slipped_in_total[15m])) > 0
+    labels: {severity: warning}
+    annotations: {summary: "A pod took held capacity while the guard was down. See the SlippedIn Events."}
+  - alert: GresSlowAnswers
+    expr: histogram_quantile(0.99, sum by (le, door) (rate(gres_request_duration_seconds_bucket[5m]))) > 1
+    for: 10m
+    labels: {severity: warning}
+    annotations: {summary: "gres-operator answers slowly, which delays every pod."}
+  - alert: GresBudgetSpent
+    expr: max by (policy, tres) (gres_budget_left_minutes) == 0
+    labels: {severity: info}
+    annotations: {summary: "A pool has spent its budget."}

@@ -1,0 +1,28 @@
+{{- /* Roles for people. Bind them with a ClusterRoleBinding, as our resources are cluster-scoped. */}}
+{{- range $role, $verbs := dict "view" (list "get" "list" "watch") "edit" (list "get" "list" "watch" "create" "update" "patch" "delete") }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "gres.name" $ }}-{{ $role }}
+  labels: {{- include "gres.labels" $ | nindent 4 }}
+rules:
+- apiGroups: [gres.dev]
+  resources: [gpureservations, grespolicies, tieredresources]
+  verbs: {{ toJson $verbs }}
+# kubectl gres finds the operator by its webhooks, and reads nodes and a summary of pods without names.
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations]
+  resourceNames: [{{ include "gres.name" $ }}]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get, list]
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [get]
+- apiGroups: [""]
+  resources: [configmaps]
+  resourceNames: [{{ range $part := until 8 }}{{ if $part }}, {{ end }}gres-summary-{{ $part }}{{ end }}]
+  verbs: [get]
+{{- end }}

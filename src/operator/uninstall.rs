@@ -1,0 +1,73 @@
+//! What must happen before the chart's objects are deleted.
+
+use std::time::{Duration, Instant};
+
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingAdmissionPolicyBinding, ValidatingWebhookConfiguration,
+};
+use kube::api::{DeleteParams, ListParams};
+use kube::{Api, Client, ResourceExt};
+
+use crate::api::keys;
+use crate::api::objects::{NodeObject, PodObject};
+use crate::controllers::events::Notice;
+use crate::grammar::duration;
+use crate::grammar::time::Seconds;
+use crate::rules::Cluster;
+use crate::rules::pod::Pod;
+
+/// Stops sending pods to our scheduler, lets it drain, and lists the pods that it leaves behind.
+#[derive(Clone, Debug, clap::Args)]
+pub struct Options {
+    /// The name of the webhook configurations
+    #[arg(long)]
+    name: String,
+    #[arg(long)]
+    scheduler_name: String,
+    /// How long to wait for the scheduler
+    #[arg(long, value_parser = duration::parse, default_value = "30s")]
+    drain: Seconds,
+}
+
+pub async fn run(options: Options) -> anyhow::Result<()> {
+    let (client, params) = (Client::try_default().await?, DeleteParams::default());
+    // The fence goes first, and the API server needs a moment to notice: it would refuse every pod
+    // that the webhook has not stamped.
+    Api::<ValidatingAdmissionPolicyBinding>::all(client.clone())
+        .delete_opt(&format!("{}-fence", options.name), &params)
+        .await?;
+    tokio::time::sleep(Duration::from_secs(3)).await;
+    Api::<MutatingWebhookConfiguration>::all(client.clone()).delete_opt(&options.name, &params).await?;
+    Api::<ValidatingWebhookConfiguration>::all(client.clone()).delete_opt(&options.name, &params).await?;
+
+    let ours = ListParams::default().fields(&format!(
+        "spec.nodeName=,spec.schedulerName={},status.phase=Pending",
+        options.scheduler_name
+    ));
+    let began = Instant::now();
+    let stranded = loop {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let pods = Api::<PodObject>::all(client.clone()).list(&ours).await?.items;
+        // The operator takes its marks off when it finds the webhooks gone.
+        let nodes = Api::<NodeObject>::all(client.clone()).list_metadata(&ListParams::default()).await?;
+        let is_done = pods.iter().all(|pod| pod.condition("PodScheduled").is_some())
+            && !nodes.iter().any(|node| node.annotations().contains_key(keys::BOOKED));
+        if is_done || began.elapsed().as_secs() as Seconds >= options.drain {
+            break pods;
+        }
+    };
+    println!(
+        "{} pod(s) wait for {}, which is being removed. Delete them, so that they are made again:",
+        stranded.len(),
+        options.scheduler_name
+    );
+    for pod in stranded.iter().map(|object| Pod::parse(object, &Cluster::default())) {
+        println!("{}/{}", pod.namespace, pod.name);
+        let message = format!(
+            "gres-operator is being uninstalled, and with it {}; delete the pod and create it again",
+            options.scheduler_name
+        );
+        Notice::to_pod(&pod, true, "SchedulerRemoved", message).publish_with(&client).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! Finds the cluster as kubectl does, and reads it with no more than the chart's view role.
+
+use std::fmt::Debug;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::api::ListParams;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::{Api, Client, Config, Resource};
+use serde::de::DeserializeOwned;
+
+use crate::api::objects::NodeObject;
+use crate::api::{GpuReservation, GresPolicy, TieredResource};
+use crate::operator::now;
+use crate::rules::node::Node;
+use crate::rules::summary::{self, Part};
+use crate::state::State;
+
+/// What the chart calls its objects.
+pub const INSTALL: &str = "gres-operator";
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "As for kubectl")]
+pub struct Target {
+    /// The kubeconfig file
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// The user to act as
+    #[arg(long = "as", global = true, value_name = "USER")]
+    user: Option<String>,
+    /// The namespace of the pods, or of the usage to report
+    #[arg(short, long, global = true)]
+    pub namespace: Option<String>,
+    /// Pods of every namespace
+    #[arg(short = 'A', long, global = true)]
+    pub all_namespaces: bool,
+}
+
+impl Target {
+    pub async fn connect(&self) -> anyhow::Result<Client> {
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        let mut config = match (&self.kubeconfig, &self.context) {
+            (Some(file), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(file)?, &options).await?,
+            (None, Some(_)) => Config::from_kubeconfig(&options).await?,
+            (None, None) => Config::infer().await?,
+        };
+        config.auth_info.impersonate = self.user.clone().or(config.auth_info.impersonate);
+        config.default_namespace = self.namespace.clone().unwrap_or(config.default_namespace);
+        Ok(Client::try_from(config)?)
+    }
+}
+
+pub async fn list_all<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(
+    client: &Client,
+) -> anyhow::Result<Vec<K>> {
+    let listed = Api::<K>::all(client.clone()).list(&ListParams::default()).await;
+    Ok(listed.with_context(|| format!("cannot list {}", K::plural(&())))?.items)
+}
+
+/// The namespace that the operator runs in.
+pub async fn home(client: &Client) -> anyhow::Result<String> {
+    let found = Api::<MutatingWebhookConfiguration>::all(client.clone()).get_opt(INSTALL).await;
+    let webhooks =
+        found.context("cannot find the operator")?.into_iter().flat_map(|found| found.webhooks).flatten();
+    let mut services = webhooks.filter_map(|webhook| webhook.client_config.service);
+    Ok(services.next().context("gres-operator is not installed in this cluster")?.namespace)
+}
+
+async fn summary(client: &Client) -> anyhow::Result<Vec<Part>> {
+    let api = &Api::<ConfigMap>::namespaced(client.clone(), &home(client).await?);
+    let part = async |index| {
+        let data = api.get(&summary::name_of(index)).await?.data.unwrap_or_default();
+        anyhow::Ok(serde_json::from_str(data.get(summary::KEY).map_or("", String::as_str))?)
+    };
+    futures::future::try_join_all((0..summary::PARTS).map(part))
+        .await
+        .context("cannot read the operator's summary of pods")
+}
+
+/// The cluster as the operator sees it, but with pods that have no names, and no budgets.
+pub async fn snapshot(client: &Client) -> anyhow::Result<State> {
+    let parts = summary(client).await?;
+    let (nodes, policies, tiered, reservations) = tokio::try_join!(
+        list_all::<NodeObject>(client),
+        list_all::<GresPolicy>(client),
+        list_all::<TieredResource>(client),
+        list_all::<GpuReservation>(client),
+    )?;
+    let (mut state, now) =
+        (State::new(parts.first().map(|part| part.settings.clone()).unwrap_or_default()), now());
+    state.now = now;
+    policies.iter().for_each(|policy| state.apply_policy(policy));
+    tiered.iter().for_each(|tiered| state.apply_tiered(tiered));
+    nodes.iter().for_each(|node| state.cluster.set_node(Node::parse(node)));
+    reservations.iter().for_each(|reservation| state.apply_reservation(reservation, now));
+    parts.iter().for_each(|part| part.load_into(&mut state.cluster, now));
+    Ok(state)
+}

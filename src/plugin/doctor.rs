@@ -1,0 +1,141 @@
+//! `doctor`: checks each part of an install.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, ensure};
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
+use k8s_openapi::api::apps::v1::Deployment;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::PostParams;
+use kube::{Api, Client, ResourceExt};
+use serde_json::json;
+
+use super::connection::{INSTALL, Target, home, list_all};
+use super::output::Table;
+use crate::api::objects::NodeObject;
+use crate::api::{GpuReservation, GresPolicy, TieredResource};
+use crate::grammar::listed;
+use crate::operator::now;
+use crate::rules::node::Node;
+
+/// The table, and how many checks failed.
+pub async fn run(target: &Target) -> anyhow::Result<(Table, usize)> {
+    let client = &target.connect().await?;
+    let version = client.apiserver_version().await.context("cannot reach the cluster")?.git_version;
+    let checks = [
+        ("CRDs", crds(client).await),
+        ("Webhooks", webhooks(client).await),
+        ("Certificates", certificates(client).await),
+        ("Leader", holder(client, INSTALL).await),
+        ("Scheduler", holder(client, &format!("{INSTALL}-scheduler")).await),
+        ("Scheduler version", scheduler_version(client, &version).await),
+        ("GPUs", gpus(client).await),
+    ];
+    let row = |(check, outcome): &(&str, anyhow::Result<String>)| match outcome {
+        Ok(detail) => json!([check, "ok", detail]),
+        Err(error) => json!([check, "FAILED", super::describe(error)]),
+    };
+    let table = Table {
+        name: "checks",
+        columns: vec!["check", "result", "detail"],
+        rows: checks.iter().map(row).collect(),
+    };
+    Ok((table, checks.iter().filter(|(_, outcome)| outcome.is_err()).count()))
+}
+
+async fn crds(client: &Client) -> anyhow::Result<String> {
+    let (reservations, policies, tiered) = tokio::try_join!(
+        list_all::<GpuReservation>(client),
+        list_all::<GresPolicy>(client),
+        list_all::<TieredResource>(client)
+    )?;
+    Ok(format!(
+        "{} GpuReservation, {} GresPolicy, {} TieredResource",
+        reservations.len(),
+        policies.len(),
+        tiered.len()
+    ))
+}
+
+async fn webhooks(client: &Client) -> anyhow::Result<String> {
+    let mutating = Api::<MutatingWebhookConfiguration>::all(client.clone()).get(INSTALL).await?.webhooks;
+    let validating = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get(INSTALL).await?.webhooks;
+    let mut configs = mutating
+        .iter()
+        .flatten()
+        .map(|hook| &hook.client_config)
+        .chain(validating.iter().flatten().map(|hook| &hook.client_config));
+    ensure!(
+        configs.all(|config| config.ca_bundle.is_some()),
+        "a webhook has no CA yet; is the operator running?"
+    );
+    Ok("registered, each with a CA".into())
+}
+
+/// A dry run passes only if the API server reaches a replica and accepts its certificate.
+async fn certificates(client: &Client) -> anyhow::Result<String> {
+    let spec = serde_json::from_value(
+        json!({"duration": "1s", "tres": {"gpu": 1}, "access": {"users": ["doctor"]}}),
+    )?;
+    let mut probe = GpuReservation::new("", spec);
+    (probe.metadata.name, probe.metadata.generate_name) = (None, Some("doctor-".into()));
+    Api::<GpuReservation>::all(client.clone())
+        .create(&PostParams { dry_run: true, field_manager: None }, &probe)
+        .await?;
+    Ok("the API server trusts the operator, which answered a dry run".into())
+}
+
+async fn holder(client: &Client, name: &str) -> anyhow::Result<String> {
+    let lease = Api::<Lease>::namespaced(client.clone(), &home(client).await?)
+        .get(name)
+        .await?
+        .spec
+        .unwrap_or_default();
+    let holder =
+        lease.holder_identity.filter(|holder| !holder.is_empty()).context("nobody holds the Lease")?;
+    let age = now() - lease.renew_time.map_or(0, |time| time.0.as_second());
+    ensure!(
+        age <= lease.lease_duration_seconds.unwrap_or(0).into(),
+        "{holder} has not renewed its Lease for {age} s"
+    );
+    Ok(holder)
+}
+
+/// Kubernetes supports a scheduler of the API server's minor version, or one older.
+async fn scheduler_version(client: &Client, cluster: &str) -> anyhow::Result<String> {
+    let api = Api::<Deployment>::namespaced(client.clone(), &home(client).await?);
+    let Some(deployment) = api.get_opt(INSTALL).await? else {
+        return Ok("not checked, as no Deployment runs it".into());
+    };
+    let name = deployment.name_any();
+    let mut containers =
+        deployment.spec.into_iter().flat_map(|spec| spec.template.spec).flat_map(|pod| pod.containers);
+    let image =
+        containers.find(|container| container.name == "scheduler").and_then(|container| container.image);
+    let image = image.with_context(|| format!("Deployment {name} has no scheduler"))?;
+    let tag = image.split('@').next().and_then(|named| named.rsplit(':').next()).unwrap_or_default();
+    let minor = |version: &str| version.split('.').nth(1)?.parse::<i32>().ok();
+    let behind = minor(cluster)
+        .zip(minor(tag))
+        .map(|(cluster, ours)| cluster - ours)
+        .with_context(|| format!("{image} has no version"))?;
+    ensure!((0..=1).contains(&behind), "it is {tag}, and the cluster is {cluster}; run helm upgrade");
+    Ok(format!("{tag}, on {cluster}"))
+}
+
+async fn gpus(client: &Client) -> anyhow::Result<String> {
+    let mut counts = BTreeMap::<String, i64>::new();
+    for node in list_all::<NodeObject>(client).await?.iter().map(Node::parse) {
+        for gpu in &node.gpus {
+            let count = counts.entry(gpu.label().into()).or_default();
+            *count = count.saturating_add(node.allocatable.get(&gpu.resource));
+        }
+    }
+    ensure!(
+        !counts.is_empty(),
+        "no node advertises a GPU; install the vendor's device plugin (DRA is not counted)"
+    );
+    Ok(listed(counts.iter().map(|(kind, count)| format!("{count} {kind}"))))
+}

@@ -1,0 +1,182 @@
+//! `kubectl gres`. It loads the cluster into the operator's own state, and asks the same rules.
+
+mod complete;
+mod connection;
+mod doctor;
+mod explain;
+mod info;
+mod output;
+mod queue;
+mod report;
+mod reserve;
+pub mod scontrol;
+mod show;
+mod timeline;
+
+use std::io::{ErrorKind, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+
+use self::connection::Target;
+use self::output::Format;
+use crate::grammar::time::Seconds;
+use crate::grammar::{duration, tres::Tres};
+
+/// Slurm's commands for GPUs on Kubernetes
+#[derive(Parser)]
+#[command(name = "kubectl-gres", bin_name = "kubectl gres", version)]
+struct Args {
+    #[command(subcommand)]
+    command: Command,
+    /// The output's format
+    #[arg(short, long, global = true, value_enum, default_value_t, ignore_case = true)]
+    output: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Book a reservation with scontrol's keys, and wait for the verdict
+    #[command(after_help = "Examples:
+  kubectl gres create reservation ReservationName=lab StartTime=tomorrowT09:00 Duration=2:00:00 Accounts=physics TRES=gres/gpu:a100=4
+  kubectl gres create reservation nodes=gpu[01-04] duration=60 flags=maint --dry-run -o yaml")]
+    Create(reserve::Change),
+    /// Change a reservation. Lists and Duration also take += and -=
+    #[command(
+        after_help = "Example:\n  kubectl gres update reservation lab Duration+=30 Accounts+=chemistry"
+    )]
+    Update(reserve::Change),
+    /// Delete a reservation. Its running pods run on
+    #[command(after_help = "Example:\n  kubectl gres delete reservation lab")]
+    Delete {
+        #[arg(required = true, value_name = "reservation NAME")]
+        words: Vec<String>,
+    },
+    /// Show reservations in scontrol's layout
+    #[command(after_help = "Example:\n  kubectl gres show reservation lab")]
+    Show {
+        #[arg(value_name = "reservation [NAME]")]
+        words: Vec<String>,
+    },
+    /// The earliest start at which a reservation could be booked
+    #[command(after_help = "Example:\n  kubectl gres when TRES=gpu:a100=8 Duration=4h")]
+    When {
+        #[arg(required = true, value_name = "KEY=VALUE")]
+        words: Vec<String>,
+    },
+    /// Why a pod waits, or what a running one was given
+    #[command(after_help = "Example:\n  kubectl gres explain train-0 -n physics")]
+    Explain { pod: String },
+    /// GPUs by partition and type, and tiers, like sinfo
+    #[command(after_help = "Example:\n  kubectl gres info -o wide")]
+    Info,
+    /// Pods with their TRES, time left and reason, like squeue
+    #[command(after_help = "Example:\n  kubectl gres queue -A")]
+    Queue,
+    /// Bookings and running pods over time
+    #[command(
+        after_help = "Examples:\n  kubectl gres timeline --by node --for 7d\n  kubectl gres timeline -o html > timeline.html"
+    )]
+    Timeline {
+        /// The default is by node for up to 20 GPU nodes
+        #[arg(long, value_enum, ignore_case = true)]
+        by: Option<timeline::By>,
+        /// How far to look ahead, up to a year
+        #[arg(long = "for", value_parser = duration::parse, default_value = "24h", value_name = "DURATION")]
+        span: Seconds,
+    },
+    /// Usage against budgets, and the use of reservations, like sreport
+    #[command(after_help = "Example:\n  kubectl gres report usage --tres cpu -o csv")]
+    Report {
+        /// The default is both, or with CSV the first
+        #[arg(value_enum, ignore_case = true)]
+        topic: Option<report::Topic>,
+        /// The default is gpu and whatever has a budget
+        #[arg(long, value_parser = Tres::parse, value_delimiter = ',')]
+        tres: Vec<Tres>,
+    },
+    /// Check the install
+    #[command(after_help = "Example:\n  kubectl gres doctor --context production")]
+    Doctor,
+}
+
+pub fn main() -> ExitCode {
+    let mut text = String::new();
+    let outcome = match complete::candidates() {
+        Some(candidates) => {
+            text = candidates;
+            Ok(())
+        }
+        None => run(Args::parse(), &mut text),
+    };
+    let written = std::io::stdout().write_all(text.as_bytes()).or_else(|error| match error.kind() {
+        ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error.into()),
+    });
+    match outcome.and(written) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            tell(&format!("error: {}", describe(&error)));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// The chain of causes, up to the API server's own words.
+fn describe(error: &anyhow::Error) -> String {
+    let mut causes = Vec::new();
+    for cause in error.chain() {
+        if let Some(kube::Error::Api(status)) = cause.downcast_ref() {
+            causes.push(status.message.clone());
+            break;
+        }
+        let text = cause.to_string();
+        causes.extend(causes.last().is_none_or(|last| !last.contains(&text)).then_some(text));
+    }
+    causes.join(": ")
+}
+
+/// A line on standard error.
+fn tell(line: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", output::printable(line));
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn run(Args { command, output, target }: Args, text: &mut String) -> anyhow::Result<()> {
+    let work = async {
+        *text = match command {
+            Command::Create(change) => reserve::create(&target, change, output).await?,
+            Command::Update(change) => reserve::update(&target, change, output).await?,
+            Command::Delete { words } => reserve::delete(&target, &words).await?,
+            Command::Show { words } => show::run(&target, &words, output).await?,
+            Command::When { words } => reserve::when(&target, &words, output).await?,
+            Command::Explain { pod } => explain::run(&target, &pod, output).await?,
+            Command::Info => output::tables(&info::run(&target).await?, output)?,
+            Command::Queue => output::tables(&[queue::run(&target).await?], output)?,
+            Command::Timeline { by, span } => timeline::run(&target, by, span, output).await?,
+            Command::Report { topic, tres } => {
+                output::tables(&report::run(&target, topic, &tres).await?, output)?
+            }
+            Command::Doctor => {
+                let (table, failures) = doctor::run(&target).await?;
+                *text = output::tables(&[table], output)?;
+                anyhow::ensure!(failures == 0, "{failures} check(s) failed");
+                return Ok(());
+            }
+        };
+        Ok(())
+    };
+    let progress = async {
+        for waited in (3..).step_by(3) {
+            tokio::time::sleep(Duration::from_secs(3)).await;
+            tell(&format!("Waiting for the cluster ({waited} s)..."));
+        }
+    };
+    tokio::select! {
+        outcome = work => outcome,
+        () = progress => Ok(()),
+    }
+}

@@ -1,0 +1,172 @@
+//! Tables and documents, in each format. Users' text stays text in all of them.
+
+use anyhow::bail;
+use clap::ValueEnum;
+use jiff::tz::TimeZone;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::grammar::time::{self, DAY, HOUR, MINUTE, NEVER, Seconds, Time};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub enum Format {
+    #[default]
+    Text,
+    Wide,
+    Json,
+    Yaml,
+    Csv,
+    Html,
+}
+
+pub struct Table {
+    pub name: &'static str,
+    /// Keys in camel case. One that starts with `+` is shown in text only with `-o wide`.
+    pub columns: Vec<&'static str>,
+    /// Each an array.
+    pub rows: Vec<Value>,
+}
+
+impl Table {
+    fn keys(&self) -> impl Iterator<Item = &'static str> {
+        self.columns.iter().map(|column| column.trim_start_matches('+'))
+    }
+
+    fn cells(&self) -> impl Iterator<Item = impl Iterator<Item = &Value>> {
+        self.rows.iter().map(|row| row.as_array().into_iter().flatten())
+    }
+
+    pub fn text(&self, is_wide: bool) -> String {
+        let heading = |key: &str| {
+            key.chars()
+                .flat_map(|c| c.is_uppercase().then_some('_').into_iter().chain([c.to_ascii_uppercase()]))
+                .collect()
+        };
+        let cell = |value: &Value| {
+            Some(printable(&plain(value))).filter(|text| !text.is_empty()).unwrap_or("-".into())
+        };
+        let all = [self.keys().map(heading).collect::<Vec<String>>()]
+            .into_iter()
+            .chain(self.cells().map(|row| row.map(cell).collect()));
+        let shown = |row: Vec<String>| {
+            row.into_iter()
+                .zip(&self.columns)
+                .filter(|(_, key)| is_wide || !key.starts_with('+'))
+                .map(|(cell, _)| cell)
+                .collect()
+        };
+        let lines: Vec<Vec<String>> = all.map(shown).collect();
+        let width =
+            |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0).min(200);
+        let widths: Vec<_> = (0..lines[0].len()).map(width).collect();
+        let line = |line: &Vec<String>| {
+            let padded: String =
+                line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
+            format!("{}\n", padded.trim_end())
+        };
+        lines.iter().map(line).collect()
+    }
+
+    fn csv(&self) -> anyhow::Result<String> {
+        // A spreadsheet would run such a cell as a formula.
+        let cell = |value: &Value| match value {
+            Value::String(text) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) => format!("'{text}"),
+            _ => plain(value),
+        };
+        let mut writer = csv::Writer::from_writer(Vec::new());
+        writer.write_record(self.keys())?;
+        self.cells().try_for_each(|row| writer.write_record(row.map(cell)))?;
+        Ok(String::from_utf8(writer.into_inner()?)?)
+    }
+}
+
+fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        _ => value.to_string(),
+    }
+}
+
+/// CSV holds only the first.
+pub fn tables(tables: &[Table], format: Format) -> anyhow::Result<String> {
+    match format {
+        Format::Text | Format::Wide => {
+            let shown =
+                tables.iter().enumerate().filter(|(index, table)| *index == 0 || !table.rows.is_empty());
+            Ok(Vec::from_iter(shown.map(|(_, table)| table.text(format == Format::Wide))).join("\n"))
+        }
+        Format::Csv => tables.iter().take(1).map(Table::csv).collect(),
+        _ => {
+            let records = |table: &Table| {
+                table
+                    .cells()
+                    .map(|row| Value::Object(table.keys().map(String::from).zip(row.cloned()).collect()))
+                    .collect()
+            };
+            let all: Map<_, _> = tables.iter().map(|table| (table.name.into(), records(table))).collect();
+            document(&all, format, String::new)
+        }
+    }
+}
+
+pub fn document(
+    value: &impl Serialize,
+    format: Format,
+    text: impl FnOnce() -> String,
+) -> anyhow::Result<String> {
+    Ok(match format {
+        Format::Text | Format::Wide => text(),
+        Format::Json => serde_json::to_string_pretty(value)? + "\n",
+        Format::Yaml => serde_saphyr::to_string(value)?,
+        Format::Csv => bail!("-o csv is for report, info and queue"),
+        Format::Html => bail!("-o html is for timeline"),
+    })
+}
+
+/// With nothing that a terminal would act on.
+pub fn printable(text: &str) -> String {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(acts) {
+        return text.into();
+    }
+    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// In the user's time zone, as Slurm prints it.
+pub fn local(at: Time) -> String {
+    local_as(at, "%Y-%m-%dT%H:%M:%S")
+}
+
+pub fn local_as(at: Time, pattern: &str) -> String {
+    time::timestamp(at)
+        .map_or("UNLIMITED".into(), |at| at.to_zoned(TimeZone::system()).strftime(pattern).to_string())
+}
+
+/// `[d-]HH:MM:SS`.
+pub fn clock(seconds: Seconds) -> String {
+    if seconds == NEVER {
+        return "UNLIMITED".into();
+    }
+    let seconds = seconds.max(0);
+    let days = if seconds >= DAY { format!("{}-", seconds / DAY) } else { String::new() };
+    format!("{days}{:02}:{:02}:{:02}", seconds % DAY / HOUR, seconds % HOUR / MINUTE, seconds % MINUTE)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn text_stays_text() {
+        let table = [Table {
+            name: "t",
+            columns: vec!["gpuType", "+more"],
+            rows: vec![json!(["=1+1,\u{1b}[2J", -1])],
+        }];
+        assert_eq!(tables(&table, Format::Text).unwrap(), "GPU_TYPE\n=1+1,\\u{1b}[2J\n");
+        assert_eq!(tables(&table, Format::Csv).unwrap(), "gpuType,more\n\"'=1+1,\u{1b}[2J\",-1\n");
+    }
+}

@@ -1,0 +1,106 @@
+//! `queue`: pods that run or wait.
+
+use kube::Api;
+use kube::api::ListParams;
+use serde_json::json;
+
+use super::connection::Target;
+use super::output::{self, Table};
+use crate::api::keys;
+use crate::api::objects::PodObject;
+use crate::grammar::time::{NEVER, Time};
+use crate::operator::now;
+use crate::rules::Cluster;
+use crate::rules::catalog::show_tres;
+use crate::rules::node::Node;
+use crate::rules::pod::Pod;
+
+pub async fn run(target: &Target) -> anyhow::Result<Table> {
+    let client = target.connect().await?;
+    let api =
+        if target.all_namespaces { Api::<PodObject>::all(client) } else { Api::default_namespaced(client) };
+    let objects =
+        api.list(&ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed")).await?.items;
+    let (cluster, now) = (Cluster::default(), now());
+    let mut pods: Vec<_> = objects.iter().map(|object| (Pod::parse(object, &cluster), object)).collect();
+    pods.sort_by_key(|(pod, _)| (pod.node.is_some(), std::cmp::Reverse(pod.priority), pod.created));
+    let row = |(pod, object): &(Pod, &PodObject)| {
+        let reservation = pod.inside.as_ref().or(pod.wishes().reservation.as_ref());
+        let reason = pod.node.is_none().then(|| reason(object));
+        let tres = tres(&cluster, pod, object);
+        json!([
+            pod.namespace,
+            pod.name,
+            state(pod, object),
+            tres,
+            time_left(pod, now),
+            reservation,
+            pod.node,
+            reason,
+            pod.partition,
+            pod.priority
+        ])
+    };
+    let namespace = if target.all_namespaces { "namespace" } else { "+namespace" };
+    let columns = vec![
+        namespace,
+        "name",
+        "state",
+        "tres",
+        "timeLeft",
+        "reservation",
+        "node",
+        "reason",
+        "+partition",
+        "+priority",
+    ];
+    Ok(Table { name: "pods", columns, rows: pods.iter().map(row).collect() })
+}
+
+pub fn state<'a>(pod: &Pod, object: &'a PodObject) -> &'a str {
+    match object.status.phase.as_str() {
+        _ if pod.leaving_by.is_some() => "Terminating",
+        "Pending" if pod.node.is_some() => "Starting",
+        phase => phase,
+    }
+}
+
+/// What it holds, or else what it asks for.
+pub fn tres(cluster: &Cluster, pod: &Pod, object: &PodObject) -> String {
+    object.annotation(keys::ALLOC_TRES).map(Into::into).unwrap_or_else(|| {
+        let mut named = cluster.catalog.name_amounts(&pod.amounts, &Node::default());
+        named.extend(pod.wishes().wants.iter().filter(|(_, amount)| *amount > 0).cloned());
+        show_tres(named.iter().map(|(tres, amount)| (tres, *amount)))
+    })
+}
+
+pub fn time_left(pod: &Pod, now: Time) -> String {
+    output::clock(if pod.limit == NEVER {
+        NEVER
+    } else {
+        pod.limit - (now - pod.started.unwrap_or(now)).max(0)
+    })
+}
+
+/// Slurm's word for what the scheduler last said: `0/9 nodes are available: 2 Reason: ..., 7 ...`.
+pub fn reason(object: &PodObject) -> &str {
+    let Some(said) = object.condition("PodScheduled") else { return "None" };
+    let message = scheduler_said(object);
+    let counted =
+        message.split(' ').zip(message.split(' ').skip(1)).filter(|(count, _)| count.parse::<u32>().is_ok());
+    let words: Vec<_> =
+        counted.map(|(_, word)| word).filter(|word| word.starts_with(char::is_uppercase)).collect();
+    let mut ours: Vec<_> = words.iter().filter_map(|word| word.strip_suffix([':', ','])).collect();
+    ours.extend(words.iter().any(|word| ["Insufficient", "Too"].contains(word)).then_some("Resources"));
+    // Nodes that the pod could never take say the least.
+    let telling = ours.into_iter().min_by_key(|word| ["BadConstraints", "PartitionConfig"].contains(word));
+    telling.unwrap_or(if said.reason == "Unschedulable" { "BadConstraints" } else { &said.reason })
+}
+
+/// Without what follows about DRA claims and preemption.
+pub fn scheduler_said(object: &PodObject) -> &str {
+    let message = object.condition("PodScheduled").map_or("", |said| &said.message);
+    [" no new claims", " preemption:"]
+        .iter()
+        .fold(message, |text, rest| text.split(rest).next().unwrap_or(text))
+}

@@ -1,0 +1,374 @@
+//! Reads scontrol's `Key=value` words, and applies them to a GpuReservation.
+
+use jiff::tz::TimeZone;
+use kube::ResourceExt;
+
+use crate::api::reservation::GpuReservationSpec;
+use crate::api::{GpuReservation, Scalar, TresMap};
+use crate::grammar::time::{self, NEVER, Time};
+use crate::grammar::{At, Invalid, Parsed, duration, hostlist, listed, quoted, slurm_time, tres};
+use crate::rules::reservation::{FLAGS, Flag};
+use crate::rules::schedule::REPEATS;
+
+pub const COMMENT: &str = "kubernetes.io/description";
+
+const SLURM_KEYS: &[&str] = &[
+    "ReservationName",
+    "StartTime",
+    "EndTime",
+    "Duration",
+    "TRES",
+    "TRESPerNode",
+    "Nodes",
+    "NodeCnt",
+    "CoreCnt",
+    "Features",
+    "PartitionName",
+    "Accounts",
+    "Users",
+    "Groups",
+    "Flags",
+    "MaxStartDelay",
+    "Comment",
+];
+const LATER_KEYS: &[&str] = &["Skip", "HoldBefore", "Overrun", "TimeZone", "Days", "RepeatUntil"];
+const ALIASES: [(&str, &str); 5] = [
+    ("Name", "ReservationName"),
+    ("NodeCount", "NodeCnt"),
+    ("CoreCount", "CoreCnt"),
+    ("CPUCnt", "CoreCnt"),
+    ("Namespaces", "Accounts"),
+];
+const LACKING_KEYS: &[&str] = &["QOS", "AllowedPartitions", "Licenses", "BurstBuffer", "Watts"];
+/// Slurm's flags for what always holds here.
+const IMPLIED_FLAGS: &[&str] = &["REPLACE_DOWN", "FORCE_START"];
+const LACKING_FLAGS: &[&str] =
+    &["OVERLAP", "REPLACE", "TIME_FLOAT", "ANY_NODES", "LICENSE_ONLY", "PART_NODES", "USER_DELETE"];
+
+pub fn key_names() -> impl Iterator<Item = &'static str> {
+    SLURM_KEYS.iter().chain(LATER_KEYS).copied()
+}
+
+fn squeezed(word: &str) -> String {
+    word.replace(['_', '-', ' '], "").to_ascii_lowercase()
+}
+
+/// The word that `text` spells or begins. An earlier list wins an abbreviation.
+fn resolve(
+    text: &str,
+    what: &str,
+    lists: &[&[&'static str]],
+    lacking: &[&'static str],
+) -> Parsed<&'static str> {
+    let (typed, all) = (squeezed(text), || lists.iter().copied().chain([lacking]));
+    let exact = all().flatten().find(|name| squeezed(name) == typed).map(|&name| vec![name]);
+    let begun = |list: &[&'static str]| {
+        Vec::from_iter(
+            list.iter().copied().filter(|name| !typed.is_empty() && squeezed(name).starts_with(&typed)),
+        )
+    };
+    let found = exact.or_else(|| all().map(begun).find(|found| !found.is_empty())).unwrap_or_default();
+    match found[..] {
+        [name] if lacking.contains(&name) => Err(format!("Slurm's {what} {name} has no counterpart here")),
+        [name, ..] if found.iter().all(|other| other.starts_with(name)) => Ok(name),
+        [] => {
+            let typed: String = typed.chars().take(64).collect();
+            let distance = |name: &&&str| strsim::damerau_levenshtein(&typed, &squeezed(name));
+            let nearest = lists.iter().copied().flatten().min_by_key(distance).unwrap_or(&"");
+            Err(format!("{} is not a {what}; did you mean {nearest}?", quoted(text)))
+        }
+        _ => Err(format!("{} could be {}", quoted(text), listed(found))),
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Operation {
+    Set,
+    Add,
+    Remove,
+}
+
+#[derive(Debug, Default)]
+pub struct Words {
+    pub name: Option<String>,
+    pairs: Vec<(&'static str, Operation, String)>,
+}
+
+impl Words {
+    /// `[reservation] [NAME] KEY=VALUE...`
+    pub fn parse(words: &[String]) -> anyhow::Result<Self> {
+        let mut words = words.iter().map(|word| word.trim()).filter(|word| !word.is_empty()).peekable();
+        let is_kind = |word: &&str| {
+            word.eq_ignore_ascii_case("resv")
+                || (word.len() >= 3 && "reservations".starts_with(&word.to_ascii_lowercase()))
+        };
+        words.next_if(is_kind);
+        let is_skip = |word: &str| word.eq_ignore_ascii_case("skip");
+        let name =
+            words.next_if(|word| !word.contains('=') && !is_skip(word)).map(|name| ("ReservationName", name));
+        let mut pairs: Vec<(&str, Operation, String)> = Vec::new();
+        for pair in name
+            .map(Ok)
+            .into_iter()
+            .chain(words.map(|word| word.split_once('=').or(is_skip(word).then_some((word, ""))).ok_or(word)))
+        {
+            let (key, value) = pair.map_err(|word| anyhow::anyhow!("{} is not KEY=VALUE", quoted(word)))?;
+            let operation = match key.chars().last() {
+                Some('+') => Operation::Add,
+                Some('-') => Operation::Remove,
+                _ => Operation::Set,
+            };
+            let lists = [SLURM_KEYS, LATER_KEYS, &ALIASES.map(|(alias, _)| alias)];
+            let key = resolve(key.trim_end_matches('+'), "key", &lists, LACKING_KEYS)
+                .map_err(anyhow::Error::msg)?;
+            let (key, value) =
+                (ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |&(_, key)| key), value.trim());
+            match pairs.iter().find(|earlier| {
+                earlier.0 == key
+                    && (earlier.1 == operation || [earlier.1, operation].contains(&Operation::Set))
+            }) {
+                Some(earlier) if earlier.1 == operation && earlier.2 == value => {}
+                Some(earlier) => {
+                    anyhow::bail!("{key} is given twice, as {} and {}", quoted(&earlier.2), quoted(value))
+                }
+                None => pairs.push((key, operation, value.into())),
+            }
+        }
+        let name =
+            pairs.extract_if(.., |pair| pair.0 == "ReservationName").last().map(|pair| object_name(&pair.2));
+        // Times depend on the zone, and CoreCnt adds to TRES.
+        pairs.sort_by_key(|pair| (pair.0 != "TimeZone", pair.0 == "CoreCnt"));
+        Ok(Self { name: name.transpose().at("ReservationName")?, pairs })
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.pairs.iter().any(|pair| pair.0 == key)
+    }
+
+    pub fn is_only_a_name(&self) -> bool {
+        self.pairs.is_empty()
+    }
+
+    pub fn apply(&self, object: &mut GpuReservation, home: &TimeZone, now: Time) -> Result<(), Invalid> {
+        let repeated = object.spec.repeat.is_some();
+        for (key, operation, value) in &self.pairs {
+            let zone =
+                object.spec.time_zone.as_deref().map_or(Ok(home.clone()), time::parse_zone).at("TimeZone")?;
+            self.set(object, key, *operation, value, &zone, now).at(key)?;
+        }
+        if !repeated && object.spec.repeat.is_some() && object.spec.time_zone.is_none() {
+            object.spec.time_zone = home.iana_name().map(Into::into);
+        }
+        Ok(())
+    }
+
+    fn set(
+        &self,
+        object: &mut GpuReservation,
+        key: &str,
+        operation: Operation,
+        value: &str,
+        zone: &TimeZone,
+        now: Time,
+    ) -> Parsed<()> {
+        let (spec, text) = (&mut object.spec, Some(value.to_owned()).filter(|value| !value.is_empty()));
+        let length = || {
+            text.as_deref()
+                .map(|text| Ok::<_, String>(Scalar::Text(duration::show(duration::parse(text)?))))
+                .transpose()
+        };
+        let instant = || slurm_time::parse(value, zone, now).map(time::show);
+        match (key, operation) {
+            ("Accounts", _) => edit_list(
+                &mut spec.access.get_or_insert_default().namespaces,
+                operation,
+                items(&value.to_lowercase()),
+            )?,
+            ("Users", _) => {
+                edit_list(&mut spec.access.get_or_insert_default().users, operation, items(value))?
+            }
+            ("Groups", _) => {
+                edit_list(&mut spec.access.get_or_insert_default().groups, operation, items(value))?
+            }
+            ("Flags", _) => edit_flags(spec, operation, value)?,
+            ("Nodes", Operation::Set) => spec.nodes = text,
+            ("Nodes", _) => {
+                let hosts = |text: &str| {
+                    hostlist::expand(text).map(|names| names.into_iter().map(String::from).collect())
+                };
+                let named = spec.nodes.as_deref().filter(|nodes| !nodes.eq_ignore_ascii_case("all"));
+                let mut nodes = Some(hosts(
+                    named.ok_or("the reservation names no nodes; give the whole list with Nodes=")?,
+                )?);
+                edit_list(&mut nodes, operation, hosts(value)?)?;
+                spec.nodes = Some(hostlist::compress(nodes.iter().flatten().map(String::as_str)));
+            }
+            ("Duration", Operation::Set) => {
+                spec.duration = length()?;
+                spec.end_time.take_if(|_| !self.has("EndTime"));
+            }
+            ("Duration", _) => stretch(spec, operation, value, zone)?,
+            (_, Operation::Add | Operation::Remove) => return Err("takes only =".into()),
+            ("StartTime", _) if value.eq_ignore_ascii_case("now") => spec.start_time = None,
+            ("StartTime", _) => spec.start_time = Some(instant()?),
+            ("EndTime", _) => {
+                spec.end_time = Some(instant()?);
+                spec.duration.take_if(|_| !self.has("Duration"));
+            }
+            ("TRES", _) => {
+                let mut amounts = amounts(value)?;
+                if let Some(nodes) = amounts.remove("node") {
+                    if self.has("NodeCnt") {
+                        return Err("has node, and NodeCnt is given too".into());
+                    }
+                    spec.node_count = Some(count(&nodes.text())?);
+                }
+                spec.tres = Some(amounts).filter(|amounts| !amounts.is_empty());
+                spec.tres_per_node.take_if(|_| !self.has("TRESPerNode"));
+            }
+            ("TRESPerNode", _) => {
+                spec.tres_per_node = Some(amounts(value)?).filter(|amounts| !amounts.is_empty());
+                spec.tres.take_if(|_| !self.has("TRES"));
+            }
+            ("CoreCnt", _) => {
+                let earlier = spec
+                    .tres
+                    .get_or_insert_default()
+                    .insert("cpu".into(), Scalar::Number(count(value)?.into()));
+                if earlier.is_some() && self.has("TRES") {
+                    return Err("TRES has cpu too; give only one".into());
+                }
+            }
+            ("NodeCnt", _) => spec.node_count = text.as_deref().map(count).transpose()?,
+            ("Features", _) => spec.features = items(&value.replace('&', ",")),
+            ("PartitionName", _) => spec.partition = text.map(|name| name.to_lowercase()),
+            ("MaxStartDelay", _) => spec.max_start_delay = length()?,
+            ("HoldBefore", _) => spec.hold_before = length()?,
+            ("Overrun", _) => spec.overrun = length()?,
+            ("TimeZone", _) => spec.time_zone = text,
+            ("Days", _) => spec.days = items(value),
+            ("RepeatUntil", _) => spec.repeat_until = text,
+            ("Skip", _) if text.is_some() => spec.skip.extend(items(value)),
+            ("Skip", _) if spec.repeat.as_ref().is_some_and(|repeat| squeezed(repeat) == "hourly") => {
+                return Err("drops a whole day of an hourly series, so give the date".into());
+            }
+            ("Skip", _) => {
+                let next = object
+                    .status
+                    .as_ref()
+                    .and_then(|status| status.start_time.as_ref())
+                    .ok_or("there is no next occurrence")?;
+                let zone = if spec.time_zone.is_some() { zone } else { &TimeZone::UTC };
+                spec.skip.push(zone.to_datetime(next.0).date().to_string());
+            }
+            _ => match text {
+                Some(comment) => drop(object.annotations_mut().insert(COMMENT.into(), comment)),
+                None => drop(object.annotations_mut().remove(COMMENT)),
+            },
+        }
+        Ok(())
+    }
+}
+
+/// Slurm's `Lab_1` is `lab-1` here.
+pub fn object_name(text: &str) -> Parsed<String> {
+    let name = text.to_ascii_lowercase().replace('_', "-");
+    let is_fit = name.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
+    is_fit
+        .then_some(name)
+        .ok_or_else(|| format!("{} is not a name of letters, digits and dashes", quoted(text)))
+}
+
+fn items(text: &str) -> Vec<String> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+}
+
+fn count(text: &str) -> Parsed<i32> {
+    let (digits, unit) = text.strip_suffix(['k', 'K']).map_or((text, 1), |digits| (digits, 1024));
+    let count = digits.parse().ok().and_then(|count: i32| count.checked_mul(unit));
+    count.filter(|&count| count > 0).ok_or_else(|| format!("{} is not a count above 0", quoted(text)))
+}
+
+fn amounts(text: &str) -> Parsed<TresMap> {
+    let list = tres::parse_list(text)?;
+    // With no amounts, whole nodes would be booked.
+    if list.is_empty() && !text.is_empty() {
+        return Err(format!("{} asks for nothing", quoted(text)));
+    }
+    let entry = |(tres, amount): (tres::Tres, i64)| {
+        let text = tres::show(&tres.name, amount);
+        (tres.to_string(), text.parse().map_or(Scalar::Text(text), Scalar::Number))
+    };
+    Ok(list.into_iter().map(entry).collect())
+}
+
+/// A list that `-=` empties stays, and is refused later: without it, more people would have access.
+fn edit_list(list: &mut Option<Vec<String>>, operation: Operation, items: Vec<String>) -> Parsed<()> {
+    if operation == Operation::Set {
+        *list = Some(items).filter(|items| !items.is_empty());
+        return Ok(());
+    }
+    let mut all = std::collections::BTreeSet::from_iter(list.take().unwrap_or_default());
+    for item in items {
+        if operation == Operation::Add {
+            all.insert(item);
+        } else if !all.remove(&item) {
+            return Err(format!("{} is not in the list", quoted(&item)));
+        }
+    }
+    *list = Some(all.into_iter().collect());
+    Ok(())
+}
+
+fn stretch(spec: &mut GpuReservationSpec, operation: Operation, value: &str, zone: &TimeZone) -> Parsed<()> {
+    let by = Some(duration::parse(value)?).filter(|&by| by != NEVER).ok_or("cannot change by UNLIMITED")?;
+    let by = if operation == Operation::Add { by } else { -by };
+    if let Some(end) = &mut spec.end_time {
+        *end = time::show(time::parse(end, Some(zone))? + by);
+    }
+    if let Some(length) = &mut spec.duration {
+        let old = Some(duration::parse(&length.text())?).filter(|&old| old != NEVER).ok_or("is UNLIMITED")?;
+        *length = Scalar::Text(duration::show(old + by));
+    }
+    Ok(())
+}
+
+/// As in scontrol, `Flags=` adds to those that are set, and `-NAME` takes one away.
+fn edit_flags(spec: &mut GpuReservationSpec, operation: Operation, value: &str) -> Parsed<()> {
+    let (repeats, mut chosen) = (REPEATS.map(|(name, _)| name), None);
+    let known = [&FLAGS.map(|(name, _)| name)[..], &repeats, &["PurgeComp"]].concat();
+    for item in items(value) {
+        let (word, argument) =
+            item.split_once('=').map_or((&*item, None), |(word, argument)| (word, Some(argument)));
+        let adds = operation != Operation::Remove && !word.starts_with('-');
+        let name = resolve(
+            word.trim_start_matches('+'),
+            "flag",
+            &[&known, IMPLIED_FLAGS, &["NoHoldJobsAfterEnd"]],
+            LACKING_FLAGS,
+        )?;
+        match (name, argument) {
+            ("PurgeComp", _) => {
+                spec.purge_after_idle = adds.then(|| Scalar::Text(argument.unwrap_or("5m").into()))
+            }
+            (_, Some(_)) => return Err(format!("{name} takes no value")),
+            _ if IMPLIED_FLAGS.contains(&name) && adds => {}
+            _ if repeats.contains(&name) && !adds => {
+                drop(spec.repeat.take_if(|repeat| squeezed(repeat) == squeezed(name)))
+            }
+            _ if repeats.contains(&name) => match chosen.replace(name) {
+                Some(other) if other != name => {
+                    return Err(format!("{other} and {name} cannot be used together"));
+                }
+                _ => spec.repeat = Some(name.into()),
+            },
+            _ => {
+                let flag = Flag::parse(name).map_err(|_| format!("{name} always holds here"))?;
+                spec.flags.retain(|set| Flag::parse(set) != Ok(flag));
+                spec.flags.extend(adds.then(|| format!("{flag:?}")));
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! The timeline as one HTML page, with no script and nothing to fetch.
+//!
+//! A lane's height is all of its GPUs. Bookings hang from the top, and other pods stand on the floor.
+
+use html_escape::encode_quoted_attribute as escaped;
+
+use super::{Bar, By, Kind, Lane, Timeline};
+use crate::grammar::duration;
+use crate::grammar::time::Time;
+use crate::plugin::output::{local, local_as};
+
+const TICKS: i64 = 8;
+/// Pods whose ends fall in the same such part of the width are drawn as one.
+const PARTS: i64 = 400;
+
+pub fn render(timeline: &Timeline, by: Option<By>) -> String {
+    let ticks: String =
+        (0..TICKS).map(|tick| format!("<span>{}</span>", timeline.tick(timeline.at(tick, TICKS)))).collect();
+    let mut body = String::new();
+    for (section, title, lanes) in
+        [(By::Type, "By GPU type", &timeline.types), (By::Node, "By node", &timeline.nodes)]
+    {
+        if by.is_none_or(|by| by == section) {
+            let class = if section == By::Type { "types" } else { "nodes" };
+            body += &format!("<section class={class}><header><h2>{title}</h2><div>{ticks}</div></header>\n");
+            for (name, lane) in lanes {
+                let kind = if section == By::Type {
+                    "GPUs".into()
+                } else {
+                    format!("× {}", escaped(&lane.gpu_type))
+                };
+                let (name, gpus, bars) = (escaped(name), lane.gpus, bars(timeline, lane));
+                body += &format!(
+                    "<div class=lane><p title=\"{name}\"><b>{name}</b><small>{gpus} {kind}</small></p><div>{bars}</div></div>\n"
+                );
+            }
+            body += "</section>\n";
+        }
+    }
+    let (from, span) = (local_as(timeline.now, "%a %d %b %Y, %H:%M %Z"), duration::show(timeline.span));
+    format!(
+        "<!doctype html>\n<html lang=en><meta charset=utf-8><meta name=viewport content=\"width=device-width\">\
+         <title>GPU timeline</title>\n<style>\n{}</style>\n<h1>GPU timeline</h1>\
+         <p class=legend>{} GPU nodes, for {span} from {from}<i class=running></i>Running<i class=reserved></i>Reserved\
+         <i class=owners></i>Running in a reservation<i class=maintenance></i>Maintenance</p>\n{body}</html>\n",
+        include_str!("page.css"),
+        timeline.node_count
+    )
+}
+
+fn bars(timeline: &Timeline, lane: &Lane) -> String {
+    let x = |at: Time| {
+        (at.clamp(timeline.now, timeline.now + timeline.span) - timeline.now) as f64 * 100.0
+            / timeline.span as f64
+    };
+    let (mut placed, mut boxes) = (Vec::<(&Bar, i64, i64)>::new(), Vec::new());
+    let mut bookings: Vec<_> = lane.bars.iter().filter(|(bar, _)| bar.kind != Kind::Running).collect();
+    bookings.sort_by_key(|(bar, _)| bar.start);
+    let running = |inside: &Option<_>| {
+        let mut stack = Vec::<(Time, i64)>::new();
+        for (bar, &gpus) in lane
+            .bars
+            .iter()
+            .rev()
+            .take_while(|(bar, _)| bar.kind == Kind::Running)
+            .filter(|(bar, _)| bar.reservation == *inside)
+        {
+            match stack.last_mut().filter(|(end, _)| x(*end) - x(bar.end) < 100.0 / PARTS as f64) {
+                Some((_, sum)) => *sum = sum.saturating_add(gpus),
+                None => stack.push((bar.end, gpus)),
+            }
+        }
+        stack
+    };
+    for (bar, &gpus) in bookings {
+        // The first gap among the bookings that it overlaps. Maintenance covers them instead.
+        placed.retain(|(other, ..)| other.end > bar.start);
+        placed.sort_by_key(|&(_, top, _)| top);
+        let others = placed.iter().filter(|(other, ..)| other.kind == bar.kind);
+        let top = others.fold(
+            0i64,
+            |top, &(_, from, to)| if top.saturating_add(gpus) <= from { top } else { top.max(to) },
+        );
+        placed.push((bar, top, top.saturating_add(gpus)));
+        let name = escaped(bar.reservation.as_deref().unwrap_or_default());
+        let class = if bar.kind == Kind::Maintenance { "maintenance" } else { "reserved" };
+        let title = format!("{name}: {gpus} GPUs from {} until {}", local(bar.start), local(bar.end));
+        boxes.push((class, bar.start, bar.end, top, gpus, title.clone(), String::new()));
+        let mut level = top;
+        for (end, used) in if bar.start <= timeline.now { running(&bar.reservation) } else { Vec::new() } {
+            boxes.push(("owners", timeline.now, end, level, used, String::new(), String::new()));
+            level = level.saturating_add(used);
+        }
+        boxes.push(("name", bar.start, bar.end, top, gpus, title, name.into_owned()));
+    }
+    let height = boxes
+        .iter()
+        .map(|&(_, _, _, top, gpus, ..)| top.saturating_add(gpus))
+        .fold(lane.gpus.max(1), i64::max);
+    let mut level = height;
+    let floor = running(&None).into_iter().map(|(end, gpus)| {
+        level = level.saturating_sub(gpus);
+        (
+            "running",
+            timeline.now,
+            end,
+            level,
+            gpus,
+            format!("{gpus} GPUs until {}", local(end)),
+            String::new(),
+        )
+    });
+    let y = |gpus: i64| gpus as f64 * 100.0 / height as f64;
+    let draw = |(class, start, end, top, gpus, title, label): (
+        &str,
+        Time,
+        Time,
+        i64,
+        i64,
+        String,
+        String,
+    )| {
+        let (left, width, top, height) = (x(start), x(end) - x(start), y(top), y(gpus));
+        format!(
+            "<i class={class} title=\"{title}\" style=\"left:{left:.2}%;width:{width:.2}%;top:{top:.2}%;height:{height:.2}%\"><span>{label}</span></i>"
+        )
+    };
+    floor.chain(boxes).map(draw).collect()
+}

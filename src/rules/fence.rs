@@ -1,0 +1,98 @@
+//! The pods that must not be created while the operator is down, beyond those that the chart can
+//! name by itself: pods that a policy could change or limit, or that ask for a GRES it defines.
+//!
+//! We publish this in a ConfigMap. A ValidatingAdmissionPolicy in the chart reads it, and refuses
+//! any such pod that lacks our stamp.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Cluster;
+use super::labels::Matcher;
+use super::pod::Pod;
+use super::policy::Policy;
+use crate::grammar::Name;
+use crate::grammar::time::NEVER;
+use crate::grammar::tres::BILLING;
+
+#[derive(Clone, Debug, PartialEq)]
+struct Rule {
+    namespaces: Option<BTreeSet<Name>>,
+    namespace_selector: Matcher,
+    selector: Matcher,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Fence {
+    rules: Vec<Rule>,
+    resources: BTreeSet<Name>,
+}
+
+/// A cap on GPUs does not touch a pod without one, and a pod with one is refused anyway.
+fn bears_on_any_pod(policy: &Policy) -> bool {
+    let Some(rules) = policy.pods.as_ref().filter(|rules| !rules.opt_in) else { return false };
+    let limits_any = rules.limits.as_ref().is_some_and(|limits| {
+        limits.max_wall != NEVER || limits.limited().any(|tres| tres.is_resource() || tres.name == BILLING)
+    });
+    policy.nodes.is_some()
+        || !rules.minimum.is_empty()
+        || rules.default_time.is_some()
+        || rules.traits.exclusive
+        || limits_any
+}
+
+impl Fence {
+    pub fn of(cluster: &Cluster) -> Self {
+        let policies =
+            cluster.policies().filter(|policy| bears_on_any_pod(policy)).flat_map(|policy| &policy.pods);
+        let rules = policies.map(|rules| Rule {
+            namespaces: rules.namespaces.clone(),
+            namespace_selector: rules.namespace_selector.clone(),
+            selector: rules.selector.clone(),
+        });
+        let tiers =
+            cluster.catalog.tiered.values().flat_map(|tiered| &tiered.tiers).map(|tier| &tier.resource);
+        let resources = cluster
+            .catalog
+            .gres
+            .values()
+            .map(|gres| &gres.resource)
+            .chain(tiers)
+            .filter(|resource| !super::gpu::is_gpu(resource));
+        Self { rules: rules.collect(), resources: resources.cloned().collect() }
+    }
+
+    pub fn includes(&self, other: &Self) -> bool {
+        other.resources.is_subset(&self.resources) && other.rules.iter().all(|rule| self.rules.contains(rule))
+    }
+
+    pub fn stops(&self, cluster: &Cluster, pod: &Pod) -> bool {
+        let selects = |rule: &Rule| {
+            rule.namespaces.as_ref().is_none_or(|names| names.contains(&pod.namespace))
+                && cluster
+                    .namespaces
+                    .get(&pod.namespace)
+                    .is_none_or(|labels| rule.namespace_selector.matches(labels))
+                && rule.selector.matches(&pod.labels)
+        };
+        pod.amounts.extended().any(|(resource, _)| self.resources.contains(resource))
+            || self.rules.iter().any(selects)
+    }
+
+    /// In the form that the chart's `fence.yaml` reads.
+    pub fn to_data(&self) -> BTreeMap<String, String> {
+        let mut lists = BTreeMap::<String, BTreeSet<String>>::new();
+        for rule in &self.rules {
+            let keys: Vec<_> = rule
+                .namespaces
+                .as_ref()
+                .map_or(vec!["any".into()], |names| names.iter().map(|name| format!("in.{name}")).collect());
+            let text = format!("{}#{}", rule.namespace_selector.to_terms(), rule.selector.to_terms());
+            keys.into_iter().for_each(|key| _ = lists.entry(key).or_default().insert(text.clone()));
+        }
+        lists.extend(
+            (!self.resources.is_empty())
+                .then(|| ("resources".into(), self.resources.iter().map(Name::to_string).collect())),
+        );
+        lists.into_iter().map(|(key, list)| (key, Vec::from_iter(list).join(";"))).collect()
+    }
+}

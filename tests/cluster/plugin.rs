@@ -1,0 +1,225 @@
+//! Each command through real `kubectl gres`. `UPDATE=1` rewrites the snapshots.
+
+use std::path::Path;
+
+use gres_operator::grammar::time;
+use gres_operator::sandbox::build::{self, gpu_node};
+use gres_operator::sandbox::query::eventually;
+use serde_json::{Value, json};
+
+use crate::harness::*;
+
+/// Hides times, and with them the widths of columns.
+fn masked(text: &str) -> String {
+    let word = |word: &str| {
+        let digits = |part: &str| part.starts_with(|c: char| c.is_ascii_digit());
+        let (key, value) = word.split_at(word.find('=').map_or(0, |at| at + 1));
+        let is_time = digits(value)
+            && value.contains(':')
+            && key != "Duration="
+            && !value.contains(['/', '['])
+            && !value.ends_with(':');
+        if is_time {
+            format!("{key}TIME")
+        } else if word.starts_with('|') {
+            "|".into()
+        } else {
+            word.into()
+        }
+    };
+    text.lines().map(|line| Vec::from_iter(line.split_whitespace().map(word)).join(" ") + "\n").collect()
+}
+
+async fn transcript(cluster: &Cluster, commands: &[&str]) -> String {
+    let mut text = String::new();
+    for command in commands {
+        let output = cluster
+            .kubectl(&Vec::from_iter(["gres"].into_iter().chain(command.split(' '))), "")
+            .await
+            .unwrap();
+        let stderr = output.stderr.lines().filter(|line| !line.starts_with("Waiting for the cluster"));
+        let printed = stderr.map(|line| format!("{line}\n")).collect::<String>() + &output.stdout;
+        text += &format!(
+            "$ kubectl gres {command}\n{}{}\n",
+            masked(&printed),
+            if output.success { "" } else { "(fails)\n" }
+        );
+    }
+    text
+}
+
+fn compare(name: &str, text: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/snapshots").join(name);
+    if std::env::var_os("UPDATE").is_some() {
+        std::fs::write(&path, text).unwrap();
+    }
+    let expected = std::fs::read_to_string(path).unwrap();
+    assert!(text == expected, "{name} has changed to:\n{text}");
+}
+
+#[tokio::test]
+async fn scontrols_lines_work_as_typed_and_a_failure_leaves_nothing() {
+    let nodes = [
+        gpu_node("k1", 2, "Tesla-K80"),
+        gpu_node("g1", 4, "GeForce-GTX-1080").label("pool", "debug"),
+        gpu_node("a1", 8, "A100"),
+    ];
+    let cluster = Cluster::start(nodes).await;
+    cluster
+        .add(build::policy("debug", json!({"nodes": {"selector": {"matchLabels": {"pool": "debug"}}}})))
+        .await;
+    let commands = [
+        "create reservation starttime=now nodes=all duration=15 features=k80 user=root",
+        "create reservation partition=debug starttime=now duration=120 duration=120 user=root flags=maint nodes=ALL tres=gres/gpu:gtx=3",
+        "create reservation ReservationName=lab StartTime=now Duration=1-00:00:00 Accounts=physics trespernode=GRES/GPU:a100:8",
+        "create reservation name=clash duration=1h accounts=lab tres=gpu:a100:2",
+        "create reservation name=lab duration=1h accounts=lab tres=gpu:gtx:1",
+        "create reservation name=x duration=1h accounts=lab flags=flexx",
+        "create reservation name=Next_Year duration=90 accounts=lab tres=gpu=2,cpu=4 flags=ignore --dry-run -o yaml",
+        "update reservation lab Duration+=30 Accounts+=chemistry Comment=<b>\u{1b}[2J",
+        "update ReservationName=lab TRESPerNode=gpu:a100:9",
+        "delete reservation root-1",
+        "delete reservation root-1",
+        "show reservation",
+        "when TRES=gpu:k80=2 Duration=1h",
+        "when TRES=gpu:h100=2 Duration=1h",
+    ];
+    compare("reservations.txt", &transcript(&cluster, &commands).await.replace('\u{1b}', "ESC"));
+    assert_eq!(cluster.run("get resv -o jsonpath={.items[*].metadata.name}").await, "lab root-2");
+}
+
+#[tokio::test]
+async fn a_user_of_one_namespace_sees_amounts_and_times_but_no_names() {
+    let cluster =
+        Cluster::start([gpu_node("n1", 4, "A100").has("example.com/tmp1", 700), gpu_node("n2", 4, "T4")])
+            .await;
+    cluster
+        .add(build::tiered("tmpx", json!({"tiers": [{"name": "tmp1", "resource": "example.com/tmp1"}]})))
+        .await;
+    let limits = json!({"grpTres": {"gpu": 5}, "per": "Namespace", "grpTresMins": {"gpu": 6000}, "whenSpent": "Evict"});
+    cluster
+        .add(build::policy(
+            "groups",
+            json!({"pods": {"namespaceSelector": {}, "minimum": {"gpu": 1}, "limits": limits}}),
+        ))
+        .await;
+    let asks = |namespace, name, gres| build::pod(namespace, name).key("gres.dev/gres", gres);
+    cluster.start_pod(asks("other", "secret", "gpu:a100:3,tmpx:100").key("gres.dev/time", "125m")).await;
+    cluster.book("class", json!({"duration": "245m", "tres": {"gpu:t4": 4}})).await;
+    cluster.start_pod(build::pod("lab", "student").inside("class")).await;
+    cluster.stall_pod(asks("lab", "wide", "gpu:a100:2")).await;
+    cluster.stall_pod(asks("lab", "outside", "gpu:t4:1")).await;
+    cluster.stall_pod(asks("other", "greedy", "gpu:3")).await;
+    cluster.run("create clusterrolebinding ada --clusterrole=gres-operator-view --user=ada").await;
+    cluster.run("create role pods -n lab --verb=get,list --resource=pods").await;
+    cluster.run("create rolebinding ada -n lab --role=pods --user=ada").await;
+    let has_caught_up = async || {
+        let info = cluster.kubectl(&["gres", "info", "--as=ada", "-o", "csv"], "").await?.stdout;
+        Ok((info.contains("T4,1,0,4,1,")
+            && cluster.kubectl(&["get", "pods", "-n", "lab", "--as=ada"], "").await?.success)
+            .then_some(()))
+    };
+    eventually("the summary has the pods", PATIENCE, has_caught_up).await.unwrap();
+    let commands = [
+        "info --as=ada",
+        "timeline --for=8h --as=ada",
+        "timeline --for=8h --by=type --as=ada",
+        "explain wide -n lab --as=ada",
+        "explain outside -n lab --as=ada",
+        "explain student -n lab --as=ada",
+        "explain secret -n other --as=ada",
+        "queue -n lab --as=ada",
+        "explain greedy -n other",
+        "queue -n other -o wide",
+    ];
+    compare("views.txt", &transcript(&cluster, &commands).await);
+    for command in ["gres timeline -o html", "get configmaps -n gres-system -l gres.dev/published -o yaml"] {
+        let text = cluster.run(command).await;
+        assert!(text.contains("class") && !text.contains("secret") && !text.contains("student"), "{text}");
+    }
+
+    let ask = "TRES=gpu:a100=4 Duration=1h";
+    let answer: Value =
+        serde_json::from_str(&cluster.run(&format!("gres when {ask} --as=ada -o json")).await).unwrap();
+    let start = time::parse(answer["startTime"].as_str().unwrap(), None).unwrap();
+    mentions(&cluster.run("gres explain wide -n lab").await, time::show(start).trim_end_matches('Z'));
+    let create =
+        |start| format!("gres create reservation {ask} Accounts=lab StartTime={}", time::show(start));
+    let early = cluster.fails(&Vec::from_iter(create(start - 1).split(' ')), "").await;
+    mentions(&early, &format!("it could start at {}", time::show(start)));
+    cluster.run(&create(start)).await;
+}
+
+#[tokio::test]
+async fn reports_the_doctor_and_the_metrics_that_the_chart_names() {
+    let cluster = Cluster::with_gpus(&[4]).await;
+    cluster.add(build::policy("pool", json!({"pods": {"namespaceSelector": {}, "limits": {"grpTresMins": {"gpu": 100}, "whenSpent": "Evict"}}}))).await;
+    cluster
+        .add(build::tiered("best", json!({"tiers": [{"name": "any", "resource": "nvidia.com/gpu"}]})))
+        .await;
+    cluster.book("later", json!({"startTime": soon(86_400).1, "tres": {"gpu": 1}, "holdBefore": "1h"})).await;
+    cluster.book("brief", json!({"tres": {"gpu": 1}, "duration": "6s"})).await;
+    cluster.start_pod(owner("evicted", "brief")).await;
+    cluster
+        .start_pod(
+            build::pod("other", "short").asks("gres.dev/best", 1).key("sandbox.gres.dev/run-for", "3s"),
+        )
+        .await;
+    cluster.stall_pod(owner("early", "later")).await;
+    cluster.is_gone("lab", "evicted").await;
+    let adds_up = async || {
+        let report: Value = serde_json::from_str(&cluster.run("gres report -o json").await)?;
+        let number = |row: &Value, key| row[key].as_f64().unwrap_or(0.0);
+        let (usage, brief) = (&report["usage"], &report["reservations"][0]);
+        let sums = [
+            number(&usage[0], "usedMinutes") + number(&usage[1], "usedMinutes")
+                - number(&usage[2], "usedMinutes"),
+            number(&usage[2], "usedMinutes") + number(&usage[2], "left") - 100.0,
+            number(brief, "usedMinutes") + number(brief, "idleMinutes") - 0.1,
+        ];
+        let is_used = [&usage[0], &usage[1], brief].iter().all(|row| number(row, "usedMinutes") > 0.0);
+        Ok((is_used && sums.iter().all(|sum| sum.abs() < 0.002)).then_some(()))
+    };
+    assert!(
+        eventually("it adds up", PATIENCE, adds_up).await.is_ok(),
+        "{}",
+        cluster.run("gres report").await
+    );
+    let text = transcript(
+        &cluster,
+        &["report usage --tres=cpu -o csv", "report usage --tres=cpu -n lab", "info -o html", "doctor"],
+    )
+    .await;
+    let lines = text.lines().map(|line| {
+        if line.starts_with("Scheduler ok") { "Scheduler ok HOLDER\n".into() } else { format!("{line}\n") }
+    });
+    compare("reports.txt", &lines.collect::<String>());
+
+    let address = format!("http://127.0.0.1:{}", cluster.replicas.ports(0).unwrap().health);
+    let client = kube::Client::try_from(kube::Config::new(address.parse().unwrap())).unwrap();
+    let served = client.request_text(http::Request::get("/metrics").body(Vec::new()).unwrap()).await.unwrap();
+    let files = [
+        include_str!("../../charts/gres-operator/files/alerts.yaml"),
+        include_str!("../../charts/gres-operator/files/dashboard.json"),
+    ];
+    let words = files.iter().flat_map(|file| file.split(|c: char| !c.is_ascii_alphanumeric() && c != '_'));
+    let named: Vec<_> = words.filter(|word| word.starts_with("gres_")).collect();
+    assert!(named.len() > 12);
+    for name in named {
+        assert!(
+            served.lines().any(|line| line.split(['{', ' ']).next() == Some(name)),
+            "{name} is not in:\n{served}"
+        );
+    }
+
+    cluster.replicas.hold(true);
+    cluster.replicas.signal(0, rustix::process::Signal::TERM).unwrap();
+    let finds_it = async || {
+        let output = cluster.kubectl(&["gres", "doctor", "-o", "csv"], "").await?;
+        Ok((!output.success
+            && output.stdout.contains("Leader,FAILED")
+            && output.stdout.contains("Certificates,FAILED"))
+        .then_some(()))
+    };
+    eventually("the doctor finds it", PATIENCE, finds_it).await.unwrap();
+}
