@@ -261,13 +261,19 @@ old_replicas() {
 }
 
 uninstalls() {
-  local booked running definitions
+  local booked running definitions report name
   booked=$(booking)
   running=$(workloads)
   definitions=$(kubectl get customresourcedefinitions --output=name)
 
   helm uninstall gres-operator --namespace=gres-system --wait --timeout=2m
-  await "our pods to go" prints "" kubectl get pods --namespace=gres-system --output=name
+  # The hook's finished pod stays, because its log lists the pods that were left waiting.
+  await "our pods to go" prints "" \
+    kubectl get pods --namespace=gres-system --field-selector=status.phase!=Succeeded --output=name
+  report=$(kubectl logs --namespace=gres-system job/gres-operator-uninstall)
+  for name in $(kubectl get pods --namespace=outsiders --field-selector=status.phase=Pending --output=name); do
+    [[ $report == *"${name#pod/}"* ]] || fail "$name was left waiting, but the hook does not list it:"$'\n'"$report"
+  done
   same "webhook configurations" "" \
     "$(kubectl get mutatingwebhookconfigurations,validatingwebhookconfigurations --output=name)"
   same "the CRDs" "$definitions" "$(kubectl get customresourcedefinitions --output=name)"
