@@ -63,7 +63,10 @@ pub async fn run(target: &Target, name: &str, format: Format) -> anyhow::Result<
                     )
                     .collect(),
             ),
-            ("Time left", Vec::from_iter((!object.is_finished()).then(|| queue::time_left(&pod, now)))),
+            (
+                "Time left",
+                Vec::from_iter((!object.is_finished()).then(|| queue::time_left(&cluster, &pod, now))),
+            ),
             (
                 "Billed to",
                 noted(keys::CHARGED_TO)
@@ -82,8 +85,8 @@ pub async fn run(target: &Target, name: &str, format: Format) -> anyhow::Result<
         .collect();
     output::document(&fields, format, || {
         let fact = |(heading, lines): &(&str, Vec<String>)| {
-            let lines = Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n                ");
-            format!("{:16}{lines}\n", format!("{heading}:"))
+            let lines = Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n                 ");
+            format!("{:17}{lines}\n", format!("{heading}:"))
         };
         facts.iter().map(fact).collect()
     })

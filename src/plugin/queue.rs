@@ -1,10 +1,12 @@
 //! `queue`: pods that run or wait.
 
+use std::sync::Arc;
+
 use kube::Api;
 use kube::api::ListParams;
 use serde_json::json;
 
-use super::connection::Target;
+use super::connection::{Target, list_all};
 use super::output::{self, Table};
 use crate::api::keys;
 use crate::api::objects::PodObject;
@@ -12,19 +14,25 @@ use crate::grammar::time::{NEVER, Time};
 use crate::operator::now;
 use crate::rules::Cluster;
 use crate::rules::catalog::show_tres;
+use crate::rules::load::Seat;
 use crate::rules::node::Node;
 use crate::rules::pod::Pod;
+use crate::rules::site::Tenancy;
+use crate::state::State;
 
 pub async fn run(target: &Target) -> anyhow::Result<Table> {
     let client = target.connect().await?;
+    let (mut known, now) = (State::default(), now());
+    list_all(&client).await?.iter().for_each(|reservation| known.apply_reservation(reservation, now));
+    let cluster = known.cluster;
     let api =
         if target.all_namespaces { Api::<PodObject>::all(client) } else { Api::default_namespaced(client) };
     let objects =
         api.list(&ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed")).await?.items;
-    let (cluster, now) = (Cluster::default(), now());
-    let mut pods: Vec<_> = objects.iter().map(|object| (Pod::parse(object, &cluster), object)).collect();
+    let mut pods: Vec<_> =
+        objects.iter().map(|object| (Arc::new(Pod::parse(object, &cluster)), object)).collect();
     pods.sort_by_key(|(pod, _)| (pod.node.is_some(), std::cmp::Reverse(pod.priority), pod.created));
-    let row = |(pod, object): &(Pod, &PodObject)| {
+    let row = |(pod, object): &(Arc<Pod>, &PodObject)| {
         let reservation = pod.inside.as_ref().or(pod.wishes().reservation.as_ref());
         let reason = pod.node.is_none().then(|| reason(object));
         let tres = tres(&cluster, pod, object);
@@ -33,7 +41,7 @@ pub async fn run(target: &Target) -> anyhow::Result<Table> {
             pod.name,
             state(pod, object),
             tres,
-            time_left(pod, now),
+            time_left(&cluster, pod, now),
             reservation,
             pod.node,
             reason,
@@ -74,12 +82,11 @@ pub fn tres(cluster: &Cluster, pod: &Pod, object: &PodObject) -> String {
     })
 }
 
-pub fn time_left(pod: &Pod, now: Time) -> String {
-    output::clock(if pod.limit == NEVER {
-        NEVER
-    } else {
-        pod.limit - (now - pod.started.unwrap_or(now)).max(0)
-    })
+/// By its own limit or, once it runs, by its reservation's end.
+pub fn time_left(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> String {
+    let by_limit = pod.started.unwrap_or(now).min(now).saturating_add(pod.limit);
+    let end = by_limit.min(Seat::new(pod, Tenancy::Bound, cluster.membership(pod), now).due);
+    output::clock(if end == NEVER { NEVER } else { end - now })
 }
 
 /// Slurm's word for what the scheduler last said: `0/9 nodes are available: 2 Reason: ..., 7 ...`.

@@ -107,7 +107,7 @@ async fn a_user_of_one_namespace_sees_amounts_and_times_but_no_names() {
     cluster.start_pod(asks("other", "secret", "gpu:a100:3,tmpx:100").key("gres.dev/time", "125m")).await;
     cluster.book("class", json!({"duration": "245m", "tres": {"gpu:t4": 4}})).await;
     cluster.start_pod(build::pod("lab", "student").inside("class")).await;
-    cluster.stall_pod(asks("lab", "wide", "gpu:a100:2")).await;
+    cluster.stall_pod(asks("lab", "big", "gpu:a100:2")).await;
     cluster.stall_pod(asks("lab", "outside", "gpu:t4:1")).await;
     cluster.stall_pod(asks("other", "greedy", "gpu:3")).await;
     cluster.run("create clusterrolebinding ada --clusterrole=gres-operator-view --user=ada").await;
@@ -124,7 +124,7 @@ async fn a_user_of_one_namespace_sees_amounts_and_times_but_no_names() {
         "info --as=ada",
         "timeline --for=8h --as=ada",
         "timeline --for=8h --by=type --as=ada",
-        "explain wide -n lab --as=ada",
+        "explain big -n lab --as=ada",
         "explain outside -n lab --as=ada",
         "explain student -n lab --as=ada",
         "explain secret -n other --as=ada",
@@ -142,7 +142,7 @@ async fn a_user_of_one_namespace_sees_amounts_and_times_but_no_names() {
     let answer: Value =
         serde_json::from_str(&cluster.run(&format!("gres when {ask} --as=ada -o json")).await).unwrap();
     let start = time::parse(answer["startTime"].as_str().unwrap(), None).unwrap();
-    mentions(&cluster.run("gres explain wide -n lab").await, time::show(start).trim_end_matches('Z'));
+    mentions(&cluster.run("gres explain big -n lab").await, time::show(start).trim_end_matches('Z'));
     let create =
         |start| format!("gres create reservation {ask} Accounts=lab StartTime={}", time::show(start));
     let early = cluster.fails(&Vec::from_iter(create(start - 1).split(' ')), "").await;
