@@ -158,7 +158,7 @@ async fn reports_the_doctor_and_the_metrics_that_the_chart_names() {
         .add(build::tiered("best", json!({"tiers": [{"name": "any", "resource": "nvidia.com/gpu"}]})))
         .await;
     cluster.book("later", json!({"startTime": soon(86_400).1, "tres": {"gpu": 1}, "holdBefore": "1h"})).await;
-    cluster.book("brief", json!({"tres": {"gpu": 1}, "duration": "6s"})).await;
+    cluster.book("brief", json!({"tres": {"gpu": 1}, "duration": "12s"})).await;
     cluster.start_pod(owner("evicted", "brief")).await;
     cluster
         .start_pod(
@@ -175,7 +175,7 @@ async fn reports_the_doctor_and_the_metrics_that_the_chart_names() {
             number(&usage[0], "usedMinutes") + number(&usage[1], "usedMinutes")
                 - number(&usage[2], "usedMinutes"),
             number(&usage[2], "usedMinutes") + number(&usage[2], "left") - 100.0,
-            number(brief, "usedMinutes") + number(brief, "idleMinutes") - 0.1,
+            number(brief, "usedMinutes") + number(brief, "idleMinutes") - 0.2,
         ];
         let is_used = [&usage[0], &usage[1], brief].iter().all(|row| number(row, "usedMinutes") > 0.0);
         Ok((is_used && sums.iter().all(|sum| sum.abs() < 0.002)).then_some(()))

@@ -1,154 +1,22 @@
-//! Reads scontrol's `Key=value` words, and applies them to a GpuReservation.
+//! Applies scontrol's keys to a GpuReservation.
 
 use jiff::tz::TimeZone;
 use kube::ResourceExt;
 
+use super::{COMMENT, Operation, Words, resolve, squeezed};
 use crate::api::reservation::GpuReservationSpec;
 use crate::api::{GpuReservation, Scalar, TresMap};
 use crate::grammar::time::{self, NEVER, Time};
-use crate::grammar::{At, Invalid, Parsed, duration, hostlist, listed, quoted, slurm_time, tres};
+use crate::grammar::{At, Invalid, Parsed, duration, hostlist, quoted, slurm_time, tres};
 use crate::rules::reservation::{FLAGS, Flag};
 use crate::rules::schedule::REPEATS;
 
-pub const COMMENT: &str = "kubernetes.io/description";
-
-const SLURM_KEYS: &[&str] = &[
-    "ReservationName",
-    "StartTime",
-    "EndTime",
-    "Duration",
-    "TRES",
-    "TRESPerNode",
-    "Nodes",
-    "NodeCnt",
-    "CoreCnt",
-    "Features",
-    "PartitionName",
-    "Accounts",
-    "Users",
-    "Groups",
-    "Flags",
-    "MaxStartDelay",
-    "Comment",
-];
-const LATER_KEYS: &[&str] = &["Skip", "HoldBefore", "Overrun", "TimeZone", "Days", "RepeatUntil"];
-const ALIASES: [(&str, &str); 5] = [
-    ("Name", "ReservationName"),
-    ("NodeCount", "NodeCnt"),
-    ("CoreCount", "CoreCnt"),
-    ("CPUCnt", "CoreCnt"),
-    ("Namespaces", "Accounts"),
-];
-const LACKING_KEYS: &[&str] = &["QOS", "AllowedPartitions", "Licenses", "BurstBuffer", "Watts"];
 /// Slurm's flags for what always holds here.
 const IMPLIED_FLAGS: &[&str] = &["REPLACE_DOWN", "FORCE_START"];
 const LACKING_FLAGS: &[&str] =
     &["OVERLAP", "REPLACE", "TIME_FLOAT", "ANY_NODES", "LICENSE_ONLY", "PART_NODES", "USER_DELETE"];
 
-pub fn key_names() -> impl Iterator<Item = &'static str> {
-    SLURM_KEYS.iter().chain(LATER_KEYS).copied()
-}
-
-fn squeezed(word: &str) -> String {
-    word.replace(['_', '-', ' '], "").to_ascii_lowercase()
-}
-
-/// The word that `text` spells or begins. An earlier list wins an abbreviation.
-fn resolve(
-    text: &str,
-    what: &str,
-    lists: &[&[&'static str]],
-    lacking: &[&'static str],
-) -> Parsed<&'static str> {
-    let (typed, all) = (squeezed(text), || lists.iter().copied().chain([lacking]));
-    let exact = all().flatten().find(|name| squeezed(name) == typed).map(|&name| vec![name]);
-    let begun = |list: &[&'static str]| {
-        Vec::from_iter(
-            list.iter().copied().filter(|name| !typed.is_empty() && squeezed(name).starts_with(&typed)),
-        )
-    };
-    let found = exact.or_else(|| all().map(begun).find(|found| !found.is_empty())).unwrap_or_default();
-    match found[..] {
-        [name] if lacking.contains(&name) => Err(format!("Slurm's {what} {name} has no counterpart here")),
-        [name, ..] if found.iter().all(|other| other.starts_with(name)) => Ok(name),
-        [] => {
-            let typed: String = typed.chars().take(64).collect();
-            let distance = |name: &&&str| strsim::damerau_levenshtein(&typed, &squeezed(name));
-            let nearest = lists.iter().copied().flatten().min_by_key(distance).unwrap_or(&"");
-            Err(format!("{} is not a {what}; did you mean {nearest}?", quoted(text)))
-        }
-        _ => Err(format!("{} could be {}", quoted(text), listed(found))),
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum Operation {
-    Set,
-    Add,
-    Remove,
-}
-
-#[derive(Debug, Default)]
-pub struct Words {
-    pub name: Option<String>,
-    pairs: Vec<(&'static str, Operation, String)>,
-}
-
 impl Words {
-    /// `[reservation] [NAME] KEY=VALUE...`
-    pub fn parse(words: &[String]) -> anyhow::Result<Self> {
-        let mut words = words.iter().map(|word| word.trim()).filter(|word| !word.is_empty()).peekable();
-        let is_kind = |word: &&str| {
-            word.eq_ignore_ascii_case("resv")
-                || (word.len() >= 3 && "reservations".starts_with(&word.to_ascii_lowercase()))
-        };
-        words.next_if(is_kind);
-        let is_skip = |word: &str| word.eq_ignore_ascii_case("skip");
-        let name =
-            words.next_if(|word| !word.contains('=') && !is_skip(word)).map(|name| ("ReservationName", name));
-        let mut pairs: Vec<(&str, Operation, String)> = Vec::new();
-        for pair in name
-            .map(Ok)
-            .into_iter()
-            .chain(words.map(|word| word.split_once('=').or(is_skip(word).then_some((word, ""))).ok_or(word)))
-        {
-            let (key, value) = pair.map_err(|word| anyhow::anyhow!("{} is not KEY=VALUE", quoted(word)))?;
-            let operation = match key.chars().last() {
-                Some('+') => Operation::Add,
-                Some('-') => Operation::Remove,
-                _ => Operation::Set,
-            };
-            let lists = [SLURM_KEYS, LATER_KEYS, &ALIASES.map(|(alias, _)| alias)];
-            let key = resolve(key.trim_end_matches('+'), "key", &lists, LACKING_KEYS)
-                .map_err(anyhow::Error::msg)?;
-            let (key, value) =
-                (ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |&(_, key)| key), value.trim());
-            match pairs.iter().find(|earlier| {
-                earlier.0 == key
-                    && (earlier.1 == operation || [earlier.1, operation].contains(&Operation::Set))
-            }) {
-                Some(earlier) if earlier.1 == operation && earlier.2 == value => {}
-                Some(earlier) => {
-                    anyhow::bail!("{key} is given twice, as {} and {}", quoted(&earlier.2), quoted(value))
-                }
-                None => pairs.push((key, operation, value.into())),
-            }
-        }
-        let name =
-            pairs.extract_if(.., |pair| pair.0 == "ReservationName").last().map(|pair| object_name(&pair.2));
-        // Times depend on the zone, and CoreCnt adds to TRES.
-        pairs.sort_by_key(|pair| (pair.0 != "TimeZone", pair.0 == "CoreCnt"));
-        Ok(Self { name: name.transpose().at("ReservationName")?, pairs })
-    }
-
-    pub fn has(&self, key: &str) -> bool {
-        self.pairs.iter().any(|pair| pair.0 == key)
-    }
-
-    pub fn is_only_a_name(&self) -> bool {
-        self.pairs.is_empty()
-    }
-
     pub fn apply(&self, object: &mut GpuReservation, home: &TimeZone, now: Time) -> Result<(), Invalid> {
         let repeated = object.spec.repeat.is_some();
         for (key, operation, value) in &self.pairs {
@@ -268,16 +136,6 @@ impl Words {
         }
         Ok(())
     }
-}
-
-/// Slurm's `Lab_1` is `lab-1` here.
-pub fn object_name(text: &str) -> Parsed<String> {
-    let name = text.to_ascii_lowercase().replace('_', "-");
-    let is_fit = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    is_fit
-        .then_some(name)
-        .ok_or_else(|| format!("{} is not a name of letters, digits and dashes", quoted(text)))
 }
 
 fn items(text: &str) -> Vec<String> {
