@@ -1,6 +1,8 @@
 //! Starts a sandbox, and says what is expected of it in few words.
 
-use std::ops::Deref;
+use std::collections::HashMap;
+use std::ops::{Deref, Range};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use gres_operator::api::reservation::{Phase, ReservationStatus};
@@ -24,6 +26,8 @@ static SANDBOXES: Semaphore = Semaphore::const_new(6);
 
 pub struct Cluster {
     sandbox: Sandbox,
+    /// The bytes of each log that were written while the API server restarted.
+    during_restart: HashMap<PathBuf, Range<usize>>,
     _dir: TempDir,
     _permit: SemaphorePermit<'static>,
 }
@@ -33,12 +37,6 @@ impl Deref for Cluster {
 
     fn deref(&self) -> &Sandbox {
         &self.sandbox
-    }
-}
-
-impl std::ops::DerefMut for Cluster {
-    fn deref_mut(&mut self) -> &mut Sandbox {
-        &mut self.sandbox
     }
 }
 
@@ -58,9 +56,10 @@ impl Drop for Cluster {
                         .rev()
                         .for_each(|line| eprintln!("{name}: {line}"));
                 } else {
-                    let is_bad =
-                        |line: &&str| line.contains("panicked") || line.contains("is forbidden: User");
-                    assert_eq!(text.lines().find(is_bad), None, "in {name}");
+                    let restart = self.during_restart.get(&log.path()).cloned().unwrap_or_default();
+                    let mut otherwise = text[..restart.start].lines().chain(text[restart.end..].lines());
+                    assert_eq!(otherwise.find(|line| line.contains("is forbidden: User")), None, "in {name}");
+                    assert_eq!(text.lines().find(|line| line.contains("panicked")), None, "in {name}");
                 }
             }
         }
@@ -135,7 +134,12 @@ impl Cluster {
         let (permit, dir) = (SANDBOXES.acquire().await.unwrap(), TempDir::new().unwrap());
         let mut options = Options::new(dir.path().into(), vec![env!("CARGO_BIN_EXE_gres-operator").into()]);
         adjust(&mut options);
-        let cluster = Self { sandbox: Sandbox::start(options).await.unwrap(), _dir: dir, _permit: permit };
+        let cluster = Self {
+            sandbox: Sandbox::start(options).await.unwrap(),
+            during_restart: HashMap::new(),
+            _dir: dir,
+            _permit: permit,
+        };
         cluster
             .add_all(nodes.into_iter().map(Value::from).chain(["lab", "other"].map(build::namespace)))
             .await;
@@ -268,6 +272,18 @@ impl Cluster {
         let is_back =
             async || Ok((self.replicas.pid(replica) != pid && self.replicas.are_ready()).then_some(()));
         eventually("it is back", PATIENCE, is_back).await.unwrap();
+    }
+
+    /// An API server forbids everything until it has read the roles, which says nothing of ours.
+    pub async fn restart_api_server(&mut self) {
+        let length = |log: &PathBuf| std::fs::metadata(log).unwrap().len() as usize;
+        let logs = std::fs::read_dir(self.logs()).unwrap().map(|log| log.unwrap().path());
+        let before: Vec<_> = logs.map(|log| (length(&log), log)).collect();
+        self.sandbox.restart_api_server().await.unwrap();
+        // Refusals that are on their way.
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        self.during_restart =
+            before.into_iter().map(|(start, log)| (log.clone(), start..length(&log))).collect();
     }
 
     pub async fn lease(&self) -> Lease {

@@ -64,7 +64,7 @@ async fn the_api_server_restarts_and_a_watch_that_was_cut_must_list_again() {
     let leader = cluster.leader().await;
     cluster.replicas.signal(leader, Signal::STOP).unwrap();
     cluster.run("delete pods -n other p0 p1 p2 p3 p4").await;
-    cluster.restart_api_server().await.unwrap();
+    cluster.restart_api_server().await;
     cluster.replicas.signal(leader, Signal::CONT).unwrap();
     stream(&cluster, 40..90).await;
     each_side_gets_exactly_its_own(&cluster).await;
