@@ -15,7 +15,7 @@ use super::output::{self, Format};
 use super::scontrol::{Words, object_name};
 use super::tell;
 use crate::api::GpuReservation;
-use crate::grammar::time::{self, NEVER};
+use crate::grammar::time;
 use crate::operator::now;
 use crate::rules::reservation::Reservation;
 use crate::rules::{booking, edits};
@@ -219,11 +219,9 @@ pub async fn when(target: &Target, words: &[String], format: Format) -> anyhow::
     let start = match booking::book(cluster, &reservation, None, now) {
         Ok(booking) => booking.schedule.start.max(now),
         Err(unmet) if unmet.is_about_time() => {
-            booking::earliest_start(cluster, &reservation, now, usize::MAX)
-                .filter(|&start| start != NEVER)
-                .with_context(|| {
-                    format!("no start can be promised, as what is in the way has no end: {}", unmet.message)
-                })?
+            booking::earliest_start(cluster, &reservation, now, usize::MAX).with_context(|| {
+                format!("no start can be promised, as what is in the way has no end: {}", unmet.message)
+            })?
         }
         Err(unmet) => bail!(unmet.message),
     };

@@ -236,6 +236,15 @@ impl Cluster {
         why_waiting(&pod).unwrap().into()
     }
 
+    /// The tier of `tmpx` that a dry run of the pod gets.
+    pub async fn tier_offered(&self, pod: Object) -> String {
+        let tier = r"jsonpath={.metadata.annotations.gres\.dev/tier\.tmpx}";
+        self.kubectl(&["create", "--dry-run=server", "-o", tier, "-f", "-"], &pod.0.to_string())
+            .await
+            .unwrap()
+            .stdout
+    }
+
     pub async fn is_gone(&self, namespace: &str, name: &str) {
         eventually(&format!("{name} is gone"), PATIENCE, async || {
             Ok(self.pod(namespace, name).await.is_none().then_some(()))

@@ -206,15 +206,7 @@ async fn a_scratch_volume_is_bound_on_the_tiers_class_and_an_unstored_promise_ex
 
     // The name is found to be taken only after the tier is promised.
     cluster.refuses(scratch("small", 500), "already exists").await;
-    let dry_run = [
-        "create",
-        "--dry-run=server",
-        "-o",
-        "jsonpath={.metadata.annotations.gres\\.dev/tier\\.tmpx}",
-        "-f",
-        "-",
-    ];
-    let tier = async || cluster.kubectl(&dry_run, &scratch("dry", 500).0.to_string()).await.unwrap().stdout;
+    let tier = async || cluster.tier_offered(scratch("dry", 500)).await;
     assert_eq!(tier().await, "tmp2");
     cluster.add(scratch("large", 7000)).await;
     cluster.stall_pod(scratch("queued", 7000)).await;

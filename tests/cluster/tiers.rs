@@ -29,18 +29,7 @@ async fn a_pod_gets_the_best_tier_with_room_even_in_a_burst_over_two_replicas() 
     let cluster = Cluster::start_with([scratch_node("n1")], |options| options.replicas = 2).await;
     cluster.apply(samples::text("tmpx.yaml").unwrap()).await.unwrap();
     for _ in 0..3 {
-        let dry_run = [
-            "create",
-            "--dry-run=server",
-            "-o",
-            "jsonpath={.metadata.annotations.gres\\.dev/tier\\.tmpx}",
-            "-f",
-            "-",
-        ];
-        assert_eq!(
-            cluster.kubectl(&dry_run, &scratch("dry", 700).0.to_string()).await.unwrap().stdout,
-            "tmp1"
-        );
+        assert_eq!(cluster.tier_offered(scratch("dry", 700)).await, "tmp1");
     }
     let asks = [
         (build::pod("lab", "small").key(keys::GRES, "TmpX:190"), "tmp1", "190"),

@@ -243,31 +243,16 @@ impl<'a, 'p> Pool<'a, 'p> {
                 Some(holds(queued, index) * seconds).filter(|&need| need <= unused).unwrap_or(0)
             };
             let ahead = ahead(most(index).1 + i128::from(until.is_none()), left, &need);
-            bounds.push(Bound {
-                policy,
-                limits,
-                kind: Kind::Budget,
-                tres,
-                limit,
-                seconds,
-                left: Some(left),
-                ahead,
-            });
-            if seconds_next > 0 {
+            let this_period =
+                Bound { policy, limits, kind: Kind::Budget, tres, limit, seconds, left: Some(left), ahead };
+            let next_period = (seconds_next > 0).then(|| {
                 let limit = limits.topped_up(budget, &pod.namespace, horizon.reset);
                 let left =
                     limit - tally.promised_next.get(cluster, tres) + own.promised_next.get(cluster, tres);
-                bounds.push(Bound {
-                    policy,
-                    limits,
-                    kind: Kind::Budget,
-                    tres,
-                    limit,
-                    seconds: seconds_next,
-                    left: Some(left),
-                    ahead: 0,
-                });
-            }
+                Bound { limit, seconds: seconds_next, left: Some(left), ahead: 0, ..this_period }
+            });
+            bounds.push(this_period);
+            bounds.extend(next_period);
         }
         bounds
     }
