@@ -11,7 +11,7 @@ RUN cargo rustc --locked --release --bin gres-operator -- -C target-feature=+crt
 
 FROM scratch
 LABEL org.opencontainers.image.title="gres-operator" \
-      org.opencontainers.image.description="Slurm's GPU reservations, minimums and tiered resources for Kubernetes" \
+      org.opencontainers.image.description="Slurm's GPU reservations, budgets and tiered resources for Kubernetes" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /gres-operator /gres-operator
 # A number, because the kubelet cannot check runAsNonRoot against a name.

@@ -1,4 +1,4 @@
-//! Slurm's GPU reservations, minimums and tiered resources for Kubernetes.
+//! Slurm's GPU reservations, budgets and tiered resources for Kubernetes.
 //!
 //! The modules follow the flow of a decision:
 //!
@@ -19,3 +19,9 @@ pub mod rules;
 pub mod sandbox;
 pub mod state;
 pub mod tls;
+
+/// Stands for a value within one release. It is no secret, and not for storing.
+fn digest(value: impl std::hash::Hash) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}

@@ -13,6 +13,8 @@ use gres_operator::sandbox::build::{self, Object};
 use gres_operator::state::State;
 use serde_json::{Value, from_value, json};
 
+use crate::rounds::summary;
+
 const NODES: usize = 1500;
 const OTHERS: usize = 1000;
 const NOW: Time = 1_800_000_000;
@@ -73,7 +75,7 @@ pub fn run() -> anyhow::Result<()> {
             ensure!(result.is_ok() == fits, "{what}: {:?}", result.err());
             Ok(began.elapsed().as_secs_f64() * 1000.0)
         };
-        println!("  {what}: {}", crate::summary((0..5).map(round).collect::<anyhow::Result<_>>()?));
+        println!("  {what}: {}", summary(&(0..5).map(round).collect::<anyhow::Result<Vec<_>>>()?));
     }
     Ok(())
 }

@@ -11,10 +11,13 @@ use kube::Api;
 use rustix::process::Signal;
 use serde_json::json;
 
+use crate::cluster::Cluster;
+use crate::rounds::summary;
+
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub async fn run() -> anyhow::Result<()> {
-    let (sandbox, _dir) = crate::sandbox(2).await?;
+    let sandbox = Cluster::start(2).await?;
     sandbox.create_all((0..20).map(|index| build::gpu_node(&format!("n{index}"), 8, "A100"))).await?;
     let spec = json!({"duration": "1h", "nodes": "ALL", "tresPerNode": {"gpu": 4}, "access": {"namespaces": ["lab"]}});
     sandbox.create(build::reservation("r", spec)).await?;
@@ -38,7 +41,7 @@ pub async fn run() -> anyhow::Result<()> {
             "mutatingwebhook",
             "validatingwebhook",
         ] {
-            sum += crate::writes(&sandbox, resource).await?;
+            sum += sandbox.writes(resource).await?;
         }
         anyhow::Ok(sum)
     };
@@ -75,7 +78,7 @@ pub async fn run() -> anyhow::Result<()> {
             })
             .await?;
         }
-        println!("placement on reserved nodes resumes {} s after {what}", crate::summary(pauses));
+        println!("placement on reserved nodes resumes {} s after {what}", summary(&pauses));
     }
     Ok(())
 }

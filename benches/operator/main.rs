@@ -1,24 +1,33 @@
 //! `cargo bench --bench operator -- [FOLDER] [--only ARM]`. Each arm also checks its result.
 
+mod baselines;
 mod booking;
+mod cluster;
+mod create;
 mod failover;
 mod overhead;
 mod place;
+mod placed;
+mod replay;
+mod rounds;
+mod scale;
 mod trace;
+mod usage;
 mod views;
 mod wake;
 mod workload;
 
 use std::path::PathBuf;
 
-use anyhow::Context;
-use clap::Parser;
-use gres_operator::sandbox::{Options, Sandbox};
-use tempfile::TempDir;
+use clap::{Parser, ValueEnum};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Arm {
+    Create,
+    Place,
     Trace,
+    Scale,
+    Replay,
     Wake,
     Booking,
     Policies,
@@ -34,9 +43,15 @@ struct Args {
     data: Option<PathBuf>,
     #[arg(long)]
     only: Vec<Arm>,
-    /// Keep the HTML timeline of the views arm in this file
-    #[arg(long)]
-    page: Option<PathBuf>,
+    /// How many times each case of a comparison runs
+    #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
+    rounds: u8,
+    /// Where to write the plots and the HTML timeline
+    #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
+    out: PathBuf,
+    /// Run the scale arm once, on so many nodes
+    #[arg(long, hide = true)]
+    one_scale: Option<usize>,
     /// Cargo passes this
     #[arg(long, hide = true)]
     bench: bool,
@@ -44,72 +59,28 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let args = Args::parse();
-    let runs = |arm| args.only.is_empty() || args.only.contains(&arm);
-    if runs(Arm::Trace) {
-        trace::run(&args.data.as_deref().map_or_else(|| Ok(workload::generate()), workload::read)?).await?;
+    let Args { data, only, rounds, out, one_scale, .. } = Args::parse();
+    if let Some(nodes) = one_scale {
+        return scale::run_one(nodes);
     }
-    if runs(Arm::Wake) {
-        wake::run().await?;
-    }
-    if runs(Arm::Booking) {
-        booking::run()?;
-    }
-    if runs(Arm::Policies) {
-        overhead::policies().await?;
-    }
-    if runs(Arm::Tiers) {
-        overhead::tiers().await?;
-    }
-    if runs(Arm::Failover) {
-        failover::run().await?;
-    }
-    if runs(Arm::Views) {
-        views::run(args.page.as_deref()).await?;
+    let workload = data.as_deref().map_or_else(|| Ok(workload::generate()), workload::read)?;
+    let (arms, rounds) = (if only.is_empty() { Arm::value_variants() } else { &only }, rounds.into());
+    std::fs::create_dir_all(&out)?;
+    for (index, arm) in arms.iter().enumerate() {
+        eprintln!("== {arm:?}, arm {} of {}", index + 1, arms.len());
+        match arm {
+            Arm::Create => create::run(rounds).await,
+            Arm::Place => place::run(rounds).await,
+            Arm::Trace => trace::run(&workload).await,
+            Arm::Scale => scale::run(rounds),
+            Arm::Replay => replay::run(&workload, &out.join("replay.svg")),
+            Arm::Wake => wake::run().await,
+            Arm::Booking => booking::run(),
+            Arm::Policies => overhead::policies(rounds).await,
+            Arm::Tiers => overhead::tiers(rounds).await,
+            Arm::Failover => failover::run().await,
+            Arm::Views => views::run(&out.join("timeline.html")).await,
+        }?;
     }
     Ok(())
-}
-
-/// How many writes the API server has served for a resource.
-async fn writes(sandbox: &Sandbox, resource: &str) -> anyhow::Result<u64> {
-    let metrics = sandbox.client.request_text(http::Request::get("/metrics").body(Vec::new())?).await?;
-    let is_write = |line: &&str| {
-        line.starts_with("apiserver_request_total{")
-            && line.contains(&format!("resource=\"{resource}"))
-            && ["POST", "PUT", "PATCH", "APPLY", "DELETE"]
-                .iter()
-                .any(|verb| line.contains(&format!("verb=\"{verb}\"")))
-    };
-    Ok(metrics.lines().filter(is_write).filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum())
-}
-
-async fn sandbox(replicas: usize) -> anyhow::Result<(Sandbox, TempDir)> {
-    let dir = TempDir::new()?;
-    let sandbox = Sandbox::start(Options {
-        replicas,
-        ..Options::new(dir.path().into(), vec![env!("CARGO_BIN_EXE_gres-operator").into()])
-    })
-    .await?;
-    sandbox.create_all(["lab", "other"].map(gres_operator::sandbox::build::namespace)).await?;
-    Ok((sandbox, dir))
-}
-
-/// The most memory that a process has had resident, in MiB.
-fn peak_memory(pid: u32) -> anyhow::Result<f64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
-}
-
-fn median(values: &[f64]) -> f64 {
-    let mut values = values.to_vec();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
-}
-
-/// `median (least to most)`.
-fn summary(values: Vec<f64>) -> String {
-    let (least, most) =
-        values.iter().fold((f64::MAX, f64::MIN), |(least, most), &value| (least.min(value), most.max(value)));
-    format!("{:.1} ({least:.1} to {most:.1})", median(&values))
 }

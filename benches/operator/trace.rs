@@ -1,21 +1,19 @@
 //! A large cluster with three reservations is flooded with outsiders, and then the owners come.
 
 use std::collections::HashMap;
-use std::time::Duration;
 
-use anyhow::{Context, ensure};
-use gres_operator::api::reservation::Phase;
+use anyhow::ensure;
 use gres_operator::rules::Amounts;
-use gres_operator::sandbox::build::{self, Object};
-use gres_operator::sandbox::query::eventually;
+use gres_operator::sandbox::build;
 use serde_json::json;
 
-use crate::place::place;
+use crate::cluster::Cluster;
+use crate::placed::place;
 use crate::workload::Workload;
 
 pub async fn run(workload: &Workload) -> anyhow::Result<()> {
     eprintln!("{}: creating {} nodes", workload.name, workload.nodes.len());
-    let (sandbox, _dir) = crate::sandbox(1).await?;
+    let sandbox = Cluster::start(1).await?;
     sandbox.create_all(workload.nodes.iter().map(|node| node.object())).await?;
     let bookings = [
         ("v100", json!({"tres": {"gpu:V100M32": 64}}), 64),
@@ -24,16 +22,7 @@ pub async fn run(workload: &Workload) -> anyhow::Result<()> {
     ];
     let (mut owners, mut held) = (Vec::new(), HashMap::<String, Amounts>::new());
     for (name, spec, gpus) in bookings {
-        sandbox
-            .create(
-                Object(build::reservation(name, spec))
-                    .spec(json!({"duration": "1d", "access": {"namespaces": ["lab"]}})),
-            )
-            .await?;
-        let is_active = async || {
-            Ok(Some(sandbox.reservation(name).await?).filter(|status| status.phase == Some(Phase::Active)))
-        };
-        for node in eventually("it is booked", Duration::from_secs(60), is_active).await?.nodes {
+        for node in sandbox.reserve(name, spec).await?.nodes {
             held.entry(node.name).or_default().add(&Amounts::parse(&node.resources));
         }
         owners.extend((0..gpus).map(|index| {
@@ -61,7 +50,7 @@ pub async fn run(workload: &Workload) -> anyhow::Result<()> {
     let (count, placed) = (owners.len(), place(&sandbox, "lab", owners).await?);
     ensure!(placed.running == count, "only {} of {count} owners run", placed.running);
 
-    let memory = crate::peak_memory(sandbox.replicas.pid(0).context("the operator is not running")?)?;
+    let memory = sandbox.replicas.memory(0)?.peak;
     println!(
         "{}: {} nodes, {} pods, {count} GPUs reserved",
         workload.name,

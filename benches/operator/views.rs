@@ -10,11 +10,14 @@ use gres_operator::sandbox::build;
 use gres_operator::sandbox::query::eventually;
 use serde_json::json;
 
+use crate::cluster::Cluster;
+use crate::rounds::summary;
+
 const NODES: usize = 1500;
 const PODS: usize = 10_000;
 
-pub async fn run(page: Option<&Path>) -> anyhow::Result<()> {
-    let (sandbox, _dir) = crate::sandbox(1).await?;
+pub async fn run(page: &Path) -> anyhow::Result<()> {
+    let sandbox = Cluster::start(1).await?;
     let (mut random, types) = (fastrand::Rng::with_seed(1), ["A100", "H100", "L4"]);
     sandbox
         .create_all((0..NODES).map(|index| build::gpu_node(&format!("n{index}"), 8, types[index % 3])))
@@ -59,11 +62,11 @@ pub async fn run(page: Option<&Path>) -> anyhow::Result<()> {
             let output = sandbox.kubectl(&args, "").await?;
             took.push(began.elapsed().as_secs_f64());
             ensure!(output.stdout.contains(expected), "{view}: {output:?}");
-            page.filter(|_| view.ends_with("html"))
-                .map(|page| std::fs::write(page, &output.stdout))
-                .transpose()?;
+            if view.ends_with("html") {
+                std::fs::write(page, &output.stdout)?;
+            }
         }
-        println!("  {view}: {}", crate::summary(took));
+        println!("  {view}: {}", summary(&took));
     }
     Ok(())
 }

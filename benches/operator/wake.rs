@@ -10,11 +10,14 @@ use kube::Api;
 use kube::runtime::{WatchStreamExt, watcher};
 use serde_json::json;
 
+use crate::cluster::Cluster;
+use crate::rounds::summary;
+
 const ROUNDS: usize = 5;
 const QUEUE: usize = 200;
 
 pub async fn run() -> anyhow::Result<()> {
-    let (sandbox, _dir) = crate::sandbox(1).await?;
+    let sandbox = Cluster::start(1).await?;
     sandbox.create_all((0..ROUNDS).map(|round| build::gpu_node(&format!("n{round}"), 8, "A100"))).await?;
     let first = now() + 8;
     let start = |round: usize| first + 3 * round as i64;
@@ -40,7 +43,7 @@ pub async fn run() -> anyhow::Result<()> {
     }
     println!(
         "a waiting owner, with {QUEUE} outsiders queueing: bound {} ms after its window opens",
-        crate::summary(delays)
+        summary(&delays)
     );
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
+use gres_operator::grammar::time::{DAY, HOUR};
 use gres_operator::sandbox::build::{self, Object};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -23,6 +24,10 @@ pub struct Pod {
     cpu_milli: u64,
     memory_mib: u64,
     num_gpu: u32,
+    pub qos: String,
+    /// In seconds from the start of the trace.
+    pub creation_time: i64,
+    pub deletion_time: i64,
 }
 
 pub struct Workload {
@@ -70,12 +75,18 @@ pub fn generate() -> Workload {
     };
     let mut random = fastrand::Rng::with_seed(1);
     let pod = |index| {
+        // Most run for minutes, and some for many hours.
+        let (creation_time, longest) =
+            (random.i64(0..30 * DAY), [HOUR, HOUR, HOUR, 4 * HOUR, 8 * HOUR, DAY][random.usize(..6)]);
         let num_gpu = [0, 1, 1, 1, 1, 1, 1, 2][random.usize(..8)];
         Pod {
             name: format!("pod-{index:04}"),
             cpu_milli: random.u64(2..14) * 1000,
             memory_mib: random.u64(4..48) * 1024,
             num_gpu,
+            qos: if random.u8(..5) < 2 { "BE" } else { "LS" }.into(),
+            creation_time,
+            deletion_time: creation_time + random.i64(60..longest),
         }
     };
     Workload {

@@ -1,6 +1,6 @@
 apiVersion: v2
 name: gres-operator
-description: Slurm's GPU reservations, minimums and tiered resources for Kubernetes
+description: Slurm's GPU reservations, budgets and tiered resources for Kubernetes
 type: application
 version: 0.1.0
 appVersion: 0.1.0

@@ -1593,7 +1593,7 @@ metadata:
     app.kubernetes.io/instance: gres-operator
     app.kubernetes.io/version: "0.1.0"
 webhooks:
-- name: gpu-pods.gres.dev
+- name: marked-pods.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
   failurePolicy: Fail
@@ -1609,17 +1609,11 @@ webhooks:
     - key: kubernetes.io/metadata.name
       operator: NotIn
       values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
-  reinvocationPolicy: IfNeeded
+  objectSelector:
+    matchExpressions:
+    - {key: admission.gres.dev/via, operator: Exists}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-  matchConditions:
-  - name: side
-    expression: >-
-      ((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
-        || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
-        || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
-          c.?resources.?limits.orValue({}).exists(r,
-            r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
 - name: pods.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
@@ -1639,15 +1633,6 @@ webhooks:
   reinvocationPolicy: IfNeeded
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-  matchConditions:
-  - name: side
-    expression: >-
-      !((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
-        || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
-        || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
-          c.?resources.?limits.orValue({}).exists(r,
-            r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
-        || object.metadata.?annotations[?'gres.dev/changes'].orValue('').contains('(GresPolicy ')
 - name: guard.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
@@ -1774,7 +1759,36 @@ metadata:
     app.kubernetes.io/instance: gres-operator
     app.kubernetes.io/version: "0.1.0"
 webhooks:
-- name: placed-gpu-pods.gres.dev
+- name: gpu-pods.gres.dev
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service:
+      name: gres-operator
+      namespace: gres-system
+      port: 443
+      path: /guard
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
+  objectSelector:
+    matchExpressions:
+    - {key: admission.gres.dev/via, operator: NotIn, values: [scheduler]}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+  - name: side
+    expression: >-
+      ((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
+          || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
+          || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+            c.?resources.?limits.orValue({}).exists(r,
+              r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
+- name: gpu-resizes.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
   failurePolicy: Fail
@@ -1791,13 +1805,11 @@ webhooks:
       operator: NotIn
       values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
   rules:
-  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize], operations: [UPDATE]}
   matchConditions:
   - name: side
     expression: >-
-      (oldObject != null || has(object.spec.nodeName))
-        && ((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
+      ((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
           || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
           || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
             c.?resources.?limits.orValue({}).exists(r,
@@ -1818,14 +1830,41 @@ webhooks:
     - key: kubernetes.io/metadata.name
       operator: NotIn
       values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
+  objectSelector:
+    matchExpressions:
+    - {key: admission.gres.dev/via, operator: NotIn, values: [scheduler]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+  - name: side
+    expression: >-
+      has(object.spec.nodeName) && !((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
+          || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
+          || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
+            c.?resources.?limits.orValue({}).exists(r,
+              r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
+- name: resizes.gres.dev
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Ignore
+  timeoutSeconds: 4
+  clientConfig:
+    service:
+      name: gres-operator
+      namespace: gres-system
+      port: 443
+      path: /guard
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
+  rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize], operations: [UPDATE]}
   matchConditions:
   - name: side
     expression: >-
-      (oldObject != null || has(object.spec.nodeName))
-        && !((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
+      !((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
           || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
           || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
             c.?resources.?limits.orValue({}).exists(r,
@@ -1848,7 +1887,7 @@ webhooks:
     expression: oldObject == null || oldObject.metadata.generation != object.metadata.generation
 ---
 # While the operator is down, this refuses the pods that a policy could change or limit. The operator
-# stamps those pods, and keeps the policies' selectors in the ConfigMap gres-fence:
+# marks those pods, and keeps the policies' selectors in the ConfigMap gres-fence:
 #   any, in.NAMESPACE:  rules joined by ";", each "NAMESPACE TERMS#POD TERMS"
 #   a term:             "key is a|b", "key not a|b", or with "*" for any value
 #   resources:          extended resources, joined by ";"
@@ -1870,11 +1909,12 @@ spec:
       - key: kubernetes.io/metadata.name
         operator: NotIn
         values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
+    objectSelector:
+      matchExpressions:
+      - {key: admission.gres.dev/via, operator: DoesNotExist}
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
-  - name: not-stamped
-    expression: "!object.metadata.?annotations[?'gres.dev/admission'].hasValue()"
   - name: not-a-daemon-or-a-mirror
     expression: >-
       !request.userInfo.username.startsWith('system:node:')
@@ -1920,6 +1960,13 @@ spec:
   matchConditions:
   - name: not-the-operator
     expression: request.userInfo.username != 'system:serviceaccount:gres-system:gres-operator'
+  # Nearly every update is a kubelet's, and this spares the API server most of its work on those.
+  - name: could-matter
+    expression: >-
+      object.metadata.?annotations != oldObject.metadata.?annotations ||
+      object.metadata.?labels != oldObject.metadata.?labels ||
+      object.metadata.?ownerReferences != oldObject.metadata.?ownerReferences ||
+      object.?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == 'PreemptionByScheduler')
   validations:
   - expression: >-
       [[object.metadata.?annotations.orValue({}), oldObject.metadata.?annotations.orValue({})]].all(m,

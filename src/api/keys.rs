@@ -40,6 +40,10 @@ pub const FUNDED_FOR: &str = "gres.dev/funded-for";
 /// Changed to make the scheduler try a waiting pod again.
 pub const WOKEN: &str = "gres.dev/woken";
 
+/// A label on each pod that must not miss the pod webhook. It says how the pod is to get its node:
+/// by a `scheduler`, or by naming a `node`. It is outside our prefix, as it matters only at creation.
+pub const MARK: &str = "admission.gres.dev/via";
+
 /// Whether the operator writes this key when the pod gets its node.
 pub fn is_set_at_binding(key: &str) -> bool {
     key.starts_with(TIER) || [ALLOC_TRES, IN_RESERVATION, HOLDS, CHARGED_TO, FUNDED_FOR].contains(&key)
@@ -47,7 +51,7 @@ pub fn is_set_at_binding(key: &str) -> bool {
 
 pub fn is_set_by_operator(key: &str) -> bool {
     is_set_at_binding(key)
-        || [CHANGES, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, TRAITS, WANTS, WOKEN].contains(&key)
+        || [MARK, CHANGES, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, TRAITS, WANTS, WOKEN].contains(&key)
 }
 
 /// Whether a key is under our prefix, in any letter case.

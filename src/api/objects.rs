@@ -52,6 +52,8 @@ pub struct PodSpec {
     #[serde(skip_serializing)]
     pub scheduling_gates: Vec<IgnoredAny>,
     #[serde(skip_serializing)]
+    pub topology_spread_constraints: Vec<IgnoredAny>,
+    #[serde(skip_serializing)]
     pub priority: i32,
     #[serde(skip_serializing)]
     pub preemption_policy: Option<String>,
@@ -95,12 +97,16 @@ pub struct EnvVar {
 #[serde(default, rename_all = "camelCase")]
 pub struct Affinity {
     pub node_affinity: NodeAffinity,
+    pod_affinity: Option<IgnoredAny>,
+    pod_anti_affinity: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct NodeAffinity {
     #[serde(rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     pub required: Option<NodeTerms>,
+    #[serde(rename = "preferredDuringSchedulingIgnoredDuringExecution")]
+    preferred: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -187,6 +193,14 @@ pub struct Terminated {
     pub finished_at: Option<Time>,
 }
 
+impl PodSpec {
+    pub fn has_preferences(&self) -> bool {
+        let Affinity { node_affinity, pod_affinity, pod_anti_affinity } = &self.affinity;
+        [node_affinity.preferred, *pod_affinity, *pod_anti_affinity].iter().any(Option::is_some)
+            || !self.topology_spread_constraints.is_empty()
+    }
+}
+
 impl PodObject {
     pub fn annotation(&self, key: &str) -> Option<&str> {
         self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
@@ -244,6 +258,15 @@ pub struct Taint {
 pub struct NodeStatus {
     pub allocatable: Quantities,
     pub conditions: Vec<StatusCondition>,
+}
+
+/// One key of a ConfigMap, or nothing.
+pub fn text_of<'a>(map: &'a core::ConfigMap, key: &str) -> &'a str {
+    map.data.as_ref().and_then(|data| data.get(key)).map_or("", String::as_str)
+}
+
+pub fn second(time: &Option<Time>) -> Option<i64> {
+    time.as_ref().map(|time| time.0.as_second())
 }
 
 /// `managedFields` can be half of an object, and a tree of small allocations.

@@ -1,7 +1,5 @@
 //! Events. Each is named after what it says, so a new leader cannot say the same thing twice.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::Api;
@@ -36,11 +34,9 @@ impl Notice {
     }
 
     pub async fn publish_with(self, client: &kube::Client) {
-        let mut hasher = DefaultHasher::new();
-        (&self.about.uid, self.reason, &self.message).hash(&mut hasher);
+        let digest = crate::digest((&self.about.uid, self.reason, &self.message));
         let name = self.about.name.as_deref().unwrap_or_default();
-        let name =
-            format!("{}.{:x}", name.get(..200).unwrap_or(name).trim_end_matches(['-', '.']), hasher.finish());
+        let name = format!("{}.{:x}", name.get(..200).unwrap_or(name).trim_end_matches(['-', '.']), digest);
         let events = Api::namespaced(client.clone(), self.about.namespace.as_deref().unwrap_or("default"));
         let now = Some(Time(jiff::Timestamp::now()));
         let event = Event {

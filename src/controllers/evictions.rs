@@ -8,7 +8,6 @@ use crate::grammar::Name;
 use crate::operator::{Operator, now};
 use crate::rules::budget::spending;
 use crate::rules::evictions::{self, Cause, Eviction};
-use crate::rules::site::Site;
 
 /// So many are announced in one pass, to leave time for those that fall due.
 const MAX_ANNOUNCEMENTS: usize = 200;
@@ -28,11 +27,7 @@ impl Controller for Evictions {
             let mut state = operator.lock();
             state.keep_books();
             let cluster = &state.cluster;
-            let concerns_us = |site: &&Site| {
-                !site.holds().is_empty() || site.tenants().iter().any(|tenant| tenant.pod.inside.is_some())
-            };
-            let sites =
-                cluster.sites().take_while(|_| cluster.reservations().next().is_some()).filter(concerns_us);
+            let sites = cluster.sites().take_while(|_| cluster.reservations().next().is_some());
             let mut all: Vec<_> = sites
                 .flat_map(|site| evictions::foresee(cluster, site, now, &state.shielded))
                 .chain(spending::foresee(cluster))

@@ -6,6 +6,7 @@
 
 mod advertise;
 mod budgets;
+mod definitions;
 pub mod events;
 mod evict;
 mod evictions;
@@ -16,7 +17,6 @@ mod reservations;
 mod room;
 mod slipped;
 mod status;
-mod summaries;
 mod sweep;
 mod wake;
 
@@ -44,7 +44,7 @@ pub async fn run(operator: Arc<Operator>) {
         drive::<wake::Wake>(&operator),
         drive::<room::Room>(&operator),
         drive::<evictions::Evictions>(&operator),
-        drive::<summaries::Summaries>(&operator),
+        drive::<definitions::Definitions>(&operator),
         drive::<marks::Marks>(&operator),
         drive::<published::Published>(&operator),
         drive::<slipped::Slipped>(&operator),

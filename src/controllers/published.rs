@@ -48,10 +48,7 @@ impl Controller for Published {
             wanted.insert(0, (FENCE.into(), cluster.fence.to_data()));
         }
         for (name, data) in wanted {
-            let digest = std::hash::BuildHasher::hash_one(
-                &std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::new(),
-                &data,
-            );
+            let digest = crate::digest(&data);
             if self.stored.get(&name).is_none_or(|(stored, _)| *stored != digest) {
                 match put(operator, &name, data).await {
                     true => drop(self.stored.insert(name, (digest, Instant::now()))),

@@ -14,8 +14,9 @@ use super::Mode;
 use super::review::{Approval, Decision, Denial, Request};
 use crate::api::keys;
 use crate::api::objects::PodObject;
-use crate::grammar::{Invalid, Name, quoted};
+use crate::grammar::{Invalid, Name, is_object_name, quoted};
 use crate::operator::Operator;
+use crate::rules::admit;
 use crate::rules::fit::{self, Applicant, Placement};
 use crate::rules::pod::{self, Pod};
 use crate::rules::refusal::Refusal;
@@ -33,7 +34,7 @@ pub async fn review(operator: &Operator, request: &Request<'_>, mode: Mode) -> D
     match (request.kind.kind.as_str(), request.sub_resource.as_str()) {
         ("Binding", _) => bind(operator, request).await,
         ("Pod", "resize") => resize(operator, request),
-        ("Pod", "") => create_on_node(operator, request),
+        ("Pod", "") => create(operator, request),
         _ => Err(request.wrong_kind()),
     }
 }
@@ -101,19 +102,21 @@ fn check_copied_keys(meta: &ObjectMeta) -> Result<(), Invalid> {
 
 /// Our watch may be behind the scheduler's.
 async fn read_pod(operator: &Operator, namespace: &str, name: &str) -> Result<Arc<Pod>, Denial> {
-    let is_name = |text: &str| {
-        text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-    };
     let pods = Api::<PodObject>::namespaced(operator.client.clone(), namespace);
-    let found = if is_name(namespace) && is_name(name) { pods.get_opt(name).await? } else { None };
+    let found =
+        if is_object_name(namespace) && is_object_name(name) { pods.get_opt(name).await? } else { None };
     let object =
         found.ok_or_else(|| Invalid::new("metadata.name", format!("there is no pod {}", quoted(name))))?;
     Ok(Arc::new(Pod::parse(&object, &operator.lock().cluster)))
 }
 
-fn create_on_node(operator: &Operator, request: &Request) -> Decision {
+fn create(operator: &Operator, request: &Request) -> Decision {
     let object: PodObject = request.object()?;
+    if admit::was_missed(&operator.lock().cluster, &object, &request.user_info) {
+        return Err(Denial::Unavailable(
+            "gres-operator's pod webhook did not answer in time; try again".into(),
+        ));
+    }
     let is_mirror = object.annotation(pod::MIRROR).is_some() && object.annotation(keys::ADMISSION).is_none();
     let Some(node) = object.node().filter(|_| !is_mirror).map(Name::from) else {
         return Ok(Approval::default());

@@ -5,7 +5,7 @@
 //! One that needs the leader and is not on it passes the request on. If no leader answers, it is
 //! asked again as [`Mode::Alone`], and then grants nothing that could be contested.
 
-mod extender;
+pub mod extender;
 mod guard;
 mod pods;
 mod resources;

@@ -11,6 +11,7 @@ use super::resources::await_definitions;
 use super::review::{Approval, Decision, Denial, Request};
 use crate::api::objects::PodObject;
 use crate::api::{GpuReservation, keys};
+use crate::grammar::is_object_name;
 use crate::grammar::time::{Seconds, Time};
 use crate::operator::{Operator, now};
 use crate::rules::admit::{self, Missing, Refused};
@@ -92,13 +93,8 @@ fn signed_text(object: &PodObject, nonce: &str) -> String {
 /// Reads what a pod refers to. If it exists, waits for the watch, which alone writes the state.
 async fn await_watch(operator: &Operator, missing: &Missing) -> kube::Result<()> {
     let (client, limit) = (operator.client.clone(), Duration::from_secs(2));
-    let could_exist = |name: &str| {
-        name.len() <= 253
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
-            && !name.starts_with('.')
-    };
     match missing {
-        Missing::Namespace(name) | Missing::Reservation(name) if name.is_empty() || !could_exist(name) => {}
+        Missing::Namespace(name) | Missing::Reservation(name) if !is_object_name(name) => {}
         Missing::Namespace(name) => {
             if Api::<Namespace>::all(client).get_metadata_opt(name).await?.is_some() {
                 operator.wait_until(limit, |state| state.cluster.namespaces.contains_key(name)).await;

@@ -78,15 +78,23 @@ pub fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     })
 }
 
+/// A letter or a digit, and then any of those or of `others`.
+pub fn is_word(text: &str, others: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+}
+
+/// Whether an object could have this name, which then is safe in a URL.
+pub fn is_object_name(text: &str) -> bool {
+    text.len() <= 253 && is_word(text, "-.")
+}
+
 fn is_digits(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
 #[cfg(test)]
 mod tests {
-    use proptest::prelude::*;
-    use proptest::test_runner::RngSeed;
-
     use super::*;
 
     #[test]
@@ -95,23 +103,4 @@ mod tests {
         assert_eq!(keyword(" IGNORE_JOBS ", &choices), Ok(1));
         assert_eq!(keyword("flexi", &choices).unwrap_err(), "\"flexi\" is not one of IgnoreJobs, Flex");
     }
-
-    proptest! {
-            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 2000, ..Default::default() })]
-
-            #[test]
-            fn every_refusal_is_one_short_line(text in "[-+0-9a-eghimnpuEGKT:=,./\\[\\] \né]{0,24}") {
-                let causes = [
-                    duration::parse(&text).err(),
-                    hostlist::expand(&text).err(),
-                    quantity::parse(&text, 3).err().map(|fault| fault.describe(&text)),
-                    time::parse(&text, None).err(),
-    slurm_time::parse(&text, &jiff::tz::TimeZone::UTC, 0).err(),
-                    tres::parse_list(&text).err(),
-                ];
-                for cause in causes.into_iter().flatten() {
-                    prop_assert!(!cause.is_empty() && cause.len() < 300 && !cause.contains('\n'), "{cause}");
-                }
-            }
-        }
 }

@@ -36,11 +36,7 @@ impl Tres {
             ["gres/", "gres.dev/"].iter().find_map(|prefix| lower.strip_prefix(prefix)).unwrap_or(&lower);
         let (name, kind) =
             bare.split_once(':').map_or((bare, None), |(name, kind)| (name.trim(), Some(kind.trim())));
-        let is_word = |word: &str| {
-            word.len() <= 317
-                && word.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
-        };
+        let is_word = |word: &str| word.len() <= 317 && super::is_word(word, "-_./");
         if !is_word(name) || !kind.is_none_or(is_word) {
             return Err(format!("{} is not a TRES name, such as cpu, memory, gpu or gpu:a100", quoted(text)));
         }

@@ -8,7 +8,6 @@
 //!                        --> an overlap passes --> the new certificate is served
 //! ```
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -23,12 +22,9 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams};
 use kube::{Api, Client, ResourceExt};
 use ring::rand::{SecureRandom, SystemRandom};
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
 use serde_json::json;
 
+use super::credentials::Credentials;
 use super::{Operator, Options, now};
 use crate::grammar::time::{self, MINUTE, Time};
 use crate::tls::Authority;
@@ -38,47 +34,6 @@ const RENEW_AT: &str = "gres.dev/renew-at";
 const EXPIRES_AT: &str = "gres.dev/expires-at";
 const PROMOTE_AT: &str = "gres.dev/promote-at";
 const PEM_START: &str = "-----BEGIN CERTIFICATE-----";
-
-#[derive(Clone, PartialEq)]
-pub struct Credentials {
-    /// Every CA that a replica may be serving under.
-    pub ca: String,
-    pub certificate: String,
-    pub key: String,
-    pub shared_secret: Vec<u8>,
-}
-
-impl Credentials {
-    pub fn roots(&self) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-        CertificateDer::pem_slice_iter(self.ca.as_bytes())
-            .collect::<Result<_, _>>()
-            .context("ca.crt is not PEM")
-    }
-
-    /// With a CA for clients, only its clients and other replicas get through the handshake.
-    pub fn server_config(&self, client_ca: Option<&str>) -> anyhow::Result<Arc<ServerConfig>> {
-        #[expect(deprecated, reason = "no post-quantum key exchange, but kube and rcgen already link ring")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let verifier = match client_ca {
-            None => WebPkiClientVerifier::no_client_auth(),
-            Some(pem) => {
-                let mut roots = RootCertStore::empty();
-                let theirs: Vec<_> =
-                    CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
-                anyhow::ensure!(!theirs.is_empty(), "the CA for clients holds no PEM certificate");
-                theirs.into_iter().chain(self.roots()?).try_for_each(|root| roots.add(root))?;
-                WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
-            }
-        };
-        let chain = CertificateDer::pem_slice_iter(self.certificate.as_bytes()).collect::<Result<_, _>>()?;
-        let mut config = ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_client_cert_verifier(verifier)
-            .with_single_cert(chain, PrivateKeyDer::from_pem_slice(self.key.as_bytes())?)?;
-        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Ok(config.into())
-    }
-}
 
 pub struct Keeper {
     client: Client,

@@ -1,12 +1,14 @@
-//! One replica of the operator: its settings, its shared parts, and how it starts and stops.
+//! One replica of the operator: its shared parts, and how it starts and stops.
 
 mod certificate;
+mod credentials;
 mod lease;
 mod metrics;
+mod options;
 pub mod peers;
 pub mod uninstall;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -20,82 +22,13 @@ use tracing_subscriber::EnvFilter;
 
 use self::certificate::Keeper;
 use self::metrics::Metrics;
+pub use self::options::Command;
+use self::options::{LogFormat, Options};
 use self::peers::Peers;
-use crate::grammar::time::{Seconds, Time};
-use crate::grammar::{Name, duration};
+use crate::grammar::time::Time;
 use crate::rules::Settings;
 use crate::state::{State, feeds};
 use crate::{controllers, doors};
-
-/// The operator of Slurm-style GPU reservations, policies and tiers. The Helm chart sets its options.
-#[derive(Clone, Debug, clap::Parser)]
-#[command(name = "gres-operator", version)]
-pub enum Command {
-    /// Serve the webhooks and the scheduler extender, and run the controllers
-    Serve(Box<Options>),
-    /// Remove the webhooks, let the scheduler drain, and list the pods that are left
-    Uninstall(uninstall::Options),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
-#[derive(Clone, Debug, clap::Args)]
-pub struct Options {
-    /// The name of the Service, Lease, Secret and webhook configurations
-    #[arg(long)]
-    name: String,
-    /// The namespace that the operator is installed in
-    #[arg(long)]
-    namespace: String,
-    /// This replica's name in the Lease
-    #[arg(long, env = "POD_NAME")]
-    identity: String,
-    /// The address to serve webhooks on, at which other replicas reach this one
-    #[arg(long, env = "POD_IP")]
-    address: IpAddr,
-    /// The port for webhooks and other replicas, over TLS
-    #[arg(long)]
-    webhook_port: u16,
-    /// The port for the scheduler beside this replica, on loopback
-    #[arg(long)]
-    extender_port: u16,
-    /// The port for probes and metrics
-    #[arg(long)]
-    health_port: u16,
-    /// How long each serving certificate lasts
-    #[arg(long, value_parser = certificate_lifetime)]
-    certificate_lifetime: Seconds,
-    /// Serve with the certificate in this Secret, and do not make one
-    #[arg(long, value_name = "NAME")]
-    tls_secret: Option<String>,
-    /// Take webhook calls only from clients with a certificate from this CA, in PEM
-    #[arg(long, env = "CLIENT_CA", value_name = "PEM")]
-    client_ca: Option<String>,
-    #[arg(long)]
-    log_format: LogFormat,
-    /// The profile of the scheduler that asks our extender
-    #[arg(long)]
-    scheduler_name: Name,
-    /// A scheduler, besides the default one, whose pods may be sent to ours
-    #[arg(long = "adopt-scheduler", value_name = "NAME")]
-    adopt_schedulers: Vec<Name>,
-    /// A namespace whose pods no rule applies to
-    #[arg(long = "exempt-namespace", value_name = "NAME")]
-    exempt_namespaces: Vec<Name>,
-    /// The longest grace period that an eviction honours
-    #[arg(long, value_parser = duration::parse)]
-    max_grace_period: Seconds,
-}
-
-fn certificate_lifetime(text: &str) -> Result<Seconds, String> {
-    Some(duration::parse(text)?)
-        .filter(|seconds| (30..=3650 * 86_400).contains(seconds))
-        .ok_or("must be from 30s to 3650d".into())
-}
 
 pub struct Operator {
     pub client: Client,
@@ -241,14 +174,4 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let _ = tokio::time::timeout(Duration::from_secs(5), lease).await;
     server.graceful_shutdown(Some(Duration::from_secs(2)));
     doors.await?
-}
-
-impl Options {
-    fn webhook_address(&self) -> SocketAddr {
-        SocketAddr::new(self.address, self.webhook_port)
-    }
-
-    fn server_name(&self) -> String {
-        format!("{}.{}.svc", self.name, self.namespace)
-    }
 }

@@ -10,7 +10,7 @@ use kube::config::AuthInfo;
 use parking_lot::Mutex;
 use ring::hmac;
 
-use super::certificate::Credentials;
+use super::credentials::Credentials;
 
 /// Carries a replica's signature on a request that it passes to the leader.
 pub const HEADER: &str = "x-gres-peer";

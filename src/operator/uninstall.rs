@@ -32,7 +32,7 @@ pub struct Options {
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let (client, params) = (Client::try_default().await?, DeleteParams::default());
     // The fence goes first, and the API server needs a moment to notice: it would refuse every pod
-    // that the webhook has not stamped.
+    // that the webhook has not marked.
     Api::<ValidatingAdmissionPolicyBinding>::all(client.clone())
         .delete_opt(&format!("{}-fence", options.name), &params)
         .await?;

@@ -11,7 +11,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client, Config, Resource};
 use serde::de::DeserializeOwned;
 
-use crate::api::objects::NodeObject;
+use crate::api::objects::{NodeObject, text_of};
 use crate::api::{GpuReservation, GresPolicy, TieredResource};
 use crate::operator::now;
 use crate::rules::node::Node;
@@ -71,11 +71,10 @@ pub async fn home(client: &Client) -> anyhow::Result<String> {
     Ok(services.next().context("gres-operator is not installed in this cluster")?.namespace)
 }
 
-async fn summary(client: &Client) -> anyhow::Result<Vec<Part>> {
-    let api = &Api::<ConfigMap>::namespaced(client.clone(), &home(client).await?);
+async fn summary(client: &Client, home: &str) -> anyhow::Result<Vec<Part>> {
+    let api = &Api::<ConfigMap>::namespaced(client.clone(), home);
     let part = async |index| {
-        let data = api.get(&summary::name_of(index)).await?.data.unwrap_or_default();
-        anyhow::Ok(serde_json::from_str(data.get(summary::KEY).map_or("", String::as_str))?)
+        anyhow::Ok(serde_json::from_str(text_of(&api.get(&summary::name_of(index)).await?, summary::KEY))?)
     };
     futures::future::try_join_all((0..summary::PARTS).map(part))
         .await
@@ -84,7 +83,11 @@ async fn summary(client: &Client) -> anyhow::Result<Vec<Part>> {
 
 /// The cluster as the operator sees it, but with pods that have no names, and no budgets.
 pub async fn snapshot(client: &Client) -> anyhow::Result<State> {
-    let parts = summary(client).await?;
+    snapshot_at(client, &home(client).await?).await
+}
+
+pub async fn snapshot_at(client: &Client, home: &str) -> anyhow::Result<State> {
+    let parts = summary(client, home).await?;
     let (nodes, policies, tiered, reservations) = tokio::try_join!(
         list_all::<NodeObject>(client),
         list_all::<GresPolicy>(client),

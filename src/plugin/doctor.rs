@@ -24,13 +24,15 @@ use crate::rules::node::Node;
 pub async fn run(target: &Target) -> anyhow::Result<(Table, usize)> {
     let client = &target.connect().await?;
     let version = client.apiserver_version().await.context("cannot reach the cluster")?.git_version;
+    let home = home(client).await.map_err(|error| super::describe(&error));
+    let home = || home.as_deref().map_err(|cause| anyhow::anyhow!("{cause}"));
     let checks = [
         ("CRDs", crds(client).await),
         ("Webhooks", webhooks(client).await),
         ("Certificates", certificates(client).await),
-        ("Leader", holder(client, INSTALL).await),
-        ("Scheduler", holder(client, &format!("{INSTALL}-scheduler")).await),
-        ("Scheduler version", scheduler_version(client, &version).await),
+        ("Leader", async { holder(client, home()?, INSTALL).await }.await),
+        ("Scheduler", async { holder(client, home()?, &format!("{INSTALL}-scheduler")).await }.await),
+        ("Scheduler version", async { scheduler_version(client, home()?, &version).await }.await),
         ("GPUs", gpus(client).await),
     ];
     let row = |(check, outcome): &(&str, anyhow::Result<String>)| match outcome {
@@ -87,12 +89,8 @@ async fn certificates(client: &Client) -> anyhow::Result<String> {
     Ok("the API server trusts the operator, which answered a dry run".into())
 }
 
-async fn holder(client: &Client, name: &str) -> anyhow::Result<String> {
-    let lease = Api::<Lease>::namespaced(client.clone(), &home(client).await?)
-        .get(name)
-        .await?
-        .spec
-        .unwrap_or_default();
+async fn holder(client: &Client, home: &str, name: &str) -> anyhow::Result<String> {
+    let lease = Api::<Lease>::namespaced(client.clone(), home).get(name).await?.spec.unwrap_or_default();
     let holder =
         lease.holder_identity.filter(|holder| !holder.is_empty()).context("nobody holds the Lease")?;
     let age = now() - lease.renew_time.map_or(0, |time| time.0.as_second());
@@ -104,8 +102,8 @@ async fn holder(client: &Client, name: &str) -> anyhow::Result<String> {
 }
 
 /// Kubernetes supports a scheduler of the API server's minor version, or one older.
-async fn scheduler_version(client: &Client, cluster: &str) -> anyhow::Result<String> {
-    let api = Api::<Deployment>::namespaced(client.clone(), &home(client).await?);
+async fn scheduler_version(client: &Client, home: &str, cluster: &str) -> anyhow::Result<String> {
+    let api = Api::<Deployment>::namespaced(client.clone(), home);
     let Some(deployment) = api.get_opt(INSTALL).await? else {
         return Ok("not checked, as no Deployment runs it".into());
     };

@@ -113,7 +113,7 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
         }
         Err(refusal) => drop(by_obstacle.insert(refusal.to_string(), (Vec::new(), help(&refusal, pod, now)))),
         Ok(applicant) => {
-            for site in cluster.sites().filter(|site| site.node.health != Health::Absent) {
+            for site in cluster.sites() {
                 let (text, help) = match outlook::obstacle(&applicant, site) {
                     _ if site.node.health != Health::Up => ("the node is down or cordoned".into(), None),
                     _ if !outlook::is_candidate(pod, site) => {

@@ -15,7 +15,7 @@ pub async fn run(target: &Target) -> anyhow::Result<[Table; 2]> {
     let state = snapshot(&target.connect().await?).await?;
     let cluster = &state.cluster;
     let mut groups = BTreeMap::<_, (Vec<&str>, usize, Gpus)>::new();
-    for site in cluster.sites().filter(|site| site.node.health != Health::Absent) {
+    for site in cluster.sites() {
         let partitions =
             cluster.policies().filter(|policy| policy.nodes.is_some() && policy.has_node(&site.node));
         let mut partitions: Vec<_> = partitions.map(|policy| Some(&policy.name)).collect();

@@ -8,8 +8,9 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::connection::{Target, home, snapshot};
+use super::connection::{Target, home, snapshot_at};
 use super::output::{self, Table};
+use crate::api::objects::text_of;
 use crate::grammar::Name;
 use crate::grammar::time::{NEVER, Time};
 use crate::grammar::tres::Tres;
@@ -32,21 +33,22 @@ type Usage = BTreeMap<(Name, Time, Time), BTreeMap<Name, Sums>>;
 
 pub async fn run(target: &Target, topic: Option<Topic>, tres: &[Tres]) -> anyhow::Result<Vec<Table>> {
     let client = target.connect().await?;
-    let (state, mut tables) = (snapshot(&client).await?, Vec::new());
+    let home = home(&client).await?;
+    let (state, mut tables) = (snapshot_at(&client, &home).await?, Vec::new());
     if topic != Some(Topic::Reservations) {
-        tables.push(usage(&state, &read(&client).await?, tres, target.namespace.as_deref()));
+        tables.push(usage(&state, &read(&client, &home).await?, tres, target.namespace.as_deref()));
     }
     tables.extend((topic != Some(Topic::Usage)).then(|| reservations(&state)));
     Ok(tables)
 }
 
-async fn read(client: &Client) -> anyhow::Result<Usage> {
-    let api = Api::<ConfigMap>::namespaced(client.clone(), &home(client).await?);
+async fn read(client: &Client, home: &str) -> anyhow::Result<Usage> {
+    let api = Api::<ConfigMap>::namespaced(client.clone(), home);
     let maps =
         api.list(&ListParams::default().labels(ledgers::LABEL)).await.context("cannot read the ledgers")?;
     let mut usage = Usage::new();
     for map in maps {
-        let text = map.data.as_ref().and_then(|data| data.get(ledgers::KEY)).map_or("", String::as_str);
+        let text = text_of(&map, ledgers::KEY);
         let periods = || -> anyhow::Result<(Name, Vec<Period>)> {
             if map.labels().get(ledgers::LABEL).is_some_and(|kind| kind == "past") {
                 let archive: Archive = serde_json::from_str(text)?;

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::labels::Matcher;
 use super::pod::Pod;
 use crate::api::reservation;
-use crate::grammar::{At, Invalid, Name, Parsed, quoted};
+use crate::grammar::{At, Invalid, Name, Parsed, is_word, quoted};
 
 /// A user as the API server authenticated them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -68,9 +68,7 @@ impl NameList {
 /// A namespace's name as Kubernetes has it.
 pub fn namespace_name(text: &str) -> Parsed<Name> {
     let name = text.trim().to_ascii_lowercase();
-    let is_label =
-        name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') && (1..=63).contains(&name.len());
-    if is_label && !name.starts_with('-') {
+    if name.len() <= 63 && is_word(&name, "-") {
         Ok(name.into())
     } else {
         Err(format!("{} is not the name of a namespace; give each name an entry of its own", quoted(text)))

@@ -30,7 +30,17 @@ impl Amounts {
     }
 
     pub fn get(&self, resource: &str) -> i64 {
-        self.0.iter().find(|(name, _)| name == resource).map_or(0, |&(_, amount)| amount)
+        // Nearly every list is short, and comparing lengths is quicker than ordering names.
+        let at = if self.0.len() <= 16 {
+            self.0.iter().position(|(name, _)| name == resource)
+        } else {
+            self.search(resource).ok()
+        };
+        at.map_or(0, |at| self.0[at].1)
+    }
+
+    fn search(&self, resource: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(name, _)| name.as_str().cmp(resource))
     }
 
     pub fn has(&self, resource: &str) -> bool {
@@ -38,7 +48,7 @@ impl Amounts {
     }
 
     pub fn set(&mut self, resource: &str, amount: i64) {
-        match (self.0.binary_search_by(|(name, _)| name.as_str().cmp(resource)), amount > 0) {
+        match (self.search(resource), amount > 0) {
             (Ok(at), true) => self.0[at].1 = amount,
             (Ok(at), false) => drop(self.0.remove(at)),
             (Err(at), true) => self.0.insert(at, (resource.into(), amount)),

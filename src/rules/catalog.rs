@@ -8,16 +8,14 @@ use super::tiered::Tiered;
 use super::{Amounts, gpu};
 use crate::api::keys;
 use crate::grammar::tres::{self, BILLING, Tres};
-use crate::grammar::{Name, Parsed, listed, quoted};
+use crate::grammar::{Name, Parsed, is_word, listed, quoted};
 
 /// Names that mean something already.
 const BUILT_IN: [&str; 7] = [CPU, MEMORY, "mem", "gpu", "pods", "node", BILLING];
 
 pub fn word(text: &str) -> Parsed<Name> {
     let word = text.trim().to_ascii_lowercase();
-    let is_word = word.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    if is_word {
+    if is_word(&word, "-_.") {
         Ok(word.into())
     } else {
         Err(format!("{} is not a name of letters, digits, - and _", quoted(text)))

@@ -13,7 +13,6 @@ use super::node::{Health, Node};
 use super::pod::Pod;
 use super::policy::Policy;
 use super::policy::nodes::{self, Terms};
-use super::policy::pods::PodRules;
 use super::reservation::{Booking, Flag, Reservation};
 use super::schedule::Window;
 use super::site::{Site, Tenant};
@@ -64,6 +63,7 @@ pub struct Cluster {
     /// How many nodes we advertise each resource on.
     advertised: BTreeMap<Name, usize>,
     reservations: BTreeMap<Name, Entry>,
+    magnetic: BTreeSet<Name>,
     /// How many nodes have each kind of GPU, and each resource.
     gpus: BTreeMap<Gpu, usize>,
     resources: BTreeMap<Name, usize>,
@@ -71,7 +71,7 @@ pub struct Cluster {
     revision: u64,
     pub fence: Fence,
     /// Earlier fences, and until when the API server may still go by them.
-    old_fences: Vec<(Fence, Time)>,
+    pub(super) old_fences: Vec<(Fence, Time)>,
 }
 
 impl Cluster {
@@ -136,33 +136,17 @@ impl Cluster {
         self.revision + self.changes
     }
 
-    /// Call after a policy or a TieredResource has changed.
-    pub fn move_fence(&mut self, now: Time) {
-        let fence = Fence::of(self);
-        self.old_fences.retain(|(old, until)| *until > now && !fence.includes(old));
-        let old = std::mem::replace(&mut self.fence, fence);
-        self.old_fences.extend((!self.fence.includes(&old)).then_some((old, now + 10)));
-    }
-
-    /// Whether the API server may refuse this pod unless we stamp it.
-    pub fn is_fenced(&self, pod: &Pod, now: Time) -> bool {
-        self.fence.stops(self, pod)
-            || self.old_fences.iter().any(|(fence, until)| *until > now && fence.stops(self, pod))
-    }
-
-    pub fn is_protected(&self, pod: &Pod) -> bool {
-        pod.traits.protected || self.policies_for(pod).any(|(_, rules)| rules.traits.protected)
-    }
-
     pub fn asks_for_gres(&self, amounts: &Amounts) -> bool {
         amounts.extended().any(|(resource, _)| self.catalog.is_gres(resource))
     }
 
     /// Whether a reservation may take pods that do not name it, depending on who submitted them.
     pub fn attracts_by_submitter(&self) -> bool {
-        self.reservations().any(|Entry { reservation, .. }| {
-            reservation.has(Flag::Magnetic) && reservation.access.needs_submitter()
-        })
+        self.magnetic().any(|entry| entry.reservation.access.needs_submitter())
+    }
+
+    pub fn magnetic(&self) -> impl Iterator<Item = &Entry> {
+        self.magnetic.iter().filter_map(|name| self.reservations.get(name))
     }
 
     pub fn steered_sites(&self) -> impl Iterator<Item = &Site> {
@@ -204,36 +188,6 @@ impl Cluster {
 
     pub fn policy(&self, name: &str) -> Option<&Policy> {
         self.policies.iter().find(|policy| policy.name == name)
-    }
-
-    /// The policies that select this pod, the highest rank first.
-    pub fn policies_for<'a: 'p, 'p>(
-        &'a self,
-        pod: &'p Pod,
-    ) -> impl Iterator<Item = (&'a Policy, &'a PodRules)> + 'p {
-        self.policies_open_to(pod)
-            .filter(|(policy, rules)| !rules.opt_in || pod.partition.as_ref() == Some(&policy.name))
-    }
-
-    /// Whether the pod's own affinity and its partitions let it onto a node.
-    pub fn is_open_to(&self, pod: &Pod, node: &Node) -> bool {
-        pod.wishes().affinity.allows(node) && self.policies_for(pod).all(|(policy, _)| policy.has_node(node))
-    }
-
-    /// The policies that select this pod, or would if it opted in.
-    pub fn policies_open_to<'a: 'p, 'p>(
-        &'a self,
-        pod: &'p Pod,
-    ) -> impl Iterator<Item = (&'a Policy, &'a PodRules)> + 'p {
-        let namespace = (pod.governed && !self.policies.is_empty())
-            .then(|| self.namespaces.get(&pod.namespace))
-            .flatten();
-        self.policies.iter().filter_map(|policy| Some((policy, policy.pods.as_ref()?))).filter(
-            move |(_, rules)| {
-                namespace.is_some_and(|labels| rules.selects_namespace(&pod.namespace, labels))
-                    && rules.selector.matches(&pod.labels)
-            },
-        )
     }
 
     /// Stores or removes a policy, and works out again what all of them make of each node.
@@ -342,6 +296,12 @@ impl Cluster {
         let old = match &entry {
             Some(entry) => self.reservations.insert(name.clone(), entry.clone()),
             None => self.reservations.remove(name),
+        };
+        let is_magnetic = entry.as_ref().is_some_and(|entry| entry.reservation.has(Flag::Magnetic));
+        if is_magnetic {
+            self.magnetic.insert(name.clone())
+        } else {
+            self.magnetic.remove(name)
         };
         let booked = entry.as_ref().and_then(|entry| Some((&entry.reservation, entry.booking.as_ref()?)));
         let booked = booked.filter(|(_, booking)| !booking.is_over(now));

@@ -8,7 +8,7 @@ use super::node::Node;
 use crate::api::TresMap;
 use crate::api::reservation::{GpuReservationSpec, MAX_NODES};
 use crate::grammar::tres::Tres;
-use crate::grammar::{At, Invalid, Name, Parsed, hostlist, quoted};
+use crate::grammar::{At, Invalid, Name, Parsed, hostlist, is_word, quoted};
 
 /// GPUs come first, typed before untyped; then other GRES; then CPU and memory.
 pub type TresList = Vec<(Tres, i64)>;
@@ -66,11 +66,7 @@ impl Demand {
             .map(|feature| feature.trim().into())
             .filter(|name: &Name| !name.is_empty())
             .collect();
-        let is_word = |name: &Name| {
-            name.starts_with(|c: char| c.is_ascii_alphanumeric())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-        };
-        if let Some(odd) = features.iter().find(|name| !is_word(name)) {
+        if let Some(odd) = features.iter().find(|name| !is_word(name, "-_.")) {
             let cause = format!(
                 "{} is not one feature; list each by itself, and use nodeSelector for \"or\"",
                 quoted(odd)

@@ -75,11 +75,15 @@ pub struct Eviction {
 }
 
 pub fn foresee(cluster: &Cluster, site: &Site, now: Time, shielded: &Shielded) -> Vec<Eviction> {
+    let is_crowded = !site.holds().is_empty() && !site.has_room_for_all();
+    if !is_crowded && !site.has_members() {
+        return Vec::new();
+    }
     let stays = |seat: &Seat| seat.tenancy == Tenancy::Bound && seat.pod.leaving_by.is_none();
     let mut seats: Vec<_> =
         cluster.seats(site, now).filter(stays).map(|seat| cluster.with_grace(seat, now)).collect();
     let mut plan = Vec::new();
-    if !site.holds().is_empty() && site.node.health != Health::NotReady {
+    if is_crowded && site.node.health != Health::NotReady {
         for moment in &site.moments(now).list {
             let (victims, cause) = clear(cluster, site, &seats, moment, now, shielded);
             seats.retain(|seat| !victims.iter().any(|victim| victim.pod.uid == seat.pod.uid));

@@ -2,7 +2,7 @@
 //! name by itself: pods that a policy could change or limit, or that ask for a GRES it defines.
 //!
 //! We publish this in a ConfigMap. A ValidatingAdmissionPolicy in the chart reads it, and refuses
-//! any such pod that lacks our stamp.
+//! any such pod that lacks our mark.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use super::labels::Matcher;
 use super::pod::Pod;
 use super::policy::Policy;
 use crate::grammar::Name;
-use crate::grammar::time::NEVER;
+use crate::grammar::time::{NEVER, Time};
 use crate::grammar::tres::BILLING;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -94,5 +94,21 @@ impl Fence {
                 .then(|| ("resources".into(), self.resources.iter().map(Name::to_string).collect())),
         );
         lists.into_iter().map(|(key, list)| (key, Vec::from_iter(list).join(";"))).collect()
+    }
+}
+
+impl Cluster {
+    /// Call after a policy or a TieredResource has changed.
+    pub fn move_fence(&mut self, now: Time) {
+        let fence = Fence::of(self);
+        self.old_fences.retain(|(old, until)| *until > now && !fence.includes(old));
+        let old = std::mem::replace(&mut self.fence, fence);
+        self.old_fences.extend((!self.fence.includes(&old)).then_some((old, now + 10)));
+    }
+
+    /// Whether the API server may refuse this pod unless we mark it.
+    pub fn is_fenced(&self, pod: &Pod, now: Time) -> bool {
+        self.fence.stops(self, pod)
+            || self.old_fences.iter().any(|(fence, until)| *until > now && fence.stops(self, pod))
     }
 }

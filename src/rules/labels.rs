@@ -6,21 +6,39 @@ use std::sync::Arc;
 use crate::api::selector::{Requirement, Selector};
 use crate::grammar::{At, Invalid, Name, Parsed, keyword, quoted};
 
+/// In one string, as they would otherwise be the largest part of a pod's record.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Arc<[(Name, Name)]>);
+pub struct Labels {
+    text: Arc<str>,
+    /// For each label in order of key, where its key starts, where its value starts and where that ends.
+    places: Arc<[[u32; 3]]>,
+}
 
 impl Labels {
     pub fn new(labels: Option<&BTreeMap<String, String>>) -> Self {
-        Self(labels.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect())
+        let mut text = String::new();
+        let place = |(key, value): (&String, &String)| {
+            ["", key, value].map(|part| {
+                text.push_str(part);
+                text.len() as u32
+            })
+        };
+        let places = labels.into_iter().flatten().map(place).collect();
+        Self { text: text.into(), places }
+    }
+
+    fn at(&self, place: &[u32; 3]) -> (&str, &str) {
+        let [key, value, end] = place.map(|offset| offset as usize);
+        (&self.text[key..value], &self.text[value..end])
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        let at = self.0.binary_search_by(|(name, _)| name.as_str().cmp(key)).ok()?;
-        Some(&self.0[at].1)
+        let found = self.places.binary_search_by(|place| self.at(place).0.cmp(key)).ok()?;
+        Some(self.at(&self.places[found]).1)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value.as_str()))
+        self.places.iter().map(|place| self.at(place))
     }
 }
 
@@ -57,12 +75,17 @@ impl Test {
         if matches!(operator, Operator::Exists | Operator::DoesNotExist) != requirement.values.is_empty() {
             return Err("In and NotIn need values, and Exists and DoesNotExist take none".into());
         }
-        let values = requirement.values.iter().map(|value| value.trim().into()).collect();
+        let mut values: Vec<Name> = requirement.values.iter().map(|value| value.trim().into()).collect();
+        values.sort();
         Ok(Self { key: requirement.key.trim().into(), operator, values })
     }
 
     fn passes(&self, value: Option<&str>) -> bool {
-        let listed = || value.is_some_and(|value| self.values.iter().any(|listed| listed == value));
+        let listed = || {
+            value.is_some_and(|value| {
+                self.values.binary_search_by(|listed| listed.as_str().cmp(value)).is_ok()
+            })
+        };
         let numbers = || value?.parse::<i64>().ok().zip(self.values.first()?.parse::<i64>().ok());
         match self.operator {
             Operator::In => listed(),

@@ -4,6 +4,7 @@
 //! - Records, parsed once from API objects: [`node`], [`pod`], [`reservation`], [`policy`] and
 //!   [`catalog`]. A [`site::Site`] joins a node with its pods and the holds on it.
 //! - [`fit`] answers the one question that every door asks: may this pod take this node now?
+//!   [`choice`] asks it of many nodes, and keeps the best.
 //! - [`admit`] edits a new pod, [`booking`] finds nodes for a reservation, [`repair`] replaces
 //!   the ones that fail, and [`evictions`] says who must leave and when.
 //!
@@ -17,6 +18,7 @@ pub mod booking;
 pub mod budget;
 pub mod calendar;
 pub mod catalog;
+pub mod choice;
 pub mod cluster;
 pub mod demand;
 pub mod edits;

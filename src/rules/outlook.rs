@@ -6,7 +6,7 @@ use super::Cluster;
 use super::fit::{Applicant, Pools};
 use super::node::Health;
 use super::pod::Pod;
-use super::refusal::{Refusal, Shortfall};
+use super::refusal::Refusal;
 use super::site::Site;
 use crate::grammar::time::{NEVER, Time};
 
@@ -20,12 +20,7 @@ pub fn is_candidate(pod: &Pod, site: &Site) -> bool {
 
 /// Our rules, and then the room that the scheduler checks itself.
 pub fn obstacle(applicant: &Applicant, site: &Site) -> Option<Refusal> {
-    let pod = applicant.pod();
-    applicant.fit(site).err().or_else(|| {
-        let resource = site.lacks(pod)?.clone();
-        let (needs, left) = (pod.amounts.get(&resource), site.free_for(pod, &resource));
-        Some(Refusal::NoRoom(Shortfall { resource, needs, left }))
-    })
+    applicant.fit(site).err().or_else(|| site.lacks(applicant.pod()).map(Refusal::NoRoom))
 }
 
 /// When the pod could start if no other came first. It plays the cluster forward, as pods reach

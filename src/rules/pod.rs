@@ -2,8 +2,6 @@
 
 use std::sync::{Arc, LazyLock};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
-
 use super::access::Submitter;
 use super::affinity::Affinity;
 use super::demand::TresList;
@@ -11,7 +9,7 @@ use super::labels::Labels;
 use super::pod_keys::PodKeys;
 use super::{Amounts, Cluster, requests};
 use crate::api::keys;
-use crate::api::objects::PodObject;
+use crate::api::objects::{PodObject, second};
 use crate::grammar::Name;
 use crate::grammar::time::{NEVER, Seconds, Time};
 use crate::grammar::tres::Tres;
@@ -106,6 +104,8 @@ pub struct Wishes {
     pub ours: bool,
     pub gated: bool,
     pub has_volumes: bool,
+    /// The scheduler scores nodes by wishes of its own.
+    pub has_preferences: bool,
     pub may_preempt: bool,
     /// It is exclusive, and its requests have not been raised to a node's yet.
     pub unshaped: bool,
@@ -126,7 +126,7 @@ impl Pod {
     fn read(object: &PodObject, cluster: &Cluster, node: Option<&str>) -> Self {
         let PodObject { metadata, spec, status } = object;
         let text = |text: &Option<String>| Name::from(text.as_deref().unwrap_or_default());
-        let second = |time: &Option<meta::Time>| time.as_ref().map(|time| time.0.as_second());
+
         let namespace = text(&metadata.namespace);
         let mut amounts = requests::of_pod(object);
         let governed = !cluster.settings.exempts(&namespace)
@@ -154,7 +154,9 @@ impl Pod {
             uid: text(&metadata.uid),
             name: text(&metadata.name),
             namespace,
-            node: node.map(Name::from),
+            // A long name is shared with the node, and not copied for each of its pods.
+            node: node
+                .map(|node| cluster.site(node).map_or_else(|| node.into(), |site| site.node.name.clone())),
             amounts,
             governed,
             guarded: noted(keys::ALLOC_TRES).is_some(),
@@ -237,6 +239,7 @@ impl Wishes {
             gated: !spec.scheduling_gates.is_empty(),
             has_volumes: (spec.volumes.iter().flatten())
                 .any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some()),
+            has_preferences: spec.has_preferences(),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             unshaped: false,
             promise: nonce

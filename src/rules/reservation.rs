@@ -8,6 +8,7 @@ use super::Amounts;
 use super::access::Access;
 use super::demand::{self, Demand, TresList};
 use super::schedule::{Schedule, Timing};
+use crate::api::objects::second;
 use crate::api::reservation::{BookedNode, ReservationStatus};
 use crate::api::{GpuReservation, Scalar};
 use crate::grammar::time::{DAY, NEVER, Seconds, Time};
@@ -180,9 +181,6 @@ pub struct Booking {
 impl Booking {
     /// Rebuilds a booking from the status that records it.
     pub fn from_status(reservation: &Reservation, status: &ReservationStatus) -> Option<Self> {
-        let second = |time: &Option<k8s_openapi::apimachinery::pkg::apis::meta::v1::Time>| {
-            time.as_ref().map(|time| time.0.as_second())
-        };
         let (booked_at, generation) = (second(&status.booked_at)?, status.booked_generation?);
         let mut schedule = reservation.timing.schedule(booked_at).purged_at(second(&status.purged_at));
         if generation != reservation.generation {

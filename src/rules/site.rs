@@ -4,12 +4,14 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use super::Amounts;
-use super::amounts::{CPU, MEMORY};
+use super::amounts::{CPU, MEMORY, PODS};
 use super::calendar::{Calendar, Moments};
 use super::demand::Amount;
+use super::load::ALL_SLOTS;
 use super::node::{Node, gpu_count};
 use super::pod::Pod;
 use super::policy::nodes::Terms;
+use super::refusal::Shortfall;
 use super::reservation::{Booking, Reservation};
 use crate::grammar::Name;
 use crate::grammar::time::Time;
@@ -51,6 +53,11 @@ pub struct Site {
     pub terms: Terms,
     tenants: Vec<Tenant>,
     used: Amounts,
+    /// Every pod and every hold together, which is no less than the node owes at any one time.
+    owed_at_most: Amounts,
+    /// These spare most questions a look at each tenant.
+    has_claims: bool,
+    has_members: bool,
     holds: Vec<Hold>,
     moments: Option<Arc<Moments>>,
     /// Room that justified the tiers of pods that have no node yet, by promise.
@@ -76,7 +83,11 @@ impl Site {
 
     /// Whether holds or headroom decide if this pod fits.
     pub fn is_contested_for(&self, pod: &Pod) -> bool {
-        !self.holds.is_empty() || (!self.terms.headroom.is_empty() && gpu_count(&pod.amounts) == 0)
+        !self.holds.is_empty() || self.keeps_headroom_from(pod)
+    }
+
+    pub fn keeps_headroom_from(&self, pod: &Pod) -> bool {
+        !self.terms.headroom.is_empty() && gpu_count(&pod.amounts) == 0
     }
 
     /// What the node has of a resource. One that we advertise counts as its policy says, although
@@ -91,6 +102,23 @@ impl Site {
 
     pub fn used(&self) -> &Amounts {
         &self.used
+    }
+
+    /// Whether a pod here was placed in a reservation.
+    pub fn has_members(&self) -> bool {
+        self.has_members
+    }
+
+    /// Whether the node could give these amounts on top of all its pods and all its holds at once.
+    pub fn has_to_spare(&self, amounts: &Amounts) -> bool {
+        amounts.iter().all(|(resource, amount)| {
+            self.owed_at_most.get(resource) <= self.node.allocatable.get(resource) - amount
+        })
+    }
+
+    /// Whether its pods and its holds can never be in each other's way.
+    pub fn has_room_for_all(&self) -> bool {
+        self.node.allocatable.covers(&self.owed_at_most)
     }
 
     pub fn set_node(&mut self, node: Node) {
@@ -161,9 +189,24 @@ impl Site {
     fn recount(&mut self) {
         let present = self.tenants.iter().filter(|tenant| tenant.tenancy != Tenancy::Nominated);
         self.used = present.map(|tenant| &tenant.pod.amounts).sum();
-        if self.holds.is_empty() {
-            return;
+        self.has_claims = self.tenants.iter().any(|tenant| tenant.tenancy != Tenancy::Bound);
+        self.has_members = self.tenants.iter().any(|tenant| tenant.pod.inside.is_some());
+        if !self.holds.is_empty() {
+            self.size_holds();
         }
+        let nominees = self
+            .tenants
+            .iter()
+            .filter(|tenant| tenant.tenancy == Tenancy::Nominated)
+            .map(|tenant| &tenant.pod.amounts);
+        self.owed_at_most =
+            self.holds.iter().map(|hold| &hold.amounts).chain(nominees).chain([&self.used]).sum();
+        if self.tenants.iter().any(|tenant| tenant.pod.traits.exclusive) {
+            self.owed_at_most.set(PODS, ALL_SLOTS);
+        }
+    }
+
+    fn size_holds(&mut self) {
         let usable = self.usable();
         for hold in &mut self.holds {
             let demand = &hold.booking.demand;
@@ -193,22 +236,25 @@ impl Site {
         usable
     }
 
+    /// Whether a pod could be among the tenants. One that has no node can only be claimed or nominated.
+    pub fn may_have(&self, pod: &Pod) -> bool {
+        self.has_claims || pod.node.is_some()
+    }
+
     /// What is physically free of a resource for this pod, which may be counted here already.
     pub fn free_for(&self, pod: &Pod, resource: &str) -> i64 {
-        let own = self
-            .tenants
-            .iter()
-            .find(|tenant| tenant.pod.uid == pod.uid && tenant.tenancy != Tenancy::Nominated);
+        let mut tenants = self.tenants.iter().take_while(|_| self.may_have(pod));
+        let own = tenants.find(|tenant| tenant.tenancy != Tenancy::Nominated && tenant.pod.uid == pod.uid);
         let own = own.map_or(0, |tenant| tenant.pod.amounts.get(resource));
         self.capacity(resource).min(self.node.allocatable.get(resource)) - (self.used.get(resource) - own)
     }
 
     /// The first resource that the node is physically short of for this pod.
-    pub fn lacks<'a>(&self, pod: &'a Pod) -> Option<&'a Name> {
-        pod.amounts
-            .iter()
-            .find(|(resource, amount)| self.free_for(pod, resource) < *amount)
-            .map(|(resource, _)| resource)
+    pub fn lacks(&self, pod: &Pod) -> Option<Shortfall> {
+        pod.amounts.iter().find_map(|(resource, needs)| {
+            let left = self.free_for(pod, resource);
+            (left < needs).then(|| Shortfall { resource: resource.clone(), needs, left })
+        })
     }
 
     /// Whether the pod has room without taking what was promised to others.

@@ -107,7 +107,7 @@ fn readiness(
     }
     let mut occupied = Vec::new();
     for site in booking.shares.iter().filter_map(|share| cluster.site(&share.node)) {
-        let Some(own) = site.hold(&reservation.name) else { continue };
+        let Some(own) = site.hold(&reservation.name).filter(|_| !site.has_room_for_all()) else { continue };
         let is_active = |hold: &&Hold| {
             hold.booking.schedule.windows(now).next().is_some_and(|window| window.start <= now)
         };

@@ -1,12 +1,11 @@
 //! The Helm chart, which is built into the program, as Helm renders it.
 
-use std::net::{Ipv4Addr, TcpListener};
-
 use anyhow::Context;
 use include_dir::{Dir, include_dir};
 use serde_json::Value;
 
 use super::folder::Folder;
+use super::process::free_port;
 use super::tools::Tools;
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/charts/gres-operator");
@@ -16,8 +15,8 @@ pub const NAMESPACE: &str = "gres-system";
 pub struct Chart {
     pub objects: Vec<Value>,
     /// The ports that the rendered webhooks and scheduler call.
-    pub service: TcpListener,
-    pub extender: TcpListener,
+    pub service: u16,
+    pub extender: u16,
 }
 
 impl Chart {
@@ -25,13 +24,8 @@ impl Chart {
         let path = folder.file("chart");
         std::fs::create_dir(&path)?;
         FILES.extract(&path)?;
-        let (service, extender) =
-            (TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?);
-        let ports = format!(
-            "ports.service={},ports.extender={}",
-            service.local_addr()?.port(),
-            extender.local_addr()?.port()
-        );
+        let (service, extender) = (free_port()?, free_port()?);
+        let ports = format!("ports.service={service},ports.extender={extender}");
         let mut helm = tokio::process::Command::from(tools.command("helm", folder));
         helm.args(["template", "gres-operator", "--no-hooks"]).arg(path).args([
             "--namespace",

@@ -30,7 +30,12 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    pub async fn start(tools: &Tools, folder: &Folder, chart: &Chart) -> anyhow::Result<Self> {
+    pub async fn start(
+        tools: &Tools,
+        folder: &Folder,
+        chart: &Chart,
+        api_server_flags: &[String],
+    ) -> anyhow::Result<Self> {
         let (authority, port) = (Authority::new("gres-sandbox", 365 * 86_400)?, free_port()?);
         let (server, ca) = (format!("https://127.0.0.1:{port}"), authority.pem());
         let [admin, manager, scheduler] = [token()?, token()?, token()?];
@@ -42,7 +47,7 @@ impl ControlPlane {
             server,
             ca,
             processes: Vec::new(),
-            api_server_args: Vec::new(),
+            api_server_args: api_server_flags.to_vec(),
             tools: tools.clone(),
             folder: folder.clone(),
         };
@@ -121,8 +126,8 @@ impl ControlPlane {
             // With these, a new node or namespace would be unusable until a controller had seen it.
             "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount".into(),
         ];
-        self.api_server_args = args.to_vec();
-        self.spawn("kube-apiserver", "kube-apiserver", &args)
+        self.api_server_args.extend(args);
+        self.spawn("kube-apiserver", "kube-apiserver", &self.api_server_args.clone())
     }
 
     async fn await_api_server(&mut self) -> anyhow::Result<()> {

@@ -5,6 +5,7 @@
 //! Service becomes a name for a balancer on loopback.
 
 use std::ffi::OsString;
+use std::net::Ipv4Addr;
 
 use anyhow::Context;
 use k8s_openapi::api::coordination::v1::Lease;
@@ -12,9 +13,10 @@ use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 
 use super::chart::{Chart, NAMESPACE};
-use super::{Options, Sandbox, balancer, build};
+use super::{Options, Ports, Sandbox, balancer, build, free_port};
 use crate::api::{GpuReservation, keys};
 
 impl Sandbox {
@@ -39,19 +41,26 @@ impl Sandbox {
         let args = chart.args("operator", &["--webhook-port", "--extender-port", "--health-port"])?;
         let command: Vec<_> =
             options.operator.iter().cloned().chain(args.into_iter().map(OsString::from)).collect();
-        for _ in 0..options.replicas {
-            self.tasks.spawn(self.replicas.add(command.clone(), &kubeconfig, &self.folder)?);
+        for index in 0..options.replicas {
+            let (webhook, extender) = if options.is_direct && index == 0 {
+                (chart.service, chart.extender)
+            } else {
+                (free_port()?, free_port()?)
+            };
+            let ports = Ports { webhook, extender, health: free_port()? };
+            self.tasks.spawn(self.replicas.add(command.clone(), ports, &kubeconfig, &self.folder)?);
         }
-        let listen = |listener: &std::net::TcpListener| {
-            listener.set_nonblocking(true)?;
-            tokio::net::TcpListener::from_std(listener.try_clone()?)
-        };
-        self.tasks
-            .spawn(balancer::run(listen(&chart.service)?, self.replicas.ready_ports(|ports| ports.webhook)));
-        self.tasks.spawn(balancer::run(
-            listen(&chart.extender)?,
-            self.replicas.ready_ports(|ports| ports.extender),
-        ));
+        if !options.is_direct {
+            let listen = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+            self.tasks.spawn(balancer::run(
+                listen(chart.service).await?,
+                self.replicas.ready_ports(|ports| ports.webhook),
+            ));
+            self.tasks.spawn(balancer::run(
+                listen(chart.extender).await?,
+                self.replicas.ready_ports(|ports| ports.extender),
+            ));
+        }
         let config = chart.scheduler_config()?;
         self.control_plane.start_scheduler(
             "gres-scheduler",

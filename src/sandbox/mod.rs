@@ -30,8 +30,8 @@ use tokio::task::JoinSet;
 use self::chart::Chart;
 use self::control_plane::ControlPlane;
 use self::folder::Folder;
-pub use self::process::free_port;
-pub use self::replicas::Replicas;
+pub use self::process::{Memory, free_port};
+pub use self::replicas::{Ports, Replicas};
 use self::tools::Tools;
 
 #[derive(Clone, Debug)]
@@ -46,6 +46,10 @@ pub struct Options {
     pub operator: Vec<OsString>,
     /// Chart values, as for `helm --set`.
     pub values: Vec<String>,
+    /// More flags for kube-apiserver.
+    pub api_server_flags: Vec<String>,
+    /// The first replica takes every call, with no balancer in between for a benchmark to count.
+    pub is_direct: bool,
 }
 
 impl Options {
@@ -58,6 +62,8 @@ impl Options {
             replicas: 1,
             operator,
             values: Vec::new(),
+            api_server_flags: Vec::new(),
+            is_direct: false,
         }
     }
 }
@@ -89,7 +95,7 @@ impl Sandbox {
         let folder = Folder::prepare(&options.dir)?;
         let tools = Tools::find(options.tools.clone(), options.kubernetes.clone()).await?;
         let chart = Chart::render(&tools, &folder, &options.values).await?;
-        let control_plane = ControlPlane::start(&tools, &folder, &chart).await?;
+        let control_plane = ControlPlane::start(&tools, &folder, &chart, &options.api_server_flags).await?;
         let client = control_plane.client.clone();
         let mut tasks = JoinSet::new();
         tasks.spawn(kubelet::run(client.clone()));

@@ -86,6 +86,24 @@ impl Drop for Process {
     }
 }
 
+/// What a process has resident, and the most that it has had, in MiB.
+pub struct Memory {
+    pub resident: f64,
+    pub peak: f64,
+}
+
+impl Memory {
+    pub fn of(pid: u32) -> anyhow::Result<Self> {
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let read = |key| {
+            let line =
+                status.lines().find_map(|line| line.strip_prefix(key)).context("the process has ended")?;
+            anyhow::Ok(line.trim_end_matches("kB").trim().parse::<f64>()? / 1024.0)
+        };
+        Ok(Self { resident: read("VmRSS:")?, peak: read("VmHWM:")? })
+    }
+}
+
 /// A loopback port that is free now. It is below the kernel's own range, so no outgoing connection
 /// takes it before its server starts or while that restarts.
 pub fn free_port() -> anyhow::Result<u16> {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use rustix::process::Signal;
 
 use super::folder::{Folder, write_private};
-use super::process::{Process, free_port};
+use super::process::{Memory, Process};
 use super::tools::isolated;
 
 const PROBE_EVERY: Duration = Duration::from_millis(200);
@@ -43,10 +43,10 @@ impl Replicas {
     pub(super) fn add(
         &mut self,
         command: Vec<OsString>,
+        ports: Ports,
         kubeconfig: &str,
         folder: &Folder,
     ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-        let ports = Ports { webhook: free_port()?, extender: free_port()?, health: free_port()? };
         let (index, kubeconfig, folder) = (self.0.len(), kubeconfig.into(), folder.clone());
         let mut replica = Replica {
             index,
@@ -61,9 +61,7 @@ impl Replicas {
         replica.start()?;
         let replica = Arc::new(Mutex::new(replica));
         self.0.push(replica.clone());
-        let probe =
-            Client::try_from(kube::Config::new(format!("http://127.0.0.1:{}", ports.health).parse()?))?;
-        Ok(supervise(replica, probe))
+        Ok(supervise(replica, probe(ports)?))
     }
 
     /// A function that gives the ports of the replicas that are ready when it is called.
@@ -89,6 +87,15 @@ impl Replicas {
 
     pub fn pid(&self, index: usize) -> Option<u32> {
         self.0.get(index)?.lock().process.as_ref().map(Process::id)
+    }
+
+    pub fn memory(&self, index: usize) -> anyhow::Result<Memory> {
+        Memory::of(self.pid(index).context("the replica is not running")?)
+    }
+
+    pub async fn metrics(&self, index: usize) -> anyhow::Result<String> {
+        let probe = probe(self.ports(index).context("there is no such replica")?)?;
+        Ok(probe.request_text(http::Request::get("/metrics").body(Vec::new())?).await?)
     }
 
     pub fn signal(&self, index: usize, signal: Signal) -> anyhow::Result<()> {
@@ -136,6 +143,10 @@ impl Replica {
             tracing::warn!("{error:#}");
         }
     }
+}
+
+fn probe(ports: Ports) -> anyhow::Result<Client> {
+    Ok(Client::try_from(kube::Config::new(format!("http://127.0.0.1:{}", ports.health).parse()?))?)
 }
 
 async fn supervise(replica: Arc<Mutex<Replica>>, probe: Client) {

@@ -33,7 +33,7 @@ pub struct Authority {
 
 impl Authority {
     pub fn is_synced(&self) -> bool {
-        self.listed.len() == super::feeds::COUNT
+        self.listed.len() == super::feeds::REQUIRED.len()
     }
 
     /// Whether it has seen all that was written before it last became leader.

@@ -66,8 +66,9 @@ impl State {
         self.cluster.set_tenant(&node, &uid, Some(Tenant { pod, tenancy }));
     }
 
+    /// Claims, and promises to pods that the API server has not shown.
     pub fn unconfirmed(&self) -> usize {
-        self.claims.len()
+        self.claims.len() + self.fresh_promises
     }
 
     pub fn has_room_for_claim(&self, uid: &str) -> bool {

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{State, ledgers};
-use crate::api::objects::{NodeObject, PodObject};
+use crate::api::objects::{NodeObject, PodObject, text_of};
 use crate::api::{GpuReservation, GresPolicy, TieredResource};
 use crate::grammar::Name;
 use crate::operator::{Operator, now};
@@ -26,17 +26,25 @@ use crate::rules::Amounts;
 use crate::rules::labels::Labels;
 use crate::rules::node::Node;
 
-/// The feeds that must have listed before a replica answers.
-pub const COUNT: usize = 8;
+/// The feeds that a replica waits for, at its start and when it becomes leader.
+pub const REQUIRED: [&str; 8] = [
+    "pods",
+    "nodes",
+    "namespaces",
+    "reservations",
+    "policies",
+    "tiered resources",
+    "ledgers",
+    "limit ranges",
+];
 
 /// Rules are judged by what the watches show, so a failed one is retried sooner than is usual.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
-struct Feed<K> {
+/// How one kind of object enters the state.
+pub struct Feed<K> {
     name: &'static str,
-    /// Whether the replica waits for it, at its start and when it becomes leader.
-    required: bool,
     labels: Option<&'static str>,
     key: fn(&K) -> String,
     keys: fn(&State) -> HashSet<Name>,
@@ -44,23 +52,30 @@ struct Feed<K> {
     remove: fn(&mut State, &Name),
 }
 
-pub async fn run(operator: Arc<Operator>) {
-    let client = || operator.client.clone();
-    let pods = Feed::<PodObject> {
+pub fn pods() -> Feed<PodObject> {
+    Feed {
         name: "pods",
-        required: true,
+
         labels: None,
         key: |pod| pod.uid().unwrap_or_default(),
         keys: |state| state.pods.keys().cloned().collect(),
         apply: State::apply_pod,
         remove: State::remove_pod,
-    };
-    let nodes = Feed::<NodeObject>::by_name(
+    }
+}
+
+pub fn nodes() -> Feed<NodeObject> {
+    Feed::by_name(
         "nodes",
         |state| state.cluster.sites().map(|site| site.node.name.clone()).collect(),
         |state, node| state.cluster.set_node(Node::parse(node)),
         |state, name| state.cluster.set_node(Node { name: name.clone(), ..Node::default() }),
-    );
+    )
+}
+
+pub async fn run(operator: Arc<Operator>) {
+    let client = || operator.client.clone();
+    let (pods, nodes) = (pods(), nodes());
     let namespaces = Feed::<PartialObjectMeta<Namespace>>::by_name(
         "namespaces",
         |state| state.cluster.namespaces.keys().cloned().collect(),
@@ -93,8 +108,7 @@ pub async fn run(operator: Arc<Operator>) {
             "ledgers",
             State::ledger_names,
             |state, map| {
-                let text = map.data.as_ref().and_then(|data| data.get(ledgers::KEY));
-                state.apply_ledger(&map.name_any(), map.resource_version(), text.map_or("", String::as_str));
+                state.apply_ledger(&map.name_any(), map.resource_version(), text_of(map, ledgers::KEY));
             },
             State::remove_ledger,
         )
@@ -148,6 +162,23 @@ fn apply_limit_range(state: &mut State, range: &LimitRange) {
     };
 }
 
+impl<K> Feed<K> {
+    /// `unseen` holds the keys that the present list has yet to show.
+    pub fn take(&self, state: &mut State, unseen: &mut HashSet<Name>, event: watcher::Event<K>) {
+        match event {
+            watcher::Event::Init => *unseen = (self.keys)(state),
+            watcher::Event::InitApply(object) | watcher::Event::Apply(object) => {
+                unseen.remove((self.key)(&object).as_str());
+                (self.apply)(state, &object);
+            }
+            watcher::Event::Delete(object) => (self.remove)(state, &(self.key)(&object).into()),
+            watcher::Event::InitDone => {
+                std::mem::take(unseen).iter().for_each(|key| (self.remove)(state, key))
+            }
+        }
+    }
+}
+
 impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
     fn by_name(
         name: &'static str,
@@ -155,7 +186,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
         apply: fn(&mut State, &K),
         remove: fn(&mut State, &Name),
     ) -> Self {
-        Self { name, required: true, labels: None, key: K::name_any, keys, apply, remove }
+        Self { name, labels: None, key: K::name_any, keys, apply, remove }
     }
 
     /// A new leader lists again, as its watch may be behind what its predecessor knew.
@@ -193,19 +224,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
             }
             let mut state = operator.lock();
             let changes = state.cluster.changes();
-            match event {
-                watcher::Event::Init => unseen = (self.keys)(&state),
-                watcher::Event::InitApply(object) | watcher::Event::Apply(object) => {
-                    unseen.remove((self.key)(&object).as_str());
-                    (self.apply)(&mut state, &object);
-                }
-                watcher::Event::Delete(object) => (self.remove)(&mut state, &(self.key)(&object).into()),
-                watcher::Event::InitDone => {
-                    std::mem::take(&mut unseen).iter().for_each(|key| (self.remove)(&mut state, key));
-                    if self.required && state.authority.listed.insert(self.name, term) != Some(term) {
-                        state.reconsider_all();
-                    }
-                }
+            let is_listed = REQUIRED.contains(&self.name) && matches!(event, watcher::Event::InitDone);
+            self.take(&mut state, &mut unseen, event);
+            if is_listed && state.authority.listed.insert(self.name, term) != Some(term) {
+                state.reconsider_all();
             }
             if state.cluster.changes() != changes {
                 operator.changed.send_replace(());
@@ -231,15 +253,12 @@ async fn follow_dra(operator: &Operator) {
             None => tokio::time::sleep(Duration::from_secs(300)).await,
         }
     };
-    let slices = Feed::<Object<SliceSpec, NotUsed>> {
-        required: false,
-        ..Feed::by_name(
-            "resource slices",
-            |state| state.cluster.dra_gpus.keys().cloned().collect(),
-            |state, slice| state.cluster.set_dra_slice(slice.name_any().into(), Some(&slice.spec.driver)),
-            |state, name| state.cluster.set_dra_slice(name.clone(), None),
-        )
-    };
+    let slices = Feed::<Object<SliceSpec, NotUsed>>::by_name(
+        "resource slices",
+        |state| state.cluster.dra_gpus.keys().cloned().collect(),
+        |state, slice| state.cluster.set_dra_slice(slice.name_any().into(), Some(&slice.spec.driver)),
+        |state, name| state.cluster.set_dra_slice(name.clone(), None),
+    );
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, &version, "ResourceSlice"));
     slices.follow(operator, Api::all_with(operator.client.clone(), &resource)).await;
 }

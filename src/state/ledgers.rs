@@ -5,11 +5,11 @@
 //! or what we cannot read, is never overwritten.
 
 use std::collections::{BTreeMap, HashSet};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use super::State;
 use super::accounts::Marks;
+use crate::digest;
 use crate::grammar::Name;
 use crate::grammar::time::{Seconds, Time};
 use crate::rules::budget::books::Books;
@@ -37,12 +37,6 @@ fn id_of(name: &str) -> Option<Id> {
     let (policy, index) = name.strip_prefix(PREFIX)?.rsplit_once('-')?;
     Some((policy.into(), index.parse().ok().filter(|&index| index < SHARDS)?))
         .filter(|id| name_of(id) == name)
-}
-
-fn digest(text: &str) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    text.hash(&mut hasher);
-    hasher.finish()
 }
 
 #[derive(Default)]

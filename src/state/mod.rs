@@ -63,7 +63,12 @@ impl State {
     }
 
     pub fn apply_pod(&mut self, object: &PodObject) {
-        let pod = Arc::new(Pod::parse(object, &self.cluster));
+        let mut pod = Pod::parse(object, &self.cluster);
+        // The maps keep their first key, so a second copy of the UID would stay for good.
+        if let Some((uid, _)) = self.pods.get_key_value(&pod.uid) {
+            pod.uid = uid.clone();
+        }
+        let pod = Arc::new(pod);
         if object.is_finished() {
             self.release_promise_of(&pod);
             self.pod_finished(pod.clone(), accounts::end_of(object, self.now));

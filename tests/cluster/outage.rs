@@ -3,6 +3,7 @@
 
 use std::time::{Duration, Instant};
 
+use gres_operator::api::keys;
 use gres_operator::sandbox::build::{self, Object};
 use gres_operator::sandbox::query::eventually;
 use rustix::process::Signal;
@@ -102,7 +103,9 @@ async fn with_every_replica_down_only_pods_under_a_rule_wait_and_what_slips_in_i
     for pod in [
         outsider("d"),
         outsider("e").spec(json!({"nodeName": "n1"})),
-        plain("f").label("kind", "job").key("gres.dev/admission", "forged"),
+        plain("f").key("gres.dev/admission", "forged"),
+        plain("g").label("kind", "job").label(keys::MARK, "scheduler"),
+        outsider("h").label(keys::MARK, "scheduler").spec(json!({"nodeName": "n1"})),
     ] {
         cluster.refuses(pod, "failed calling webhook").await;
     }

@@ -65,6 +65,9 @@ namespaceSelector:
     values: {{ append .Values.exemptNamespaces .Release.Namespace | uniq | toJson }}
 {{- end }}
 
+{{/* The label with which the pod webhook marks the pods that must not miss it. */}}
+{{- define "gres.mark" -}}admission.gres.dev/via{{- end }}
+
 {{/* What all our webhooks have in common. Takes: root, name, path, closed. */}}
 {{- define "gres.webhook" -}}
 - name: {{ .name }}.gres.dev

@@ -1,5 +1,5 @@
 # While the operator is down, this refuses the pods that a policy could change or limit. The operator
-# stamps those pods, and keeps the policies' selectors in the ConfigMap gres-fence:
+# marks those pods, and keeps the policies' selectors in the ConfigMap gres-fence:
 #   any, in.NAMESPACE:  rules joined by ";", each "NAMESPACE TERMS#POD TERMS"
 #   a term:             "key is a|b", "key not a|b", or with "*" for any value
 #   resources:          extended resources, joined by ";"
@@ -14,11 +14,12 @@ spec:
   paramKind: {apiVersion: v1, kind: ConfigMap}
   matchConstraints:
     {{- include "gres.governedNamespaces" . | nindent 4 }}
+    objectSelector:
+      matchExpressions:
+      - {key: {{ include "gres.mark" . }}, operator: DoesNotExist}
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
-  - name: not-stamped
-    expression: "!object.metadata.?annotations[?'gres.dev/admission'].hasValue()"
   - name: not-a-daemon-or-a-mirror
     expression: >-
       !request.userInfo.username.startsWith('system:node:')

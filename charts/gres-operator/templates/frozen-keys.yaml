@@ -12,6 +12,13 @@ spec:
   matchConditions:
   - name: not-the-operator
     expression: request.userInfo.username != '{{ include "gres.user" . }}'
+  # Nearly every update is a kubelet's, and this spares the API server most of its work on those.
+  - name: could-matter
+    expression: >-
+      {{- range list "annotations" "labels" "ownerReferences" }}
+      object.metadata.?{{ . }} != oldObject.metadata.?{{ . }} ||
+      {{- end }}
+      object.?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == 'PreemptionByScheduler')
   validations:
   {{- range list "annotations" "labels" }}
   - expression: >-

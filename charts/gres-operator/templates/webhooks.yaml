@@ -1,6 +1,10 @@
 {{- /*
 Most webhooks come as a pair with opposite conditions. The closed one takes what must not go
 unchecked and fails while the operator is down. The open one takes the rest, and lets it through.
+
+Each condition makes the API server convert the whole pod, and a selector does not. So the pod
+webhook has none: it is open, and marks the pods that must not miss it. A pod that comes with the
+mark meets it closed, and a pod that should have the mark and lacks it is stopped by gpu-pods.
 */}}
 {{- $pair := list true false }}
 {{- $guarded := prepend .Values.guardedSchedulerUsers (include "gres.user" .) }}
@@ -9,21 +13,17 @@ kind: MutatingWebhookConfiguration
 {{ include "gres.clusterMetadata" . }}
 webhooks:
 {{- range $closed := $pair }}
-{{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-pods" "pods" $closed) "path" "/pods" "closed" $closed) }}
+{{ include "gres.webhook" (dict "root" $ "name" (ternary "marked-pods" "pods" $closed) "path" "/pods" "closed" $closed) }}
   {{- include "gres.governedNamespaces" $ | nindent 2 }}
+  {{- if $closed }}
+  objectSelector:
+    matchExpressions:
+    - {key: {{ include "gres.mark" $ }}, operator: Exists}
+  {{- else }}
   reinvocationPolicy: IfNeeded
+  {{- end }}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
-  matchConditions:
-  - name: side
-    expression: >-
-      {{- if $closed }}
-      {{- include "gres.concernsUs" . | nindent 6 }}
-      {{- else }}
-      {{- /* Only a webhook that was called can be called again, so it must still match what it changed. */}}
-      !{{ include "gres.concernsUs" . | indent 6 | trim }}
-        || object.metadata.?annotations[?'gres.dev/changes'].orValue('').contains('(GresPolicy ')
-      {{- end }}
 {{- end }}
 {{- range $closed := $pair }}
 {{ include "gres.webhook" (dict "root" $ "name" (ternary "guard" "other-schedulers" $closed) "path" "/guard" "closed" $closed) }}
@@ -63,16 +63,25 @@ kind: ValidatingWebhookConfiguration
 {{ include "gres.clusterMetadata" . }}
 webhooks:
 {{- range $closed := $pair }}
-{{ include "gres.webhook" (dict "root" $ "name" (ternary "placed-gpu-pods" "placed-pods" $closed) "path" "/guard" "closed" $closed) }}
+{{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-pods" "placed-pods" $closed) "path" "/guard" "closed" $closed) }}
   {{- include "gres.governedNamespaces" $ | nindent 2 }}
+  objectSelector:
+    matchExpressions:
+    - {key: {{ include "gres.mark" $ }}, operator: NotIn, values: [scheduler]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+  matchConditions:
+  - name: side
+    expression: >-
+      {{ if not $closed }}has(object.spec.nodeName) && !{{ end }}{{ include "gres.concernsUs" . | indent 8 | trim }}
+{{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-resizes" "resizes" $closed) "path" "/guard" "closed" $closed) }}
+  {{- include "gres.governedNamespaces" $ | nindent 2 }}
+  rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize], operations: [UPDATE]}
   matchConditions:
   - name: side
     expression: >-
-      (oldObject != null || has(object.spec.nodeName))
-        && {{ if not $closed }}!{{ end }}{{ include "gres.concernsUs" . | indent 8 | trim }}
+      {{ if not $closed }}!{{ end }}{{ include "gres.concernsUs" . | indent 8 | trim }}
 {{- end }}
 {{ include "gres.webhook" (dict "root" . "name" "resources" "path" "/resources" "closed" true) }}
   rules:

@@ -2,7 +2,7 @@
 
 mod apply;
 
-use crate::grammar::{At, Parsed, listed, quoted};
+use crate::grammar::{At, Parsed, is_object_name, listed, quoted};
 
 pub const COMMENT: &str = "kubernetes.io/description";
 
@@ -143,9 +143,7 @@ impl Words {
 /// Slurm's `Lab_1` is `lab-1` here.
 pub fn object_name(text: &str) -> Parsed<String> {
     let name = text.to_ascii_lowercase().replace('_', "-");
-    let is_fit = name.starts_with(|c: char| c.is_ascii_alphanumeric())
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c));
-    is_fit
+    is_object_name(&name)
         .then_some(name)
         .ok_or_else(|| format!("{} is not a name of letters, digits and dashes", quoted(text)))
 }

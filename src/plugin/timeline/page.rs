@@ -5,8 +5,8 @@
 use html_escape::encode_quoted_attribute as escaped;
 
 use super::{Bar, By, Kind, Lane, Timeline};
-use crate::grammar::duration;
 use crate::grammar::time::Time;
+use crate::grammar::{Name, duration};
 use crate::plugin::output::{local, local_as};
 
 const TICKS: i64 = 8;
@@ -48,30 +48,45 @@ pub fn render(timeline: &Timeline, by: Option<By>) -> String {
     )
 }
 
-fn bars(timeline: &Timeline, lane: &Lane) -> String {
-    let x = |at: Time| {
-        (at.clamp(timeline.now, timeline.now + timeline.span) - timeline.now) as f64 * 100.0
-            / timeline.span as f64
-    };
-    let (mut placed, mut boxes) = (Vec::<(&Bar, i64, i64)>::new(), Vec::new());
+/// A rectangle in a lane, in time and in GPUs from the top. Its texts are escaped.
+#[derive(Clone, Default)]
+struct Block {
+    class: &'static str,
+    start: Time,
+    end: Time,
+    top: i64,
+    gpus: i64,
+    title: String,
+    label: String,
+}
+
+/// A percentage of the width.
+fn x(timeline: &Timeline, at: Time) -> f64 {
+    (at.clamp(timeline.now, timeline.now + timeline.span) - timeline.now) as f64 * 100.0
+        / timeline.span as f64
+}
+
+/// The ends and GPUs of the pods in one reservation or in none, the longest first.
+fn running(timeline: &Timeline, lane: &Lane, inside: &Option<Name>) -> Vec<(Time, i64)> {
+    let mut stack = Vec::<(Time, i64)>::new();
+    let bars = lane.bars.iter().rev().take_while(|(bar, _)| bar.kind == Kind::Running);
+    for (bar, &gpus) in bars.filter(|(bar, _)| bar.reservation == *inside) {
+        match stack
+            .last_mut()
+            .filter(|(end, _)| x(timeline, *end) - x(timeline, bar.end) < 100.0 / PARTS as f64)
+        {
+            Some((_, sum)) => *sum = sum.saturating_add(gpus),
+            None => stack.push((bar.end, gpus)),
+        }
+    }
+    stack
+}
+
+/// Each booking, then its owners, then its name.
+fn bookings(timeline: &Timeline, lane: &Lane) -> Vec<Block> {
+    let (mut placed, mut blocks) = (Vec::<(&Bar, i64, i64)>::new(), Vec::new());
     let mut bookings: Vec<_> = lane.bars.iter().filter(|(bar, _)| bar.kind != Kind::Running).collect();
     bookings.sort_by_key(|(bar, _)| bar.start);
-    let running = |inside: &Option<_>| {
-        let mut stack = Vec::<(Time, i64)>::new();
-        for (bar, &gpus) in lane
-            .bars
-            .iter()
-            .rev()
-            .take_while(|(bar, _)| bar.kind == Kind::Running)
-            .filter(|(bar, _)| bar.reservation == *inside)
-        {
-            match stack.last_mut().filter(|(end, _)| x(*end) - x(bar.end) < 100.0 / PARTS as f64) {
-                Some((_, sum)) => *sum = sum.saturating_add(gpus),
-                None => stack.push((bar.end, gpus)),
-            }
-        }
-        stack
-    };
     for (bar, &gpus) in bookings {
         // The first gap among the bookings that it overlaps. Maintenance covers them instead.
         placed.retain(|(other, ..)| other.end > bar.start);
@@ -85,45 +100,37 @@ fn bars(timeline: &Timeline, lane: &Lane) -> String {
         let name = escaped(bar.reservation.as_deref().unwrap_or_default());
         let class = if bar.kind == Kind::Maintenance { "maintenance" } else { "reserved" };
         let title = format!("{name}: {gpus} GPUs from {} until {}", local(bar.start), local(bar.end));
-        boxes.push((class, bar.start, bar.end, top, gpus, title.clone(), String::new()));
-        let mut level = top;
-        for (end, used) in if bar.start <= timeline.now { running(&bar.reservation) } else { Vec::new() } {
-            boxes.push(("owners", timeline.now, end, level, used, String::new(), String::new()));
-            level = level.saturating_add(used);
+        let booking = Block { class, start: bar.start, end: bar.end, top, gpus, title, label: String::new() };
+        blocks.push(booking.clone());
+        let mut top = top;
+        for (end, gpus) in
+            if bar.start <= timeline.now { running(timeline, lane, &bar.reservation) } else { Vec::new() }
+        {
+            blocks.push(Block { class: "owners", start: timeline.now, end, top, gpus, ..Block::default() });
+            top = top.saturating_add(gpus);
         }
-        boxes.push(("name", bar.start, bar.end, top, gpus, title, name.into_owned()));
+        blocks.push(Block { class: "name", label: name.into_owned(), ..booking });
     }
-    let height = boxes
-        .iter()
-        .map(|&(_, _, _, top, gpus, ..)| top.saturating_add(gpus))
-        .fold(lane.gpus.max(1), i64::max);
-    let mut level = height;
-    let floor = running(&None).into_iter().map(|(end, gpus)| {
-        level = level.saturating_sub(gpus);
-        (
-            "running",
-            timeline.now,
-            end,
-            level,
-            gpus,
-            format!("{gpus} GPUs until {}", local(end)),
-            String::new(),
-        )
+    blocks
+}
+
+fn bars(timeline: &Timeline, lane: &Lane) -> String {
+    let bookings = bookings(timeline, lane);
+    let height =
+        bookings.iter().map(|block| block.top.saturating_add(block.gpus)).fold(lane.gpus.max(1), i64::max);
+    let mut top = height;
+    let floor = running(timeline, lane, &None).into_iter().map(|(end, gpus)| {
+        top = top.saturating_sub(gpus);
+        let title = format!("{gpus} GPUs until {}", local(end));
+        Block { class: "running", start: timeline.now, end, top, gpus, title, label: String::new() }
     });
     let y = |gpus: i64| gpus as f64 * 100.0 / height as f64;
-    let draw = |(class, start, end, top, gpus, title, label): (
-        &str,
-        Time,
-        Time,
-        i64,
-        i64,
-        String,
-        String,
-    )| {
-        let (left, width, top, height) = (x(start), x(end) - x(start), y(top), y(gpus));
+    let draw = |Block { class, start, end, top, gpus, title, label }| {
+        let (left, right, top, height) = (x(timeline, start), x(timeline, end), y(top), y(gpus));
         format!(
-            "<i class={class} title=\"{title}\" style=\"left:{left:.2}%;width:{width:.2}%;top:{top:.2}%;height:{height:.2}%\"><span>{label}</span></i>"
+            "<i class={class} title=\"{title}\" style=\"left:{left:.2}%;width:{:.2}%;top:{top:.2}%;height:{height:.2}%\"><span>{label}</span></i>",
+            right - left
         )
     };
-    floor.chain(boxes).map(draw).collect()
+    floor.chain(bookings).map(draw).collect()
 }

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::Request;
+use super::{Request, checks};
 use crate::api::keys;
 use crate::api::objects::{Container, PodObject};
-use crate::grammar::quantity;
 use crate::grammar::time::Time;
 use crate::grammar::tres::{self, Tres};
 use crate::grammar::{Invalid, listed, quoted};
-use crate::rules::amounts::{CPU, MEMORY, is_extended};
+use crate::rules::amounts::{CPU, MEMORY};
 use crate::rules::demand::TresList;
 use crate::rules::labels::Labels;
 use crate::rules::pod::{Pod, Traits, show_pairs};
@@ -59,7 +58,7 @@ impl<'a> Draft<'a> {
             })?,
             None => object.annotation(DEFAULT_CONTAINER).and_then(named).unwrap_or(0),
         };
-        check_quantities(object)?;
+        checks::sizes(object).and_then(|()| checks::quantities(object))?;
         let metadata = &mut object.metadata;
         metadata.labels.iter_mut().for_each(|labels| labels.retain(|key, _| !keys::is_set_by_operator(key)));
         let earlier: BTreeMap<_, _> = (metadata.annotations.iter_mut())
@@ -182,27 +181,4 @@ pub fn take_amount(container: &mut Container, resource: &str) -> i64 {
             .for_each(|amounts| drop(amounts.remove(resource)));
     }
     amount
-}
-
-/// The API server validates only after we have edited, so we must not launder a bad amount.
-fn check_quantities(object: &PodObject) -> Result<(), Invalid> {
-    for (list, containers) in
-        [("containers", &object.spec.containers), ("initContainers", &object.spec.init_containers)]
-    {
-        for (index, resources) in containers
-            .iter()
-            .enumerate()
-            .filter_map(|(index, container)| Some((index, container.resources.as_ref()?)))
-        {
-            for (resource, text) in resources.limits.iter().chain(&resources.requests).flatten() {
-                let field = || format!("spec.{list}[{index}].resources[{}]", quoted(resource));
-                let amount = quantity::parse(text, tres::decimals(resource))
-                    .map_err(|fault| Invalid::new(field(), fault.describe(text)))?;
-                if !amount.exact && is_extended(resource) {
-                    return Err(Invalid::new(field(), format!("{} is not a whole number", quoted(text))));
-                }
-            }
-        }
-    }
-    Ok(())
 }

@@ -4,6 +4,7 @@
 //! Every step raises the pod to a target rather than adding to it, and what we wrote before is
 //! discarded first. So a second pass, or a copy of an admitted pod, gains nothing twice.
 
+mod checks;
 mod defaults;
 mod draft;
 mod exclusive;
@@ -14,14 +15,17 @@ mod tiers;
 
 use std::sync::Arc;
 
+use kube::ResourceExt;
+
 use self::draft::Draft;
 pub use self::exclusive::backlog_key;
-use super::Cluster;
 use super::access::Submitter;
 use super::fit::{Applicant, Pools};
 use super::pod::{self, Pod};
 use super::pod_keys::PodKeys;
 use super::refusal::Refusal;
+use super::{Cluster, requests};
+use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::grammar::time::{Seconds, Time};
 use crate::grammar::{Invalid, Name, quoted};
@@ -73,12 +77,28 @@ impl Missing {
     }
 }
 
+fn is_let_alone(cluster: &Cluster, object: &PodObject, user: &Submitter) -> bool {
+    // A kubelet runs its static pods whatever becomes of their mirrors.
+    let is_mirror = object.annotation(pod::MIRROR).is_some() && user.username.starts_with("system:node:");
+    is_mirror || cluster.settings.exempts(object.metadata.namespace.as_deref().unwrap_or_default())
+}
+
+/// Whether the pod has one of our keys or asks for a GRES.
+fn must_be_admitted(cluster: &Cluster, object: &PodObject) -> bool {
+    let mut all = object.metadata.annotations.iter().chain(&object.metadata.labels).flatten();
+    all.any(|(key, _)| keys::is_ours(key)) || cluster.asks_for_gres(&requests::of_pod(object))
+}
+
+/// Whether the API server gave up on the pod webhook for a pod that cannot do without it.
+pub fn was_missed(cluster: &Cluster, object: &PodObject, user: &Submitter) -> bool {
+    !object.labels().contains_key(keys::MARK)
+        && !is_let_alone(cluster, object, user)
+        && must_be_admitted(cluster, object)
+}
+
 pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Result<Admitted, Refused> {
     let namespace = Name::from(object.metadata.namespace.as_deref().unwrap_or_default());
-    // A kubelet runs its static pods whatever becomes of their mirrors.
-    let is_mirror =
-        object.annotation(pod::MIRROR).is_some() && request.user.username.starts_with("system:node:");
-    if cluster.settings.exempts(&namespace) || is_mirror {
+    if is_let_alone(cluster, object, request.user) {
         return Ok(Admitted::default());
     }
     let user_keys = PodKeys::parse(&object.metadata)?;
@@ -133,6 +153,10 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
         || !changes.is_empty()
         || cluster.is_fenced(&pod, request.now)
         || pod::is_per_node(object);
+    if needs_stamp || must_be_admitted(cluster, object) {
+        let via = if object.node().is_some() { "node" } else { "scheduler" };
+        object.labels_mut().insert(keys::MARK.into(), via.into());
+    }
     Ok(Admitted { changes, needs_stamp, needs_promise })
 }
 

@@ -5,6 +5,7 @@ use crate::rules::amounts::{MEMORY, PODS, is_extended};
 use crate::rules::calendar::Moment;
 use crate::rules::load::{EVICTION_MARGIN, HEAD_START, Seat, left, load};
 use crate::rules::node::gpu_count;
+use crate::rules::pod::Pod;
 use crate::rules::policy::nodes::Headroom;
 use crate::rules::refusal::{Refusal, Shortfall};
 use crate::rules::reservation::Flag;
@@ -21,7 +22,10 @@ pub struct Check<'a> {
 
 impl<'a> Check<'a> {
     pub fn new(cluster: &'a Cluster, site: &'a Site, own: Seat<'a>, now: Time) -> Self {
-        let others = cluster.seats(site, now).filter(|seat| seat.pod.uid != own.pod.uid).collect();
+        let others = cluster
+            .seats(site, now)
+            .filter(|seat| !site.may_have(own.pod) || seat.pod.uid != own.pod.uid)
+            .collect();
         let mut check = Self { cluster, site, own, others, now };
         // Too close to its end, an owner could no longer be sent away early for the next booking.
         if own.due != NEVER && !check.can_leave_by(own.due) {
@@ -125,7 +129,7 @@ impl<'a> Check<'a> {
         present: impl Iterator<Item = &'s Seat<'s>> + Clone,
         holds: &[&Hold],
     ) -> Result<(), Refusal> {
-        if self.site.terms.headroom.is_empty() || gpu_count(&self.own.pod.amounts) > 0 {
+        if !self.site.keeps_headroom_from(self.own.pod) {
             return Ok(());
         }
         let node = &self.site.node;
@@ -184,6 +188,11 @@ impl<'a> Check<'a> {
         self.now + self.cluster.eviction_grace(self.own.pod) + EVICTION_MARGIN + HEAD_START < start
             && self.site.clearing_for < start
     }
+}
+
+/// Whether an outsider surely passes the [`Check`], as it does on most nodes.
+pub fn cannot_matter(site: &Site, pod: &Pod) -> bool {
+    !pod.traits.exclusive && !site.keeps_headroom_from(pod) && site.has_to_spare(&pod.amounts)
 }
 
 /// The most that owners may take of a resource where their reservation holds these amounts.

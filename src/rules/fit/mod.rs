@@ -8,6 +8,7 @@ mod holds;
 mod placement;
 mod role;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use self::holds::Check;
@@ -20,7 +21,7 @@ use super::cluster::Entry;
 use super::load::Seat;
 use super::pod::Pod;
 use super::policy::Policy;
-use super::refusal::{Refusal, Shortfall};
+use super::refusal::Refusal;
 use super::site::{Site, Tenancy};
 use super::tiered::{self, Tier, Tiered};
 use crate::grammar::Name;
@@ -107,6 +108,13 @@ impl<'a> Applicant<'a> {
         Some(booking.shares.iter().filter_map(|share| cluster.site(&share.node)))
     }
 
+    /// The only nodes on which the pod could run in a reservation.
+    pub fn homes(&self) -> HashSet<&'a str> {
+        let bookings =
+            self.role.could_join(self.cluster, self.pod).into_iter().flat_map(|entry| &entry.booking);
+        bookings.flat_map(|booking| &booking.shares).map(|share| share.node.as_str()).collect()
+    }
+
     /// Whether a limit refuses the pod, or may do so on some nodes or for some tiers.
     pub fn is_limited(applicant: &Result<Self, Refusal>) -> bool {
         match applicant {
@@ -169,14 +177,15 @@ impl<'a> Applicant<'a> {
         self.has_company(pod, site)?;
         let is_shared_out = site.is_contested_for(pod);
         if is_shared_out {
-            let check = |member_of| {
-                Check::new(
+            let check = |member_of: Option<&'a Entry>| match member_of {
+                None if holds::cannot_matter(site, pod) => Ok(()),
+                _ => Check::new(
                     self.cluster,
                     site,
                     Seat::new(pod, Tenancy::Claimed, member_of, self.now),
                     self.now,
                 )
-                .run(&pod.amounts)
+                .run(&pod.amounts),
             };
             let magnet = self
                 .role
@@ -186,10 +195,9 @@ impl<'a> Applicant<'a> {
             placement.inside = member_of.map(|entry| entry.reservation.name.clone());
         }
         if (is_shared_out || variant.counted_by_us)
-            && let Some(resource) = site.lacks(pod)
+            && let Some(short) = site.lacks(pod)
         {
-            let (needs, left) = (pod.amounts.get(resource), site.free_for(pod, resource));
-            return Err(Refusal::NoRoom(Shortfall { resource: resource.clone(), needs, left }));
+            return Err(Refusal::NoRoom(short));
         }
         let is_counter = !pod.wishes().holds.is_empty();
         placement.is_contested =

@@ -55,6 +55,16 @@ impl<'a> Role<'a> {
         }
     }
 
+    /// The reservation that it names, or the magnetic ones that admit it.
+    pub fn could_join(self, cluster: &'a Cluster, pod: &Pod) -> Vec<&'a Entry> {
+        match self {
+            Self::Owner(entry) | Self::Flexible(entry) => vec![entry],
+            Self::Outsider => {
+                cluster.magnetic().filter(|entry| entry.reservation.access.objection(pod).is_none()).collect()
+            }
+        }
+    }
+
     /// The reservations on this node that would take the pod although it does not name them.
     pub fn magnets(
         self,
@@ -63,10 +73,8 @@ impl<'a> Role<'a> {
         site: &Site,
         now: Time,
     ) -> impl Iterator<Item = &'a Entry> {
-        let holds = site
-            .holds()
-            .iter()
-            .filter(move |hold| matches!(self, Self::Outsider) && attracts(hold, pod, now));
+        let may_be_attracted = matches!(self, Self::Outsider) && cluster.magnetic().next().is_some();
+        let holds = site.holds().iter().filter(move |hold| may_be_attracted && attracts(hold, pod, now));
         holds.filter_map(|hold| cluster.reservation(&hold.reservation.name))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod nodes;
 pub mod pods;
+mod selection;
 
 use std::cmp::Reverse;
 

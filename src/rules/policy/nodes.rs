@@ -156,6 +156,11 @@ pub fn definitions<'a>(by_rank: impl Iterator<Item = &'a Policy>) -> BTreeMap<Na
     all
 }
 
+/// No node has a lower one.
+pub fn lowest_weight<'a>(policies: impl Iterator<Item = &'a Policy>) -> i64 {
+    policies.filter_map(|policy| policy.nodes.as_ref()?.weight).fold(DEFAULT_WEIGHT, i64::min)
+}
+
 /// What is kept of one resource for pods with GPUs, and by which policy.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Headroom {

@@ -18,12 +18,12 @@ const SOON: Seconds = 2;
 const OFTEN: Seconds = 5;
 
 #[derive(Default)]
-pub struct Summaries {
+pub struct Definitions {
     /// When each policy's status was last written.
     written: HashMap<Name, Time>,
 }
 
-impl Controller for Summaries {
+impl Controller for Definitions {
     const EAGER: bool = false;
 
     async fn pass(&mut self, operator: &Operator) {

@@ -1,0 +1,238 @@
+//! A cluster with a simulated clock. The rules decide; this plays the scheduler and the kubelets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use anyhow::{anyhow, ensure};
+use gres_operator::api::objects::PodObject;
+use gres_operator::grammar::Name;
+use gres_operator::grammar::time::{self, DAY, HOUR, MINUTE, Seconds, Time};
+use gres_operator::rules::access::Submitter;
+use gres_operator::rules::admit::{Request, admit};
+use gres_operator::rules::amounts::{CPU, MEMORY};
+use gres_operator::rules::cluster::Entry;
+use gres_operator::rules::fit::Applicant;
+use gres_operator::rules::gpu::NVIDIA;
+use gres_operator::rules::labels::Labels;
+use gres_operator::rules::node::Node;
+use gres_operator::rules::pod::Pod;
+use gres_operator::rules::policy::Policy;
+use gres_operator::rules::reservation::Reservation;
+use gres_operator::rules::site::{Site, Tenancy, Tenant};
+use gres_operator::rules::victims::Shielded;
+use gres_operator::rules::{Cluster, Settings, booking, evictions};
+use gres_operator::sandbox::build::{self, Object};
+use serde_json::{Value, from_value, json};
+
+pub const START: Time = 1_800_000_000;
+pub const DAYS: i64 = 30;
+const END: Time = START + DAYS * DAY;
+/// A pod that has waited so long is withdrawn.
+const PATIENCE: Seconds = DAY;
+
+pub struct Job {
+    pub pod: Object,
+    pub runs_for: Seconds,
+}
+
+pub enum Arrival {
+    Job(Job),
+    Booking(Value),
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    /// What an outsider had done when it was evicted is lost, and does not count.
+    pub gpu_hours: f64,
+    pub core_hours: f64,
+    /// The percentage of owners that started over a minute late, or never.
+    pub late: f64,
+    pub evictions: f64,
+    /// Hours of idle GPUs that a waiting pod would have had, but for the CPU pods beside them.
+    pub stranded: f64,
+}
+
+struct Simulation {
+    cluster: Cluster,
+    now: Time,
+    random: fastrand::Rng,
+    /// With how long each needs, oldest first.
+    waiting: Vec<(Arc<Pod>, Seconds)>,
+    /// By when each is gone, and its UID.
+    running: BTreeMap<(Time, Name), (Arc<Pod>, Seconds)>,
+    owners_on_time: usize,
+    outcome: Outcome,
+}
+
+/// On so many nodes of the trace's commonest kind.
+pub fn simulate(
+    nodes: usize,
+    policy: Option<Value>,
+    mut arrivals: Vec<(Time, Arrival)>,
+    seed: u64,
+) -> anyhow::Result<Outcome> {
+    let mut cluster = Cluster::new(Settings { max_grace: 10 * MINUTE, ..Settings::default() });
+    cluster.namespaces.extend(["lab", "other"].map(|name| (name.into(), Labels::default())));
+    for index in 0..nodes {
+        let node = build::gpu_node(&format!("n{index}"), 8, "G2").has(CPU, 96).has(MEMORY, "384Gi");
+        cluster.set_node(Node::parse(&from_value(node.0)?));
+    }
+    if let Some(spec) = policy {
+        cluster.set_policy("p", Some(Policy::parse(&from_value(build::policy("p", spec))?, START)?));
+    }
+    let owners = arrivals.iter().filter(|(_, arrival)| matches!(arrival, Arrival::Job(job) if job.pod.0["metadata"]["namespace"] == "lab")).count();
+    arrivals.sort_by_key(|(at, _)| *at);
+    let (mut arrivals, random) = (arrivals.into_iter().peekable(), fastrand::Rng::with_seed(seed));
+    let (waiting, running, outcome) = Default::default();
+    let mut world =
+        Simulation { cluster, now: START - 3 * DAY, random, waiting, running, owners_on_time: 0, outcome };
+    while world.now < END {
+        world.cluster.advance(world.now);
+        world.finish(world.now);
+        while let Some((_, arrival)) = arrivals.next_if(|(at, _)| *at <= world.now) {
+            world.arrive(arrival)?;
+        }
+        world.schedule()?;
+        let turns = [
+            world.evict(),
+            world.next_release(),
+            world.running.keys().next().map(|(at, _)| *at),
+            arrivals.peek().map(|(at, _)| *at),
+        ];
+        let next = turns.into_iter().flatten().fold(END, Time::min);
+        world.outcome.stranded += hours(world.stranded_gpus(), next - world.now);
+        world.now = next;
+    }
+    world.finish(Time::MAX);
+    Ok(Outcome {
+        late: 100.0 * (owners - world.owners_on_time) as f64 / owners.max(1) as f64,
+        ..world.outcome
+    })
+}
+
+fn hours(amount: i64, seconds: Seconds) -> f64 {
+    (amount * seconds) as f64 / HOUR as f64
+}
+
+impl Simulation {
+    fn arrive(&mut self, arrival: Arrival) -> anyhow::Result<()> {
+        match arrival {
+            Arrival::Booking(object) => {
+                let reservation = Arc::new(Reservation::parse(&from_value(object)?, self.now)?);
+                // The owners of one that cannot be booked never start.
+                let booking = booking::book(&self.cluster, &reservation, None, self.now).ok().map(Arc::new);
+                self.cluster.set_reservation(
+                    &reservation.name.clone(),
+                    Some(Entry { reservation, booking }),
+                    self.now,
+                );
+            }
+            Arrival::Job(Job { pod, runs_for }) => {
+                let stored = json!({"metadata": {"uid": pod.0["metadata"]["name"], "creationTimestamp": time::show(self.now)}});
+                let mut object: PodObject = from_value(pod.with(stored).0)?;
+                let request = Request { user: &Submitter::default(), second_pass: false, now: self.now };
+                admit(&self.cluster, &mut object, &request).map_err(|refused| anyhow!(refused.invalid))?;
+                self.waiting.push((Arc::new(Pod::parse(&object, &self.cluster)), runs_for));
+            }
+        }
+        Ok(())
+    }
+
+    /// As kube-scheduler does: oldest first, each on the node with the most CPU free.
+    fn schedule(&mut self) -> anyhow::Result<()> {
+        for (pod, runs_for) in std::mem::take(&mut self.waiting) {
+            let mut sites: Vec<_> = self.cluster.sites().filter(|site| site.lacks(&pod).is_none()).collect();
+            self.random.shuffle(&mut sites);
+            sites.sort_by_key(|site| site.used().get(CPU));
+            let placed = sites
+                .first()
+                .and_then(|_| Applicant::new(&self.cluster, &pod, self.now).ok())
+                .and_then(|applicant| {
+                    sites.iter().find_map(|site| {
+                        Some(applicant.fit(site).ok()?.on(&self.cluster, &site.node.name, self.now))
+                    })
+                });
+            match placed {
+                Some(placed) => {
+                    self.owners_on_time +=
+                        usize::from(placed.inside.is_some() && self.now <= pod.created + MINUTE);
+                    self.seat(placed, self.now + runs_for, runs_for);
+                }
+                None if self.now < pod.created + PATIENCE => self.waiting.push((pod, runs_for)),
+                None => {}
+            }
+        }
+        ensure!(
+            self.cluster.sites().all(|site| site.node.allocatable.covers(site.used())),
+            "a node is overfull"
+        );
+        Ok(())
+    }
+
+    fn seat(&mut self, pod: Pod, until: Time, runs_for: Seconds) {
+        let pod = Arc::new(pod);
+        let tenant = Tenant { pod: pod.clone(), tenancy: Tenancy::Bound };
+        self.cluster.set_tenant(&pod.node.clone().unwrap_or_default(), &pod.uid, Some(tenant));
+        self.running.insert((until, pod.uid.clone()), (pod, runs_for));
+    }
+
+    /// Takes away the pods that are gone by then. An evicted outsider starts again from nothing.
+    fn finish(&mut self, by: Time) {
+        for ((end, uid), (pod, runs_for)) in self.running.extract_if(.., |(end, _), _| *end <= by) {
+            self.cluster.set_tenant(&pod.node.clone().unwrap_or_default(), &uid, None);
+            let (seconds, gpus) = (end.min(END) - pod.bound.unwrap_or(end), pod.amounts.get(NVIDIA));
+            if pod.leaving_by.is_some() && pod.inside.is_none() {
+                self.outcome.evictions += 1.0;
+                let again = Pod {
+                    node: None,
+                    bound: None,
+                    started: None,
+                    leaving_by: None,
+                    created: end,
+                    ..Pod::clone(&pod)
+                };
+                self.waiting.push((Arc::new(again), runs_for));
+            } else if gpus > 0 {
+                self.outcome.gpu_hours += hours(gpus, seconds);
+            } else {
+                self.outcome.core_hours += hours(pod.amounts.get(CPU), seconds) / 1000.0;
+            }
+        }
+    }
+
+    /// Carries out the evictions that are due, and says when the next is.
+    fn evict(&mut self) -> Option<Time> {
+        let plan = self
+            .cluster
+            .sites()
+            .flat_map(|site| evictions::foresee(&self.cluster, site, self.now, &Shielded::new()));
+        let (due, later): (Vec<_>, Vec<_>) = plan.partition(|eviction| eviction.at <= self.now);
+        for victim in due.into_iter().map(|eviction| eviction.pod) {
+            let by = self.now + self.cluster.eviction_grace(&victim);
+            let found = self.running.extract_if(.., |(end, uid), _| *uid == victim.uid && *end > by).next();
+            if let Some((_, (_, runs_for))) = found {
+                self.seat(Pod { leaving_by: Some(by), ..Pod::clone(&victim) }, by, runs_for);
+            }
+        }
+        later.iter().map(|eviction| eviction.at).min()
+    }
+
+    fn next_release(&self) -> Option<Time> {
+        self.cluster.held_sites().map(|site| site.moments(self.now).valid_until).min()
+    }
+
+    /// Gives each waiting pod, once, the idle GPUs of a node that would have room without its CPU pods.
+    fn stranded_gpus(&self) -> i64 {
+        let (mut counted, mut stranded) = (BTreeSet::new(), 0);
+        for site in self.cluster.sites().filter(|site| site.used().get(NVIDIA) < 8) {
+            let mut cleared: Site = site.without(|pod| !pod.amounts.has(NVIDIA));
+            for (pod, _) in self.waiting.iter().filter(|(pod, _)| pod.amounts.has(NVIDIA)) {
+                if cleared.lacks(pod).is_none() && site.lacks(pod).is_some() && counted.insert(&pod.uid) {
+                    cleared.set_tenant(&pod.uid, Some(Tenant { pod: pod.clone(), tenancy: Tenancy::Bound }));
+                    stranded += pod.amounts.get(NVIDIA);
+                }
+            }
+        }
+        stranded
+    }
+}
