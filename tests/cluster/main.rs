@@ -12,6 +12,7 @@ mod install;
 mod late_tiers;
 mod ledger;
 mod life_cycle;
+mod limits;
 mod loopholes;
 mod minimum;
 mod outage;

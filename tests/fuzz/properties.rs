@@ -1,0 +1,218 @@
+//! What must hold for any input. The first byte chooses the parser, and the rest is its text.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+
+use gres_operator::api::objects::PodObject;
+use gres_operator::api::{GpuReservation, keys};
+use gres_operator::grammar::time::{self, Time};
+use gres_operator::grammar::{Parsed, duration, hostlist, quantity, slurm_time, tres};
+use gres_operator::plugin::scontrol::Words;
+use gres_operator::rules::access::Submitter;
+use gres_operator::rules::admit::{self, Request};
+use gres_operator::rules::choice::choose;
+use gres_operator::rules::cluster::Entry;
+use gres_operator::rules::labels::Labels;
+use gres_operator::rules::node::Node;
+use gres_operator::rules::pod::Pod;
+use gres_operator::rules::reservation::Reservation;
+use gres_operator::rules::{Cluster, booking, edits, evictions, requests, standing, summary};
+use gres_operator::sandbox::build;
+use gres_operator::state::State;
+use serde_json::{Value, from_value, json};
+
+const NOW: Time = 1_800_000_000;
+
+pub fn check(input: &[u8]) {
+    let Some((parser, Ok(text))) = input.split_first().map(|(parser, text)| (parser, str::from_utf8(text)))
+    else {
+        return;
+    };
+    let outcome = match parser {
+        b'q' => amount(text),
+        b'd' => duration::parse(text)
+            .map(|seconds| assert_eq!(duration::parse(&duration::show(seconds)), Ok(seconds))),
+        b't' => instant(text),
+        b'r' => tres_list(text),
+        b'h' => hosts(text),
+        b's' => scontrol(text),
+        b'p' => pod(text),
+        _ => Ok(()),
+    };
+    if let Err(cause) = outcome {
+        assert!(!cause.is_empty() && cause.len() < 4000 && !cause.contains(char::is_control), "{cause:?}");
+    }
+}
+
+fn amount(text: &str) -> Parsed<()> {
+    for (decimals, show) in [(0, quantity::bytes as fn(i64) -> String), (3, quantity::cores)] {
+        let value = quantity::parse(text, decimals).map_err(|fault| fault.describe(text))?.value;
+        assert!((0..=quantity::MAX).contains(&value));
+        assert_eq!(quantity::parse(&show(value), decimals).map(|again| again.value), Ok(value));
+    }
+    Ok(())
+}
+
+fn instant(text: &str) -> Parsed<()> {
+    let zone = time::parse_zone("Europe/Prague")?;
+    let found = [time::parse(text, Some(&zone)), slurm_time::parse(text, &zone, NOW)];
+    found.iter().flatten().for_each(|&at| assert_eq!(time::parse(&time::show(at), None), Ok(at)));
+    found.into_iter().try_for_each(|outcome| outcome.map(drop))?;
+    time::parse_date(text).map(drop)
+}
+
+fn tres_list(text: &str) -> Parsed<()> {
+    for (tres, amount) in tres::parse_list(text)? {
+        assert_eq!(tres::Tres::parse(&tres.to_string()).as_ref(), Ok(&tres));
+        assert_eq!(tres.amount(&tres::show(&tres.name, amount)), Ok(amount));
+    }
+    Ok(())
+}
+
+fn hosts(text: &str) -> Parsed<()> {
+    let names = hostlist::expand(text)?;
+    // The longest lists would take all of the fuzzer's time.
+    if names.len() < 500 {
+        let again = hostlist::expand(&hostlist::compress(names.iter().map(|name| name.as_str()))).unwrap();
+        assert_eq!(BTreeSet::from_iter(again), BTreeSet::from_iter(names));
+    }
+    Ok(())
+}
+
+/// Each line is one command, the first `create` and the rest `update`.
+fn scontrol(text: &str) -> Parsed<()> {
+    let (mut object, zone) =
+        (GpuReservation::new("new", Default::default()), time::parse_zone("Asia/Tokyo")?);
+    for line in text.lines() {
+        let words = Words::parse(&Vec::from_iter(line.split(' ').map(String::from)))
+            .map_err(|error| error.to_string())?;
+        words.apply(&mut object, &zone, NOW).map_err(|invalid| invalid.to_string())?;
+    }
+    let reservation = Arc::new(Reservation::parse(&object, NOW).map_err(|invalid| invalid.to_string())?);
+    edits::review(&CLUSTER, &reservation, NOW).map_err(|invalid| invalid.to_string())?;
+    let booking = booking::book(&CLUSTER, &reservation, None, NOW).ok().map(Arc::new);
+    for window in booking.iter().flat_map(|booking| booking.schedule.windows(NOW).take(3)) {
+        assert!(window.start < window.end && window.end <= window.released && window.released > NOW);
+    }
+    let (mut cluster, entry) = (CLUSTER.clone(), Entry { reservation, booking });
+    cluster.set_reservation(&"new".into(), Some(entry.clone()), NOW);
+    standing::of_reservation(&cluster, &entry, None, NOW);
+    Ok(())
+}
+
+/// The pod goes through the webhook twice and through the extender. Then the watch shows it as it came.
+fn pod(text: &str) -> Parsed<()> {
+    let (Ok(mut raw), Ok(mut before)) =
+        (serde_json::from_str::<Value>(text), serde_json::from_str::<PodObject>(text))
+    else {
+        return Ok(());
+    };
+    before.metadata.namespace.get_or_insert("lab".into());
+    let mut state = furnished();
+    state.apply_pod(&before);
+    state
+        .cluster
+        .sites()
+        .for_each(|site| drop(evictions::foresee(&state.cluster, site, NOW, &state.shielded)));
+    summary::write(&state.cluster);
+
+    let (mut first, user) = (before.clone(), Submitter::default());
+    let pass = |object: &mut PodObject, second_pass| {
+        admit::admit(&CLUSTER, object, &Request { user: &user, second_pass, now: NOW })
+    };
+    let admitted = pass(&mut first, false).map_err(|refused| refused.invalid.to_string())?;
+    assert!(!admit::was_missed(&CLUSTER, &first, &user));
+    if is_shaped_as_sent(&raw) {
+        json_patch::patch(&mut raw, &json_patch::diff(&json!(before), &json!(first))).unwrap();
+        assert_eq!(requests::of_pod(&from_value(raw).unwrap()), requests::of_pod(&first));
+    }
+    let mut second = first.clone();
+    if admitted.needs_stamp {
+        second.annotate(keys::ADMISSION, "1-1.signature");
+    }
+    pass(&mut second, true).unwrap();
+    assert_eq!(json!(second.spec), json!(first.spec));
+
+    let pod = Arc::new(Pod::unplaced(&first, &CLUSTER));
+    for (node, placement) in choose(&CLUSTER, &pod, ["n1", "n2", "n3"].into_iter(), true, NOW).best {
+        assert!(placement.inside.is_none() || pod.namespace == "lab");
+        placement.annotations(&CLUSTER, node);
+    }
+    Ok(())
+}
+
+/// Serde also reads a struct from a list, which the API server never sends.
+fn is_shaped_as_sent(raw: &Value) -> bool {
+    let is_object = |value: &Value| value.is_object() || value.is_null();
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
+    let containers = [items(&raw["spec"]["containers"]), items(&raw["spec"]["initContainers"])].concat();
+    let parts = containers
+        .iter()
+        .flat_map(|container| [items(&container["env"]), vec![container["resources"].clone()]])
+        .flatten();
+    raw["metadata"].is_object()
+        && raw["spec"].is_object()
+        && containers
+            .iter()
+            .cloned()
+            .chain(parts)
+            .chain(items(&raw["spec"]["volumes"]))
+            .all(|part| is_object(&part))
+}
+
+static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
+    let mut state = State::default();
+    state.now = NOW;
+    let cluster = &mut state.cluster;
+    cluster.settings.scheduler = "gres-scheduler".into();
+    cluster.namespaces.extend(["lab", "other"].map(|name| (name.into(), Labels::default())));
+    for node in [
+        build::gpu_node("n1", 8, "A100"),
+        build::gpu_node("n2", 4, "L4").has("nvidia.com/mig-1g.5gb", 7),
+        build::node("n3").has("amd.com/gpu", 2),
+    ] {
+        let node = ["tmp1", "tmp2", "fast", "slow", "widget", "licence"]
+            .into_iter()
+            .fold(node, |node, name| node.has(&format!("example.com/{name}"), 200));
+        cluster.set_node(Node::parse(&from_value(node.0).unwrap()));
+    }
+    let tier = |name: &str, class: Option<&str>| json!({"name": name, "resource": format!("example.com/{name}"), "storageClassName": class});
+    for (name, spec) in [
+        ("tmpx", json!({"tiers": [tier("tmp1", Some("nvme")), tier("tmp2", None)], "mountPath": "/scratch"})),
+        ("seat", json!({"pick": "AtPlacement", "tiers": [tier("fast", None), tier("slow", None)]})),
+    ] {
+        state.apply_tiered(&from_value(build::tiered(name, spec)).unwrap());
+    }
+    let gres = |name: &str, flag: &str| json!({"name": name, "resource": format!("example.com/{name}"), "flags": [flag]});
+    for (name, spec) in [
+        (
+            "nodes",
+            json!({"nodes": {"headroom": {"perGpu": {"memory": "16Gi"}}, "gres": [gres("widget", "Explicit"), gres("licence", "NoConsume")]}}),
+        ),
+        (
+            "lab",
+            json!({"pods": {"namespaces": ["lab"], "minimum": {"gpu": 1}, "defaults": {"cpuPerGpu": 2, "memoryPerGpu": "4Gi", "time": "1h"}}}),
+        ),
+        (
+            "part",
+            json!({"nodes": {}, "pods": {"optIn": true, "limits": {"grpTresMins": {"gpu": 600}, "maxTresPerPod": {"billing": 8}, "whenSpent": "Evict"}}}),
+        ),
+    ] {
+        state.apply_policy(&from_value(build::policy(name, spec)).unwrap());
+    }
+    let spec = json!({"duration": "2h", "repeat": "Daily", "tres": {"gpu:a100": 4}, "flags": ["Magnetic"], "access": {"namespaces": ["lab"]}});
+    let reservation =
+        Arc::new(Reservation::parse(&from_value(build::reservation("r", spec)).unwrap(), NOW).unwrap());
+    let booking = Some(Arc::new(booking::book(&state.cluster, &reservation, None, NOW).unwrap()));
+    state.set_reservation(&"r".into(), Some(Entry { reservation, booking }), NOW);
+    state.cluster
+});
+
+/// A leader's state, with its books open.
+fn furnished() -> State {
+    let mut state = State::default();
+    (state.now, state.authority.until, state.cluster) =
+        (NOW, Some(std::time::Instant::now()), CLUSTER.clone());
+    state.keep_books();
+    state
+}

@@ -1,0 +1,192 @@
+//! Does random things to the cluster, ten a second. Any of them may be refused.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use fastrand::Rng;
+use gres_operator::api::{GpuReservation, GresPolicy};
+use gres_operator::sandbox::Sandbox;
+use k8s_openapi::api::coordination::v1::Lease;
+use k8s_openapi::api::core::v1::{Node, Pod};
+use kube::Api;
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use crate::{checker, world};
+
+const TICKS_A_SECOND: u64 = 10;
+/// Beyond so many, the oldest is deleted.
+const MOST_PODS: usize = 300;
+const MOST_RESERVATIONS: usize = 12;
+
+pub struct Chaos<'a> {
+    sandbox: &'a Sandbox,
+    random: Rng,
+    tick: u64,
+    /// Namespace and name.
+    pods: VecDeque<(String, String)>,
+    reservations: VecDeque<String>,
+    broken: VecDeque<usize>,
+}
+
+impl<'a> Chaos<'a> {
+    pub fn new(sandbox: &'a Sandbox, seed: u64) -> Self {
+        let (pods, reservations, broken) = Default::default();
+        Self { sandbox, random: Rng::with_seed(seed), tick: 0, pods, reservations, broken }
+    }
+
+    pub async fn run(&mut self, seconds: u64, kills: bool) {
+        let mut clock = tokio::time::interval(Duration::from_millis(1000 / TICKS_A_SECOND));
+        for _ in 0..seconds * TICKS_A_SECOND {
+            clock.tick().await;
+            self.tick += 1;
+            let (minute, tick) = (self.tick / (60 * TICKS_A_SECOND), self.tick % (60 * TICKS_A_SECOND));
+            match tick {
+                0 => eprintln!("minute {minute}"),
+                250 if kills => self.kill(minute).await,
+                450 => self.sandbox.replicas.hold(false),
+                _ if tick % 150 == 1 => self.top_up().await,
+                _ => self.act().await,
+            }
+        }
+        self.sandbox.replicas.hold(false);
+    }
+
+    /// Mends the nodes, and gives the pods that wait time to be placed, or to be found stuck.
+    pub async fn calm_down(&mut self) {
+        while !self.broken.is_empty() {
+            self.mend_node().await;
+        }
+        tokio::time::sleep(Duration::from_secs_f64(checker::LONGEST_WAIT + 10.0)).await;
+    }
+
+    async fn act(&mut self) {
+        let name = format!("x{}", self.tick);
+        match self.random.u8(..100) {
+            _ if self.tick < 5 => self.book(name).await,
+            ..42 => self.submit(name, false).await,
+            42..50 => self.submit(name, true).await,
+            50..53 if !self.pods.is_empty() => {
+                let index = self.random.usize(self.pods.len().saturating_sub(60)..self.pods.len());
+                self.delete_pod(index).await;
+            }
+            53 | 54 => self.book(name).await,
+            55 | 56 => {
+                let (name, patch) =
+                    (self.any_reservation().unwrap_or_default(), Patch::Merge(world::edit(&mut self.random)));
+                _ = self.reservations_api().patch(&name, &PatchParams::default(), &patch).await;
+            }
+            57 if self.random.u8(..3) == 0 => {
+                let name = self.any_reservation().unwrap_or_default();
+                _ = self.reservations_api().delete(&name, &DeleteParams::default()).await;
+            }
+            58 if self.broken.len() < 2 => self.break_node().await,
+            58 | 59 => self.mend_node().await,
+            _ => {}
+        }
+    }
+
+    fn reservations_api(&self) -> Api<GpuReservation> {
+        Api::all(self.sandbox.client.clone())
+    }
+
+    fn any_reservation(&mut self) -> Option<String> {
+        self.random.choice(self.reservations.iter().rev().take(8)).cloned()
+    }
+
+    async fn book(&mut self, name: String) {
+        _ = self.sandbox.create(world::reservation(&mut self.random, &name)).await;
+        self.reservations.push_back(name);
+        if self.reservations.len() > MOST_RESERVATIONS {
+            let oldest = self.reservations.pop_front().unwrap();
+            _ = self.reservations_api().delete(&oldest, &DeleteParams::default()).await;
+        }
+    }
+
+    /// A forced pod takes a random node past our scheduler: it names the node, or we bind it.
+    async fn submit(&mut self, name: String, is_forced: bool) {
+        let reservation = self.any_reservation();
+        let pod = world::pod(&mut self.random, &name, reservation.as_deref());
+        let (namespace, node) = (
+            pod.0["metadata"]["namespace"].as_str().unwrap().to_owned(),
+            format!("n{}", self.random.usize(..world::GPU_NODES)),
+        );
+        if !is_forced {
+            _ = self.sandbox.create(pod).await;
+        } else if self.random.u8(..4) == 0 {
+            _ = self.sandbox.create(pod.spec(json!({"nodeName": node})).label("forced", "true")).await;
+        } else {
+            _ = self
+                .sandbox
+                .create(pod.spec(json!({"schedulerName": "another"})).label("forced", "true"))
+                .await;
+            let api = Api::<Pod>::namespaced(self.sandbox.client.clone(), &namespace);
+            // As for a scheduler in guardedSchedulerUsers, a key of ours makes it fail in an outage.
+            let metadata = json!({"name": name, "annotations": {"gres.dev/alloc-tres": ""}});
+            let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": metadata, "target": {"name": node}});
+            if api
+                .create_subresource::<_, Value>("binding", &name, &PostParams::default(), &binding)
+                .await
+                .is_err()
+            {
+                _ = api.delete(&name, &DeleteParams::default()).await;
+            }
+        }
+        self.pods.push_back((namespace, name));
+        if self.pods.len() > MOST_PODS {
+            self.delete_pod(0).await;
+        }
+    }
+
+    async fn delete_pod(&mut self, index: usize) {
+        let (namespace, name) = self.pods.remove(index).unwrap();
+        _ = Api::<Pod>::namespaced(self.sandbox.client.clone(), &namespace)
+            .delete(&name, &DeleteParams::default())
+            .await;
+    }
+
+    /// Two GPU-seconds a second, which is less than the pods in `grant` ask for.
+    async fn top_up(&self) {
+        let patch = json!({"spec": {"pods": {"limits": {"grpTresMins": {"gpu": 2 + self.tick / (30 * TICKS_A_SECOND)}}}}});
+        _ = Api::<GresPolicy>::all(self.sandbox.client.clone())
+            .patch("grant", &PatchParams::default(), &Patch::Merge(patch))
+            .await;
+    }
+
+    async fn break_node(&mut self) {
+        let (index, is_down) = (self.random.usize(..world::GPU_NODES), self.random.bool());
+        self.broken.push_back(index);
+        self.set_node(index, is_down, !is_down).await;
+    }
+
+    async fn mend_node(&mut self) {
+        if let Some(index) = self.broken.pop_front() {
+            self.set_node(index, false, false).await;
+        }
+    }
+
+    async fn set_node(&self, index: usize, is_down: bool, is_cordoned: bool) {
+        let patch = json!({"metadata": {"labels": {"sandbox.gres.dev/down": is_down.to_string()}}, "spec": {"unschedulable": is_cordoned}});
+        Api::<Node>::all(self.sandbox.client.clone())
+            .patch(&format!("n{index}"), &PatchParams::default(), &Patch::Merge(patch))
+            .await
+            .unwrap();
+    }
+
+    /// In turn: the leader crashes, stops cleanly, and is lost for 20 s; then a follower crashes.
+    async fn kill(&self, turn: u64) {
+        let lease = Api::<Lease>::namespaced(self.sandbox.client.clone(), "gres-system")
+            .get("gres-operator")
+            .await
+            .unwrap();
+        let leader = usize::from(lease.spec.unwrap().holder_identity.as_deref() == Some("operator-1"));
+        self.sandbox.replicas.hold(turn % 4 == 2);
+        let (victim, signal) = if turn % 4 == 3 {
+            (1 - leader, Signal::KILL)
+        } else {
+            (leader, [Signal::KILL, Signal::TERM][turn as usize % 2])
+        };
+        self.sandbox.replicas.signal(victim, signal).unwrap();
+    }
+}

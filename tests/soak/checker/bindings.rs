@@ -1,0 +1,111 @@
+//! What must hold when a pod gets its node, and of the bookings on a node.
+
+use super::history::{Booking, GPU, Pod, amount};
+use super::{Report, View};
+
+/// The view already has the pod on its node.
+pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
+    let fault = |what: &str| format!("{}/{} on {node} at {:.1}: {what}", pod.namespace, pod.name, view.at);
+    let (has, here) = (&view.nodes[node].has, view.on(node));
+    for resource in pod.resources() {
+        let is_counter = ["fast", "slow", "widget"].iter().any(|name| resource.ends_with(name));
+        let used: i64 = here
+            .clone()
+            .filter(|other| is_counter || !other.is_forced)
+            .map(|other| other.asks(resource))
+            .sum();
+        report.check("node capacity", used <= amount(has, resource), || fault(resource));
+    }
+    if here.clone().any(|other| other.is_exclusive) {
+        report.check("exclusive", here.clone().count() == 1, || fault("it is not alone"));
+    }
+    if pod.asks(GPU) == 0 && pod.inside.is_none() && amount(has, GPU) > 0 {
+        let used: i64 =
+            here.clone().filter(|other| other.asks(GPU) == 0).map(|other| other.asks("memory")).sum();
+        report.check("headroom", used + amount(has, GPU) * (24 << 30) <= has["memory"], || fault("memory"));
+    }
+    match pod.namespace.as_str() {
+        "course" => report.check("minimum", pod.asks(GPU) > 0, || fault("it has no GPU")),
+        "capped" => {
+            let pool = view.pods.values().filter(|other| other.namespace == "capped" && other.node.is_some());
+            let held: i64 = pool.map(|other| other.asks(GPU)).sum();
+            report.check("grpTres", held <= 5 && pod.asks(GPU) <= 4, || {
+                fault(&format!("the pool holds {held}"))
+            });
+        }
+        _ => {}
+    }
+    if pod.inside.is_some() {
+        report.check("access", pod.namespace == "lab", || fault("it runs in a reservation"));
+    }
+
+    let bookings = view.sure_of(node);
+    let active: Vec<_> = bookings
+        .iter()
+        .filter(|(_, booking)| booking.is_open(view.at - 1.0) && booking.is_open(view.at + 1.0))
+        .collect();
+    let lends = active.iter().any(|(_, booking)| booking.lends);
+    let own = active.iter().find(|(name, _)| pod.inside.as_deref() == Some(name));
+    for resource in [GPU, "cpu", "memory"].into_iter().filter(|resource| pod.asks(resource) > 0) {
+        let used_in = |name: &str| {
+            here.clone()
+                .filter(|other| other.inside.as_deref() == Some(name))
+                .map(|other| other.asks(resource))
+                .sum::<i64>()
+        };
+        let is_within = own.is_some_and(|(name, booking)| used_in(name) <= booking.holds(node, resource));
+        if own.is_some_and(|(_, booking)| resource == GPU && !booking.has("Flex")) {
+            report.check("owners' cap", is_within, || fault("its reservation is used up"));
+        }
+        // The owner of a booking that we cannot be sure of may be within it.
+        let is_known = pod.inside.is_none() || own.is_some_and(|(_, booking)| !booking.has("Maint"));
+        let may_borrow = lends && pod.is_preemptible;
+        if !active.is_empty() && is_known && !is_within && !may_borrow {
+            let is_outside =
+                |other: &&Pod| !active.iter().any(|(name, _)| other.inside.as_deref() == Some(name));
+            let outside: i64 = here
+                .clone()
+                .filter(is_outside)
+                .filter(|other| !(lends && other.is_preemptible))
+                .map(|other| other.asks(resource))
+                .sum();
+            let held: i64 =
+                active.iter().map(|(name, booking)| booking.holds(node, resource).max(used_in(name))).sum();
+            report.check("reserved capacity", outside + held <= has[resource], || fault(resource));
+        }
+        let binds = |booking: &Booking| !booking.has("Preempt");
+        for (_, later) in
+            bookings.iter().filter(|(_, booking)| binds(booking) && booking.start > view.at + 1.0)
+        {
+            let stays = |other: &&Pod| {
+                other.inside.is_none()
+                    && !other.is_preemptible
+                    && !other.is_leaving
+                    && other.limit.is_none_or(|limit| other.bound_at + limit > later.start + 1.0)
+            };
+            if stays(&pod) {
+                let staying: i64 = here.clone().filter(stays).map(|other| other.asks(resource)).sum();
+                let then =
+                    bookings.iter().filter(|(_, booking)| binds(booking) && booking.is_open(later.start));
+                let held: i64 = then.map(|(_, booking)| booking.holds(node, resource)).sum();
+                report.check("backfill", staying + held <= has[resource], || fault(resource));
+            }
+        }
+    }
+}
+
+/// No GPU is booked twice for the same time, except by maintenance.
+pub fn check_bookings(view: &View, report: &mut Report) {
+    for (name, node) in &view.nodes {
+        let mut bookings = view.sure_of(name);
+        bookings.retain(|(_, booking)| !booking.has("Maint") && booking.end > view.at);
+        for (_, booking) in bookings.iter().filter(|_| bookings.len() > 1) {
+            let together = bookings.iter().filter(|(_, other)| other.is_open(booking.start.max(view.at)));
+            let held: i64 = together.clone().map(|(_, other)| other.holds(name, GPU)).sum();
+            let fault = || {
+                format!("{name} at {:.0}, by {:?}", view.at, Vec::from_iter(together.map(|(name, _)| name)))
+            };
+            report.check("double booking", held <= amount(&node.has, GPU), fault);
+        }
+    }
+}

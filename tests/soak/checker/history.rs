@@ -1,0 +1,172 @@
+//! What the API server showed, reduced to the little that the checks need.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+pub const GPU: &str = "nvidia.com/gpu";
+pub type Amounts = BTreeMap<String, i64>;
+
+pub struct Change {
+    /// etcd's revision, which orders changes of every kind.
+    pub revision: u64,
+    /// When the watch showed it, in Unix seconds.
+    pub at: f64,
+    pub name: String,
+    pub is_gone: bool,
+    pub record: Record,
+}
+
+pub enum Record {
+    Pod(Pod),
+    Node(Node),
+    Booking(Booking),
+    /// Its spec and status.
+    Policy(Value),
+    /// How many leaders there have been.
+    Lease(i64),
+}
+
+pub struct Pod {
+    pub name: String,
+    pub namespace: String,
+    pub node: Option<String>,
+    amounts: Amounts,
+    pub named: Option<String>,
+    pub inside: Option<String>,
+    pub is_preemptible: bool,
+    pub is_exclusive: bool,
+    /// It went past our scheduler, so only a kubelet keeps it from overfilling a node that no rule bears on.
+    pub is_forced: bool,
+    pub is_plain: bool,
+    pub is_leaving: bool,
+    pub is_finished: bool,
+    pub limit: Option<f64>,
+    pub bound_at: f64,
+    pub started_at: Option<f64>,
+    pub finished_at: Option<f64>,
+}
+
+pub struct Node {
+    pub has: Amounts,
+    pub is_open: bool,
+}
+
+#[derive(PartialEq)]
+pub struct Booking {
+    pub shares: BTreeMap<String, Amounts>,
+    pub start: f64,
+    pub end: f64,
+    pub flags: String,
+    pub lends: bool,
+    /// The status answers the present spec.
+    pub is_settled: bool,
+}
+
+pub fn amount(amounts: &Amounts, resource: &str) -> i64 {
+    amounts.get(resource).copied().unwrap_or(0)
+}
+
+/// CPU in millicores. It knows only the suffixes that the soak meets.
+fn quantities(map: &Value) -> Amounts {
+    let read = |(resource, text): (&String, &Value)| {
+        let text = text.as_str().unwrap();
+        let (digits, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+        let unit = match suffix {
+            "" if resource == "cpu" => 1000,
+            "" | "m" => 1,
+            "Mi" => 1 << 20,
+            "Gi" => 1 << 30,
+            _ => panic!("cannot read {text}"),
+        };
+        (resource.clone(), digits.parse::<i64>().unwrap() * unit)
+    };
+    map.as_object().into_iter().flatten().map(read).collect()
+}
+
+fn time(text: &Value) -> Option<f64> {
+    Some(text.as_str()?.parse::<jiff::Timestamp>().unwrap().as_second() as f64)
+}
+
+fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
+    let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+    conditions.find(|condition| condition["type"] == type_).unwrap_or(&Value::Null)
+}
+
+impl Pod {
+    pub fn read(object: &Value) -> Record {
+        let (meta, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
+        let key = |key: &str| meta["annotations"][format!("gres.dev/{key}")].as_str().map(String::from);
+        let mut amounts = quantities(&spec["containers"][0]["resources"]["requests"]);
+        if let Some((resource, count)) = key("holds").as_deref().and_then(|holds| holds.split_once('=')) {
+            amounts.insert(resource.into(), count.parse().unwrap());
+        }
+        Record::Pod(Self {
+            name: meta["name"].as_str().unwrap().into(),
+            namespace: meta["namespace"].as_str().unwrap().into(),
+            node: spec["nodeName"].as_str().map(String::from),
+            amounts,
+            named: key("reservation"),
+            inside: key("in-reservation"),
+            is_preemptible: key("preemptible").is_some(),
+            is_exclusive: key("exclusive").is_some(),
+            is_forced: meta["labels"]["forced"].is_string(),
+            is_plain: meta["labels"]["plain"].is_string(),
+            is_leaving: meta["deletionTimestamp"].is_string(),
+            is_finished: status["phase"] == "Succeeded" || status["phase"] == "Failed",
+            limit: spec["activeDeadlineSeconds"].as_f64(),
+            bound_at: time(&condition(object, "PodScheduled")["lastTransitionTime"])
+                .or(time(&meta["creationTimestamp"]))
+                .unwrap(),
+            started_at: time(&status["startTime"]),
+            finished_at: time(&status["containerStatuses"][0]["state"]["terminated"]["finishedAt"]),
+        })
+    }
+
+    pub fn asks(&self, resource: &str) -> i64 {
+        amount(&self.amounts, resource)
+    }
+
+    pub fn resources(&self) -> impl Iterator<Item = &str> {
+        self.amounts.keys().map(String::as_str)
+    }
+}
+
+impl Node {
+    pub fn read(object: &Value) -> Record {
+        let is_open = condition(object, "Ready")["status"] == "True"
+            && object["spec"]["unschedulable"] != true
+            && object["spec"]["taints"].is_null();
+        Record::Node(Self { has: quantities(&object["status"]["allocatable"]), is_open })
+    }
+}
+
+impl Booking {
+    pub fn read(object: &Value) -> Record {
+        let (spec, status) = (&object["spec"], &object["status"]);
+        let nodes =
+            status["nodes"].as_array().filter(|_| status["phase"] != "Completed").into_iter().flatten();
+        Record::Booking(Self {
+            shares: nodes
+                .map(|node| (node["name"].as_str().unwrap().into(), quantities(&node["resources"])))
+                .collect(),
+            start: time(&status["startTime"]).unwrap_or(0.0),
+            end: time(&status["endTime"]).unwrap_or(0.0),
+            flags: spec["flags"].to_string(),
+            lends: spec["maxStartDelay"].is_string(),
+            is_settled: status["bookedGeneration"] == object["metadata"]["generation"],
+        })
+    }
+
+    pub fn holds(&self, node: &str, resource: &str) -> i64 {
+        self.shares.get(node).map_or(0, |share| amount(share, resource))
+    }
+
+    pub fn has(&self, flag: &str) -> bool {
+        self.flags.contains(flag)
+    }
+
+    pub fn is_open(&self, at: f64) -> bool {
+        (self.start..self.end).contains(&at)
+    }
+}

@@ -1,0 +1,57 @@
+//! No pod is left waiting for a node that surely has room for it.
+
+use std::collections::BTreeMap;
+
+use super::history::{GPU, Pod, amount};
+use super::{Report, View};
+
+/// Room may be kept for a pod that preempts, for its victims' grace period and 20 s more.
+pub const LONGEST_WAIT: f64 = 25.0;
+/// A new leader may keep off contested nodes for 35 s.
+const HANDOVER: f64 = 36.0;
+
+/// Since when each pod has fitted on each node.
+#[derive(Default)]
+pub struct Waiting(BTreeMap<(String, String), f64>);
+
+impl Waiting {
+    pub fn sample(&mut self, view: &View, gaps: &[(f64, f64)], report: &mut Report) {
+        let earlier = std::mem::take(&mut self.0);
+        if gaps.iter().any(|(from, until)| (*from..until + HANDOVER).contains(&view.at)) {
+            return;
+        }
+        for pod in view.pods.values().filter(|pod| pod.is_plain && !pod.is_forced && pod.node.is_none()) {
+            let mut longest = (0.0, "");
+            for node in view.nodes.keys().filter(|node| fits(view, pod, node)) {
+                let key = (pod.name.clone(), node.to_string());
+                let since =
+                    *self.0.entry(key.clone()).or_insert(earlier.get(&key).copied().unwrap_or(view.at));
+                longest = if view.at - since > longest.0 { (view.at - since, node) } else { longest };
+            }
+            let fault =
+                || format!("{} has fitted on {} for {} s at {}", pod.name, longest.1, longest.0, view.at);
+            report.check("waiting", longest.0 <= LONGEST_WAIT, fault);
+        }
+    }
+}
+
+/// Beside every pod that is there, and every other booking, whenever that is.
+fn fits(view: &View, pod: &Pod, node: &str) -> bool {
+    let (own, others): (Vec<_>, Vec<_>) =
+        view.bookings.iter().partition(|(name, _)| pod.named.as_deref() == Some(name));
+    let has_room = |resource: &str| {
+        let held: i64 = others.iter().map(|(_, (booking, ..))| booking.holds(node, resource)).sum();
+        view.on(node).map(|other| other.asks(resource)).sum::<i64>() + held + pod.asks(resource)
+            <= amount(&view.nodes[node].has, resource)
+    };
+    let is_admitted = pod.named.is_none()
+        || own.first().is_some_and(|(_, (booking, ..))| {
+            let used: i64 =
+                view.on(node).filter(|other| other.inside == pod.named).map(|other| other.asks(GPU)).sum();
+            booking.is_open(view.at) && used + pod.asks(GPU) <= booking.holds(node, GPU)
+        });
+    view.nodes[node].is_open
+        && is_admitted
+        && !view.on(node).any(|other| other.is_exclusive)
+        && pod.resources().all(has_room)
+}

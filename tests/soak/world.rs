@@ -1,0 +1,133 @@
+//! The cluster that the chaos plays on, and the pods and reservations that it draws.
+
+use fastrand::Rng;
+use gres_operator::grammar::time;
+use gres_operator::operator::now;
+use gres_operator::sandbox::Sandbox;
+use gres_operator::sandbox::build::{self, Object};
+use serde_json::{Value, json};
+
+pub const GPU_NODES: usize = 12;
+
+pub async fn furnish(sandbox: &Sandbox) {
+    let node = |index: usize| {
+        let name = format!("n{index}");
+        let node = match index {
+            ..8 => build::gpu_node(&name, 8, "A100"),
+            8..GPU_NODES => build::gpu_node(&name, 4, "L4").label("pool", "small"),
+            _ => build::node(&name),
+        };
+        ["tmp1", "tmp2", "fast", "slow"]
+            .into_iter()
+            .zip([200, 600, 2, 4])
+            .fold(node, |node, (name, amount)| node.has(&format!("example.com/{name}"), amount))
+    };
+    let tiers =
+        |names: [&str; 2]| names.map(|name| json!({"name": name, "resource": format!("example.com/{name}")}));
+    let widget =
+        json!({"name": "widget", "resource": "example.com/widget", "count": 3, "flags": ["Explicit"]});
+    let pods = |name: &str, rules: Value| {
+        Object(build::policy(name, json!({"pods": {"namespaces": [name]}}))).spec(json!({"pods": rules})).0
+    };
+    sandbox.create_all(["lab", "other", "course", "capped", "grant"].map(build::namespace)).await.unwrap();
+    sandbox.create_all((0..GPU_NODES + 2).map(node)).await.unwrap();
+    let rules = [
+        json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 10}),
+        build::tiered("tmpx", json!({"tiers": tiers(["tmp1", "tmp2"])})),
+        build::tiered("seat", json!({"pick": "AtPlacement", "tiers": tiers(["fast", "slow"])})),
+        build::policy("headroom", json!({"nodes": {"headroom": {"perGpu": {"memory": "24Gi"}}}})),
+        build::policy(
+            "small",
+            json!({"nodes": {"selector": {"matchLabels": {"pool": "small"}}, "weight": 0, "gres": [widget]}}),
+        ),
+        build::policy("usage", json!({"pods": {"namespaceSelector": {}, "limits": {"per": "Namespace"}}})),
+        pods(
+            "course",
+            json!({"minimum": {"gpu": 1}, "defaults": {"cpuPerGpu": 2, "time": "30s"}, "protected": true}),
+        ),
+        pods("capped", json!({"limits": {"grpTres": {"gpu": 5}, "maxTresPerPod": {"gpu": 4}}})),
+        pods("grant", json!({"limits": {"grpTresMins": {"gpu": 2}, "maxWall": "30s", "whenSpent": "Evict"}})),
+    ];
+    sandbox.create_all(rules).await.unwrap();
+}
+
+pub fn reservation(random: &mut Rng, name: &str) -> Value {
+    let (gpu, start) = (["gpu", "gpu:a100", "gpu:l4"][random.usize(..3)], now() + random.i64(-10..20).max(0));
+    let flags = [
+        "",
+        "",
+        "IgnoreJobs",
+        "IgnoreJobs",
+        "Preempt",
+        "Preempt",
+        "Flex",
+        "Magnetic",
+        "NoHoldJobsAfter",
+        "StaticAlloc",
+        "Maint",
+    ];
+    let flag = flags[random.usize(..flags.len())];
+    let amounts = [
+        json!({"tres": {gpu: random.u8(1..9)}}),
+        json!({"tresPerNode": {gpu: random.u8(1..4)}, "nodeCount": random.u8(1..4)}),
+        json!({"nodes": format!("n{}", random.usize(..GPU_NODES))}),
+    ];
+    let extras = [
+        json!({}),
+        json!({}),
+        json!({"maxStartDelay": "5s"}),
+        json!({"overrun": "3s"}),
+        json!({"repeat": "Hourly"}),
+        json!({"purgeAfterIdle": "10s"}),
+    ];
+    let spec = json!({"startTime": time::show(start), "duration": format!("{}s", random.u8(20..70)), "flags": [flag], "access": {"namespaces": ["lab"]}});
+    Object(build::reservation(name, spec))
+        .spec(random.choice(amounts).unwrap())
+        .spec(random.choice(extras).unwrap())
+        .0
+}
+
+pub fn edit(random: &mut Rng) -> Value {
+    let edits = [
+        json!({"duration": format!("{}s", random.u8(10..90))}),
+        json!({"tres": {"gpu": random.u8(1..13), "gpu:a100": null, "gpu:l4": null}, "tresPerNode": null, "nodeCount": null}),
+        json!({"startTime": time::show(now() + random.i64(0..20))}),
+    ];
+    json!({"spec": random.choice(edits)})
+}
+
+/// The label `plain` tells the checker that only room decides where the pod may go.
+pub fn pod(random: &mut Rng, name: &str, reservation: Option<&str>) -> Object {
+    let gpus = [1, 1, 1, 2, 2, 4][random.usize(..6)];
+    let of = |namespace| {
+        build::pod(namespace, name).gpus(gpus).asks("cpu", 2 * gpus).asks("memory", format!("{}Gi", 8 * gpus))
+    };
+    let mut pod = match (random.u8(..20), reservation) {
+        (..5, Some(reservation)) => of("lab").inside(reservation).label("plain", "true"),
+        (5, _) => of("lab"),
+        (6, _) => build::pod("course", name),
+        (7 | 8, _) => of("capped"),
+        (9 | 10, _) => of("grant"),
+        (11 | 12, _) => build::pod("other", name)
+            .asks("cpu", random.u8(4..40))
+            .asks("memory", format!("{}Gi", random.u8(30..70))),
+        (13, _) => of("other").key("gres.dev/gres", "tmpx:150"),
+        (14, _) => of("other").key("gres.dev/gres", "seat:2"),
+        (15, _) if random.bool() => of("other").key("gres.dev/exclusive", "true"),
+        (15, _) => of("other").key("gres.dev/gres", "widget:2"),
+        _ => of("other").label("plain", "true"),
+    };
+    let length = random.u8(2..15);
+    pod = pod
+        .grace(random.i64(0..3))
+        .key("sandbox.gres.dev/run-for", &format!("{length}s"))
+        .key("sandbox.gres.dev/stop-after", "1s");
+    if random.bool() {
+        pod = pod.key("gres.dev/time", &format!("{}s", length + random.u8(0..8) - 1));
+    }
+    match random.u8(..10) {
+        0 | 1 => pod.key("gres.dev/preemptible", "true"),
+        2 => pod.spec(json!({"priorityClassName": "high"})),
+        _ => pod,
+    }
+}
