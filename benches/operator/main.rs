@@ -71,7 +71,7 @@ async fn main() -> anyhow::Result<()> {
         match arm {
             Arm::Create => create::run(rounds).await,
             Arm::Place => place::run(rounds).await,
-            Arm::Trace => trace::run(&workload).await,
+            Arm::Trace => trace::run(&workload, rounds).await,
             Arm::Scale => scale::run(rounds),
             Arm::Replay => replay::run(&workload, &out.join("replay.svg")),
             Arm::Wake => wake::run().await,

@@ -9,9 +9,28 @@ use serde_json::json;
 
 use crate::cluster::Cluster;
 use crate::placed::place;
+use crate::rounds::summary;
 use crate::workload::Workload;
 
-pub async fn run(workload: &Workload) -> anyhow::Result<()> {
+pub async fn run(workload: &Workload, rounds: usize) -> anyhow::Result<()> {
+    let mut runs = Vec::new();
+    for round in 1..=rounds {
+        eprintln!("round {round} of {rounds}");
+        runs.push(flood(workload).await?);
+    }
+    println!(
+        "{}: {} nodes and {} pods; no outsider is on reserved capacity, and every owner runs",
+        workload.name,
+        workload.nodes.len(),
+        workload.pods.len()
+    );
+    for (index, (what, _)) in runs[0].iter().enumerate() {
+        println!("  {what}: {}", summary(&Vec::from_iter(runs.iter().map(|run| run[index].1))));
+    }
+    Ok(())
+}
+
+async fn flood(workload: &Workload) -> anyhow::Result<[(&'static str, f64); 4]> {
     eprintln!("{}: creating {} nodes", workload.name, workload.nodes.len());
     let sandbox = Cluster::start(1).await?;
     sandbox.create_all(workload.nodes.iter().map(|node| node.object())).await?;
@@ -50,19 +69,10 @@ pub async fn run(workload: &Workload) -> anyhow::Result<()> {
     let (count, placed) = (owners.len(), place(&sandbox, "lab", owners).await?);
     ensure!(placed.running == count, "only {} of {count} owners run", placed.running);
 
-    let memory = sandbox.replicas.memory(0)?.peak;
-    println!(
-        "{}: {} nodes, {} pods, {count} GPUs reserved",
-        workload.name,
-        workload.nodes.len(),
-        workload.pods.len()
-    );
-    println!(
-        "  outsiders: {} run and none is on reserved capacity; first create to last bind {:.1} s",
-        outsiders.running,
-        outsiders.took.as_secs_f64()
-    );
-    println!("  owners: all {count} run; first create to last bind {:.1} s", placed.took.as_secs_f64());
-    println!("  operator's peak memory: {memory:.1} MiB");
-    Ok(())
+    Ok([
+        ("outsiders that run", outsiders.running as f64),
+        ("seconds to the last outsider's bind", outsiders.took.as_secs_f64()),
+        ("seconds to the last owner's bind", placed.took.as_secs_f64()),
+        ("the operator's peak memory, MiB", sandbox.replicas.memory(0)?.peak),
+    ])
 }

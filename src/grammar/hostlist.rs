@@ -7,6 +7,8 @@ use super::{Name, Parsed, is_digits, quoted};
 /// The most names that one list may stand for.
 pub const MAX_NAMES: usize = 65_536;
 const MAX_NAME_LENGTH: usize = 253;
+/// Of a number in brackets, with its leading zeros.
+const MAX_DIGITS: usize = 20;
 
 /// The names, in lower case and in order, each once.
 pub fn expand(text: &str) -> Parsed<Vec<Name>> {
@@ -61,7 +63,8 @@ fn numbers(ranges: &str, room: usize) -> Parsed<Vec<String>> {
     for range in ranges.split(',') {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
         let (low, high) = (low.trim(), high.trim());
-        let number = |text: &str| text.parse::<u64>().ok().filter(|_| is_digits(text) && text.len() <= 20);
+        let number =
+            |text: &str| text.parse::<u64>().ok().filter(|_| is_digits(text) && text.len() <= MAX_DIGITS);
         let (Some(first), Some(last)) = (number(low), number(high)) else {
             return Err(format!("{} is not a number or a range of numbers", quoted(range)));
         };
@@ -91,7 +94,9 @@ pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut patterns = Vec::new();
     for ((prefix, suffix), mut digits) in groups {
         digits.sort_by_key(|digits| (digits.len(), *digits));
-        if digits.len() == 1 || digits.iter().any(|digits| digits.parse::<u32>().is_err()) {
+        if digits.len() == 1
+            || digits.iter().any(|digits| digits.len() > MAX_DIGITS || digits.parse::<u32>().is_err())
+        {
             patterns.extend(digits.iter().map(|digits| format!("{prefix}{digits}{suffix}")));
             continue;
         }
@@ -119,6 +124,7 @@ mod tests {
             ("a[2-4,9],b", "a2 a3 a4 a9 b"),
             ("a[09-11]", "a09 a10 a11"),
             ("a[9-11]", "a9 a10 a11"),
+            ("a1,a000000000000000000002", "a1 a000000000000000000002"),
             ("x[1-2]y[3-4]", "x1y3 x1y4 x2y3 x2y4"),
             ("a[1-2].example.org", "a1.example.org a2.example.org"),
             (" A1, a[1, 2]\n a3 ,", "a1 a2 a3"),
@@ -137,6 +143,7 @@ mod tests {
             ("a[4-2]", "runs backwards"),
             ("a[x-z]", "not a number"),
             ("a[]", "not a number"),
+            ("a[000000000000000000002]", "not a number"),
             ("a[1-2", "never closed"),
             ("a1]", "cannot contain ']'"),
             (" , ", "names no node"),

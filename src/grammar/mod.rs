@@ -27,7 +27,7 @@ pub struct Invalid {
 
 impl Invalid {
     pub fn new(field: impl fmt::Display, cause: impl Into<String>) -> Self {
-        Self { field: field.to_string(), cause: cause.into() }
+        Self { field: field.to_string(), cause: printable(&cause.into()) }
     }
 }
 
@@ -56,6 +56,15 @@ pub fn quoted(text: &str) -> String {
         Some((cut, _)) => format!("{:?}...", &text[..cut]),
         None => format!("{text:?}"),
     }
+}
+
+/// With nothing that a terminal would act on.
+pub fn printable(text: &str) -> String {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(acts) {
+        return text.into();
+    }
+    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
 /// Up to ten items for a message, or "none".

@@ -32,8 +32,10 @@ impl Tres {
 
     pub fn parse(text: &str) -> Parsed<Self> {
         let lower = text.trim().to_ascii_lowercase();
-        let bare =
-            ["gres/", "gres.dev/"].iter().find_map(|prefix| lower.strip_prefix(prefix)).unwrap_or(&lower);
+        let mut bare = lower.as_str();
+        while let Some(("gres" | "gres.dev", rest)) = bare.split_once('/') {
+            bare = rest;
+        }
         let (name, kind) =
             bare.split_once(':').map_or((bare, None), |(name, kind)| (name.trim(), Some(kind.trim())));
         let is_word = |word: &str| word.len() <= 317 && super::is_word(word, "-_./");
@@ -194,6 +196,7 @@ mod tests {
             ("gpu:a100", "gpu:a100=1"),
             ("GRES/GPU:A100:2", "gpu:a100=2"),
             ("gres/gpu:a100=2", "gpu:a100=2"),
+            ("gres/gres.dev/tmpx:2", "tmpx=2"),
             ("gpu:2080", "gpu=2080"),
             ("gpu:2080ti", "gpu:2080ti=1"),
             ("gpu:1g.5gb", "gpu:1g.5gb=1"),

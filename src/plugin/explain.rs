@@ -8,12 +8,12 @@ use kube::{Api, ResourceExt};
 use serde_json::{Map, Value};
 
 use super::connection::{Target, snapshot};
-use super::output::{self, Format, printable};
+use super::output::{self, Format};
 use super::queue;
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::grammar::time::Time;
-use crate::grammar::{duration, hostlist};
+use crate::grammar::{duration, hostlist, printable};
 use crate::operator::now;
 use crate::rules::fit::{Applicant, Pools};
 use crate::rules::labels::Labels;

@@ -22,7 +22,7 @@ use clap::Parser;
 use self::connection::Target;
 use self::output::Format;
 use crate::grammar::time::Seconds;
-use crate::grammar::{duration, tres::Tres};
+use crate::grammar::{duration, printable, tres::Tres};
 
 /// Slurm's commands for GPUs on Kubernetes
 #[derive(Parser)]
@@ -141,7 +141,7 @@ fn describe(error: &anyhow::Error) -> String {
 
 /// A line on standard error.
 fn tell(line: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", output::printable(line));
+    let _ = writeln!(std::io::stderr(), "{}", printable(line));
 }
 
 #[tokio::main(flavor = "current_thread")]

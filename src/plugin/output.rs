@@ -6,6 +6,7 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
+use crate::grammar::printable;
 use crate::grammar::time::{self, DAY, HOUR, MINUTE, NEVER, Seconds, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
@@ -122,15 +123,6 @@ pub fn document(
         Format::Csv => bail!("-o csv is for report, info and queue"),
         Format::Html => bail!("-o html is for timeline"),
     })
-}
-
-/// With nothing that a terminal would act on.
-pub fn printable(text: &str) -> String {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
-        return text.into();
-    }
-    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
 /// In the user's time zone, as Slurm prints it.

@@ -4,9 +4,10 @@ use kube::{Api, ResourceExt};
 use serde_json::json;
 
 use super::connection::{Target, list_all};
-use super::output::{self, Format, printable};
+use super::output::{self, Format};
 use super::scontrol::{COMMENT, Words};
 use crate::api::{GpuReservation, Scalar};
+use crate::grammar::printable;
 use crate::grammar::time::NEVER;
 use crate::operator::now;
 use crate::rules::Amounts;

@@ -1,44 +1,45 @@
 //! Labels, and the selectors that match them.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::api::selector::{Requirement, Selector};
 use crate::grammar::{At, Invalid, Name, Parsed, keyword, quoted};
 
-/// In one string, as they would otherwise be the largest part of a pod's record.
+/// Lines of `key=value` in order of key. As separate strings they would be most of a pod's record.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels {
-    text: Arc<str>,
-    /// For each label in order of key, where its key starts, where its value starts and where that ends.
-    places: Arc<[[u32; 3]]>,
-}
+pub struct Labels(Arc<str>);
 
 impl Labels {
     pub fn new(labels: Option<&BTreeMap<String, String>>) -> Self {
-        let mut text = String::new();
-        let place = |(key, value): (&String, &String)| {
-            ["", key, value].map(|part| {
-                text.push_str(part);
-                text.len() as u32
-            })
-        };
-        let places = labels.into_iter().flatten().map(place).collect();
-        Self { text: text.into(), places }
-    }
-
-    fn at(&self, place: &[u32; 3]) -> (&str, &str) {
-        let [key, value, end] = place.map(|offset| offset as usize);
-        (&self.text[key..value], &self.text[value..end])
+        // The API server refuses any other, though only after the pod webhook has seen it.
+        let sound = labels
+            .into_iter()
+            .flatten()
+            .filter(|(key, value)| !key.contains(['=', '\n']) && !value.contains('\n'));
+        Self(sound.flat_map(|(key, value)| [key, "=", value, "\n"]).collect::<String>().into())
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
-        let found = self.places.binary_search_by(|place| self.at(place).0.cmp(key)).ok()?;
-        Some(self.at(&self.places[found]).1)
+        let mut text = &*self.0;
+        loop {
+            let middle = text.as_bytes()[..text.len() / 2]
+                .iter()
+                .rposition(|&byte| byte == b'\n')
+                .map_or(0, |end| end + 1);
+            let (line, later) = text[middle..].split_once('\n')?;
+            let (name, value) = line.split_once('=')?;
+            text = match name.cmp(key) {
+                Ordering::Equal => return Some(value),
+                Ordering::Less => later,
+                Ordering::Greater => &text[..middle],
+            };
+        }
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.places.iter().map(|place| self.at(place))
+        self.0.lines().filter_map(|line| line.split_once('='))
     }
 }
 
@@ -164,5 +165,25 @@ impl Matcher {
 
     pub fn matches_with<'a>(&self, value_of: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|test| test.passes(value_of(&test.key)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn labels_answer_as_a_map_does(map in prop::collection::btree_map("[ab./é]{0,3}", "[a=é]{0,9}", 0..30)) {
+            let labels = Labels::new(Some(&map));
+            for key in map.keys().map(String::as_str).chain(["", "a", "ab", "z"]) {
+                prop_assert_eq!(labels.get(key), map.get(key).map(String::as_str));
+            }
+        }
     }
 }

@@ -166,7 +166,8 @@ impl Pod {
             created,
             bound,
             started: bound.map(|bound| second(&status.start_time).unwrap_or(bound)),
-            limit: spec.active_deadline_seconds.unwrap_or(NEVER),
+            // The API server refuses any other, though only after the pod webhook has seen it.
+            limit: spec.active_deadline_seconds.map_or(NEVER, |limit| limit.clamp(0, i32::MAX.into())),
             grace: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE).max(0),
             leaving_by: second(&metadata.deletion_timestamp),
             partition: user_keys.partition.clone(),

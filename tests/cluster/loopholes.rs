@@ -2,10 +2,10 @@
 
 use gres_operator::api::keys;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::sandbox::query::{annotation, is_running};
+use gres_operator::sandbox::query::{annotation, eventually, is_running};
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, mentions, outsider, owner};
+use crate::harness::{Cluster, PATIENCE, mentions, outsider, owner};
 
 const HELD: &str = "reservation r holds";
 
@@ -155,4 +155,30 @@ async fn a_claim_whose_write_never_lands_is_given_back() {
     cluster.refuses(outsider("twin").spec(json!({"nodeName": "n1"})), "already exists").await;
     mentions(&cluster.stall_pod(outsider("next")).await, HELD);
     cluster.pod_when("other", "next", is_running).await;
+}
+
+#[tokio::test]
+async fn a_pod_that_the_pod_webhook_missed_is_refused_if_it_needed_it() {
+    let cluster = nearly_full().await;
+    let astray =
+        json!({"webhooks": [{"name": "pods.gres.dev", "clientConfig": {"service": {"path": "/nowhere"}}}]});
+    cluster.run(&format!("patch mutatingwebhookconfiguration gres-operator -p {astray}")).await;
+    let is_missed = async || {
+        let dry_run =
+            cluster.kubectl(&["create", "--dry-run=server", "-f", "-"], &outsider("p").0.to_string()).await?;
+        Ok((!dry_run.success).then_some(()))
+    };
+    eventually("the API server has noticed", PATIENCE, is_missed).await.unwrap();
+    let plain = || build::pod("other", "p");
+    for pod in [
+        outsider("p"),
+        outsider("p").key("kubernetes.io/config.mirror", "1").spec(json!({"nodeName": "n1"})),
+        plain().key(keys::SUBMITTER, "{}"),
+        plain().inside("r"),
+    ] {
+        cluster.refuses(pod, "pod webhook did not answer in time").await;
+    }
+    // The mark is worked out afresh, so a copy of it gets nothing past the guard.
+    cluster.refuses(outsider("p").label(keys::MARK, "scheduler").spec(json!({"nodeName": "n1"})), HELD).await;
+    cluster.start_pod(plain()).await;
 }

@@ -1,6 +1,8 @@
 //! Each command through real `kubectl gres`. `UPDATE=1` rewrites the snapshots.
 
+use std::os::unix::process::CommandExt;
 use std::path::Path;
+use std::process::Command;
 
 use gres_operator::grammar::time;
 use gres_operator::sandbox::build::{self, gpu_node};
@@ -195,9 +197,7 @@ async fn reports_the_doctor_and_the_metrics_that_the_chart_names() {
     });
     compare("reports.txt", &lines.collect::<String>());
 
-    let address = format!("http://127.0.0.1:{}", cluster.replicas.ports(0).unwrap().health);
-    let client = kube::Client::try_from(kube::Config::new(address.parse().unwrap())).unwrap();
-    let served = client.request_text(http::Request::get("/metrics").body(Vec::new()).unwrap()).await.unwrap();
+    let served = cluster.replicas.metrics(0).await.unwrap();
     let files = [
         include_str!("../../charts/gres-operator/files/alerts.yaml"),
         include_str!("../../charts/gres-operator/files/dashboard.json"),
@@ -222,4 +222,31 @@ async fn reports_the_doctor_and_the_metrics_that_the_chart_names() {
         .then_some(()))
     };
     eventually("the doctor finds it", PATIENCE, finds_it).await.unwrap();
+}
+
+#[tokio::test]
+async fn it_completes_words_finds_a_named_cluster_and_skips_the_next_occurrence() {
+    let complete = |words: &[&str]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-gres"));
+        String::from_utf8(command.arg0("kubectl_complete-gres").args(words).output().unwrap().stdout).unwrap()
+    };
+    assert_eq!(complete(&["ex"]), "explain\n:4\n");
+    assert_eq!(complete(&["create", "reservation", "dur"]), "Duration=\n:6\n");
+
+    let cluster = Cluster::with_gpus(&[4]).await;
+    let spec = json!({"startTime": soon(3600).1, "repeat": "Daily", "tres": {"gpu": 1}});
+    let first = cluster.book("daily", spec).await.start_time.unwrap().0.as_second();
+    let update = |context: &str| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_kubectl-gres"));
+        command
+            .env_clear()
+            .args(["update", "daily", "Skip", "--context", context, "--kubeconfig"])
+            .arg(cluster.kubeconfig());
+        async move { tokio::process::Command::from(command).output().await.unwrap().status.success() }
+    };
+    assert!(!update("another").await && update("gres-sandbox").await);
+    assert_eq!(
+        cluster.reservation("daily").await.unwrap().start_time.unwrap().0.as_second(),
+        first + time::DAY
+    );
 }

@@ -205,6 +205,8 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
         Arc::new(Reservation::parse(&from_value(build::reservation("r", spec)).unwrap(), NOW).unwrap());
     let booking = Some(Arc::new(booking::book(&state.cluster, &reservation, None, NOW).unwrap()));
     state.set_reservation(&"r".into(), Some(Entry { reservation, booking }), NOW);
+    state.authority.until = Some(std::time::Instant::now());
+    state.keep_books();
     state.cluster
 });
 

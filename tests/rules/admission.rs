@@ -188,3 +188,18 @@ fn bad_keys_are_refused_with_the_choices() {
             .is_ok()
     );
 }
+
+#[test]
+fn what_the_api_server_has_yet_to_refuse_does_no_harm() {
+    let mut world = World::new([build::gpu_node("n1", 8, "A100").has("example.com/tmp1", 9)]);
+    world.book("r", json!({"tres": {"gpu": 1}})).unwrap();
+    refused(
+        world.admit(&outsider("p").asks("a.io/\u{1b}[2J", 1).spec(json!({"nodeName": "n1"}))),
+        r"a.io/\u{1b}[2J",
+    );
+
+    world.tiered("tmpx", json!({"tiers": [{"name": "a", "resource": "example.com/tmp1"}]}));
+    world.policy("p", json!({"pods": {"namespaces": ["other"], "limits": {"grpTres": {"gpu": 8}}}}));
+    let endless = outsider("p").asks("gres.dev/tmpx", 1).spec(json!({"activeDeadlineSeconds": i64::MAX - 1}));
+    assert_eq!(annotation(&world.admit(&endless).unwrap(), "gres.dev/tier.tmpx"), "a");
+}

@@ -1,4 +1,5 @@
-//! The fuzzer's properties on its seeds and on seeded edits of them, and what it has found.
+//! The fuzzer's properties on its seeds and on seeded edits of them. Its findings are cases in the tables
+//! of the code that they concern.
 
 #[path = "../fuzz/properties.rs"]
 mod properties;

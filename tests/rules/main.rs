@@ -4,6 +4,7 @@
 mod admission;
 mod booking;
 mod budgets;
+mod choice;
 mod evictions;
 mod fit;
 mod fuzzed;

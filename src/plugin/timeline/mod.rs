@@ -8,9 +8,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::connection::{Target, snapshot};
-use super::output::{self, Format, Table, printable};
+use super::output::{self, Format, Table};
 use crate::grammar::time::{self, DAY, MINUTE, Seconds, Time};
-use crate::grammar::{Name, hostlist};
+use crate::grammar::{Name, hostlist, printable};
 use crate::rules::Cluster;
 use crate::rules::reservation::Flag;
 

@@ -31,8 +31,10 @@ pub fn check(changes: &[Change], gaps: &[(f64, f64)], report: &mut Report) {
                 let (gpus, end) = (pod.asks(GPU) as f64, pod.finished_at.unwrap_or(change.at.floor()));
                 // A deletion has no time of its own, and one that no leader saw is estimated.
                 let unseen = gaps.iter().find(|(from, until)| end > from - 10.0 && change.at < until + 3.0);
-                let doubt = unseen.map_or(0.0, |(from, until)| until - from + 12.0)
-                    + f64::from(pod.finished_at.is_none());
+                let doubt = unseen.map_or(0.0, |(from, until)| {
+                    let may_be_missed = if pod.bound_at > from - 3.0 { end - pod.bound_at } else { 0.0 };
+                    may_be_missed.max((until - from + 12.0) / 2.0)
+                }) + f64::from(pod.finished_at.is_none());
                 let usage = by_namespace.entry(&pod.namespace).or_default();
                 usage.held += gpus * (end - pod.bound_at).max(0.0);
                 usage.doubt += gpus * doubt;
