@@ -27,6 +27,7 @@ pub async fn call(cluster: &Cluster, path: &str, body: &str) -> (u16, String) {
         );
         config.tls_server_name = Some("gres-operator.gres-system.svc".into());
     }
+    config.default_retry = false;
     let request = http::Request::post(path).body(body.as_bytes().to_vec().into()).unwrap();
     let response = Client::try_from(config).unwrap().send(request).await.unwrap();
     (
