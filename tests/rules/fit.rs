@@ -176,3 +176,19 @@ fn an_owner_that_would_be_evicted_at_once_for_the_next_booking_waits() {
     refused(world.run(owner("in-its-way", "r").gpus(1), "n1"), "reservation next holds 3");
     assert!(world.run(owner("quick-to-stop", "r").gpus(1).grace(5), "n1").is_ok());
 }
+
+#[test]
+fn a_reservation_lends_only_what_it_really_has() {
+    let mut world = booked(json!({}));
+    world.run(outsider("earlier").gpus(1), "n1").unwrap();
+    world
+        .book(
+            "lender",
+            json!({"nodes": "n1", "tres": {"gpu": 2}, "flags": ["IgnoreJobs"], "maxStartDelay": "1m"}),
+        )
+        .unwrap();
+    let borrower = |name| outsider(name).gpus(1).key("gres.dev/preemptible", "true");
+    world.run(borrower("first"), "n1").unwrap();
+    refused(world.run(borrower("second"), "n1"), "May be reserved for other job");
+    assert_eq!(world.run(owner("owner", "r").gpus(2), "n1"), Ok(Some("r".into())));
+}

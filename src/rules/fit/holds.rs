@@ -106,10 +106,16 @@ impl<'a> Check<'a> {
                 load(resource, present.clone(), &holds),
                 load(resource, present.clone().chain([&self.own]), &holds),
             );
+            // A hold that pods from before it still occupy has less to lend than it leaves idle.
+            let takes_the_unlent = || {
+                let firm: Vec<_> =
+                    holds.iter().copied().filter(|hold| hold.reservation.max_start_delay.is_none()).collect();
+                self.own.is_borrower() && load(resource, present.clone().chain([&self.own]), &firm) > capacity
+            };
             let (reservation, maintenance) =
                 (hold.reservation.name.clone(), hold.reservation.has(Flag::Maint));
             // An owner within its hold adds nothing, so only maintenance on top of it can stop it.
-            if after > capacity && (after > before || maintenance) {
+            if after > capacity && (after > before || maintenance || takes_the_unlent()) {
                 let from = Some(start).filter(|&start| start > self.now);
                 let short =
                     Shortfall { resource: resource.clone(), needs, left: left(needs, after - capacity) };

@@ -40,10 +40,12 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
     }
 
     let bookings = view.sure_of(node);
-    let active: Vec<_> = bookings
+    let mut active: Vec<_> = bookings
         .iter()
         .filter(|(_, booking)| booking.is_open(view.at - 1.0) && booking.is_open(view.at + 1.0))
         .collect();
+    // A borrower may have what is lent, and nothing of the others.
+    active.retain(|(_, booking)| !(booking.lends && pod.is_preemptible && pod.inside.is_none()));
     let lends = active.iter().any(|(_, booking)| booking.lends);
     let own = active.iter().find(|(name, _)| pod.inside.as_deref() == Some(name));
     for resource in [GPU, "cpu", "memory"].into_iter().filter(|resource| pod.asks(resource) > 0) {
@@ -59,8 +61,8 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
         }
         // The owner of a booking that we cannot be sure of may be within it.
         let is_known = pod.inside.is_none() || own.is_some_and(|(_, booking)| !booking.has("Maint"));
-        let may_borrow = lends && pod.is_preemptible;
-        if !active.is_empty() && is_known && !is_within && !may_borrow {
+
+        if !active.is_empty() && is_known && !is_within {
             let is_outside =
                 |other: &&Pod| !active.iter().any(|(name, _)| other.inside.as_deref() == Some(name));
             let outside: i64 = here
