@@ -102,6 +102,11 @@ impl Reservation {
         self.flags.contains(&flag)
     }
 
+    /// Whether it lets outsiders be on its capacity at its start.
+    pub fn may_start_occupied(&self) -> bool {
+        self.has(Flag::IgnoreJobs) || self.has(Flag::Preempt) || self.hold_before.is_some()
+    }
+
     /// Whether its nodes are never replaced.
     pub fn is_static(&self) -> bool {
         self.has(Flag::StaticAlloc) || self.has(Flag::Maint)

@@ -192,3 +192,15 @@ fn a_reservation_lends_only_what_it_really_has() {
     refused(world.run(borrower("second"), "n1"), "May be reserved for other job");
     assert_eq!(world.run(owner("owner", "r").gpus(2), "n1"), Ok(Some("r".into())));
 }
+
+#[test]
+fn a_reservation_that_was_booked_on_busy_gpus_is_the_one_that_waits_for_them() {
+    let mut world = booked(json!({}));
+    world.run(outsider("earlier").gpus(1), "n1").unwrap();
+    world.book("patient", json!({"nodes": "n1", "tres": {"gpu": 2}, "flags": ["IgnoreJobs"]})).unwrap();
+    world.run(owner("first", "patient").gpus(1), "n1").unwrap();
+    refused(world.run(owner("second", "patient").gpus(1), "n1"), "reservation r holds 2");
+    world.run(owner("owner", "r").gpus(2), "n1").unwrap();
+    world.remove("earlier");
+    world.run(owner("second", "patient").gpus(1), "n1").unwrap();
+}

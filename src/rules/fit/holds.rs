@@ -106,16 +106,13 @@ impl<'a> Check<'a> {
                 load(resource, present.clone(), &holds),
                 load(resource, present.clone().chain([&self.own]), &holds),
             );
-            // A hold that pods from before it still occupy has less to lend than it leaves idle.
-            let takes_the_unlent = || {
-                let firm: Vec<_> =
-                    holds.iter().copied().filter(|hold| hold.reservation.max_start_delay.is_none()).collect();
-                self.own.is_borrower() && load(resource, present.clone().chain([&self.own]), &firm) > capacity
-            };
             let (reservation, maintenance) =
                 (hold.reservation.name.clone(), hold.reservation.has(Flag::Maint));
-            // An owner within its hold adds nothing, so only maintenance on top of it can stop it.
-            if after > capacity && (after > before || maintenance || takes_the_unlent()) {
+            // Within a hold, as its owner or its borrower, a pod adds nothing. Only maintenance on top
+            // of it can stop it then, or earlier pods that still occupy it.
+            if after > capacity
+                && (after > before || maintenance || self.intrudes(resource, present.clone(), &holds))
+            {
                 let from = Some(start).filter(|&start| start > self.now);
                 let short =
                     Shortfall { resource: resource.clone(), needs, left: left(needs, after - capacity) };
@@ -125,6 +122,24 @@ impl<'a> Check<'a> {
             }
         }
         self.leaves_headroom(amounts, present, &holds)
+    }
+
+    /// Whether the pod would really take from another hold than the one that it counts within, as
+    /// pods that were there before still have part of that.
+    fn intrudes<'s>(
+        &'s self,
+        resource: &str,
+        present: impl Iterator<Item = &'s Seat<'s>> + Clone,
+        holds: &[&Hold],
+    ) -> bool {
+        let is_owed = |hold: &&Hold| match self.own.member_of {
+            Some(own) => own.reservation.may_start_occupied() && !hold.reservation.may_start_occupied(),
+            None => hold.reservation.max_start_delay.is_none(),
+        };
+        let owed: Vec<_> = holds.iter().copied().filter(is_owed).collect();
+        !owed.is_empty()
+            && load(resource, present.chain([&self.own]), &owed)
+                > self.site.node.allocatable.get(resource).into()
     }
 
     /// Pods without a GPU, together, stay out of the headroom. A hold on some of the node's GPUs
