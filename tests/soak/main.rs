@@ -35,7 +35,7 @@ async fn start() -> (Sandbox, Recorder, TempDir) {
 
 #[tokio::test]
 async fn chaos_breaks_no_promise() {
-    let (seconds, (sandbox, recorder, mut dir)) = (60 * setting("SOAK_MINUTES"), start().await);
+    let (seconds, (mut sandbox, recorder, mut dir)) = (60 * setting("SOAK_MINUTES"), start().await);
     dir.disable_cleanup(true);
     eprintln!("If it fails, the logs stay in {}", sandbox.logs().display());
     let mut chaos = Chaos::new(&sandbox, setting("SOAK_SEED"));
@@ -48,6 +48,8 @@ async fn chaos_breaks_no_promise() {
         eprintln!("the replicas hold {:.1?} MiB", memory.last().unwrap());
     }
     chaos.calm_down().await;
+    let stopped = tokio::time::timeout(Duration::from_millis(100), sandbox.failure()).await;
+    assert!(stopped.is_err(), "the control plane did not last: {stopped:?}");
     assert!(
         sandbox
             .kubectl(&["delete", "pods", "-A", "--all", "--force", "--wait=false"], "")
