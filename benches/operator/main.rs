@@ -1,5 +1,6 @@
 //! `cargo bench --bench operator -- [FOLDER] [--only ARM]`. Each arm also checks its result.
 
+mod backlog;
 mod baselines;
 mod booking;
 mod cluster;
@@ -29,6 +30,7 @@ enum Arm {
     Scale,
     Replay,
     Wake,
+    Backlog,
     Booking,
     Policies,
     Tiers,
@@ -75,6 +77,7 @@ async fn main() -> anyhow::Result<()> {
             Arm::Scale => scale::run(rounds),
             Arm::Replay => replay::run(&workload, &out.join("replay.svg")),
             Arm::Wake => wake::run().await,
+            Arm::Backlog => backlog::run(rounds).await,
             Arm::Booking => booking::run(),
             Arm::Policies => overhead::policies(rounds).await,
             Arm::Tiers => overhead::tiers(rounds).await,

@@ -58,7 +58,7 @@ pub fn run_one(nodes: usize) -> anyhow::Result<()> {
     state.now = NOW;
     // It leads, and every watch has listed.
     state.authority.until = Some(Instant::now() + Duration::from_secs(3600));
-    state.authority.listed = feeds::REQUIRED.map(|name| (name, 0)).into();
+    state.authority.listed = [("all", Some(0))].into();
     state.cluster.namespaces.extend((0..100).map(|team| (format!("team-{team}").into(), Labels::default())));
     let limits = json!({"per": "Namespace", "grpTres": {"gpu": 10_000}});
     state.apply_policy(&from_value(build::policy(
@@ -91,6 +91,7 @@ pub fn run_one(nodes: usize) -> anyhow::Result<()> {
         ("a filter call", outsider.clone(), &names, 100),
         ("a filter call for an owner", outsider.clone().inside("r0"), &names, 4),
         ("a filter call for a pod with preferences", outsider.clone().spec(spread), &names, nodes),
+        ("a filter call for an owner that is early", outsider.clone().inside("r1"), &names, 0),
         ("a filter call that refuses every node", outsider.gpus(4), &held, 0),
     ] {
         let body =
@@ -106,6 +107,8 @@ pub fn run_one(nodes: usize) -> anyhow::Result<()> {
         note(what, Duration::from_secs_f64(median(&took)));
     }
 
+    state.now += 1;
+    note("keeping the books for a second", timed(|| state.keep_books()));
     let cluster = &state.cluster;
     let foresee = || {
         cluster.held_sites().flat_map(|site| evictions::foresee(cluster, site, NOW, &state.shielded)).count()

@@ -37,6 +37,8 @@ pub const HOLDS: &str = "gres.dev/holds";
 pub const CHARGED_TO: &str = "gres.dev/charged-to";
 /// The time limit, in seconds, for which its budgets were checked.
 pub const FUNDED_FOR: &str = "gres.dev/funded-for";
+/// Why the pod waits behind our scheduling gate, which has the same name.
+pub const QUEUED: &str = "gres.dev/queued";
 /// Changed to make the scheduler try a waiting pod again.
 pub const WOKEN: &str = "gres.dev/woken";
 
@@ -51,7 +53,8 @@ pub fn is_set_at_binding(key: &str) -> bool {
 
 pub fn is_set_by_operator(key: &str) -> bool {
     is_set_at_binding(key)
-        || [MARK, CHANGES, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, TRAITS, WANTS, WOKEN].contains(&key)
+        || [MARK, CHANGES, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, TRAITS, WANTS, QUEUED, WOKEN]
+            .contains(&key)
 }
 
 /// Whether a key is under our prefix, in any letter case.

@@ -12,6 +12,7 @@ use kube::Resource;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::keys;
 use super::selector::Requirement;
 
 pub type Quantities = BTreeMap<String, String>;
@@ -36,6 +37,8 @@ pub struct PodSpec {
     pub active_deadline_seconds: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub volumes: Option<Vec<Volume>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduling_gates: Option<Vec<Gate>>,
     // We never change the rest, so it stays out of the difference.
     #[serde(skip_serializing)]
     pub resources: Option<Resources>,
@@ -50,8 +53,6 @@ pub struct PodSpec {
     #[serde(skip_serializing)]
     pub tolerations: Vec<Toleration>,
     #[serde(skip_serializing)]
-    pub scheduling_gates: Vec<IgnoredAny>,
-    #[serde(skip_serializing)]
     pub topology_spread_constraints: Vec<IgnoredAny>,
     #[serde(skip_serializing)]
     pub priority: i32,
@@ -59,6 +60,12 @@ pub struct PodSpec {
     pub preemption_policy: Option<String>,
     #[serde(skip_serializing)]
     pub termination_grace_period_seconds: Option<i64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Gate {
+    pub name: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -212,6 +219,12 @@ impl PodObject {
 
     pub fn node(&self) -> Option<&str> {
         self.spec.node_name.as_deref().filter(|name| !name.is_empty())
+    }
+
+    /// Why it is behind our gate, if it is.
+    pub fn queued_for(&self) -> Option<&str> {
+        let mut gates = self.spec.scheduling_gates.iter().flatten();
+        gates.any(|gate| gate.name == keys::QUEUED).then(|| self.annotation(keys::QUEUED).unwrap_or_default())
     }
 
     pub fn is_finished(&self) -> bool {

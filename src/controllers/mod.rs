@@ -10,6 +10,7 @@ mod definitions;
 pub mod events;
 mod evict;
 mod evictions;
+mod explain;
 mod ledger;
 mod marks;
 mod published;
@@ -42,6 +43,7 @@ pub async fn run(operator: Arc<Operator>) {
     tokio::join!(
         drive::<reservations::Reservations>(&operator),
         drive::<wake::Wake>(&operator),
+        drive::<explain::Explain>(&operator),
         drive::<room::Room>(&operator),
         drive::<evictions::Evictions>(&operator),
         drive::<definitions::Definitions>(&operator),

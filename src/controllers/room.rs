@@ -1,9 +1,8 @@
-//! Looks after waiting pods where the scheduler cannot.
+//! Finds room for waiting pods where the scheduler cannot.
 //!
-//! It says why they wait, since the scheduler skips the extender when no node has room. It steers
-//! the pods of other schedulers away from holds.
-//! It recalls what borrowers have of an owner's reservation. And it preempts by priority where
-//! only a hold is in the way, since there the scheduler sees room and evicts nobody.
+//! It steers the pods of other schedulers away from holds, and recalls what borrowers have of an
+//! owner's reservation. And it preempts by priority where only a hold is in the way, since there the
+//! scheduler sees room and evicts nobody.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -13,26 +12,22 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::events::Notice;
 use super::{Controller, each, evict, succeeded};
 use crate::api::objects::PodObject;
 use crate::grammar::Name;
 use crate::grammar::time::Time;
 use crate::operator::{Operator, now};
 use crate::rules::evictions::{Cause, Eviction};
-use crate::rules::fit::{self, Applicant};
+use crate::rules::fit::Applicant;
 use crate::rules::load::Seat;
 use crate::rules::pod::Pod;
-use crate::rules::refusal::Refusal;
-use crate::rules::site::Site;
+use crate::rules::site::{Site, Tenant};
 use crate::rules::victims;
 use crate::state::State;
 use crate::state::waiting::Waiting;
 
 /// The scheduler's own preemption follows a refusal at once, and goes first.
 const SCHEDULER_FIRST: Duration = Duration::from_millis(500);
-/// A pod that was made a moment ago is probably being placed.
-const PATIENCE: Duration = Duration::from_millis(500);
 /// How long after its victims' grace period room is kept for a pod.
 const TIME_TO_BIND: Duration = Duration::from_secs(20);
 
@@ -43,19 +38,19 @@ impl Controller for Room {
     const EAGER: bool = false;
 
     async fn pass(&mut self, operator: &Operator) {
-        let (mut notices, mut evictions, mut hints) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut evictions, mut hints) = (Vec::new(), Vec::new());
         let mut queue: Vec<_> = {
             let state = operator.lock();
-            let may_be_untold = |Waiting { pod, is_limited, told, .. }: &Waiting| {
-                let has_limits = || state.cluster.policies_for(pod).any(|(_, rules)| rules.limits.is_some());
-                pod.wishes().reservation.is_some()
-                    || fit::lost_tier(&state.cluster, pod).is_some()
-                    || (!is_limited && told.is_none() && has_limits())
+            let lends = |name: &Name| {
+                state
+                    .cluster
+                    .reservation(name)
+                    .is_some_and(|entry| entry.reservation.max_start_delay.is_some())
             };
             let needs_care = |waiting: &&Waiting| {
                 waiting.contest.is_some()
                     || waiting.is_astray
-                    || (waiting.since.elapsed() > PATIENCE && may_be_untold(waiting))
+                    || (waiting.is_overdue() && waiting.pod.wishes().reservation.as_ref().is_some_and(lends))
             };
             state.waiting.values().filter(needs_care).map(|waiting| waiting.pod.clone()).collect()
         };
@@ -65,7 +60,6 @@ impl Controller for Room {
             if !state.claims_of(&pod.uid).is_empty() {
                 continue;
             }
-            notices.extend(explain(&mut state, &pod, now));
             hints.extend(better_node(&mut state, &pod, now).map(|node| (pod.clone(), node)));
             if state.authority.is_settled() && !pod.wishes().gated {
                 evictions.extend(make_room(&mut state, &pod, now).into_iter().flatten());
@@ -83,7 +77,6 @@ impl Controller for Room {
             succeeded("nominate a node", &api.patch_status(&pod.name, &PatchParams::default(), &patch).await);
         })
         .await;
-        each(notices, |notice| notice.publish(operator)).await;
     }
 }
 
@@ -94,27 +87,6 @@ fn better_node(state: &mut State, pod: &Arc<Pod>, now: Time) -> Option<Name> {
     let applicant = Applicant::new(&state.cluster, pod, now).ok()?;
     let open = state.cluster.sites().filter(|site| applicant.could_start_on(site));
     open.min_by_key(|site| (site.terms.weight, fastrand::u32(..))).map(|site| site.node.name.clone())
-}
-
-/// An Event for a pod that its reservation, its limits or a lost tier keep waiting, when the reason is new.
-fn explain(state: &mut State, pod: &Arc<Pod>, now: Time) -> Option<Notice> {
-    let refusal = match (Applicant::new(&state.cluster, pod, now), fit::lost_tier(&state.cluster, pod)) {
-        (Err(refusal), _) => refusal,
-        (Ok(_), Some(tier)) => Refusal::TierGone(tier.clone()),
-        (Ok(applicant), None) => {
-            let refusals: Option<Vec<_>> =
-                applicant.confined_to()?.map(|site| applicant.fit(site).err()).collect();
-            refusals?.into_iter().next()?
-        }
-    };
-    let told = state.waiting.get_mut(&pod.uid)?.told.replace(refusal.clone());
-    // The numbers change as others come and go, and that is no news.
-    let is_same = |told: &Refusal| match told {
-        Refusal::Limit(_) => told.reason() == refusal.reason(),
-        _ => *told == refusal || (told.is_about_room() && refusal.is_about_room()),
-    };
-    (!told.as_ref().is_some_and(is_same))
-        .then(|| Notice::to_pod(pod, false, refusal.reason(), refusal.to_string()))
 }
 
 fn make_room(state: &mut State, pod: &Arc<Pod>, now: Time) -> Option<Vec<Eviction>> {
@@ -136,9 +108,12 @@ fn make_room(state: &mut State, pod: &Arc<Pod>, now: Time) -> Option<Vec<Evictio
     };
     let recall = || {
         let reservation = pod.wishes().reservation.clone()?;
-        cluster.reservation(&reservation)?.reservation.max_start_delay?;
-        let sites =
-            cluster.held_sites().filter(|site| site.hold(&reservation).is_some_and(|hold| hold.is_open(now)));
+        let entry =
+            cluster.reservation(&reservation).filter(|entry| entry.reservation.max_start_delay.is_some())?;
+        let booking = entry.booking.as_ref().filter(|booking| booking.schedule.is_open(now))?;
+        let could_go = |tenant: &Tenant| tenant.pod.traits.preemptible || tenant.pod.leaving_by.is_some();
+        let sites = booking.shares.iter().filter_map(|share| cluster.site(&share.node));
+        let sites = sites.filter(|site| site.tenants().iter().any(could_go));
         Some((cheapest(sites.collect(), &|seat| seat.is_borrower())?, Cause::Recall { reservation }))
     };
     let preempt = || {

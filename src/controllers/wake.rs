@@ -1,4 +1,5 @@
-//! Wakes refused pods when there is room for them. Any change to a pod makes the scheduler retry it.
+//! Wakes refused pods when there is room for them, and lifts our gate. Any change to a pod makes the
+//! scheduler retry it.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -13,93 +14,123 @@ use super::{Controller, each, succeeded};
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::grammar::Name;
-use crate::grammar::time::Time;
-use crate::operator::{Operator, now};
+use crate::grammar::time::{MINUTE, Seconds, Time};
+use crate::operator::Operator;
 use crate::rules::fit::Applicant;
+use crate::rules::gate;
 use crate::rules::pod::Pod;
 use crate::rules::site::{Site, Tenancy, Tenant};
 use crate::state::State;
 
 /// The longest that one pass keeps the lock.
 const BUDGET: Duration = Duration::from_millis(20);
+/// The scheduler retries any pod so often, whatever has changed. We do the same for gated ones.
+const REVIEW: Seconds = 5 * MINUTE;
 
 #[derive(Default)]
 pub struct Wake {
     was_settled: bool,
+    next_review: Time,
+    /// The UIDs that this round has yet to look at, last first. A round may take several passes, and
+    /// is not begun again before its end, or the tail of a long queue would never be reached.
+    rest: Vec<Name>,
 }
 
 impl Controller for Wake {
     const EAGER: bool = true;
 
     async fn pass(&mut self, operator: &Operator) {
-        let (pods, is_unfinished) = {
+        let (pods, has_more) = {
             let mut state = operator.lock();
-            let is_settled = state.authority.is_settled();
-            if is_settled && !std::mem::replace(&mut self.was_settled, true) {
+            if state.authority.is_settled() && !std::mem::replace(&mut self.was_settled, true) {
                 state.cluster.relieve_all();
             }
+            if state.now >= self.next_review {
+                self.next_review = state.now + REVIEW;
+                state.reconsider_queued();
+            }
             state.reconsider_pools();
-            choose(&mut state, is_settled, now())
+            let is_resumed = !self.rest.is_empty();
+            if !is_resumed {
+                self.rest = due(&state);
+            }
+            (choose(&mut state, &mut self.rest), is_resumed || !self.rest.is_empty())
         };
-        if is_unfinished {
+        if has_more {
             operator.changed.send_replace(());
         }
-        each(pods, |pod| async move {
-            let patch =
-                json!({"metadata": {"uid": pod.uid, "annotations": {keys::WOKEN: jiff::Timestamp::now()}}});
-            let api = Api::<PodObject>::namespaced(operator.client.clone(), &pod.namespace);
-            if !succeeded(
-                "wake a pod",
-                &api.patch(&pod.name, &PatchParams::default(), &Patch::Merge(patch)).await,
-            ) {
-                operator
-                    .lock()
-                    .waiting
-                    .entry(pod.uid.clone())
-                    .and_modify(|waiting| waiting.refused = Some(0));
-            }
-        })
-        .await;
+        each(pods, |pod| wake(operator, pod)).await;
     }
 }
 
+async fn wake(operator: &Operator, pod: Arc<Pod>) {
+    let annotations = json!({keys::WOKEN: jiff::Timestamp::now(), keys::QUEUED: null});
+    let mut patch = json!({"metadata": {"uid": pod.uid, "annotations": annotations}});
+    if pod.wishes().queued.is_some() {
+        patch["spec"] = json!({"schedulingGates": [{"name": keys::QUEUED, "$patch": "delete"}]});
+    }
+    let api = Api::<PodObject>::namespaced(operator.client.clone(), &pod.namespace);
+    if !succeeded(
+        "wake a pod",
+        &api.patch(&pod.name, &PatchParams::default(), &Patch::Strategic(patch)).await,
+    ) {
+        operator.lock().waiting.entry(pod.uid.clone()).and_modify(|waiting| waiting.refused = Some(0));
+    }
+}
+
+/// The pods that have not been looked at since the last change, last first.
+fn due(state: &State) -> Vec<Name> {
+    let changes = state.cluster.changes();
+    let due = state.waiting.values().filter(|waiting| waiting.refused.is_some_and(|at| at < changes));
+    let mut pods: Vec<_> = due.map(|waiting| &waiting.pod).collect();
+    pods.sort_by_cached_key(|pod| (pod.priority, Reverse(pod.created), pod.wishes().queued.is_none()));
+    pods.into_iter().map(|pod| pod.uid.clone()).collect()
+}
+
 /// Wakes only as many as there is room for. The others keep their chance, in case those go elsewhere.
-fn choose(state: &mut State, is_settled: bool, now: Time) -> (Vec<Arc<Pod>>, bool) {
-    let (began, cluster) = (Instant::now(), &state.cluster);
-    let changes = cluster.changes();
-    let mut queue: Vec<_> =
-        state.waiting.values_mut().filter(|waiting| waiting.refused.is_some_and(|at| at < changes)).collect();
-    let Some(oldest) = queue.iter().filter_map(|waiting| waiting.refused).min() else {
-        return (Vec::new(), false);
+fn choose(state: &mut State, rest: &mut Vec<Name>) -> Vec<Arc<Pod>> {
+    let (began, cluster, now) = (Instant::now(), &state.cluster, state.now);
+    let (changes, is_settled) = (cluster.changes(), state.authority.is_settled());
+    let refused =
+        state.waiting.values().take_while(|_| !rest.is_empty()).filter_map(|waiting| waiting.refused);
+    let Some(oldest) = refused.min() else {
+        rest.clear();
+        return Vec::new();
     };
-    queue.sort_unstable_by_key(|waiting| (Reverse(waiting.pod.priority), waiting.pod.created));
     let relieved: Vec<_> = cluster.sites().filter(|site| site.relieved > oldest).collect();
     let mut filling = HashMap::<&Name, Site>::new();
     let mut woken = Vec::new();
-    for waiting in queue {
-        if began.elapsed() > BUDGET {
-            return (woken, true);
-        }
+    while let Some(uid) = rest.pop() {
+        let Some(waiting) = state.waiting.get_mut(&uid) else { continue };
+        let Some(since) = waiting.refused else { continue };
         let pod = waiting.pod.clone();
-        let since = waiting.refused.replace(changes).unwrap_or(0);
         let applicant = Applicant::new(cluster, &pod, now);
-        waiting.is_limited = Applicant::is_limited(&applicant);
-        let Ok(applicant) = applicant else { continue };
-        let is_open = |site: &Site| {
-            applicant.could_start_on(site)
-                && (is_settled || applicant.fit(site).is_ok_and(|placement| !placement.is_contested))
-        };
-        for site in relieved.iter().filter(|site| site.relieved > since && is_open(site)) {
-            waiting.refused = Some(since);
-            let site = filling.entry(&site.node.name).or_insert_with(|| Site::clone(site));
-            if let Some(placement) = applicant.fit(site).ok().filter(|_| site.lacks(&pod).is_none()) {
-                let placed = Arc::new(placement.on(cluster, &site.node.name, now));
-                site.set_tenant(&pod.uid, Some(Tenant { pod: placed, tenancy: Tenancy::Claimed }));
-                waiting.refused = None;
-                woken.push(pod.clone());
-                break;
-            }
+        (waiting.refused, waiting.is_limited) = (Some(changes), Applicant::is_limited(&applicant));
+        let is_woken = applicant.is_ok_and(|applicant| {
+            let changed = relieved.iter().copied().filter(|site| site.relieved > since);
+            let is_open = |site: &&Site| {
+                applicant.could_start_on(site)
+                    && (is_settled || applicant.fit(site).is_ok_and(|placement| !placement.is_contested))
+            };
+            let has_room = changed.clone().filter(is_open).any(|site| {
+                waiting.refused = Some(since);
+                let site = filling.entry(&site.node.name).or_insert_with(|| Site::clone(site));
+                let placement = applicant.fit(site).ok().filter(|_| site.lacks(&pod).is_none());
+                let placed = placement.map(|placement| Arc::new(placement.on(cluster, &site.node.name, now)));
+                placed
+                    .map(|pod| site.set_tenant(&uid, Some(Tenant { pod, tenancy: Tenancy::Claimed })))
+                    .is_some()
+            });
+            has_room
+                || (pod.wishes().queued.is_some() && gate::needs_scheduler(cluster, &applicant, changed, now))
+        });
+        if is_woken {
+            waiting.refused = None;
+            woken.push(pod);
+        }
+        if began.elapsed() > BUDGET {
+            break;
         }
     }
-    (woken, false)
+    woken
 }

@@ -1,21 +1,22 @@
 //! The scheduler extender. It only advises: the guard decides.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::ser::{Error, SerializeMap};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
+use serde_json::value::to_raw_value;
 
 use super::{Answer, Mode, Unanswered, parse};
 use crate::api::objects::PodObject;
 use crate::grammar::time::Time;
 use crate::grammar::{Invalid, Name};
 use crate::operator::{Operator, now};
-use crate::rules::choice::{Choice, choose};
+use crate::rules::choice::{Choice, Refused, choose};
 use crate::rules::fit::{Applicant, Placement};
 use crate::rules::pod::Pod;
-use crate::rules::site::Site;
 use crate::rules::victims;
 use crate::state::State;
 
@@ -38,7 +39,18 @@ pub struct Filter<'a> {
 #[serde(rename_all = "PascalCase")]
 struct FilterResult<'a> {
     node_names: Vec<&'a str>,
-    failed_and_unresolvable_nodes: HashMap<&'a str, &'a str>,
+    #[serde(serialize_with = "by_node")]
+    failed_and_unresolvable_nodes: Refused<'a>,
+}
+
+/// Thousands of nodes may share a text, so each text is written out and escaped once.
+fn by_node<S: Serializer>(refused: &Refused, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut map = serializer.serialize_map(None)?;
+    for (refusal, nodes) in refused {
+        let text = to_raw_value(&refusal.to_string()).map_err(S::Error::custom)?;
+        nodes.iter().try_for_each(|node| map.serialize_entry(node, &text))?;
+    }
+    map.end()
 }
 
 async fn require_leader(operator: &Operator, mode: Mode) -> Result<(), Unanswered> {
@@ -66,26 +78,20 @@ impl<'a> Filter<'a> {
         let nodes = tail.iter().chain(head).copied();
         let Choice { best, refused, is_limited } =
             choose(&state.cluster, &pod, nodes, state.authority.is_settled(), now);
-        let (mut result, mut texts) = (FilterResult::default(), HashMap::new());
+        let reason = refused.iter().max_by_key(|(_, nodes)| nodes.len()).map(|(refusal, _)| refusal.reason());
+        let mut result = FilterResult::default();
         if best.is_empty() {
             // A pod that the scheduler has nominated is already having room made for it.
             let may_contest = pod.wishes().may_preempt && self.pod.status.nominated_node_name.is_empty();
-            let about_room = refused.iter().filter(|(_, refusal)| may_contest && refusal.is_about_room());
-            let contested = contested(state, &pod, about_room.map(|(node, _)| *node), now);
+            let about_room = refused.iter().filter(|(refusal, _)| may_contest && refusal.is_about_room());
+            let contested = contested(state, &pod, about_room.flat_map(|(_, nodes)| nodes).copied(), now);
             state.refuse(&pod, contested);
             state.waiting_entry(&pod).is_limited = is_limited;
-            refused
-                .iter()
-                .for_each(|(_, refusal)| _ = texts.entry(refusal).or_insert_with(|| refusal.to_string()));
-            result.failed_and_unresolvable_nodes =
-                refused.iter().map(|(node, refusal)| (*node, texts[refusal].as_str())).collect();
+            result.failed_and_unresolvable_nodes = refused;
         } else {
             result.node_names = offer(state, &pod, best);
         }
-        (
-            serde_json::to_vec(&result).unwrap_or_default(),
-            refused.first().map(|(_, refusal)| refusal.reason()),
-        )
+        (serde_json::to_vec(&result).unwrap_or_default(), reason)
     }
 }
 
@@ -111,10 +117,7 @@ fn offer<'a>(state: &mut State, pod: &Arc<Pod>, mut best: Vec<(&'a str, Placemen
 
 /// Those of these nodes that have a pod which this one could preempt.
 fn contested<'a>(state: &State, pod: &Pod, nodes: impl Iterator<Item = &'a str>, now: Time) -> Vec<Name> {
-    let has_victim = |site: &Site| {
-        site.tenants().iter().any(|tenant| tenant.pod.priority < pod.priority)
-            && state.cluster.seats(site, now).any(|seat| victims::may_preempt(pod, &seat))
-    };
+    let has_victim = |site| victims::is_any_on(&state.cluster, pod, site, now);
     nodes
         .filter(|node| state.cluster.site(node).is_some_and(has_victim))
         .take(MAX_CONTESTED)

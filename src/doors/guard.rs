@@ -18,7 +18,7 @@ use crate::grammar::{Invalid, Name, is_object_name, quoted};
 use crate::operator::Operator;
 use crate::rules::admit;
 use crate::rules::fit::{self, Applicant, Placement};
-use crate::rules::pod::{self, Pod};
+use crate::rules::pod::Pod;
 use crate::rules::refusal::Refusal;
 use crate::state::State;
 
@@ -112,19 +112,19 @@ async fn read_pod(operator: &Operator, namespace: &str, name: &str) -> Result<Ar
 
 fn create(operator: &Operator, request: &Request) -> Decision {
     let object: PodObject = request.object()?;
-    if admit::was_missed(&operator.lock().cluster, &object, &request.user_info) {
+    let mut state = operator.lock();
+    if admit::is_let_alone(&state.cluster, &object, &request.user_info) {
+        return Ok(Approval::default());
+    }
+    if admit::was_missed(&state.cluster, &object) {
         return Err(Denial::Unavailable(
             "gres-operator's pod webhook did not answer in time; try again".into(),
         ));
     }
-    let is_mirror = object.annotation(pod::MIRROR).is_some() && object.annotation(keys::ADMISSION).is_none();
-    let Some(node) = object.node().filter(|_| !is_mirror).map(Name::from) else {
-        return Ok(Approval::default());
-    };
+    let Some(node) = object.node().map(Name::from) else { return Ok(Approval::default()) };
     if object.metadata.uid.is_none() {
         return Err(Invalid::new("request.object.metadata.uid", "is missing").into());
     }
-    let mut state = operator.lock();
     let pod = Arc::new(Pod::unplaced(&object, &state.cluster));
     // A claim must never stand in for a pod that the API server has shown.
     if state.pod(&pod.uid).is_some() {

@@ -53,9 +53,16 @@ fn decide(
     if let Some(nonce) = earlier_pass.filter(|_| !request.dry_run) {
         state.release_promise(nonce);
     }
-    let context = admit::Request { user: &request.user_info, second_pass: earlier_pass.is_some(), now };
+    let context = admit::Request {
+        user: &request.user_info,
+        second_pass: earlier_pass.is_some(),
+        waiting: state.waiting.len(),
+        now,
+    };
     let admitted = admit::admit(&state.cluster, &mut object, &context)?;
-    if admitted.needs_promise && !state.authority.leads() {
+    // Only the leader knows what a pool holds. With no leader, the pod can as well wait at the gate.
+    let is_for_the_leader = admitted.needs_promise || (admitted.is_queued && mode == Mode::WithLeader);
+    if is_for_the_leader && !state.authority.leads() {
         return Ok(Err(if mode == Mode::Alone { Denial::no_leader() } else { Denial::NeedsLeader }));
     }
     if admitted.needs_promise && !state.has_room_for_promise() {

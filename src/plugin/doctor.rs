@@ -30,9 +30,9 @@ pub async fn run(target: &Target) -> anyhow::Result<(Table, usize)> {
         ("CRDs", crds(client).await),
         ("Webhooks", webhooks(client).await),
         ("Certificates", certificates(client).await),
-        ("Leader", async { holder(client, home()?, INSTALL).await }.await),
-        ("Scheduler", async { holder(client, home()?, &format!("{INSTALL}-scheduler")).await }.await),
-        ("Scheduler version", async { scheduler_version(client, home()?, &version).await }.await),
+        ("Leader", holder(client, home(), INSTALL).await),
+        ("Scheduler", holder(client, home(), &format!("{INSTALL}-scheduler")).await),
+        ("Scheduler version", scheduler_version(client, home(), &version).await),
         ("GPUs", gpus(client).await),
     ];
     let row = |(check, outcome): &(&str, anyhow::Result<String>)| match outcome {
@@ -89,8 +89,8 @@ async fn certificates(client: &Client) -> anyhow::Result<String> {
     Ok("the API server trusts the operator, which answered a dry run".into())
 }
 
-async fn holder(client: &Client, home: &str, name: &str) -> anyhow::Result<String> {
-    let lease = Api::<Lease>::namespaced(client.clone(), home).get(name).await?.spec.unwrap_or_default();
+async fn holder(client: &Client, home: anyhow::Result<&str>, name: &str) -> anyhow::Result<String> {
+    let lease = Api::<Lease>::namespaced(client.clone(), home?).get(name).await?.spec.unwrap_or_default();
     let holder =
         lease.holder_identity.filter(|holder| !holder.is_empty()).context("nobody holds the Lease")?;
     let age = now() - lease.renew_time.map_or(0, |time| time.0.as_second());
@@ -102,8 +102,12 @@ async fn holder(client: &Client, home: &str, name: &str) -> anyhow::Result<Strin
 }
 
 /// Kubernetes supports a scheduler of the API server's minor version, or one older.
-async fn scheduler_version(client: &Client, home: &str, cluster: &str) -> anyhow::Result<String> {
-    let api = Api::<Deployment>::namespaced(client.clone(), home);
+async fn scheduler_version(
+    client: &Client,
+    home: anyhow::Result<&str>,
+    cluster: &str,
+) -> anyhow::Result<String> {
+    let api = Api::<Deployment>::namespaced(client.clone(), home?);
     let Some(deployment) = api.get_opt(INSTALL).await? else {
         return Ok("not checked, as no Deployment runs it".into());
     };

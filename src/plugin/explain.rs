@@ -93,7 +93,8 @@ pub async fn run(target: &Target, name: &str, format: Format) -> anyhow::Result<
 }
 
 fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> Facts {
-    let (reason, said) = (queue::reason(object), queue::scheduler_said(object));
+    let (reason, said) =
+        (queue::reason(object), object.queued_for().unwrap_or(queue::scheduler_said(object)));
     let mut facts = vec![("Reason", vec![reason.to_owned()])];
     // Only the leader knows what a pool holds, and the scheduler has quoted it.
     let is_pooled = reason.starts_with("QOSGrp") || reason == "AccountingPolicy";
@@ -148,7 +149,8 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
     }
     facts.push(("Why", why));
     if has_room {
-        facts.push(("Scheduler said", vec![if said.is_empty() { "nothing yet" } else { said }.into()]));
+        let is_silent = said.is_empty() || object.queued_for().is_some();
+        facts.push(("Scheduler said", vec![if is_silent { "nothing yet" } else { said }.into()]));
     } else {
         let start = outlook::expected_start(cluster, pod, now)
             .map(|at| format!("{}, unless another pod comes first", output::local(at)));

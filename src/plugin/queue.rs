@@ -89,8 +89,12 @@ pub fn time_left(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> String {
     output::clock(if end == NEVER { NEVER } else { end - now })
 }
 
-/// Slurm's word for what the scheduler last said: `0/9 nodes are available: 2 Reason: ..., 7 ...`.
+/// Slurm's word for why it is behind our gate, or for what the scheduler last said:
+/// `0/9 nodes are available: 2 Reason: ..., 7 ...`.
 pub fn reason(object: &PodObject) -> &str {
+    if let Some(why) = object.queued_for() {
+        return why.split([':', ',']).next().unwrap_or(why);
+    }
     let Some(said) = object.condition("PodScheduled") else { return "None" };
     let message = scheduler_said(object);
     let counted =

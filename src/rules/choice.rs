@@ -1,5 +1,6 @@
 //! Which of the nodes that a scheduler has found it may choose among.
 
+use std::collections::HashMap;
 use std::iter::repeat;
 use std::sync::Arc;
 
@@ -24,11 +25,14 @@ struct Rank {
     risks_volumes: bool,
 }
 
+/// The nodes that are refused for each reason.
+pub type Refused<'n> = HashMap<Refusal, Vec<&'n str>>;
+
 pub struct Choice<'n> {
     /// Nodes that the pod may take and that we like equally well.
     pub best: Vec<(&'n str, Placement)>,
-    /// Why each node is refused, if all are.
-    pub refused: Vec<(&'n str, Refusal)>,
+    /// Empty unless all are.
+    pub refused: Refused<'n>,
     /// A limit is, or may be, why some are refused.
     pub is_limited: bool,
 }
@@ -43,12 +47,10 @@ pub fn choose<'n>(
 ) -> Choice<'n> {
     let (applicant, unknown) = (Applicant::new(cluster, pod, now), Site::default());
     let mut choice =
-        Choice { best: Vec::new(), refused: Vec::new(), is_limited: Applicant::is_limited(&applicant) };
+        Choice { best: Vec::new(), refused: Refused::new(), is_limited: Applicant::is_limited(&applicant) };
     let applicant = match applicant {
         Ok(applicant) => applicant,
-        Err(refusal) => {
-            return Choice { refused: nodes.map(|node| (node, refusal.clone())).collect(), ..choice };
-        }
+        Err(refusal) => return Choice { refused: [(refusal, nodes.collect())].into(), ..choice },
     };
     let enough = if pod.wishes().has_preferences { usize::MAX } else { ENOUGH };
     let homes = applicant.homes();
@@ -88,13 +90,13 @@ pub fn choose<'n>(
                     ..hope
                 };
                 if best_rank.is_none_or(|best| rank < best) {
-                    (best_rank, choice.best, choice.refused) = (Some(rank), Vec::new(), Vec::new());
+                    (best_rank, choice.best, choice.refused) = (Some(rank), Vec::new(), Refused::new());
                 }
                 if best_rank == Some(rank) && choice.best.len() < enough {
                     choice.best.push((node, placement));
                 }
             }
-            Err(refusal) if best_rank.is_none() => choice.refused.push((node, refusal)),
+            Err(refusal) if best_rank.is_none() => choice.refused.entry(refusal).or_default().push(node),
             Err(_) => {}
         }
     }

@@ -4,7 +4,8 @@
 //! - Records, parsed once from API objects: [`node`], [`pod`], [`reservation`], [`policy`] and
 //!   [`catalog`]. A [`site::Site`] joins a node with its pods and the holds on it.
 //! - [`fit`] answers the one question that every door asks: may this pod take this node now?
-//!   [`choice`] asks it of many nodes, and keeps the best.
+//!   [`choice`] asks it of many nodes, and keeps the best. [`gate`] spares the scheduler the pods
+//!   that it could do nothing for.
 //! - [`admit`] edits a new pod, [`booking`] finds nodes for a reservation, [`repair`] replaces
 //!   the ones that fail, and [`evictions`] says who must leave and when.
 //!
@@ -25,6 +26,7 @@ pub mod edits;
 pub mod evictions;
 pub mod fence;
 pub mod fit;
+pub mod gate;
 pub mod gpu;
 pub mod labels;
 pub mod load;

@@ -102,7 +102,10 @@ pub struct Wishes {
     pub submitter: Option<Submitter>,
     /// Our scheduler places it.
     pub ours: bool,
+    /// It has a scheduling gate of someone else's.
     pub gated: bool,
+    /// It is behind our own gate, and was told this.
+    pub queued: Option<Name>,
     pub has_volumes: bool,
     /// The scheduler scores nodes by wishes of its own.
     pub has_preferences: bool,
@@ -237,7 +240,8 @@ impl Wishes {
             affinity: Affinity::parse(spec),
             submitter: object.annotation(keys::SUBMITTER).and_then(Submitter::from_annotation),
             ours: spec.scheduler_name.as_deref() == Some(&cluster.settings.scheduler),
-            gated: !spec.scheduling_gates.is_empty(),
+            gated: spec.scheduling_gates.iter().flatten().any(|gate| gate.name != keys::QUEUED),
+            queued: object.queued_for().map(Name::from),
             has_volumes: (spec.volumes.iter().flatten())
                 .any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some()),
             has_preferences: spec.has_preferences(),

@@ -103,6 +103,14 @@ impl Refusal {
         )
     }
 
+    /// Whether it says nothing new. The numbers change as other pods come and go, and that is no news.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match self {
+            Self::Limit(_) => self.reason() == other.reason(),
+            _ => self == other || (self.is_about_room() && other.is_about_room()),
+        }
+    }
+
     /// One word, for an Event.
     pub fn reason(&self) -> &'static str {
         match self {

@@ -7,6 +7,7 @@ use kube::ResourceExt;
 use super::Amounts;
 use super::access::Access;
 use super::demand::{self, Demand, TresList};
+use super::pod::Pod;
 use super::schedule::{Schedule, Timing};
 use crate::api::objects::second;
 use crate::api::reservation::{BookedNode, ReservationStatus};
@@ -100,6 +101,11 @@ impl Reservation {
 
     pub fn has(&self, flag: Flag) -> bool {
         self.flags.contains(&flag)
+    }
+
+    /// Whether it may take this pod without being named.
+    pub fn draws(&self, pod: &Pod) -> bool {
+        self.has(Flag::Magnetic) && self.access.objection(pod).is_none()
     }
 
     /// Whether it lets outsiders be on its capacity at its start.

@@ -56,7 +56,7 @@ pub struct Site {
     /// Every pod and every hold together, which is no less than the node owes at any one time.
     owed_at_most: Amounts,
     /// These spare most questions a look at each tenant.
-    has_claims: bool,
+    has_unbound: bool,
     has_members: bool,
     holds: Vec<Hold>,
     moments: Option<Arc<Moments>>,
@@ -189,7 +189,7 @@ impl Site {
     fn recount(&mut self) {
         let present = self.tenants.iter().filter(|tenant| tenant.tenancy != Tenancy::Nominated);
         self.used = present.map(|tenant| &tenant.pod.amounts).sum();
-        self.has_claims = self.tenants.iter().any(|tenant| tenant.tenancy != Tenancy::Bound);
+        self.has_unbound = self.tenants.iter().any(|tenant| tenant.tenancy != Tenancy::Bound);
         self.has_members = self.tenants.iter().any(|tenant| tenant.pod.inside.is_some());
         if !self.holds.is_empty() {
             self.size_holds();
@@ -238,7 +238,7 @@ impl Site {
 
     /// Whether a pod could be among the tenants. One that has no node can only be claimed or nominated.
     pub fn may_have(&self, pod: &Pod) -> bool {
-        self.has_claims || pod.node.is_some()
+        self.has_unbound || pod.node.is_some()
     }
 
     /// What is physically free of a resource for this pod, which may be counted here already.

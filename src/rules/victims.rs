@@ -67,6 +67,12 @@ pub fn may_preempt(applicant: &Pod, victim: &Seat) -> bool {
         && (victim.member_of.is_none() || named.is_some_and(|name| victim.is_in(name)))
 }
 
+/// Whether the node has a pod that this one may preempt.
+pub fn is_any_on(cluster: &Cluster, pod: &Pod, site: &Site, now: Time) -> bool {
+    site.tenants().iter().any(|tenant| tenant.pod.priority < pod.priority)
+        && cluster.seats(site, now).any(|seat| may_preempt(pod, &seat))
+}
+
 /// The pods to evict so that the applicant can start on this node. None are needed if enough are
 /// already terminating.
 pub fn make_room(

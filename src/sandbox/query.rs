@@ -10,8 +10,8 @@ use kube::{Api, ResourceExt};
 use serde_json::Value;
 
 use super::Sandbox;
-use crate::api::GpuReservation;
 use crate::api::reservation::ReservationStatus;
+use crate::api::{GpuReservation, keys};
 
 const CLIENTS: usize = 16;
 
@@ -108,8 +108,9 @@ pub fn annotation<'a>(pod: &'a Pod, key: &str) -> &'a str {
     pod.annotations().get(key).map_or("", String::as_str)
 }
 
-/// The scheduler's message, if it found no node for the pod.
+/// Our reason if the pod is behind our gate, or the scheduler's message if it found no node.
 pub fn why_waiting(pod: &Pod) -> Option<&str> {
     let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
-    conditions.find(|condition| condition.reason.as_deref() == Some("Unschedulable"))?.message.as_deref()
+    let said = conditions.find(|condition| condition.reason.as_deref() == Some("Unschedulable"));
+    pod.annotations().get(keys::QUEUED).or_else(|| said?.message.as_ref()).map(String::as_str)
 }

@@ -21,8 +21,8 @@ pub struct Authority {
     pub wanted: Option<Instant>,
     /// When a predecessor's claims can no longer land.
     pub settled_at: Option<Instant>,
-    /// The term in which each watch last began a list that it finished.
-    pub listed: std::collections::HashMap<&'static str, u64>,
+    /// For each watch that it cannot do without, the term in which that last began a list that it finished.
+    pub listed: std::collections::HashMap<&'static str, Option<u64>>,
     /// Where the leader listens, if another replica leads.
     pub leader: Option<String>,
     /// It grants nothing more.
@@ -33,12 +33,12 @@ pub struct Authority {
 
 impl Authority {
     pub fn is_synced(&self) -> bool {
-        self.listed.len() == super::feeds::REQUIRED.len()
+        !self.listed.is_empty() && self.listed.values().all(Option::is_some)
     }
 
     /// Whether it has seen all that was written before it last became leader.
     pub fn is_current(&self) -> bool {
-        self.is_synced() && self.listed.values().all(|&term| term == self.term)
+        self.is_synced() && self.listed.values().all(|&term| term == Some(self.term))
     }
 
     pub fn holds_lease(&self) -> bool {

@@ -8,7 +8,8 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::StreamExt;
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, StreamExt};
 use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Namespace};
 use kube::api::{ApiResource, GroupVersionKind, NotUsed, Object};
 use kube::core::PartialObjectMeta;
@@ -25,18 +26,6 @@ use crate::operator::{Operator, now};
 use crate::rules::Amounts;
 use crate::rules::labels::Labels;
 use crate::rules::node::Node;
-
-/// The feeds that a replica waits for, at its start and when it becomes leader.
-pub const REQUIRED: [&str; 8] = [
-    "pods",
-    "nodes",
-    "namespaces",
-    "reservations",
-    "policies",
-    "tiered resources",
-    "ledgers",
-    "limit ranges",
-];
 
 /// Rules are judged by what the watches show, so a failed one is retried sooner than is usual.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -55,7 +44,6 @@ pub struct Feed<K> {
 pub fn pods() -> Feed<PodObject> {
     Feed {
         name: "pods",
-
         labels: None,
         key: |pod| pod.uid().unwrap_or_default(),
         keys: |state| state.pods.keys().cloned().collect(),
@@ -133,17 +121,18 @@ pub async fn run(operator: Arc<Operator>) {
             },
         )
     };
-    tokio::join!(
-        ledgers.follow(&operator, Api::namespaced(client(), &operator.namespace)),
-        limit_ranges.follow(&operator, Api::all(client())),
-        pods.follow(&operator, Api::all(client())),
-        nodes.follow(&operator, Api::all(client())),
-        namespaces.follow(&operator, Api::all(client())),
-        reservations.follow(&operator, Api::all(client())),
-        policies.follow(&operator, Api::all(client())),
-        tiered.follow(&operator, Api::all(client())),
-        follow_dra(&operator),
-    );
+    // A replica waits for each of these, at its start and when it becomes leader.
+    let required = [
+        ledgers.require(&operator, Api::namespaced(client(), &operator.namespace)),
+        limit_ranges.require(&operator, Api::all(client())),
+        pods.require(&operator, Api::all(client())),
+        nodes.require(&operator, Api::all(client())),
+        namespaces.require(&operator, Api::all(client())),
+        reservations.require(&operator, Api::all(client())),
+        policies.require(&operator, Api::all(client())),
+        tiered.require(&operator, Api::all(client())),
+    ];
+    tokio::join!(future::join_all(required), follow_dra(&operator));
 }
 
 fn apply_limit_range(state: &mut State, range: &LimitRange) {
@@ -189,6 +178,11 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
         Self { name, labels: None, key: K::name_any, keys, apply, remove }
     }
 
+    fn require<'a>(&'a self, operator: &'a Operator, api: Api<K>) -> BoxFuture<'a, ()> {
+        operator.lock().authority.listed.insert(self.name, None);
+        self.follow(operator, api).boxed()
+    }
+
     /// A new leader lists again, as its watch may be behind what its predecessor knew.
     async fn follow(&self, operator: &Operator, api: Api<K>) {
         let mut terms = operator.term.subscribe();
@@ -224,9 +218,10 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
             }
             let mut state = operator.lock();
             let changes = state.cluster.changes();
-            let is_listed = REQUIRED.contains(&self.name) && matches!(event, watcher::Event::InitDone);
+            let is_listed = matches!(event, watcher::Event::InitDone);
             self.take(&mut state, &mut unseen, event);
-            if is_listed && state.authority.listed.insert(self.name, term) != Some(term) {
+            let listed = state.authority.listed.get_mut(self.name).filter(|_| is_listed);
+            if listed.is_some_and(|listed| listed.replace(term) != Some(term)) {
                 state.reconsider_all();
             }
             if state.cluster.changes() != changes {

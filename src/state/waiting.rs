@@ -4,7 +4,7 @@
 //! pods that we refused, and wake them when their node's answer may have changed.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::State;
 use crate::grammar::Name;
@@ -30,6 +30,13 @@ pub struct Waiting {
     pub told: Option<Refusal>,
 }
 
+impl Waiting {
+    /// A pod that was made a moment ago is probably being placed.
+    pub fn is_overdue(&self) -> bool {
+        self.since.elapsed() > Duration::from_millis(500)
+    }
+}
+
 impl State {
     pub fn waiting_entry(&mut self, pod: &Arc<Pod>) -> &mut Waiting {
         let new = || Waiting {
@@ -49,6 +56,10 @@ impl State {
         let wishes = pod.wishes();
         if pod.leaving_by.is_some() {
             self.waiting.remove(&pod.uid);
+        } else if wishes.queued.is_some() {
+            // The scheduler never sees it, so the next look is ours to take.
+            let waiting = self.waiting_entry(pod);
+            (waiting.pod, waiting.refused) = (pod.clone(), Some(0));
         } else if pod.governed
             && (wishes.ours || wishes.reservation.is_some() || self.waiting.contains_key(&pod.uid))
         {
@@ -74,6 +85,12 @@ impl State {
         self.cluster.relieve_all();
         let ours = self.waiting.values_mut().filter(|waiting| waiting.pod.wishes().ours);
         ours.for_each(|waiting| waiting.refused = Some(0));
+    }
+
+    /// Gives a new look to the pods behind our gate.
+    pub fn reconsider_queued(&mut self) {
+        let queued = self.waiting.values_mut().filter(|waiting| waiting.pod.wishes().queued.is_some());
+        queued.for_each(|waiting| waiting.refused = Some(0));
     }
 
     /// Gives a new look to the pods that wait in pools which have gained room.

@@ -19,6 +19,7 @@ mod outage;
 mod partitions;
 mod plugin;
 mod preemption;
+mod queues;
 mod reserve;
 mod sandbox;
 mod tiers;

@@ -16,7 +16,7 @@ use gres_operator::rules::labels::Labels;
 use gres_operator::rules::node::Node;
 use gres_operator::rules::pod::Pod;
 use gres_operator::rules::reservation::Reservation;
-use gres_operator::rules::{Cluster, booking, edits, evictions, requests, standing, summary};
+use gres_operator::rules::{Cluster, booking, edits, evictions, gate, requests, standing, summary};
 use gres_operator::sandbox::build;
 use gres_operator::state::State;
 use serde_json::{Value, from_value, json};
@@ -118,10 +118,10 @@ fn pod(text: &str) -> Parsed<()> {
 
     let (mut first, user) = (before.clone(), Submitter::default());
     let pass = |object: &mut PodObject, second_pass| {
-        admit::admit(&CLUSTER, object, &Request { user: &user, second_pass, now: NOW })
+        admit::admit(&CLUSTER, object, &Request { user: &user, second_pass, waiting: gate::DEPTH, now: NOW })
     };
     let admitted = pass(&mut first, false).map_err(|refused| refused.invalid.to_string())?;
-    assert!(!admit::was_missed(&CLUSTER, &first, &user));
+    assert!(!admit::was_missed(&CLUSTER, &first));
     if is_shaped_as_sent(&raw) {
         json_patch::patch(&mut raw, &json_patch::diff(&json!(before), &json!(first))).unwrap();
         assert_eq!(requests::of_pod(&from_value(raw).unwrap()), requests::of_pod(&first));
@@ -156,7 +156,7 @@ fn is_shaped_as_sent(raw: &Value) -> bool {
             .iter()
             .cloned()
             .chain(parts)
-            .chain(items(&raw["spec"]["volumes"]))
+            .chain(["volumes", "schedulingGates"].into_iter().flat_map(|list| items(&raw["spec"][list])))
             .all(|part| is_object(&part))
 }
 

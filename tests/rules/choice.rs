@@ -12,7 +12,10 @@ fn offered(world: &World, pod: Object) -> (Vec<String>, usize) {
     let (cluster, names) = (&world.state.cluster, Vec::from_iter((1..=300).map(|index| format!("n{index}"))));
     let pod = Arc::new(Pod::unplaced(&from_value(world.admit(&pod).unwrap().0).unwrap(), cluster));
     let choice = choose(cluster, &pod, names.iter().map(String::as_str), true, world.now);
-    (choice.best.into_iter().map(|(node, _)| node.into()).collect(), choice.refused.len())
+    (
+        choice.best.into_iter().map(|(node, _)| node.into()).collect(),
+        choice.refused.values().flatten().count(),
+    )
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod choice;
 mod evictions;
 mod fit;
 mod fuzzed;
+mod gate;
 mod ledger;
 mod limits;
 mod model;

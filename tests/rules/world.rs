@@ -118,7 +118,7 @@ impl World {
         let admitted = admit::admit(
             &self.state.cluster,
             &mut after,
-            &Request { user: &user, second_pass: false, now: self.now },
+            &Request { user: &user, second_pass: false, waiting: self.state.waiting.len(), now: self.now },
         );
         if admitted.map_err(|refused| refused.invalid.to_string())?.needs_stamp {
             after.annotate(

@@ -130,7 +130,8 @@ impl Simulation {
             Arrival::Job(Job { pod, runs_for }) => {
                 let stored = json!({"metadata": {"uid": pod.0["metadata"]["name"], "creationTimestamp": time::show(self.now)}});
                 let mut object: PodObject = from_value(pod.with(stored).0)?;
-                let request = Request { user: &Submitter::default(), second_pass: false, now: self.now };
+                let request =
+                    Request { user: &Submitter::default(), second_pass: false, waiting: 0, now: self.now };
                 admit(&self.cluster, &mut object, &request).map_err(|refused| anyhow!(refused.invalid))?;
                 self.waiting.push((Arc::new(Pod::parse(&object, &self.cluster)), runs_for));
             }

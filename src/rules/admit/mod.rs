@@ -24,9 +24,9 @@ use super::fit::{Applicant, Pools};
 use super::pod::{self, Pod};
 use super::pod_keys::PodKeys;
 use super::refusal::Refusal;
-use super::{Cluster, requests};
+use super::{Cluster, gate, requests};
 use crate::api::keys;
-use crate::api::objects::PodObject;
+use crate::api::objects::{Gate, PodObject};
 use crate::grammar::time::{Seconds, Time};
 use crate::grammar::{Invalid, Name, quoted};
 
@@ -37,6 +37,8 @@ pub struct Request<'a> {
     pub user: &'a Submitter,
     /// The API server is calling again for a pod that we have just edited.
     pub second_pass: bool,
+    /// How many pods wait for our scheduler.
+    pub waiting: usize,
     pub now: Time,
 }
 
@@ -48,6 +50,8 @@ pub struct Admitted {
     pub needs_stamp: bool,
     /// What it was given depends on room that must now be promised to it.
     pub needs_promise: bool,
+    /// It was put behind our gate.
+    pub is_queued: bool,
 }
 
 /// What the pod refers to, and a watch may not have shown yet.
@@ -77,23 +81,26 @@ impl Missing {
     }
 }
 
-fn is_let_alone(cluster: &Cluster, object: &PodObject, user: &Submitter) -> bool {
+pub fn is_let_alone(cluster: &Cluster, object: &PodObject, user: &Submitter) -> bool {
     // A kubelet runs its static pods whatever becomes of their mirrors.
     let is_mirror = object.annotation(pod::MIRROR).is_some() && user.username.starts_with("system:node:");
     is_mirror || cluster.settings.exempts(object.metadata.namespace.as_deref().unwrap_or_default())
 }
 
-/// Whether the pod has one of our keys or asks for a GRES.
-fn must_be_admitted(cluster: &Cluster, object: &PodObject) -> bool {
-    let mut all = object.metadata.annotations.iter().chain(&object.metadata.labels).flatten();
-    all.any(|(key, _)| keys::is_ours(key)) || cluster.asks_for_gres(&requests::of_pod(object))
+fn has_our_keys(object: &PodObject) -> bool {
+    object
+        .metadata
+        .annotations
+        .iter()
+        .chain(&object.metadata.labels)
+        .flatten()
+        .any(|(key, _)| keys::is_ours(key))
 }
 
 /// Whether the API server gave up on the pod webhook for a pod that cannot do without it.
-pub fn was_missed(cluster: &Cluster, object: &PodObject, user: &Submitter) -> bool {
+pub fn was_missed(cluster: &Cluster, object: &PodObject) -> bool {
     !object.labels().contains_key(keys::MARK)
-        && !is_let_alone(cluster, object, user)
-        && must_be_admitted(cluster, object)
+        && (has_our_keys(object) || cluster.asks_for_gres(&requests::of_pod(object)))
 }
 
 pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Result<Admitted, Refused> {
@@ -127,9 +134,10 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
 
     let pod = Arc::new(draft.pod());
     joining::could_ever_fit(cluster, &pod, request.now)?;
+    let asks_for_gres = cluster.asks_for_gres(&pod.amounts);
     let concerns_us = !policies.is_empty()
         || user_keys != PodKeys::default()
-        || cluster.asks_for_gres(&pod.amounts)
+        || asks_for_gres
         || !draft.wants.is_empty()
         || !draft.needs.is_empty();
     if let Some(node) = draft.object.node().map(Name::from) {
@@ -148,16 +156,17 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
     } else if concerns_us || could_be_steered(cluster, &pod, request.now) {
         adopt(&mut draft);
     }
+    let is_queued = queue(&mut draft, &pod, request.waiting);
     let (needs_promise, changes) = (picked_tier || pod.traits.exclusive, draft.finish());
     let needs_stamp = needs_promise
         || !changes.is_empty()
         || cluster.is_fenced(&pod, request.now)
         || pod::is_per_node(object);
-    if needs_stamp || must_be_admitted(cluster, object) {
+    if needs_stamp || asks_for_gres || has_our_keys(object) {
         let via = if object.node().is_some() { "node" } else { "scheduler" };
         object.labels_mut().insert(keys::MARK.into(), via.into());
     }
-    Ok(Admitted { changes, needs_stamp, needs_promise })
+    Ok(Admitted { changes, needs_stamp, needs_promise, is_queued })
 }
 
 /// Whether the pod could land on a node that a hold, headroom, a weight or an exclusive pod bears on.
@@ -182,4 +191,18 @@ fn adopt(draft: &mut Draft) {
     if scheduler.as_deref().is_none_or(may_adopt) {
         *scheduler = Some(settings.scheduler.to_string());
     }
+}
+
+/// Says whether the pod goes behind our gate, which can be added only now.
+fn queue(draft: &mut Draft, pod: &Arc<Pod>, waiting: usize) -> bool {
+    let (cluster, spec) = (draft.cluster, &mut draft.object.spec);
+    spec.scheduling_gates.iter_mut().for_each(|gates| gates.retain(|gate| gate.name != keys::QUEUED));
+    let is_ours = spec.scheduler_name.as_deref() == Some(&cluster.settings.scheduler);
+    let may_queue = waiting >= gate::DEPTH && is_ours && draft.object.node().is_none();
+    let Some(reason) = may_queue.then(|| gate::reason(cluster, pod, draft.now)).flatten() else {
+        return false;
+    };
+    draft.object.spec.scheduling_gates.get_or_insert_default().push(Gate { name: keys::QUEUED.into() });
+    draft.object.annotate(keys::QUEUED, reason.to_string());
+    true
 }

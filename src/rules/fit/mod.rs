@@ -104,8 +104,15 @@ impl<'a> Applicant<'a> {
     /// The only nodes that the pod could take, if its reservation limits it.
     pub fn confined_to(&self) -> Option<impl Iterator<Item = &'a Site> + use<'a>> {
         let Role::Owner(Entry { booking: Some(booking), .. }) = self.role else { return None };
-        let cluster = self.cluster;
-        Some(booking.shares.iter().filter_map(|share| cluster.site(&share.node)))
+        let (cluster, affinity) = (self.cluster, &self.pod.wishes().affinity);
+        let sites = booking.shares.iter().filter_map(|share| cluster.site(&share.node));
+        Some(sites.filter(|site| affinity.allows(&site.node)))
+    }
+
+    /// Why the first of those nodes refuses the pod, if they all do.
+    pub fn refusal_at_home(&self) -> Option<Refusal> {
+        let mut refusals = self.confined_to()?.map(|site| self.fit(site).err());
+        refusals.next()?.filter(|_| refusals.all(|refusal| refusal.is_some()))
     }
 
     /// The only nodes on which the pod could run in a reservation.

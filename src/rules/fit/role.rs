@@ -59,9 +59,7 @@ impl<'a> Role<'a> {
     pub fn could_join(self, cluster: &'a Cluster, pod: &Pod) -> Vec<&'a Entry> {
         match self {
             Self::Owner(entry) | Self::Flexible(entry) => vec![entry],
-            Self::Outsider => {
-                cluster.magnetic().filter(|entry| entry.reservation.access.objection(pod).is_none()).collect()
-            }
+            Self::Outsider => cluster.magnetic().filter(|entry| entry.reservation.draws(pod)).collect(),
         }
     }
 
@@ -82,9 +80,8 @@ impl<'a> Role<'a> {
 fn attracts(hold: &Hold, pod: &Pod, now: Time) -> bool {
     let reservation = &hold.reservation;
     let mut held = hold.amounts.extended().peekable();
-    reservation.has(Flag::Magnetic)
+    reservation.draws(pod)
         && (held.peek().is_none() || held.any(|(resource, _)| pod.amounts.has(resource)))
-        && reservation.access.objection(pod).is_none()
         && hold.booking.schedule.current(now).is_some_and(|window| {
             window.is_open(now) && (reservation.has(Flag::Flex) || pod.gone_by(now) <= window.released)
         })
