@@ -111,8 +111,7 @@ impl Door {
 
     async fn ask_leader(self, operator: &Operator, body: &Bytes) -> Option<Bytes> {
         let address = operator.lock().authority.leader.clone()?;
-        let answer = operator.peers.forward(&address, self.path(), body.clone()).await;
-        answer.inspect_err(|error| tracing::debug!(address, %error, "the leader did not answer")).ok()
+        operator.peers.forward(&address, self.path(), body.clone()).await
     }
 }
 

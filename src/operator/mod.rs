@@ -105,7 +105,9 @@ impl Operator {
 
 /// Runs until SIGTERM or SIGINT.
 pub fn main(command: Command) -> anyhow::Result<()> {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info"));
+    // The client would log each failed call, and whoever makes one says what it means.
+    let level = std::env::var("RUST_LOG").unwrap_or("info".into());
+    let filter = EnvFilter::new(format!("kube_client::client::builder=off,{level}"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     match &command {
         Command::Serve(options) if options.log_format == LogFormat::Json => logs.json().init(),

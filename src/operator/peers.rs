@@ -1,5 +1,6 @@
 //! How replicas talk to each other, and recognise each other's work.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::body::Bytes;
@@ -21,6 +22,8 @@ pub struct Peers {
     key: hmac::Key,
     server_name: String,
     link: Mutex<Link>,
+    /// Of a run of failures, only the first is logged.
+    is_failing: AtomicBool,
 }
 
 #[derive(Default)]
@@ -37,6 +40,7 @@ impl Peers {
             key: hmac::Key::new(hmac::HMAC_SHA256, &credentials.shared_secret),
             server_name,
             link: Mutex::default(),
+            is_failing: AtomicBool::new(false),
         };
         peers.trust(credentials).map(|()| peers)
     }
@@ -67,7 +71,15 @@ impl Peers {
     }
 
     /// Passes a request to the leader, and returns its answer.
-    pub async fn forward(&self, address: &str, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
+    pub async fn forward(&self, address: &str, path: &str, body: Bytes) -> Option<Bytes> {
+        let answer = self.ask(address, path, body).await;
+        if let (Err(error), false) = (&answer, self.is_failing.swap(answer.is_err(), Ordering::Relaxed)) {
+            tracing::warn!(address, "the leader does not answer: {error:#}");
+        }
+        answer.ok()
+    }
+
+    async fn ask(&self, address: &str, path: &str, body: Bytes) -> anyhow::Result<Bytes> {
         let request = http::Request::post(path).header(HEADER, self.sign(HEADER)).body(body.into())?;
         let client = self.client(address)?;
         let exchange = async {

@@ -1,40 +1,13 @@
 //! Bad input is refused with the field and the cause, and leaves nothing behind.
 
+use std::time::Duration;
+
 use gres_operator::api::keys;
-use gres_operator::sandbox::build;
-use k8s_openapi::api::core::v1::Secret;
-use kube::{Api, Client};
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use gres_operator::sandbox::build::{self, Object};
 use serde_json::json;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::harness::{Cluster, mentions, numbered, outsider, reservation, workload};
-
-/// Calls the first replica directly: its extender on loopback, or a webhook over TLS.
-pub async fn call(cluster: &Cluster, path: &str, body: &str) -> (u16, String) {
-    let ports = cluster.replicas.ports(0).unwrap();
-    let mut config = kube::Config::new(format!("http://127.0.0.1:{}", ports.extender).parse().unwrap());
-    if !["/filter", "/preempt"].contains(&path) {
-        let secret = Api::<Secret>::namespaced(cluster.client.clone(), "gres-system")
-            .get("gres-operator")
-            .await
-            .unwrap();
-        config = kube::Config::new(format!("https://127.0.0.1:{}", ports.webhook).parse().unwrap());
-        config.root_cert = Some(
-            CertificateDer::pem_slice_iter(&secret.data.unwrap()["ca.crt"].0)
-                .map(|ca| ca.unwrap().to_vec())
-                .collect(),
-        );
-        config.tls_server_name = Some("gres-operator.gres-system.svc".into());
-    }
-    config.default_retry = false;
-    let request = http::Request::post(path).body(body.as_bytes().to_vec().into()).unwrap();
-    let response = Client::try_from(config).unwrap().send(request).await.unwrap();
-    (
-        response.status().as_u16(),
-        String::from_utf8(response.into_body().collect_bytes().await.unwrap().to_vec()).unwrap(),
-    )
-}
+use crate::harness::{Cluster, call, mentions, numbered, outsider, reservation, workload};
 
 #[tokio::test]
 async fn bad_objects_are_refused_with_the_field_and_the_cause() {
@@ -175,4 +148,48 @@ async fn malformed_calls_get_an_error_and_hold_nothing() {
     assert_eq!(cluster.replicas.pid(0), pid);
     cluster.add_all(numbered(4, outsider)).await;
     cluster.runs_exactly("other", 3).await;
+}
+
+#[tokio::test]
+async fn a_caller_can_hold_nothing_for_long() {
+    let cluster = Cluster::with_gpus(&[4]).await;
+    cluster.book("r", json!({"tres": {"gpu": 2}})).await;
+    let port = cluster.replicas.ports(0).unwrap().extender;
+    let exchange = async |sent: &str| {
+        let (mut socket, mut reply) =
+            (tokio::net::TcpStream::connect(("127.0.0.1", port)).await.unwrap(), Vec::new());
+        socket.write_all(sent.as_bytes()).await.unwrap();
+        let _ = tokio::time::timeout(Duration::from_secs(30), socket.read_to_end(&mut reply)).await.unwrap();
+        String::from_utf8(reply).unwrap()
+    };
+    let head = |length: usize| {
+        format!("POST /filter HTTP/1.1\r\nHost: x\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n{{")
+    };
+    let (oversized, unfinished) = (head(9 << 20), head(100));
+    let (oversized, unfinished, silent) =
+        tokio::join!(exchange(&oversized), exchange(&unfinished), exchange("POST /fil"));
+    mentions(&oversized, "at most 8 MiB");
+    mentions(&unfinished, "must arrive within 5 s");
+    assert_eq!(silent, "");
+    mentions(&call(&cluster, "/filter?over-tls", "{}").await.1, "only other replicas");
+
+    // A request cannot make a stored pod smaller, nor speak of it from another namespace.
+    let stored = json!(cluster.start_pod(outsider("real").gpus(2)).await);
+    let review = |namespace: &str, kind: &str, sub: &str, object, old| {
+        json!({"request": {"uid": "1", "kind": {"kind": kind}, "subResource": sub, "namespace": namespace, "object": object, "oldObject": old}}).to_string()
+    };
+    let shrunk =
+        |cpu| Object(stored.clone()).spec(json!({"containers": [{"name": "main"}]})).asks("cpu", cpu).0;
+    mentions(
+        &call(&cluster, "/guard", &review("other", "Pod", "", shrunk(1), json!(null))).await.1,
+        "is not new",
+    );
+    call(&cluster, "/guard", &review("other", "Pod", "resize", shrunk(2), shrunk(1))).await;
+    let binding =
+        json!({"metadata": {"name": "real", "uid": stored["metadata"]["uid"]}, "target": {"name": "n1"}});
+    mentions(
+        &call(&cluster, "/guard", &review("lab", "Binding", "binding", binding, json!(null))).await.1,
+        "there is no pod",
+    );
+    mentions(&cluster.stall_pod(outsider("next")).await, "reservation r holds");
 }

@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use gres_operator::api::crds;
+use gres_operator::operator::now;
+use gres_operator::rules::budget::ledger::{Shard, shard_of};
 use gres_operator::sandbox::query::eventually;
+use gres_operator::state::ledgers;
 use serde_json::{Map, Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use crate::bad_input::call;
-use crate::harness::{Cluster, PATIENCE, mentions};
+use crate::budgets::budget;
+use crate::harness::{Cluster, PATIENCE, call, mentions, outsider};
 
 /// A bound in a schema: the field's name, the bound, and a value that is just past it.
 type Bound = (String, usize, Value);
@@ -103,4 +106,19 @@ async fn bodies_and_spans_past_their_limits_are_refused() {
     cluster.shows("get configmaps -n gres-system", "gres-summary-7").await;
     cluster.run("gres timeline --for 366d").await;
     mentions(&cluster.fails(&["gres", "timeline", "--for", "366d1s"], "").await, "a minute to a year");
+}
+
+#[tokio::test]
+async fn a_pool_whose_shard_has_outgrown_its_config_map_starts_no_more_pods() {
+    let cluster = Cluster::with_gpus(&[2]).await;
+    // One long entry stands in for the pods, and leaves no room for another.
+    let id = ("b".into(), shard_of("other"));
+    let mut shard = Shard::new(&id.0, id.1, &Default::default(), now());
+    shard.ended.insert("x".repeat((1 << 20) - shard.write().len() - 40).into(), now());
+    let metadata = json!({"namespace": "gres-system", "name": ledgers::name_of(&id), "labels": {ledgers::LABEL: "current"}});
+    cluster.add(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": {ledgers::KEY: shard.write()}})).await;
+    cluster.add(budget(json!({"grpTres": {"gpu": 2}}))).await;
+    cluster.start_pod(outsider("last")).await;
+    cluster.shows("get grespolicy b", "cannot be written").await;
+    mentions(&cluster.stall_pod(outsider("past")).await, "1048576 bytes");
 }

@@ -4,6 +4,7 @@
 mod access;
 mod bad_input;
 mod budgets;
+mod certificates;
 mod exclusive;
 mod failing_nodes;
 mod failover;

@@ -5,7 +5,7 @@ use gres_operator::sandbox::build::{self, Object, gpu_node, node};
 use gres_operator::sandbox::query::{annotation, node_of};
 use serde_json::{Value, json};
 
-use crate::harness::{Cluster, gpu_nodes, mentions, workload};
+use crate::harness::{Cluster, call, gpu_nodes, mentions, workload};
 
 fn gpus(pod: &Value) -> &str {
     pod["spec"]["containers"][0]["resources"]["limits"]["nvidia.com/gpu"].as_str().unwrap_or("none")
@@ -105,7 +105,7 @@ async fn a_second_pass_adds_nothing_twice_and_keeps_the_record() {
     edited["spec"]["containers"] = json!([{"name": "proxy"}, {"name": "main", "resources": {"novel": true}}]);
     edited["spec"]["warpDrive"] = json!({"factor": 9});
     for (mut pod, expected_changes) in [(first, 1), (edited, 2)] {
-        let reply = crate::bad_input::call(&cluster, "/pods", &review(&pod).to_string()).await.1;
+        let reply = call(&cluster, "/pods", &review(&pod).to_string()).await.1;
         let reply: Value = serde_json::from_str(&reply).unwrap();
         let before = pod.clone();
         if let Some(patch) = reply["response"]["patch"].as_str() {

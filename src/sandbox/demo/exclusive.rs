@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use super::{Demo, expect, running};
+use super::{Demo, billed, expect, running};
 use crate::api::keys;
 use crate::sandbox::build;
 use crate::sandbox::query::{annotation, node_of};
@@ -20,17 +20,10 @@ pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
     expect("running pods", running(&pods), 2)?;
     let mut rows = Vec::new();
     for (pod, widgets) in pods.iter().zip(["0", "4"]) {
-        let held = |name: &str| {
-            annotation(pod, keys::ALLOC_TRES)
-                .split(',')
-                .find_map(|entry| entry.strip_prefix(name))
-                .unwrap_or("0")
-                .to_owned()
-        };
-        let [cpus, gpus, got] = ["cpu=", "gres/gpu=", "gres/widget="].map(held);
-        expect(&pod.name_any(), [&cpus, &gpus, &got].map(String::as_str), ["32", "4", widgets])?;
+        let [cpus, gpus, got] = ["cpu", "gres/gpu", "gres/widget"].map(|tres| billed(pod, tres));
+        expect(&pod.name_any(), [cpus, gpus, got], ["32", "4", widgets])?;
         let asked = Some(annotation(pod, keys::GRES)).filter(|gres| !gres.is_empty()).unwrap_or("nothing");
-        rows.push([pod.name_any(), asked.into(), node_of(pod).into(), cpus, gpus, got]);
+        rows.push([&pod.name_any(), asked, node_of(pod), cpus, gpus, got].map(String::from));
     }
     demo.table(["POD", "ASKED FOR", "NODE", "BILLED CPUS", "GPUS", "WIDGETS"], &rows)
 }

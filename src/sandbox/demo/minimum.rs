@@ -1,6 +1,6 @@
 //! Every pod takes at least one GPU.
 
-use super::{Demo, expect, running};
+use super::{Demo, billed, expect, running};
 use crate::api::keys;
 use crate::sandbox::build;
 use crate::sandbox::query::annotation;
@@ -33,10 +33,7 @@ pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
         for pod in pods.iter().filter(|pod| {
             pod.metadata.namespace.as_deref() == Some(namespace) && pod.metadata.name.as_deref() == Some(name)
         }) {
-            let got = annotation(pod, keys::ALLOC_TRES)
-                .split(',')
-                .find_map(|entry| entry.strip_prefix("gres/gpu="))
-                .unwrap_or("0");
+            let got = billed(pod, "gres/gpu");
             expect(name, got, told)?;
             let asked = gpus.map_or("-".into(), |gpus| gpus.to_string());
             rows.push([

@@ -14,8 +14,9 @@ use std::io::Write;
 use comfy_table::{Table, presets};
 use k8s_openapi::api::core::v1::Pod;
 
-use super::query::{is_running, why_waiting};
+use super::query::{annotation, is_running, why_waiting};
 use super::{Sandbox, samples};
+use crate::api::keys;
 
 pub struct Demo<'a> {
     sandbox: &'a Sandbox,
@@ -64,6 +65,12 @@ fn expect<T: PartialEq + std::fmt::Debug>(what: &str, found: T, told: T) -> anyh
 
 fn running(pods: &[Pod]) -> usize {
     pods.iter().filter(|pod| is_running(pod)).count()
+}
+
+/// What a pod is billed for of one TRES, as Slurm names it.
+fn billed<'a>(pod: &'a Pod, tres: &str) -> &'a str {
+    let mut entries = annotation(pod, keys::ALLOC_TRES).split(',').filter_map(|entry| entry.split_once('='));
+    entries.find(|(name, _)| *name == tres).map_or("0", |(_, amount)| amount)
 }
 
 /// Our part of the scheduler's message, which lists a reason for each group of nodes.

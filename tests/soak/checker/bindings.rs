@@ -75,6 +75,23 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
                 active.iter().map(|(name, booking)| booking.holds(node, resource).max(used_in(name))).sum();
             report.check("reserved capacity", outside + held <= has[resource], || fault(resource));
         }
+        // A booking that was made on busy GPUs waits for them itself, and takes none from the others.
+        let may_wait =
+            |booking: &Booking| ["IgnoreJobs", "Preempt", "Maint"].iter().any(|flag| booking.has(flag));
+        let strict = Vec::from_iter(active.iter().filter(|(_, booking)| !may_wait(booking)));
+        if is_within
+            && is_known
+            && resource == GPU
+            && own.is_some_and(|(_, own)| may_wait(own))
+            && !strict.is_empty()
+        {
+            let others = here.clone().filter(|other| !other.is_preemptible);
+            let others =
+                others.filter(|other| !strict.iter().any(|(name, _)| other.inside.as_deref() == Some(name)));
+            let taken: i64 = others.map(|other| other.asks(GPU)).sum();
+            let held: i64 = strict.iter().map(|(_, booking)| booking.holds(node, GPU)).sum();
+            report.check("a neighbour's booking", taken + held <= has[GPU], || fault(GPU));
+        }
         let binds = |booking: &Booking| !booking.has("Preempt");
         for (_, later) in
             bookings.iter().filter(|(_, booking)| binds(booking) && booking.start > view.at + 1.0)

@@ -39,6 +39,7 @@ pub struct Pod {
     /// It went past our scheduler, so only a kubelet keeps it from overfilling a node that no rule bears on.
     pub is_forced: bool,
     pub is_plain: bool,
+    pub is_gated: bool,
     pub is_leaving: bool,
     pub is_finished: bool,
     pub limit: Option<f64>,
@@ -112,6 +113,7 @@ impl Pod {
             is_exclusive: key("exclusive").is_some(),
             is_forced: meta["labels"]["forced"].is_string(),
             is_plain: meta["labels"]["plain"].is_string(),
+            is_gated: spec["schedulingGates"].is_array(),
             is_leaving: meta["deletionTimestamp"].is_string(),
             is_finished: status["phase"] == "Succeeded" || status["phase"] == "Failed",
             limit: spec["activeDeadlineSeconds"].as_f64(),

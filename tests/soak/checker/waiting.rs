@@ -1,4 +1,4 @@
-//! No pod is left waiting for a node that surely has room for it.
+//! No pod is left waiting for a node that surely has room for it, or behind a gate for an idle pool.
 
 use std::collections::BTreeMap;
 
@@ -10,22 +10,32 @@ pub const LONGEST_WAIT: f64 = 25.0;
 /// A new leader may keep off contested nodes for 35 s.
 const HANDOVER: f64 = 36.0;
 
-/// Since when each pod has fitted on each node.
 #[derive(Default)]
-pub struct Waiting(BTreeMap<(String, String), f64>);
+pub struct Waiting {
+    /// Since when each pod has fitted on each node.
+    fitting: BTreeMap<(String, String), f64>,
+    /// Since when all pods of the capped pool have been gated.
+    all_gated: Option<f64>,
+}
 
 impl Waiting {
     pub fn sample(&mut self, view: &View, gaps: &[(f64, f64)], report: &mut Report) {
-        let earlier = std::mem::take(&mut self.0);
+        let Self { fitting: earlier, all_gated } = std::mem::take(self);
         if gaps.iter().any(|(from, until)| (*from..until + HANDOVER).contains(&view.at)) {
             return;
+        }
+        let mut pool = view.pods.values().filter(|pod| pod.namespace == "capped");
+        if pool.clone().any(|pod| pod.is_gated) {
+            self.all_gated = pool.all(|pod| pod.is_gated).then(|| all_gated.unwrap_or(view.at));
+            let stuck = view.at - self.all_gated.unwrap_or(view.at);
+            report.check("gate", stuck <= LONGEST_WAIT, || format!("an idle pool is gated at {}", view.at));
         }
         for pod in view.pods.values().filter(|pod| pod.is_plain && !pod.is_forced && pod.node.is_none()) {
             let mut longest = (0.0, "");
             for node in view.nodes.keys().filter(|node| fits(view, pod, node)) {
                 let key = (pod.name.clone(), node.to_string());
                 let since =
-                    *self.0.entry(key.clone()).or_insert(earlier.get(&key).copied().unwrap_or(view.at));
+                    *self.fitting.entry(key.clone()).or_insert(earlier.get(&key).copied().unwrap_or(view.at));
                 longest = if view.at - since > longest.0 { (view.at - since, node) } else { longest };
             }
             let fault =

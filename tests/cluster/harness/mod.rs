@@ -1,5 +1,8 @@
 //! Starts a sandbox, and says what is expected of it in few words.
 
+mod direct;
+mod objects;
+
 use std::collections::HashMap;
 use std::ops::{Deref, Range};
 use std::path::PathBuf;
@@ -15,9 +18,12 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use rustix::process::Signal;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
+
+pub use self::direct::call;
+pub use self::objects::{gpu_nodes, numbered, outsider, owner, reservation, workload};
 
 /// Far below the five minutes after which the scheduler retries a pod by itself.
 pub const PATIENCE: Duration = Duration::from_secs(75);
@@ -64,26 +70,6 @@ impl Drop for Cluster {
             }
         }
     }
-}
-
-/// A pod of `lab`, which reservations admit by default.
-pub fn owner(name: &str, reservation: &str) -> Object {
-    build::pod("lab", name).inside(reservation).gpus(1)
-}
-
-pub fn outsider(name: &str) -> Object {
-    build::pod("other", name).gpus(1)
-}
-
-pub fn numbered(count: usize, pod: impl Fn(&str) -> Object) -> Vec<Object> {
-    (0..count).map(|index| pod(&format!("p{index}"))).collect()
-}
-
-/// For an hour and for `lab`, unless the spec says otherwise.
-pub fn reservation(name: &str, spec: Value) -> Value {
-    Object(build::reservation(name, json!({"duration": "1h", "access": {"namespaces": ["lab"]}})))
-        .spec(spec)
-        .0
 }
 
 /// A time from now, and how a spec writes it.
@@ -314,28 +300,4 @@ impl Cluster {
         .await
         .unwrap();
     }
-}
-
-pub fn gpu_nodes(counts: &[i64]) -> Vec<Object> {
-    counts
-        .iter()
-        .zip(1..)
-        .map(|(&gpus, index)| build::gpu_node(&format!("n{index}"), gpus, "NVIDIA-A100-SXM4-80GB"))
-        .collect()
-}
-
-/// A workload of `lab` whose pods are like this one.
-pub fn workload(api_version: &str, kind: &str, name: &str, pod: Object) -> Object {
-    let pod = pod.label("app", name).with(json!({"metadata": {"name": null, "namespace": null}})).0;
-    let mut template = json!({"metadata": pod["metadata"], "spec": pod["spec"]});
-    let spec = if api_version == "batch/v1" {
-        template["spec"]["restartPolicy"] = "Never".into();
-        let job = json!({"template": template});
-        if kind == "Job" { job } else { json!({"schedule": "* * * * *", "jobTemplate": {"spec": job}}) }
-    } else {
-        json!({"selector": {"matchLabels": {"app": name}}, "template": template})
-    };
-    Object(
-        json!({"apiVersion": api_version, "kind": kind, "metadata": {"namespace": "lab", "name": name}, "spec": spec}),
-    )
 }
