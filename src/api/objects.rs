@@ -129,7 +129,7 @@ pub struct NodeTerm {
     pub match_fields: Vec<Requirement>,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub struct Toleration {
     pub key: String,

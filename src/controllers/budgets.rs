@@ -48,7 +48,7 @@ fn move_queues(state: &mut State) {
     for (policy, book) in &cluster.books.by_policy {
         for (pool, queue) in &book.queues {
             let mut blocked = 0;
-            for (ticket, queued) in &queue.pods {
+            for (ticket, queued) in queue.pods() {
                 let standing @ (is_aside, passing_since) = standing(cluster, queued, now);
                 changes.extend(
                     (standing != (queued.is_aside, queued.passing_since))
@@ -61,10 +61,12 @@ fn move_queues(state: &mut State) {
             }
         }
     }
-    for (policy, pool, ticket, standing) in changes {
+    for (policy, pool, ticket, (is_aside, passing_since)) in changes {
         let Some(book) = state.cluster.books.by_policy.get_mut(&policy) else { continue };
-        if let Some(queued) = book.queues.get_mut(&pool).and_then(|queue| queue.pods.get_mut(&ticket)) {
-            (queued.is_aside, queued.passing_since) = standing;
+        if let Some(queue) = book.queues.get_mut(&pool)
+            && let Some(queued) = queue.remove(&ticket)
+        {
+            queue.insert(ticket, Queued { is_aside, passing_since, ..queued });
             book.eased.insert(pool);
         }
     }

@@ -12,10 +12,10 @@ use super::{Controller, each, succeeded};
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::operator::Operator;
-use crate::rules::Cluster;
 use crate::rules::fit::{self, Applicant};
 use crate::rules::pod::Pod;
 use crate::rules::refusal::Refusal;
+use crate::rules::{Cluster, gate};
 use crate::state::State;
 use crate::state::waiting::Waiting;
 
@@ -55,7 +55,11 @@ fn may_be_untold(cluster: &Cluster, waiting @ Waiting { pod, is_limited, told, .
 fn news(state: &mut State, pod: &Arc<Pod>) -> Option<Refusal> {
     state.claims_of(&pod.uid).is_empty().then_some(())?;
     let (cluster, told) = (&state.cluster, &mut state.waiting.get_mut(&pod.uid)?.told);
-    let refusal = match (Applicant::new(cluster, pod, state.now), fit::lost_tier(cluster, pod)) {
+    let applicant = match pod.wishes().queued {
+        Some(_) => gate::applicant(cluster, pod, state.now),
+        None => Applicant::new(cluster, pod, state.now),
+    };
+    let refusal = match (applicant, fit::lost_tier(cluster, pod)) {
         (Err(refusal), _) => refusal,
         (Ok(_), Some(tier)) => Refusal::TierGone(tier.clone()),
         // A long queue would otherwise cost a look at every booked node for every pod.

@@ -17,9 +17,9 @@ use crate::grammar::Name;
 use crate::grammar::time::{MINUTE, Seconds, Time};
 use crate::operator::Operator;
 use crate::rules::fit::Applicant;
-use crate::rules::gate;
 use crate::rules::pod::Pod;
 use crate::rules::site::{Site, Tenancy, Tenant};
+use crate::rules::{Cluster, gate};
 use crate::state::State;
 
 /// The longest that one pass keeps the lock.
@@ -115,14 +115,14 @@ fn choose(state: &mut State, rest: &mut Vec<Name>) -> Vec<Arc<Pod>> {
             let has_room = changed.clone().filter(is_open).any(|site| {
                 waiting.refused = Some(since);
                 let site = filling.entry(&site.node.name).or_insert_with(|| Site::clone(site));
-                let placement = applicant.fit(site).ok().filter(|_| site.lacks(&pod).is_none());
-                let placed = placement.map(|placement| Arc::new(placement.on(cluster, &site.node.name, now)));
-                placed
-                    .map(|pod| site.set_tenant(&uid, Some(Tenant { pod, tenancy: Tenancy::Claimed })))
-                    .is_some()
+                settle_in(cluster, &applicant, site, now)
             });
-            has_room
-                || (pod.wishes().queued.is_some() && gate::needs_scheduler(cluster, &applicant, changed, now))
+            if has_room || pod.wishes().queued.is_none() {
+                return has_room;
+            }
+            let at_the_gate = gate::applicant(cluster, &pod, now);
+            waiting.is_limited |= at_the_gate.is_err();
+            at_the_gate.is_ok_and(|applicant| gate::needs_scheduler(cluster, &applicant, changed, now))
         });
         if is_woken {
             waiting.refused = None;
@@ -133,4 +133,14 @@ fn choose(state: &mut State, rest: &mut Vec<Name>) -> Vec<Arc<Pod>> {
         }
     }
     woken
+}
+
+/// Puts the pod on our copy of a node, if it fits beside those that were woken before it.
+fn settle_in(cluster: &Cluster, applicant: &Applicant, site: &mut Site, now: Time) -> bool {
+    let Some(placement) = applicant.fit(site).ok().filter(|_| site.lacks(applicant.pod()).is_none()) else {
+        return false;
+    };
+    let pod = Arc::new(placement.on(cluster, &site.node.name, now));
+    site.set_tenant(&applicant.pod().uid, Some(Tenant { pod, tenancy: Tenancy::Claimed }));
+    true
 }

@@ -8,7 +8,7 @@ use super::node::{Health, Node};
 use crate::api::objects::{NodeTerm, PodSpec, Taint, Toleration};
 use crate::grammar::Name;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Affinity {
     node_name: Option<Name>,
     selector: Matcher,

@@ -190,6 +190,21 @@ impl Pod {
         Arc::make_mut(self.wishes.get_or_insert_default())
     }
 
+    /// Whether the two wait for the same, as the pods of one Job do.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let (own, theirs) = (self.wishes(), other.wishes());
+        (&self.namespace, &self.amounts, &own.needs, &own.wants, &own.reservation, &own.affinity, own.gated)
+            == (
+                &other.namespace,
+                &other.amounts,
+                &theirs.needs,
+                &theirs.wants,
+                &theirs.reservation,
+                &theirs.affinity,
+                theirs.gated,
+            )
+    }
+
     /// When it is gone by its own time limit, if it starts no later than now.
     pub fn gone_by(&self, now: Time) -> Time {
         let by_limit = self.started.unwrap_or(now).saturating_add(self.limit).saturating_add(self.grace);

@@ -98,7 +98,7 @@ impl State {
         for book in self.cluster.books.by_policy.values_mut() {
             let eased = std::mem::take(&mut book.eased);
             for queued in
-                eased.iter().filter_map(|pool| book.queues.get(pool)).flat_map(|queue| queue.pods.values())
+                eased.iter().filter_map(|pool| book.queues.get(pool)).flat_map(|queue| queue.pods().values())
             {
                 if let Some(waiting) =
                     self.waiting.get_mut(&queued.pod.uid).filter(|waiting| waiting.is_limited)

@@ -79,9 +79,11 @@ impl<'a> Allowance<'a> {
             }
             allowance.is_pooled |= limits.is_pooled();
             let mut bounds = alone(policy, limits, pod, now);
-            if pools == Pools::Counted && limits.is_pooled() {
+            if pools != Pools::Ignored && limits.is_pooled() {
                 let until = (pod.limit != NEVER).then(|| now + pod.limit);
-                bounds.extend(Pool::open(cluster, policy, limits, pod, now)?.bounds(Run(until, None), true));
+                bounds.extend(
+                    Pool::open(cluster, policy, limits, pod, now)?.bounds(Run(until, None), Some(pools)),
+                );
             }
             for bound in bounds {
                 bound.check(cluster, pod, None)?;
@@ -118,7 +120,7 @@ impl<'a> Allowance<'a> {
             let mut bounds = alone(policy, limits, new, now);
             bounds.retain(|bound| bound.kind != Kind::Budget);
             if limits.is_pooled() {
-                bounds.extend(Pool::open(cluster, policy, limits, new, now)?.bounds(run_of(new, now), false));
+                bounds.extend(Pool::open(cluster, policy, limits, new, now)?.bounds(run_of(new, now), None));
             }
             for bound in bounds {
                 let [before, after] =
@@ -197,17 +199,19 @@ impl<'a, 'p> Pool<'a, 'p> {
         }
     }
 
-    fn bounds(&self, Run(until, _): Run, waits_its_turn: bool) -> Vec<Bound<'a>> {
+    /// With no `turn`, it waits for nobody.
+    fn bounds(&self, Run(until, _): Run, turn: Option<Pools>) -> Vec<Bound<'a>> {
         let Self { cluster, policy, limits, pod, book, now } = *self;
         let (pool, empty) = (limits.pool(&pod.namespace), Tally::default());
         let (tally, mut own) = (book.tallies.get(pool).unwrap_or(&empty), Tally::default());
         book.counted(pod).for_each(|(rate, run)| own.count(rate, [run].into_iter(), 1, book.horizon));
         let horizon = Horizon { now, ..book.horizon };
-        let queue = book.queues.get(pool).filter(|_| waits_its_turn);
+        let queue = book.queues.get(pool).filter(|_| turn.is_some());
+        let like = (turn == Some(Pools::CountedWithItsLike)).then_some(pod);
         // Nobody is in anybody's way if all that wait fit together.
         let ahead = |most: i128, left: i128, need: &dyn Fn(&Queued) -> i128| match queue {
-            Some(queue) if most > left || !queue.pods.contains_key(&book.ticket(pod)) => {
-                queue.ahead(book.ticket(pod), left, need)
+            Some(queue) if most > left || !queue.pods().contains_key(&book.ticket(pod)) => {
+                queue.ahead(book.ticket(pod), like, left, need)
             }
             _ => 0,
         };

@@ -294,7 +294,7 @@ impl Book {
         let (pool, ticket) = self.tickets.get(uid)?;
         let queue = self.queues.get_mut(pool)?;
         let queued = queue.remove(ticket);
-        if queue.pods.is_empty() {
+        if queue.pods().is_empty() {
             self.queues.remove(pool);
         }
         queued

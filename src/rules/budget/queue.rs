@@ -4,7 +4,7 @@
 //! not starved by small ones.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::grammar::time::{NEVER, Time};
@@ -26,19 +26,27 @@ pub struct Queued {
 
 #[derive(Clone, Debug, Default)]
 pub struct Queue {
-    pub pods: BTreeMap<Ticket, Queued>,
+    pods: BTreeMap<Ticket, Queued>,
+    /// Those that have not stepped aside, which may be few among many.
+    in_line: BTreeSet<Ticket>,
     /// For each limit, the sum of all amounts, and of each amount times its pod's time limit.
     totals: Vec<(i128, i128)>,
 }
 
 impl Queue {
+    pub fn pods(&self) -> &BTreeMap<Ticket, Queued> {
+        &self.pods
+    }
+
     pub fn insert(&mut self, ticket: Ticket, queued: Queued) {
         self.remove(&ticket);
         self.count(&queued, 1);
+        self.in_line.extend((!queued.is_aside).then_some(ticket));
         self.pods.insert(ticket, queued);
     }
 
     pub fn remove(&mut self, ticket: &Ticket) -> Option<Queued> {
+        self.in_line.remove(ticket);
         self.pods.remove(ticket).inspect(|queued| self.count(queued, -1))
     }
 
@@ -56,10 +64,22 @@ impl Queue {
         self.totals.get(limit).copied().unwrap_or_default()
     }
 
-    /// What the pods ahead of a ticket need, counted only until it is more than `enough`.
-    pub fn ahead(&self, ticket: Ticket, enough: i128, need: impl Fn(&Queued) -> i128) -> i128 {
+    /// What the pods ahead of a ticket need, counted only until it is more than `enough`. Of those
+    /// that have stepped aside, only the ones that are `like` a pod count.
+    pub fn ahead(
+        &self,
+        ticket: Ticket,
+        like: Option<&Pod>,
+        enough: i128,
+        need: impl Fn(&Queued) -> i128,
+    ) -> i128 {
+        let in_line = self.in_line.range(..ticket).map(|ticket| &self.pods[ticket]);
+        let aside = like.into_iter().flat_map(|pod| {
+            let ahead = self.pods.range(..ticket).map(|(_, queued)| queued);
+            ahead.filter(|queued| queued.is_aside && queued.pod.is_like(pod))
+        });
         let mut sum = 0;
-        for queued in self.pods.range(..ticket).map(|(_, queued)| queued).filter(|queued| !queued.is_aside) {
+        for queued in in_line.chain(aside) {
             sum += need(queued);
             if sum > enough {
                 break;

@@ -33,6 +33,8 @@ use crate::grammar::tres::Tres;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pools {
     Counted,
+    /// So are the pods like it that are ahead in the queue, even if they have stepped aside.
+    CountedWithItsLike,
     Ignored,
 }
 
