@@ -250,3 +250,24 @@ async fn it_completes_words_finds_a_named_cluster_and_skips_the_next_occurrence(
         first + time::DAY
     );
 }
+
+#[tokio::test]
+async fn a_past_period_is_reported_with_no_budget_and_a_closed_pipe_is_no_error() {
+    let cluster = Cluster::with_gpus(&[1]).await;
+    let stored: Vec<Value> = serde_saphyr::from_multiple(include_str!("../fixtures/v1.yaml")).unwrap();
+    let archive = stored.into_iter().find(|object| object["metadata"]["labels"]["gres.dev/ledger"] == "past");
+    cluster
+        .add(build::Object(archive.unwrap()).with(json!({"metadata": {"namespace": "gres-system"}})))
+        .await;
+    cluster.shows("get configmaps -n gres-system", "gres-summary-7").await;
+    mentions(
+        &cluster.run("gres report usage -o csv").await,
+        "\nphysics,lab,2026-12-01T00:00:00,2027-01-01T00:00:00,gpu,6000,,\n",
+    );
+
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut report = tokio::process::Command::new(env!("CARGO_BIN_EXE_kubectl-gres"));
+    report.env_clear().env("KUBECONFIG", cluster.kubeconfig()).arg("report").stdout(writer);
+    assert!(report.status().await.unwrap().success());
+}
