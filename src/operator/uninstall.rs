@@ -1,7 +1,9 @@
 //! What must happen before the chart's objects are deleted.
 
+use std::io::Write;
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingAdmissionPolicyBinding, ValidatingWebhookConfiguration,
 };
@@ -56,18 +58,21 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             break pods;
         }
     };
-    println!(
-        "{} pod(s) wait for {}, which is being removed. Delete them, so that they are made again:",
+    let mut list = format!(
+        "{} pod(s) wait for {}, which is being removed. Delete them, so that they are made again:\n",
         stranded.len(),
         options.scheduler_name
     );
-    for pod in stranded.iter().map(|object| Pod::parse(object, &Cluster::default())) {
-        println!("{}/{}", pod.namespace, pod.name);
-        let message = format!(
-            "gres-operator is being uninstalled, and with it {}; delete the pod and create it again",
-            options.scheduler_name
-        );
-        Notice::to_pod(&pod, true, "SchedulerRemoved", message).publish_with(&client).await;
+    let message = format!(
+        "gres-operator is being uninstalled, and with it {}; delete the pod and create it again",
+        options.scheduler_name
+    );
+    let pods: Vec<_> = stranded.iter().map(|object| Pod::parse(object, &Cluster::default())).collect();
+    list.extend(pods.iter().map(|pod| format!("{}/{}\n", pod.namespace, pod.name)));
+    // The pods are told even if nobody reads the list.
+    let written = std::io::stdout().write_all(list.as_bytes());
+    for pod in &pods {
+        Notice::to_pod(pod, true, "SchedulerRemoved", message.clone()).publish_with(&client).await;
     }
-    Ok(())
+    written.context("cannot print the pods that are left")
 }
