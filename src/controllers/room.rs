@@ -17,12 +17,13 @@ use crate::api::objects::PodObject;
 use crate::grammar::Name;
 use crate::grammar::time::Time;
 use crate::operator::{Operator, now};
+use crate::rules::cluster::Entry;
 use crate::rules::evictions::{Cause, Eviction};
 use crate::rules::fit::Applicant;
 use crate::rules::load::Seat;
 use crate::rules::pod::Pod;
 use crate::rules::site::{Site, Tenant};
-use crate::rules::victims;
+use crate::rules::{Cluster, victims};
 use crate::state::State;
 use crate::state::waiting::Waiting;
 
@@ -41,16 +42,10 @@ impl Controller for Room {
         let (mut evictions, mut hints) = (Vec::new(), Vec::new());
         let mut queue: Vec<_> = {
             let state = operator.lock();
-            let lends = |name: &Name| {
-                state
-                    .cluster
-                    .reservation(name)
-                    .is_some_and(|entry| entry.reservation.max_start_delay.is_some())
-            };
             let needs_care = |waiting: &&Waiting| {
                 waiting.contest.is_some()
                     || waiting.is_astray
-                    || (waiting.is_overdue() && waiting.pod.wishes().reservation.as_ref().is_some_and(lends))
+                    || (waiting.is_overdue() && lender(&state.cluster, &waiting.pod).is_some())
             };
             state.waiting.values().filter(needs_care).map(|waiting| waiting.pod.clone()).collect()
         };
@@ -89,6 +84,12 @@ fn better_node(state: &mut State, pod: &Arc<Pod>, now: Time) -> Option<Name> {
     open.min_by_key(|site| (site.terms.weight, fastrand::u32(..))).map(|site| site.node.name.clone())
 }
 
+/// The pod's reservation, if that lends its idle capacity.
+fn lender<'a>(cluster: &'a Cluster, pod: &Pod) -> Option<&'a Entry> {
+    let entry = cluster.reservation(pod.wishes().reservation.as_ref()?);
+    entry.filter(|entry| entry.reservation.max_start_delay.is_some())
+}
+
 fn make_room(state: &mut State, pod: &Arc<Pod>, now: Time) -> Option<Vec<Eviction>> {
     let contest =
         state.waiting.get_mut(&pod.uid)?.contest.take_if(|(_, since)| since.elapsed() > SCHEDULER_FIRST);
@@ -107,13 +108,11 @@ fn make_room(state: &mut State, pod: &Arc<Pod>, now: Time) -> Option<Vec<Evictio
             .min_by_key(|(_, victims)| (victims.iter().map(|victim| victim.priority).max(), victims.len()))
     };
     let recall = || {
-        let reservation = pod.wishes().reservation.clone()?;
-        let entry =
-            cluster.reservation(&reservation).filter(|entry| entry.reservation.max_start_delay.is_some())?;
+        let entry = lender(cluster, pod)?;
         let booking = entry.booking.as_ref().filter(|booking| booking.schedule.is_open(now))?;
         let could_go = |tenant: &Tenant| tenant.pod.traits.preemptible || tenant.pod.leaving_by.is_some();
-        let sites = booking.shares.iter().filter_map(|share| cluster.site(&share.node));
-        let sites = sites.filter(|site| site.tenants().iter().any(could_go));
+        let sites = cluster.sites_of(booking).filter(|site| site.tenants().iter().any(could_go));
+        let reservation = entry.reservation.name.clone();
         Some((cheapest(sites.collect(), &|seat| seat.is_borrower())?, Cause::Recall { reservation }))
     };
     let preempt = || {

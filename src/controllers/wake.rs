@@ -91,8 +91,7 @@ fn due(state: &State) -> Vec<Name> {
 fn choose(state: &mut State, rest: &mut Vec<Name>) -> Vec<Arc<Pod>> {
     let (began, cluster, now) = (Instant::now(), &state.cluster, state.now);
     let (changes, is_settled) = (cluster.changes(), state.authority.is_settled());
-    let refused =
-        state.waiting.values().take_while(|_| !rest.is_empty()).filter_map(|waiting| waiting.refused);
+    let refused = rest.iter().filter_map(|uid| state.waiting.get(uid)?.refused);
     let Some(oldest) = refused.min() else {
         rest.clear();
         return Vec::new();

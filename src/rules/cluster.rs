@@ -96,6 +96,11 @@ impl Cluster {
         self.held.iter().filter_map(|name| self.sites.get(name))
     }
 
+    /// The nodes that one booking has a share of.
+    pub fn sites_of<'a>(&'a self, booking: &'a Booking) -> impl Iterator<Item = &'a Site> {
+        booking.shares.iter().filter_map(|share| self.site(&share.node))
+    }
+
     pub fn reservation(&self, name: &str) -> Option<&Entry> {
         self.reservations.get(name)
     }

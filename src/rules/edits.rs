@@ -82,7 +82,7 @@ fn idle(reservation: &Reservation, booking: &Booking, now: Time) -> Option<Strin
 }
 
 fn tainted(cluster: &Cluster, booking: &Booking) -> Option<String> {
-    let mut sites = booking.shares.iter().filter_map(|share| cluster.site(&share.node));
+    let mut sites = cluster.sites_of(booking);
     sites.find_map(|site| {
         Some(format!(
             "{} has the taint {}, which its pods must tolerate",

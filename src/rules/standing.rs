@@ -106,7 +106,7 @@ fn readiness(
         return Verdict::yes("Held", format!("held from {}", time::show(window.start)));
     }
     let mut occupied = Vec::new();
-    for site in booking.shares.iter().filter_map(|share| cluster.site(&share.node)) {
+    for site in cluster.sites_of(booking) {
         let Some(own) = site.hold(&reservation.name).filter(|_| !site.has_room_for_all()) else { continue };
         let is_active = |hold: &&Hold| {
             hold.booking.schedule.windows(now).next().is_some_and(|window| window.start <= now)

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::world::{World, annotation, at, outsider, owner};
 
-/// The reservation `full` and the pool of `lab` are used up, and so many pods wait.
+/// The reservation `full` and the pool of the policy `cap` are used up, and so many pods wait.
 fn busy(waiting: usize) -> World {
     let mut world = World::with_gpus(&[2, 2, 2]);
     world.book("full", json!({"nodes": "n1"})).unwrap();

@@ -247,8 +247,10 @@ impl Track {
                 stored.status.phase == Some(Phase::Active),
             ),
         };
-        let mut sites = booking.shares.iter().filter_map(|share| state.cluster.site(&share.node));
-        if sites.any(|site| state.cluster.seats(site, now).any(|seat| seat.is_in(name)))
+        if state
+            .cluster
+            .sites_of(booking)
+            .any(|site| state.cluster.seats(site, now).any(|seat| seat.is_in(name)))
             || state.waiting.values().any(|waiting| waiting.pod.wishes().reservation.as_ref() == Some(name))
         {
             return None;

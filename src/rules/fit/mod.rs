@@ -106,9 +106,8 @@ impl<'a> Applicant<'a> {
     /// The only nodes that the pod could take, if its reservation limits it.
     pub fn confined_to(&self) -> Option<impl Iterator<Item = &'a Site> + use<'a>> {
         let Role::Owner(Entry { booking: Some(booking), .. }) = self.role else { return None };
-        let (cluster, affinity) = (self.cluster, &self.pod.wishes().affinity);
-        let sites = booking.shares.iter().filter_map(|share| cluster.site(&share.node));
-        Some(sites.filter(|site| affinity.allows(&site.node)))
+        let affinity = &self.pod.wishes().affinity;
+        Some(self.cluster.sites_of(booking).filter(|site| affinity.allows(&site.node)))
     }
 
     /// Why the first of those nodes refuses the pod, if they all do.
