@@ -57,6 +57,8 @@ pub struct PodSpec {
     #[serde(skip_serializing)]
     pub priority: i32,
     #[serde(skip_serializing)]
+    pub restart_policy: Option<String>,
+    #[serde(skip_serializing)]
     pub preemption_policy: Option<String>,
     #[serde(skip_serializing)]
     pub termination_grace_period_seconds: Option<i64>,
@@ -269,6 +271,7 @@ pub struct Taint {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct NodeStatus {
+    pub capacity: Quantities,
     pub allocatable: Quantities,
     pub conditions: Vec<StatusCondition>,
 }

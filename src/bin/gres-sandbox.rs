@@ -39,7 +39,7 @@ struct Cluster {
 
 #[derive(Args)]
 struct Up {
-    /// Where to write kubeconfig, operator-N.pid and the logs. Each start is a fresh cluster
+    /// Where to write kubeconfig, each process's id and the logs. Each start is a fresh cluster
     #[arg(long)]
     dir: PathBuf,
     /// Create no sample nodes, namespaces or objects
@@ -109,7 +109,7 @@ async fn tell(cluster: Cluster) -> anyhow::Result<()> {
 async fn up(up: Up) -> anyhow::Result<()> {
     let replicas = if up.no_operator { 0 } else { up.replicas.into() };
     eprintln!("Starting Kubernetes on loopback...");
-    let mut sandbox =
+    let sandbox =
         Sandbox::start(Options { replicas, values: up.values, ..up.cluster.options(up.dir)? }).await?;
     if !up.empty {
         samples::furnish(&sandbox, !up.no_operator).await?;

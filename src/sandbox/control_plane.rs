@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::ServiceAccount;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Api, Client};
 use ring::rand::{SecureRandom, SystemRandom};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::chart::Chart;
@@ -19,12 +20,22 @@ use crate::tls::Authority;
 
 const START_LIMIT: Duration = Duration::from_secs(120);
 
+/// A program that stops so soon after its start, so many times in a row, is not going to work.
+const CRASH_LOOP: (Duration, u32) = (Duration::from_secs(5), 5);
+
+struct Program {
+    process: Process,
+    file: &'static str,
+    args: Vec<String>,
+    started: Instant,
+    quick_exits: u32,
+}
+
 pub struct ControlPlane {
     pub client: Client,
     server: String,
     ca: String,
-    processes: Vec<Process>,
-    api_server_args: Vec<String>,
+    programs: Vec<Program>,
     tools: Tools,
     folder: Folder,
 }
@@ -42,22 +53,16 @@ impl ControlPlane {
         let admin_config = kubeconfig(&server, &ca, &admin)?;
         write_private(&folder.kubeconfig(), &admin_config)?;
         let client = client(&admin_config).await?;
-        let mut plane = Self {
-            client,
-            server,
-            ca,
-            processes: Vec::new(),
-            api_server_args: api_server_flags.to_vec(),
-            tools: tools.clone(),
-            folder: folder.clone(),
-        };
+        let mut plane =
+            Self { client, server, ca, programs: Vec::new(), tools: tools.clone(), folder: folder.clone() };
 
         let etcd = plane.start_etcd()?;
         let tokens = format!(
             "{admin},admin,admin,system:masters\n{manager},system:kube-controller-manager,manager\n{scheduler},system:kube-scheduler,scheduler\n"
         );
-        plane.start_api_server(port, &etcd, &authority, &tokens)?;
-        plane.await_api_server().await?;
+        plane.start_api_server(port, &etcd, &authority, &tokens, api_server_flags)?;
+        let client = plane.client.clone();
+        plane.await_true("the API server", async || is_serving(&client).await).await?;
         plane.start_controller_manager(&manager)?;
         // As a baseline it must be as free to write as ours is.
         let connection = &chart.scheduler_config()?["clientConnection"];
@@ -71,11 +76,45 @@ impl ControlPlane {
         Ok(plane)
     }
 
-    fn spawn(&mut self, name: &str, program: &str, args: &[String]) -> anyhow::Result<()> {
-        let mut command = self.tools.command(program, &self.folder);
+    fn launch(&self, name: &str, file: &str, args: &[String]) -> anyhow::Result<Process> {
+        let mut command = self.tools.command(file, &self.folder);
         command.args(args);
-        self.processes.push(Process::spawn(name, command, &self.folder)?);
+        Process::spawn(name, command, &self.folder)
+    }
+
+    fn spawn(&mut self, name: &str, file: &'static str, args: &[String]) -> anyhow::Result<()> {
+        let process = self.launch(name, file, args)?;
+        self.programs.push(Program {
+            process,
+            file,
+            args: args.to_vec(),
+            started: Instant::now(),
+            quick_exits: 0,
+        });
         Ok(())
+    }
+
+    /// Starts again each program that has stopped, as a kubelet would. A scheduler stops when it loses its Lease.
+    pub fn revive(&mut self) -> anyhow::Result<()> {
+        for index in 0..self.programs.len() {
+            let program = &mut self.programs[index];
+            let Err(error) = program.process.check() else { continue };
+            program.quick_exits =
+                if program.started.elapsed() < CRASH_LOOP.0 { program.quick_exits + 1 } else { 0 };
+            if program.quick_exits >= CRASH_LOOP.1 {
+                return Err(error);
+            }
+            tracing::warn!("{} stopped, and is started again", program.process.name);
+            let Program { process, file, args, .. } = &self.programs[index];
+            let process = self.launch(&process.name, file, args)?;
+            (self.programs[index].process, self.programs[index].started) = (process, Instant::now());
+        }
+        Ok(())
+    }
+
+    pub fn signal(&mut self, name: &str, signal: Signal) -> anyhow::Result<()> {
+        let program = self.programs.iter_mut().find(|program| program.process.name == name);
+        program.with_context(|| format!("there is no {name}"))?.process.signal(signal)
     }
 
     fn start_etcd(&mut self) -> anyhow::Result<String> {
@@ -99,6 +138,7 @@ impl ControlPlane {
         etcd: &str,
         authority: &Authority,
         tokens: &str,
+        more_flags: &[String],
     ) -> anyhow::Result<()> {
         let (certificate, key) = authority.issue(&["127.0.0.1", "localhost"])?;
         let signing_key = rcgen::KeyPair::generate()?;
@@ -126,24 +166,7 @@ impl ControlPlane {
             // With these, a new node or namespace would be unusable until a controller had seen it.
             "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount".into(),
         ];
-        self.api_server_args.extend(args);
-        self.spawn("kube-apiserver", "kube-apiserver", &self.api_server_args.clone())
-    }
-
-    async fn await_api_server(&mut self) -> anyhow::Result<()> {
-        let client = self.client.clone();
-        self.await_true("the API server", async || {
-            let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
-            client.request_text(request).await.is_ok()
-        })
-        .await
-    }
-
-    /// Kills it and starts it again, which cuts every watch and makes it too old to resume.
-    pub async fn restart_api_server(&mut self) -> anyhow::Result<()> {
-        self.processes.retain(|process| process.name != "kube-apiserver");
-        self.spawn("kube-apiserver", "kube-apiserver", &self.api_server_args.clone())?;
-        self.await_api_server().await
+        self.spawn("kube-apiserver", "kube-apiserver", &[more_flags, &args].concat())
     }
 
     fn start_controller_manager(&mut self, token: &str) -> anyhow::Result<()> {
@@ -177,10 +200,6 @@ impl ControlPlane {
         self.folder.write(&format!("{name}.kubeconfig"), &kubeconfig(&self.server, &self.ca, token)?)
     }
 
-    pub fn check(&mut self) -> anyhow::Result<()> {
-        self.processes.iter_mut().try_for_each(Process::check)
-    }
-
     pub async fn await_controllers(&mut self) -> anyhow::Result<()> {
         let accounts = Api::<ServiceAccount>::namespaced(self.client.clone(), "default");
         self.await_true("kube-controller-manager", async || accounts.get("default").await.is_ok()).await
@@ -194,7 +213,7 @@ impl ControlPlane {
     ) -> anyhow::Result<()> {
         let began = Instant::now();
         while !is_ready().await {
-            self.check()?;
+            self.programs.iter_mut().try_for_each(|program| program.process.check())?;
             anyhow::ensure!(
                 began.elapsed() < START_LIMIT,
                 "{what} did not start; the logs are in {}",
@@ -204,6 +223,11 @@ impl ControlPlane {
         }
         Ok(())
     }
+}
+
+pub async fn is_serving(client: &Client) -> bool {
+    let Ok(request) = http::Request::get("/readyz").body(Vec::new()) else { return false };
+    client.request_text(request).await.is_ok()
 }
 
 fn token() -> anyhow::Result<String> {

@@ -12,6 +12,9 @@ const LOCK: &str = "sandbox.lock";
 const STATE: &str = "sandbox-state";
 const LOGS: &str = "sandbox-logs";
 const KUBECONFIG: &str = "kubeconfig";
+/// These have a file with their process id, as each replica does.
+const PROGRAMS: [&str; 5] =
+    ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "gres-scheduler"];
 
 #[derive(Clone)]
 pub struct Folder {
@@ -44,7 +47,10 @@ impl Folder {
             fs::create_dir(name)?;
         }
         let _ = fs::remove_file(folder.kubeconfig());
-        (0..).take_while(|&index| fs::remove_file(folder.pid_file(index)).is_ok()).for_each(drop);
+        let replicas = (0..9).map(|index| format!("operator-{index}"));
+        for name in replicas.chain(PROGRAMS.map(String::from)) {
+            let _ = fs::remove_file(folder.pid_file(&name));
+        }
         Ok(folder)
     }
 
@@ -52,8 +58,8 @@ impl Folder {
         self.root.join(KUBECONFIG)
     }
 
-    pub fn pid_file(&self, replica: usize) -> PathBuf {
-        self.root.join(format!("operator-{replica}.pid"))
+    pub fn pid_file(&self, process: &str) -> PathBuf {
+        self.root.join(format!("{process}.pid"))
     }
 
     pub fn logs(&self) -> PathBuf {

@@ -16,11 +16,17 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::chart::{Chart, NAMESPACE};
+use super::control_plane::ControlPlane;
 use super::{Options, Ports, Sandbox, balancer, build, free_port};
 use crate::api::{GpuReservation, keys};
 
 impl Sandbox {
-    pub(super) async fn install(&mut self, chart: &Chart, options: &Options) -> anyhow::Result<()> {
+    pub(super) async fn install(
+        &mut self,
+        plane: &mut ControlPlane,
+        chart: &Chart,
+        options: &Options,
+    ) -> anyhow::Result<()> {
         let mut service = chart.object("Service")?.clone();
         service["spec"] = json!({"type": "ExternalName", "externalName": "127.0.0.1"});
         let rendered = chart
@@ -36,7 +42,7 @@ impl Sandbox {
         anyhow::ensure!(self.kubectl(&established, "").await?.success, "the CRDs were not established");
 
         let token = self.account_token(chart).await?;
-        let kubeconfig = self.control_plane.write_kubeconfig("operator", &token)?;
+        let kubeconfig = plane.write_kubeconfig("operator", &token)?;
         // Replicas share an address here, so each has ports of its own.
         let args = chart.args("operator", &["--webhook-port", "--extender-port", "--health-port"])?;
         let command: Vec<_> =
@@ -62,13 +68,14 @@ impl Sandbox {
             ));
         }
         let config = chart.scheduler_config()?;
-        self.control_plane.start_scheduler(
+        plane.start_scheduler(
             "gres-scheduler",
             config.clone(),
             &token,
             chart.args("scheduler", &["--config"])?,
         )?;
-        self.await_enforcement(config["leaderElection"]["resourceName"].as_str().unwrap_or_default()).await
+        self.await_enforcement(plane, config["leaderElection"]["resourceName"].as_str().unwrap_or_default())
+            .await
     }
 
     async fn account_token(&self, chart: &Chart) -> anyhow::Result<String> {
@@ -83,9 +90,8 @@ impl Sandbox {
     }
 
     /// Tries each part through the API server, as it takes up new webhooks and policies in its own time.
-    async fn await_enforcement(&mut self, scheduler_lease: &str) -> anyhow::Result<()> {
-        let (plane, replicas) = (&mut self.control_plane, &self.replicas);
-        plane.await_true("the operator", async || replicas.are_ready()).await?;
+    async fn await_enforcement(&self, plane: &mut ControlPlane, scheduler_lease: &str) -> anyhow::Result<()> {
+        plane.await_true("the operator", async || self.replicas.are_ready()).await?;
         let dry_run = PostParams { dry_run: true, ..PostParams::default() };
         let is_denied = |error: Option<kube::Error>, cause: &str| {
             error.is_some_and(|error| error.to_string().contains(cause))

@@ -21,10 +21,15 @@ pub mod tools;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::Context;
 use kube::Client;
+use parking_lot::Mutex;
+use rustix::process::Signal;
 use tokio::io::AsyncWriteExt;
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use self::chart::Chart;
@@ -74,7 +79,10 @@ pub struct Sandbox {
     pub client: Client,
     pub replicas: Replicas,
     tasks: JoinSet<()>,
-    control_plane: ControlPlane,
+    /// `None` until it has started.
+    control_plane: Arc<Mutex<Option<ControlPlane>>>,
+    /// Why the control plane could not be kept running.
+    failure: watch::Receiver<Option<String>>,
     tools: Tools,
     folder: Folder,
     /// Where kubectl finds our plugin: beside the operator.
@@ -95,8 +103,8 @@ impl Sandbox {
         let folder = Folder::prepare(&options.dir)?;
         let tools = Tools::find(options.tools.clone(), options.kubernetes.clone()).await?;
         let chart = Chart::render(&tools, &folder, &options.values).await?;
-        let control_plane = ControlPlane::start(&tools, &folder, &chart, &options.api_server_flags).await?;
-        let client = control_plane.client.clone();
+        let mut plane = ControlPlane::start(&tools, &folder, &chart, &options.api_server_flags).await?;
+        let client = plane.client.clone();
         let mut tasks = JoinSet::new();
         tasks.spawn(kubelet::run(client.clone()));
         let plugins = options
@@ -105,12 +113,15 @@ impl Sandbox {
             .and_then(|program| Path::new(program).parent())
             .unwrap_or(&options.dir)
             .into();
-        let mut sandbox =
-            Self { client, replicas: Replicas::default(), tasks, control_plane, tools, folder, plugins };
+        let (failed, failure) = watch::channel(None);
+        let (replicas, control_plane) = (Replicas::default(), Arc::default());
+        let mut sandbox = Self { client, replicas, tasks, control_plane, failure, tools, folder, plugins };
         if options.replicas > 0 {
-            sandbox.install(&chart, &options).await?;
+            sandbox.install(&mut plane, &chart, &options).await?;
         }
-        sandbox.control_plane.await_controllers().await?;
+        plane.await_controllers().await?;
+        *sandbox.control_plane.lock() = Some(plane);
+        sandbox.tasks.spawn(supervise(Arc::downgrade(&sandbox.control_plane), failed));
         Ok(sandbox)
     }
 
@@ -155,17 +166,40 @@ impl Sandbox {
         Ok(output)
     }
 
-    pub async fn restart_api_server(&mut self) -> anyhow::Result<()> {
-        self.control_plane.restart_api_server().await
+    /// Signals a program of the control plane, such as `gres-scheduler`. One that stops is started again.
+    pub fn signal(&self, program: &str, signal: Signal) -> anyhow::Result<()> {
+        self.control_plane
+            .lock()
+            .as_mut()
+            .context("the control plane has not started")?
+            .signal(program, signal)
     }
 
-    /// Resolves if a program of the control plane stops.
-    pub async fn failure(&mut self) -> anyhow::Error {
-        loop {
-            if let Err(error) = self.control_plane.check() {
-                return error;
-            }
-            tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    /// Kills it and waits until it is back, which cuts every watch and makes it too old to resume.
+    pub async fn restart_api_server(&self) -> anyhow::Result<()> {
+        self.signal("kube-apiserver", Signal::KILL)?;
+        for is_up in [false, true] {
+            let is_so = async || Ok((control_plane::is_serving(&self.client).await == is_up).then_some(()));
+            query::eventually("the API server restarts", Duration::from_secs(120), is_so).await?;
+        }
+        Ok(())
+    }
+
+    /// Resolves if a program of the control plane keeps stopping.
+    pub async fn failure(&self) -> anyhow::Error {
+        let mut failure = self.failure.clone();
+        let cause = failure.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
+        anyhow::Error::msg(cause.unwrap_or_default())
+    }
+}
+
+/// The reference is weak, so that dropping the sandbox ends the programs at once.
+async fn supervise(plane: Weak<Mutex<Option<ControlPlane>>>, failed: watch::Sender<Option<String>>) {
+    loop {
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        let revived = plane.upgrade().and_then(|plane| plane.lock().as_mut().map(ControlPlane::revive));
+        if let Some(Err(error)) = revived {
+            return drop(failed.send(Some(format!("{error:#}"))));
         }
     }
 }

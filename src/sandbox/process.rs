@@ -13,7 +13,7 @@ use anyhow::Context;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal};
 
-use super::folder::Folder;
+use super::folder::{Folder, write_private};
 
 type Job = (Command, mpsc::Sender<io::Result<Child>>);
 
@@ -52,7 +52,9 @@ impl Process {
         let (reply, spawned) = mpsc::channel();
         SPAWNER.send((command, reply)).ok().context("the spawning thread is gone")?;
         let child = spawned.recv()?.with_context(|| format!("cannot start {name}"))?;
-        Ok(Self { name: name.into(), child, log })
+        let process = Self { name: name.into(), child, log };
+        write_private(&folder.pid_file(name), &format!("{}\n", process.id()))?;
+        Ok(process)
     }
 
     pub fn id(&self) -> u32 {

@@ -11,7 +11,7 @@ use kube::Client;
 use parking_lot::Mutex;
 use rustix::process::Signal;
 
-use super::folder::{Folder, write_private};
+use super::folder::Folder;
 use super::process::{Memory, Process};
 use super::tools::isolated;
 
@@ -127,8 +127,8 @@ impl Replica {
             .arg(format!("--webhook-port={}", self.ports.webhook))
             .arg(format!("--extender-port={}", self.ports.extender));
         command.arg(format!("--health-port={}", self.ports.health));
-        let process = self.process.insert(Process::spawn(&name, command, &self.folder)?);
-        write_private(&self.folder.pid_file(self.index), &format!("{}\n", process.id()))
+        self.process = Some(Process::spawn(&name, command, &self.folder)?);
+        Ok(())
     }
 
     /// A replica that has stopped is started at the next look, so that a crash loop stays slow.

@@ -35,7 +35,7 @@ async fn start() -> (Sandbox, Recorder, TempDir) {
 
 #[tokio::test]
 async fn chaos_breaks_no_promise() {
-    let (seconds, (mut sandbox, recorder, mut dir)) = (60 * setting("SOAK_MINUTES"), start().await);
+    let (seconds, (sandbox, recorder, mut dir)) = (60 * setting("SOAK_MINUTES"), start().await);
     dir.disable_cleanup(true);
     eprintln!("If it fails, the logs stay in {}", sandbox.logs().display());
     let mut chaos = Chaos::new(&sandbox, setting("SOAK_SEED"));

@@ -2,6 +2,7 @@
 
 mod nodes;
 mod pods;
+mod status;
 
 use futures::StreamExt;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -25,7 +26,7 @@ pub async fn run(client: Client) {
                     if let Some(report) = nodes::report(&client, &node) {
                         pods.spawn(report);
                     }
-                    pods.set_node(node.name_any(), nodes::room(&node));
+                    pods.set_node(node.name_any(), Some(nodes::Machine::of(&node)));
                 }
                 Ok(watcher::Event::Delete(node)) => pods.set_node(node.name_any(), None),
                 _ => {}
@@ -33,7 +34,7 @@ pub async fn run(client: Client) {
             Some(event) = events.next() => match event {
                 Ok(watcher::Event::Init) => pods.begin_list(),
                 Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => pods.apply(pod),
-                Ok(watcher::Event::Delete(pod)) => pods.forget(&pod.uid().unwrap_or_default()),
+                Ok(watcher::Event::Delete(pod)) => pods.remove(&pod),
                 Ok(watcher::Event::InitDone) => pods.end_list(),
                 Err(_) => {}
             },

@@ -1,55 +1,105 @@
-//! Makes a node Ready, or NotReady if it is labelled as down.
+//! A node's status, and the labels by which a user breaks the node.
 
 use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::persist;
-use crate::api::objects::NodeObject;
-use crate::rules::Amounts;
-use crate::rules::amounts::PODS;
+use crate::api::objects::{NodeObject, Quantities};
+use crate::grammar::Name;
+use crate::rules::amounts::{PODS, is_extended};
+use crate::rules::{Amounts, gpu};
 
 const DOWN: &str = "sandbox.gres.dev/down";
+const PLUGIN_DOWN: &str = "sandbox.gres.dev/device-plugin-down";
+const BOOT: &str = "sandbox.gres.dev/boot";
+/// An annotation of our own: the GPUs are at 0 because of [`PLUGIN_DOWN`], and not because a user wrote that.
+const UNREGISTERED: &str = "sandbox.gres.dev/unregistered";
 const HOSTNAME: &str = "kubernetes.io/hostname";
-const DEFAULT_PODS: i64 = 110;
+const DEFAULT_PODS: &str = "110";
 
-fn is_down(node: &NodeObject) -> bool {
-    node.labels().get(DOWN).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+fn is_set(node: &NodeObject, label: &str) -> bool {
+    node.labels().get(label).is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
-/// What the node has for pods, if it is up.
-pub fn room(node: &NodeObject) -> Option<Amounts> {
-    let mut room = Amounts::parse(&node.status.allocatable);
-    if !node.status.allocatable.contains_key(PODS) {
-        room.set(PODS, DEFAULT_PODS);
+/// What a kubelet knows of its own node.
+pub struct Machine {
+    pub is_up: bool,
+    /// It changes with each reboot.
+    pub boot: Option<String>,
+    listed: Quantities,
+    allocatable: Amounts,
+}
+
+impl Machine {
+    pub fn of(node: &NodeObject) -> Self {
+        let listed = allocatable(node);
+        let (is_up, boot) = (!is_set(node, DOWN), node.labels().get(BOOT).cloned());
+        Self { is_up, boot, allocatable: Amounts::parse(&listed), listed }
     }
-    (!is_down(node)).then_some(room)
+
+    /// The first resource that is too short for a new pod. A kubelet ignores an extended resource that
+    /// its node does not list.
+    pub fn short_of<'a>(&self, asked: &'a Amounts, used: &Amounts) -> Option<&'a Name> {
+        let mut judged = asked
+            .iter()
+            .filter(|(resource, _)| !is_extended(resource) || self.listed.contains_key(resource.as_str()));
+        let short =
+            judged.find(|(resource, amount)| *amount > self.allocatable.get(resource) - used.get(resource));
+        short.map(|(resource, _)| resource)
+    }
+
+    pub fn has_no_healthy(&self, resource: &str) -> bool {
+        gpu::is_gpu(resource) && !self.allocatable.has(resource)
+    }
 }
 
-/// The write that brings the node's status up to date, if it needs one.
-pub fn report(client: &Client, node: &NodeObject) -> Option<impl Future<Output = ()> + use<>> {
-    let (ready, reason) = if is_down(node) { ("False", "KubeletNotReady") } else { ("True", "KubeletReady") };
-    let allocatable = &node.status.allocatable;
-    let is_reported = node
-        .status
-        .conditions
-        .iter()
-        .any(|condition| condition.type_ == "Ready" && condition.status == ready);
-    if allocatable.is_empty() || (is_reported && allocatable.contains_key(PODS)) {
+/// What the node should report. A device plugin that is down takes its GPUs from `allocatable`, and leaves `capacity`.
+fn allocatable(node: &NodeObject) -> Quantities {
+    let mut allocatable = node.status.allocatable.clone();
+    allocatable.entry(PODS.into()).or_insert(DEFAULT_PODS.into());
+    for (resource, installed) in node.status.capacity.iter().filter(|(resource, _)| gpu::is_gpu(resource)) {
+        if is_set(node, PLUGIN_DOWN) {
+            allocatable.insert(resource.clone(), "0".into());
+        } else if node.annotations().contains_key(UNREGISTERED) {
+            allocatable.insert(resource.clone(), installed.clone());
+        }
+    }
+    allocatable
+}
+
+fn status_patch(node: &NodeObject) -> Option<Value> {
+    let (ready, reason) =
+        if is_set(node, DOWN) { ("False", "KubeletNotReady") } else { ("True", "KubeletReady") };
+    let (status, allocatable) = (&node.status, allocatable(node));
+    let mut capacity = allocatable.clone();
+    capacity.extend(status.capacity.clone());
+    let is_reported = status.conditions.iter().any(|found| found.type_ == "Ready" && found.status == ready);
+    if status.allocatable.is_empty()
+        || (is_reported && allocatable == status.allocatable && capacity == status.capacity)
+    {
         return None;
     }
-    let now = crate::grammar::time::show(crate::operator::now());
-    let condition = json!({"type": "Ready", "status": ready, "reason": reason, "lastHeartbeatTime": now, "lastTransitionTime": now});
     // A later version brings an event of its own, so a conflict needs no retry.
-    let mut patch = json!({"metadata": {"resourceVersion": node.resource_version()}, "status": {"conditions": [condition]}});
-    if !allocatable.contains_key(PODS) {
-        patch["status"]["allocatable"] = json!({PODS: DEFAULT_PODS.to_string()});
+    let unregistered = is_set(node, PLUGIN_DOWN).then_some("true");
+    let mut patch = json!({
+        "metadata": {"resourceVersion": node.resource_version(), "annotations": {UNREGISTERED: unregistered}},
+        "status": {"capacity": capacity, "allocatable": allocatable},
+    });
+    if !is_reported {
+        let now = crate::grammar::time::show(crate::operator::now());
+        patch["status"]["conditions"] = json!([{"type": "Ready", "status": ready, "reason": reason, "lastHeartbeatTime": now, "lastTransitionTime": now}]);
     }
     if !node.labels().contains_key(HOSTNAME) && node.name_any().len() <= 63 {
         patch["metadata"]["labels"] = json!({HOSTNAME: node.name_any()});
     }
+    Some(patch)
+}
+
+/// The write that brings the node's status up to date, if it needs one.
+pub fn report(client: &Client, node: &NodeObject) -> Option<impl Future<Output = ()> + use<>> {
     let (api, name, patch) =
-        (Api::<NodeObject>::all(client.clone()), node.name_any(), Patch::Strategic(patch));
+        (Api::<NodeObject>::all(client.clone()), node.name_any(), Patch::Strategic(status_patch(node)?));
     Some(async move {
         let params = PatchParams::default();
         persist(|| api.patch_status(&name, &params, &patch)).await;

@@ -1,4 +1,6 @@
-//! The life of a bound pod: admitted or failed, running, then finished or deleted.
+//! The life of a bound pod: admitted or rejected, running, then finished or deleted.
+//!
+//! Nothing is written for a pod while its node is down. The kubelet catches up when the node is back.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -11,232 +13,263 @@ use tokio::sync::Semaphore;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
+use super::nodes::Machine;
 use super::persist;
+use super::status::{self, End};
 use crate::api::objects::PodObject;
-use crate::grammar::{duration, time};
-use crate::operator::now;
-use crate::rules::{Amounts, requests};
+use crate::grammar::{duration, keyword, time};
+use crate::rules::{Amounts, gpu, requests};
 
 const RUN_FOR: &str = "sandbox.gres.dev/run-for";
 const STOP_AFTER: &str = "sandbox.gres.dev/stop-after";
+const END: &str = "sandbox.gres.dev/end";
 const WRITES_IN_FLIGHT: usize = 32;
 /// A timer beyond this would never fire in a sandbox.
 const LONGEST: i64 = 365 * time::DAY;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum End {
-    Deleted,
-    DeadlineExceeded,
-    Completed,
-}
-
 struct Run {
-    node: String,
     amounts: Amounts,
     started: Instant,
-    told_to_stop: Option<Instant>,
+    /// When its containers stop, once it has been deleted.
+    stops: Option<Instant>,
     end: Option<((Instant, End), AbortHandle)>,
 }
 
-pub struct Pods {
-    client: Client,
-    /// What each node that is up has.
-    nodes: HashMap<String, Amounts>,
-    used: HashMap<String, Amounts>,
-    /// By UID.
+#[derive(Default)]
+struct Kubelet {
+    /// `None` if the node is unknown or deleted.
+    machine: Option<Machine>,
+    used: Amounts,
+    /// Each pod as last seen, by UID, until its kubelet has no more to do for it.
+    pods: HashMap<String, PodObject>,
     runs: HashMap<String, Run>,
-    /// Pods whose node is down or unknown.
-    parked: HashMap<String, PodObject>,
+}
+
+pub struct Pods {
+    /// By node.
+    kubelets: HashMap<String, Kubelet>,
     unseen: HashSet<String>,
+    writer: Writer,
+}
+
+struct Writer {
+    client: Client,
     tasks: JoinSet<()>,
-    writes: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
+    pods_started: u32,
 }
 
 impl Pods {
     pub fn new(client: Client) -> Self {
-        let (tasks, writes) = (JoinSet::new(), Arc::new(Semaphore::new(WRITES_IN_FLIGHT)));
-        Self {
-            client,
-            nodes: HashMap::new(),
-            used: HashMap::new(),
-            runs: HashMap::new(),
-            parked: HashMap::new(),
-            unseen: HashSet::new(),
-            tasks,
-            writes,
-        }
+        let permits = Arc::new(Semaphore::new(WRITES_IN_FLIGHT));
+        let writer = Writer { client, tasks: JoinSet::new(), permits, pods_started: 0 };
+        Self { kubelets: HashMap::new(), unseen: HashSet::new(), writer }
     }
 
     pub fn spawn(&mut self, write: impl Future<Output = ()> + Send + 'static) {
-        self.spawn_at(Instant::now(), write);
+        self.writer.spawn_at(Instant::now(), write);
     }
 
-    fn spawn_at(&mut self, at: Instant, write: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
-        while self.tasks.try_join_next().is_some() {}
-        let writes = self.writes.clone();
-        self.tasks.spawn(async move {
-            tokio::time::sleep_until(at).await;
-            let _permit = writes.acquire().await;
-            write.await;
-        })
-    }
-
-    pub fn set_node(&mut self, name: String, room: Option<Amounts>) {
-        let Some(room) = room else { return drop(self.nodes.remove(&name)) };
-        let arrived: Vec<_> =
-            self.parked.extract_if(|_, pod| pod.node() == Some(&name)).map(|(_, pod)| pod).collect();
-        self.nodes.insert(name, room);
-        arrived.into_iter().for_each(|pod| self.apply(pod));
+    pub fn set_node(&mut self, name: String, machine: Option<Machine>) {
+        let kubelet = self.kubelets.entry(name).or_default();
+        let was_up = kubelet.is_up();
+        let old = std::mem::replace(&mut kubelet.machine, machine);
+        let has_rebooted = old.zip(kubelet.machine.as_ref()).is_some_and(|(old, new)| old.boot != new.boot);
+        if has_rebooted {
+            kubelet.reboot(&mut self.writer);
+        }
+        if !kubelet.is_up() {
+            kubelet.runs.values_mut().for_each(Run::cancel_end);
+        } else if !was_up {
+            for uid in kubelet.pods.keys().cloned().collect::<Vec<_>>() {
+                kubelet.sync(&uid, &mut self.writer);
+            }
+        }
     }
 
     pub fn begin_list(&mut self) {
-        self.unseen = self.runs.keys().chain(self.parked.keys()).cloned().collect();
+        self.unseen = self.kubelets.values().flat_map(|kubelet| kubelet.pods.keys()).cloned().collect();
     }
 
     pub fn end_list(&mut self) {
-        std::mem::take(&mut self.unseen).iter().for_each(|uid| self.forget(uid));
+        for kubelet in self.kubelets.values_mut() {
+            for uid in
+                kubelet.pods.keys().filter(|uid| self.unseen.contains(*uid)).cloned().collect::<Vec<_>>()
+            {
+                kubelet.forget(&uid);
+            }
+        }
     }
 
-    pub fn forget(&mut self, uid: &str) {
-        self.parked.remove(uid);
-        if let Some(run) = self.runs.remove(uid) {
-            self.used.entry(run.node).or_default().subtract(&run.amounts);
-            run.end.inspect(|(_, timer)| timer.abort());
+    pub fn remove(&mut self, pod: &PodObject) {
+        if let Some(kubelet) = self.kubelets.get_mut(pod.node().unwrap_or_default()) {
+            kubelet.forget(&pod.uid().unwrap_or_default());
         }
     }
 
     pub fn apply(&mut self, pod: PodObject) {
         let uid = pod.uid().unwrap_or_default();
         self.unseen.remove(&uid);
-        let is_terminating = pod.metadata.deletion_timestamp.is_some();
-        if pod.is_finished() || (is_terminating && !self.runs.contains_key(&uid)) {
-            self.forget(&uid);
-            if is_terminating {
-                self.spawn(finish(self.api(&pod), pod, End::Deleted));
-            }
-        } else if self.runs.contains_key(&uid) {
-            self.update(&uid, pod);
-        } else {
-            self.admit(uid, pod);
+        let kubelet = self.kubelets.entry(pod.node().unwrap_or_default().into()).or_default();
+        kubelet.pods.insert(uid.clone(), pod);
+        if kubelet.is_up() {
+            kubelet.sync(&uid, &mut self.writer);
         }
+    }
+}
+
+impl Kubelet {
+    fn is_up(&self) -> bool {
+        self.machine.as_ref().is_some_and(|machine| machine.is_up)
+    }
+
+    fn forget(&mut self, uid: &str) -> Option<PodObject> {
+        if let Some(mut run) = self.runs.remove(uid) {
+            self.used.subtract(&run.amounts);
+            run.cancel_end();
+        }
+        self.pods.remove(uid)
+    }
+
+    fn sync(&mut self, uid: &str, writer: &mut Writer) {
+        let Some(pod) = self.pods.get(uid) else { return };
+        let is_deleted = pod.metadata.deletion_timestamp.is_some();
+        match self.runs.get_mut(uid) {
+            Some(run) if !pod.is_finished() => {
+                self.used.subtract(&std::mem::replace(&mut run.amounts, requests::of_pod(pod)));
+                self.used.add(&run.amounts);
+                run.plan_end(pod, writer);
+            }
+            // A pod that is seen to run and has no run here was ended by a reboot, and that write is on its way.
+            None if !is_deleted && pod.status.phase == "Pending" => self.admit(uid, writer),
+            _ => {
+                if let Some(pod) = self.forget(uid).filter(|_| is_deleted) {
+                    writer.remove(pod);
+                }
+            }
+        }
+    }
+
+    fn admit(&mut self, uid: &str, writer: &mut Writer) {
+        let (Some(pod), Some(machine)) = (self.pods.get(uid), &self.machine) else { return };
+        let amounts = requests::of_pod(pod);
+        let status = match machine.short_of(&amounts, &self.used) {
+            Some(resource) if machine.has_no_healthy(resource) => without_devices(pod, resource),
+            Some(resource) => {
+                let cause = format!("Node didn't have enough resource: {resource}");
+                status::rejected(pod, &format!("OutOf{resource}"), &cause)
+            }
+            None => {
+                self.used.add(&amounts);
+                self.runs
+                    .insert(uid.into(), Run { amounts, started: Instant::now(), stops: None, end: None });
+                writer.pods_started += 1;
+                status::running(pod, writer.pods_started)
+            }
+        };
+        writer.set_status_at(Instant::now(), pod, move |_| status);
+    }
+
+    /// The kubelet is back before the device plugin, so it rejects the pods that had GPUs. Other pods start
+    /// again if their restart policy allows.
+    fn reboot(&mut self, writer: &mut Writer) {
+        for uid in self.runs.keys().cloned().collect::<Vec<_>>() {
+            let (pod, amounts) = (&self.pods[&uid], &self.runs[&uid].amounts);
+            let status = match amounts.iter().find(|(resource, _)| gpu::is_gpu(resource)) {
+                Some((resource, _)) => without_devices(pod, resource),
+                None if pod.spec.restart_policy.as_deref() == Some("Never") => status::ended(pod, End::Lost),
+                None => continue,
+            };
+            writer.set_status_at(Instant::now(), pod, move |_| status);
+            self.forget(&uid);
+        }
+    }
+}
+
+fn without_devices(pod: &PodObject, resource: &str) -> Value {
+    let cause = format!(
+        "Allocate failed due to no healthy devices present; cannot allocate unhealthy devices {resource}, which is unexpected"
+    );
+    status::rejected(pod, "UnexpectedAdmissionError", &cause)
+}
+
+impl Run {
+    fn cancel_end(&mut self) {
+        if let Some((_, timer)) = self.end.take() {
+            timer.abort();
+        }
+    }
+
+    /// Sets the timer for the first of the ways in which the pod can end.
+    fn plan_end(&mut self, pod: &PodObject, writer: &mut Writer) {
+        // Until the pod is seen to run, an end could be written before its start.
+        if pod.status.phase != "Running" {
+            return;
+        }
+        let seconds = |key| pod.annotation(key).and_then(|text| duration::parse(text).ok());
+        let after =
+            |from: Instant, seconds: i64| from + Duration::from_secs(seconds.clamp(0, LONGEST) as u64);
+        let stop_within = |grace: Option<i64>| seconds(STOP_AFTER).unwrap_or(0).min(grace.unwrap_or(0));
+        let deleted = pod.metadata.deletion_timestamp.is_some().then(|| {
+            let stops = after(Instant::now(), stop_within(pod.metadata.deletion_grace_period_seconds));
+            (*self.stops.get_or_insert(stops), End::Deleted)
+        });
+        let out_of_time = pod.spec.active_deadline_seconds.map(|limit| {
+            let grace = stop_within(pod.spec.termination_grace_period_seconds);
+            (after(self.started, limit.saturating_add(grace)), End::DeadlineExceeded)
+        });
+        let fate = pod
+            .annotation(END)
+            .and_then(|text| keyword(text, &[("Evicted", End::Evicted), ("Lost", End::Lost)]).ok());
+        let by_itself = (seconds(RUN_FOR).or(fate.map(|_| 0)))
+            .map(|length| (after(self.started, length), fate.unwrap_or(End::Completed)));
+        let end = [deleted, out_of_time, by_itself].into_iter().flatten().min();
+        if end != self.end.as_ref().map(|(end, _)| *end) {
+            self.cancel_end();
+            self.end = end.map(|(at, how)| {
+                ((at, how), writer.set_status_at(at, pod, move |pod| status::ended(pod, how)))
+            });
+        }
+    }
+}
+
+impl Writer {
+    fn spawn_at(&mut self, at: Instant, write: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+        while self.tasks.try_join_next().is_some() {}
+        let permits = self.permits.clone();
+        self.tasks.spawn(async move {
+            tokio::time::sleep_until(at).await;
+            let _permit = permits.acquire().await;
+            write.await;
+        })
     }
 
     fn api(&self, pod: &PodObject) -> Api<PodObject> {
         Api::namespaced(self.client.clone(), &pod.namespace().unwrap_or_default())
     }
 
-    fn admit(&mut self, uid: String, pod: PodObject) {
-        let node = pod.node().unwrap_or_default().to_owned();
-        let Some(room) = self.nodes.get(&node) else { return drop(self.parked.insert(uid, pod)) };
-        let (amounts, used) = (requests::of_pod(&pod), self.used.entry(node.clone()).or_default());
-        let short =
-            amounts.iter().find(|(resource, amount)| *amount > room.get(resource) - used.get(resource));
-        let status = match short.map(|(resource, _)| resource.clone()) {
-            Some(resource) => json!({
-                "phase": "Failed",
-                "reason": format!("OutOf{resource}"),
-                "message": format!("Pod was rejected: Node didn't have enough resource: {resource}"),
-            }),
-            None => {
-                used.add(&amounts);
-                self.runs.insert(
-                    uid,
-                    Run { node, amounts, started: Instant::now(), told_to_stop: None, end: None },
-                );
-                running(&pod)
-            }
-        };
-        self.spawn(set_status(self.api(&pod), pod, status));
+    fn set_status_at(
+        &mut self,
+        at: Instant,
+        pod: &PodObject,
+        status: impl FnOnce(&PodObject) -> Value + Send + 'static,
+    ) -> AbortHandle {
+        let (api, pod) = (self.api(pod), pod.clone());
+        self.spawn_at(at, async move {
+            let (name, params) = (pod.name_any(), PatchParams::default());
+            let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid()}, "status": status(&pod)}));
+            persist(|| api.patch_status(&name, &params, &patch)).await;
+        })
     }
 
-    /// Follows a resize, and sets the timer for the pod's end.
-    fn update(&mut self, uid: &str, pod: PodObject) {
-        let Some(run) = self.runs.get_mut(uid) else { return };
-        let used = self.used.entry(run.node.clone()).or_default();
-        used.subtract(&std::mem::replace(&mut run.amounts, requests::of_pod(&pod)));
-        used.add(&run.amounts);
-
-        let seconds = |key| pod.annotation(key).and_then(|text| duration::parse(text).ok());
-        let after =
-            |from: Instant, seconds: i64| from + Duration::from_secs(seconds.clamp(0, LONGEST) as u64);
-        let grace = pod
-            .metadata
-            .deletion_grace_period_seconds
-            .or(pod.spec.termination_grace_period_seconds)
-            .unwrap_or(0);
-        let stop_after = seconds(STOP_AFTER).unwrap_or(0).min(grace);
-        let told_to_stop = pod
-            .metadata
-            .deletion_timestamp
-            .is_some()
-            .then(|| *run.told_to_stop.get_or_insert_with(Instant::now));
-        let while_running = [
-            pod.spec
-                .active_deadline_seconds
-                .map(|limit| (after(run.started, limit.saturating_add(stop_after)), End::DeadlineExceeded)),
-            seconds(RUN_FOR).map(|length| (after(run.started, length), End::Completed)),
-        ];
-        // Until the pod is seen to run, an end could be written before its start.
-        let while_running = while_running.into_iter().flatten().filter(|_| pod.status.phase == "Running");
-        let end = told_to_stop
-            .map(|told| (after(told, stop_after), End::Deleted))
-            .into_iter()
-            .chain(while_running)
-            .min();
-        if end == run.end.as_ref().map(|(end, _)| *end) {
-            return;
-        }
-        run.end.take().inspect(|(_, timer)| timer.abort());
-        let timer = end.map(|(at, how)| ((at, how), self.spawn_at(at, finish(self.api(&pod), pod, how))));
-        self.runs.entry(uid.into()).and_modify(|run| run.end = timer);
+    /// The last step of a deletion, once no container runs.
+    fn remove(&mut self, pod: PodObject) {
+        let api = self.api(&pod);
+        self.spawn_at(Instant::now(), async move {
+            let preconditions = Preconditions { uid: pod.uid(), resource_version: None };
+            let (name, params) =
+                (pod.name_any(), DeleteParams::default().grace_period(0).preconditions(preconditions));
+            persist(|| api.delete(&name, &params)).await;
+        });
     }
-}
-
-fn conditions(is_ready: bool) -> Value {
-    let at = time::show(now());
-    let condition = |type_: &str, holds: bool| json!({"type": type_, "status": if holds { "True" } else { "False" }, "lastTransitionTime": at});
-    json!([
-        condition("Initialized", true),
-        condition("ContainersReady", is_ready),
-        condition("Ready", is_ready)
-    ])
-}
-
-fn containers(pod: &PodObject, state: &Value) -> Value {
-    let status = |name: &str| json!({"name": name, "image": "simulated", "imageID": "", "restartCount": 0, "ready": state["running"].is_object(), "state": state});
-    pod.spec.containers.iter().map(|container| status(&container.name)).collect()
-}
-
-fn running(pod: &PodObject) -> Value {
-    let at = time::show(now());
-    let mut statuses = containers(pod, &json!({"running": {"startedAt": at}}));
-    // The API server takes a resize only from a node that reports resources.
-    statuses.as_array_mut().into_iter().flatten().for_each(|status| status["resources"] = json!({}));
-    json!({"phase": "Running", "startTime": at, "conditions": conditions(true), "containerStatuses": statuses})
-}
-
-async fn set_status(api: Api<PodObject>, pod: PodObject, status: Value) {
-    let (name, params) = (pod.name_any(), PatchParams::default());
-    let patch = Patch::Strategic(json!({"metadata": {"uid": pod.uid()}, "status": status}));
-    persist(|| api.patch_status(&name, &params, &patch)).await;
-}
-
-async fn finish(api: Api<PodObject>, pod: PodObject, end: End) {
-    if end == End::Deleted {
-        let preconditions = Preconditions { uid: pod.uid(), resource_version: None };
-        let (name, params) =
-            (pod.name_any(), DeleteParams::default().grace_period(0).preconditions(preconditions));
-        return persist(|| api.delete(&name, &params)).await;
-    }
-    let (code, reason) = if end == End::Completed { (0, "Completed") } else { (137, "Error") };
-    let state = json!({"terminated": {"exitCode": code, "reason": reason, "startedAt": pod.status.start_time, "finishedAt": time::show(now())}});
-    let mut status = json!({"phase": "Succeeded", "conditions": conditions(false), "containerStatuses": containers(&pod, &state)});
-    if end == End::DeadlineExceeded {
-        let message = "Pod was active on the node longer than the specified deadline";
-        json_patch::merge(
-            &mut status,
-            &json!({"phase": "Failed", "reason": "DeadlineExceeded", "message": message}),
-        );
-    }
-    set_status(api, pod, status).await;
 }
