@@ -312,9 +312,9 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: >-
-                  Booked says whether the spec is booked, and Ready whether all of it is really
-                  there.
+                description: |-
+                  Booked says whether the spec is booked, and Ready whether all of it is really there.
+                  Maintenance is there while a Maint reservation overlaps it.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -461,9 +461,21 @@ spec:
                 items:
                   description: What one namespace has used.
                   properties:
+                    leftMins:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        For each budget, the TRES-minutes of its pool that are neither used nor
+                        promised.
+                      type: object
                     namespace:
                       description: The namespace.
                       type: string
+                    promisedMins:
+                      additionalProperties:
+                        type: string
+                      description: For each budget, the TRES-minutes that its pods with a time limit may still use.
+                      type: object
                     running:
                       additionalProperties:
                         type: string

@@ -89,7 +89,8 @@ pub async fn floor(cluster: Cluster) -> anyhow::Result<Cluster> {
     let mut patch = add_gpu();
     patch.push(json!({"op": "add", "path": "/spec/schedulerName", "value": "gres-scheduler"}));
     patch.push(json!({"op": "add", "path": "/metadata/labels", "value": {keys::MARK: "scheduler"}}));
-    let webhooks = Router::new().route("/pods", approve(patch)).route("/guard", approve(Vec::new()));
+    let webhooks =
+        Router::new().route("/pods/{secret}", approve(patch)).route("/guard/{secret}", approve(Vec::new()));
     serve_tls(ports.webhook, certificate, key, webhooks).await?;
     let extender = Router::new().route("/filter", post(offer_all));
     tokio::spawn(listen(ports.extender).serve(extender.into_make_service()));

@@ -3,6 +3,7 @@
 mod backlog;
 mod baselines;
 mod booking;
+mod calendar;
 mod cluster;
 mod create;
 mod failover;
@@ -32,6 +33,7 @@ enum Arm {
     Wake,
     Backlog,
     Booking,
+    Calendar,
     Policies,
     Tiers,
     Failover,
@@ -79,6 +81,7 @@ async fn main() -> anyhow::Result<()> {
             Arm::Wake => wake::run().await,
             Arm::Backlog => backlog::run(rounds).await,
             Arm::Booking => booking::run(),
+            Arm::Calendar => calendar::run().await,
             Arm::Policies => overhead::policies(rounds).await,
             Arm::Tiers => overhead::tiers(rounds).await,
             Arm::Failover => failover::run().await,

@@ -57,7 +57,7 @@ pub fn run_one(nodes: usize) -> anyhow::Result<()> {
         |what: &str, took: Duration| figures.push((format!("{what}, ms"), took.as_secs_f64() * 1000.0));
     state.now = NOW;
     // It leads, and every watch has listed.
-    state.authority.until = Some(Instant::now() + Duration::from_secs(3600));
+    state.authority.lease.until = Some(Instant::now() + Duration::from_secs(3600));
     state.authority.listed = [("all", Some(0))].into();
     state.cluster.namespaces.extend((0..100).map(|team| (format!("team-{team}").into(), Labels::default())));
     let limits = json!({"per": "Namespace", "grpTres": {"gpu": 10_000}});

@@ -40,12 +40,16 @@ exemptNamespaces:
 # user scheduler. Other schedulers keep their pods, and the binding guard checks their choices.
 adoptSchedulers: []
 
-# Users, such as system:serviceaccount:volcano-system:volcano-scheduler, whose bindings fail
-# while the operator is down. List every other scheduler that places GPU pods.
+# Users, such as system:serviceaccount:volcano-system:volcano-scheduler, all of whose bindings fail
+# while the operator is down. Without that, only those of pods that ask for a GRES do.
 guardedSchedulerUsers: []
 
-# The longest grace period that an eviction honours.
+# The longest grace period that an eviction honours: 1s or more, as in 90s or 1h30m.
 maxGracePeriod: 10m
+
+# How long a Ready node may lack GPUs or their labels before a booking moves. A device plugin that
+# restarts takes them away for a few seconds.
+repairDelay: 2m
 
 # The upstream kube-scheduler that runs beside each replica.
 scheduler:

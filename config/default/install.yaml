@@ -69,6 +69,21 @@ data:
     podMaxBackoffSeconds: 2
     profiles:
     - schedulerName: gres-scheduler
+      # Room is checked last, so a node that is called too full suits the pod in every other way.
+      plugins:
+        filter:
+          enabled:
+          - name: NodeUnschedulable
+          - name: NodeName
+          - name: TaintToleration
+          - name: NodeAffinity
+          - name: NodePorts
+          - name: VolumeRestrictions
+          - name: NodeVolumeLimits
+          - name: VolumeBinding
+          - name: VolumeZone
+          - name: PodTopologySpread
+          - name: InterPodAffinity
       pluginConfig:
       - name: DefaultPreemption
         args: {minCandidateNodesPercentage: 100}
@@ -396,9 +411,9 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: >-
-                  Booked says whether the spec is booked, and Ready whether all of it is really
-                  there.
+                description: |-
+                  Booked says whether the spec is booked, and Ready whether all of it is really there.
+                  Maintenance is there while a Maint reservation overlaps it.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1002,9 +1017,21 @@ spec:
                 items:
                   description: What one namespace has used.
                   properties:
+                    leftMins:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        For each budget, the TRES-minutes of its pool that are neither used nor
+                        promised.
+                      type: object
                     namespace:
                       description: The namespace.
                       type: string
+                    promisedMins:
+                      additionalProperties:
+                        type: string
+                      description: For each budget, the TRES-minutes that its pods with a time limit may still use.
+                      type: object
                     running:
                       additionalProperties:
                         type: string
@@ -1260,8 +1287,9 @@ rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, grespolicies, tieredresources]
   verbs: [get, list, watch]
+# A reservation carries a copy of its booking in an annotation, for backups.
 - apiGroups: [gres.dev]
-  resources: [gpureservations/status, grespolicies/status, tieredresources/status]
+  resources: [gpureservations, gpureservations/status, grespolicies/status, tieredresources/status]
   verbs: [patch]
 - apiGroups: [""]
   resources: [namespaces]
@@ -1290,7 +1318,11 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction, events]
   verbs: [create]
-# The operator publishes its own CA, and removes these before an uninstall.
+# To ask whether a user administers nodes.
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+# The operator publishes its own CA and paths, and removes these before an uninstall.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicybindings]
   resourceNames: [gres-operator-fence]
@@ -1312,10 +1344,10 @@ rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, grespolicies, tieredresources]
   verbs: ["get","list","watch","create","update","patch","delete"]
-# kubectl gres finds the operator by its webhooks, and reads nodes and a summary of pods without names.
+# kubectl gres finds the operator by its fence, and reads nodes and a summary of pods without names.
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations]
-  resourceNames: [gres-operator]
+  resources: [validatingadmissionpolicybindings]
+  resourceNames: [gres-operator-fence]
   verbs: [get]
 - apiGroups: [""]
   resources: [nodes]
@@ -1340,10 +1372,10 @@ rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, grespolicies, tieredresources]
   verbs: ["get","list","watch"]
-# kubectl gres finds the operator by its webhooks, and reads nodes and a summary of pods without names.
+# kubectl gres finds the operator by its fence, and reads nodes and a summary of pods without names.
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations]
-  resourceNames: [gres-operator]
+  resources: [validatingadmissionpolicybindings]
+  resourceNames: [gres-operator-fence]
   verbs: [get]
 - apiGroups: [""]
   resources: [nodes]
@@ -1474,7 +1506,7 @@ spec:
         app.kubernetes.io/instance: gres-operator
         app.kubernetes.io/version: "0.1.0"
       annotations:
-        checksum/scheduler: c84554b481f1ba30d1edab668d080f0e18c67231c49831f10e973b0873583fbe
+        checksum/scheduler: d187f7374cf7b4bc269dc7639c42eef5193e2150bc567be4022b044b0f054fd9
     spec:
       serviceAccountName: gres-operator
       priorityClassName: gres-operator
@@ -1511,6 +1543,7 @@ spec:
         - --certificate-lifetime=365d
         - --scheduler-name=gres-scheduler
         - --max-grace-period=10m
+        - --repair-delay=2m
         - --exempt-namespace=kube-system
         - --exempt-namespace=gpu-operator
         - --exempt-namespace=nvidia-gpu-operator
@@ -1592,6 +1625,7 @@ metadata:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
     app.kubernetes.io/version: "0.1.0"
+  annotations: {admission.gres.dev/secret-paths: "true"}
 webhooks:
 - name: marked-pods.gres.dev
   admissionReviewVersions: [v1]
@@ -1603,7 +1637,6 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /pods
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -1624,7 +1657,6 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /pods
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -1633,6 +1665,28 @@ webhooks:
   reinvocationPolicy: IfNeeded
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+- name: updates.gres.dev
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Ignore
+  timeoutSeconds: 4
+  clientConfig:
+    service:
+      name: gres-operator
+      namespace: gres-system
+      port: 443
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+  matchConditions:
+  - name: sets-what-we-replaced
+    expression: >-
+      object.spec.?schedulerName != oldObject.spec.?schedulerName
+        || oldObject.metadata.?annotations[?'gres.dev/replaced'].hasValue() && object.spec != oldObject.spec
 - name: guard.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
@@ -1643,7 +1697,6 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /guard
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -1667,7 +1720,6 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /guard
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -1691,7 +1743,6 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /workloads
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -1725,7 +1776,6 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /workloads
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -1744,6 +1794,10 @@ webhooks:
   - name: template-changes
     expression: >-
       oldObject == null || (request.kind.kind == 'CronJob' ? object.spec.?jobTemplate.?spec.?template : object.spec.?template).orValue({}) != (request.kind.kind == 'CronJob' ? oldObject.spec.?jobTemplate.?spec.?template : oldObject.spec.?template).orValue({})
+        || (object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
+          || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
+        && !(oldObject.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
+          || oldObject.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
   - name: side
     expression: >-
       ![(request.kind.kind == 'CronJob' ? object.spec.?jobTemplate.?spec.?template : object.spec.?template).orValue({}).?metadata.orValue({})].exists(m,
@@ -1758,6 +1812,7 @@ metadata:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
     app.kubernetes.io/version: "0.1.0"
+  annotations: {admission.gres.dev/secret-paths: "true"}
 webhooks:
 - name: gpu-pods.gres.dev
   admissionReviewVersions: [v1]
@@ -1769,21 +1824,18 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /guard
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
       operator: NotIn
       values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
-  objectSelector:
-    matchExpressions:
-    - {key: admission.gres.dev/via, operator: NotIn, values: [scheduler]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
   - name: side
     expression: >-
-      ((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
+      (has(object.spec.nodeName) || object.metadata.?labels[?'admission.gres.dev/via'].orValue('') != 'scheduler')
+        && ((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
           || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
           || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
             c.?resources.?limits.orValue({}).exists(r,
@@ -1798,7 +1850,6 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /guard
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -1824,7 +1875,6 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /guard
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -1853,7 +1903,6 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /guard
   namespaceSelector:
     matchExpressions:
     - key: kubernetes.io/metadata.name
@@ -1869,6 +1918,49 @@ webhooks:
           || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
             c.?resources.?limits.orValue({}).exists(r,
               r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
+- name: deletions.gres.dev
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Ignore
+  timeoutSeconds: 4
+  clientConfig:
+    service:
+      name: gres-operator
+      namespace: gres-system
+      port: 443
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
+  matchConditions:
+  - name: long-grace
+    expression: >-
+      request.userInfo.username != 'system:serviceaccount:gres-system:gres-operator'
+        && has(oldObject.spec.nodeName) && !has(oldObject.metadata.deletionTimestamp)
+        && request.?options.?gracePeriodSeconds.orValue(oldObject.spec.?terminationGracePeriodSeconds.orValue(30)) > 600
+- name: evictions.gres.dev
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Ignore
+  timeoutSeconds: 4
+  clientConfig:
+    service:
+      name: gres-operator
+      namespace: gres-system
+      port: 443
+  namespaceSelector:
+    matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+  matchConditions:
+  - name: not-the-operator
+    expression: request.userInfo.username != 'system:serviceaccount:gres-system:gres-operator'
 - name: resources.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
@@ -1879,18 +1971,87 @@ webhooks:
       name: gres-operator
       namespace: gres-system
       port: 443
-      path: /resources
   rules:
   - {apiGroups: [gres.dev], apiVersions: [v1alpha1], resources: [gpureservations, grespolicies, tieredresources], operations: [CREATE, UPDATE]}
   matchConditions:
   - name: spec-changes
     expression: oldObject == null || oldObject.metadata.generation != object.metadata.generation
 ---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: gres-operator-leases
+  labels:
+    app.kubernetes.io/name: gres-operator
+    app.kubernetes.io/instance: gres-operator
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 150
+  distinguisherMethod: {type: ByUser}
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount: {name: gres-operator, namespace: gres-system}
+    resourceRules:
+    - apiGroups:
+      - coordination.k8s.io
+      namespaces:
+      - gres-system
+      resources:
+      - leases
+      verbs:
+      - '*'
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: gres-operator-work
+  labels:
+    app.kubernetes.io/name: gres-operator
+    app.kubernetes.io/instance: gres-operator
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  priorityLevelConfiguration: {name: workload-high}
+  matchingPrecedence: 950
+  distinguisherMethod: {type: ByUser}
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount: {name: gres-operator, namespace: gres-system}
+    resourceRules:
+    - apiGroups:
+      - ""
+      clusterScope: true
+      namespaces:
+      - '*'
+      resources:
+      - pods
+      - pods/eviction
+      - nodes
+      - namespaces
+      - limitranges
+      - configmaps
+      - secrets
+      verbs:
+      - '*'
+    - apiGroups:
+      - gres.dev
+      - admissionregistration.k8s.io
+      - authorization.k8s.io
+      clusterScope: true
+      resources:
+      - '*'
+      verbs:
+      - '*'
+---
 # While the operator is down, this refuses the pods that a policy could change or limit. The operator
 # marks those pods, and keeps the policies' selectors in the ConfigMap gres-fence:
 #   any, in.NAMESPACE:  rules joined by ";", each "NAMESPACE TERMS#POD TERMS"
 #   a term:             "key is a|b", "key not a|b", or with "*" for any value
 #   resources:          extended resources, joined by ";"
+# It also refuses a binding that the guard did not see, for a pod that asks for a GRES and was already waiting:
+#   waiting.NAMESPACE:  each between two ";", as its name, "/" and the first 8 characters of its UID
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -1913,8 +2074,10 @@ spec:
       matchExpressions:
       - {key: admission.gres.dev/via, operator: DoesNotExist}
     resourceRules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/binding, bindings], operations: [CREATE]}
   matchConditions:
+  - name: not-approved
+    expression: request.kind.kind == 'Pod' || !object.metadata.?annotations[?'gres.dev/alloc-tres'].hasValue()
   - name: not-a-daemon-or-a-mirror
     expression: >-
       !request.userInfo.username.startsWith('system:node:')
@@ -1929,7 +2092,13 @@ spec:
         .split(';').filter(r, r != '').map(r, r.split('#'))
   validations:
   - expression: >-
-      !variables.rules.exists(r, [0, 1].all(i, r[i].split(',').filter(t, t != '').map(t, t.split(' ')).all(t,
+      request.kind.kind == 'Pod'
+        || !params.?data[?('waiting.' + request.namespace)].orValue('').contains(';' + object.metadata.name + '/'
+          + (size(object.metadata.?uid.orValue('')) < 8 ? '' : object.metadata.uid.substring(0, 8)))
+    message: gres-operator did not answer, and the pod asks for a GRES; try again
+    reason: Forbidden
+  - expression: >-
+      request.kind.kind != 'Pod' || !variables.rules.exists(r, [0, 1].all(i, r[i].split(',').filter(t, t != '').map(t, t.split(' ')).all(t,
         (t[0] in variables.labels[i] && (t[2] == '*' || variables.labels[i][t[0]] in t[2].split('|'))) == (t[1] == 'is'))))
       && !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
         c.?resources.?limits.orValue({}).exists(r, r in params.?data[?'resources'].orValue('').split(';')

@@ -39,12 +39,18 @@ pub const CHARGED_TO: &str = "gres.dev/charged-to";
 pub const FUNDED_FOR: &str = "gres.dev/funded-for";
 /// Why the pod waits behind our scheduling gate, which has the same name.
 pub const QUEUED: &str = "gres.dev/queued";
+/// The values that the pod came with and that we replaced, as JSON.
+pub const REPLACED: &str = "gres.dev/replaced";
 /// Changed to make the scheduler try a waiting pod again.
 pub const WOKEN: &str = "gres.dev/woken";
 
 /// A label on each pod that must not miss the pod webhook. It says how the pod is to get its node:
 /// by a `scheduler`, or by naming a `node`. It is outside our prefix, as it matters only at creation.
 pub const MARK: &str = "admission.gres.dev/via";
+
+/// On the pod template of a system-critical DaemonSet that an administrator made: our signature of its name.
+/// It is outside our prefix, so that its pods stay ungoverned.
+pub const VOUCHED: &str = "admission.gres.dev/vouched";
 
 /// Whether the operator writes this key when the pod gets its node.
 pub fn is_set_at_binding(key: &str) -> bool {
@@ -53,7 +59,7 @@ pub fn is_set_at_binding(key: &str) -> bool {
 
 pub fn is_set_by_operator(key: &str) -> bool {
     is_set_at_binding(key)
-        || [MARK, CHANGES, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, TRAITS, WANTS, QUEUED, WOKEN]
+        || [MARK, CHANGES, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, TRAITS, WANTS, QUEUED, REPLACED, WOKEN]
             .contains(&key)
 }
 
@@ -61,6 +67,9 @@ pub fn is_set_by_operator(key: &str) -> bool {
 pub fn is_ours(key: &str) -> bool {
     key.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
 }
+
+/// On a GpuReservation: a copy of its booking, for backups.
+pub const BOOKING: &str = "gres.dev/booking";
 
 // On a node.
 pub const GPU_TYPE: &str = "gres.dev/gpu-type";

@@ -54,6 +54,8 @@ pub struct PodSpec {
     pub tolerations: Vec<Toleration>,
     #[serde(skip_serializing)]
     pub topology_spread_constraints: Vec<IgnoredAny>,
+    #[serde(skip_serializing, rename = "hostPID")]
+    pub host_pid: bool,
     #[serde(skip_serializing)]
     pub priority: i32,
     #[serde(skip_serializing)]
@@ -92,7 +94,7 @@ pub struct Resources {
     pub limits: Option<Quantities>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct EnvVar {
     pub name: String,
@@ -163,6 +165,8 @@ pub struct VolumeMount {
 #[serde(default, rename_all = "camelCase")]
 pub struct PodStatus {
     pub phase: String,
+    pub reason: String,
+    pub message: String,
     pub nominated_node_name: String,
     pub start_time: Option<Time>,
     pub conditions: Vec<StatusCondition>,
@@ -188,18 +192,35 @@ pub struct ContainerStatus {
     pub resources: Option<Resources>,
     pub allocated_resources: Quantities,
     pub state: ContainerState,
+    pub last_state: ContainerState,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ContainerState {
-    pub terminated: Option<Terminated>,
+    running: Option<Times>,
+    terminated: Option<Times>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Terminated {
-    pub finished_at: Option<Time>,
+struct Times {
+    started_at: Option<Time>,
+    finished_at: Option<Time>,
+}
+
+impl ContainerState {
+    pub fn finished_at(&self) -> Option<i64> {
+        // A runtime that never started the container gives the Unix epoch.
+        second(&self.terminated.as_ref()?.finished_at).filter(|&at| at > 0)
+    }
+
+    /// The last time at which the container is known to have run.
+    pub fn last_time(&self) -> Option<i64> {
+        let starts =
+            self.running.iter().chain(&self.terminated).filter_map(|times| second(&times.started_at));
+        starts.filter(|&at| at > 0).chain(self.finished_at()).max()
+    }
 }
 
 impl PodSpec {
@@ -239,8 +260,11 @@ impl PodObject {
 
     /// The kind of the controller that owns the pod.
     pub fn controller_kind(&self) -> Option<&str> {
-        let mut owners = self.metadata.owner_references.iter().flatten();
-        owners.find(|owner| owner.controller == Some(true)).map(|owner| owner.kind.as_str())
+        self.controller().map(|owner| owner.kind.as_str())
+    }
+
+    pub fn controller(&self) -> Option<&OwnerReference> {
+        self.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
     }
 }
 

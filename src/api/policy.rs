@@ -269,4 +269,10 @@ pub struct Usage {
     /// What its pods hold now.
     #[serde(default)]
     pub running: BTreeMap<String, String>,
+    /// For each budget, the TRES-minutes that its pods with a time limit may still use.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub promised_mins: BTreeMap<String, String>,
+    /// For each budget, the TRES-minutes of its pool that are neither used nor promised.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub left_mins: BTreeMap<String, String>,
 }

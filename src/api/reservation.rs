@@ -206,6 +206,7 @@ pub struct ReservationStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used_gpu_seconds: Option<i64>,
     /// Booked says whether the spec is booked, and Ready whether all of it is really there.
+    /// Maintenance is there while a Maint reservation overlaps it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,

@@ -1,5 +1,7 @@
 //! Advertises each GRES that has a `count` on its nodes, and keeps it there.
 
+use std::sync::Arc;
+
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Map, Value, json};
@@ -17,7 +19,7 @@ impl Controller for Advertise {
     // A restarting kubelet may zero these, and then judges its running pods by them.
     const EAGER: bool = true;
 
-    async fn pass(&mut self, operator: &Operator) {
+    async fn pass(&mut self, operator: &Arc<Operator>) {
         let patches: Vec<_> = {
             let mut state = operator.lock();
             let sites = state.cluster.sites().take_while(|_| state.cluster.advertises());

@@ -1,9 +1,10 @@
 //! Keeps the books, keeps each pool's queue moving, and warns of budgets that are nearly spent.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+use super::Controller;
 use super::events::Notice;
-use super::{Controller, each};
 use crate::grammar::time::{self, NEVER, Seconds, Time};
 use crate::grammar::{Name, tres::Tres};
 use crate::operator::Operator;
@@ -29,15 +30,16 @@ pub struct Budgets {
 impl Controller for Budgets {
     const EAGER: bool = false;
 
-    async fn pass(&mut self, operator: &Operator) {
+    async fn pass(&mut self, operator: &Arc<Operator>) {
         let notices = {
             let mut state = operator.lock();
             state.keep_books();
+            state.write_off_overdue();
             move_queues(&mut state);
             self.warnings(&state)
         };
         operator.changed.send_replace(());
-        each(notices, |notice| notice.publish(operator)).await;
+        notices.into_iter().for_each(|notice| operator.outbox.post(notice));
     }
 }
 

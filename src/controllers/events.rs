@@ -1,13 +1,44 @@
 //! Events. Each is named after what it says, so a new leader cannot say the same thing twice.
 
+use std::time::Duration;
+
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
 use kube::Api;
 use kube::api::PostParams;
+use tokio::sync::mpsc;
 
-use super::succeeded;
-use crate::operator::Operator;
+use super::{PARALLEL, succeeded};
 use crate::rules::pod::Pod;
+
+/// Beyond so many that wait to be written, Events are dropped.
+const OUTBOX: usize = 10_000;
+
+/// Writes Events in the background, so that no eviction or booking waits for one.
+pub struct Outbox(mpsc::Sender<Notice>);
+
+impl Outbox {
+    pub fn start(client: kube::Client) -> Self {
+        let (sender, mut receiver) = mpsc::channel::<Notice>(OUTBOX);
+        let notices = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
+        tokio::spawn(
+            async move { notices.for_each_concurrent(PARALLEL, |notice| notice.publish(&client)).await },
+        );
+        Self(sender)
+    }
+
+    pub fn post(&self, notice: Notice) {
+        if let Err(error) = self.0.try_send(notice) {
+            tracing::warn!(%error, "cannot write an Event");
+        }
+    }
+
+    /// Gives the Events that wait a moment to be written.
+    pub async fn drain(&self, limit: Duration) {
+        let _ = tokio::time::timeout(limit, self.0.reserve_many(OUTBOX)).await;
+    }
+}
 
 pub struct Notice {
     pub about: ObjectReference,
@@ -29,11 +60,7 @@ impl Notice {
         Self { about, is_warning, reason, message }
     }
 
-    pub async fn publish(self, operator: &Operator) {
-        self.publish_with(&operator.client).await;
-    }
-
-    pub async fn publish_with(self, client: &kube::Client) {
+    pub async fn publish(self, client: &kube::Client) {
         let digest = crate::digest((&self.about.uid, self.reason, &self.message));
         let name = self.about.name.as_deref().unwrap_or_default();
         let name = format!("{}.{:x}", name.get(..200).unwrap_or(name).trim_end_matches(['-', '.']), digest);

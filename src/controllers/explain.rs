@@ -25,7 +25,7 @@ pub struct Explain;
 impl Controller for Explain {
     const EAGER: bool = false;
 
-    async fn pass(&mut self, operator: &Operator) {
+    async fn pass(&mut self, operator: &Arc<Operator>) {
         let pods: Vec<_> = {
             let state = operator.lock();
             let untold = state.waiting.values().filter(|waiting| may_be_untold(&state.cluster, waiting));
@@ -42,19 +42,28 @@ impl Controller for Explain {
     }
 }
 
-fn may_be_untold(cluster: &Cluster, waiting @ Waiting { pod, is_limited, told, .. }: &Waiting) -> bool {
+fn may_be_untold(
+    cluster: &Cluster,
+    waiting @ Waiting { pod, is_limited, is_judged, told, .. }: &Waiting,
+) -> bool {
     let has_limits = || cluster.policies_for(pod).any(|(_, rules)| rules.limits.is_some());
     waiting.is_overdue()
+        && pod.governed
         && (pod.wishes().queued.is_some()
             || pod.wishes().reservation.is_some()
             || fit::lost_tier(cluster, pod).is_some()
-            || (!is_limited && told.is_none() && has_limits()))
+            || (told.is_none() && (!is_judged || (!is_limited && has_limits()))))
 }
 
 /// How its reservation, its limits or a lost tier keep the pod waiting, if it has not been told.
 fn news(state: &mut State, pod: &Arc<Pod>) -> Option<Refusal> {
     state.claims_of(&pod.uid).is_empty().then_some(())?;
-    let (cluster, told) = (&state.cluster, &mut state.waiting.get_mut(&pod.uid)?.told);
+    let (cluster, Waiting { told, is_judged, .. }) = (&state.cluster, state.waiting.get_mut(&pod.uid)?);
+    if !std::mem::replace(is_judged, true)
+        && let Some(never) = cluster.never_fits(pod)
+    {
+        return Some(told.insert(never).clone());
+    }
     let applicant = match pod.wishes().queued {
         Some(_) => gate::applicant(cluster, pod, state.now),
         None => Applicant::new(cluster, pod, state.now),
@@ -82,5 +91,5 @@ async fn tell(operator: &Operator, pod: &Pod, refusal: &Refusal) {
             result => _ = succeeded("say why a pod is queued", &result),
         }
     }
-    Notice::to_pod(pod, false, refusal.reason(), text).publish(operator).await;
+    Notice::to_pod(pod, false, refusal.reason(), text).publish(&operator.client).await;
 }

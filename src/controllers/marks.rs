@@ -1,5 +1,7 @@
 //! Marks booked nodes, so that autoscalers do not remove them while they look idle.
 
+use std::sync::Arc;
+
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
@@ -16,7 +18,7 @@ pub struct Marks;
 impl Controller for Marks {
     const EAGER: bool = false;
 
-    async fn pass(&mut self, operator: &Operator) {
+    async fn pass(&mut self, operator: &Arc<Operator>) {
         let stale: Vec<_> = {
             let state = operator.lock();
             let is_wrong =

@@ -2,6 +2,7 @@
 //! summary for `kubectl gres`.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -10,7 +11,7 @@ use kube::api::{ObjectMeta, PostParams};
 
 use super::{Controller, succeeded};
 use crate::operator::Operator;
-use crate::rules::summary;
+use crate::rules::{fence, summary};
 
 const FENCE: &str = "gres-fence";
 /// The summary is published at most so often, and less often where it is slow to make.
@@ -31,21 +32,26 @@ pub struct Published {
 impl Controller for Published {
     const EAGER: bool = false;
 
-    async fn pass(&mut self, operator: &Operator) {
+    async fn pass(&mut self, operator: &Arc<Operator>) {
         let mut wanted = Vec::new();
-        {
-            let cluster = &operator.lock().cluster;
-            let began = Instant::now();
-            if self.summarised.is_none_or(|(revision, next)| revision != cluster.revision() && next <= began)
-            {
-                self.stored.retain(|_, (_, since)| since.elapsed() < FORGET_AFTER);
-                wanted = summary::write(cluster)
-                    .into_iter()
-                    .map(|(name, text)| (name, Data::from([(summary::KEY.into(), text)])))
-                    .collect();
-                self.summarised = Some((cluster.revision(), began + BATCH.max(began.elapsed() * 50)));
-            }
-            wanted.insert(0, (FENCE.into(), cluster.fence.to_data()));
+        let (fence, snapshot) = {
+            let mut state = operator.lock();
+            let is_due = self.summarised.is_none_or(|(revision, next)| {
+                revision != state.cluster.revision() && next <= Instant::now()
+            });
+            let waiting = state.waiting_elsewhere.values().map(Arc::as_ref);
+            (fence::to_data(&state.cluster, waiting), is_due.then(|| state.cluster.snapshot()))
+        };
+        wanted.push((FENCE.into(), fence));
+        if let Some(cluster) = snapshot {
+            let (began, revision) = (Instant::now(), cluster.revision());
+            self.stored.retain(|_, (_, since)| since.elapsed() < FORGET_AFTER);
+            let parts =
+                tokio::task::spawn_blocking(move || summary::write(&cluster)).await.unwrap_or_default();
+            wanted.extend(
+                parts.into_iter().map(|(name, text)| (name, Data::from([(summary::KEY.into(), text)]))),
+            );
+            self.summarised = Some((revision, began + BATCH.max(began.elapsed() * 50)));
         }
         for (name, data) in wanted {
             let digest = crate::digest(&data);

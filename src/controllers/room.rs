@@ -1,29 +1,29 @@
 //! Finds room for waiting pods where the scheduler cannot.
 //!
 //! It steers the pods of other schedulers away from holds, and recalls what borrowers have of an
-//! owner's reservation. And it preempts by priority where only a hold is in the way, since there the
-//! scheduler sees room and evicts nobody.
+//! owner's reservation. It preempts by priority where only a hold is in the way, since there the
+//! scheduler sees room and evicts nobody. And it preempts for system pods on nodes that have owners, whom
+//! their own scheduler may not touch.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::{Controller, each, evict, succeeded};
+use super::wake::wake;
+use super::{Controller, PARALLEL, each, evict, succeeded};
 use crate::api::objects::PodObject;
 use crate::grammar::Name;
 use crate::grammar::time::Time;
-use crate::operator::{Operator, now};
-use crate::rules::cluster::Entry;
-use crate::rules::evictions::{Cause, Eviction};
+use crate::operator::Operator;
+use crate::rules::clearing::{self, Clearing};
+use crate::rules::evictions::Eviction;
 use crate::rules::fit::Applicant;
-use crate::rules::load::Seat;
 use crate::rules::pod::Pod;
-use crate::rules::site::{Site, Tenant};
-use crate::rules::{Cluster, victims};
+use crate::rules::victims;
 use crate::state::State;
 use crate::state::waiting::Waiting;
 
@@ -31,6 +31,8 @@ use crate::state::waiting::Waiting;
 const SCHEDULER_FIRST: Duration = Duration::from_millis(500);
 /// How long after its victims' grace period room is kept for a pod.
 const TIME_TO_BIND: Duration = Duration::from_secs(20);
+/// How often the scheduler is asked again about an owner that it has not found short of room.
+const ASK_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Room;
@@ -38,33 +40,55 @@ pub struct Room;
 impl Controller for Room {
     const EAGER: bool = false;
 
-    async fn pass(&mut self, operator: &Operator) {
-        let (mut evictions, mut hints) = (Vec::new(), Vec::new());
+    async fn pass(&mut self, operator: &Arc<Operator>) {
+        let (mut hints, mut to_ask) = (Vec::new(), Vec::new());
         let mut queue: Vec<_> = {
             let state = operator.lock();
             let needs_care = |waiting: &&Waiting| {
                 waiting.contest.is_some()
                     || waiting.is_astray
-                    || (waiting.is_overdue() && lender(&state.cluster, &waiting.pod).is_some())
+                    || (waiting.is_overdue()
+                        && (!waiting.pod.governed
+                            || clearing::lender(&state.cluster, &waiting.pod).is_some()))
             };
             state.waiting.values().filter(needs_care).map(|waiting| waiting.pod.clone()).collect()
         };
         queue.sort_unstable_by_key(|pod| (Reverse(pod.priority), pod.created));
         for pod in queue {
-            let (now, mut state) = (now(), operator.lock());
+            tokio::task::coop::consume_budget().await;
+            let mut state = operator.lock();
+            let now = state.now;
             if !state.claims_of(&pod.uid).is_empty() {
                 continue;
             }
             hints.extend(better_node(&mut state, &pod, now).map(|node| (pod.clone(), node)));
-            if state.authority.is_settled() && !pod.wishes().gated {
-                evictions.extend(make_room(&mut state, &pod, now).into_iter().flatten());
+            if !state.authority.is_settled() || pod.wishes().gated {
+                continue;
+            }
+            let Some(clearing) = plan(operator, &mut state, &pod) else { continue };
+            let waiting = state.waiting_entry(&pod);
+            if clearing.is_unconfirmed {
+                if to_ask.len() < PARALLEL && waiting.asked_at.is_none_or(|at| at.elapsed() > ASK_EVERY) {
+                    waiting.asked_at = Some(Instant::now());
+                    to_ask.push(pod);
+                }
+                continue;
+            }
+            if !clearing.victims.is_empty() {
+                waiting.cleared.retain(|(node, _)| *node != clearing.node);
+                waiting.cleared.push((clearing.node.clone(), pod.wishes().diagnosis.unseen));
+            }
+            if !pod.governed {
+                hints.push((pod, clearing.node.clone()));
+            }
+            state.nominate(clearing.placed, Duration::from_secs(clearing.takes as u64) + TIME_TO_BIND);
+            for victim in &clearing.victims {
+                let eviction = Eviction::new(&state.cluster, victim, clearing.cause.clone(), now, now);
+                evict::announce(operator, &eviction);
+                evict::begin(operator, &mut state, eviction);
             }
         }
-        each(evictions, |eviction| async move {
-            evict::announce(operator, &eviction).await;
-            evict::carry_out(operator, &eviction).await;
-        })
-        .await;
+        each(to_ask, |pod| wake(operator, pod)).await;
         each(hints, |(pod, node)| async move {
             let patch =
                 Patch::Merge(json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}));
@@ -84,58 +108,19 @@ fn better_node(state: &mut State, pod: &Arc<Pod>, now: Time) -> Option<Name> {
     open.min_by_key(|site| (site.terms.weight, fastrand::u32(..))).map(|site| site.node.name.clone())
 }
 
-/// The pod's reservation, if that lends its idle capacity.
-fn lender<'a>(cluster: &'a Cluster, pod: &Pod) -> Option<&'a Entry> {
-    let entry = cluster.reservation(pod.wishes().reservation.as_ref()?);
-    entry.filter(|entry| entry.reservation.max_start_delay.is_some())
-}
-
-fn make_room(state: &mut State, pod: &Arc<Pod>, now: Time) -> Option<Vec<Eviction>> {
-    let contest =
-        state.waiting.get_mut(&pod.uid)?.contest.take_if(|(_, since)| since.elapsed() > SCHEDULER_FIRST);
-    let cluster = &state.cluster;
-    let applicant = Applicant::new(cluster, pod, now).ok()?;
-    let cheapest = |sites: Vec<&Site>, eligible: &dyn Fn(&Seat) -> bool| -> Option<(Name, Vec<Arc<Pod>>)> {
-        let plan = |site: &Site| {
-            Some((
-                site.node.name.clone(),
-                victims::make_room(cluster, &applicant, site, now, &state.shielded, eligible)?,
-            ))
-        };
-        sites
-            .into_iter()
-            .filter_map(plan)
-            .min_by_key(|(_, victims)| (victims.iter().map(|victim| victim.priority).max(), victims.len()))
+fn plan(operator: &Operator, state: &mut State, pod: &Arc<Pod>) -> Option<Clearing> {
+    let waiting = state.waiting.get_mut(&pod.uid)?;
+    let contest = waiting.contest.take_if(|(_, since)| since.elapsed() > SCHEDULER_FIRST);
+    let is_vouched_for = pod.wishes().vouched.as_deref().is_some_and(|(name, signature)| {
+        operator.peers.verify(&victims::vouched_text(&pod.namespace, name), signature.as_bytes())
+    });
+    let contested = contest.map(|(nodes, _)| nodes).unwrap_or_default();
+    let request = clearing::Request {
+        pod,
+        contested: &contested,
+        cleared: &waiting.cleared,
+        is_vouched_for,
+        shielded: &state.shielded,
     };
-    let recall = || {
-        let entry = lender(cluster, pod)?;
-        let booking = entry.booking.as_ref().filter(|booking| booking.schedule.is_open(now))?;
-        let could_go = |tenant: &Tenant| tenant.pod.traits.preemptible || tenant.pod.leaving_by.is_some();
-        let sites = cluster.sites_of(booking).filter(|site| site.tenants().iter().any(could_go));
-        let reservation = entry.reservation.name.clone();
-        Some((cheapest(sites.collect(), &|seat| seat.is_borrower())?, Cause::Recall { reservation }))
-    };
-    let preempt = || {
-        let sites = contest?.0.iter().filter_map(|node| cluster.site(node)).collect();
-        Some((
-            cheapest(sites, &|seat| victims::may_preempt(pod, seat))?,
-            Cause::Priority { priority: pod.priority },
-        ))
-    };
-    let ((node, victims), cause) = recall().or_else(preempt)?;
-    let site = cluster.site(&node)?;
-    let is_leaving =
-        |other: &Pod| other.leaving_by.is_some() || victims.iter().any(|victim| victim.uid == other.uid);
-    let leaving = site.tenants().iter().filter(|tenant| is_leaving(&tenant.pod));
-    // With nobody to wait for, the pod fits already and the scheduler will see to it.
-    let grace = leaving.map(|tenant| cluster.eviction_grace(&tenant.pod)).max()?;
-    let placement = applicant.fit(&site.without(is_leaving)).ok()?;
-    let placed = placement.on(cluster, &node, now);
-    state.nominate(placed, Duration::from_secs(grace as u64) + TIME_TO_BIND);
-    Some(
-        victims
-            .into_iter()
-            .map(|pod| Eviction { pod, cause: cause.clone(), at: now, deadline: now })
-            .collect(),
-    )
+    clearing::plan(&state.cluster, &request, state.now)
 }

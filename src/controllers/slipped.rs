@@ -24,7 +24,7 @@ pub struct Slipped {
 impl Controller for Slipped {
     const EAGER: bool = false;
 
-    async fn pass(&mut self, operator: &Operator) {
+    async fn pass(&mut self, operator: &Arc<Operator>) {
         let found: Vec<_> = {
             let state = operator.lock();
             if state.now < self.next_look {
@@ -47,7 +47,7 @@ impl Controller for Slipped {
             tracing::warn!(namespace = %pod.namespace, pod = %pod.name, %refusal, "a pod slipped in");
             operator.metrics.slipped_in.inc();
             let message = format!("the pod was placed while gres-operator could not be asked, and would have been refused: {refusal}");
-            Notice::to_pod(&pod, true, "SlippedIn", message).publish(operator).await;
+            Notice::to_pod(&pod, true, "SlippedIn", message).publish(&operator.client).await;
         })
         .await;
     }

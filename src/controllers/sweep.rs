@@ -20,6 +20,7 @@ pub async fn run(operator: &Operator) {
             let mut state = operator.lock();
             state.cluster.advance(now());
             state.expire_promises();
+            state.forget_old_ends();
             // The extender may have been asked about a pod that was already deleted.
             let unseen = state.waiting.iter().filter(|(uid, waiting)| {
                 waiting.since.elapsed() > WRITE_WINDOW && state.pod(uid).is_none_or(|pod| pod.node.is_some())

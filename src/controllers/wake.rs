@@ -39,7 +39,7 @@ pub struct Wake {
 impl Controller for Wake {
     const EAGER: bool = true;
 
-    async fn pass(&mut self, operator: &Operator) {
+    async fn pass(&mut self, operator: &Arc<Operator>) {
         let (pods, has_more) = {
             let mut state = operator.lock();
             if state.authority.is_settled() && !std::mem::replace(&mut self.was_settled, true) {
@@ -63,7 +63,7 @@ impl Controller for Wake {
     }
 }
 
-async fn wake(operator: &Operator, pod: Arc<Pod>) {
+pub(super) async fn wake(operator: &Operator, pod: Arc<Pod>) {
     let annotations = json!({keys::WOKEN: jiff::Timestamp::now(), keys::QUEUED: null});
     let mut patch = json!({"metadata": {"uid": pod.uid, "annotations": annotations}});
     if pod.wishes().queued.is_some() {

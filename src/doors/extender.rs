@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::json;
 use serde_json::value::to_raw_value;
 
-use super::{Answer, Mode, Unanswered, parse};
+use super::{Answer, Mode, Unanswered, WATCH_LEAD, parse};
 use crate::api::objects::PodObject;
 use crate::grammar::time::Time;
 use crate::grammar::{Invalid, Name};
@@ -60,6 +60,14 @@ async fn require_leader(operator: &Operator, mode: Mode) -> Result<(), Unanswere
 pub(super) async fn filter(operator: &Operator, body: &[u8], mode: Mode) -> Answer {
     let filter = Filter::parse(body).map_err(Unanswered::Malformed)?;
     require_leader(operator, mode).await?;
+    // If we have not seen its victims go yet, a refusal would make the scheduler preempt others.
+    if let Some(node) = filter.node_names.iter().find(|node| **node == filter.pod.status.nominated_node_name)
+    {
+        let pod = Pod::unplaced(&filter.pod, &operator.lock().cluster);
+        let has_room =
+            |state: &State| state.cluster.site(node).is_none_or(|site| site.would_reject(&pod).is_none());
+        operator.wait_until(WATCH_LEAD, has_room).await;
+    }
     let (answer, reason) = filter.answer(&mut operator.lock());
     reason.inspect(|reason| operator.metrics.refused(reason));
     Ok(answer)

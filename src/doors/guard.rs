@@ -10,14 +10,15 @@ use kube::Api;
 use kube::api::ObjectMeta;
 use serde_json::json;
 
-use super::Mode;
 use super::review::{Approval, Decision, Denial, Request};
+use super::{Mode, WATCH_LEAD};
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::grammar::{Invalid, Name, is_object_name, quoted};
 use crate::operator::Operator;
 use crate::rules::admit;
 use crate::rules::fit::{self, Applicant, Placement};
+use crate::rules::node::Health;
 use crate::rules::pod::Pod;
 use crate::rules::refusal::Refusal;
 use crate::state::State;
@@ -58,6 +59,14 @@ async fn bind(operator: &Operator, request: &Request<'_>) -> Decision {
     if pod.node.is_some() {
         return Err(Denial::Refused("the pod already has a node".into()));
     }
+    // The scheduler's watches may be ahead of ours: it has seen a new node, or a pod's end.
+    let has_room = |state: &State| {
+        state
+            .cluster
+            .site(&node)
+            .is_some_and(|site| site.node.health != Health::Absent && site.would_reject(&pod).is_none())
+    };
+    operator.wait_until(WATCH_LEAD, has_room).await;
     let mut state = operator.lock();
     // The watch may have brought a newer record while we read.
     let pod = state.pod(&pod.uid).filter(|newer| newer.node.is_none()).cloned().unwrap_or(pod);
@@ -214,7 +223,8 @@ fn grant(state: &mut State, placement: &Placement, node: &Name, dry_run: bool) -
     claim(state, pod, placement.is_contested, false, dry_run)
 }
 
-/// Without the authority to claim, lets through only what nobody could contest.
+/// Without the leader's authority, lets through only what no rule contests. That is counted too, against the
+/// next binding that this replica is asked about.
 fn claim(
     state: &mut State,
     pod: Pod,
@@ -229,7 +239,7 @@ fn claim(
     if is_contested && !state.authority.is_settled() {
         return Err(Denial::Unavailable(Refusal::Handover.to_string()));
     }
-    if may_claim && !dry_run {
+    if !dry_run {
         if !state.has_room_for_claim(&pod.uid) {
             return Err(Denial::busy());
         }

@@ -5,9 +5,12 @@
 //! One that needs the leader and is not on it passes the request on. If no leader answers, it is
 //! asked again as [`Mode::Alone`], and then grants nothing that could be contested.
 
+mod deletions;
 pub mod extender;
 mod guard;
+mod lookups;
 mod pods;
+mod probes;
 mod resources;
 mod review;
 mod server;
@@ -20,9 +23,12 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 
-pub use self::server::{Addresses, serve};
+pub use self::server::{Addresses, serve, serve_probes};
 use crate::grammar::Invalid;
 use crate::operator::Operator;
+
+/// How long a scheduler may have known of free room before our own watch shows it.
+const WATCH_LEAD: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mode {
@@ -40,8 +46,10 @@ pub enum Unanswered {
 pub type Answer = Result<Vec<u8>, Unanswered>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Door {
+pub enum Door {
     Pods,
+    Updates,
+    Deletions,
     Guard,
     Workloads,
     Resources,
@@ -50,12 +58,30 @@ enum Door {
 }
 
 impl Door {
-    const WEBHOOKS: [Self; 4] = [Self::Pods, Self::Guard, Self::Workloads, Self::Resources];
+    const WEBHOOKS: [Self; 6] =
+        [Self::Pods, Self::Updates, Self::Deletions, Self::Guard, Self::Workloads, Self::Resources];
     const EXTENDER: [Self; 2] = [Self::Filter, Self::Preempt];
 
-    fn path(self) -> &'static str {
+    /// The door for one of the chart's webhooks.
+    pub fn of_webhook(name: &str) -> Option<Self> {
+        Some(match name.strip_suffix(".gres.dev")? {
+            "pods" | "marked-pods" => Self::Pods,
+            "updates" => Self::Updates,
+            "deletions" | "evictions" => Self::Deletions,
+            "guard" | "other-schedulers" | "gpu-pods" | "placed-pods" | "gpu-resizes" | "resizes" => {
+                Self::Guard
+            }
+            "workloads" | "gpu-workloads" => Self::Workloads,
+            "resources" => Self::Resources,
+            _ => return None,
+        })
+    }
+
+    pub fn path(self) -> &'static str {
         match self {
             Self::Pods => "/pods",
+            Self::Updates => "/updates",
+            Self::Deletions => "/deletions",
             Self::Guard => "/guard",
             Self::Workloads => "/workloads",
             Self::Resources => "/resources",
@@ -73,7 +99,9 @@ impl Door {
         let decision = match self {
             Self::Pods => pods::review(operator, &request, mode).await,
             Self::Guard => guard::review(operator, &request, mode).await,
-            Self::Workloads => workloads::review(operator, &request),
+            Self::Updates => pods::review_update(operator, &request),
+            Self::Deletions => deletions::review(operator, &request).await,
+            Self::Workloads => workloads::review(operator, &request).await,
             _ => resources::review(operator, &request, mode).await,
         };
         match &decision {
@@ -110,7 +138,7 @@ impl Door {
     }
 
     async fn ask_leader(self, operator: &Operator, body: &Bytes) -> Option<Bytes> {
-        let address = operator.lock().authority.leader.clone()?;
+        let address = operator.lock().authority.lease.leader.clone()?;
         operator.peers.forward(&address, self.path(), body.clone()).await
     }
 }

@@ -1,20 +1,16 @@
 //! The pod webhook.
 
-use std::time::Duration;
-
-use k8s_openapi::api::core::v1::Namespace;
-use kube::Api;
 use serde_json::json;
 
 use super::Mode;
-use super::resources::await_definitions;
+use super::lookups::{administers_nodes, await_watch, catch_up};
 use super::review::{Approval, Decision, Denial, Request};
+use crate::api::keys;
 use crate::api::objects::PodObject;
-use crate::api::{GpuReservation, keys};
-use crate::grammar::is_object_name;
+use crate::grammar::Invalid;
 use crate::grammar::time::{Seconds, Time};
 use crate::operator::{Operator, now};
-use crate::rules::admit::{self, Missing, Refused};
+use crate::rules::admit::{self, Refused};
 use crate::rules::pod::Pod;
 
 /// A stamp that is older than a request can be belongs to a copy of the pod.
@@ -26,7 +22,16 @@ pub async fn review(operator: &Operator, request: &Request<'_>, mode: Mode) -> D
     }
     let mut object: PodObject = request.object()?;
     object.metadata.namespace = Some(request.namespace.clone());
-    operator.catch_up().await;
+    let is_node_shell = object.node().is_some() && admit::is_node_shell(&operator.lock().cluster, &object);
+    if is_node_shell
+        && !request.user_info.username.starts_with("system:node:")
+        && administers_nodes(operator, request).await?
+    {
+        let mut freed = object.clone();
+        admit::let_go(&mut freed);
+        return Ok(Approval::changing(&json!(object), &json!(freed)));
+    }
+    catch_up(operator, request).await;
     let mut looked_for = Vec::new();
     loop {
         match decide(operator, request, &object, mode) {
@@ -79,7 +84,11 @@ fn decide(
         state.promise(&pod);
     }
     drop(state);
-    Ok(Ok(Approval { warnings: admitted.changes, ..Approval::changing(&json!(original), &json!(object)) }))
+    admit::note_replaced(original, &mut object, earlier_pass.is_some());
+    Ok(Ok(Approval {
+        warnings: [admitted.changes, admitted.warnings].concat(),
+        ..Approval::changing(&json!(original), &json!(object))
+    }))
 }
 
 /// The nonce of a stamp that a replica put on this same pod a moment ago.
@@ -97,22 +106,12 @@ fn signed_text(object: &PodObject, nonce: &str) -> String {
         .to_string()
 }
 
-/// Reads what a pod refers to. If it exists, waits for the watch, which alone writes the state.
-async fn await_watch(operator: &Operator, missing: &Missing) -> kube::Result<()> {
-    let (client, limit) = (operator.client.clone(), Duration::from_secs(2));
-    match missing {
-        Missing::Namespace(name) | Missing::Reservation(name) if !is_object_name(name) => {}
-        Missing::Namespace(name) => {
-            if Api::<Namespace>::all(client).get_metadata_opt(name).await?.is_some() {
-                operator.wait_until(limit, |state| state.cluster.namespaces.contains_key(name)).await;
-            }
-        }
-        Missing::Reservation(name) => {
-            if Api::<GpuReservation>::all(client).get_metadata_opt(name).await?.is_some() {
-                operator.wait_until(limit, |state| state.objects.reservations.contains_key(name)).await;
-            }
-        }
-        Missing::Definition => await_definitions(operator).await?,
-    }
-    Ok(())
+/// Keeps what we made of a pod when its manifest is applied again.
+pub fn review_update(operator: &Operator, request: &Request) -> Decision {
+    let original: PodObject = request.object()?;
+    let stored: PodObject =
+        request.old_object()?.ok_or_else(|| Invalid::new("request.oldObject", "is missing"))?;
+    let mut update = original.clone();
+    admit::keep_replaced(&operator.lock().cluster.settings, &stored, &mut update);
+    Ok(Approval::changing(&json!(original), &json!(update)))
 }

@@ -1,13 +1,12 @@
 //! Checks our own custom resources as they are applied.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::time::Instant;
 
-use kube::Api;
-use kube::api::ListParams;
 use kube::core::PartialObjectMeta;
+use tokio::sync::Semaphore;
 
 use super::Mode;
+use super::lookups::{await_definitions, catch_up};
 use super::review::{Approval, Decision, Denial, Request};
 use crate::api::{GpuReservation, GresPolicy, TieredResource};
 use crate::grammar::{At, Invalid, Name, listed, quoted};
@@ -16,10 +15,13 @@ use crate::rules::Cluster;
 use crate::rules::budget::spending;
 use crate::rules::edits;
 use crate::rules::policy::Policy;
+use crate::rules::record::Record;
 use crate::rules::reservation::Reservation;
 use crate::rules::tiered::Tiered;
-use crate::state::State;
-use crate::state::objects::Stored;
+use crate::state::expected::Write;
+
+/// Trial bookings take turns, so that many at once cost one core and one copy of the cluster.
+static TRIALS: Semaphore = Semaphore::const_new(1);
 
 pub async fn review(operator: &Operator, request: &Request<'_>, mode: Mode) -> Decision {
     if mode == Mode::WithLeader && !operator.leads().await {
@@ -33,7 +35,7 @@ pub async fn review(operator: &Operator, request: &Request<'_>, mode: Mode) -> D
     {
         return Ok(Approval::default());
     }
-    operator.catch_up().await;
+    catch_up(operator, request).await;
     let warnings = match request.kind.kind.as_str() {
         "GpuReservation" => reservation(operator, &request.object()?).await?,
         "GresPolicy" => policy(operator, &request.object()?).await?,
@@ -41,7 +43,15 @@ pub async fn review(operator: &Operator, request: &Request<'_>, mode: Mode) -> D
         _ => return Err(request.wrong_kind()),
     };
     if !request.dry_run {
-        operator.lock().objects.expect(&meta);
+        let text = |text: &Option<String>| Name::from(text.as_deref().unwrap_or_default());
+        operator.lock().objects.expected.add(Write {
+            kind: request.kind.kind.as_str().into(),
+            name: text(&meta.name),
+            uid: text(&meta.uid),
+            generation: meta.generation.unwrap_or(1),
+            only_for: (request.kind.kind == "GpuReservation").then(|| request.user_info.username.clone()),
+            approved: Instant::now(),
+        });
     }
     Ok(Approval { warnings, ..Approval::default() })
 }
@@ -68,7 +78,14 @@ async fn reservation(operator: &Operator, object: &GpuReservation) -> Result<Vec
             .at("spec.partition")
     })
     .await?;
-    Ok(edits::review(&operator.lock().cluster, &reservation, now())?)
+    let (turn, record) = (TRIALS.acquire().await, Record::of(object));
+    let cluster = operator.lock().cluster.snapshot();
+    let trial = move || {
+        let _turn = turn;
+        edits::review(&cluster, &reservation, record.as_ref(), now())
+    };
+    let warnings = tokio::task::spawn_blocking(trial).await.map_err(|_| Denial::no_leader())?;
+    Ok(warnings?)
 }
 
 async fn policy(operator: &Operator, object: &GresPolicy) -> Result<Vec<String>, Denial> {
@@ -106,23 +123,4 @@ async fn check_definitions(
     }
     await_definitions(operator).await?;
     Ok(check(&operator.lock().cluster)?)
-}
-
-/// Waits until the watches show every policy and every TieredResource.
-pub async fn await_definitions(operator: &Operator) -> kube::Result<()> {
-    let (client, all) = (&operator.client, ListParams::default());
-    let tiered = Api::<TieredResource>::all(client.clone()).list_metadata(&all).await?;
-    let policies = Api::<GresPolicy>::all(client.clone()).list_metadata(&all).await?;
-    fn are_seen<K, S>(listed: &[PartialObjectMeta<K>], stored: &BTreeMap<Name, Stored<S>>) -> bool {
-        listed.iter().map(|object| &object.metadata).all(|meta| {
-            stored
-                .get(meta.name.as_deref().unwrap_or_default())
-                .is_some_and(|stored| Some(stored.generation) >= meta.generation)
-        })
-    }
-    let is_seen = |state: &State| {
-        are_seen(&tiered.items, &state.objects.tiered) && are_seen(&policies.items, &state.objects.policies)
-    };
-    operator.wait_until(Duration::from_secs(2), is_seen).await;
-    Ok(())
 }

@@ -27,6 +27,11 @@ pub struct Request<'a> {
     #[serde(default)]
     pub namespace: String,
     #[serde(default)]
+    pub name: String,
+    /// Those of the operation, such as a deletion's grace period.
+    #[serde(default)]
+    pub options: Value,
+    #[serde(default)]
     pub user_info: Submitter,
     #[serde(default)]
     pub dry_run: bool,

@@ -7,10 +7,10 @@ use std::time::Duration;
 use anyhow::Context;
 use axum::Router;
 use axum::body::{Body, Bytes};
-use axum::extract::State;
-use axum::http::{HeaderMap, StatusCode, header};
-use axum::response::IntoResponse;
-use axum::routing::{get, post};
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
 use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use axum_server::{Handle, Server};
@@ -18,7 +18,8 @@ use futures::StreamExt;
 use hyper_util::rt::TokioTimer;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::Door;
+use super::{Door, probes};
+use crate::operator::callers::Callers;
 use crate::operator::{Operator, peers};
 
 /// The API server takes objects of 3 MiB, and a review of an update holds two.
@@ -33,7 +34,6 @@ static BUFFERED: Semaphore = Semaphore::const_new(32 << 20);
 pub struct Addresses {
     pub webhooks: SocketAddr,
     pub extender: SocketAddr,
-    pub health: SocketAddr,
 }
 
 pub async fn serve(
@@ -42,73 +42,78 @@ pub async fn serve(
     tls: RustlsConfig,
     handle: Handle<SocketAddr>,
 ) -> anyhow::Result<()> {
-    let listen = |address| {
-        let mut server = Server::bind(address).handle(handle.clone()).first_request_timeout(PATIENCE);
-        server
-            .http_builder()
-            .http1()
-            .timer(TokioTimer::new())
-            .header_read_timeout(IDLE)
-            .max_buf_size(64 << 10);
-        server.acceptor(NoDelayAcceptor::new())
-    };
+    let listen = |address| listen(address).handle(handle.clone());
     let tls = RustlsAcceptor::new(tls).handshake_timeout(PATIENCE).acceptor(NoDelayAcceptor::new());
-    let Addresses { webhooks, extender, health } = addresses;
-    let over_tls = listen(webhooks)
-        .acceptor(tls)
-        .serve(doors(&operator, &Door::WEBHOOKS, &Door::EXTENDER).into_make_service());
-    let on_loopback = listen(extender).serve(doors(&operator, &Door::EXTENDER, &[]).into_make_service());
-    let for_probes = listen(health).serve(probes(&operator).into_make_service());
+    let Addresses { webhooks, extender } = addresses;
+    let (mut over_tls, mut on_loopback) = (Router::new(), Router::new());
+    for door in Door::WEBHOOKS.into_iter().chain(Door::EXTENDER) {
+        let handler = post(move |State(operator), request| from_the_network(operator, door, request));
+        over_tls = over_tls
+            .route(door.path(), handler.clone())
+            .route(&format!("{}/{{secret}}", door.path()), handler);
+    }
+    for door in Door::EXTENDER {
+        let handler = move |State(operator): State<Arc<Operator>>, body| async move {
+            answer(&operator, door, false, body).await
+        };
+        on_loopback = on_loopback.route(door.path(), post(handler));
+    }
+    let over_tls =
+        listen(webhooks).acceptor(tls).serve(over_tls.with_state(operator.clone()).into_make_service());
+    let on_loopback = listen(extender).serve(on_loopback.with_state(operator).into_make_service());
     tokio::try_join!(
         async { over_tls.await.with_context(|| format!("cannot serve webhooks on {webhooks}")) },
         async { on_loopback.await.with_context(|| format!("cannot serve the extender on {extender}")) },
-        async { for_probes.await.with_context(|| format!("cannot serve probes and metrics on {health}")) },
     )?;
     Ok(())
 }
 
-fn probes(operator: &Arc<Operator>) -> Router {
-    let ready = async |State(operator): State<Arc<Operator>>| {
-        let authority = &operator.lock().authority;
-        if authority.is_synced() && !authority.stopping {
-            StatusCode::OK
-        } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        }
-    };
-    let metrics = async |State(operator): State<Arc<Operator>>| {
-        (
-            [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
-            operator.metrics.render(&operator.lock()),
-        )
-    };
-    Router::new()
-        .route("/healthz", get(async || "ok\n"))
-        .route("/readyz", get(ready))
-        .route("/metrics", get(metrics))
-        .with_state(operator.clone())
+pub async fn serve_probes(operator: Arc<Operator>, address: SocketAddr) -> anyhow::Result<()> {
+    let served = listen(address).serve(probes::router(operator).into_make_service()).await;
+    served.with_context(|| format!("cannot serve probes and metrics on {address}"))
 }
 
-fn doors(operator: &Arc<Operator>, open: &[Door], for_peers: &[Door]) -> Router {
-    let mut router = Router::new();
-    for &door in open.iter().chain(for_peers) {
-        let is_open = open.contains(&door);
-        let handler = move |State(operator): State<Arc<Operator>>, headers: HeaderMap, body: Body| async move {
-            let from_peer = headers
-                .get(peers::HEADER)
-                .is_some_and(|value| operator.peers.verify(peers::HEADER, value.as_bytes()));
-            if !is_open && !from_peer {
-                return (StatusCode::FORBIDDEN, "only other replicas may call this here\n").into_response();
-            }
-            match tokio::time::timeout(PATIENCE, read(body)).await {
-                Ok(Ok((body, _room))) => door.open(&operator, from_peer, body).await,
-                Ok(Err(refusal)) => refusal.into_response(),
-                Err(_) => (StatusCode::REQUEST_TIMEOUT, "the body must arrive within 5 s\n").into_response(),
-            }
-        };
-        router = router.route(door.path(), post(handler));
+fn listen(address: SocketAddr) -> Server<SocketAddr, NoDelayAcceptor> {
+    let mut server = Server::bind(address).first_request_timeout(PATIENCE);
+    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(64 << 10);
+    server.acceptor(NoDelayAcceptor::new())
+}
+
+/// A stranger is turned away before its body is read, so it can hold neither GPUs nor memory.
+async fn from_the_network(operator: Arc<Operator>, door: Door, request: Request) -> Response {
+    let signature = request.headers().get(peers::HEADER);
+    if signature.is_some_and(|value| operator.peers.verify(peers::HEADER, value.as_bytes())) {
+        return answer(&operator, door, true, request.into_body()).await;
     }
-    router.with_state(operator.clone())
+    if !operator.callers.is_api_server(&operator.peers, door, request.uri().path()) {
+        return (StatusCode::FORBIDDEN, "only the API server and other replicas may call this\n")
+            .into_response();
+    }
+    let call = Unfinished(&operator.callers);
+    let mut response = answer(&operator, door, false, request.into_body()).await;
+    std::mem::forget(call);
+    // A Service sends no new connections to a replica that is not ready, but the API server would keep using this one.
+    if !operator.is_ready() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+/// Dropped if the API server gives up on a call, and then shows the user its URL.
+struct Unfinished<'a>(&'a Callers);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.0.suspect_leak();
+    }
+}
+
+async fn answer(operator: &Operator, door: Door, from_peer: bool, body: Body) -> Response {
+    match tokio::time::timeout(PATIENCE, read(body)).await {
+        Ok(Ok((body, _room))) => door.open(operator, from_peer, body).await,
+        Ok(Err(refusal)) => refusal.into_response(),
+        Err(_) => (StatusCode::REQUEST_TIMEOUT, "the body must arrive within 5 s\n").into_response(),
+    }
 }
 
 /// Room is taken only as bytes arrive, so a caller that sends none holds none.

@@ -93,6 +93,17 @@ pub fn is_word(text: &str, others: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }
 
+/// A name as Kubernetes would have it: Slurm's `Lab_1` is `lab-1`.
+pub fn as_object_name(text: &str) -> String {
+    text.trim().to_ascii_lowercase().replace('_', "-")
+}
+
+/// Whether two names differ only in letter case, or in `_` for `-`.
+pub fn is_same_name(a: &str, b: &str) -> bool {
+    let plain = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    a.bytes().map(plain).eq(b.bytes().map(plain))
+}
+
 /// Whether an object could have this name, which then is safe in a URL.
 pub fn is_object_name(text: &str) -> bool {
     text.len() <= 253 && is_word(text, "-.")

@@ -12,20 +12,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use axum_server::tls_rustls::RustlsConfig;
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::ByteString;
-use k8s_openapi::api::admissionregistration::v1::{
-    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
-};
 use k8s_openapi::api::core::v1::Secret;
-use kube::api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams, PostParams};
+use kube::api::{ObjectMeta, PostParams};
 use kube::{Api, Client, ResourceExt};
 use ring::rand::{SecureRandom, SystemRandom};
-use serde_json::json;
 
 use super::credentials::Credentials;
-use super::{Operator, Options, now};
+use super::{Operator, Options, now, registration};
 use crate::grammar::time::{self, MINUTE, Time};
 use crate::tls::Authority;
 
@@ -63,14 +57,20 @@ impl Keeper {
     }
 
     pub async fn run(mut self, operator: &Operator, tls: RustlsConfig, mut serving: Credentials) {
+        let mut terms = operator.term.subscribe();
         loop {
+            let mut pause = Duration::from_secs((self.options.certificate_lifetime as u64 / 30).clamp(1, 5));
             if let Err(error) = self.refresh(operator, &tls, &mut serving).await {
-                tracing::warn!("cannot refresh the serving certificate: {error:#}");
+                pause = Duration::from_secs(1);
+                // Another replica was first, and the next look will show what it wrote.
+                if !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_conflict()) {
+                    tracing::warn!("cannot refresh the serving certificate and the webhooks: {error:#}");
+                }
             }
-            tokio::time::sleep(Duration::from_secs(
-                (self.options.certificate_lifetime as u64 / 30).clamp(1, 5),
-            ))
-            .await;
+            // Calls to the last leader may have failed.
+            if tokio::time::timeout(pause, terms.changed()).await.is_ok() {
+                operator.callers.suspect_leak();
+            }
         }
     }
 
@@ -87,7 +87,7 @@ impl Keeper {
             tracing::info!("took up a new certificate or CA");
             *serving = credentials;
         }
-        let is_installed = self.publish(&serving.ca).await?;
+        let is_installed = registration::publish(operator, &self.options.name, &serving.ca).await?;
         operator.lock().is_uninstalled = !is_installed;
         let waits = |secret: &&Secret| {
             is_installed && value(secret, "next.crt").is_ok() && annotated(secret, PROMOTE_AT).is_none()
@@ -183,29 +183,6 @@ impl Keeper {
             secret.annotations_mut().remove(PROMOTE_AT);
         }
         Ok(*secret != before)
-    }
-
-    /// Keeps the CAs in the webhook configurations, and says whether those exist.
-    async fn publish(&self, ca: &str) -> kube::Result<bool> {
-        let (bundle, name) = (BASE64_STANDARD.encode(ca), &self.options.name);
-        let mut is_installed = false;
-        for kind in [
-            ApiResource::erase::<MutatingWebhookConfiguration>(&()),
-            ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
-        ] {
-            let api = Api::<DynamicObject>::all_with(self.client.clone(), &kind);
-            let Some(configuration) = api.get_opt(name).await? else { continue };
-            let stale: Vec<_> = (configuration.data["webhooks"].as_array().into_iter().flatten())
-                .filter(|webhook| webhook["clientConfig"]["caBundle"] != bundle)
-                .map(|webhook| json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle}}))
-                .collect();
-            if !stale.is_empty() {
-                api.patch(name, &PatchParams::default(), &Patch::Strategic(json!({"webhooks": stale})))
-                    .await?;
-            }
-            is_installed = true;
-        }
-        Ok(is_installed)
     }
 }
 

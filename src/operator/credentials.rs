@@ -18,6 +18,10 @@ pub struct Credentials {
 }
 
 impl Credentials {
+    pub fn signing_key(&self) -> ring::hmac::Key {
+        ring::hmac::Key::new(ring::hmac::HMAC_SHA256, &self.shared_secret)
+    }
+
     pub fn roots(&self) -> anyhow::Result<Vec<CertificateDer<'static>>> {
         CertificateDer::pem_slice_iter(self.ca.as_bytes())
             .collect::<Result<_, _>>()

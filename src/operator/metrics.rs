@@ -12,8 +12,9 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use crate::grammar::tres;
-use crate::rules::budget::spending;
-use crate::rules::{occupancy, standing};
+use crate::rules::budget::{breach, spending};
+use crate::rules::evictions::Cause;
+use crate::rules::{occupancy, refusal, standing};
 use crate::state::State;
 
 type Labels = Vec<(&'static str, String)>;
@@ -29,13 +30,21 @@ pub struct Metrics {
 impl Default for Metrics {
     fn default() -> Self {
         let (refusals, evictions, tier_picks, slipped_in) = Default::default();
-        Self {
+        let metrics = Self {
             refusals,
             evictions,
             tier_picks,
             slipped_in,
             latency: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 4.0, 8))),
+        };
+        // Prometheus sees no increase in a series that is born above 0.
+        for reason in refusal::REASONS.into_iter().chain(breach::reasons()).chain(["Invalid"]) {
+            drop(metrics.refusals.get_or_create(&vec![("reason", reason.into())]));
         }
+        for cause in Cause::NAMES {
+            drop(metrics.evictions.get_or_create(&vec![("cause", cause.into())]));
+        }
+        metrics
     }
 }
 
@@ -50,10 +59,7 @@ impl Metrics {
 
     pub fn picked(&self, tier: &tres::Tres) {
         self.tier_picks
-            .get_or_create(&vec![
-                ("resource", tier.name.to_string()),
-                ("tier", tier.kind.as_deref().unwrap_or_default().into()),
-            ])
+            .get_or_create(&tier_labels(&tier.name, tier.kind.as_deref().unwrap_or_default()))
             .inc();
     }
 
@@ -62,6 +68,11 @@ impl Metrics {
     }
 
     pub fn render(&self, state: &State) -> String {
+        for tiered in state.cluster.catalog.tiered.values() {
+            for tier in &tiered.tiers {
+                drop(self.tier_picks.get_or_create(&tier_labels(&tiered.name, &tier.name)));
+            }
+        }
         let mut registry = Registry::with_prefix("gres");
         registry.register("refusals", "Pods that were refused or left with no node", self.refusals.clone());
         registry.register("evictions", "Pods evicted", self.evictions.clone());
@@ -91,6 +102,10 @@ impl Metrics {
     }
 }
 
+fn tier_labels(resource: &str, tier: &str) -> Labels {
+    vec![("resource", resource.into()), ("tier", tier.into())]
+}
+
 type Values = Vec<(Labels, f64)>;
 
 /// Only the leader reports on the cluster, so that a sum over replicas is right.
@@ -106,7 +121,7 @@ fn gauges(state: &State) -> Vec<(&'static str, &'static str, Values)> {
     let by_type = |pick: fn(&occupancy::Gpus) -> i64| {
         gpus.iter().map(|(kind, counts)| (vec![("type", kind.clone())], pick(counts) as f64)).collect()
     };
-    let (mut used, mut left, mut troubled) = (Values::new(), Values::new(), 0.0);
+    let (mut used, mut promised, mut left, mut troubled) = (Values::new(), Values::new(), Values::new(), 0.0);
     for (policy, limits, book) in cluster
         .policies()
         .filter(|_| leads)
@@ -118,12 +133,12 @@ fn gauges(state: &State) -> Vec<(&'static str, &'static str, Values)> {
             let labels = vec![("policy", policy.name.to_string()), ("tres", budgeted.to_string())];
             let least = spending::gauges(cluster, limits, book)
                 .filter(|gauge| gauge.tres == budgeted)
-                .map(|gauge| gauge.budget - gauge.used)
+                .map(|gauge| gauge.left())
                 .min();
-            used.push((
-                labels.clone(),
-                minutes(book.tallies.get("").map_or(0, |all| all.used.get(cluster, budgeted))),
-            ));
+            let all = book.tallies.get("");
+            used.push((labels.clone(), minutes(all.map_or(0, |all| all.used.get(cluster, budgeted)))));
+            promised
+                .push((labels.clone(), minutes(all.map_or(0, |all| all.promised.get(cluster, budgeted)))));
             left.push((labels, minutes(least.unwrap_or(*base).max(0))));
         }
     }
@@ -147,14 +162,19 @@ fn gauges(state: &State) -> Vec<(&'static str, &'static str, Values)> {
         ("gpus", "GPUs in the cluster", by_type(|gpus| gpus.total)),
         ("gpus_used", "GPUs that pods hold", by_type(|gpus| gpus.used)),
         ("gpus_reserved", "GPUs in active reservations", by_type(|gpus| gpus.reserved)),
-        ("gpus_reserved_idle", "GPUs in active reservations that no owner holds", by_type(|gpus| gpus.idle)),
+        ("gpus_reserved_idle", "GPUs in active reservations that no pod holds", by_type(|gpus| gpus.idle)),
         (
             "reservations_not_ready",
             "Reservations that are Pending or not all there",
             vec![(Vec::new(), not_ready as f64)],
         ),
         ("budget_used_minutes", "TRES-minutes that a policy's pods have used in this period", used),
-        ("budget_left_minutes", "TRES-minutes left in a policy's emptiest pool", left),
+        (
+            "budget_promised_minutes",
+            "TRES-minutes that a policy's pods with a time limit may still use",
+            promised,
+        ),
+        ("budget_left_minutes", "TRES-minutes neither used nor promised in a policy's emptiest pool", left),
         ("ledgers_unusable", "Policies whose ledger cannot be read or written", vec![(Vec::new(), troubled)]),
     ]
 }

@@ -68,6 +68,9 @@ pub struct Options {
     /// The longest grace period that an eviction honours
     #[arg(long, value_parser = duration::parse)]
     pub(super) max_grace_period: Seconds,
+    /// How long a Ready node may lack GPUs or their labels before a booking moves
+    #[arg(long, value_parser = duration::parse, default_value = "2m")]
+    pub(super) repair_delay: Seconds,
 }
 
 fn certificate_lifetime(text: &str) -> Result<Seconds, String> {

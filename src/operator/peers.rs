@@ -8,7 +8,7 @@ use base64::Engine;
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64};
 use kube::Client;
 use kube::config::AuthInfo;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use ring::hmac;
 
 use super::credentials::Credentials;
@@ -19,7 +19,7 @@ pub const HEADER: &str = "x-gres-peer";
 const TIMEOUT: Duration = Duration::from_millis(2500);
 
 pub struct Peers {
-    key: hmac::Key,
+    key: RwLock<hmac::Key>,
     server_name: String,
     link: Mutex<Link>,
     /// Of a run of failures, only the first is logged.
@@ -37,7 +37,7 @@ struct Link {
 impl Peers {
     pub(super) fn new(credentials: &Credentials, server_name: String) -> anyhow::Result<Self> {
         let peers = Self {
-            key: hmac::Key::new(hmac::HMAC_SHA256, &credentials.shared_secret),
+            key: RwLock::new(credentials.signing_key()),
             server_name,
             link: Mutex::default(),
             is_failing: AtomicBool::new(false),
@@ -51,6 +51,7 @@ impl Peers {
             client_key_data: Some(BASE64_STANDARD.encode(&credentials.key).into()),
             ..AuthInfo::default()
         };
+        *self.key.write() = credentials.signing_key();
         *self.link.lock() = Link {
             roots: credentials.roots()?.iter().map(|root| root.to_vec()).collect(),
             identity,
@@ -59,15 +60,19 @@ impl Peers {
         Ok(())
     }
 
+    pub fn mac(&self, text: &str) -> hmac::Tag {
+        hmac::sign(&self.key.read(), text.as_bytes())
+    }
+
     /// A signature that only a replica can make.
     pub fn sign(&self, text: &str) -> String {
-        BASE64.encode(hmac::sign(&self.key, text.as_bytes()))
+        BASE64.encode(self.mac(text))
     }
 
     pub fn verify(&self, text: &str, signature: &[u8]) -> bool {
         BASE64
             .decode(signature)
-            .is_ok_and(|signature| hmac::verify(&self.key, text.as_bytes(), &signature).is_ok())
+            .is_ok_and(|signature| hmac::verify(&self.key.read(), text.as_bytes(), &signature).is_ok())
     }
 
     /// Passes a request to the leader, and returns its answer.
@@ -98,7 +103,7 @@ impl Peers {
         let mut config = kube::Config::new(format!("https://{address}").parse()?);
         (config.root_cert, config.auth_info) = (Some(roots.clone()), identity.clone());
         config.tls_server_name = Some(self.server_name.clone());
-        config.default_retry = false;
+        super::set_deadlines(&mut config, super::CALL_DEADLINE);
         Ok(leader.insert((address.to_owned(), Client::try_from(config)?)).1.clone())
     }
 }

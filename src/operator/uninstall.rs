@@ -72,7 +72,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // The pods are told even if nobody reads the list.
     let written = std::io::stdout().write_all(list.as_bytes());
     for pod in &pods {
-        Notice::to_pod(pod, true, "SchedulerRemoved", message.clone()).publish_with(&client).await;
+        Notice::to_pod(pod, true, "SchedulerRemoved", message.clone()).publish(&client).await;
     }
     written.context("cannot print the pods that are left")
 }

@@ -4,16 +4,18 @@ use std::fmt::Debug;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
-use k8s_openapi::api::core::v1::ConfigMap;
+use k8s_openapi::api::admissionregistration::v1::ValidatingAdmissionPolicyBinding;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
 use kube::api::ListParams;
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::{Api, Client, Config, Resource};
+use kube::{Api, Client, Config, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 
 use crate::api::objects::{NodeObject, text_of};
 use crate::api::{GpuReservation, GresPolicy, TieredResource};
 use crate::operator::now;
+use crate::rules::Cluster;
+use crate::rules::labels::Labels;
 use crate::rules::node::Node;
 use crate::rules::summary::{self, Part};
 use crate::state::State;
@@ -64,11 +66,11 @@ pub async fn list_all<K: Resource<DynamicType = ()> + Clone + Debug + Deserializ
 
 /// The namespace that the operator runs in.
 pub async fn home(client: &Client) -> anyhow::Result<String> {
-    let found = Api::<MutatingWebhookConfiguration>::all(client.clone()).get_opt(INSTALL).await;
-    let webhooks =
-        found.context("cannot find the operator")?.into_iter().flat_map(|found| found.webhooks).flatten();
-    let mut services = webhooks.filter_map(|webhook| webhook.client_config.service);
-    Ok(services.next().context("gres-operator is not installed in this cluster")?.namespace)
+    // The webhooks would say so too, but their paths are secret.
+    let api = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
+    let fence = api.get_opt(&format!("{INSTALL}-fence")).await.context("cannot find the operator")?;
+    let namespace = fence.and_then(|fence| fence.spec?.param_ref?.namespace);
+    namespace.context("gres-operator is not installed in this cluster")
 }
 
 async fn summary(client: &Client, home: &str) -> anyhow::Result<Vec<Part>> {
@@ -88,19 +90,32 @@ pub async fn snapshot(client: &Client) -> anyhow::Result<State> {
 
 pub async fn snapshot_at(client: &Client, home: &str) -> anyhow::Result<State> {
     let parts = summary(client, home).await?;
+    let mut state = rules_and_nodes(client).await?;
+    state.cluster.settings = parts.first().map(|part| part.settings.clone()).unwrap_or_default();
+    parts.iter().for_each(|part| part.load_into(&mut state.cluster, state.now));
+    Ok(state)
+}
+
+/// The cluster with no pods.
+pub async fn rules_and_nodes(client: &Client) -> anyhow::Result<State> {
     let (nodes, policies, tiered, reservations) = tokio::try_join!(
         list_all::<NodeObject>(client),
         list_all::<GresPolicy>(client),
         list_all::<TieredResource>(client),
         list_all::<GpuReservation>(client),
     )?;
-    let (mut state, now) =
-        (State::new(parts.first().map(|part| part.settings.clone()).unwrap_or_default()), now());
+    let (mut state, now) = (State::default(), now());
     state.now = now;
     policies.iter().for_each(|policy| state.apply_policy(policy));
     tiered.iter().for_each(|tiered| state.apply_tiered(tiered));
     nodes.iter().for_each(|node| state.cluster.set_node(Node::parse(node)));
     reservations.iter().for_each(|reservation| state.apply_reservation(reservation, now));
-    parts.iter().for_each(|part| part.load_into(&mut state.cluster, now));
     Ok(state)
+}
+
+/// Reads a namespace's labels, which decide the policies that its pods are under.
+pub async fn load_namespace(client: &Client, cluster: &mut Cluster, name: &str) -> anyhow::Result<()> {
+    let namespace = Api::<Namespace>::all(client.clone()).get(name).await?;
+    cluster.namespaces.insert(name.into(), Labels::new(Some(namespace.labels())));
+    Ok(())
 }

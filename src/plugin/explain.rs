@@ -3,26 +3,24 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Namespace;
-use kube::{Api, ResourceExt};
+use kube::Api;
 use serde_json::{Map, Value};
 
-use super::connection::{Target, snapshot};
+use super::connection::{Target, load_namespace, snapshot};
 use super::output::{self, Format};
-use super::queue;
+use super::{advice, queue};
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::grammar::time::Time;
-use crate::grammar::{duration, hostlist, printable};
+use crate::grammar::{hostlist, printable};
 use crate::operator::now;
 use crate::rules::fit::{Applicant, Pools};
-use crate::rules::labels::Labels;
 use crate::rules::load::Seat;
 use crate::rules::node::Health;
 use crate::rules::pod::Pod;
 use crate::rules::refusal::Refusal;
 use crate::rules::site::Tenancy;
-use crate::rules::{Cluster, outlook};
+use crate::rules::{Cluster, diagnosis, outlook};
 
 /// How many different obstacles are listed.
 const MOST: usize = 8;
@@ -35,8 +33,7 @@ pub async fn run(target: &Target, name: &str, format: Format) -> anyhow::Result<
     let name = name.trim().trim_start_matches("pod/");
     let object = Api::<PodObject>::default_namespaced(client.clone()).get(name).await?;
     let mut cluster = snapshot(&client).await?.cluster;
-    let namespace = Api::<Namespace>::all(client.clone()).get(client.default_namespace()).await?;
-    cluster.namespaces.insert(namespace.name_any().into(), Labels::new(Some(namespace.labels())));
+    load_namespace(&client, &mut cluster, client.default_namespace()).await?;
     let (pod, now) = (Arc::new(Pod::parse(&object, &cluster)), now());
     let noted = |key| {
         Vec::from_iter(object.annotation(key).into_iter().flat_map(|text| text.split("; ")).map(String::from))
@@ -93,11 +90,20 @@ pub async fn run(target: &Target, name: &str, format: Format) -> anyhow::Result<
 }
 
 fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> Facts {
-    let (reason, said) =
-        (queue::reason(object), object.queued_for().unwrap_or(queue::scheduler_said(object)));
+    let (reason, said) = (
+        queue::reason(&cluster, pod, object),
+        object.queued_for().unwrap_or(diagnosis::scheduler_said(object)),
+    );
     let mut facts = vec![("Reason", vec![reason.to_owned()])];
     // Only the leader knows what a pool holds, and the scheduler has quoted it.
-    let is_pooled = reason.starts_with("QOSGrp") || reason == "AccountingPolicy";
+    if let Some(help) = advice::for_pool(&cluster, pod, reason, now) {
+        return [facts, vec![("Why", vec![said.into()]), ("What would help", vec![help])]].concat();
+    }
+    if let Some(never) = cluster.never_fits(pod) {
+        let help = Vec::from_iter(advice::for_refusal(&cluster, pod, &never, now));
+        return [facts, vec![("Why", vec![never.to_string()]), ("What would help", help)]].concat();
+    }
+    let help = |refusal: &Refusal| advice::for_refusal(&cluster, pod, refusal, now);
     let (mut by_obstacle, mut has_room) = (BTreeMap::<String, (Vec<&str>, Option<String>)>::new(), false);
     match Applicant::with(&cluster, pod, now, Pools::Ignored) {
         _ if pod.wishes().gated => {
@@ -107,12 +113,7 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
             ]
             .concat();
         }
-        _ if is_pooled => {
-            let help = "wait for your group's pods to end or its budget to reset, or ask for less; a shorter gres.dev/time needs less budget";
-            return [facts, vec![("Why", vec![said.into()]), ("What would help", vec![help.into()])]]
-                .concat();
-        }
-        Err(refusal) => drop(by_obstacle.insert(refusal.to_string(), (Vec::new(), help(&refusal, pod, now)))),
+        Err(refusal) => drop(by_obstacle.insert(refusal.to_string(), (Vec::new(), help(&refusal)))),
         Ok(applicant) => {
             for site in cluster.sites() {
                 let (text, help) = match outlook::obstacle(&applicant, site) {
@@ -123,7 +124,7 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
                     Some(Refusal::NoRoom(short)) if site.capacity(&short.resource) < short.needs => {
                         (format!("the node has less {} than the pod needs", short.resource), None)
                     }
-                    Some(refusal) => (refusal.to_string(), help(&refusal, pod, now)),
+                    Some(refusal) => (refusal.to_string(), help(&refusal)),
                     None => {
                         has_room = true;
                         ("there is room, so see what the scheduler said".into(), None)
@@ -158,41 +159,4 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
         facts.push(("What would help", helps));
     }
     facts
-}
-
-fn help(refusal: &Refusal, pod: &Pod, now: Time) -> Option<String> {
-    Some(match refusal {
-        Refusal::Reserved { from: Some(from), .. } if from - now - pod.grace >= 120 => {
-            format!(
-                "a time limit (gres.dev/time) under {}, to be gone in time",
-                duration::show((from - now - pod.grace) / 60 * 60)
-            )
-        }
-        Refusal::Reserved { reservation, maintenance: false, .. } => {
-            format!("access to reservation {reservation}, or its end")
-        }
-        Refusal::Reserved { reservation, .. } => format!("the end of maintenance {reservation}"),
-        Refusal::NotBooked { reservation } => format!("see why: kubectl gres show reservation {reservation}"),
-        Refusal::NotStarted { .. } => "wait, or create the pod again without gres.dev/reservation".into(),
-        Refusal::Full { reservation, .. } => {
-            format!("the end of another pod in {reservation}, or a larger reservation")
-        }
-        Refusal::Ended { .. } | Refusal::Deleted { .. } | Refusal::AccessDenied { .. } => {
-            "create the pod again with another gres.dev/reservation, or none".into()
-        }
-        Refusal::NoRoom(short) | Refusal::Headroom { short, .. } => {
-            format!("the end of other pods, or a request for less {}", short.resource)
-        }
-        Refusal::NoMemoryRequest { .. } => "a memory request".into(),
-        Refusal::Taken | Refusal::NotEmpty => "the end of the pods on one node".into(),
-        Refusal::Limit(_) => "a smaller or shorter pod".into(),
-        Refusal::BelowMinimum { .. } | Refusal::TierGone(_) | Refusal::PartitionGone { .. } => {
-            "create the pod again, so that the present rules apply".into()
-        }
-        Refusal::Outside { .. }
-        | Refusal::Lacks(_)
-        | Refusal::OutsidePartition { .. }
-        | Refusal::OtherShape
-        | Refusal::Handover => return None,
-    })
 }

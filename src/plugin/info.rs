@@ -33,7 +33,10 @@ pub async fn run(target: &Target) -> anyhow::Result<[Table; 2]> {
         }
     }
     let nodes = groups.into_iter().map(
-        |((partition, kind), (nodes, down, Gpus { total, used, reserved, idle, free }))| {
+        |(
+            (partition, kind),
+            (nodes, down, Gpus { total, used, reserved, idle, maintenance, unavailable, free }),
+        )| {
             json!([
                 partition,
                 kind,
@@ -41,9 +44,11 @@ pub async fn run(target: &Target) -> anyhow::Result<[Table; 2]> {
                 down,
                 total,
                 used,
-                reserved,
-                free,
                 idle,
+                maintenance,
+                unavailable,
+                free,
+                reserved,
                 hostlist::compress(nodes)
             ])
         },
@@ -59,9 +64,11 @@ pub async fn run(target: &Target) -> anyhow::Result<[Table; 2]> {
         "down",
         "total",
         "used",
-        "reserved",
+        "reservedIdle",
+        "maintenance",
+        "unavailable",
         "free",
-        "+reservedIdle",
+        "+reserved",
         "+nodelist",
     ];
     Ok([

@@ -1,5 +1,6 @@
 //! `kubectl gres`. It loads the cluster into the operator's own state, and asks the same rules.
 
+mod advice;
 mod complete;
 mod connection;
 mod doctor;

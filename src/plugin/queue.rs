@@ -1,12 +1,13 @@
 //! `queue`: pods that run or wait.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use kube::Api;
 use kube::api::ListParams;
 use serde_json::json;
 
-use super::connection::{Target, list_all};
+use super::connection::{Target, load_namespace, rules_and_nodes};
 use super::output::{self, Table};
 use crate::api::keys;
 use crate::api::objects::PodObject;
@@ -14,27 +15,35 @@ use crate::grammar::time::{NEVER, Time};
 use crate::operator::now;
 use crate::rules::Cluster;
 use crate::rules::catalog::show_tres;
+use crate::rules::diagnosis::scheduler_said;
 use crate::rules::load::Seat;
 use crate::rules::node::Node;
 use crate::rules::pod::Pod;
 use crate::rules::site::Tenancy;
-use crate::state::State;
 
 pub async fn run(target: &Target) -> anyhow::Result<Table> {
     let client = target.connect().await?;
-    let (mut known, now) = (State::default(), now());
-    list_all(&client).await?.iter().for_each(|reservation| known.apply_reservation(reservation, now));
-    let cluster = known.cluster;
-    let api =
-        if target.all_namespaces { Api::<PodObject>::all(client) } else { Api::default_namespaced(client) };
+    let mut cluster = rules_and_nodes(&client).await?.cluster;
+    let now = now();
+    let api = if target.all_namespaces {
+        Api::<PodObject>::all(client.clone())
+    } else {
+        Api::default_namespaced(client.clone())
+    };
     let objects =
         api.list(&ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed")).await?.items;
     let mut pods: Vec<_> =
         objects.iter().map(|object| (Arc::new(Pod::parse(object, &cluster)), object)).collect();
+    if cluster.policies().next().is_some() {
+        let waiting = pods.iter().filter(|(pod, _)| pod.node.is_none());
+        for name in waiting.map(|(pod, _)| &pod.namespace).collect::<BTreeSet<_>>() {
+            load_namespace(&client, &mut cluster, name).await?;
+        }
+    }
     pods.sort_by_key(|(pod, _)| (pod.node.is_some(), std::cmp::Reverse(pod.priority), pod.created));
     let row = |(pod, object): &(Arc<Pod>, &PodObject)| {
         let reservation = pod.inside.as_ref().or(pod.wishes().reservation.as_ref());
-        let reason = pod.node.is_none().then(|| reason(object));
+        let reason = pod.node.is_none().then(|| reason(&cluster, pod, object));
         let tres = tres(&cluster, pod, object);
         json!([
             pod.namespace,
@@ -89,9 +98,15 @@ pub fn time_left(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> String {
     output::clock(if end == NEVER { NEVER } else { end - now })
 }
 
+/// Slurm's word for why a pod waits.
+pub fn reason<'a>(cluster: &Cluster, pod: &Arc<Pod>, object: &'a PodObject) -> &'a str {
+    // A scheduler calls a node that is too small full.
+    cluster.never_fits(pod).map_or_else(|| reason_given(object), |never| never.reason())
+}
+
 /// Slurm's word for why it is behind our gate, or for what the scheduler last said:
 /// `0/9 nodes are available: 2 Reason: ..., 7 ...`.
-pub fn reason(object: &PodObject) -> &str {
+fn reason_given(object: &PodObject) -> &str {
     if let Some(why) = object.queued_for() {
         return why.split([':', ',']).next().unwrap_or(why);
     }
@@ -106,12 +121,4 @@ pub fn reason(object: &PodObject) -> &str {
     // Nodes that the pod could never take say the least.
     let telling = ours.into_iter().min_by_key(|word| ["BadConstraints", "PartitionConfig"].contains(word));
     telling.unwrap_or(if said.reason == "Unschedulable" { "BadConstraints" } else { &said.reason })
-}
-
-/// Without what follows about DRA claims and preemption.
-pub fn scheduler_said(object: &PodObject) -> &str {
-    let message = object.condition("PodScheduled").map_or("", |said| &said.message);
-    [" no new claims", " preemption:"]
-        .iter()
-        .fold(message, |text, rest| text.split(rest).next().unwrap_or(text))
 }

@@ -8,15 +8,18 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::connection::{Target, home, snapshot_at};
+use super::connection::{Target, home, load_namespace, snapshot_at};
 use super::output::{self, Table};
 use crate::api::objects::text_of;
 use crate::grammar::Name;
 use crate::grammar::time::{NEVER, Time};
 use crate::grammar::tres::Tres;
+use crate::rules::Cluster;
+use crate::rules::budget::books::{Horizon, Tally};
 use crate::rules::budget::breach::minutes;
-use crate::rules::budget::ledger::{Archive, Period, Shard};
+use crate::rules::budget::ledger::{Archive, Shard};
 use crate::rules::budget::rate::Sums;
+use crate::rules::budget::spending;
 use crate::rules::node::gpu_count;
 use crate::rules::policy::Policy;
 use crate::state::{State, ledgers};
@@ -28,47 +31,103 @@ pub enum Topic {
     Reservations,
 }
 
-/// Usage by policy, the period's start and end, and namespace.
-type Usage = BTreeMap<(Name, Time, Time), BTreeMap<Name, Sums>>;
+/// TRES-seconds of one namespace in one period.
+#[derive(Default)]
+struct Spent {
+    used: Sums,
+    promised: Sums,
+}
+
+/// By policy, the period's start and end, and namespace. The present period starts and ends at [`NEVER`].
+type Usage = BTreeMap<(Name, Time, Time), BTreeMap<Name, Spent>>;
 
 pub async fn run(target: &Target, topic: Option<Topic>, tres: &[Tres]) -> anyhow::Result<Vec<Table>> {
     let client = target.connect().await?;
     let home = home(&client).await?;
-    let (state, mut tables) = (snapshot_at(&client, &home).await?, Vec::new());
+    let (mut state, mut tables) = (snapshot_at(&client, &home).await?, Vec::new());
     if topic != Some(Topic::Reservations) {
-        tables.push(usage(&state, &read(&client, &home).await?, tres, target.namespace.as_deref()));
+        let only = target.namespace.as_deref();
+        // A namespace that was deleted still has its past.
+        if let Some(name) = only
+            && let Err(error) = load_namespace(&client, &mut state.cluster, name).await
+            && !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_not_found())
+        {
+            return Err(error);
+        }
+        let mut stored = read(&client, &home, &state.cluster).await?;
+        add_unused_pools(&mut stored, &state.cluster, only);
+        tables.push(usage(&state, &stored, tres, only));
     }
     tables.extend((topic != Some(Topic::Usage)).then(|| reservations(&state)));
     Ok(tables)
 }
 
-async fn read(client: &Client, home: &str) -> anyhow::Result<Usage> {
+async fn read(client: &Client, home: &str, cluster: &Cluster) -> anyhow::Result<Usage> {
     let api = Api::<ConfigMap>::namespaced(client.clone(), home);
     let maps =
         api.list(&ListParams::default().labels(ledgers::LABEL)).await.context("cannot read the ledgers")?;
     let mut usage = Usage::new();
     for map in maps {
-        let text = text_of(&map, ledgers::KEY);
-        let periods = || -> anyhow::Result<(Name, Vec<Period>)> {
-            if map.labels().get(ledgers::LABEL).is_some_and(|kind| kind == "past") {
-                let archive: Archive = serde_json::from_str(text)?;
-                return Ok((archive.policy, vec![archive.period]));
-            }
-            let shard: Shard = serde_json::from_str(text)?;
-            let shard = Shard::read(text, &shard.policy, shard.shard).map_err(anyhow::Error::msg)?;
-            Ok((shard.policy, shard.closed.into_iter().chain([shard.period]).collect()))
-        };
-        let (policy, periods) =
-            periods().with_context(|| format!("cannot read ConfigMap {}", map.name_any()))?;
-        for period in periods {
-            // Shards agree on the present period, even if they were begun under other settings.
-            let key =
-                (policy.clone(), period.end.map_or(NEVER, |_| period.start), period.end.unwrap_or(NEVER));
-            // A period can be in its shard and in an archive at once.
-            usage.entry(key).or_default().extend(period.used);
-        }
+        add_config_map(&mut usage, &map, cluster)
+            .with_context(|| format!("cannot read ConfigMap {}", map.name_any()))?;
     }
     Ok(usage)
+}
+
+fn add_config_map(usage: &mut Usage, map: &ConfigMap, cluster: &Cluster) -> anyhow::Result<()> {
+    let text = text_of(map, ledgers::KEY);
+    let (policy, periods) = if map.labels().get(ledgers::LABEL).is_some_and(|kind| kind == "past") {
+        let archive: Archive = serde_json::from_str(text)?;
+        (archive.policy, vec![archive.period])
+    } else {
+        let shard: Shard = serde_json::from_str(text)?;
+        let shard = Shard::read(text, &shard.policy, shard.shard).map_err(anyhow::Error::msg)?;
+        let limits = cluster.policy(&shard.policy).and_then(Policy::limits);
+        let horizon =
+            Horizon::new(&limits.map(|limits| limits.periods.clone()).unwrap_or_default(), shard.as_of);
+        let present = usage.entry((shard.policy.clone(), NEVER, NEVER)).or_default();
+        for (namespace, groups) in &shard.running {
+            let mut tally = Tally::default();
+            groups
+                .iter()
+                .for_each(|group| tally.count(&group.rate, group.pods.values().copied(), 1, horizon));
+            present.entry(namespace.clone()).or_default().promised = tally.promised;
+        }
+        (shard.policy, shard.closed.into_iter().chain([shard.period]).collect())
+    };
+    for period in periods {
+        // Shards agree on the present period, even if they were begun under other settings.
+        let key = (policy.clone(), period.end.map_or(NEVER, |_| period.start), period.end.unwrap_or(NEVER));
+        // A period can be in its shard and in an archive at once.
+        let by_namespace = usage.entry(key).or_default();
+        period
+            .used
+            .into_iter()
+            .for_each(|(namespace, used)| by_namespace.entry(namespace).or_default().used = used);
+    }
+    Ok(())
+}
+
+/// A budget has a row before anything is used: for the namespace that is asked about, or those that its policy lists.
+fn add_unused_pools(usage: &mut Usage, cluster: &Cluster, only: Option<&str>) {
+    for (policy, rules) in cluster.policies().filter_map(|policy| Some((policy, policy.pods.as_ref()?))) {
+        if rules.limits.as_ref().is_none_or(|limits| limits.budgets.is_empty()) {
+            continue;
+        }
+        let present = usage.entry((policy.name.clone(), NEVER, NEVER)).or_default();
+        let namespaces: Vec<_> = match only {
+            Some(_) => cluster
+                .namespaces
+                .iter()
+                .filter(|(name, labels)| rules.selects_namespace(name, labels))
+                .map(|(name, _)| name)
+                .collect(),
+            None => rules.namespaces.iter().flatten().collect(),
+        };
+        for namespace in namespaces.into_iter().filter(|name| !cluster.settings.exempts(name)) {
+            present.entry(namespace.clone()).or_default();
+        }
+    }
 }
 
 fn in_minutes(tres: &Tres, seconds: i128) -> Value {
@@ -80,6 +139,9 @@ fn in_minutes(tres: &Tres, seconds: i128) -> Value {
 fn usage(state: &State, usage: &Usage, asked: &[Tres], only: Option<&str>) -> Table {
     let (cluster, gpu, mut rows) = (&state.cluster, Tres::new("gpu", None), Vec::new());
     for ((policy, start, end), by_namespace) in usage {
+        if only.is_some_and(|only| !by_namespace.contains_key(only)) {
+            continue;
+        }
         let limits = cluster.policy(policy).and_then(Policy::limits);
         let present = limits.filter(|_| *end == NEVER);
         let (start, end) = present.map_or((*start, *end), |limits| limits.periods.around(state.now));
@@ -88,38 +150,34 @@ fn usage(state: &State, usage: &Usage, asked: &[Tres], only: Option<&str>) -> Ta
         let shown: BTreeSet<_> =
             if asked.is_empty() { budgeted.chain([&gpu]).collect() } else { asked.iter().collect() };
         for tres in shown {
-            let mut row = |namespace: &str, used: i128| {
-                let budget =
-                    present.filter(|limits| limits.pool(namespace) == namespace).and_then(|limits| {
-                        Some(limits.topped_up(
-                            limits.budgets.iter().find(|(limited, _)| limited == tres)?,
-                            namespace,
-                            state.now,
-                        ))
-                    });
-                let [used, budget, left] = [Some(used), budget, budget.map(|budget| (budget - used).max(0))]
+            let sums = |spent: &Spent| [&spent.used, &spent.promised].map(|sums| sums.get(cluster, tres));
+            let mut row = |namespace: &str, [used, promised]: [i128; 2]| {
+                let pool = present.filter(|limits| limits.pool(namespace) == namespace);
+                let budget = pool.and_then(|limits| {
+                    let budget = limits.budgets.iter().find(|(limited, _)| limited == tres)?;
+                    Some(limits.topped_up(budget, only.unwrap_or(namespace), state.now))
+                });
+                let left = budget.map(|budget| spending::left(budget, used, promised));
+                let [used, promised, budget, left] = [Some(used), present.map(|_| promised), budget, left]
                     .map(|seconds| seconds.map(|seconds| in_minutes(tres, seconds)));
-                rows.push(json!([
-                    policy,
-                    if namespace.is_empty() { "(all)" } else { namespace },
-                    start,
-                    end,
-                    tres,
-                    used,
-                    budget,
-                    left
-                ]));
+                let namespace = if namespace.is_empty() { "(all)" } else { namespace };
+                rows.push(json!([policy, namespace, start, end, tres, used, budget, left, promised]));
             };
-            let used = || by_namespace.iter().map(|(namespace, sums)| (namespace, sums.get(cluster, tres)));
-            used()
-                .filter(|(namespace, _)| only.is_none_or(|only| only == *namespace))
-                .for_each(|(namespace, used)| row(namespace, used));
+            for (namespace, spent) in
+                by_namespace.iter().filter(|(name, _)| only.is_none_or(|only| only == *name))
+            {
+                row(namespace, sums(spent));
+            }
             if limits.is_some_and(|limits| !limits.per_namespace) {
-                row("", used().map(|(_, used)| used).fold(0, i128::saturating_add));
+                let total = |index: usize| {
+                    by_namespace.values().map(|spent| sums(spent)[index]).fold(0, i128::saturating_add)
+                };
+                row("", [total(0), total(1)]);
             }
         }
     }
-    let columns = vec!["policy", "namespace", "start", "end", "tres", "usedMinutes", "budget", "left"];
+    let columns =
+        vec!["policy", "namespace", "start", "end", "tres", "usedMinutes", "budget", "left", "promised"];
     Table { name: "usage", columns, rows }
 }
 

@@ -1,13 +1,13 @@
 //! Who may use a reservation.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
 use super::labels::Matcher;
 use super::pod::Pod;
 use crate::api::reservation;
-use crate::grammar::{At, Invalid, Name, Parsed, is_word, quoted};
+use crate::grammar::{At, Invalid, Name, Parsed, as_object_name, is_word, quoted};
 
 /// A user as the API server authenticated them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -15,6 +15,11 @@ use crate::grammar::{At, Invalid, Name, Parsed, is_word, quoted};
 pub struct Submitter {
     pub username: Name,
     pub groups: Vec<Name>,
+    /// Only an authorizer needs these, so they are not kept on the pod.
+    #[serde(skip_serializing)]
+    pub uid: Option<Name>,
+    #[serde(skip_serializing)]
+    pub extra: Option<BTreeMap<Name, Vec<Name>>>,
 }
 
 impl Submitter {
@@ -67,7 +72,7 @@ impl NameList {
 
 /// A namespace's name as Kubernetes has it.
 pub fn namespace_name(text: &str) -> Parsed<Name> {
-    let name = text.trim().to_ascii_lowercase();
+    let name = as_object_name(text);
     if name.len() <= 63 && is_word(&name, "-") {
         Ok(name.into())
     } else {

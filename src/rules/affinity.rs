@@ -52,7 +52,14 @@ impl Affinity {
     pub fn allows(&self, node: &Node) -> bool {
         self.selects(node)
             && (self.node_name.is_some()
-                || node.health == Health::Up && node.taints.iter().all(|taint| self.tolerates(taint)))
+                || (node.health == Health::Up || node.health == Health::Cordoned && self.tolerates_cordon())
+                    && node.taints.iter().all(|taint| self.tolerates(taint)))
+    }
+
+    /// A DaemonSet's pods do.
+    fn tolerates_cordon(&self) -> bool {
+        let (key, effect) = ("node.kubernetes.io/unschedulable".into(), "NoSchedule".into());
+        self.tolerates(&Taint { key, effect, ..Taint::default() })
     }
 
     fn tolerates(&self, taint: &Taint) -> bool {

@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 
 use super::amounts::{CPU, MEMORY, is_extended};
 use super::node::{Node, gpu_count};
+use super::site::Site;
 use super::tiered::Tiered;
 use super::{Amounts, gpu};
 use crate::api::keys;
 use crate::grammar::tres::{self, BILLING, Tres};
-use crate::grammar::{Name, Parsed, is_word, listed, quoted};
+use crate::grammar::{Name, Parsed, as_object_name, is_same_name, is_word, listed, quoted};
 
 /// Names that mean something already.
 const BUILT_IN: [&str; 7] = [CPU, MEMORY, "mem", "gpu", "pods", "node", BILLING];
@@ -76,9 +77,38 @@ pub struct Catalog {
 }
 
 impl Catalog {
+    pub fn tiered_named(&self, name: &str) -> Option<&Tiered> {
+        self.tiered.get(self.defined_as(name))
+    }
+
+    fn gres_named(&self, name: &str) -> Option<&Gres> {
+        self.gres.get(self.defined_as(name))
+    }
+
+    /// The name of a GRES as it is defined, if it was given with `_` for `-` or the other way round.
+    pub fn defined_as<'a>(&'a self, name: &'a str) -> &'a str {
+        if !name.contains(['_', '-']) || self.tiered.contains_key(name) || self.gres.contains_key(name) {
+            return name;
+        }
+        let mut defined = self.tiered.keys().chain(self.gres.keys());
+        defined.find(|defined| is_same_name(defined, name)).map_or(name, Name::as_str)
+    }
+
+    /// The same for a GRES and its tier.
+    pub fn spelled(&self, tres: &Tres) -> Tres {
+        let tier = self
+            .tiered_named(&tres.name)
+            .zip(tres.kind.as_ref())
+            .and_then(|(tiered, kind)| tiered.tier(kind));
+        Tres {
+            name: self.defined_as(&tres.name).into(),
+            kind: tier.map(|tier| &tier.name).or(tres.kind.as_ref()).cloned(),
+        }
+    }
+
     /// Refuses a name that means nothing. Whether a node has it today is another matter.
     pub fn check(&self, tres: &Tres) -> Parsed<()> {
-        match (self.tiered.get(&tres.name), self.gres.get(&tres.name), &tres.kind) {
+        match (self.tiered_named(&tres.name), self.gres_named(&tres.name), &tres.kind) {
             _ if tres.is_gpu() || tres.is_resource() => Ok(()),
             (Some(tiered), _, Some(tier)) if tiered.tier(tier).is_none() => Err(format!(
                 "{} has no tier {tier}; its tiers are {}",
@@ -108,7 +138,7 @@ impl Catalog {
     /// The same for what can be held, which a GRES that is never used up cannot.
     pub fn check_consumable(&self, tres: &Tres) -> Parsed<()> {
         self.check(tres)?;
-        match self.gres.get(&tres.name).filter(|gres| gres.no_consume) {
+        match self.gres_named(&tres.name).filter(|gres| gres.no_consume) {
             Some(_) => Err(format!(
                 "{} is never used up (NoConsume), so it cannot be reserved, limited or billed",
                 tres.name
@@ -124,26 +154,27 @@ impl Catalog {
         if tres.is_gpu() {
             let gpus = node.gpus.iter().filter(|gpu| gpu.answers_to(tres.kind.as_deref()));
             gpus.map(|gpu| offer(&gpu.resource, gpu.kind.as_ref())).collect()
-        } else if let Some(tiered) = self.tiered.get(&tres.name) {
+        } else if let Some(tiered) = self.tiered_named(&tres.name) {
+            let kind = self.spelled(tres).kind;
             let tiers =
-                tiered.tiers.iter().filter(|tier| tres.kind.as_ref().is_none_or(|kind| *kind == tier.name));
+                tiered.tiers.iter().filter(|tier| kind.as_ref().is_none_or(|kind| *kind == tier.name));
             let here = tiers.filter(|tier| {
                 tiered.tier_on(&tier.resource, node).is_some_and(|best| best.name == tier.name)
             });
             here.map(|tier| offer(&tier.resource, Some(&tier.name))).collect()
-        } else if let Some(gres) = self.gres.get(&tres.name) {
+        } else if let Some(gres) = self.gres_named(&tres.name) {
             let kind = gres.kind(node);
             let is_of_type = tres
                 .kind
                 .as_ref()
                 .is_none_or(|asked| kind.as_ref().is_some_and(|kind| gpu::type_matches(asked, kind)));
-            (is_of_type && node.allocatable.has(&gres.resource))
+            (is_of_type && node.installed.has(&gres.resource))
                 .then(|| offer(&gres.resource, kind.as_ref()))
                 .into_iter()
                 .collect()
         } else {
             let named =
-                node.allocatable.iter().filter(|(resource, _)| resource.eq_ignore_ascii_case(&tres.name));
+                node.installed.iter().filter(|(resource, _)| resource.eq_ignore_ascii_case(&tres.name));
             named
                 .map(|(resource, _)| offer(resource, node.gpu(resource).and_then(|gpu| gpu.kind.as_ref())))
                 .collect()
@@ -154,7 +185,7 @@ impl Catalog {
     /// amount of 0, that some of the pod's own amounts are this TRES.
     pub fn supplies(&self, (tres, least): &(Tres, i64), amounts: &Amounts, node: &Node) -> bool {
         let suits = |resource: &str| {
-            if *least > 0 { node.allocatable.get(resource) >= *least } else { amounts.has(resource) }
+            if *least > 0 { node.installed.get(resource) >= *least } else { amounts.has(resource) }
         };
         self.offers(tres, node).iter().any(|offer| suits(&offer.resource))
     }
@@ -166,7 +197,7 @@ impl Catalog {
     }
 
     pub fn counts_as(&self, name: &str, resource: &str) -> bool {
-        let is_named = |resource: &str| match (self.tiered.get(name), self.gres.get(name)) {
+        let is_named = |resource: &str| match (self.tiered_named(name), self.gres_named(name)) {
             _ if name == "gpu" => gpu::is_gpu(resource),
             (Some(tiered), _) => tiered.tiers.iter().any(|tier| tier.resource == resource),
             (None, Some(gres)) => gres.resource == resource,
@@ -180,7 +211,7 @@ impl Catalog {
 
     /// How much of a TRES these amounts are on this node.
     pub fn count_on(&self, tres: &Tres, amounts: &Amounts, node: &Node) -> i64 {
-        if tres.kind.is_none() && !self.tiered.contains_key(&tres.name) {
+        if tres.kind.is_none() && self.tiered_named(&tres.name).is_none() {
             return self.count(&tres.name, amounts);
         }
         self.offers(tres, node).iter().fold(0, |sum, offer| sum.saturating_add(amounts.get(&offer.resource)))
@@ -188,7 +219,7 @@ impl Catalog {
 
     /// The TieredResource that a pod means by `gres.dev/NAME`.
     pub fn asked_as(&self, resource: &str) -> Option<&Tiered> {
-        self.tiered.get(resource.strip_prefix(keys::PREFIX)?.to_ascii_lowercase().as_str())
+        self.tiered.get(as_object_name(resource.strip_prefix(keys::PREFIX)?).as_str())
     }
 
     pub fn gres_of(&self, resource: &str) -> Option<(&Name, &Gres)> {
@@ -209,16 +240,17 @@ impl Catalog {
     }
 
     /// What an exclusive pod is given of a node: all its GRES, but for Explicit ones and tiers.
-    pub fn shape(&self, node: &Node) -> Amounts {
+    /// Devices that have been unhealthy for long are left out, unless all of their kind are.
+    pub fn shape(&self, site: &Site) -> Amounts {
         let is_given = |resource: &str| match self.gres_of(resource) {
             Some((_, gres)) if gres.explicit || gres.no_consume => false,
             defined => gpu::is_gpu(resource) || (defined.is_some() && !self.is_tier(resource)),
         };
-        node.allocatable
-            .extended()
-            .filter(|(resource, _)| is_given(resource))
-            .map(|(resource, amount)| (resource.clone(), amount))
-            .collect()
+        let amount = |(resource, installed): (&Name, i64)| match site.lasting(resource) {
+            0 => (resource.clone(), installed),
+            lasting => (resource.clone(), lasting),
+        };
+        site.node.installed.extended().filter(|(resource, _)| is_given(resource)).map(amount).collect()
     }
 
     /// These amounts on this node by TRES name. A typed amount is listed under its untyped name too.

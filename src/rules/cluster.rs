@@ -1,6 +1,6 @@
 //! Everything that the rules may look at.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::budget::books::Books;
@@ -15,11 +15,14 @@ use super::policy::Policy;
 use super::policy::nodes::{self, Terms};
 use super::reservation::{Booking, Flag, Reservation};
 use super::schedule::Window;
-use super::site::{Site, Tenant};
+use super::site::{Site, Tenancy, Tenant};
 use super::tiered::Pick;
 use super::{Amounts, Settings};
 use crate::grammar::time::Time;
 use crate::grammar::{Name, listed};
+
+/// Up to so many exclusive pods are each set against a node. Beyond that, one is taken to want it.
+const FEW_EXCLUSIVE: usize = 64;
 
 /// A reservation, and its booking if it has one.
 #[derive(Clone, Debug)]
@@ -29,6 +32,11 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// Whether it has a booking for its present spec.
+    pub fn is_booked_as_asked(&self) -> bool {
+        self.booking.as_ref().is_some_and(|booking| booking.generation == self.reservation.generation)
+    }
+
     /// The occurrence that is open now or next, as booked or else as asked for.
     pub fn next_window(&self, now: Time) -> Option<Window> {
         match &self.booking {
@@ -47,17 +55,22 @@ pub struct Cluster {
     policies: Vec<Policy>,
     /// The Pod maximums of each LimitRange, by namespace and name.
     pub pod_ceilings: BTreeMap<(Name, Name), Amounts>,
-    /// The UIDs of exclusive pods, waiting or running.
-    pub exclusive_pods: HashSet<Name>,
+    /// Exclusive pods, waiting or running, by UID.
+    pub exclusive_pods: HashMap<Name, Arc<Pod>>,
     pub namespaces: HashMap<Name, Labels>,
     /// The DRA driver of each ResourceSlice that serves GPUs.
     pub dra_gpus: BTreeMap<Name, Name>,
     /// What pods that found no tier with room are waiting for, by resource.
     pub backlog: HashMap<Name, i128>,
-    sites: HashMap<Name, Site>,
+    /// Shared with snapshots, and copied only when they change.
+    sites: HashMap<Name, Arc<Site>>,
     /// The names of `sites`, in order.
     names: BTreeSet<Name>,
     held: BTreeSet<Name>,
+    /// Nodes whose loss of GPUs may yet pass.
+    pub(super) lapsed: BTreeSet<Name>,
+    /// For each reservation, the nodes where its pods run although it no longer holds any of them.
+    displaced: BTreeMap<Name, BTreeSet<Name>>,
     /// Nodes with a weight or headroom.
     steered: BTreeSet<Name>,
     /// How many nodes we advertise each resource on.
@@ -79,21 +92,41 @@ impl Cluster {
         Self { settings, ..Self::default() }
     }
 
+    /// A cheap copy without the books, for work that is too slow to do under the state's lock.
+    pub fn snapshot(&mut self) -> Self {
+        let books = std::mem::take(&mut self.books);
+        let copy = self.clone();
+        self.books = books;
+        copy
+    }
+
+    /// Whether nothing has changed on these nodes since the snapshot was taken.
+    pub fn is_unchanged_since<'a>(&self, snapshot: &Self, mut nodes: impl Iterator<Item = &'a Name>) -> bool {
+        nodes.all(|node| self.sites.get(node).map(Arc::as_ptr) == snapshot.sites.get(node).map(Arc::as_ptr))
+    }
+
     pub fn site(&self, node: &str) -> Option<&Site> {
-        self.sites.get(node)
+        self.sites.get(node).map(Arc::as_ref)
+    }
+
+    /// The nodes that are down or deleted.
+    pub fn down_sites(&self) -> impl Iterator<Item = &Site> {
+        self.sites.values().map(Arc::as_ref).filter(|site| site.node.is_down())
+    }
+
+    /// The nodes where a reservation's pods run although it no longer holds any of them.
+    pub fn displaced_from(&self, reservation: &str) -> impl Iterator<Item = &Site> {
+        self.displaced.get(reservation).into_iter().flatten().filter_map(|name| self.site(name))
     }
 
     /// The nodes that exist, by name.
     pub fn sites(&self) -> impl Iterator<Item = &Site> {
-        self.names
-            .iter()
-            .filter_map(|name| self.sites.get(name))
-            .filter(|site| site.node.health != Health::Absent)
+        self.names.iter().filter_map(|name| self.site(name)).filter(|site| site.node.health != Health::Absent)
     }
 
     /// The nodes that a booking has a share of, now or later.
     pub fn held_sites(&self) -> impl Iterator<Item = &Site> {
-        self.held.iter().filter_map(|name| self.sites.get(name))
+        self.held.iter().filter_map(|name| self.site(name))
     }
 
     /// The nodes that one booking has a share of.
@@ -155,7 +188,7 @@ impl Cluster {
     }
 
     pub fn steered_sites(&self) -> impl Iterator<Item = &Site> {
-        self.steered.iter().filter_map(|name| self.sites.get(name))
+        self.steered.iter().filter_map(|name| self.site(name))
     }
 
     /// Whether we advertise, or are to advertise, anything on any node.
@@ -167,12 +200,24 @@ impl Cluster {
 
     /// Whether a node could take this pod if it were empty.
     pub fn could_ever_take(&self, pod: &Pod, node: &Node) -> bool {
-        node.allocatable.covers(&pod.amounts)
+        node.installed.covers(&pod.amounts)
             && pod.wishes().needs.iter().all(|need| self.catalog.supplies(need, &pod.amounts, node))
     }
 
     pub fn has_exclusive_pods(&self) -> bool {
         !self.exclusive_pods.is_empty()
+    }
+
+    /// Whether an exclusive pod that still waits may have been given this node by an earlier leader.
+    pub fn may_be_given_whole(&self, site: &Site) -> bool {
+        self.has_exclusive_pods()
+            && !site.tenants().iter().any(|tenant| tenant.pod.governed && tenant.tenancy == Tenancy::Bound)
+            && (self.exclusive_pods.len() > FEW_EXCLUSIVE
+                || self.exclusive_pods.values().any(|pod| {
+                    pod.node.is_none()
+                        && self.could_ever_take(pod, &site.node)
+                        && pod.wishes().affinity.selects(&site.node)
+                }))
     }
 
     /// Whether the scheduler's count of a resource may be short of ours, or its capacity above ours.
@@ -204,7 +249,9 @@ impl Cluster {
         self.policies.sort_by(|a, b| b.rank().cmp(&a.rank()));
         if concerns_nodes {
             self.catalog.gres = nodes::definitions(self.policies.iter());
-            self.sites.values_mut().for_each(|site| site.terms = Terms::of(&site.node, self.policies.iter()));
+            for site in self.sites.values_mut().map(Arc::make_mut) {
+                site.terms = Terms::of(&site.node, self.policies.iter());
+            }
             self.steered =
                 self.sites().filter(|site| site.terms.steer()).map(|site| site.node.name.clone()).collect();
         }
@@ -217,9 +264,12 @@ impl Cluster {
             self.names.insert(name.clone());
             let mut site = Site::default();
             site.set_node(Node { name: name.clone(), ..Node::default() });
-            site
+            Arc::new(site)
         });
+        let site = Arc::make_mut(site);
+        let was_displaced = site.displaced();
         edit(site);
+        let is_displaced = site.displaced();
         self.revision += 1;
         if site.holds().is_empty() {
             self.held.remove(name);
@@ -230,30 +280,56 @@ impl Cluster {
         } else if !self.held.contains(name) {
             self.held.insert(name.clone());
         }
+        for reservation in &was_displaced {
+            self.leave_displaced(reservation, name);
+        }
+        for reservation in is_displaced {
+            self.displaced.entry(reservation).or_default().insert(name.clone());
+        }
+    }
+
+    /// What displaced pods give up, the reservation's other pods may have on its present nodes.
+    fn leave_displaced(&mut self, reservation: &Name, node: &Name) {
+        if self.displaced.get_mut(reservation).is_some_and(|nodes| nodes.remove(node) && nodes.is_empty()) {
+            self.displaced.remove(reservation);
+        }
+        let Some(booking) = self.reservation(reservation).and_then(|entry| entry.booking.clone()) else {
+            return;
+        };
+        if self.sites_of(&booking).next().is_some_and(|site| site.hold(reservation).is_some()) {
+            booking.shares.iter().for_each(|share| self.relieve(&share.node));
+        }
     }
 
     /// Notes that pods which were refused on this node may fit now.
     pub fn relieve(&mut self, name: &str) {
         self.changes += 1;
         if let Some(site) = self.sites.get_mut(name) {
-            site.relieved = self.changes;
+            Arc::make_mut(site).relieved = self.changes;
         }
     }
 
     pub fn relieve_all(&mut self) {
         self.changes += 1;
-        self.sites.values_mut().for_each(|site| site.relieved = self.changes);
+        self.sites.values_mut().for_each(|site| Arc::make_mut(site).relieved = self.changes);
     }
 
     /// Stores a node. One that is [`Health::Absent`] is a deletion.
-    pub fn set_node(&mut self, node: Node) {
+    pub fn set_node(&mut self, mut node: Node) {
         let name = node.name.clone();
+        if self.lapsed.remove(&name) {
+            self.edit_site(&name, |site| site.lapse = None);
+        }
+        if !node.advertised.is_empty() {
+            // A restarting kubelet may zero what we advertise.
+            node.installed.raise_to(&Terms::of(&node, self.policies.iter()).counts);
+        }
         let old = self.sites.get(&name).map(|site| site.node.clone()).unwrap_or_default();
         if *old == node {
             return;
         }
         recount(&mut self.gpus, old.gpus.iter(), node.gpus.iter());
-        let (before, after) = (old.allocatable.iter(), node.allocatable.iter());
+        let (before, after) = (old.installed.iter(), node.installed.iter());
         recount(&mut self.resources, before.map(|(name, _)| name), after.map(|(name, _)| name));
         recount(&mut self.advertised, old.advertised.iter(), node.advertised.iter());
         let terms = if node.health == Health::Absent {
@@ -324,6 +400,7 @@ impl Cluster {
 
     /// Catches up with the clock: drops the holds that are over, and looks ahead again.
     pub fn advance(&mut self, now: Time) {
+        self.end_lapses(now);
         let stale: Vec<_> = self
             .held_sites()
             .filter(|site| site.has_stale_moments(now))

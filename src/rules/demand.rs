@@ -8,7 +8,7 @@ use super::node::Node;
 use crate::api::TresMap;
 use crate::api::reservation::{GpuReservationSpec, MAX_NODES};
 use crate::grammar::tres::Tres;
-use crate::grammar::{At, Invalid, Name, Parsed, hostlist, is_word, quoted};
+use crate::grammar::{At, Invalid, Name, Parsed, as_object_name, hostlist, is_word, quoted};
 
 /// GPUs come first, typed before untyped; then other GRES; then CPU and memory.
 pub type TresList = Vec<(Tres, i64)>;
@@ -90,12 +90,19 @@ impl Demand {
             partition: spec
                 .partition
                 .as_deref()
-                .map(|name| name.trim().to_ascii_lowercase().into())
+                .map(|name| as_object_name(name).into())
                 .filter(|name: &Name| !name.is_empty()),
             selector: Matcher::parse(spec.node_selector.as_ref(), "spec.nodeSelector")?,
             features,
         };
         demand.check().map(|()| demand)
+    }
+
+    /// These amounts on these nodes, and no others.
+    pub fn exactly(total: TresList, nodes: BTreeSet<Name>) -> Self {
+        let (none_of, selector, features) = Default::default();
+        let (amount, hosts) = (Amount::Total(total), Hosts::Named(nodes));
+        Self { amount, node_count: None, hosts, partition: None, none_of, selector, features }
     }
 
     fn check(&self) -> Result<(), Invalid> {

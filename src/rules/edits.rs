@@ -1,21 +1,30 @@
 //! What `kubectl apply` is told about a reservation: a refusal, or warnings.
 
-use super::Cluster;
+use std::sync::Arc;
+
 use super::booking::{self, Unmet};
+use super::cluster::Entry;
 use super::demand::Hosts;
 use super::node::Health;
+use super::record::Record;
 use super::reservation::{Booking, Flag, Reservation};
+use super::{Cluster, maintenance};
 use crate::grammar::time::{self, DAY, NEVER, Time};
 use crate::grammar::{Invalid, duration, listed};
 
 pub const STAYS_PENDING: &str = "it will stay Pending: ";
 pub const HAS_PASSED: &str = "its time has passed, so it will hold nothing";
-/// The operator looks for a later start while it holds its lock.
+/// Few, so that `kubectl apply` and other bookings do not wait long.
 const QUICK_TRIES: usize = 16;
 
 /// A new reservation that cannot be met waits. An edit to a booked one that cannot be met is
 /// refused, so that the booking stays whole.
-pub fn review(cluster: &Cluster, reservation: &Reservation, now: Time) -> Result<Vec<String>, Invalid> {
+pub fn review(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    record: Option<&Record>,
+    now: Time,
+) -> Result<Vec<String>, Invalid> {
     let entry =
         cluster.reservation(&reservation.name).filter(|entry| entry.reservation.uid == reservation.uid);
     let previous = entry.and_then(|entry| entry.booking.as_deref());
@@ -38,7 +47,7 @@ pub fn review(cluster: &Cluster, reservation: &Reservation, now: Time) -> Result
     if live.is_none() && reservation.timing.schedule(now).current(now).is_none() {
         return Ok(vec![HAS_PASSED.into()]);
     }
-    match booking::book(cluster, reservation, previous, now) {
+    match booking::book_or_restore(cluster, reservation, previous, record, now) {
         Ok(booking) => {
             let ends_now = (active.is_some() && !booking.schedule.is_open(now))
                 .then(|| "this ends the present occurrence, and its pods will be evicted".into());
@@ -48,6 +57,7 @@ pub fn review(cluster: &Cluster, reservation: &Reservation, now: Time) -> Result
                 tainted(cluster, &booking),
                 unknown_nodes(cluster, reservation),
                 exempt(cluster, reservation),
+                overlaps(cluster, reservation, &booking, now),
             ];
             Ok(warnings.into_iter().flatten().collect())
         }
@@ -78,6 +88,27 @@ fn idle(reservation: &Reservation, booking: &Booking, now: Time) -> Option<Strin
     (keeps_off && booking.schedule.windows(now + DAY).any(|window| window.start > now + DAY)).then(|| {
         let (from, advice) = if before == NEVER { ("now on".into(), "set") } else { (format!("{} before its start", duration::show(before)), "shorten") };
         format!("pods without a time limit are kept off this capacity from {from}, for more than a day; to keep it busy, {advice} holdBefore or use the flag Preempt")
+    })
+}
+
+fn overlaps(cluster: &Cluster, reservation: &Reservation, booking: &Booking, now: Time) -> Option<String> {
+    if !cluster
+        .reservations()
+        .map(|entry| &*entry.reservation)
+        .chain([reservation])
+        .any(|one| one.has(Flag::Maint))
+    {
+        return None;
+    }
+    let mut trial = cluster.clone();
+    let entry =
+        Entry { reservation: Arc::new(reservation.clone()), booking: Some(Arc::new(booking.clone())) };
+    trial.set_reservation(&reservation.name, Some(entry), now);
+    let clashes = maintenance::clashes(&trial, reservation, booking, now);
+    let list = maintenance::show(&clashes, now);
+    (!clashes.is_empty()).then(|| match reservation.has(Flag::Maint) {
+        true => format!("it overlaps reservation {list}, whose pods cannot start on its nodes then"),
+        false => format!("it overlaps maintenance {list}, and its pods cannot start on those nodes then"),
     })
 }
 

@@ -14,6 +14,9 @@ use crate::grammar::Name;
 use crate::grammar::time::{NEVER, Time};
 use crate::grammar::tres::BILLING;
 
+/// Some 8,000 pods, the oldest first. More would not leave the rules room in a ConfigMap.
+const MAX_WAITING_BYTES: usize = 300_000;
+
 #[derive(Clone, Debug, PartialEq)]
 struct Rule {
     namespaces: Option<BTreeSet<Name>>,
@@ -78,8 +81,7 @@ impl Fence {
             || self.rules.iter().any(selects)
     }
 
-    /// In the form that the chart's `fence.yaml` reads.
-    pub fn to_data(&self) -> BTreeMap<String, String> {
+    fn to_data(&self) -> BTreeMap<String, String> {
         let mut lists = BTreeMap::<String, BTreeSet<String>>::new();
         for rule in &self.rules {
             let keys: Vec<_> = rule
@@ -95,6 +97,23 @@ impl Fence {
         );
         lists.into_iter().map(|(key, list)| (key, Vec::from_iter(list).join(";"))).collect()
     }
+}
+
+/// The fence in the form that the chart's `fence.yaml` reads. It also names the pods that ask for a GRES and are
+/// `waiting` for another scheduler, whose bindings would pass unchecked while we are down.
+pub fn to_data<'a>(cluster: &Cluster, waiting: impl Iterator<Item = &'a Pod>) -> BTreeMap<String, String> {
+    let waiting = waiting.filter(|pod| cluster.asks_for_gres(&pod.amounts));
+    let pods: BTreeSet<_> = waiting.map(|pod| (pod.created, &pod.namespace, &pod.name, &pod.uid)).collect();
+    let (mut data, mut bytes) = (cluster.fence.to_data(), 0);
+    for (_, namespace, name, uid) in pods {
+        let entry = format!("{name}/{};", uid.get(..8).unwrap_or(uid));
+        bytes += entry.len();
+        if bytes > MAX_WAITING_BYTES {
+            break;
+        }
+        data.entry(format!("waiting.{namespace}")).or_insert(";".into()).push_str(&entry);
+    }
+    data
 }
 
 impl Cluster {

@@ -66,6 +66,11 @@ impl Gpu {
         Some(Self { resource: resource.clone(), kind: kind.map(Name::from), is_slice: false })
     }
 
+    /// Whether a node label is one of those that this GPU's vendor writes.
+    pub fn is_described_by(&self, key: &str) -> bool {
+        key.split('/').next() == self.resource.split('/').next()
+    }
+
     /// Whether asking for this type gets this GPU. A slice is only given when it is named.
     pub fn answers_to(&self, asked: Option<&str>) -> bool {
         match (asked, &self.kind) {

@@ -38,6 +38,12 @@ impl Labels {
         }
     }
 
+    /// These, and those of `others` that are meant and missing here.
+    pub fn with(&self, others: &Self, is_meant: impl Fn(&str) -> bool) -> Self {
+        let all = others.iter().filter(|(key, _)| is_meant(key)).chain(self.iter());
+        Self::new(Some(&all.map(|(key, value)| (key.into(), value.into())).collect()))
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
         self.0.lines().filter_map(|line| line.split_once('='))
     }

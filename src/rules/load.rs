@@ -76,6 +76,7 @@ impl<'a> Seat<'a> {
     }
 }
 
+/// The API server notes a write up to 35 s after we approve it, and by its own clock.
 const SLACK: Seconds = 40;
 
 /// When a member that started at this time must leave.
@@ -83,7 +84,6 @@ fn due(entry: &Entry, started: Time) -> Time {
     match &entry.booking {
         Some(booking) if !entry.reservation.has(Flag::Flex) => {
             let since = started.max(entry.reservation.created);
-            // The API server notes a binding a little after we approve it, and by its own clock.
             let mut windows = booking.schedule.windows(since - SLACK).peekable();
             // A pod from before the reservation was made joins its first occurrence.
             let first = windows
@@ -123,8 +123,23 @@ impl Cluster {
 
     /// Unless it is sent away early, an owner uses its grace period after the end.
     pub fn with_grace<'a>(&self, seat: Seat<'a>, now: Time) -> Seat<'a> {
+        if seat.pod.leaving_by.is_some() {
+            return seat;
+        }
         let lingers = seat.due.max(now).saturating_add(self.eviction_grace(seat.pod));
         Seat { until: seat.pod.gone_by(now).min(lingers).max(now + 1), ..seat }
+    }
+
+    /// Whether the pod was deleted with more grace than an eviction would give it. Nothing can hurry it then:
+    /// a kubelet that has begun to stop a container ignores a shorter grace period.
+    pub fn lingers(&self, pod: &Pod, now: Time) -> bool {
+        pod.leaving_by
+            .is_some_and(|by| by > now.saturating_add(self.settings.max_grace).saturating_add(SLACK))
+    }
+
+    /// Whether the pod is terminating, and will be gone as soon as an evicted one would.
+    pub fn leaves_soon(&self, pod: &Pod, now: Time) -> bool {
+        pod.leaving_by.is_some() && !self.lingers(pod, now)
     }
 
     /// The grace period that an eviction gives this pod.
@@ -164,5 +179,10 @@ pub fn load<'a>(resource: &str, seats: impl Iterator<Item = &'a Seat<'a>> + Clon
 
 /// What is left of a capacity under a load.
 pub fn left(capacity: i64, load: i128) -> i64 {
-    (i128::from(capacity) - load).max(0) as i64
+    clamped(i128::from(capacity) - load)
+}
+
+/// An amount that is never below zero.
+pub fn clamped(amount: i128) -> i64 {
+    amount.clamp(0, i64::MAX.into()) as i64
 }

@@ -20,8 +20,10 @@ pub mod budget;
 pub mod calendar;
 pub mod catalog;
 pub mod choice;
+pub mod clearing;
 pub mod cluster;
 pub mod demand;
+pub mod diagnosis;
 pub mod edits;
 pub mod evictions;
 pub mod fence;
@@ -29,13 +31,16 @@ pub mod fit;
 pub mod gate;
 pub mod gpu;
 pub mod labels;
+pub mod lapse;
 pub mod load;
+pub mod maintenance;
 pub mod node;
 pub mod occupancy;
 pub mod outlook;
 pub mod pod;
 pub mod pod_keys;
 pub mod policy;
+pub mod record;
 pub mod refusal;
 pub mod repair;
 pub mod requests;
@@ -63,9 +68,19 @@ pub struct Settings {
     pub exempt_namespaces: Vec<Name>,
     /// The longest grace period that an eviction honours.
     pub max_grace: Seconds,
+    /// How long a Ready node may lack GPUs or their labels before a booking moves.
+    #[serde(skip)]
+    pub repair_delay: Seconds,
 }
 
 impl Settings {
+    /// Whether a pod that names this scheduler may be sent to ours.
+    pub fn adopts(&self, scheduler: Option<&str>) -> bool {
+        scheduler.is_none_or(|name| {
+            name == "default-scheduler" || self.adopt_schedulers.iter().any(|listed| listed == name)
+        })
+    }
+
     pub fn exempts(&self, namespace: &str) -> bool {
         self.exempt_namespaces.iter().any(|exempt| exempt == namespace)
     }

@@ -5,29 +5,36 @@ use super::gpu::Gpu;
 use super::load::{left, load};
 use super::node::{Health, gpu_count};
 use super::reservation::{Booking, Flag};
-use super::site::Site;
+use super::site::{Hold, Site, Tenancy};
 use crate::grammar::time::Time;
 
+/// `used`, `idle`, `maintenance`, `unavailable` and `free` add up to `total`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Gpus {
+    /// Installed, whether healthy or not.
     pub total: i64,
     pub used: i64,
-    /// In reservations that are active now.
+    /// In reservations that are active now, used or not.
     pub reserved: i64,
-    /// The part of those that no owner holds.
+    /// The part of those that is there for owners, and that no pod holds.
     pub idle: i64,
+    pub maintenance: i64,
+    /// Unhealthy, on a node that is down or cordoned, or beside an exclusive pod.
+    pub unavailable: i64,
     /// For an outsider with a short enough time limit.
     pub free: i64,
 }
 
 impl Gpus {
     pub fn add(&mut self, other: Self) {
-        let Self { total, used, reserved, idle, free } = self;
+        let Self { total, used, reserved, idle, maintenance, unavailable, free } = self;
         for (sum, more) in [
             (total, other.total),
             (used, other.used),
             (reserved, other.reserved),
             (idle, other.idle),
+            (maintenance, other.maintenance),
+            (unavailable, other.unavailable),
             (free, other.free),
         ] {
             *sum = sum.saturating_add(more);
@@ -36,29 +43,31 @@ impl Gpus {
 }
 
 pub fn gpus<'a>(cluster: &'a Cluster, site: &'a Site, now: Time) -> impl Iterator<Item = (&'a Gpu, Gpus)> {
-    let seats: Vec<_> = cluster.seats(site, now).collect();
+    let seats: Vec<_> = cluster.seats(site, now).filter(|seat| seat.tenancy != Tenancy::Nominated).collect();
     let holds: Vec<_> = site.holds().iter().filter(|hold| hold.is_open(now)).collect();
+    let is_open = site.node.health == Health::Up && !seats.iter().any(|seat| seat.pod.traits.exclusive);
     site.node.gpus.iter().map(move |gpu| {
-        let (resource, total) = (&gpu.resource, site.node.allocatable.get(&gpu.resource));
-        let for_users = || holds.iter().filter(|hold| !hold.reservation.has(Flag::Maint));
-        let idle = for_users().map(|hold| {
-            left(
-                hold.amounts.get(resource),
-                load(resource, seats.iter().filter(|seat| seat.is_in(&hold.reservation.name)), &[]),
-            )
-        });
-        let is_open = site.node.health == Health::Up && !seats.iter().any(|seat| seat.pod.traits.exclusive);
-        let free = if is_open { left(total, load(resource, seats.iter(), &holds)) } else { 0 };
-        (
-            gpu,
-            Gpus {
-                total,
-                used: site.used().get(resource),
-                reserved: for_users().map(|hold| hold.amounts.get(resource)).sum(),
-                idle: idle.sum(),
-                free,
-            },
-        )
+        let (resource, total) = (&gpu.resource, site.node.installed.get(&gpu.resource));
+        let of_kind =
+            |is_maint: bool| holds.iter().filter(move |hold| hold.reservation.has(Flag::Maint) == is_maint);
+        let unused = |hold: &&Hold| {
+            let members = seats.iter().filter(|seat| seat.is_in(&hold.reservation.name));
+            left(hold.amounts.get(resource), load(resource, members, &[]))
+        };
+        let healthy = if is_open { site.node.allocatable.get(resource) } else { 0 };
+        // Each GPU goes to the first of these that has a claim to it.
+        let mut rest = total;
+        let mut take = |wanted: i64| {
+            let taken = wanted.min(rest);
+            rest -= taken;
+            taken
+        };
+        let used = take(site.used().get(resource));
+        let maintenance = take(of_kind(true).map(unused).fold(0, i64::saturating_add));
+        let unavailable = take(total - healthy);
+        let free = take(left(healthy, load(resource, seats.iter(), &holds)));
+        let reserved = of_kind(false).map(|hold| hold.amounts.get(resource)).fold(0, i64::saturating_add);
+        (gpu, Gpus { total, used, reserved, idle: rest, maintenance, unavailable, free })
     })
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use super::access::Submitter;
 use super::affinity::Affinity;
 use super::demand::TresList;
+use super::diagnosis::Diagnosis;
 use super::labels::Labels;
 use super::pod_keys::PodKeys;
 use super::{Amounts, Cluster, requests};
@@ -15,6 +16,8 @@ use crate::grammar::time::{NEVER, Seconds, Time};
 use crate::grammar::tres::Tres;
 
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
+/// In `gres.dev/traits`: an administrator made the pod to look into a node, and no rule binds it.
+pub const UNGOVERNED: &str = "ungoverned";
 const DEFAULT_GRACE: Seconds = 30;
 
 /// What was decided about a pod when it was created. Later edits to a policy do not change it, so
@@ -61,6 +64,8 @@ pub struct Pod {
     pub created: Time,
     /// When it got its node.
     pub bound: Option<Time>,
+    /// Its kubelet has taken it in. One that is turned away first costs nothing.
+    pub is_accepted: bool,
     /// When its time limit began to run.
     pub started: Option<Time>,
     /// [`NEVER`] if it has none.
@@ -110,6 +115,11 @@ pub struct Wishes {
     /// The scheduler scores nodes by wishes of its own.
     pub has_preferences: bool,
     pub may_preempt: bool,
+    pub diagnosis: Diagnosis,
+    /// The node that its scheduler is making room on.
+    pub nominated: Option<Name>,
+    /// The name of its DaemonSet, and what claims to be our signature of that.
+    pub vouched: Option<Box<(Name, Name)>>,
     /// It is exclusive, and its requests have not been raised to a node's yet.
     pub unshaped: bool,
     /// The key of its promise, and the node that was promised if one had room.
@@ -132,10 +142,10 @@ impl Pod {
 
         let namespace = text(&metadata.namespace);
         let mut amounts = requests::of_pod(object);
-        let governed = !cluster.settings.exempts(&namespace)
-            && (!is_per_node(object)
-                || object.annotation(keys::ADMISSION).is_some()
-                || cluster.asks_for_gres(&amounts));
+        let belongs_to_node = (is_per_node(object) && object.annotation(keys::ADMISSION).is_none())
+            || object.annotation(keys::TRAITS) == Some(UNGOVERNED);
+        let governed =
+            !cluster.settings.exempts(&namespace) && (!belongs_to_node || cluster.asks_for_gres(&amounts));
         let noted = |key: &str| object.annotation(key).filter(|_| governed);
         let settled = |key: &str| noted(key).filter(|_| node.is_some());
         pairs(settled(keys::HOLDS)).for_each(|(resource, amount)| amounts.add_one(resource, amount));
@@ -147,7 +157,12 @@ impl Pod {
         let created = second(&metadata.creation_timestamp).unwrap_or_default();
         let scheduled =
             object.condition("PodScheduled").and_then(|condition| second(&condition.last_transition_time));
-        let bound = node.map(|_| scheduled.unwrap_or(created));
+        // A kubelet that rejects a pod drops that condition, and one that restarts then writes a new one. Otherwise
+        // it is the better guide, as the start is by the node's own clock.
+        let started = second(&status.start_time);
+        let times =
+            scheduled.into_iter().chain(started.filter(|_| scheduled.is_none() || object.is_finished()));
+        let bound = node.map(|_| times.min().unwrap_or(created).max(created));
         let inside = settled(keys::IN_RESERVATION).map(Name::from);
         let charge = settled(keys::CHARGED_TO).map(|policies| Charge {
             policies: policies.split(',').map(Name::from).collect(),
@@ -168,7 +183,8 @@ impl Pod {
             priority: spec.priority,
             created,
             bound,
-            started: bound.map(|bound| second(&status.start_time).unwrap_or(bound)),
+            is_accepted: started.is_some() || status.phase == "Running",
+            started: bound.map(|bound| started.unwrap_or(bound)),
             // The API server refuses any other, though only after the pod webhook has seen it.
             limit: spec.active_deadline_seconds.map_or(NEVER, |limit| limit.clamp(0, i32::MAX.into())),
             grace: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE).max(0),
@@ -205,16 +221,25 @@ impl Pod {
             )
     }
 
-    /// When it is gone by its own time limit, if it starts no later than now.
+    /// When it is gone by its own time limit, if it starts no later than now. Once it is deleted, a kubelet
+    /// goes by the grace period alone.
     pub fn gone_by(&self, now: Time) -> Time {
         let by_limit = self.started.unwrap_or(now).saturating_add(self.limit).saturating_add(self.grace);
-        by_limit.min(self.leaving_by.unwrap_or(NEVER))
+        self.leaving_by.unwrap_or(by_limit)
     }
 }
 
 /// Whether it presents itself as a DaemonSet's pod or a static one.
 pub fn is_per_node(object: &PodObject) -> bool {
     object.controller_kind() == Some("DaemonSet") || object.annotation(MIRROR).is_some()
+}
+
+/// Whether the pod failed at a time limit that we gave it, and its controller will make another and leave this one for ever.
+pub fn is_left_behind(object: &PodObject) -> bool {
+    object.status.reason == "DeadlineExceeded"
+        && matches!(object.controller_kind(), Some("ReplicaSet" | "ReplicationController"))
+        && object.annotation(keys::CHANGES).is_some()
+        && object.metadata.deletion_timestamp.is_none()
 }
 
 /// Reads one of our own lists, `a=1,b`, where a missing amount is 0.
@@ -261,6 +286,10 @@ impl Wishes {
                 .any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some()),
             has_preferences: spec.has_preferences(),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
+            diagnosis: Diagnosis::of(object),
+            nominated: Some(Name::from(&object.status.nominated_node_name)).filter(|node| !node.is_empty()),
+            vouched: (object.controller().zip(object.annotation(keys::VOUCHED)))
+                .map(|(owner, signature)| Box::new((Name::from(&owner.name), signature.into()))),
             unshaped: false,
             promise: nonce
                 .map(|nonce| (nonce.into(), object.annotation(keys::PROMISED_NODE).map(Name::from))),

@@ -7,7 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use crate::api::keys;
 use crate::grammar::time::{NEVER, Seconds};
 use crate::grammar::tres::{self, Tres};
-use crate::grammar::{At, Invalid, Name, Parsed, duration, keyword, listed, quoted};
+use crate::grammar::{At, Invalid, Name, Parsed, as_object_name, duration, keyword, listed, quoted};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodKeys {
@@ -24,9 +24,7 @@ pub struct PodKeys {
 impl PodKeys {
     pub fn parse(meta: &ObjectMeta) -> Result<Self, Invalid> {
         let given = Given::collect(meta)?;
-        let name = |text: &str| {
-            Ok(Some(Name::from(text.trim().to_ascii_lowercase())).filter(|name| !name.is_empty()))
-        };
+        let name = |text: &str| Ok(Some(Name::from(as_object_name(text))).filter(|name| !name.is_empty()));
         // As for sbatch, 0 is no limit.
         let limit =
             |text: &str| duration::parse(text).map(|limit| Some(if limit == 0 { NEVER } else { limit }));

@@ -47,6 +47,11 @@ pub enum Refusal {
         held: i64,
         short: Shortfall,
     },
+    /// Fellow owners still hold that part of the reservation, on nodes that it has left.
+    Displaced {
+        reservation: Name,
+        short: Shortfall,
+    },
     /// Another reservation holds so much of what the pod needs, now or `from` a later time. With
     /// no amount, the whole node is at stake.
     Reserved {
@@ -56,6 +61,10 @@ pub enum Refusal {
         short: Option<(i64, Shortfall)>,
     },
     NoRoom(Shortfall),
+    /// No node could take the pod even if it were empty, or only one outside this partition.
+    NoSuchNode {
+        partition: Option<Name>,
+    },
     Lacks(Tres),
     TierGone(Tres),
     BelowMinimum {
@@ -89,6 +98,20 @@ pub enum Refusal {
     Handover,
 }
 
+/// Every word that [`Refusal::reason`] gives, apart from those of limits.
+pub const REASONS: [&str; 10] = [
+    "Reservation",
+    "ReservationDeleted",
+    "ReqNodeNotAvail",
+    "Resources",
+    "BadConstraints",
+    "PartitionDown",
+    "PartitionConfig",
+    "QOSMinCpuNotSatisfied",
+    "QOSMinMemory",
+    "QOSMinGRES",
+];
+
 impl Refusal {
     /// Whether evicting pods from the node could change the answer.
     pub fn is_about_room(&self) -> bool {
@@ -119,15 +142,18 @@ impl Refusal {
             | Self::Ended { .. }
             | Self::AccessDenied { .. }
             | Self::Outside { .. }
+            | Self::Displaced { .. }
             | Self::Full { .. } => "Reservation",
             Self::Deleted { .. } => "ReservationDeleted",
             Self::Reserved { .. } | Self::Handover => "ReqNodeNotAvail",
             Self::NoRoom(_) | Self::Headroom { .. } | Self::Taken | Self::NotEmpty => "Resources",
-            Self::Lacks(_) | Self::TierGone(_) | Self::NoMemoryRequest { .. } | Self::OtherShape => {
-                "BadConstraints"
-            }
+            Self::NoSuchNode { partition: None }
+            | Self::Lacks(_)
+            | Self::TierGone(_)
+            | Self::NoMemoryRequest { .. }
+            | Self::OtherShape => "BadConstraints",
             Self::PartitionGone { .. } => "PartitionDown",
-            Self::OutsidePartition { .. } => "PartitionConfig",
+            Self::OutsidePartition { .. } | Self::NoSuchNode { .. } => "PartitionConfig",
             Self::Limit(breach) => breach.reason(),
             Self::BelowMinimum { tres, .. } => match tres.name.as_str() {
                 "cpu" => "QOSMinCpuNotSatisfied",
@@ -170,6 +196,17 @@ impl fmt::Display for Refusal {
                 short.show(*held),
                 short.resource
             ),
+            Self::Displaced { reservation, short } => write!(
+                f,
+                ": pods of reservation {reservation} still hold {} on nodes that it has left; {short}",
+                short.resource
+            ),
+            Self::NoSuchNode { partition: None } => {
+                f.write_str(": no node has all that the pod asks for and selects, even when empty")
+            }
+            Self::NoSuchNode { partition: Some(partition) } => {
+                write!(f, ": the nodes that have what the pod asks for are not in partition {partition}")
+            }
             Self::Reserved { reservation, maintenance, from, short } => {
                 let purpose =
                     if *maintenance { "Reserved for maintenance" } else { "May be reserved for other job" };

@@ -1,5 +1,6 @@
 //! Notices when part of a booking is no longer there, and finds a replacement.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use super::Cluster;
@@ -20,6 +21,39 @@ pub enum Fault {
     Cordoned,
     Relabelled,
     Short { resource: Name, has: i64, booked: i64 },
+}
+
+impl Fault {
+    /// Whether a restart of a device plugin or a labeller would look the same.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Relabelled | Self::Short { .. })
+    }
+}
+
+/// Since when each faulty node of one booking has been so.
+#[derive(Debug, Default)]
+pub struct Faults(BTreeMap<Name, Time>);
+
+impl Faults {
+    /// Looks at the booking again, and returns the nodes that are due to be replaced.
+    pub fn due(
+        &mut self,
+        cluster: &Cluster,
+        reservation: &Reservation,
+        booking: &Booking,
+        now: Time,
+    ) -> Vec<(Name, Fault)> {
+        let (earlier, mut due) = (std::mem::take(&mut self.0), Vec::new());
+        for share in &booking.shares {
+            let Some(fault) = fault(cluster, reservation, booking, share, now) else { continue };
+            let since = earlier.get(&share.node).copied().unwrap_or(now);
+            self.0.insert(share.node.clone(), since);
+            if !fault.may_pass() || now - since >= cluster.settings.repair_delay {
+                due.push((share.node.clone(), fault));
+            }
+        }
+        due
+    }
 }
 
 impl fmt::Display for Fault {
@@ -66,8 +100,8 @@ pub fn fault(
             return Some(Fault::Short { resource: resource.clone(), has, booked });
         }
     }
-    (!booking.demand.selects(cluster, &site.node)
-        || site.node.gpu_type(&share.amounts) != share.gpu_type && share.gpu_type.is_some())
+    (!booking.demand.selects(cluster, site.reported())
+        || site.reported().gpu_type(&share.amounts) != share.gpu_type && share.gpu_type.is_some())
     .then_some(Fault::Relabelled)
 }
 
@@ -104,7 +138,8 @@ fn after_earlier_bookings(
         .fold(capacity, i64::min)
 }
 
-/// The booking with one faulty share moved to sound nodes of the same GPU type, if there are any.
+/// The booking with one faulty share moved to a sound node of the same GPU type, if there is one. The share
+/// is never split, as its owners may need all of it on one node.
 pub fn replace(
     cluster: &Cluster,
     reservation: &Reservation,
@@ -117,10 +152,9 @@ pub fn replace(
     }
     let mut shares: Vec<_> =
         booking.shares.iter().filter(|share| share.node != broken.node).cloned().collect();
-    let may_regroup =
-        matches!(booking.demand.amount, Amount::Total(_)) && booking.demand.node_count.is_none();
+    let may_merge = matches!(booking.demand.amount, Amount::Total(_)) && booking.demand.node_count.is_none();
     let mut demand = Demand::clone(&booking.demand);
-    demand.node_count = (!may_regroup).then_some(1);
+    demand.node_count = Some(1);
     if let Amount::Total(list) = &mut demand.amount {
         *list = broken
             .tres
@@ -137,7 +171,7 @@ pub fn replace(
             demand.amount != Amount::WholeNodes || gpu_count(&node.allocatable) >= gpu_count(&broken.amounts);
         same_gpus
             && large_enough
-            && (may_regroup || node.name == broken.node || booking.share_on(&node.name).is_none())
+            && (may_merge || node.name == broken.node || booking.share_on(&node.name).is_none())
     };
     let search = Search {
         cluster,
@@ -149,6 +183,7 @@ pub fn replace(
         preferred_are_ours: false,
         fixed: &shares,
         allows: &allows,
+        avoids_maintenance: false,
     };
     for new in search.run()? {
         match shares.binary_search_by(|share| share.node.cmp(&new.node)) {

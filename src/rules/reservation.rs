@@ -154,7 +154,7 @@ impl Share {
         }
     }
 
-    fn from_status(node: &BookedNode) -> Self {
+    pub(super) fn from_status(node: &BookedNode) -> Self {
         let entry = |(name, amount): (&String, &String)| {
             let tres = Tres::parse(name).ok()?;
             let amount = quantity::parse(amount, tres::decimals(&tres.name)).ok()?;
@@ -194,18 +194,17 @@ impl Booking {
     pub fn from_status(reservation: &Reservation, status: &ReservationStatus) -> Option<Self> {
         let (booked_at, generation) = (second(&status.booked_at)?, status.booked_generation?);
         let mut schedule = reservation.timing.schedule(booked_at).purged_at(second(&status.purged_at));
+        let shares: Vec<_> = status.nodes.iter().map(Share::from_status).collect();
+        let mut demand = reservation.demand.clone();
         if generation != reservation.generation {
-            // The spec is newer than the booking, so only the status knows the times that were booked.
+            // The spec is newer than the booking, so only the status knows what was booked, and for when.
             schedule = schedule.only(second(&status.start_time)?, second(&status.end_time).unwrap_or(NEVER));
+            let mut total = Vec::new();
+            shares.iter().for_each(|share| add_tres(&mut total, &share.tres));
+            demand =
+                Arc::new(Demand::exactly(total, shares.iter().map(|share| share.node.clone()).collect()));
         }
-        let shares = status.nodes.iter().map(Share::from_status).collect();
-        Some(Self {
-            generation,
-            demand: reservation.demand.clone(),
-            booked_at,
-            schedule: Arc::new(schedule),
-            shares,
-        })
+        Some(Self { generation, demand, booked_at, schedule: Arc::new(schedule), shares })
     }
 
     pub fn share_on(&self, node: &str) -> Option<&Share> {

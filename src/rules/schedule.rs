@@ -10,7 +10,7 @@ use crate::api::reservation::GpuReservationSpec;
 use crate::grammar::time::{self, DAY, HOUR, NEVER, Seconds, Time};
 use crate::grammar::{At, Invalid, duration, keyword};
 
-/// Clashes are worked out as far as the furthest date, so dates have a bound.
+/// A date beyond this is a slip of the finger.
 const FURTHEST: Seconds = 10 * 366 * DAY;
 
 /// One occurrence. Owners may start from `start` until `end`, and must leave at `released`.
@@ -34,9 +34,11 @@ pub enum Repeat {
     OnDays(u8),
 }
 
+const EVERY_DAY: u8 = 0b111_1111;
+
 pub const REPEATS: [(&str, Repeat); 5] = [
     ("Hourly", Repeat::Hourly),
-    ("Daily", Repeat::OnDays(0b111_1111)),
+    ("Daily", Repeat::OnDays(EVERY_DAY)),
     ("Weekday", Repeat::OnDays(0b001_1111)),
     ("Weekend", Repeat::OnDays(0b110_0000)),
     ("Weekly", Repeat::OnDays(0)),
@@ -118,6 +120,12 @@ impl Timing {
         Ok(())
     }
 
+    /// Whether it has an occurrence that starts then, if it is booked at this time.
+    pub fn recurs_at(&self, booked_at: Time, start: Time) -> bool {
+        let schedule = self.schedule(booked_at);
+        schedule.windows(start).take_while(|window| window.start <= start).any(|window| window.start == start)
+    }
+
     /// The schedule if it is booked at this time.
     pub fn schedule(&self, booked_at: Time) -> Schedule {
         let start = self.start.unwrap_or(booked_at);
@@ -164,6 +172,10 @@ impl Series {
         time::timestamp(at).map_or(DateTime::MAX, |at| self.zone.to_datetime(at))
     }
 
+    fn end_of_day(&self, date: Date) -> Option<Time> {
+        Some(date.tomorrow().ok()?.to_zoned(self.zone.clone()).ok()?.timestamp().as_second())
+    }
+
     /// The starts from shortly before `from`, in order. A local time that a clock change skips is
     /// moved on by the change; one that it repeats is taken the first time.
     fn starts(&self, first: Time, from: Time) -> Box<dyn Iterator<Item = Time> + '_> {
@@ -171,6 +183,9 @@ impl Series {
         let from = from.max(first);
         let Repeat::OnDays(days) = self.repeat else {
             let hours = std::iter::successors(Some(from - (from - first) % HOUR), |at| at.checked_add(HOUR));
+            if self.until.is_none() && self.skip.is_empty() {
+                return Box::new(hours.take_while(|&at| time::timestamp(at).is_some()));
+            }
             let dated =
                 hours.map(|at| (at, self.local(at).date())).take_while(move |&(_, date)| goes_on(date));
             return Box::new(dated.filter(|(_, date)| !self.skip.contains(date)).map(|(at, _)| at));
@@ -223,6 +238,11 @@ impl Schedule {
         Self { start, ..self.clone() }
     }
 
+    pub fn without_skips(&self) -> Self {
+        let full = |series: &Arc<Series>| Arc::new(Series { skip: BTreeSet::new(), ..Series::clone(series) });
+        Self { series: self.series.as_ref().map(full), ..self.clone() }
+    }
+
     pub fn purged_at(&self, purged: Option<Time>) -> Self {
         Self { purged, ..self.clone() }
     }
@@ -269,17 +289,56 @@ impl Schedule {
         self.series.is_some()
     }
 
-    /// Whether clock changes can move it against another series.
-    pub fn follows_a_clock(&self) -> bool {
-        self.series
-            .as_ref()
-            .is_some_and(|series| series.zone != TimeZone::UTC && series.repeat != Repeat::Hourly)
+    /// The time after which a series has repeated itself, with room for a clock change.
+    pub fn period(&self) -> Seconds {
+        match self.series.as_ref().map(|series| series.repeat) {
+            None => 0,
+            Some(Repeat::Hourly) => HOUR,
+            Some(Repeat::OnDays(EVERY_DAY)) => DAY + 2 * HOUR,
+            Some(Repeat::OnDays(_)) => 7 * DAY + 2 * HOUR,
+        }
     }
 
-    /// After this time it only repeats itself, or stops.
-    pub fn regular_from(&self) -> Time {
-        let last_skip =
-            self.series.as_ref().and_then(|series| series.skip.last()?.to_zoned(series.zone.clone()).ok());
-        self.start.max(last_skip.map_or(Time::MIN, |day| day.timestamp().as_second() + DAY))
+    /// If an occurrence that was skipped or purged might have held anything after `from` and until `to`, a time
+    /// after `from` by which it would have been released.
+    pub fn end_of_gap(&self, from: Time, to: Time) -> Option<Time> {
+        let (series, held) = (self.series.as_ref()?, self.length.saturating_add(self.overrun));
+        let skipped = if series.skip.is_empty() {
+            None
+        } else {
+            series
+                .skip
+                .range(..=series.local(to).date())
+                .next_back()
+                .and_then(|&date| series.end_of_day(date))
+        };
+        let purged = self.purged.filter(|&purged| purged <= to);
+        skipped.max(purged).map(|last_start| last_start.saturating_add(held)).filter(|&end| end > from)
+    }
+
+    /// The clock changes between two times that move this series.
+    pub fn clock_changes(&self, from: Time, to: Time) -> impl Iterator<Item = Time> {
+        let series = self.series.as_ref().filter(|series| series.repeat != Repeat::Hourly);
+        let changes = series
+            .zip(time::timestamp(from - 1))
+            .into_iter()
+            .flat_map(|(series, at)| series.zone.following(at));
+        changes.map(|change| change.timestamp().as_second()).take_while(move |&at| at <= to)
+    }
+
+    /// The last occurrence that began by `now` and was released after `from`.
+    pub fn last_window(&self, from: Time, now: Time) -> Option<Window> {
+        let over = self.series.as_ref().and_then(|series| series.end_of_day(series.until?));
+        let end = now.min(over.unwrap_or(NEVER));
+        // A series may be years long, so look back only as far as is needed.
+        let mut back = HOUR;
+        loop {
+            let since = from.max(end - back);
+            let last = self.windows(since).take_while(|window| window.start <= now).last();
+            if last.is_some() || since == from {
+                return last;
+            }
+            back *= 4;
+        }
     }
 }

@@ -1,18 +1,21 @@
 //! A node together with what is on it: pods, and the holds of reservations.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Amounts;
 use super::amounts::{CPU, MEMORY, PODS};
 use super::calendar::{Calendar, Moments};
 use super::demand::Amount;
+use super::lapse::Lapse;
 use super::load::ALL_SLOTS;
 use super::node::{Node, gpu_count};
 use super::pod::Pod;
 use super::policy::nodes::Terms;
 use super::refusal::Shortfall;
 use super::reservation::{Booking, Reservation};
+use crate::api::keys;
 use crate::grammar::Name;
 use crate::grammar::time::Time;
 
@@ -32,6 +35,13 @@ pub struct Tenant {
     pub tenancy: Tenancy,
 }
 
+impl Tenant {
+    /// A pod that no rule binds has only its size to keep others from the room that is made for it.
+    fn takes_room(&self) -> bool {
+        self.tenancy != Tenancy::Nominated || !self.pod.governed
+    }
+}
+
 /// One reservation's share of this node.
 #[derive(Clone, Debug)]
 pub struct Hold {
@@ -45,12 +55,20 @@ impl Hold {
     pub fn is_open(&self, now: Time) -> bool {
         self.booking.schedule.is_open(now)
     }
+
+    /// Whether it is magnetic for this pod, which must ask for one of its GRES if it has any.
+    pub fn draws(&self, pod: &Pod) -> bool {
+        let mut held = self.amounts.extended().peekable();
+        self.reservation.draws(pod)
+            && (held.peek().is_none() || held.any(|(resource, _)| pod.amounts.has(resource)))
+    }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Site {
     pub node: Arc<Node>,
     pub terms: Terms,
+    pub(super) lapse: Option<Arc<Lapse>>,
     tenants: Vec<Tenant>,
     used: Amounts,
     /// Every pod and every hold together, which is no less than the node owes at any one time.
@@ -187,18 +205,15 @@ impl Site {
     }
 
     fn recount(&mut self) {
-        let present = self.tenants.iter().filter(|tenant| tenant.tenancy != Tenancy::Nominated);
+        let present = self.tenants.iter().filter(|tenant| tenant.takes_room());
         self.used = present.map(|tenant| &tenant.pod.amounts).sum();
         self.has_unbound = self.tenants.iter().any(|tenant| tenant.tenancy != Tenancy::Bound);
         self.has_members = self.tenants.iter().any(|tenant| tenant.pod.inside.is_some());
         if !self.holds.is_empty() {
             self.size_holds();
         }
-        let nominees = self
-            .tenants
-            .iter()
-            .filter(|tenant| tenant.tenancy == Tenancy::Nominated)
-            .map(|tenant| &tenant.pod.amounts);
+        let nominees =
+            self.tenants.iter().filter(|tenant| !tenant.takes_room()).map(|tenant| &tenant.pod.amounts);
         self.owed_at_most =
             self.holds.iter().map(|hold| &hold.amounts).chain(nominees).chain([&self.used]).sum();
         if self.tenants.iter().any(|tenant| tenant.pod.traits.exclusive) {
@@ -244,17 +259,38 @@ impl Site {
     /// What is physically free of a resource for this pod, which may be counted here already.
     pub fn free_for(&self, pod: &Pod, resource: &str) -> i64 {
         let mut tenants = self.tenants.iter().take_while(|_| self.may_have(pod));
-        let own = tenants.find(|tenant| tenant.tenancy != Tenancy::Nominated && tenant.pod.uid == pod.uid);
+        let own = tenants.find(|tenant| tenant.takes_room() && tenant.pod.uid == pod.uid);
         let own = own.map_or(0, |tenant| tenant.pod.amounts.get(resource));
         self.capacity(resource).min(self.node.allocatable.get(resource)) - (self.used.get(resource) - own)
     }
 
     /// The first resource that the node is physically short of for this pod.
     pub fn lacks(&self, pod: &Pod) -> Option<Shortfall> {
-        pod.amounts.iter().find_map(|(resource, needs)| {
+        self.shortfalls(pod).next()
+    }
+
+    /// The same without the resources that the node does not list. A kubelet ignores those, and another
+    /// scheduler may have an extender that gives them out. Ours has none but us.
+    pub fn would_reject(&self, pod: &Pod) -> Option<Shortfall> {
+        let is_needed = |resource: &str| pod.wishes().ours && !keys::is_ours(resource);
+        self.shortfalls(pod)
+            .find(|short| self.node.installed.has(&short.resource) || is_needed(&short.resource))
+    }
+
+    fn shortfalls(&self, pod: &Pod) -> impl Iterator<Item = Shortfall> {
+        pod.amounts.iter().filter_map(move |(resource, needs)| {
             let left = self.free_for(pod, resource);
             (left < needs).then(|| Shortfall { resource: resource.clone(), needs, left })
         })
+    }
+
+    /// The reservations that have pods here and no hold, as after the node was replaced.
+    pub(super) fn displaced(&self) -> BTreeSet<Name> {
+        if !self.has_members {
+            return BTreeSet::new();
+        }
+        let inside = self.tenants.iter().filter_map(|tenant| tenant.pod.inside.as_ref());
+        inside.filter(|name| self.hold(name).is_none()).cloned().collect()
     }
 
     /// Whether the pod has room without taking what was promised to others.
@@ -273,7 +309,7 @@ impl Site {
 
 /// The CPU and memory that go with so many of a node's GPUs, in whole millicores and MiB.
 pub fn gpu_share(node: &Node, usable: &Amounts, gpus: i64) -> Amounts {
-    let all = gpu_count(&node.allocatable).max(gpus).max(1);
+    let all = gpu_count(&node.installed).max(gpus).max(1);
     let part =
         |resource: &str| (i128::from(usable.get(resource)) * i128::from(gpus) / i128::from(all)) as i64;
     [(CPU.into(), part(CPU)), (MEMORY.into(), part(MEMORY) >> 20 << 20)].into_iter().collect()

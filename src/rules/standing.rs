@@ -1,5 +1,8 @@
 //! What an object's status should say.
 
+use std::collections::BTreeMap;
+use std::fmt;
+
 use super::booking::Unmet;
 use super::budget::spending;
 use super::cluster::Entry;
@@ -10,12 +13,12 @@ use super::reservation::{Booking, Flag, Reservation, Share};
 use super::schedule::Window;
 use super::site::{Hold, Tenancy};
 use super::tiered::Tiered;
-use super::{Cluster, gpu, repair};
+use super::{Cluster, gpu, maintenance, repair};
 use crate::api::reservation::Phase;
 use crate::api::tiered::TierUse;
 use crate::grammar::time::{self, Time};
 use crate::grammar::tres::{self, Tres};
-use crate::grammar::{Invalid, listed};
+use crate::grammar::{Invalid, duration, listed};
 
 /// A condition, without its times.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,6 +48,8 @@ pub struct Standing {
     pub window: Option<Window>,
     pub booked: Verdict,
     pub ready: Verdict,
+    /// The maintenance that takes part of it, if any does.
+    pub maintenance: Option<Verdict>,
 }
 
 /// `unmet` is why the present spec could not be booked, if that is so.
@@ -57,7 +62,7 @@ pub fn of_reservation(cluster: &Cluster, entry: &Entry, unmet: Option<&Unmet>, n
             }
             None => (Phase::Completed, Verdict::no("Expired", "its time passed before it could be booked")),
         };
-        return Standing { phase, window: None, ready: booked.clone(), booked };
+        return Standing { phase, window: None, ready: booked.clone(), booked, maintenance: None };
     };
     let booked = match unmet {
         Some(unmet) => {
@@ -66,8 +71,7 @@ pub fn of_reservation(cluster: &Cluster, entry: &Entry, unmet: Option<&Unmet>, n
         None => Verdict::yes("Booked", format!("booked on {} node(s)", booking.shares.len())),
     };
     let Some(window) = booking.schedule.current(now) else {
-        let window =
-            booking.schedule.windows(booking.booked_at).take_while(|window| window.start <= now).last();
+        let window = booking.schedule.last_window(booking.booked_at, now);
         let is_purged = window.is_some_and(|window| booking.schedule.purged == Some(window.end));
         let message = if is_purged { "it was ended by purgeAfterIdle" } else { "it has ended" };
         return Standing {
@@ -75,15 +79,85 @@ pub fn of_reservation(cluster: &Cluster, entry: &Entry, unmet: Option<&Unmet>, n
             window,
             booked,
             ready: Verdict::no("Completed", message),
+            maintenance: None,
         };
     };
     let phase = if window.is_open(now) { Phase::Active } else { Phase::Scheduled };
-    Standing {
-        phase,
-        window: Some(window),
-        booked,
-        ready: readiness(cluster, &entry.reservation, booking, window, now),
+    let reservation = &entry.reservation;
+    let clashes = if reservation.has(Flag::Maint) {
+        BTreeMap::new()
+    } else {
+        maintenance::clashes(cluster, reservation, booking, now)
+    };
+    let message = format!(
+        "its pods cannot start on some or all of its nodes during maintenance {}",
+        maintenance::show(&clashes, now)
+    );
+    let ready = match missing_nodes(cluster, reservation, booking, now) {
+        Some(verdict) => verdict,
+        None if reservation.has(Flag::Maint) => {
+            maintenance_readiness(cluster, reservation, booking, window, now)
+        }
+        None if clashes.values().any(|&at| at <= window.start.max(now)) => {
+            Verdict::no("Maintenance", &message)
+        }
+        None => readiness(cluster, reservation, booking, window, now),
+    };
+    let maintenance = (!clashes.is_empty()).then(|| Verdict::yes("Maintenance", message));
+    Standing { phase, window: Some(window), booked, ready, maintenance }
+}
+
+fn missing_nodes(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    booking: &Booking,
+    now: Time,
+) -> Option<Verdict> {
+    let fault =
+        |share: &Share| Some((share.node.clone(), repair::fault(cluster, reservation, booking, share, now)?));
+    let faults: Vec<_> = booking.shares.iter().filter_map(fault).collect();
+    let why = if faults.is_empty() {
+        return None;
+    } else if reservation.is_static() {
+        "its flags forbid a replacement".into()
+    } else if faults.iter().all(|(_, fault)| fault.may_pass()) {
+        let delay = duration::show(cluster.settings.repair_delay);
+        format!("once that has lasted {delay} (repairDelay), it moves if another node can replace it")
+    } else {
+        "no node can replace it".into()
+    };
+    Some(Verdict::no(
+        "NodesMissing",
+        format!("{}; {why}", listed(faults.iter().map(|(node, fault)| format!("{node} {fault}")))),
+    ))
+}
+
+fn all_there(window: Window, now: Time) -> Verdict {
+    if window.is_open(now) {
+        Verdict::yes("Available", "all of it is there for its owners")
+    } else {
+        Verdict::yes("Held", format!("held from {}", time::show(window.start)))
     }
+}
+
+fn maintenance_readiness(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    booking: &Booking,
+    window: Window,
+    now: Time,
+) -> Verdict {
+    let held = cluster.sites_of(booking).filter_map(|site| Some((site, site.hold(&reservation.name)?)));
+    let mut pods: Vec<_> =
+        held.flat_map(|(site, own)| maintenance::outlasting(cluster, site, own, window.start, now)).collect();
+    if pods.is_empty() {
+        return all_there(window, now);
+    }
+    pods.sort_unstable_by_key(|pod| (&pod.namespace, &pod.name));
+    let pods =
+        listed(pods.iter().map(|pod| fmt::from_fn(move |f| write!(f, "{}/{}", pod.namespace, pod.name))));
+    let verb = if window.is_open(now) { "still run on its nodes" } else { "will outlast its start" };
+    Verdict::no("StillOccupied", format!("these pods {verb}: {pods}"))
 }
 
 fn readiness(
@@ -93,17 +167,8 @@ fn readiness(
     window: Window,
     now: Time,
 ) -> Verdict {
-    let fault = |share: &Share| {
-        Some(format!("{} {}", share.node, repair::fault(cluster, reservation, booking, share, now)?))
-    };
-    let faults: Vec<_> = booking.shares.iter().filter_map(fault).collect();
-    if !faults.is_empty() {
-        let why =
-            if reservation.is_static() { "its flags forbid a replacement" } else { "no node can replace it" };
-        return Verdict::no("NodesMissing", format!("{}; {why}", listed(faults)));
-    }
     if !window.is_open(now) {
-        return Verdict::yes("Held", format!("held from {}", time::show(window.start)));
+        return all_there(window, now);
     }
     let mut occupied = Vec::new();
     for site in cluster.sites_of(booking) {
@@ -112,7 +177,6 @@ fn readiness(
             hold.booking.schedule.windows(now).next().is_some_and(|window| window.start <= now)
         };
         let holds: Vec<_> = site.holds().iter().filter(is_active).collect();
-        let holds = if reservation.has(Flag::Maint) { vec![own] } else { holds };
         let seats: Vec<_> = cluster.seats(site, now).filter(|seat| seat.tenancy == Tenancy::Bound).collect();
         let over = excess(site, seats.iter(), &holds);
         // Owners that have all that was booked are short of nothing.
@@ -128,12 +192,10 @@ fn readiness(
             occupied.push(format!("{} {resource} on {}", tres::show(resource, amount), site.node.name));
         }
     }
-    match occupied.is_empty() {
-        true => Verdict::yes("Available", "all of it is there for its owners"),
-        false => {
-            Verdict::no("StillOccupied", format!("other pods or maintenance still hold {}", listed(occupied)))
-        }
+    if occupied.is_empty() {
+        return all_there(window, now);
     }
+    Verdict::no("StillOccupied", format!("other pods still hold {}", listed(occupied)))
 }
 
 pub fn of_policy(cluster: &Cluster, policy: &Policy) -> Verdict {

@@ -102,7 +102,7 @@ impl Part {
                     limit,
                     ..shape.clone()
                 });
-                cluster.exclusive_pods.extend(pod.traits.exclusive.then(|| pod.uid.clone()));
+                cluster.exclusive_pods.extend(pod.traits.exclusive.then(|| (pod.uid.clone(), pod.clone())));
                 cluster.set_tenant(node, &pod.uid.clone(), Some(Tenant { pod, tenancy: Tenancy::Bound }));
             }
         }

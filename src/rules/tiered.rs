@@ -7,7 +7,7 @@ use super::gpu;
 use super::labels::Matcher;
 use super::node::Node;
 use crate::api::{TieredResource, keys};
-use crate::grammar::{At, Invalid, Name, keyword, quantity, quoted};
+use crate::grammar::{At, Invalid, Name, is_same_name, keyword, quantity, quoted};
 
 /// Each combination of a pod's tiers may cost a look at every node.
 pub const MAX_COMBINATIONS: usize = 256;
@@ -28,7 +28,7 @@ pub struct Tier {
 
 impl Tier {
     pub fn capacity(&self, node: &Node) -> i64 {
-        let capacity = node.allocatable.get(&self.resource);
+        let capacity = node.installed.get(&self.resource);
         if capacity > 0 && self.nodes.matches(&node.labels) { capacity } else { 0 }
     }
 }
@@ -73,7 +73,7 @@ impl Tiered {
                     .transpose()
                     .at(field("storageClassName"))?,
             };
-            if tiered.tier(&tier.name).is_some() {
+            if tiered.tiers.iter().any(|earlier| earlier.name == tier.name) {
                 return Err(Invalid::new(field("name"), format!("two tiers are named {}", tier.name)));
             }
             if tiered.tiers.iter().any(|earlier| {
@@ -125,7 +125,8 @@ impl Tiered {
     }
 
     pub fn tier(&self, name: &str) -> Option<&Tier> {
-        self.tiers.iter().find(|tier| tier.name == name)
+        let exact = self.tiers.iter().find(|tier| tier.name == name);
+        exact.or_else(|| self.tiers.iter().find(|tier| is_same_name(&tier.name, name)))
     }
 
     /// The tier that a resource is on this node. Where selectors overlap, it is the best.

@@ -15,9 +15,18 @@ use crate::grammar::time::Time;
 /// Pods whose eviction a PodDisruptionBudget has refused, by UID. Their equals go first.
 pub type Shielded = HashSet<Name>;
 
+pub const CRITICAL_CLASSES: [&str; 2] = ["system-node-critical", "system-cluster-critical"];
+/// The lower of their priorities. No other class may have half as much.
+pub const CRITICAL: i32 = 2_000_000_000;
+
+/// What we sign to vouch for a DaemonSet.
+pub fn vouched_text(namespace: &str, name: &str) -> String {
+    format!("DaemonSet {namespace}/{name}")
+}
+
 /// The fewest of `candidates` that are `enough`, or `None` if all together are not.
 ///
-/// Pods that are leaving anyway by `at` go first, then preemptible ones, then by priority. Among
+/// Pods that are leaving anyway by `at` go first, then outsiders, then preemptible ones, then by priority. Among
 /// equals, those that free the most of what is `wanted` go first, and then the youngest.
 pub fn choose<'a>(
     mut candidates: Vec<Seat<'a>>,
@@ -30,7 +39,13 @@ pub fn choose<'a>(
         return None;
     }
     let class = |seat: &Seat| {
-        (seat.due > at, !seat.pod.traits.preemptible, seat.pod.priority, shielded.contains(&seat.pod.uid))
+        (
+            seat.due > at,
+            seat.member_of.is_some(),
+            !seat.pod.traits.preemptible,
+            seat.pod.priority,
+            shielded.contains(&seat.pod.uid),
+        )
     };
     let worth = |seat: &Seat| -> i128 {
         let part = |(resource, amount): (&Name, i64)| {
@@ -88,7 +103,7 @@ pub fn make_room(
     let candidates = cluster.seats(site, now).filter(|seat| staying(seat) && eligible(seat)).collect();
     let enough = |victims: &[Seat]| {
         let is_victim = |pod: &Pod| victims.iter().any(|victim| victim.pod.uid == pod.uid);
-        let cleared = site.without(|pod| pod.leaving_by.is_some() || is_victim(pod));
+        let cleared = site.without(|pod| cluster.leaves_soon(pod, now) || is_victim(pod));
         // Room that is being made for another pod is not this one's.
         applicant.could_start_on(&cleared.with_nominees_present())
     };

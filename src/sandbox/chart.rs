@@ -4,6 +4,7 @@ use anyhow::Context;
 use include_dir::{Dir, include_dir};
 use serde_json::Value;
 
+use super::Options;
 use super::folder::Folder;
 use super::process::free_port;
 use super::tools::Tools;
@@ -20,20 +21,18 @@ pub struct Chart {
 }
 
 impl Chart {
-    pub async fn render(tools: &Tools, folder: &Folder, values: &[String]) -> anyhow::Result<Self> {
+    pub async fn render(tools: &Tools, folder: &Folder, options: &Options) -> anyhow::Result<Self> {
         let path = folder.file("chart");
         std::fs::create_dir(&path)?;
         FILES.extract(&path)?;
         let (service, extender) = (free_port()?, free_port()?);
         let ports = format!("ports.service={service},ports.extender={extender}");
         let mut helm = tokio::process::Command::from(tools.command("helm", folder));
-        helm.args(["template", "gres-operator", "--no-hooks"]).arg(path).args([
-            "--namespace",
-            NAMESPACE,
-            "--kube-version",
-            tools.version,
-        ]);
-        for value in ["image.repository=unused", &ports].into_iter().chain(values.iter().map(String::as_str))
+        helm.args(["template", "gres-operator", "--no-hooks"])
+            .arg(options.chart.as_ref().unwrap_or(&path))
+            .args(["--namespace", NAMESPACE, "--kube-version", tools.version]);
+        for value in
+            ["image.repository=unused", &ports].into_iter().chain(options.values.iter().map(String::as_str))
         {
             helm.args(["--set", value]);
         }

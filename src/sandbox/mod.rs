@@ -49,6 +49,8 @@ pub struct Options {
     pub replicas: usize,
     /// The program that runs a replica, and its first arguments.
     pub operator: Vec<OsString>,
+    /// A chart to install in place of the one that is built in.
+    pub chart: Option<PathBuf>,
     /// Chart values, as for `helm --set`.
     pub values: Vec<String>,
     /// More flags for kube-apiserver.
@@ -66,6 +68,7 @@ impl Options {
             kubernetes: tools::DEFAULT_VERSION.into(),
             replicas: 1,
             operator,
+            chart: None,
             values: Vec::new(),
             api_server_flags: Vec::new(),
             is_direct: false,
@@ -102,7 +105,7 @@ impl Sandbox {
     pub async fn start(options: Options) -> anyhow::Result<Self> {
         let folder = Folder::prepare(&options.dir)?;
         let tools = Tools::find(options.tools.clone(), options.kubernetes.clone()).await?;
-        let chart = Chart::render(&tools, &folder, &options.values).await?;
+        let chart = Chart::render(&tools, &folder, &options).await?;
         let mut plane = ControlPlane::start(&tools, &folder, &chart, &options.api_server_flags).await?;
         let client = plane.client.clone();
         let mut tasks = JoinSet::new();

@@ -1,16 +1,20 @@
-//! Keeps the books in step with pods and claims. Only what the API server shows is charged.
+//! Keeps the books in step with pods and claims.
+//!
+//! A pod counts against its limits from its approval. It is charged once its kubelet has taken it in, and then
+//! from its binding, so that no charge ever has to be given back.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::State;
-use crate::api::objects::PodObject;
 use crate::grammar::Name;
 use crate::grammar::time::{MINUTE, NEVER, Seconds, Time};
 use crate::rules::budget::allowance::run_of;
 use crate::rules::budget::books::Book;
-use crate::rules::budget::ledger::{MEMORY, Run, key_of, shard_of};
+use crate::rules::budget::holding;
+use crate::rules::budget::ledger::{Run, key_of, shard_of};
 use crate::rules::budget::rate::{self, Rate};
+use crate::rules::labels::Labels;
 use crate::rules::node::Health;
 use crate::rules::pod::Pod;
 use crate::rules::site::Tenancy;
@@ -20,15 +24,6 @@ const LONGEST_GUESS: Seconds = 30 * MINUTE;
 
 /// Up to when each shard that has just been read was charged, by policy and shard.
 pub type Marks = HashMap<(Name, usize), Time>;
-
-/// When a finished pod stopped holding its node. `None` if no container was ever made.
-pub fn end_of(object: &PodObject, now: Time) -> Option<Time> {
-    let status = &object.status;
-    let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
-    containers().next()?;
-    let ends = containers().filter_map(|container| container.state.terminated.as_ref()?.finished_at.as_ref());
-    Some(ends.map(|end| end.0.as_second()).max().map_or(now, |end| end.min(now)))
-}
 
 impl State {
     /// A policy's book, charged up to now.
@@ -44,12 +39,30 @@ impl State {
         book
     }
 
+    /// Whether we know when a policy's usage is reset. We do not if it was deleted before this term. Its ledger then
+    /// stays as it is, and is caught up as after an outage if the policy is made again.
+    pub(super) fn knows_periods_of(&self, policy: &str) -> bool {
+        self.cluster.books.by_policy.contains_key(policy)
+            || self.cluster.policy(policy).is_some_and(|policy| policy.limits().is_some())
+    }
+
+    /// Up to when a book knows all that happened in the pod's shard. A shard that was never stored knows nothing.
+    fn known_until(&self, policy: &Name, pod: &Pod, marks: Option<&Marks>) -> Time {
+        marks.map_or(self.now, |marks| {
+            marks.get(&(policy.clone(), shard_of(&pod.namespace))).copied().unwrap_or(0)
+        })
+    }
+
     /// Brings every book up to date about one pod: bound, claimed or waiting.
     pub(super) fn account(&mut self, uid: &Name, marks: Option<&Marks>) {
         if !self.cluster.books.is_open {
             return;
         }
-        let seen = self.pods.get(uid).cloned();
+        let mut seen = self.pods.get(uid).cloned();
+        let end = seen.as_ref().and_then(|pod| holding::written_off_at(&self.cluster, pod, self.now));
+        if let Some(pod) = seen.take_if(|_| end.is_some()) {
+            self.close_account(&pod, end.filter(|_| pod.is_accepted), marks);
+        }
         let claimed = self
             .claims_of(uid)
             .iter()
@@ -60,9 +73,7 @@ impl State {
             .filter(|(_, rules)| rules.limits.is_some())
             .map(|(policy, _)| policy.name.clone())
             .collect();
-        policies.extend(
-            seen.iter().flat_map(|pod| &pod.charge).flat_map(|charge| charge.policies.iter().cloned()),
-        );
+        policies.extend(seen.iter().flat_map(|pod| self.charged_to(pod)));
         let bound = seen.as_ref().filter(|pod| pod.node.is_some());
         for (name, book) in self
             .cluster
@@ -83,8 +94,10 @@ impl State {
             }
         }
         for policy in &policies {
-            let running = bound.map(|pod| self.charge(policy, pod, marks)).unwrap_or_default();
-            let claim = claimed.as_ref().map(|pod| {
+            let charged = bound.filter(|pod| pod.is_accepted || self.book(policy).run_of(pod).is_some());
+            let running = charged.map(|pod| self.charge(policy, pod, marks)).unwrap_or_default();
+            let not_charged_yet = if charged.is_some() { None } else { bound };
+            let claim = claimed.as_ref().or(not_charged_yet).map(|pod| {
                 // A resize adds only the difference.
                 let mut rate = self.rate(policy, pod);
                 rate.iter_mut().for_each(|(tres, amount)| {
@@ -97,13 +110,19 @@ impl State {
                 .filter(|pod| pod.node.is_none() && pod.leaving_by.is_none())
                 .and_then(|pod| self.place_in_queue(policy, pod));
             let book = self.book(policy);
-            match (&claim, place) {
-                (Some(_), _) => drop(book.leave_queue(uid)),
-                (None, Some((pod, pool, holds))) => book.enqueue(&pod, &pool, holds),
-                (None, None) => book.drop_ticket(uid),
+            match (claimed.is_some(), place) {
+                (true, _) => drop(book.leave_queue(uid)),
+                (false, Some((pod, pool, holds))) => book.enqueue(&pod, &pool, holds),
+                (false, None) => book.drop_ticket(uid),
             }
             book.set_claim(uid, claim);
         }
+    }
+
+    /// The policies that the guard charged the pod to, of those whose books can be kept.
+    fn charged_to(&self, pod: &Pod) -> Vec<Name> {
+        let named = pod.charge.iter().flat_map(|charge| &charge.policies);
+        named.filter(|policy| self.knows_periods_of(policy)).cloned().collect()
     }
 
     fn place_in_queue(&self, policy: &str, pod: &Arc<Pod>) -> Option<(Arc<Pod>, Name, Vec<i64>)> {
@@ -127,56 +146,85 @@ impl State {
         let limits = self.cluster.policy(policy).and_then(|policy| policy.limits());
         let known =
             self.cluster.books.by_policy.get(policy).and_then(|book| book.run_of(pod)).map(|(rate, _)| rate);
-        match known {
+        match (known, limits) {
+            (Some(known), Some(limits)) if node.health != Health::Absent => {
+                rate::carried_on(&self.cluster, pod, &node, limits, known)
+            }
             // Without its node or its policy we know less than we did.
-            Some(known) if node.health == Health::Absent || limits.is_none() => known.clone(),
-            _ => rate::of(&self.cluster, pod, &node, limits),
+            (Some(known), _) => known.clone(),
+            (None, _) => rate::of(&self.cluster, pod, &node, limits),
         }
     }
 
     /// Makes sure that a bound pod is being charged, and returns its rate.
     fn charge(&mut self, policy: &Name, pod: &Arc<Pod>, marks: Option<&Marks>) -> Rate {
         let (rate, now) = (self.rate(policy, pod), self.now);
-        let mut from = pod.bound.unwrap_or(now);
-        // A pod that the guard did not charge is older than the rule, or came while we were away.
+        let (mut from, known_until) = (pod.bound.unwrap_or(now), self.known_until(policy, pod, marks));
         if !pod.charge.as_ref().is_some_and(|charge| charge.policies.contains(policy)) {
-            let known_until = marks.map_or(now, |marks| {
-                marks.get(&(policy.clone(), shard_of(&pod.namespace))).copied().unwrap_or(0)
-            });
+            // A pod that the guard did not charge is older than the rule, or came while we were away.
             from =
                 from.max(known_until).max(self.cluster.policy(policy).map_or(now, |policy| policy.created));
+        } else if !self.book(policy).has_missed(pod, known_until) {
+            from = from.max(known_until);
         }
         self.book(policy).run(pod, &rate, run_of(pod, now), from);
         rate
     }
 
-    /// Stops charging a pod. `end` is `None` if it never ran, and then it costs nothing.
+    /// Stops charging a pod. `end` is `None` if nothing says that it ever ran.
     pub(super) fn close_account(&mut self, pod: &Arc<Pod>, end: Option<Time>, marks: Option<&Marks>) {
-        let (Some(bound), true) = (pod.bound, self.cluster.books.is_open) else { return };
-        let (end, index, key) = (end.unwrap_or(bound).max(bound), shard_of(&pod.namespace), key_of(&pod.uid));
+        let Some(bound) = pod.bound else { return };
+        let running = self.cluster.books.by_policy.iter().filter(|(_, book)| book.run_of(pod).is_some());
+        for policy in running.map(|(policy, _)| policy.clone()).collect::<Vec<_>>() {
+            // What was seen running is never given back.
+            let end = end.unwrap_or(bound).max(self.known_until(&policy, pod, marks));
+            self.book(&policy).stop(pod, end);
+        }
         // It may have run from start to end without our seeing it.
-        for policy in pod.charge.iter().flat_map(|charge| &charge.policies) {
-            let (now, shard) =
-                (self.now, self.cluster.books.by_policy.get(policy).and_then(|book| book.shards.get(&index)));
-            let known_until =
-                marks.map_or(now, |marks| marks.get(&(policy.clone(), index)).copied().unwrap_or(0));
-            if end + MEMORY > known_until
-                && shard.is_none_or(|shard| {
-                    !shard.ended.contains_key(&key) && shard.find(&pod.namespace, &key).is_none()
-                })
-            {
-                self.charge(policy, pod, marks);
+        let Some(end) = end else { return };
+        for policy in self.charged_to(pod) {
+            let known_until = self.known_until(&policy, pod, marks);
+            if self.book(&policy).has_missed(pod, known_until) {
+                self.charge(&policy, pod, marks);
+                self.book(&policy).stop(pod, end.max(bound));
             }
         }
-        let open = self.cluster.books.by_policy.iter().filter(|(_, book)| book.run_of(pod).is_some());
-        for policy in open.map(|(policy, _)| policy.clone()).collect::<Vec<_>>() {
-            self.book(&policy).stop(pod, end);
+    }
+
+    /// Stops charging the pods on nodes that are down, as their time runs out.
+    pub fn write_off_overdue(&mut self) {
+        let cluster = &self.cluster;
+        let pods = cluster.down_sites().flat_map(|site| site.tenants()).map(|tenant| &tenant.pod);
+        let overdue = pods.filter(|pod| holding::written_off_at(cluster, pod, self.now).is_some());
+        for uid in overdue.map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
+            self.account(&uid, None);
+        }
+    }
+
+    /// Stores or removes a namespace. Its labels decide which policies its pods are under.
+    pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
+        let selecting = |labels: Option<&Labels>| -> Vec<bool> {
+            let rules = self.cluster.policies().flat_map(|policy| &policy.pods);
+            rules.map(|rules| labels.is_some_and(|labels| rules.selects_namespace(&name, labels))).collect()
+        };
+        let has_moved = selecting(self.cluster.namespaces.get(&name)) != selecting(labels.as_ref());
+        match labels {
+            Some(labels) => self.cluster.namespaces.insert(name.clone(), labels),
+            None => self.cluster.namespaces.remove(&name),
+        };
+        if has_moved
+            && self.cluster.books.is_open
+            && self.account_where(|pod| pod.namespace == name, None) > 0
+        {
+            self.cluster.relieve_all();
         }
     }
 
     /// Carries on from shards that have just been read.
-    pub(super) fn reconcile(&mut self, marks: &Marks, finished: Vec<(Arc<Pod>, Option<Time>)>) {
-        finished.iter().for_each(|(pod, end)| self.close_account(pod, *end, Some(marks)));
+    pub(super) fn reconcile(&mut self, marks: &Marks) {
+        for (pod, end) in self.ends.values().cloned().collect::<Vec<_>>() {
+            self.close_account(&pod, Some(end), Some(marks));
+        }
         let present: HashSet<_> =
             self.pods.values().filter(|pod| pod.node.is_some()).map(|pod| key_of(&pod.uid)).collect();
         for ((policy, index), known_until) in marks {
@@ -193,7 +241,7 @@ impl State {
             for (namespace, key, Run(_, gone_by)) in
                 runs.filter(|(_, key, _)| !present.contains(key)).collect::<Vec<_>>()
             {
-                book.stop_key(&namespace, &key, guess.min(gone_by.unwrap_or(NEVER)).max(*known_until));
+                book.close(&namespace, &key, guess.min(gone_by.unwrap_or(NEVER)).max(*known_until), 0);
             }
         }
         self.account_for_all(Some(marks));
@@ -202,18 +250,23 @@ impl State {
     pub(super) fn account_for_all(&mut self, marks: Option<&Marks>) {
         let tracked =
             self.cluster.policies().filter(|policy| self.cluster.books.is_open && policy.limits().is_some());
-        tracked
-            .map(|policy| policy.name.clone())
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|policy| _ = self.book(policy));
-        let mut pods: Vec<_> = self.pods.values().filter(|pod| pod.governed).cloned().collect();
-        pods.sort_unstable_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
-        pods.iter().for_each(|pod| self.account(&pod.uid, marks));
+        for policy in tracked.map(|policy| policy.name.clone()).collect::<Vec<_>>() {
+            self.book(&policy);
+        }
+        self.account_where(|_| true, marks);
         self.cluster
             .books
             .by_policy
             .values_mut()
             .for_each(|book| book.eased.extend(book.queues.keys().cloned()));
+    }
+
+    /// Oldest first, which is their order in the queues. Returns how many there were.
+    fn account_where(&mut self, is_meant: impl Fn(&Pod) -> bool, marks: Option<&Marks>) -> usize {
+        let mut pods: Vec<_> =
+            self.pods.values().filter(|pod| pod.governed && is_meant(pod)).cloned().collect();
+        pods.sort_unstable_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
+        pods.iter().for_each(|pod| self.account(&pod.uid, marks));
+        pods.len()
     }
 }

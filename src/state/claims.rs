@@ -50,7 +50,7 @@ impl State {
         let (pod, uid) = (Arc::new(pod.clone()), pod.uid);
         let Some(node) = pod.node.clone() else { return };
         if pod.traits.exclusive {
-            self.cluster.exclusive_pods.insert(uid.clone());
+            self.cluster.exclusive_pods.entry(uid.clone()).or_insert(pod.clone());
         }
         // An earlier approval for another node may still land, so only nominations are replaced.
         self.drop_claims(&uid, |claim| claim.tenancy == Tenancy::Nominated && claim.node != node);

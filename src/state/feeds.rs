@@ -31,6 +31,9 @@ use crate::rules::node::Node;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
+/// The API server ends each watch after so long, and it is resumed. Silence for longer means a dead connection.
+pub const WATCH_SECONDS: u32 = 20;
+
 /// How one kind of object enters the state.
 pub struct Feed<K> {
     name: &'static str,
@@ -56,21 +59,19 @@ pub fn nodes() -> Feed<NodeObject> {
     Feed::by_name(
         "nodes",
         |state| state.cluster.sites().map(|site| site.node.name.clone()).collect(),
-        |state, node| state.cluster.set_node(Node::parse(node)),
+        |state, node| state.cluster.observe_node(Node::parse(node), state.now),
         |state, name| state.cluster.set_node(Node { name: name.clone(), ..Node::default() }),
     )
 }
 
 pub async fn run(operator: Arc<Operator>) {
-    let client = || operator.client.clone();
+    let client = || operator.watch_client.clone();
     let (pods, nodes) = (pods(), nodes());
     let namespaces = Feed::<PartialObjectMeta<Namespace>>::by_name(
         "namespaces",
         |state| state.cluster.namespaces.keys().cloned().collect(),
-        |state, space| {
-            drop(state.cluster.namespaces.insert(space.name_any().into(), Labels::new(Some(space.labels()))))
-        },
-        |state, name| drop(state.cluster.namespaces.remove(name)),
+        |state, space| state.set_namespace(space.name_any().into(), Some(Labels::new(Some(space.labels())))),
+        |state, name| state.set_namespace(name.clone(), None),
     );
     let reservations = Feed::<GpuReservation>::by_name(
         "reservations",
@@ -198,7 +199,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
     async fn follow_in(&self, term: u64, operator: &Operator, api: Api<K>) {
         let config = watcher::Config {
             label_selector: self.labels.map(Into::into),
-            ..watcher::Config::default().page_size(250)
+            ..watcher::Config::default().page_size(250).timeout(WATCH_SECONDS)
         };
         let mut events = watcher(api, config).boxed();
         let mut pause = FIRST_PAUSE;
@@ -223,6 +224,7 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Feed<K> {
             let listed = state.authority.listed.get_mut(self.name).filter(|_| is_listed);
             if listed.is_some_and(|listed| listed.replace(term) != Some(term)) {
                 state.reconsider_all();
+                operator.set_synced(state.authority.is_synced());
             }
             if state.cluster.changes() != changes {
                 operator.changed.send_replace(());
@@ -255,5 +257,5 @@ async fn follow_dra(operator: &Operator) {
         |state, name| state.cluster.set_dra_slice(name.clone(), None),
     );
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, &version, "ResourceSlice"));
-    slices.follow(operator, Api::all_with(operator.client.clone(), &resource)).await;
+    slices.follow(operator, Api::all_with(operator.watch_client.clone(), &resource)).await;
 }

@@ -13,7 +13,8 @@ use crate::digest;
 use crate::grammar::Name;
 use crate::grammar::time::{Seconds, Time};
 use crate::rules::budget::books::Books;
-use crate::rules::budget::ledger::{SHARDS, Shard};
+use crate::rules::budget::holding;
+use crate::rules::budget::ledger::{MEMORY, SHARDS, Shard, shard_of};
 use crate::rules::pod::Pod;
 
 pub const LABEL: &str = "gres.dev/ledger";
@@ -25,6 +26,9 @@ const BATCH: Seconds = 2;
 const HEARTBEAT: Seconds = 10;
 /// `kubectl replace --force` deletes and then creates, so a deletion is not a reset at once.
 const DELETION_GRACE: Seconds = 10;
+
+/// A follower reads the Lease twice a second. If it has not for this long, its watch of pods may be behind too.
+const FOLLOWING: Seconds = 5;
 
 /// A policy and a shard.
 pub type Id = (Name, usize);
@@ -55,10 +59,8 @@ struct Stored {
 pub struct Ledgers {
     term: u64,
     stored: BTreeMap<Id, Stored>,
-    /// Read, and not yet in the books.
+    /// Read, and not yet in the books. The shards of a policy that does not exist stay here.
     incoming: BTreeMap<Id, Result<Shard, String>>,
-    /// Finished pods that were listed before the books were open, with their ends.
-    finished: Vec<(Arc<Pod>, Option<Time>)>,
 }
 
 pub struct Write {
@@ -70,11 +72,11 @@ pub struct Write {
 impl State {
     /// Only the leader keeps books, and each of its terms starts from what is stored.
     fn ledgers(&mut self) -> Option<&mut Ledgers> {
-        if self.ledgers.term != self.authority.term || self.authority.until.is_none() {
+        if self.ledgers.term != self.authority.lease.term || self.authority.lease.until.is_none() {
             (self.ledgers, self.cluster.books) =
-                (Ledgers { term: self.authority.term, ..Ledgers::default() }, Books::default());
+                (Ledgers { term: self.authority.lease.term, ..Ledgers::default() }, Books::default());
         }
-        self.authority.until.map(|_| &mut self.ledgers)
+        self.authority.lease.until.map(|_| &mut self.ledgers)
     }
 
     pub(super) fn ledger_names(&self) -> HashSet<Name> {
@@ -116,20 +118,55 @@ impl State {
         }
     }
 
-    pub(super) fn pod_finished(&mut self, pod: Arc<Pod>, end: Option<Time>) {
-        let is_leader = self.ledgers().is_some();
-        if self.cluster.books.is_open {
-            self.close_account(&pod, end, None);
-        } else if is_leader && pod.governed && pod.node.is_some() {
-            self.ledgers.finished.push((pod, end));
+    /// Notes that a pod has finished or is gone. `recorded` is the end that the pod itself gives, if any.
+    ///
+    /// A follower notes the ends that it sees, so that it need not guess them if it has to take over.
+    pub(super) fn pod_ended(&mut self, pod: &Arc<Pod>, recorded: Option<Time>) {
+        let (is_leader, is_open) = (self.ledgers().is_some(), self.cluster.books.is_open);
+        let is_watching = is_open || self.now - self.authority.lease.followed_at <= FOLLOWING;
+        let was_seen_running = is_watching && self.pods.get(&pod.uid).is_some_and(|known| known.is_accepted);
+        let end = if was_seen_running {
+            Some(holding::written_off_at(&self.cluster, pod, self.now).unwrap_or(self.now))
+        } else {
+            recorded
+        };
+        if is_open {
+            self.close_account(pod, end, None);
+        }
+        let is_wanted = if is_open {
+            self.awaits_policy(pod)
+        } else if is_leader {
+            pod.governed
+        } else {
+            was_seen_running
+                && (pod.charge.is_some()
+                    || self.cluster.policies_for(pod).any(|(_, rules)| rules.limits.is_some()))
+        };
+        if let Some(end) = end.filter(|_| is_wanted && pod.node.is_some()) {
+            self.ends.entry(pod.uid.clone()).or_insert((pod.clone(), end));
+        }
+    }
+
+    /// Whether the pod is in a ledger that waits for its policy to be made again.
+    fn awaits_policy(&self, pod: &Pod) -> bool {
+        let mut policies = pod.charge.iter().flat_map(|charge| &charge.policies);
+        policies.any(|policy| self.ledgers.incoming.contains_key(&(policy.clone(), shard_of(&pod.namespace))))
+    }
+
+    /// On a follower, forgets the ends that the leader has long since stored.
+    pub fn forget_old_ends(&mut self) {
+        if self.authority.lease.until.is_none() {
+            self.ends.retain(|_, (_, end)| *end + MEMORY > self.now);
         }
     }
 
     /// Takes in what was read, and charges up to now. The watches must have listed.
     pub fn keep_books(&mut self) {
         let Some(ledgers) = self.ledgers() else { return };
-        let (incoming, finished) =
-            (std::mem::take(&mut ledgers.incoming), std::mem::take(&mut ledgers.finished));
+        let read = std::mem::take(&mut ledgers.incoming).into_iter();
+        let (incoming, waiting): (BTreeMap<_, _>, _) =
+            read.partition(|((policy, _), _)| self.knows_periods_of(policy));
+        self.ledgers.incoming = waiting;
         let must_reconcile =
             !std::mem::replace(&mut self.cluster.books.is_open, true) || !incoming.is_empty();
         // Shards that are in the books already know all that has happened.
@@ -147,19 +184,35 @@ impl State {
             }
         }
         if must_reconcile {
-            self.reconcile(&marks, finished);
+            self.reconcile(&marks);
+            let ends = std::mem::take(&mut self.ends).into_iter();
+            self.ends = ends.filter(|(_, (pod, _))| self.awaits_policy(pod)).collect();
             self.reconsider_all();
         }
         let now = self.now;
         let deleted = self.ledgers.stored.iter_mut().filter_map(|(id, stored)| {
             stored.deleted_at.take_if(|at| *at + DELETION_GRACE <= now).map(|_| id.clone())
         });
-        for (policy, index) in deleted.collect::<Vec<_>>() {
-            self.book(&policy).reset(index);
+        let mut deleted: Vec<_> = deleted.collect();
+        deleted.retain(|(policy, _)| self.knows_periods_of(policy));
+        deleted.iter().for_each(|(policy, index)| self.book(policy).reset(*index));
+        if !deleted.is_empty() {
             self.account_for_all(None);
         }
         for policy in self.cluster.books.by_policy.keys().cloned().collect::<Vec<_>>() {
             self.book(&policy);
+        }
+    }
+
+    /// Whether this replica keeps the books now.
+    pub(super) fn has_open_books(&mut self) -> bool {
+        self.ledgers().is_some() && self.cluster.books.is_open
+    }
+
+    /// Has a policy's shards stored with the next writes, without waiting for their batch.
+    pub fn hurry_ledger(&mut self, policy: &Name) {
+        for (_, stored) in self.ledgers.stored.range_mut((policy.clone(), 0)..(policy.clone(), SHARDS)) {
+            stored.written_at = 0;
         }
     }
 

@@ -6,13 +6,14 @@
 mod accounts;
 pub mod authority;
 pub mod claims;
+pub mod expected;
 pub mod feeds;
 pub mod ledgers;
 pub mod objects;
 pub mod promises;
 pub mod waiting;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -25,7 +26,8 @@ use self::waiting::Waiting;
 use crate::api::objects::PodObject;
 use crate::grammar::Name;
 use crate::grammar::time::Time;
-use crate::rules::pod::Pod;
+use crate::rules::budget::holding;
+use crate::rules::pod::{self, Pod};
 use crate::rules::site::{Tenancy, Tenant};
 use crate::rules::victims::Shielded;
 use crate::rules::{Amounts, Cluster, Settings};
@@ -40,6 +42,12 @@ pub struct State {
     /// Pods that have no node and that we may have to wake or speak to, by UID.
     pub waiting: HashMap<Name, Waiting>,
     pub shielded: Shielded,
+    /// Pods that we are evicting at this moment, by UID.
+    pub evicting: HashSet<Name>,
+    /// Governed pods that ask for devices and wait for another scheduler, by UID.
+    pub waiting_elsewhere: HashMap<Name, Arc<Pod>>,
+    /// Pods of a ReplicaSet that reached the time limit that we gave them, by UID, with when we saw that.
+    pub timed_out: HashMap<Name, (Arc<Pod>, Time)>,
     /// The webhooks are gone, so the chart is being removed.
     pub is_uninstalled: bool,
     /// Pods that are not finished, by UID.
@@ -51,6 +59,8 @@ pub struct State {
     /// Sizes that pods with no node were allowed to grow to, by UID, until the watch must have shown them.
     growth: HashMap<Name, (Amounts, Instant)>,
     ledgers: Ledgers,
+    /// Pods that have ended and that no book of ours has been told of, by UID, with their ends.
+    ends: HashMap<Name, (Arc<Pod>, Time)>,
 }
 
 impl State {
@@ -71,11 +81,14 @@ impl State {
         let pod = Arc::new(pod);
         if object.is_finished() {
             self.release_promise_of(&pod);
-            self.pod_finished(pod.clone(), accounts::end_of(object, self.now));
-            return self.remove_pod(&pod.uid);
+            self.pod_ended(&pod, holding::recorded_end(object));
+            if pod::is_left_behind(object) {
+                self.timed_out.entry(pod.uid.clone()).or_insert((pod.clone(), self.now));
+            }
+            return self.forget_pod(&pod.uid);
         }
         if pod.traits.exclusive {
-            self.cluster.exclusive_pods.insert(pod.uid.clone());
+            self.cluster.exclusive_pods.insert(pod.uid.clone(), pod.clone());
         }
         if let Some(name) = pod.inside.as_ref().or(pod.wishes().reservation.as_ref()) {
             self.objects.note_use(name);
@@ -85,7 +98,7 @@ impl State {
         }
         match &pod.node {
             Some(node) => {
-                self.waiting.remove(&pod.uid);
+                self.stop_waiting(&pod.uid);
                 if !self.confirm(&pod) {
                     self.cluster.set_tenant(
                         node,
@@ -114,13 +127,20 @@ impl State {
     }
 
     pub fn remove_pod(&mut self, uid: &Name) {
-        self.waiting.remove(uid);
+        self.timed_out.remove(uid);
+        if let Some(pod) = self.pods.get(uid).cloned() {
+            self.pod_ended(&pod, None);
+        }
+        self.forget_pod(uid);
+    }
+
+    fn forget_pod(&mut self, uid: &Name) {
+        self.stop_waiting(uid);
         self.shielded.remove(uid);
         self.growth.remove(uid);
         self.cluster.exclusive_pods.remove(uid);
         if let Some(pod) = self.pods.remove(uid) {
             self.release_promise_of(&pod);
-            self.close_account(&pod, Some(self.now), None);
             if let Some(node) = &pod.node {
                 self.cluster.set_tenant(node, uid, None);
             }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, ResourceExt};
 
 use super::State;
+use super::expected::Expected;
 use crate::api::policy::PolicyStatus;
 use crate::api::reservation::ReservationStatus;
 use crate::api::tiered::TieredStatus;
@@ -16,11 +16,9 @@ use crate::grammar::time::Time;
 use crate::grammar::{Invalid, Name};
 use crate::rules::cluster::Entry;
 use crate::rules::policy::Policy;
+use crate::rules::record::{self, Record};
 use crate::rules::reservation::{Booking, Reservation};
 use crate::rules::tiered::Tiered;
-
-/// How long an approved write is waited for. It may have been refused after us.
-const EXPECT_FOR: Duration = Duration::from_millis(1500);
 
 #[derive(Debug)]
 pub struct Stored<S> {
@@ -54,9 +52,18 @@ pub struct Objects {
     pub reservations: BTreeMap<Name, Stored<ReservationStatus>>,
     pub policies: BTreeMap<Name, Stored<PolicyStatus>>,
     pub tiered: BTreeMap<Name, Stored<TieredStatus>>,
-    /// Writes that we approved and that are not in force yet: UID, generation and expiry. The next
-    /// request waits for them, so that one file can hold a rule and a pod that meets it.
-    expected: Vec<(Name, i64, Instant)>,
+    /// For each reservation, by name.
+    pub backups: BTreeMap<Name, Backup>,
+    pub expected: Expected,
+}
+
+/// The copy of its booking that a reservation carries for backups.
+#[derive(Debug)]
+pub struct Backup {
+    /// Of its present name and spec.
+    pub digest: Name,
+    /// `None` unless it is about those.
+    pub record: Option<Record>,
 }
 
 impl Objects {
@@ -66,37 +73,19 @@ impl Objects {
         }
     }
 
-    pub fn expect(&mut self, meta: &kube::api::ObjectMeta) {
-        let now = Instant::now();
-        self.expected.retain(|&(.., expires)| expires > now);
-        self.expected.push((
-            meta.uid.as_deref().unwrap_or_default().into(),
-            meta.generation.unwrap_or(1),
-            now + EXPECT_FOR,
-        ));
+    pub fn record(&self, reservation: &str) -> Option<&Record> {
+        self.backups.get(reservation)?.record.as_ref()
     }
 
-    pub fn fulfil(&mut self, uid: &str, generation: i64) {
-        self.expected.retain(|(expected, wanted, _)| expected != uid || *wanted > generation);
+    /// When a reservation was made, or the one that it was restored from.
+    pub fn first_made(&self, reservation: &Reservation) -> Time {
+        self.record(&reservation.name).map_or(reservation.created, |record| record.created_at)
     }
 
     pub fn fulfil_policies(&mut self) {
-        let is_stored = |uid: &str, generation| {
-            self.policies
-                .values()
-                .any(|stored| stored.reference.uid.as_deref() == Some(uid) && stored.generation >= generation)
-        };
-        self.expected = self
-            .expected
-            .iter()
-            .filter(|(uid, generation, _)| !is_stored(uid, *generation))
-            .cloned()
-            .collect();
-    }
-
-    /// Whether a write that was approved before `asked` is still on its way.
-    pub fn is_behind(&self, asked: Instant) -> bool {
-        self.expected.iter().any(|&(.., expires)| expires <= asked + EXPECT_FOR && expires > Instant::now())
+        for stored in self.policies.values() {
+            self.expected.fulfil(stored.reference.uid.as_deref().unwrap_or_default(), stored.generation);
+        }
     }
 }
 
@@ -107,6 +96,9 @@ impl State {
         let mut stored = Stored::new(object, object.status.as_ref(), parsed.as_ref().err());
         stored.used = self.objects.reservations.get(&name).is_some_and(|old| old.used);
         self.objects.reservations.insert(name.clone(), stored);
+        self.objects
+            .backups
+            .insert(name.clone(), Backup { digest: record::digest(object), record: Record::of(object) });
         let old = self
             .cluster
             .reservation(&name)
@@ -119,7 +111,9 @@ impl State {
         };
         let booking = match old {
             // The leader decides bookings and the status only follows, so what it knows is newer.
-            Some(old) if self.authority.until.is_some() && self.authority.is_current() => old.booking.clone(),
+            Some(old) if self.authority.lease.until.is_some() && self.authority.is_current() => {
+                old.booking.clone()
+            }
             _ => object
                 .status
                 .as_ref()
@@ -133,6 +127,7 @@ impl State {
 
     pub fn remove_reservation(&mut self, name: &Name, now: Time) {
         self.objects.reservations.remove(name);
+        self.objects.backups.remove(name);
         self.set_reservation(name, None, now);
     }
 
@@ -147,7 +142,7 @@ impl State {
         let stored = Stored::new(object, object.status.as_ref(), parsed.as_ref().err());
         // One with a count is in force only once its nodes have it.
         if !object.spec.nodes.iter().flat_map(|nodes| &nodes.gres).any(|gres| gres.count.is_some()) {
-            self.objects.fulfil(&object.uid().unwrap_or_default(), stored.generation);
+            self.objects.expected.fulfil(&object.uid().unwrap_or_default(), stored.generation);
         }
         self.objects.policies.insert(name.clone(), stored);
         let is_known = |policy: &Policy| {
@@ -174,7 +169,9 @@ impl State {
             self.cluster.policy(name).into_iter().chain(&policy).any(|policy| policy.limits().is_some());
         self.cluster.set_policy(name, policy);
         self.cluster.move_fence(self.now);
-        if is_tracked && self.cluster.books.is_open {
+        if is_tracked && self.has_open_books() {
+            // Its ledger may have been waiting for it.
+            self.keep_books();
             self.account_for_all(None);
         }
     }
@@ -183,7 +180,7 @@ impl State {
         let name = Name::from(object.name_any());
         let parsed = Tiered::parse(object);
         let stored = Stored::new(object, object.status.as_ref(), parsed.as_ref().err());
-        self.objects.fulfil(&object.uid().unwrap_or_default(), stored.generation);
+        self.objects.expected.fulfil(&object.uid().unwrap_or_default(), stored.generation);
         self.objects.tiered.insert(name.clone(), stored);
         if let Some(tiered) =
             parsed.ok().filter(|tiered| self.cluster.catalog.tiered.get(&name) != Some(tiered))

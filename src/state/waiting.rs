@@ -26,6 +26,12 @@ pub struct Waiting {
     pub advised_tiers: Option<usize>,
     /// Another scheduler chose a node that the guard refused.
     pub is_astray: bool,
+    /// When the scheduler was last asked whether the pod lacks only room.
+    pub asked_at: Option<Instant>,
+    /// The nodes that were cleared for it, each with what else the scheduler found in its way at the time.
+    pub cleared: Vec<(Name, Option<u64>)>,
+    /// We have looked whether any node could ever take it.
+    pub is_judged: bool,
     /// What its last Event said.
     pub told: Option<Refusal>,
 }
@@ -47,6 +53,9 @@ impl State {
             is_limited: false,
             advised_tiers: None,
             is_astray: false,
+            asked_at: None,
+            cleared: Vec::new(),
+            is_judged: false,
             told: None,
         };
         self.waiting.entry(pod.uid.clone()).or_insert_with(new)
@@ -54,8 +63,14 @@ impl State {
 
     pub(super) fn track_waiting(&mut self, pod: &Arc<Pod>) {
         let wishes = pod.wishes();
+        if pod.governed && !wishes.ours && pod.amounts.extended().next().is_some() {
+            self.waiting_elsewhere.insert(pod.uid.clone(), pod.clone());
+        }
         if pod.leaving_by.is_some() {
-            self.waiting.remove(&pod.uid);
+            self.stop_waiting(&pod.uid);
+        } else if !pod.governed && pod.priority > 0 && wishes.may_preempt {
+            // Its scheduler may choose an owner as its victim, and be refused.
+            self.waiting_entry(pod).pod = pod.clone();
         } else if wishes.queued.is_some() {
             // The scheduler never sees it, so the next look is ours to take.
             let waiting = self.waiting_entry(pod);
@@ -65,6 +80,11 @@ impl State {
         {
             self.waiting_entry(pod).pod = pod.clone();
         }
+    }
+
+    pub(super) fn stop_waiting(&mut self, uid: &Name) {
+        self.waiting.remove(uid);
+        self.waiting_elsewhere.remove(uid);
     }
 
     /// Notes that the extender left a pod with no node.

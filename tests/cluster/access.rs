@@ -43,22 +43,18 @@ async fn users_and_groups_are_carried_through_workloads_and_cannot_be_forged() {
         ("apps/v1", "ReplicaSet"),
     ];
     for (version, kind) in kinds {
-        for (user, pod) in [("alice", owner("", "hers")), ("mallory", forged(""))] {
-            let name = format!("{user}-{}", kind.to_lowercase());
-            let output = apply_as(&cluster, &[user], workload(version, kind, &name, pod)).await;
-            assert!(output.success, "{}", output.stderr);
-        }
+        let of = |user: &str, pod| workload(version, kind, &format!("{user}-{}", kind.to_lowercase()), pod);
+        let output = apply_as(&cluster, &["alice"], of("alice", owner("", "hers"))).await;
+        assert!(output.success, "{}", output.stderr);
+        mentions(&apply_as(&cluster, &["mallory"], of("mallory", forged(""))).await.stderr, DENIED);
     }
+    // A suspended Job is only warned, and its pods are refused later.
+    let held_back = workload("batch/v1", "Job", "mallory-job", forged("")).spec(json!({"suspend": true}));
+    assert!(apply_as(&cluster, &["mallory"], held_back).await.success);
+    cluster.run(r#"patch job -n lab mallory-job -p {"spec":{"suspend":false}}"#).await;
     cluster.shows("get events -n lab", "Created job alice-cronjob").await;
     cluster.run(r#"patch cronjob -n lab alice-cronjob --as mallory -p {"spec":{"suspend":true}}"#).await;
-    for (_, kind) in kinds {
-        cluster
-            .shows(
-                "get events -n lab --field-selector=reason=FailedCreate",
-                &format!("mallory-{}", kind.to_lowercase()),
-            )
-            .await;
-    }
+    cluster.shows("get events -n lab --field-selector=reason=FailedCreate", "mallory-job").await;
     cluster.runs_exactly("lab", 1 + kinds.len()).await;
 
     // Scaling is not authorship, but changing what runs is.
@@ -66,7 +62,7 @@ async fn users_and_groups_are_carried_through_workloads_and_cannot_be_forged() {
     cluster.runs_exactly("lab", 2 + kinds.len()).await;
     cluster.run("rollout restart -n lab statefulset/alice-statefulset --as mallory").await;
     cluster.run("rollout status -n lab statefulset/alice-statefulset --timeout=60s").await;
-    cluster.run("set image -n lab deployment/alice-deployment main=example.com/miner --as mallory").await;
-    cluster.shows("get events -n lab --field-selector=reason=FailedCreate", "alice-deployment").await;
+    let take_over = "set image -n lab deployment/alice-deployment main=example.com/miner --as mallory";
+    mentions(&cluster.fails(&Vec::from_iter(take_over.split(' ')), "").await, DENIED);
     assert!(!cluster.run("get pods -n lab -o json").await.contains("miner"));
 }

@@ -171,7 +171,7 @@ async fn a_caller_can_hold_nothing_for_long() {
     mentions(&oversized, "at most 8 MiB");
     mentions(&unfinished, "must arrive within 5 s");
     assert_eq!(silent, "");
-    mentions(&call(&cluster, "/filter?over-tls", "{}").await.1, "only other replicas");
+    mentions(&call(&cluster, "/filter?over-tls", "{}").await.1, "only the API server and other replicas");
 
     // A request cannot make a stored pod smaller, nor speak of it from another namespace.
     let stored = json!(cluster.start_pod(outsider("real").gpus(2)).await);

@@ -57,8 +57,7 @@ async fn a_pod_starts_only_if_its_whole_run_is_funded_and_pays_for_what_it_ran()
     // None of these ever runs, and so none costs anything.
     let dry = outsider("dry").key(keys::TIME, "10m").spec(json!({"nodeName": "n1"})).0.to_string();
     assert!(cluster.kubectl(&["create", "--dry-run=server", "-f", "-"], &dry).await.unwrap().success);
-    cluster.add(outsider("rejected").gpus(9).spec(json!({"nodeName": "n1"}))).await;
-    cluster.pod_when("other", "rejected", |pod| phase(pod) == "Failed").await;
+    cluster.refuses(outsider("too-large").gpus(9).spec(json!({"nodeName": "n1"})), "Resources").await;
     cluster
         .stall_pod(outsider("homeless").key(keys::TIME, "10m").spec(json!({"nodeSelector": {"no": "where"}})))
         .await;

@@ -81,7 +81,7 @@ async fn with_a_ca_for_clients_only_they_can_call_and_a_certificate_can_come_fro
             .map(|response| response.status().as_u16())
     };
     eventually("a client gets through", PATIENCE, async || {
-        Ok(status_as(Some(&clients)).await.filter(|&status| status == 400))
+        Ok(status_as(Some(&clients)).await.filter(|&status| status == 403))
     })
     .await
     .unwrap();

@@ -31,6 +31,12 @@ async fn helm_installs_upgrades_and_removes_it_on_a_busy_cluster() {
         ("replicas=2", "image.repository is required"),
         ("replica=2", "replica"),
         ("maxGracePeriod=soon", "maxGracePeriod"),
+        ("image.repository=i,maxGracePeriod=0s", "maxGracePeriod"),
+        ("image.repository=i,maxGracePeriod=9999d", "maxGracePeriod"),
+        ("image.repository=i,maxGracePeriod=null", "maxGracePeriod"),
+        ("repairDelay=-2m", "repairDelay"),
+        ("repairDelay=120", "repairDelay"),
+        ("image.repository=i,repairDelay=9999d", "repairDelay"),
         ("ports.webhook=443", "webhook"),
         ("exemptNamespaces={Kube_System}", "exemptNamespaces"),
     ];

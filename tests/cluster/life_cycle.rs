@@ -168,7 +168,7 @@ async fn busy_gpus_pass_to_a_patient_booking_and_lent_ones_are_recalled() {
         .await;
     mentions(
         &condition(&status, "Ready"),
-        "False StillOccupied: other pods or maintenance still hold 2 nvidia.com/gpu on n1",
+        "False StillOccupied: other pods still hold 2 nvidia.com/gpu on n1",
     );
     cluster.add_all([outsider("queued"), owner("first", "r")]).await;
     cluster.run("delete pods -n other p0 p1").await;

@@ -161,7 +161,7 @@ async fn a_claim_whose_write_never_lands_is_given_back() {
 async fn a_pod_that_the_pod_webhook_missed_is_refused_if_it_needed_it() {
     let cluster = nearly_full().await;
     let astray =
-        json!({"webhooks": [{"name": "pods.gres.dev", "clientConfig": {"service": {"path": "/nowhere"}}}]});
+        json!({"webhooks": [{"name": "pods.gres.dev", "clientConfig": {"service": {"name": "nowhere"}}}]});
     cluster.run(&format!("patch mutatingwebhookconfiguration gres-operator -p {astray}")).await;
     let is_missed = async || {
         let dry_run =

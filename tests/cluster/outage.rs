@@ -86,7 +86,10 @@ async fn with_every_replica_down_only_pods_under_a_rule_wait_and_what_slips_in_i
     ];
     cluster.add_all(rules).await;
     cluster.book("r", json!({"tres": {"gpu": 3}})).await;
-    cluster.shows("get configmaps -n gres-system -o yaml", "example.com/tmp1").await;
+    cluster.add(outsider("foreign").spec(json!({"schedulerName": "another"}))).await;
+    for published in ["example.com/tmp1", ";foreign/"] {
+        cluster.shows("get configmaps -n gres-system -o yaml", published).await;
+    }
     cluster.replicas.hold(true);
     cluster.replicas.signal(0, Signal::KILL).unwrap();
     tokio::time::sleep(Duration::from_secs(2)).await;
@@ -106,6 +109,8 @@ async fn with_every_replica_down_only_pods_under_a_rule_wait_and_what_slips_in_i
     ] {
         cluster.refuses(pod, "failed calling webhook").await;
     }
+    let binding = json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"namespace": "other", "name": "foreign"}, "target": {"name": "n1"}});
+    cluster.refuses(binding, "the pod asks for a GRES").await;
     cluster.start_pod(plain("ordinary").label("kind", "job").label("free", "yes")).await;
     cluster.run("delete pod -n other ordinary").await;
     cluster.start_pod(plain("greedy").asks("cpu", 30)).await;

@@ -1,16 +1,14 @@
-//! The `gres-sandbox` program, and its simulated kubelets.
+//! The `gres-sandbox` program.
 
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use gres_operator::sandbox::build;
-use gres_operator::sandbox::query::{eventually, phase};
+use gres_operator::sandbox::query::eventually;
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
 use tempfile::TempDir;
 
-use crate::harness::{Cluster, PATIENCE, gpu_nodes, mentions, outsider};
+use crate::harness::{Cluster, PATIENCE, mentions, outsider};
 
 fn sandbox(dir: &Path) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_gres-sandbox"));
@@ -98,35 +96,12 @@ fn what_is_missing_or_in_the_way_is_said_in_one_message() {
 }
 
 #[tokio::test]
-async fn without_the_operator_pods_live_as_on_a_kubelet() {
-    let cluster = Cluster::start_with(gpu_nodes(&[1]), |options| options.replicas = 0).await;
-    assert_eq!(
-        cluster.run("get crds,mutatingwebhookconfigurations,validatingadmissionpolicies -o name").await,
-        ""
-    );
-    cluster.start_pod(outsider("slow").grace(3).key("sandbox.gres.dev/stop-after", "1h")).await;
-    let ends = [
-        (outsider("too-many").spec(json!({"nodeName": "n1"})), "Failed", Some("OutOfnvidia.com/gpu")),
-        (
-            build::pod("other", "late").spec(json!({"activeDeadlineSeconds": 1})),
-            "Failed",
-            Some("DeadlineExceeded"),
-        ),
-        (build::pod("other", "done").key("sandbox.gres.dev/run-for", "1s"), "Succeeded", None),
-    ];
-    for (pod, end, reason) in ends {
-        let name = cluster.add(pod).await["metadata"]["name"].as_str().unwrap().to_owned();
-        assert_eq!(
-            cluster.pod_when("other", &name, |pod| phase(pod) == end).await.status.unwrap().reason.as_deref(),
-            reason
-        );
+async fn schedulers_that_stop_are_started_again() {
+    let cluster = Cluster::with_gpus(&[2]).await;
+    cluster.book("r", serde_json::json!({"tres": {"gpu": 1}})).await;
+    for scheduler in ["gres-scheduler", "kube-scheduler"] {
+        cluster.signal(scheduler, Signal::KILL).unwrap();
     }
-    let began = std::time::Instant::now();
-    cluster.run("delete pod -n other slow").await;
-    assert!(began.elapsed().as_secs() >= 3);
-    cluster.run("label node n1 sandbox.gres.dev/down=true").await;
-    cluster.shows("get node n1", "NotReady").await;
-    cluster.shows("describe node n1", "node.kubernetes.io/not-ready:NoSchedule").await;
-    cluster.run("label node n1 sandbox.gres.dev/down-").await;
-    cluster.start_pod(outsider("again")).await;
+    cluster.start_pod(outsider("ours")).await;
+    cluster.start_pod(gres_operator::sandbox::build::pod("kube-system", "default")).await;
 }

@@ -89,7 +89,7 @@ fn scontrol(text: &str) -> Parsed<()> {
         words.apply(&mut object, &zone, NOW).map_err(|invalid| invalid.to_string())?;
     }
     let reservation = Arc::new(Reservation::parse(&object, NOW).map_err(|invalid| invalid.to_string())?);
-    edits::review(&CLUSTER, &reservation, NOW).map_err(|invalid| invalid.to_string())?;
+    edits::review(&CLUSTER, &reservation, None, NOW).map_err(|invalid| invalid.to_string())?;
     let booking = booking::book(&CLUSTER, &reservation, None, NOW).ok().map(Arc::new);
     for window in booking.iter().flat_map(|booking| booking.schedule.windows(NOW).take(3)) {
         assert!(window.start < window.end && window.end <= window.released && window.released > NOW);
@@ -205,7 +205,7 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
         Arc::new(Reservation::parse(&from_value(build::reservation("r", spec)).unwrap(), NOW).unwrap());
     let booking = Some(Arc::new(booking::book(&state.cluster, &reservation, None, NOW).unwrap()));
     state.set_reservation(&"r".into(), Some(Entry { reservation, booking }), NOW);
-    state.authority.until = Some(std::time::Instant::now());
+    state.authority.lease.until = Some(std::time::Instant::now());
     state.keep_books();
     state.cluster
 });
@@ -213,7 +213,7 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
 /// A leader's state, with its books open.
 fn furnished() -> State {
     let mut state = State::default();
-    (state.now, state.authority.until, state.cluster) =
+    (state.now, state.authority.lease.until, state.cluster) =
         (NOW, Some(std::time::Instant::now()), CLUSTER.clone());
     state.keep_books();
     state

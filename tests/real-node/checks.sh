@@ -193,6 +193,48 @@ installs() {
   replicas_are_sound
 }
 
+charge() {
+  query '.status.usage[0] | "\(.tresMins.gpu | tonumber * 60 | round) \(.running.gpu)"' grespolicy usage
+}
+
+has_stopped_charging() {
+  [[ $(charge) == *" 0" ]]
+}
+
+charges_are_right() {
+  local seconds gpus before ended held
+  add_namespace charged
+  kubectl create --filename=usage.yaml
+  add_pod charged victim "" "nvidia.com/gpu: 2"
+  settles charged "1 running"
+  read -r before gpus <<<"$(charge)"
+  restart_kubelet
+  sleep 10
+  read -r seconds gpus <<<"$(charge)"
+  same "the GPUs that are charged after a restart" 2 "$gpus"
+  ((seconds > before)) || fail "the charge went from $before to $seconds GPU-seconds"
+
+  # No node has so much, so the kubelet evicts every pod that is not critical.
+  restart_kubelet '--eviction-hard=memory.available<1Pi'
+  await "the eviction" prints "Failed Evicted" query '.status | "\(.phase) \(.reason)"' pod victim --namespace=charged
+  await "the charge to stop" has_stopped_charging
+  ended=$(charge)
+  seconds=${ended% *}
+  held=$(query '.status | 2 * ((.containerStatuses[0].state.terminated.finishedAt | fromdate) - (.startTime | fromdate))' \
+    pod victim --namespace=charged)
+  note="$seconds GPU-seconds charged for $held"
+  # A kubelet reports an end once it has taken the pod's network down, and only then are the GPUs free.
+  ((held <= seconds && seconds <= held + 2 * 4)) || fail "$note"
+
+  restart_kubelet
+  await "the pressure to end" prints null query .spec.taints node "$NODE"
+  kubectl label pod victim --namespace=charged looked=again
+  sleep 7
+  same "the charge after another restart" "$ended" "$(charge)"
+  kubectl delete --filename=usage.yaml
+  replicas_are_sound
+}
+
 reservation_is_enforced() {
   add_namespace owners
   add_namespace outsiders
@@ -223,9 +265,7 @@ kubelet_restarts() {
   reported=$(containers --all-namespaces)
   running=$(tasks)
 
-  kill -TERM "${pids[kubelet]}"
-  wait "${pids[kubelet]}" || true
-  start_kubelet
+  restart_kubelet
 
   # Once it runs a new pod, it has judged the old ones.
   add_pod scratch later "" "example.com/tmp2: 100"
@@ -291,6 +331,7 @@ trap finish EXIT
 start_node "$1" >>logs/checks.log
 check "the image is static, non-root and under 30 MB" image_is_small
 check "helm install brings up our pods under the restricted profile" installs
+check "charges stay right as the kubelet restarts and evicts" charges_are_right
 check "outsiders get exactly the unreserved GPUs, and owners theirs" reservation_is_enforced
 check "a container prints the tier picked at placement" tier_is_printed
 check "no pod dies when the kubelet restarts" kubelet_restarts

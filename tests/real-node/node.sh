@@ -112,7 +112,14 @@ END
 }
 
 start_kubelet() {
-  start kubelet --config=kubelet.yaml --kubeconfig=kubelet.kubeconfig --hostname-override="$NODE" --node-ip="$NODE_IP"
+  start kubelet --config=kubelet.yaml --kubeconfig=kubelet.kubeconfig --hostname-override="$NODE" --node-ip="$NODE_IP" "$@"
+}
+
+# restart_kubelet FLAGS...
+restart_kubelet() {
+  kill -TERM "${pids[kubelet]}"
+  wait "${pids[kubelet]}" || true
+  start_kubelet "$@"
 }
 
 builder() {

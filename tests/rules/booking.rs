@@ -173,7 +173,7 @@ fn apply_refuses_bad_edits_and_warns_of_idle_gpus() {
     let mut world = World::with_gpus(&[4]);
     world.book("r", json!({"startTime": at(0), "tres": {"gpu": 2}})).unwrap();
     let review = |name, spec| {
-        edits::review(&world.state.cluster, &world.parse(name, spec).unwrap(), world.now)
+        edits::review(&world.state.cluster, &world.parse(name, spec).unwrap(), None, world.now)
             .map_err(|invalid| invalid.to_string())
     };
     refused(

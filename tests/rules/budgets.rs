@@ -268,7 +268,10 @@ fn a_running_pod_cannot_slip_out_of_its_budget() {
     for (key, value) in world.fit(&pod, "n1").unwrap().annotations(&world.state.cluster, "n1") {
         pod = pod.key(&key, &value);
     }
-    world.store(&pod.label("pays", "no").spec(json!({"nodeName": "n1", "activeDeadlineSeconds": 999_999})));
+    let running = pod.with(json!({"status": {"phase": "Running"}}));
+    world.store(
+        &running.label("pays", "no").spec(json!({"nodeName": "n1", "activeDeadlineSeconds": 999_999})),
+    );
     world.wait(10 * MINUTE);
     assert_eq!((used(&world, "gpu").as_str(), spending::foresee(&world.state.cluster).len()), ("10", 1));
 }

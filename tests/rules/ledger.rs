@@ -1,107 +1,17 @@
 //! The ledger through starts, ends, crashes and resets.
 
-use std::collections::BTreeMap;
-
 use gres_operator::grammar::time::{self, DAY, HOUR};
 use gres_operator::grammar::tres::Tres;
 use gres_operator::rules::budget::ledger::{Archive, SHARDS, Shard, shard_of};
 use gres_operator::rules::reservation::Booking;
-use gres_operator::sandbox::build::{self, Object};
+use gres_operator::sandbox::build::Object;
 use gres_operator::state::ledgers::name_of;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, from_value, json};
 
+use crate::lab::Lab;
 use crate::world::{START, World, layout, outsider, refused};
-
-fn spec() -> Value {
-    json!({"pods": {"namespaceSelector": {}, "limits": {"resetPeriod": "Daily", "grpTres": {"gpu": 1000}}}})
-}
-
-/// An operator, and what the API server has: it outlives the operator.
-struct Lab {
-    world: World,
-    pods: BTreeMap<String, Object>,
-    ledger: BTreeMap<String, String>,
-    is_up: bool,
-}
-
-impl Lab {
-    fn new(now: i64) -> Self {
-        let mut world = World::with_gpus(&[1000]);
-        world.wait(now - START);
-        world.policy("b", spec());
-        Self { world, pods: BTreeMap::new(), ledger: BTreeMap::new(), is_up: true }
-    }
-
-    fn start(&mut self, name: &str, namespace: &str, gpus: i64) {
-        let mut pod = self.world.create(&build::pod(namespace, name).gpus(gpus)).unwrap();
-        for (key, value) in self.world.fit(&pod, "n1").unwrap().annotations(&self.world.state.cluster, "n1") {
-            pod = pod.key(&key, &value);
-        }
-        self.pods.insert(name.into(), pod.spec(json!({"nodeName": "n1"})));
-        self.world.store(&self.pods[name]);
-    }
-
-    fn end(&mut self, name: &str, is_deleted: bool) {
-        let state = json!({"terminated": {"finishedAt": time::show(self.world.now)}});
-        let pod = self
-            .pods
-            .remove(name)
-            .unwrap()
-            .with(json!({"status": {"phase": "Succeeded", "containerStatuses": [{"state": state}]}}));
-        match (self.is_up, is_deleted) {
-            (true, true) => self.world.remove(name),
-            (true, false) => self.world.store(&pod),
-            (false, _) => {}
-        }
-        self.pods.extend((!is_deleted).then(|| (name.into(), pod)));
-    }
-
-    fn wait(&mut self, seconds: i64) {
-        self.world.wait(seconds);
-        for write in self.world.state.due_writes(false).into_iter().filter(|_| self.is_up) {
-            self.world.state.apply_ledger(&name_of(&write.id), Some("1".into()), &write.text);
-            self.ledger.insert(name_of(&write.id), write.text);
-        }
-    }
-
-    fn restart(&mut self) {
-        self.world.state.authority.term += 1;
-        let running: Vec<_> = self
-            .world
-            .state
-            .cluster
-            .site("n1")
-            .unwrap()
-            .tenants()
-            .iter()
-            .map(|tenant| tenant.pod.uid.clone())
-            .collect();
-        self.world.state.remove_ledger(&"gres-ledger-none-0".into());
-        running.iter().for_each(|uid| self.world.remove(uid));
-        self.pods.values().for_each(|pod| self.world.store(pod));
-        self.ledger
-            .iter()
-            .for_each(|(name, text)| self.world.state.apply_ledger(name, Some("1".into()), text));
-        self.world.state.keep_books();
-        self.is_up = true;
-    }
-
-    /// GPU-seconds before and after this time.
-    fn charged(&self, reset: i64) -> [i128; 2] {
-        let shards = self.world.state.cluster.books.by_policy["b"].shards.values();
-        let periods: Vec<_> = shards.flat_map(|shard| shard.closed.iter().chain([&shard.period])).collect();
-        let gpu = Tres::new("gpu", None);
-        [false, true].map(|is_after| {
-            let used = periods
-                .iter()
-                .filter(|period| (period.start >= reset) == is_after)
-                .flat_map(|period| period.used.values());
-            used.filter_map(|sums| sums.0.get(&gpu)).sum()
-        })
-    }
-}
 
 #[derive(Clone, Debug)]
 enum Step {
@@ -175,14 +85,11 @@ proptest! {
 fn a_pod_that_vanishes_in_an_outage_is_charged_to_its_middle_and_one_that_never_ran_is_free() {
     let mut lab = Lab::new(START);
     lab.start("vanishes", "lab", 1);
-    lab.start("rejected", "lab", 100);
+    lab.bind("rejected", "lab", 100);
     lab.wait(10);
-    lab.world.store(
-        &lab.pods
-            .remove("rejected")
-            .unwrap()
-            .with(json!({"status": {"phase": "Failed", "reason": "OutOfcpu"}})),
-    );
+    lab.world.store(&lab.pods.remove("rejected").unwrap().with(
+        json!({"status": {"phase": "Failed", "reason": "OutOfcpu", "message": "Pod was rejected: no room"}}),
+    ));
     lab.wait(10);
     lab.is_up = false;
     lab.end("vanishes", true);
@@ -242,7 +149,7 @@ fn what_format_version_1_stored_still_opens() {
     let stored: Vec<Value> = serde_saphyr::from_multiple(include_str!("../fixtures/v1.yaml")).unwrap();
     let named = |name: &str| stored.iter().find(|object| object["metadata"]["name"] == name).unwrap().clone();
     let mut world = World::with_gpus(&[8]);
-    world.state.authority.term += 1;
+    world.state.authority.lease.term += 1;
     world.state.apply_policy(&from_value(named("physics")).unwrap());
     world.state.apply_tiered(&from_value(named("tmpx")).unwrap());
     world.state.apply_reservation(&from_value(named("class")).unwrap(), world.now);

@@ -69,3 +69,11 @@ fn a_mistake_is_named() {
         refused(spec(&[&format!("duration=60 users=a {words}")]), cause);
     }
 }
+
+#[test]
+fn a_word_is_suggested_only_if_it_is_close() {
+    for words in ["flags=MONTHLY", "JobId=1", "Priority=5"] {
+        let message = spec(&[&format!("duration=60 users=a {words}")]).unwrap_err();
+        assert!(!message.to_lowercase().contains("did you mean"), "{message}");
+    }
+}

@@ -49,11 +49,12 @@ impl World {
             adopt_schedulers: vec!["hub".into()],
             exempt_namespaces: vec!["kube-system".into()],
             max_grace: 600,
+            repair_delay: 120,
         };
         let mut world = Self { state: State::new(settings), now: START };
         world.state.cluster.namespaces.extend(["lab", "other"].map(|name| (name.into(), Labels::default())));
         nodes.into_iter().for_each(|node| world.node(node));
-        (world.state.now, world.state.authority.until) = (START, Some(std::time::Instant::now()));
+        (world.state.now, world.state.authority.lease.until) = (START, Some(std::time::Instant::now()));
         world.state.keep_books();
         world
     }
@@ -66,7 +67,7 @@ impl World {
     }
 
     pub fn node(&mut self, node: Object) {
-        self.state.cluster.set_node(Node::parse(&from_value(node.0).unwrap()));
+        self.state.cluster.observe_node(Node::parse(&from_value(node.0).unwrap()), self.now);
     }
 
     pub fn policy(&mut self, name: &str, spec: Value) {
@@ -114,7 +115,11 @@ impl World {
     pub fn admit_as(&self, user: &str, pod: &Object) -> Result<Object, String> {
         let before: PodObject = from_value(pod.0.clone()).unwrap();
         let mut after = before.clone();
-        let user = Submitter { username: user.into(), groups: vec![format!("friends-of-{user}").into()] };
+        let user = Submitter {
+            username: user.into(),
+            groups: vec![format!("friends-of-{user}").into()],
+            ..Submitter::default()
+        };
         let admitted = admit::admit(
             &self.state.cluster,
             &mut after,
@@ -160,19 +165,23 @@ impl World {
         Ok(placement.inside)
     }
 
-    pub fn bind(&mut self, pod: Object, node: &str, placement: &Placement) {
+    pub fn bind(&mut self, pod: Object, node: &str, placement: &Placement) -> Object {
         let annotations = placement.annotations(&self.state.cluster, node);
         let pod = annotations.iter().fold(pod, |pod, (key, value)| pod.key(key, value));
         let bound =
             json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": time::show(self.now)});
         let status = json!({"startTime": time::show(self.now), "conditions": [bound]});
-        self.store(&pod.with(json!({"spec": {"nodeName": node}, "status": status})));
+        let pod = pod.with(json!({"spec": {"nodeName": node}, "status": status}));
+        self.store(&pod);
+        pod
     }
 
     pub fn wait(&mut self, seconds: Seconds) {
         self.now += seconds;
         self.state.now = self.now;
+        self.state.cluster.advance(self.now);
         self.state.keep_books();
+        self.state.write_off_overdue();
     }
 
     pub fn remove(&mut self, pod: &str) {

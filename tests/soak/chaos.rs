@@ -6,19 +6,22 @@ use std::time::Duration;
 use fastrand::Rng;
 use gres_operator::api::{GpuReservation, GresPolicy};
 use gres_operator::sandbox::Sandbox;
-use k8s_openapi::api::coordination::v1::Lease;
+use gres_operator::sandbox::query::eventually;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
-use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use crate::{checker, world};
+use crate::{PATIENCE, checker, world};
 
 const TICKS_A_SECOND: u64 = 10;
 /// Beyond so many, the oldest is deleted.
 const MOST_PODS: usize = 300;
 const MOST_RESERVATIONS: usize = 12;
+
+const DOWN: &str = "sandbox.gres.dev/down";
+const DEVICE_PLUGIN_DOWN: &str = "sandbox.gres.dev/device-plugin-down";
+const BOOT: &str = "sandbox.gres.dev/boot";
 
 pub struct Chaos<'a> {
     sandbox: &'a Sandbox,
@@ -27,7 +30,8 @@ pub struct Chaos<'a> {
     /// Namespace and name.
     pods: VecDeque<(String, String)>,
     reservations: VecDeque<String>,
-    broken: VecDeque<usize>,
+    /// The nodes that are broken, each with whether it will have rebooted when it is mended.
+    broken: VecDeque<(usize, bool)>,
 }
 
 impl<'a> Chaos<'a> {
@@ -36,21 +40,17 @@ impl<'a> Chaos<'a> {
         Self { sandbox, random: Rng::with_seed(seed), tick: 0, pods, reservations, broken }
     }
 
-    pub async fn run(&mut self, seconds: u64, kills: bool) {
+    pub async fn run(&mut self, seconds: u64) {
         let mut clock = tokio::time::interval(Duration::from_millis(1000 / TICKS_A_SECOND));
         for _ in 0..seconds * TICKS_A_SECOND {
             clock.tick().await;
             self.tick += 1;
-            let (minute, tick) = (self.tick / (60 * TICKS_A_SECOND), self.tick % (60 * TICKS_A_SECOND));
-            match tick {
-                0 => eprintln!("minute {minute}"),
-                250 if kills => self.kill(minute).await,
-                450 => self.sandbox.replicas.hold(false),
-                _ if tick % 150 == 1 => self.top_up().await,
+            match self.tick % (60 * TICKS_A_SECOND) {
+                0 => eprintln!("minute {}", self.tick / (60 * TICKS_A_SECOND)),
+                tick if tick % 150 == 1 => self.top_up().await,
                 _ => self.act().await,
             }
         }
-        self.sandbox.replicas.hold(false);
     }
 
     /// Mends the nodes, and gives the pods that wait time to be placed, or to be found stuck.
@@ -83,6 +83,7 @@ impl<'a> Chaos<'a> {
             }
             58 if self.broken.len() < 2 => self.break_node().await,
             58 | 59 => self.mend_node().await,
+            60 => self.race(name).await,
             _ => {}
         }
     }
@@ -133,6 +134,24 @@ impl<'a> Chaos<'a> {
                 _ = api.delete(&name, &DeleteParams::default()).await;
             }
         }
+        self.remember(namespace, name).await;
+    }
+
+    /// Pods of both schedulers want the same node at once.
+    async fn race(&mut self, name: String) {
+        let node = format!("n{}", self.random.usize(..world::GPU_NODES));
+        let rivals =
+            Vec::from_iter((0..4).map(|index| (["ordinary", "other"][index % 2], format!("{name}-{index}"))));
+        _ = self
+            .sandbox
+            .create_all(rivals.iter().map(|(namespace, name)| world::rival(namespace, name, &node)))
+            .await;
+        for (namespace, name) in rivals {
+            self.remember(namespace.into(), name).await;
+        }
+    }
+
+    async fn remember(&mut self, namespace: String, name: String) {
         self.pods.push_back((namespace, name));
         if self.pods.len() > MOST_PODS {
             self.delete_pod(0).await;
@@ -154,39 +173,30 @@ impl<'a> Chaos<'a> {
             .await;
     }
 
+    /// The node is cordoned, loses its device plugin, dies or reboots.
     async fn break_node(&mut self) {
-        let (index, is_down) = (self.random.usize(..world::GPU_NODES), self.random.bool());
-        self.broken.push_back(index);
-        self.set_node(index, is_down, !is_down).await;
+        let (index, fault) = (self.random.usize(..world::GPU_NODES), self.random.u8(..4));
+        self.broken.push_back((index, fault == 3));
+        let labels = json!({DEVICE_PLUGIN_DOWN: (fault == 1).to_string(), DOWN: (fault >= 2).to_string()});
+        self.set_node(index, labels, fault == 0).await;
     }
 
     async fn mend_node(&mut self) {
-        if let Some(index) = self.broken.pop_front() {
-            self.set_node(index, false, false).await;
+        if let Some((index, has_rebooted)) = self.broken.pop_front() {
+            let mut labels = json!({DEVICE_PLUGIN_DOWN: null, DOWN: null});
+            if has_rebooted {
+                labels[BOOT] = self.tick.to_string().into();
+            }
+            self.set_node(index, labels, false).await;
         }
     }
 
-    async fn set_node(&self, index: usize, is_down: bool, is_cordoned: bool) {
-        let patch = json!({"metadata": {"labels": {"sandbox.gres.dev/down": is_down.to_string()}}, "spec": {"unschedulable": is_cordoned}});
-        Api::<Node>::all(self.sandbox.client.clone())
-            .patch(&format!("n{index}"), &PatchParams::default(), &Patch::Merge(patch))
-            .await
-            .unwrap();
-    }
-
-    /// In turn: the leader crashes, stops cleanly, and is lost for 20 s; then a follower crashes.
-    async fn kill(&self, turn: u64) {
-        let lease = Api::<Lease>::namespaced(self.sandbox.client.clone(), "gres-system")
-            .get("gres-operator")
-            .await
-            .unwrap();
-        let leader = usize::from(lease.spec.unwrap().holder_identity.as_deref() == Some("operator-1"));
-        self.sandbox.replicas.hold(turn % 4 == 2);
-        let (victim, signal) = if turn % 4 == 3 {
-            (1 - leader, Signal::KILL)
-        } else {
-            (leader, [Signal::KILL, Signal::TERM][turn as usize % 2])
-        };
-        self.sandbox.replicas.signal(victim, signal).unwrap();
+    /// It tries again while the API server restarts.
+    async fn set_node(&self, index: usize, labels: Value, is_cordoned: bool) {
+        let patch =
+            Patch::Merge(json!({"metadata": {"labels": labels}, "spec": {"unschedulable": is_cordoned}}));
+        let (api, name) = (Api::<Node>::all(self.sandbox.client.clone()), format!("n{index}"));
+        let set = async || Ok(api.patch(&name, &PatchParams::default(), &patch).await.ok());
+        eventually("the node is changed", PATIENCE, set).await.unwrap();
     }
 }

@@ -6,6 +6,7 @@
 
 mod chaos;
 mod checker;
+mod upsets;
 mod world;
 
 use std::time::Duration;
@@ -27,7 +28,9 @@ fn setting(name: &str) -> u64 {
 async fn start() -> (Sandbox, Recorder, TempDir) {
     let dir = TempDir::new().unwrap();
     let options = Options::new(dir.path().into(), vec![env!("CARGO_BIN_EXE_gres-operator").into()]);
-    let sandbox = Sandbox::start(Options { replicas: 2, ..options }).await.unwrap();
+    let sandbox = Sandbox::start(Options { replicas: 2, values: vec!["repairDelay=5s".into()], ..options })
+        .await
+        .unwrap();
     let recorder = Recorder::start(&sandbox.client);
     world::furnish(&sandbox).await;
     (sandbox, recorder, dir)
@@ -39,11 +42,11 @@ async fn chaos_breaks_no_promise() {
     dir.disable_cleanup(true);
     eprintln!("If it fails, the logs stay in {}", sandbox.logs().display());
     let mut chaos = Chaos::new(&sandbox, setting("SOAK_SEED"));
-    // Replicas are killed only in the first half, so that a leak has the second to show in.
-    chaos.run(seconds / 2, true).await;
+    // Programs are killed only in the first half, so that a leak has the second to show in.
+    tokio::join!(chaos.run(seconds / 2), upsets::run(&sandbox, seconds / 2, setting("SOAK_SEED")));
     let mut memory = Vec::new();
     for _ in 0..5 {
-        chaos.run(seconds / 10, false).await;
+        chaos.run(seconds / 10).await;
         memory.push([0, 1].map(|index| sandbox.replicas.memory(index).unwrap().resident));
         eprintln!("the replicas hold {:.1?} MiB", memory.last().unwrap());
     }
@@ -69,7 +72,8 @@ async fn chaos_breaks_no_promise() {
     let report = recorder.judge();
     eprintln!("{:#?}", report.judged);
     assert_eq!(report.faults, Vec::<String>::new());
-    for rule in checker::RULES {
+    let rare = if seconds >= 600 { &checker::RARE_RULES[..] } else { &[] };
+    for rule in checker::RULES.iter().chain(rare) {
         assert!(report.judged.contains_key(rule), "the run never tested {rule}");
     }
     for log in std::fs::read_dir(sandbox.logs()).unwrap() {
@@ -94,7 +98,7 @@ async fn without_the_guard_the_checker_finds_outsiders_on_reserved_capacity() {
             (format!("{kind}webhookconfiguration"), serde_json::json!({"webhooks": webhooks}).to_string());
         assert!(sandbox.kubectl(&["patch", &kind, "gres-operator", "-p", &patch], "").await.unwrap().success);
     }
-    Chaos::new(&sandbox, 1).run(40, false).await;
+    Chaos::new(&sandbox, 1).run(40).await;
     let mut faults = recorder.judge().faults;
     faults.retain(|fault| fault.starts_with("reserved capacity"));
     eprintln!("without the guard: {faults:#?}");

@@ -29,7 +29,11 @@ pub async fn furnish(sandbox: &Sandbox) {
     let pods = |name: &str, rules: Value| {
         Object(build::policy(name, json!({"pods": {"namespaces": [name]}}))).spec(json!({"pods": rules})).0
     };
-    sandbox.create_all(["lab", "other", "course", "capped", "grant"].map(build::namespace)).await.unwrap();
+    let tracked = json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["ordinary"]}]});
+    sandbox
+        .create_all(["lab", "other", "course", "capped", "grant", "ordinary"].map(build::namespace))
+        .await
+        .unwrap();
     sandbox.create_all((0..GPU_NODES + 2).map(node)).await.unwrap();
     let rules = [
         json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "metadata": {"name": "high"}, "value": 10}),
@@ -40,7 +44,10 @@ pub async fn furnish(sandbox: &Sandbox) {
             "small",
             json!({"nodes": {"selector": {"matchLabels": {"pool": "small"}}, "weight": 0, "gres": [widget]}}),
         ),
-        build::policy("usage", json!({"pods": {"namespaceSelector": {}, "limits": {"per": "Namespace"}}})),
+        build::policy(
+            "usage",
+            json!({"pods": {"namespaceSelector": tracked, "limits": {"per": "Namespace"}}}),
+        ),
         pods(
             "course",
             json!({"minimum": {"gpu": 1}, "defaults": {"cpuPerGpu": 2, "time": "30s"}, "protected": true}),
@@ -96,13 +103,19 @@ pub fn edit(random: &mut Rng) -> Value {
     json!({"spec": random.choice(edits)})
 }
 
-/// The label `plain` tells the checker that only room decides where the pod may go.
+/// Two of these leave no CPUs on their node for a third. In `ordinary` it is left to the default scheduler.
+pub fn rival(namespace: &str, name: &str, node: &str) -> Object {
+    let pod = build::pod(namespace, name).asks("cpu", 24).key("sandbox.gres.dev/run-for", "2s");
+    pod.grace(0).spec(json!({"nodeSelector": {"kubernetes.io/hostname": node}}))
+}
+
+/// The label `plain` tells the checker that only room decides where the pod may go, and `stuck` that it can go nowhere.
 pub fn pod(random: &mut Rng, name: &str, reservation: Option<&str>) -> Object {
     let gpus = [1, 1, 1, 2, 2, 4][random.usize(..6)];
     let of = |namespace| {
         build::pod(namespace, name).gpus(gpus).asks("cpu", 2 * gpus).asks("memory", format!("{}Gi", 8 * gpus))
     };
-    let mut pod = match (random.u8(..20), reservation) {
+    let mut pod = match (random.u8(..24), reservation) {
         (..5, Some(reservation)) => of("lab").inside(reservation).label("plain", "true"),
         (5, _) => of("lab"),
         (6, _) => build::pod("course", name),
@@ -115,6 +128,16 @@ pub fn pod(random: &mut Rng, name: &str, reservation: Option<&str>) -> Object {
         (14, _) => of("other").key("gres.dev/gres", "seat:2"),
         (15, _) if random.bool() => of("other").key("gres.dev/exclusive", "true"),
         (15, _) => of("other").key("gres.dev/gres", "widget:2"),
+        (16, Some(reservation)) if random.bool() => {
+            let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": "missing"}});
+            of("lab").inside(reservation).label("stuck", "true").spec(json!({"volumes": [volume]}))
+        }
+        (17 | 18, _) => build::pod("ordinary", name).asks("cpu", random.u8(4..30)),
+        (19, _) => {
+            let init = json!({"name": "init", "image": "example.com/work"});
+            let sidecar = json!({"name": "sidecar", "image": "example.com/work", "restartPolicy": "Always"});
+            of("other").label("plain", "true").spec(json!({"initContainers": [init, sidecar]}))
+        }
         _ => of("other").label("plain", "true"),
     };
     let length = random.u8(2..15);
@@ -124,6 +147,9 @@ pub fn pod(random: &mut Rng, name: &str, reservation: Option<&str>) -> Object {
         .key("sandbox.gres.dev/stop-after", "1s");
     if random.bool() {
         pod = pod.key("gres.dev/time", &format!("{}s", length + random.u8(0..8) - 1));
+    }
+    if let Some(end) = ["Evicted", "Lost"].get(random.usize(..16)) {
+        pod = pod.key("sandbox.gres.dev/end", end);
     }
     match random.u8(..10) {
         0 | 1 => pod.key("gres.dev/preemptible", "true"),

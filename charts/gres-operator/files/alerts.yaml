@@ -33,4 +33,4 @@ groups:
   - alert: GresBudgetSpent
     expr: max by (policy, tres) (gres_budget_left_minutes) == 0
     labels: {severity: info}
-    annotations: {summary: "A pool has spent its budget."}
+    annotations: {summary: "All of a pool's budget is used or promised."}

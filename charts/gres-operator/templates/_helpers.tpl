@@ -68,7 +68,8 @@ namespaceSelector:
 {{/* The label with which the pod webhook marks the pods that must not miss it. */}}
 {{- define "gres.mark" -}}admission.gres.dev/via{{- end }}
 
-{{/* What all our webhooks have in common. Takes: root, name, path, closed. */}}
+{{/* What all our webhooks have in common. Takes: root, name, closed.
+The operator fills in caBundle and a secret path. It knows each webhook by its name. */}}
 {{- define "gres.webhook" -}}
 - name: {{ .name }}.gres.dev
   admissionReviewVersions: [v1]
@@ -80,7 +81,6 @@ namespaceSelector:
       name: {{ include "gres.name" .root }}
       namespace: {{ .root.Release.Namespace }}
       port: {{ .root.Values.ports.service }}
-      path: {{ .path }}
 {{- end }}
 
 {{/* CEL: whether the metadata named by the argument has one of our keys. */}}
@@ -100,4 +100,14 @@ namespaceSelector:
 {{/* CEL: the pod template of the workload named by the argument. */}}
 {{- define "gres.template" -}}
 (request.kind.kind == 'CronJob' ? {{ . }}.spec.?jobTemplate.?spec.?template : {{ . }}.spec.?template).orValue({})
+{{- end }}
+
+{{/* The seconds in a duration such as 1h30m. */}}
+{{- define "gres.seconds" -}}
+{{- $seconds := 0 }}
+{{- range regexFindAll "[0-9]+[dhms]" . -1 }}
+{{- $unit := get (dict "d" 86400 "h" 3600 "m" 60 "s" 1) (regexFind "[dhms]" .) }}
+{{- $seconds = add $seconds (mul (atoi (regexFind "[0-9]+" .)) $unit) }}
+{{- end }}
+{{- $seconds }}
 {{- end }}

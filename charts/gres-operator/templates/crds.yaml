@@ -316,9 +316,9 @@ spec:
                 nullable: true
                 type: integer
               conditions:
-                description: >-
-                  Booked says whether the spec is booked, and Ready whether all of it is really
-                  there.
+                description: |-
+                  Booked says whether the spec is booked, and Ready whether all of it is really there.
+                  Maintenance is there while a Maint reservation overlaps it.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -922,9 +922,21 @@ spec:
                 items:
                   description: What one namespace has used.
                   properties:
+                    leftMins:
+                      additionalProperties:
+                        type: string
+                      description: >-
+                        For each budget, the TRES-minutes of its pool that are neither used nor
+                        promised.
+                      type: object
                     namespace:
                       description: The namespace.
                       type: string
+                    promisedMins:
+                      additionalProperties:
+                        type: string
+                      description: For each budget, the TRES-minutes that its pods with a time limit may still use.
+                      type: object
                     running:
                       additionalProperties:
                         type: string

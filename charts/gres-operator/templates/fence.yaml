@@ -3,6 +3,8 @@
 #   any, in.NAMESPACE:  rules joined by ";", each "NAMESPACE TERMS#POD TERMS"
 #   a term:             "key is a|b", "key not a|b", or with "*" for any value
 #   resources:          extended resources, joined by ";"
+# It also refuses a binding that the guard did not see, for a pod that asks for a GRES and was already waiting:
+#   waiting.NAMESPACE:  each between two ";", as its name, "/" and the first 8 characters of its UID
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -18,8 +20,10 @@ spec:
       matchExpressions:
       - {key: {{ include "gres.mark" . }}, operator: DoesNotExist}
     resourceRules:
-    - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+    - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/binding, bindings], operations: [CREATE]}
   matchConditions:
+  - name: not-approved
+    expression: request.kind.kind == 'Pod' || !object.metadata.?annotations[?'gres.dev/alloc-tres'].hasValue()
   - name: not-a-daemon-or-a-mirror
     expression: >-
       !request.userInfo.username.startsWith('system:node:')
@@ -34,7 +38,13 @@ spec:
         .split(';').filter(r, r != '').map(r, r.split('#'))
   validations:
   - expression: >-
-      !variables.rules.exists(r, [0, 1].all(i, r[i].split(',').filter(t, t != '').map(t, t.split(' ')).all(t,
+      request.kind.kind == 'Pod'
+        || !params.?data[?('waiting.' + request.namespace)].orValue('').contains(';' + object.metadata.name + '/'
+          + (size(object.metadata.?uid.orValue('')) < 8 ? '' : object.metadata.uid.substring(0, 8)))
+    message: gres-operator did not answer, and the pod asks for a GRES; try again
+    reason: Forbidden
+  - expression: >-
+      request.kind.kind != 'Pod' || !variables.rules.exists(r, [0, 1].all(i, r[i].split(',').filter(t, t != '').map(t, t.split(' ')).all(t,
         (t[0] in variables.labels[i] && (t[2] == '*' || variables.labels[i][t[0]] in t[2].split('|'))) == (t[1] == 'is'))))
       && !(object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
         c.?resources.?limits.orValue({}).exists(r, r in params.?data[?'resources'].orValue('').split(';')

@@ -39,6 +39,10 @@ spec:
         {{- end }}
         - --scheduler-name={{ .Values.scheduler.name }}
         - --max-grace-period={{ .Values.maxGracePeriod }}
+        {{- /* helm upgrade --reuse-values takes no defaults from values.yaml. */}}
+        {{- with .Values.repairDelay }}
+        - --repair-delay={{ . }}
+        {{- end }}
         {{- range .Values.adoptSchedulers }}
         - --adopt-scheduler={{ . }}
         {{- end }}

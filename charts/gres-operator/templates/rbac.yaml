@@ -10,8 +10,9 @@ rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, grespolicies, tieredresources]
   verbs: [get, list, watch]
+# A reservation carries a copy of its booking in an annotation, for backups.
 - apiGroups: [gres.dev]
-  resources: [gpureservations/status, grespolicies/status, tieredresources/status]
+  resources: [gpureservations, gpureservations/status, grespolicies/status, tieredresources/status]
   verbs: [patch]
 - apiGroups: [""]
   resources: [namespaces]
@@ -40,7 +41,11 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction, events]
   verbs: [create]
-# The operator publishes its own CA, and removes these before an uninstall.
+# To ask whether a user administers nodes.
+- apiGroups: [authorization.k8s.io]
+  resources: [subjectaccessreviews]
+  verbs: [create]
+# The operator publishes its own CA and paths, and removes these before an uninstall.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicybindings]
   resourceNames: [{{ $name }}-fence]

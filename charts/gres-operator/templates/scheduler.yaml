@@ -19,6 +19,13 @@ data:
     podMaxBackoffSeconds: 2
     profiles:
     - schedulerName: {{ .Values.scheduler.name }}
+      # Room is checked last, so a node that is called too full suits the pod in every other way.
+      plugins:
+        filter:
+          enabled:
+          {{- range list "NodeUnschedulable" "NodeName" "TaintToleration" "NodeAffinity" "NodePorts" "VolumeRestrictions" "NodeVolumeLimits" "VolumeBinding" "VolumeZone" "PodTopologySpread" "InterPodAffinity" }}
+          - name: {{ . }}
+          {{- end }}
       pluginConfig:
       - name: DefaultPreemption
         args: {minCandidateNodesPercentage: 100}

@@ -10,10 +10,10 @@ rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, grespolicies, tieredresources]
   verbs: {{ toJson $verbs }}
-# kubectl gres finds the operator by its webhooks, and reads nodes and a summary of pods without names.
+# kubectl gres finds the operator by its fence, and reads nodes and a summary of pods without names.
 - apiGroups: [admissionregistration.k8s.io]
-  resources: [mutatingwebhookconfigurations]
-  resourceNames: [{{ include "gres.name" $ }}]
+  resources: [validatingadmissionpolicybindings]
+  resourceNames: [{{ include "gres.name" $ }}-fence]
   verbs: [get]
 - apiGroups: [""]
   resources: [nodes]

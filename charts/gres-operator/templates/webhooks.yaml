@@ -7,13 +7,21 @@ webhook has none: it is open, and marks the pods that must not miss it. A pod th
 mark meets it closed, and a pod that should have the mark and lacks it is stopped by gpu-pods.
 */}}
 {{- $pair := list true false }}
+{{- $maxGrace := include "gres.seconds" .Values.maxGracePeriod | int }}
+{{- if or (eq $maxGrace 0) (gt $maxGrace 604800) }}
+{{- fail "maxGracePeriod must be from 1s to 7d: with none, a pod's GPUs would be given away while it still runs" }}
+{{- end }}
+{{- if gt (include "gres.seconds" (.Values.repairDelay | default "") | int) 604800 }}
+{{- fail "repairDelay must be at most 7d" }}
+{{- end }}
 {{- $guarded := prepend .Values.guardedSchedulerUsers (include "gres.user" .) }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 {{ include "gres.clusterMetadata" . }}
+  annotations: {admission.gres.dev/secret-paths: "true"}
 webhooks:
 {{- range $closed := $pair }}
-{{ include "gres.webhook" (dict "root" $ "name" (ternary "marked-pods" "pods" $closed) "path" "/pods" "closed" $closed) }}
+{{ include "gres.webhook" (dict "root" $ "name" (ternary "marked-pods" "pods" $closed) "closed" $closed) }}
   {{- include "gres.governedNamespaces" $ | nindent 2 }}
   {{- if $closed }}
   objectSelector:
@@ -25,8 +33,18 @@ webhooks:
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
 {{- end }}
+{{- /* It lets a pod's manifest be applied again, although we replaced some of its values. */}}
+{{ include "gres.webhook" (dict "root" . "name" "updates" "closed" false) }}
+  {{- include "gres.governedNamespaces" . | nindent 2 }}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [UPDATE]}
+  matchConditions:
+  - name: sets-what-we-replaced
+    expression: >-
+      object.spec.?schedulerName != oldObject.spec.?schedulerName
+        || oldObject.metadata.?annotations[?'gres.dev/replaced'].hasValue() && object.spec != oldObject.spec
 {{- range $closed := $pair }}
-{{ include "gres.webhook" (dict "root" $ "name" (ternary "guard" "other-schedulers" $closed) "path" "/guard" "closed" $closed) }}
+{{ include "gres.webhook" (dict "root" $ "name" (ternary "guard" "other-schedulers" $closed) "closed" $closed) }}
   {{- include "gres.governedNamespaces" $ | nindent 2 }}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods/binding, bindings], operations: [CREATE]}
@@ -37,7 +55,7 @@ webhooks:
         || {{ include "gres.hasKeys" "object.metadata" | indent 8 | trim }})
 {{- end }}
 {{- range $closed := $pair }}
-{{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-workloads" "workloads" $closed) "path" "/workloads" "closed" $closed) }}
+{{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-workloads" "workloads" $closed) "closed" $closed) }}
   {{- include "gres.governedNamespaces" $ | nindent 2 }}
   rules:
   - {apiGroups: [apps], apiVersions: [v1], resources: [deployments, replicasets, statefulsets, daemonsets], operations: [CREATE, UPDATE]}
@@ -52,6 +70,10 @@ webhooks:
   - name: template-changes
     expression: >-
       oldObject == null || {{ include "gres.template" "object" }} != {{ include "gres.template" "oldObject" }}
+      {{- if not $closed }}
+        || {{ include "gres.hasKeys" "object.metadata" | indent 8 | trim }}
+        && !{{ include "gres.hasKeys" "oldObject.metadata" | indent 8 | trim }}
+      {{- end }}
   - name: side
     expression: >-
       {{ if not $closed }}!{{ end }}[{{ include "gres.template" "object" }}.?metadata.orValue({})].exists(m,
@@ -61,20 +83,29 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 {{ include "gres.clusterMetadata" . }}
+  annotations: {admission.gres.dev/secret-paths: "true"}
 webhooks:
 {{- range $closed := $pair }}
-{{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-pods" "placed-pods" $closed) "path" "/guard" "closed" $closed) }}
+{{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-pods" "placed-pods" $closed) "closed" $closed) }}
   {{- include "gres.governedNamespaces" $ | nindent 2 }}
+  {{- /* Our scheduler's pods meet the guard when they are bound. The closed one also stops a copy that names a node. */}}
+  {{- if not $closed }}
   objectSelector:
     matchExpressions:
     - {key: {{ include "gres.mark" $ }}, operator: NotIn, values: [scheduler]}
+  {{- end }}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
   - name: side
     expression: >-
-      {{ if not $closed }}has(object.spec.nodeName) && !{{ end }}{{ include "gres.concernsUs" . | indent 8 | trim }}
-{{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-resizes" "resizes" $closed) "path" "/guard" "closed" $closed) }}
+      {{- if $closed }}
+      (has(object.spec.nodeName) || object.metadata.?labels[?'{{ include "gres.mark" $ }}'].orValue('') != 'scheduler')
+        && {{ include "gres.concernsUs" . | indent 8 | trim }}
+      {{- else }}
+      has(object.spec.nodeName) && !{{ include "gres.concernsUs" . | indent 8 | trim }}
+      {{- end }}
+{{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-resizes" "resizes" $closed) "closed" $closed) }}
   {{- include "gres.governedNamespaces" $ | nindent 2 }}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods/resize], operations: [UPDATE]}
@@ -83,7 +114,25 @@ webhooks:
     expression: >-
       {{ if not $closed }}!{{ end }}{{ include "gres.concernsUs" . | indent 8 | trim }}
 {{- end }}
-{{ include "gres.webhook" (dict "root" . "name" "resources" "path" "/resources" "closed" true) }}
+{{- /* These two refuse nothing. They cut short a grace period that would keep a pod past its place. */}}
+{{ include "gres.webhook" (dict "root" . "name" "deletions" "closed" false) }}
+  {{- include "gres.governedNamespaces" . | nindent 2 }}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [DELETE]}
+  matchConditions:
+  - name: long-grace
+    expression: >-
+      request.userInfo.username != '{{ include "gres.user" . }}'
+        && has(oldObject.spec.nodeName) && !has(oldObject.metadata.deletionTimestamp)
+        && request.?options.?gracePeriodSeconds.orValue(oldObject.spec.?terminationGracePeriodSeconds.orValue(30)) > {{ $maxGrace }}
+{{ include "gres.webhook" (dict "root" . "name" "evictions" "closed" false) }}
+  {{- include "gres.governedNamespaces" . | nindent 2 }}
+  rules:
+  - {apiGroups: [""], apiVersions: [v1], resources: [pods/eviction], operations: [CREATE]}
+  matchConditions:
+  - name: not-the-operator
+    expression: request.userInfo.username != '{{ include "gres.user" . }}'
+{{ include "gres.webhook" (dict "root" . "name" "resources" "closed" true) }}
   rules:
   - {apiGroups: [gres.dev], apiVersions: [v1alpha1], resources: [gpureservations, grespolicies, tieredresources], operations: [CREATE, UPDATE]}
   matchConditions:

@@ -7,28 +7,25 @@
 //! A booking holds from the moment it is decided here. The status follows.
 
 mod report;
+mod search;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use self::report::Update;
+use self::search::Searcher;
 use super::events::Notice;
-use super::{Controller, each, status};
-use crate::api::GpuReservation;
+use super::{Controller, each};
 use crate::api::reservation::Phase;
+use crate::grammar::Name;
 use crate::grammar::time::{MINUTE, Time};
-use crate::grammar::{Name, hostlist};
 use crate::operator::{Operator, now};
-use crate::rules::booking::{self, Unmet};
 use crate::rules::cluster::Entry;
-use crate::rules::reservation::Booking;
+use crate::rules::occupancy;
+use crate::rules::reservation::{Booking, Reservation};
 use crate::rules::standing::{self, Standing};
-use crate::rules::{edits, occupancy, repair};
 use crate::state::State;
-
-/// Searches that keep failing may take about this part of the leader's time.
-const SEARCH_SHARE: u32 = 10;
 
 #[derive(Default)]
 pub struct Reservations {
@@ -39,16 +36,15 @@ pub struct Reservations {
 /// What the leader remembers of one reservation between passes.
 #[derive(Default)]
 struct Track {
-    unmet: Option<Unmet>,
-    /// The last search that failed: the spec's generation, the cluster's changes, and when to retry.
-    failed: Option<(i64, u64, Instant)>,
+    searcher: Searcher,
     idle_since: Option<Time>,
     usage: Option<Usage>,
     standing: Option<Standing>,
+    /// When the standing was last worked out.
+    judged_at: Time,
     /// The booking and the resource version that the status was last compared for.
     compared: Option<(Option<Arc<Booking>>, Option<String>)>,
     written_at: Option<Instant>,
-    notices: Vec<(&'static str, String)>,
 }
 
 /// GPU-seconds that owners have used up to a time, the GPUs that they hold, and what to report.
@@ -63,7 +59,7 @@ struct Usage {
 impl Controller for Reservations {
     const EAGER: bool = true;
 
-    async fn pass(&mut self, operator: &Operator) {
+    async fn pass(&mut self, operator: &Arc<Operator>) {
         let (queue, changes) = {
             let mut state = operator.lock();
             let changes = state.cluster.changes();
@@ -71,42 +67,35 @@ impl Controller for Reservations {
             let mut queue: Vec<_> =
                 state.cluster.reservations().map(|entry| entry.reservation.clone()).collect();
             // First come, first served.
-            queue.sort_by_key(|reservation| {
-                (reservation.created, !self.tracks.contains_key(&reservation.uid))
+            queue.sort_by_cached_key(|reservation| {
+                (state.objects.first_made(reservation), !self.tracks.contains_key(&reservation.uid))
             });
             (queue, changes)
         };
-        let failing = self.tracks.values().filter(|track| track.failed.is_some()).count() as u32;
+        let failing = self.tracks.values().filter(|track| track.searcher.is_failing()).count() as u32;
         let mut tracks = HashMap::with_capacity(queue.len());
         let mut updates = report::of_invalid(&operator.lock(), now());
         for reservation in queue {
-            let mut state = operator.lock();
             let mut track = self.tracks.remove(&reservation.uid).unwrap_or_default();
-            if state.authority.leads()
-                && state
-                    .cluster
-                    .reservation(&reservation.name)
-                    .is_some_and(|entry| entry.reservation.uid == reservation.uid)
-            {
-                updates.extend(track.step(&mut state, &reservation.name, failing, now()));
-            }
+            let has_searched = track.searcher.run(operator, &reservation, failing).await;
+            updates.extend(track.step(&mut operator.lock(), &reservation, has_searched));
             tracks.insert(reservation.uid.clone(), track);
+            tokio::task::coop::consume_budget().await;
         }
         self.tracks = tracks;
         if operator.lock().cluster.changes() != changes {
             operator.changed.send_replace(());
         }
         let failed = parking_lot::Mutex::new(Vec::new());
-        each(updates, |Update { seen, status, notices }| {
+        each(updates, |update| {
             let failed = &failed;
             async move {
-                if !status::write::<GpuReservation>(operator, &seen, &status).await {
-                    failed.lock().extend(seen.uid.clone());
+                if !report::write(operator, &update).await {
+                    failed.lock().extend(update.seen.uid.clone());
                 }
-                for (reason, message) in notices {
-                    Notice { about: seen.clone(), is_warning: reason == "NotReady", reason, message }
-                        .publish(operator)
-                        .await;
+                for (reason, message) in update.notices {
+                    let is_warning = ["NotReady", "Maintenance"].contains(&reason);
+                    operator.outbox.post(Notice { about: update.seen.clone(), is_warning, reason, message });
                 }
             }
         })
@@ -117,18 +106,35 @@ impl Controller for Reservations {
     }
 }
 
+/// The reservation as it is now, unless it was deleted or this replica no longer leads.
+fn current<'a>(state: &'a State, reservation: &Reservation) -> Option<&'a Entry> {
+    let entry = state.cluster.reservation(&reservation.name)?;
+    (entry.reservation.uid == reservation.uid && state.authority.leads()).then_some(entry)
+}
+
 impl Track {
-    fn step(&mut self, state: &mut State, name: &Name, failing: u32, now: Time) -> Option<Update> {
-        let mut entry = state.cluster.reservation(name)?.clone();
-        if let Some(booking) =
-            self.search(state, &entry, failing, now).or_else(|| self.purge(state, &entry, now))
-        {
+    fn step(&mut self, state: &mut State, reservation: &Reservation, has_searched: bool) -> Option<Update> {
+        let (mut entry, name, now) = (current(state, reservation)?.clone(), &reservation.name, state.now);
+        if entry.reservation.generation != reservation.generation {
+            // It was edited during this pass, and the edit has not been searched for.
+            return None;
+        }
+        if let Some(booking) = self.purge(state, &entry, now) {
             entry.booking = Some(Arc::new(booking));
             state.set_reservation(name, Some(entry.clone()), now);
         }
-        state.objects.fulfil(&entry.reservation.uid, entry.reservation.generation);
+        state.objects.expected.fulfil(&reservation.uid, reservation.generation);
         self.meter(state, &entry, now);
-        let standing = standing::of_reservation(&state.cluster, &entry, self.unmet.as_ref(), now);
+        // A busy cluster brings many passes a second, and the standing may have to look at every pod.
+        let version = &state.objects.reservations.get(name)?.reference.resource_version;
+        let is_as_compared = self
+            .compared
+            .as_ref()
+            .is_some_and(|(booking, seen)| *booking == entry.booking && seen == version);
+        if std::mem::replace(&mut self.judged_at, now) == now && is_as_compared && !has_searched {
+            return None;
+        }
+        let standing = standing::of_reservation(&state.cluster, &entry, self.searcher.unmet.as_ref(), now);
         if self
             .standing
             .as_ref()
@@ -136,18 +142,18 @@ impl Track {
         {
             state.reconsider(name);
         }
-        report::update(self, state.objects.reservations.get(name)?, &entry, standing, now)
+        report::update(self, &state.objects, &entry, standing, now)
     }
 
     fn meter(&mut self, state: &State, entry: &Entry, now: Time) {
         let name = &entry.reservation.name;
         let stored = || {
-            state
-                .objects
-                .reservations
-                .get(name)
-                .and_then(|stored| stored.status.used_gpu_seconds)
+            let in_status =
+                state.objects.reservations.get(name).and_then(|stored| stored.status.used_gpu_seconds);
+            in_status
+                .max(state.objects.record(name).and_then(|record| record.used_gpu_seconds))
                 .unwrap_or(0)
+                .max(0)
         };
         let usage = self.usage.get_or_insert_with(|| Usage {
             seconds: stored(),
@@ -166,80 +172,16 @@ impl Track {
         }
     }
 
-    /// A first booking, one for an edited spec, or one with a faulty node replaced.
-    fn search(&mut self, state: &State, entry: &Entry, failing: u32, now: Time) -> Option<Booking> {
-        let (cluster, reservation) = (&state.cluster, &*entry.reservation);
-        let booking = entry.booking.as_deref();
-        let is_booked = booking.is_some_and(|booking| booking.generation == reservation.generation);
-        if booking.is_none() && entry.next_window(now).is_none() {
-            return None;
-        }
-        if !state.authority.is_settled() {
-            let message = "bookings wait under a minute after the operator's leader has failed".into();
-            self.unmet = (!is_booked).then_some(Unmet { reason: "Handover", message });
-            return None;
-        }
-        if self.failed.is_some_and(|(generation, changes, retry)| {
-            generation == reservation.generation && (changes == cluster.changes() || Instant::now() < retry)
-        }) {
-            return None;
-        }
-        let began = Instant::now();
-        if !is_booked {
-            match booking::book(cluster, reservation, booking, now) {
-                Ok(booking) => {
-                    (self.unmet, self.failed) = (None, None);
-                    return Some(booking);
-                }
-                Err(unmet) => self.unmet = Some(edits::with_outlook(cluster, reservation, unmet, now)),
-            }
-        }
-        let (repaired, is_whole) = booking
-            .filter(|booking| !booking.is_over(now))
-            .map_or((None, true), |booking| self.repair(state, entry, booking, now));
-        let pause = (began.elapsed() * SEARCH_SHARE * failing.max(1)).min(Duration::from_secs(30));
-        let is_stuck = repaired.is_none() && !(is_booked && is_whole);
-        self.failed = is_stuck.then(|| (reservation.generation, cluster.changes(), Instant::now() + pause));
-        repaired
-    }
-
-    /// The booking with every faulty node replaced that can be, and whether it had no fault.
-    fn repair(
-        &mut self,
-        state: &State,
-        entry: &Entry,
-        booking: &Booking,
-        now: Time,
-    ) -> (Option<Booking>, bool) {
-        let (mut repaired, mut is_whole) = (None::<Booking>, true);
-        for share in &booking.shares {
-            let Some(fault) = repair::fault(&state.cluster, &entry.reservation, booking, share, now) else {
-                continue;
-            };
-            is_whole = false;
-            let before = repaired.as_ref().unwrap_or(booking);
-            let broken = before.share_on(&share.node).unwrap_or(share);
-            if let Some(after) = repair::replace(&state.cluster, &entry.reservation, before, broken, now) {
-                let moved = after.shares.iter().filter(|share| before.share_on(&share.node) != Some(share));
-                let moved = hostlist::compress(moved.map(|share| share.node.as_str()));
-                self.notices.push((
-                    "NodeReplaced",
-                    format!("{} {fault}, so its share is now on {moved}", share.node),
-                ));
-                repaired = Some(after);
-            }
-        }
-        (repaired, is_whole)
-    }
-
     /// The booking with its present occurrence ended, if that has been idle for too long.
     fn purge(&mut self, state: &mut State, entry: &Entry, now: Time) -> Option<Booking> {
         let name = &entry.reservation.name;
         let idle_since = self.idle_since.take();
         let (limit, booking) = (entry.reservation.purge_after_idle?, entry.booking.as_ref()?);
+        let is_restored = state.objects.first_made(&entry.reservation) != entry.reservation.created;
         let stored = state.objects.reservations.get_mut(name)?;
         let was_used = std::mem::take(&mut stored.used);
         let window = booking.schedule.current(now).filter(|window| window.is_open(now))?;
+        let is_just_restored = is_restored && stored.status.booked_at.is_none();
         let (idle_since, was_active) = match &self.standing {
             Some(standing) => (idle_since, standing.phase == Phase::Active),
             None => (
@@ -256,7 +198,7 @@ impl Track {
             return None;
         }
         let since = match idle_since.filter(|_| !was_used) {
-            None if was_active => now,
+            None if was_active || is_just_restored => now,
             since => since.unwrap_or(booking.booked_at).max(window.start),
         };
         let ends = since.saturating_add(limit);

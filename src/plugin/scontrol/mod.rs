@@ -2,7 +2,7 @@
 
 mod apply;
 
-use crate::grammar::{At, Parsed, is_object_name, listed, quoted};
+use crate::grammar::{At, Parsed, as_object_name, is_object_name, listed, quoted};
 
 pub const COMMENT: &str = "kubernetes.io/description";
 
@@ -34,6 +34,8 @@ const ALIASES: [(&str, &str); 5] = [
     ("Namespaces", "Accounts"),
 ];
 const LACKING_KEYS: &[&str] = &["QOS", "AllowedPartitions", "Licenses", "BurstBuffer", "Watts"];
+/// What else scontrol has commands for.
+const OTHER_KINDS: [&str; 7] = ["job", "step", "node", "partition", "license", "config", "topology"];
 
 pub fn key_names() -> impl Iterator<Item = &'static str> {
     SLURM_KEYS.iter().chain(LATER_KEYS).copied()
@@ -64,8 +66,16 @@ fn resolve(
         [] => {
             let typed: String = typed.chars().take(64).collect();
             let distance = |name: &&&str| strsim::damerau_levenshtein(&typed, &squeezed(name));
-            let nearest = lists.iter().copied().flatten().min_by_key(distance).unwrap_or(&"");
-            Err(format!("{} is not a {what}; did you mean {nearest}?", quoted(text)))
+            let names = || lists.iter().copied().flatten();
+            // One slip in a short word, and two in a long one.
+            let close = names()
+                .min_by_key(distance)
+                .filter(|name| distance(name) <= if typed.len() > 7 { 2 } else { 1 });
+            let help = match close {
+                Some(name) => format!("did you mean {name}?"),
+                None => format!("use one of {}", Vec::from_iter(names().copied()).join(", ")),
+            };
+            Err(format!("{} is not a {what}; {help}", quoted(text)))
         }
         _ => Err(format!("{} could be {}", quoted(text), listed(found))),
     }
@@ -92,7 +102,17 @@ impl Words {
             word.eq_ignore_ascii_case("resv")
                 || (word.len() >= 3 && "reservations".starts_with(&word.to_ascii_lowercase()))
         };
-        words.next_if(is_kind);
+        let is_other_kind = |word: &&str| {
+            OTHER_KINDS.iter().any(|kind| kind.eq_ignore_ascii_case(word.trim_end_matches('s')))
+        };
+        if words.next_if(is_kind).is_none()
+            && let Some(kind) = words.peek().copied().filter(is_other_kind)
+        {
+            anyhow::bail!(
+                "this command is for reservations, not {}; see kubectl gres info, queue and explain",
+                quoted(kind)
+            );
+        }
         let is_skip = |word: &str| word.eq_ignore_ascii_case("skip");
         let name =
             words.next_if(|word| !word.contains('=') && !is_skip(word)).map(|name| ("ReservationName", name));
@@ -142,7 +162,7 @@ impl Words {
 
 /// Slurm's `Lab_1` is `lab-1` here.
 pub fn object_name(text: &str) -> Parsed<String> {
-    let name = text.to_ascii_lowercase().replace('_', "-");
+    let name = as_object_name(text);
     is_object_name(&name)
         .then_some(name)
         .ok_or_else(|| format!("{} is not a name of letters, digits and dashes", quoted(text)))

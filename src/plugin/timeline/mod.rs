@@ -73,7 +73,7 @@ impl Timeline {
         {
             let mut lane = Lane {
                 gpu_type: gpu.label().into(),
-                gpus: site.node.allocatable.get(&gpu.resource),
+                gpus: site.node.installed.get(&gpu.resource),
                 ..Lane::default()
             };
             for seat in cluster.seats(site, now) {

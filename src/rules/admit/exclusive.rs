@@ -40,7 +40,7 @@ pub fn take_a_node(draft: &mut Draft) -> Result<(), Invalid> {
     // A tier was picked for the room on one node, so that is the one.
     let promised = draft.object.annotation(keys::PROMISED_NODE).and_then(|node| cluster.site(node));
     let (site, is_free) = promised.map_or_else(|| choose(draft), |site| Ok((site, true)))?;
-    for (resource, amount) in cluster.catalog.shape(&site.node).iter() {
+    for (resource, amount) in cluster.catalog.shape(site).iter() {
         draft.raise(resource, amount, RULE)?;
     }
     if is_free {
@@ -58,7 +58,7 @@ fn choose<'a>(draft: &Draft<'a>) -> Result<(&'a Site, bool), Invalid> {
     let mut kinds = BTreeMap::<_, Kind>::new();
     for site in cluster.sites().filter(|site| policies.iter().all(|policy| policy.has_node(&site.node))) {
         if variants.iter().any(|variant| could_ever_have(cluster, variant, site)) {
-            let shape = cluster.catalog.shape(&site.node);
+            let shape = cluster.catalog.shape(site);
             let size = (
                 gpu_count(&shape),
                 shape.iter().fold(0i64, |sum, (_, amount)| sum.saturating_add(amount)),
@@ -68,7 +68,8 @@ fn choose<'a>(draft: &Draft<'a>) -> Result<(&'a Site, bool), Invalid> {
                 .entry((site.terms.weight, size, show_pairs(shape.iter()), site.node.gpu_type(&shape)))
                 .or_default();
             let is_free = || {
-                site.has_unpromised_room(&pod)
+                site.node.allocatable.covers(&shape)
+                    && site.has_unpromised_room(&pod)
                     && applicant.as_ref().is_some_and(|applicant| applicant.could_start_on(site))
             };
             kind.free = kind.free.or_else(|| is_free().then_some(site));
@@ -78,7 +79,7 @@ fn choose<'a>(draft: &Draft<'a>) -> Result<(&'a Site, bool), Invalid> {
     let mut over_limit = None;
     let mut turns = |kind: &Kind| {
         let (mut raised, node) = (Pod::clone(&pod), &kind.sites[0].node);
-        raised.amounts.raise_to(&cluster.catalog.shape(node));
+        raised.amounts.raise_to(&cluster.catalog.shape(kind.sites[0]));
         let within = Allowance::new(cluster, &raised, &policies, Pools::Ignored, draft.now)
             .and_then(|allowance| allowance.check_on(&raised, node));
         within.map_err(|refusal| over_limit = Some(refusal)).ok()?;
@@ -119,7 +120,7 @@ fn could_ever_have(cluster: &Cluster, pod: &Pod, site: &Site) -> bool {
         entry.is_none_or(|entry| match (&entry.booking, site.hold(&entry.reservation.name)) {
             (_, Some(hold)) => cluster
                 .catalog
-                .shape(node)
+                .shape(site)
                 .iter()
                 .all(|(resource, all)| fit::cap(&hold.amounts, resource).is_none_or(|cap| cap >= all)),
             (Some(_), None) => entry.reservation.lets_go(),

@@ -45,6 +45,7 @@ fn is_unconsumed(draft: &Draft, tres: &Tres) -> bool {
 pub fn add_listed(draft: &mut Draft, list: &[(Tres, i64)]) -> Result<(), Refused> {
     let mut totals = BTreeMap::<Name, i64>::new();
     for (tres, count) in list {
+        let tres = &draft.cluster.catalog.spelled(tres);
         draft
             .cluster
             .catalog
@@ -90,6 +91,7 @@ pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refuse
     minimums
         .sort_by_key(|(_, below, tres, least)| (*below == BelowMinimum::Add, tres.kind.is_none(), -least));
     for (policy, below, tres, minimum) in minimums {
+        let tres = &catalog.spelled(tres);
         let rule = format!("GresPolicy {policy}: minimum {tres}={}", tres::show(&tres.name, minimum));
         catalog.check(tres).at(&rule).map_err(|invalid| Missing::Definition.because(invalid))?;
         let (amounts, mut resource) = (draft.amounts(), None);
@@ -107,7 +109,12 @@ pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refuse
         } else if below == BelowMinimum::Deny {
             let refusal =
                 Refusal::BelowMinimum { policy: policy.clone(), tres: tres.clone(), minimum, asked };
-            return Err(Invalid::new("spec.containers", refusal.to_string()).into());
+            let invalid = Invalid::new("spec.containers", refusal.to_string());
+            return Err(if tres.is_resource() {
+                Missing::DefaultRequests.because(invalid)
+            } else {
+                invalid.into()
+            });
         } else if is_unconsumed(draft, tres) {
             need(draft, tres, minimum);
             draft.note(format!("kept the pod to nodes that have {tres} ({rule})"));

@@ -10,7 +10,9 @@ mod draft;
 mod exclusive;
 mod gres;
 mod joining;
+mod replaced;
 mod scratch;
+mod template;
 mod tiers;
 
 use std::sync::Arc;
@@ -19,6 +21,8 @@ use kube::ResourceExt;
 
 use self::draft::Draft;
 pub use self::exclusive::backlog_key;
+pub use self::replaced::{keep_replaced, note_replaced};
+pub use self::template::try_template;
 use super::access::Submitter;
 use super::fit::{Applicant, Pools};
 use super::pod::{self, Pod};
@@ -46,6 +50,8 @@ pub struct Request<'a> {
 pub struct Admitted {
     /// What was changed and by which rule.
     pub changes: Vec<String>,
+    /// What else its owner should know.
+    pub warnings: Vec<String>,
     /// The pod must be stamped, to find its promise, to keep it governed or to pass the fence.
     pub needs_stamp: bool,
     /// What it was given depends on room that must now be promised to it.
@@ -61,6 +67,8 @@ pub enum Missing {
     Reservation(Name),
     /// A policy, or a GRES that a policy or a TieredResource defines.
     Definition,
+    /// Requests that a LimitRange adds to a pod, and that a template does not have yet.
+    DefaultRequests,
 }
 
 #[derive(Debug)]
@@ -85,6 +93,22 @@ pub fn is_let_alone(cluster: &Cluster, object: &PodObject, user: &Submitter) -> 
     // A kubelet runs its static pods whatever becomes of their mirrors.
     let is_mirror = object.annotation(pod::MIRROR).is_some() && user.username.starts_with("system:node:");
     is_mirror || cluster.settings.exempts(object.metadata.namespace.as_deref().unwrap_or_default())
+}
+
+/// Whether the pod is what `kubectl debug node` or a tool like it makes: a shell on a named node, with no GRES.
+pub fn is_node_shell(cluster: &Cluster, object: &PodObject) -> bool {
+    object.node().is_some()
+        && (object.spec.host_pid || object.name_any().starts_with("node-debugger-"))
+        && object.controller().is_none()
+        && PodKeys::parse(&object.metadata).is_ok_and(|user_keys| user_keys == PodKeys::default())
+        && !cluster.asks_for_gres(&requests::of_pod(object))
+}
+
+/// Frees an administrator's node shell from every rule, as a node under maintenance is where one is needed.
+pub fn let_go(object: &mut PodObject) {
+    object.annotations_mut().retain(|key, _| !keys::is_ours(key));
+    object.annotate(keys::TRAITS, pod::UNGOVERNED);
+    object.labels_mut().insert(keys::MARK.into(), "node".into());
 }
 
 fn has_our_keys(object: &PodObject) -> bool {
@@ -156,6 +180,9 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
     } else if concerns_us || could_be_steered(cluster, &pod, request.now) {
         adopt(&mut draft);
     }
+    let never = if concerns_us { cluster.never_fits(&pod) } else { None };
+    let warnings =
+        Vec::from_iter(never.map(|refusal| format!("the pod will wait until a node suits it: {refusal}")));
     let is_queued = queue(&mut draft, &pod, request.waiting);
     let (needs_promise, changes) = (picked_tier || pod.traits.exclusive, draft.finish());
     let needs_stamp = needs_promise
@@ -166,7 +193,7 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
         let via = if object.node().is_some() { "node" } else { "scheduler" };
         object.labels_mut().insert(keys::MARK.into(), via.into());
     }
-    Ok(Admitted { changes, needs_stamp, needs_promise, is_queued })
+    Ok(Admitted { changes, warnings, needs_stamp, needs_promise, is_queued })
 }
 
 /// Whether the pod could land on a node that a hold, headroom, a weight or an exclusive pod bears on.
@@ -185,10 +212,7 @@ fn could_be_steered(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
 fn adopt(draft: &mut Draft) {
     let settings = &draft.cluster.settings;
     let scheduler = &mut draft.object.spec.scheduler_name;
-    let may_adopt = |name: &str| {
-        name == "default-scheduler" || settings.adopt_schedulers.iter().any(|listed| listed == name)
-    };
-    if scheduler.as_deref().is_none_or(may_adopt) {
+    if settings.adopts(scheduler.as_deref()) {
         *scheduler = Some(settings.scheduler.to_string());
     }
 }

@@ -15,7 +15,8 @@ use super::Cluster;
 use super::calendar::Calendar;
 use super::demand::Demand;
 use super::node::Node;
-use super::reservation::{Booking, Reservation, Share};
+use super::record::Record;
+use super::reservation::{Booking, Flag, Reservation, Share};
 use super::schedule::Schedule;
 use crate::grammar::time::Time;
 
@@ -34,26 +35,63 @@ pub struct Search<'a> {
     /// Shares of the same reservation that stay as they are.
     pub fixed: &'a [Share],
     pub allows: &'a dyn Fn(&Node) -> bool,
+    /// All maintenance is in the way. Otherwise only that which covers the first start is.
+    pub avoids_maintenance: bool,
 }
 
 impl Search<'_> {
-    /// Tries idle capacity first, and then capacity whose pods may be disturbed. Each time, nodes
-    /// that any GPU pod may use come before those with a taint that owners might not tolerate.
+    /// Tries idle capacity first, and then capacity whose pods may be disturbed. Each time, nodes that later
+    /// maintenance leaves alone come first.
     pub fn run(&self) -> Option<Vec<Share>> {
         let mut calendar = Calendar::new(self.now);
+        let is_maint = |reservation: &Reservation| reservation.has(Flag::Maint);
+        // An edit keeps its nodes rather than flee maintenance.
+        let may_avoid = self.preferred.is_empty()
+            && !is_maint(self.reservation)
+            && self.cluster.reservations().any(|entry| is_maint(&entry.reservation));
+        let avoiding = may_avoid.then(|| Self { avoids_maintenance: true, ..self.clone() });
         Patience::levels(self).into_iter().find_map(|patience| {
-            let mut all = survey::candidates(self, patience, &mut calendar);
-            let is_plain = |candidate: &Candidate| {
-                candidate.preferred.is_some() || candidate.site.node.special_taint().is_none()
-            };
-            let has_choice = !self.demand.takes_every_node() && !all.iter().all(is_plain);
-            let plain = has_choice
-                .then(|| all.iter().filter(|candidate| is_plain(candidate)).cloned().collect::<Vec<_>>());
-            plain
-                .and_then(|mut plain| packing::pack(self, &mut plain).ok())
-                .or_else(|| packing::pack(self, &mut all).ok())
+            avoiding.iter().chain([self]).find_map(|search| search.pack(patience, &mut calendar))
         })
     }
+
+    /// Nodes that any GPU pod may use come before those with a taint that owners might not tolerate.
+    fn pack(&self, patience: Patience, calendar: &mut Calendar) -> Option<Vec<Share>> {
+        let mut all = survey::candidates(self, patience, calendar);
+        let is_plain = |candidate: &Candidate| {
+            candidate.preferred.is_some() || candidate.site.node.special_taint().is_none()
+        };
+        if !self.demand.takes_every_node() && !all.iter().all(is_plain) {
+            let mut plain: Vec<_> = all.iter().filter(|candidate| is_plain(candidate)).cloned().collect();
+            if let Ok(shares) = packing::pack(self, &mut plain) {
+                return Some(shares);
+            }
+        }
+        packing::pack(self, &mut all).ok()
+    }
+}
+
+/// As [`book`], but a reservation that was restored from a backup has a `record` and no booking. It keeps its
+/// times, and keeps its nodes unless another booking has taken them since.
+pub fn book_or_restore(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    previous: Option<&Booking>,
+    record: Option<&Record>,
+    now: Time,
+) -> Result<Booking, Unmet> {
+    let (None, Some(record @ &Record { booked_at: Some(booked_at), .. })) = (previous, record) else {
+        return book(cluster, reservation, previous, now);
+    };
+    let schedule = Arc::new(reservation.timing.schedule(booked_at).purged_at(record.purged_at));
+    let (generation, demand) = (reservation.generation, reservation.demand.clone());
+    let recorded = Booking { generation, demand, booked_at, schedule, shares: record.shares() };
+    let search = Search { preferred_are_ours: false, ..search(cluster, reservation, Some(&recorded), now).0 };
+    if recorded.is_over(now) || (!recorded.shares.is_empty() && survey::no_other_booking_has(&search)) {
+        return Ok(recorded);
+    }
+    let shares = search.run().ok_or_else(|| unmet::explain(&search))?;
+    Ok(Booking { shares, ..recorded })
 }
 
 /// Books a reservation, or books it again after an edit.
@@ -100,6 +138,12 @@ fn search<'a>(
 ) -> (Search<'a>, Time) {
     // With no startTime, a booking that has begun keeps its start, and any other starts now.
     let booked_at = match previous.map(|previous| (previous.booked_at, previous.schedule.start)) {
+        // The later occurrences of a series follow from the first.
+        Some((booked_at, start))
+            if reservation.timing.start.is_none() && reservation.timing.recurs_at(booked_at, start) =>
+        {
+            booked_at
+        }
         Some((_, start)) if reservation.timing.start.is_none() => start.min(now),
         Some((booked_at, _)) => booked_at,
         None => now,
@@ -115,6 +159,7 @@ fn search<'a>(
         preferred_are_ours: previous.is_some_and(|previous| schedule.is_within(&previous.schedule, now)),
         fixed: &[],
         allows: &|_| true,
+        avoids_maintenance: false,
         schedule: Arc::new(schedule),
     };
     (search, booked_at)

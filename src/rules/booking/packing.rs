@@ -159,7 +159,7 @@ impl Packer<'_> {
             .iter()
             .flat_map(|candidate| self.search.cluster.catalog.offers(lead, &candidate.site.node));
         let mut varieties: Vec<_> = offers.collect::<BTreeSet<_>>().into_iter().collect();
-        if let Some(tiered) = self.search.cluster.catalog.tiered.get(&lead.name) {
+        if let Some(tiered) = self.search.cluster.catalog.tiered_named(&lead.name) {
             varieties.sort_by_key(|offer| {
                 tiered.tiers.iter().position(|tier| Some(&tier.name) == offer.kind.as_ref())
             });

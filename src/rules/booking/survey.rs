@@ -63,9 +63,10 @@ impl Patience {
         levels
     }
 
-    pub fn overlooks(self, cluster: &Cluster, seat: &Seat) -> bool {
+    pub fn overlooks(self, cluster: &Cluster, seat: &Seat, now: Time) -> bool {
         match self {
             Self::None => false,
+            Self::Borrowers | Self::Victims(_) if cluster.lingers(seat.pod, now) => false,
             Self::Borrowers => seat.is_borrower(),
             Self::Victims(most) => {
                 seat.is_borrower() || (seat.pod.priority <= most && cluster.may_be_victim(seat))
@@ -113,8 +114,16 @@ pub fn suitable<'a>(search: &Search<'a>) -> Vec<&'a Site> {
     let (gpus, others) = wanted.split_at(wanted.partition_point(|(tres, _)| tres.is_gpu()));
     let mut sites = eligible(search);
     sites.retain(|site| {
-        let has = |(tres, _): &(Tres, i64)| !catalog.offers(tres, &site.node).is_empty();
-        others.iter().all(has) && (gpus.is_empty() || gpus.iter().any(has))
+        let is_there = |resource: &str| site.lasting(resource) > 0 || search.reservation.has(Flag::Maint);
+        let has = |(tres, _): &(Tres, i64)| {
+            catalog.offers(tres, &site.node).iter().any(|offer| is_there(&offer.resource))
+        };
+        // Where we choose whole nodes, one whose GPUs are all broken is no choice.
+        let is_broken = wanted.is_empty()
+            && !search.demand.takes_every_node()
+            && !site.node.gpus.is_empty()
+            && !site.node.gpus.iter().any(|gpu| is_there(&gpu.resource));
+        others.iter().all(has) && (gpus.is_empty() || gpus.iter().any(has)) && !is_broken
     });
     sites
 }
@@ -131,6 +140,17 @@ fn share_on<'a>(shares: &'a [Share], site: &Site) -> Option<&'a Share> {
     shares.binary_search_by(|share| share.node.cmp(&site.node.name)).ok().map(|at| &shares[at])
 }
 
+/// What the search may book of a node. GPUs that are away for a moment count only where the booking is already.
+fn bookable(search: &Search, site: &Site, mut amounts: Amounts) -> Amounts {
+    if share_on(search.preferred, site).is_some() {
+        site.node.gpus.iter().for_each(|gpu| {
+            let away = site.lasting(&gpu.resource) - site.node.allocatable.get(&gpu.resource);
+            amounts.add_one(&gpu.resource, away);
+        });
+    }
+    amounts
+}
+
 fn survey<'a>(
     search: &Search<'a>,
     site: &'a Site,
@@ -144,8 +164,11 @@ fn survey<'a>(
     let seats: Vec<_> = seats.into_iter().map(|seat| seat.as_of(start)).collect();
     let holds: Vec<_> = site.holds().iter().filter(|hold| hold.reservation.name != *name).collect();
     let mut free_with = |patience: Patience| {
-        let seats: Vec<_> =
-            seats.iter().filter(|seat| !patience.overlooks(search.cluster, seat)).copied().collect();
+        let seats: Vec<_> = seats
+            .iter()
+            .filter(|seat| !patience.overlooks(search.cluster, seat, search.now))
+            .copied()
+            .collect();
         let holds = if patience == Patience::Everything { &[] } else { &holds[..] };
         let mut free = free_throughout(search, site, &seats, holds, calendar);
         free.subtract(&share_on(search.fixed, site).map(|share| share.amounts.clone()).unwrap_or_default());
@@ -156,21 +179,30 @@ fn survey<'a>(
     } else {
         Patience::None
     });
-    let overlooks_any =
-        patience == Patience::Everything || seats.iter().any(|seat| patience.overlooks(search.cluster, seat));
+    let overlooks_any = patience == Patience::Everything
+        || seats.iter().any(|seat| patience.overlooks(search.cluster, seat, search.now));
     let mut free = if overlooks_any { free_with(patience) } else { idle.clone() };
+    // A whole node would be booked without the GPUs that are about to come back.
+    let is_away = |gpu: &Gpu| !site.node.allocatable.has(&gpu.resource) && site.lasting(&gpu.resource) > 0;
+    if search.demand.amount == Amount::WholeNodes
+        && !search.reservation.has(Flag::Maint)
+        && share_on(search.preferred, site).is_none()
+        && site.node.gpus.iter().any(is_away)
+    {
+        (free, idle) = Default::default();
+    }
     let preferred = share_on(search.preferred, site);
     if let Some(share) = preferred.filter(|_| search.preferred_are_ours) {
         let there = share
             .amounts
             .iter()
-            .map(|(resource, amount)| (resource.clone(), amount.min(site.node.allocatable.get(resource))));
+            .map(|(resource, amount)| (resource.clone(), amount.min(site.lasting(resource))));
         let there = there.collect();
         free.raise_to(&there);
         idle.raise_to(&there);
     }
     let own_use = own.iter().fold(0i64, |sum, seat| sum.saturating_add(gpu_count(&seat.pod.amounts).max(1)));
-    Candidate { site, usable: site.usable(), free, idle, preferred, own_use }
+    Candidate { site, usable: bookable(search, site, site.usable()), free, idle, preferred, own_use }
 }
 
 /// The least that these pods and holds leave of the node at any instant of the search's schedule.
@@ -181,11 +213,12 @@ fn free_throughout(
     holds: &[&Hold],
     calendar: &mut Calendar,
 ) -> Amounts {
-    let mut free = site.node.allocatable.clone();
+    let whole = bookable(search, site, site.node.allocatable.clone());
+    let mut free = whole.clone();
     let mut take = |at: Time, active: &[&Hold]| {
         let present = seats.iter().filter(|seat| seat.until > at);
         if !active.is_empty() || present.clone().next().is_some() {
-            for (resource, capacity) in site.node.allocatable.iter() {
+            for (resource, capacity) in whole.iter() {
                 free.set(
                     resource,
                     free.get(resource).min(left(capacity, load(resource, present.clone(), active))),
@@ -193,6 +226,14 @@ fn free_throughout(
             }
         }
     };
+    let mut holds = holds.to_vec();
+    if !search.avoids_maintenance && holds.iter().any(|hold| hold.reservation.has(Flag::Maint)) {
+        if let Some(first) = search.schedule.current(search.now) {
+            let start = first.start.max(search.now);
+            take(start, &holds.iter().copied().filter(|hold| hold.is_open(start)).collect::<Vec<_>>());
+        }
+        holds.retain(|hold| !hold.reservation.has(Flag::Maint));
+    }
     let schedules = holds.iter().map(|hold| &hold.booking.schedule);
     if search.schedule.repeats() {
         for moment in &calendar.moments(&schedules.chain([&search.schedule]).collect::<Vec<_>>()).list {
@@ -209,6 +250,20 @@ fn free_throughout(
         }
     }
     free
+}
+
+/// Whether the search's preferred shares could stand beside the bookings that their nodes have now.
+pub fn no_other_booking_has(search: &Search) -> bool {
+    let mut calendar = Calendar::new(search.now);
+    let is_left = |share: &Share| {
+        let Some(site) = search.cluster.site(&share.node) else { return true };
+        let holds: Vec<_> = site.holds().iter().filter(|hold| !hold.reservation.has(Flag::Maint)).collect();
+        let free = free_throughout(search, site, &[], &holds, &mut calendar);
+        // What the node itself has lost is for the repair to see to.
+        let mut wanted = share.amounts.iter();
+        wanted.all(|(resource, amount)| amount.min(site.lasting(resource)) <= free.get(resource))
+    };
+    search.reservation.has(Flag::Maint) || search.preferred.iter().all(is_left)
 }
 
 /// A quick test that is never wrongly negative: are enough GPUs free at the very start?
@@ -239,13 +294,11 @@ pub fn may_suffice(search: &Search, sites: &[&Site], patience: Patience) -> bool
         let seats: Vec<_> = seats
             .filter(|seat| {
                 seat.until > start
-                    && !patience.overlooks(search.cluster, &seat.as_of(start))
+                    && !patience.overlooks(search.cluster, &seat.as_of(start), search.now)
                     && !seat.is_in(&search.reservation.name)
             })
             .collect();
-        let free = |gpu: &Gpu| {
-            left(site.node.allocatable.get(&gpu.resource), load(&gpu.resource, seats.iter(), &holds))
-        };
+        let free = |gpu: &Gpu| left(site.lasting(&gpu.resource), load(&gpu.resource, seats.iter(), &holds));
         site.node.gpus.iter().map(|gpu| i128::from(free(gpu))).sum::<i128>()
     };
     sites.iter().map(free).sum::<i128>() >= i128::from(asked) * nodes as i128
@@ -262,7 +315,8 @@ pub fn owners_in_the_way<'a>(search: &Search<'a>) -> Option<&'a Site> {
         let staying: Amounts = own.iter().filter(stays_longer).map(|seat| &seat.pod.amounts).sum();
         let seats: Vec<_> =
             seats.into_iter().filter(|seat| seat.member_of.is_some() || !seat.pod.governed).collect();
-        let holds: Vec<_> = site.holds().iter().filter(|hold| hold.reservation.name != *name).collect();
+        let is_other = |hold: &&Hold| hold.reservation.name != *name && !hold.reservation.has(Flag::Maint);
+        let holds: Vec<_> = site.holds().iter().filter(is_other).collect();
         !staying.is_empty()
             && !holds.is_empty()
             && !free_throughout(search, site, &seats, &holds, &mut calendar).covers(&staying)

@@ -54,7 +54,9 @@ pub(super) fn explain(search: &Search) -> Unmet {
         let seats = search.cluster.seats(site, search.now);
         pods += seats
             .filter(|seat| {
-                seat.is_ordinary() && seat.until > start && !patience.overlooks(search.cluster, seat)
+                seat.is_ordinary()
+                    && seat.until > start
+                    && !patience.overlooks(search.cluster, seat, search.now)
             })
             .count();
     }

@@ -34,6 +34,10 @@ impl Bound<'_> {
         self.check_amount(rate::held(cluster, self.limits, self.tres, pod, node))
     }
 
+    fn is_spent(&self, cluster: &Cluster, pod: &Pod) -> bool {
+        self.kind == Kind::Budget && Self { ahead: 0, ..*self }.check(cluster, pod, None).is_err()
+    }
+
     fn check_amount(&self, amount: i64) -> Result<(), Refusal> {
         let (needs, room) = (i128::from(amount) * self.seconds, self.left.unwrap_or(self.limit));
         if amount == 0 || needs.max(1) <= room - self.ahead {
@@ -85,6 +89,8 @@ impl<'a> Allowance<'a> {
                     Pool::open(cluster, policy, limits, pod, now)?.bounds(Run(until, None), Some(pools)),
                 );
             }
+            // A budget that is spent outlasts a pool that is full, so it is the one to name.
+            bounds.sort_by_key(|bound| (bound.left.is_some(), !bound.is_spent(cluster, pod)));
             for bound in bounds {
                 bound.check(cluster, pod, None)?;
                 allowance.by_node.extend(rate::depends_on_node(cluster, bound.tres, pod).then_some(bound));

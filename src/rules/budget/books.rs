@@ -49,6 +49,11 @@ pub struct Horizon {
 }
 
 impl Horizon {
+    pub fn new(periods: &Periods, now: Time) -> Self {
+        let reset = periods.around(now).1;
+        Self { now, reset, next_reset: if reset == NEVER { NEVER } else { periods.around(reset).1 } }
+    }
+
     /// How much of a run that ends then falls in this period, and how much in the next.
     pub fn split(&self, until: Time) -> (i128, i128) {
         let part = |from: Time, to: Time| (i128::from(until.min(to)) - i128::from(from)).max(0);
@@ -121,10 +126,7 @@ impl Book {
             }
             shard.ended.retain(|_, at| *at + ledger::MEMORY > now);
         }
-        let reset = periods.around(now).1;
-        self.periods = periods.clone();
-        self.horizon =
-            Horizon { now, reset, next_reset: if reset == NEVER { NEVER } else { periods.around(reset).1 } };
+        (self.periods, self.horizon) = (periods.clone(), Horizon::new(periods, now));
         self.retally();
     }
 
@@ -236,17 +238,33 @@ impl Book {
         self.dirty.insert(index);
     }
 
+    /// Whether the pod may have run without this book's knowledge, if the book knows all until a time.
+    ///
+    /// It forgets a pod some time after its end, but never sooner than that after its start.
+    pub fn has_missed(&self, pod: &Pod, known_until: Time) -> bool {
+        let shard = self.shards.get(&shard_of(&pod.namespace));
+        pod.started.max(pod.bound).is_some_and(|began| began.saturating_add(ledger::MEMORY) > known_until)
+            && self.run_of(pod).is_none()
+            && shard.is_none_or(|shard| !shard.ended.contains_key(&key_of(&pod.uid)))
+    }
+
     pub fn stop(&mut self, pod: &Pod, at: Time) {
         self.pods.remove(&pod.uid);
-        let (key, now) = (key_of(&pod.uid), self.horizon.now);
         if self.run_of(pod).is_some() {
-            self.stop_key(&pod.namespace, &key, at);
-            self.shards.entry(shard_of(&pod.namespace)).and_modify(|shard| _ = shard.ended.insert(key, now));
+            self.close(&pod.namespace, &key_of(&pod.uid), at, pod.started.unwrap_or(0));
+        }
+    }
+
+    /// Stops a charge for good. The end is remembered from now, or from the pod's start if its node's clock is ahead.
+    pub fn close(&mut self, namespace: &Name, key: &Name, at: Time, started: Time) {
+        self.stop_key(namespace, key, at);
+        if let Some(shard) = self.shards.get_mut(&shard_of(namespace)) {
+            shard.ended.insert(key.clone(), self.horizon.now.max(started));
         }
     }
 
     /// Returns the time at which the charging stopped.
-    pub fn stop_key(&mut self, namespace: &Name, key: &Name, at: Time) -> Time {
+    fn stop_key(&mut self, namespace: &Name, key: &Name, at: Time) -> Time {
         let Some(shard) = self.shards.get_mut(&shard_of(namespace)) else { return at };
         let (at, index) = (at.min(shard.as_of), shard.shard);
         if let Some((rate, run, seconds)) = shard.stop(namespace, key, at) {

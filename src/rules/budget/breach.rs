@@ -6,6 +6,15 @@ use crate::grammar::time::{NEVER, Seconds};
 use crate::grammar::tres::{self, BILLING, Tres};
 use crate::grammar::{Name, duration, quantity};
 
+// Slurm's reasons, for CPU, memory, billing and any GRES.
+const PER_POD: [&str; 4] =
+    ["QOSMaxCpuPerJobLimit", "QOSMaxMemoryPerJob", "QOSMaxBillingPerJob", "QOSMaxGRESPerJob"];
+pub const AT_ONCE: [&str; 4] = ["QOSGrpCpuLimit", "QOSGrpMemLimit", "QOSGrpBilling", "QOSGrpGRES"];
+pub const BUDGET: [&str; 4] =
+    ["QOSGrpCPUMinutesLimit", "QOSGrpMemoryMinutes", "QOSGrpBillingMinutes", "QOSGrpGRESMinutes"];
+const WALL: &str = "QOSMaxWallDurationPerJobLimit";
+pub const LEDGER: &str = "AccountingPolicy";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     PerPod,
@@ -45,24 +54,20 @@ impl Breach {
     }
 
     pub fn reason(&self) -> &'static str {
-        let Self::Amount { kind, tres, .. } = self else {
-            return if matches!(self, Self::Wall { .. }) {
-                "QOSMaxWallDurationPerJobLimit"
-            } else {
-                "AccountingPolicy"
-            };
-        };
-        let reasons = match kind {
-            Kind::PerPod => {
-                ["QOSMaxCpuPerJobLimit", "QOSMaxMemoryPerJob", "QOSMaxBillingPerJob", "QOSMaxGRESPerJob"]
-            }
-            Kind::AtOnce => ["QOSGrpCpuLimit", "QOSGrpMemLimit", "QOSGrpBilling", "QOSGrpGRES"],
-            Kind::Budget => {
-                ["QOSGrpCPUMinutesLimit", "QOSGrpMemoryMinutes", "QOSGrpBillingMinutes", "QOSGrpGRESMinutes"]
-            }
+        let (reasons, tres) = match self {
+            Self::Wall { .. } => return WALL,
+            Self::Ledger { .. } => return LEDGER,
+            Self::Amount { kind: Kind::PerPod, tres, .. } => (PER_POD, tres),
+            Self::Amount { kind: Kind::AtOnce, tres, .. } => (AT_ONCE, tres),
+            Self::Amount { kind: Kind::Budget, tres, .. } => (BUDGET, tres),
         };
         reasons[["cpu", "memory", BILLING].iter().position(|name| tres.name == *name).unwrap_or(3)]
     }
+}
+
+/// Every word that [`Breach::reason`] gives.
+pub fn reasons() -> impl Iterator<Item = &'static str> {
+    [PER_POD, AT_ONCE, BUDGET].into_iter().flatten().chain([WALL, LEDGER])
 }
 
 /// TRES-seconds as TRES-minutes.

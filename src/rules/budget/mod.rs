@@ -8,6 +8,7 @@
 pub mod allowance;
 pub mod books;
 pub mod breach;
+pub mod holding;
 pub mod ledger;
 pub mod limits;
 pub mod periods;

@@ -41,6 +41,27 @@ pub fn of(cluster: &Cluster, pod: &Pod, node: &Node, limits: Option<&Limits>) ->
     rate
 }
 
+/// The rate of a pod that is being charged at `known`. Its devices keep the names and types that they had,
+/// whatever its node says of itself now.
+pub fn carried_on(cluster: &Cluster, pod: &Pod, node: &Node, limits: &Limits, known: &Rate) -> Rate {
+    let fresh = of(cluster, pod, node, Some(limits));
+    let mut rate = fresh.clone();
+    for Tres { name, .. } in known.keys().filter(|tres| tres.kind.is_some()) {
+        rate.retain(|tres, _| tres.name != *name);
+        rate.extend(
+            known.iter().filter(|(tres, _)| tres.name == *name).map(|(tres, amount)| (tres.clone(), *amount)),
+        );
+    }
+    if rate != fresh {
+        let mut held = Sums::default();
+        held.add(&rate, 1);
+        let billing = limits.billing(|tres| held.get(cluster, tres).min(i64::MAX.into()) as i64);
+        rate.insert(Tres::new(BILLING, None), billing);
+        rate.retain(|_, amount| *amount > 0);
+    }
+    rate
+}
+
 /// How much of a TRES the pod holds on this node. With no node, the least that it would on any.
 pub fn held(cluster: &Cluster, limits: &Limits, tres: &Tres, pod: &Pod, node: Option<&Node>) -> i64 {
     let catalog = &cluster.catalog;
@@ -48,7 +69,7 @@ pub fn held(cluster: &Cluster, limits: &Limits, tres: &Tres, pod: &Pod, node: Op
         _ if tres.name == BILLING => limits.billing(|weighted| held(cluster, limits, weighted, pod, node)),
         (Some(node), _) if tres.name == CPU && pod.traits.exclusive => billed(pod, node).get(CPU),
         (Some(node), _) => catalog.count_on(tres, &pod.amounts, node),
-        (None, None) if !catalog.tiered.contains_key(&tres.name) => catalog.count(&tres.name, &pod.amounts),
+        (None, None) if catalog.tiered_named(&tres.name).is_none() => catalog.count(&tres.name, &pod.amounts),
         (None, _) if tres.is_gpu() => {
             // Every GPU that the pod could get is of that type.
             let is_certain = |resource: &str| {
@@ -66,6 +87,7 @@ pub fn held(cluster: &Cluster, limits: &Limits, tres: &Tres, pod: &Pod, node: Op
                 .fold(0, |sum, (_, count)| sum.saturating_add(count))
         }
         (None, _) => {
+            let tres = catalog.spelled(tres);
             let mut known = pod.wishes().needs.iter().map(|(need, _)| need).chain(&pod.wishes().tiers);
             let is_certain = known
                 .any(|known| known.name == tres.name && (tres.kind.is_none() || known.kind == tres.kind));
@@ -80,7 +102,7 @@ pub fn depends_on_node(cluster: &Cluster, tres: &Tres, pod: &Pod) -> bool {
         BILLING => true,
         CPU => pod.traits.exclusive,
         name => {
-            (tres.kind.is_some() || cluster.catalog.tiered.contains_key(name))
+            (tres.kind.is_some() || cluster.catalog.tiered_named(name).is_some())
                 && cluster.catalog.count(name, &pod.amounts) > 0
         }
     }
@@ -118,11 +140,13 @@ impl Sums {
 }
 
 pub fn is_counted(cluster: &Cluster, limited: &Tres, recorded: &Tres) -> bool {
-    limited.name == recorded.name
+    let catalog = &cluster.catalog;
+    catalog.defined_as(&limited.name) == recorded.name.as_str()
         && match (&limited.kind, &recorded.kind) {
-            (Some(asked), Some(kind)) if !cluster.catalog.tiered.contains_key(&limited.name) => {
-                gpu::type_matches(asked, kind)
-            }
+            (Some(asked), Some(kind)) => match catalog.tiered_named(&limited.name) {
+                Some(tiered) => tiered.tier(asked).map_or(asked, |tier| &tier.name) == kind,
+                None => gpu::type_matches(asked, kind),
+            },
             (asked, kind) => asked == kind,
         }
 }

@@ -19,13 +19,19 @@ use crate::rules::policy::Policy;
 /// An eviction is announced when 90% of the budget is used or promised, or else so long before.
 const NOTICE: Seconds = 10 * MINUTE;
 
+/// What is neither used nor promised.
+pub fn left(budget: i128, used: i128, promised: i128) -> i128 {
+    budget.saturating_sub(used).saturating_sub(promised).max(0)
+}
+
 /// One budget as one namespace has it.
 pub struct Gauge<'a> {
     pub namespace: &'a Name,
     pub tres: &'a Tres,
     pub budget: i128,
     pub used: i128,
-    promised: i128,
+    /// What pods with a time limit may still use.
+    pub promised: i128,
     /// What pods without a time limit use each second.
     burn: i128,
 }
@@ -35,10 +41,14 @@ impl Gauge<'_> {
         self.used > 0 && self.used.saturating_mul(10) >= self.budget * 9
     }
 
+    pub fn left(&self) -> i128 {
+        left(self.budget, self.used, self.promised)
+    }
+
     /// When pods without a time limit have used all that is not promised, if that is worth saying.
     fn runs_out(&self, now: Time) -> Option<Time> {
         let taken = self.used + self.promised;
-        let seconds = Seconds::try_from((self.budget - taken).max(0).checked_div(self.burn)?).ok()?;
+        let seconds = Seconds::try_from(self.left().checked_div(self.burn)?).ok()?;
         (seconds <= NOTICE || taken.saturating_mul(10) >= self.budget * 9)
             .then(|| now.saturating_add(seconds))
     }
@@ -53,18 +63,28 @@ pub fn gauges<'a>(
         .tallies
         .keys()
         .filter(|namespace| !namespace.is_empty() && book.damage_in(limits.pool(namespace)).is_none());
-    namespaces.filter_map(|namespace| Some((namespace, book.tallies.get(limits.pool(namespace))?))).flat_map(
-        move |(namespace, tally)| {
-            limits.budgets.iter().map(move |budget @ (tres, _)| Gauge {
-                namespace,
-                tres,
-                budget: limits.topped_up(budget, namespace, book.horizon.now),
-                used: tally.used.get(cluster, tres),
-                promised: tally.promised.get(cluster, tres),
-                burn: tally.unfunded.get(cluster, tres),
-            })
-        },
-    )
+    namespaces.flat_map(move |namespace| gauges_of(cluster, limits, book, namespace))
+}
+
+/// Each budget of the pool that one namespace is in.
+pub fn gauges_of<'a>(
+    cluster: &'a Cluster,
+    limits: &'a Limits,
+    book: &'a Book,
+    namespace: &'a Name,
+) -> impl Iterator<Item = Gauge<'a>> {
+    let tally = book.tallies.get(limits.pool(namespace));
+    limits.budgets.iter().map(move |budget @ (tres, _)| {
+        let sum = |pick: fn(&Tally) -> &Sums| tally.map_or(0, |tally| pick(tally).get(cluster, tres));
+        Gauge {
+            namespace,
+            tres,
+            budget: limits.topped_up(budget, namespace, book.horizon.now),
+            used: sum(|tally| &tally.used),
+            promised: sum(|tally| &tally.promised),
+            burn: sum(|tally| &tally.unfunded),
+        }
+    })
 }
 
 /// The pods without a time limit whose budget will run out in this period, with the TRES and the time.
@@ -99,11 +119,14 @@ pub fn foresee(cluster: &Cluster) -> Vec<Eviction> {
         .policies()
         .filter_map(|policy| Some((policy, policy.limits()?, cluster.books.by_policy.get(&policy.name)?)));
     let evictions = books.flat_map(|(policy, limits, book)| {
-        doomed(cluster, limits, book).into_iter().map(|(pod, tres, at)| Eviction {
-            pod: pod.clone(),
-            cause: Cause::Budget { policy: policy.name.clone(), tres: tres.clone() },
-            at,
-            deadline: at,
+        doomed(cluster, limits, book).into_iter().map(|(pod, tres, at)| {
+            Eviction::new(
+                cluster,
+                pod,
+                Cause::Budget { policy: policy.name.clone(), tres: tres.clone() },
+                at,
+                at,
+            )
         })
     });
     evictions.collect()
@@ -159,7 +182,7 @@ pub fn summary(cluster: &Cluster, policy: &Policy) -> Option<String> {
 }
 
 /// Every untyped TRES that was used, and each typed one that is limited.
-pub fn usage(cluster: &Cluster, limits: &Limits, book: &Book) -> Vec<Usage> {
+pub fn usage<'a>(cluster: &'a Cluster, limits: &'a Limits, book: &'a Book) -> Vec<Usage> {
     let limited: Vec<_> = limits
         .budgets
         .iter()
@@ -183,10 +206,16 @@ pub fn usage(cluster: &Cluster, limits: &Limits, book: &Book) -> Vec<Usage> {
         tallies.truncate(MAX_USAGE_ROWS);
         tallies.sort_by_key(|(namespace, _)| *namespace);
     }
-    let usage = |(namespace, tally): (&Name, &Tally)| Usage {
+    let by_budget = |namespace: &'a Name, pick: &dyn Fn(&Gauge<'a>) -> i128| {
+        let gauges = gauges_of(cluster, limits, book, namespace);
+        gauges.map(|gauge| (gauge.tres.to_string(), minutes(gauge.tres, pick(&gauge)))).collect()
+    };
+    let usage = |(namespace, tally): (&'a Name, &Tally)| Usage {
         namespace: namespace.to_string(),
         tres_mins: row(&tally.used, minutes),
         running: row(&tally.running, amount),
+        promised_mins: by_budget(namespace, &|gauge| tally.promised.get(cluster, gauge.tres)),
+        left_mins: by_budget(namespace, &Gauge::left),
     };
     tallies.into_iter().map(usage).collect()
 }

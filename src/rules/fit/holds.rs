@@ -1,9 +1,10 @@
 //! One pod against the holds and the headroom of one node, for as long as the pod may stay.
 
+use crate::grammar::Name;
 use crate::grammar::time::{NEVER, Time};
 use crate::rules::amounts::{MEMORY, PODS, is_extended};
 use crate::rules::calendar::Moment;
-use crate::rules::load::{EVICTION_MARGIN, HEAD_START, Seat, left, load};
+use crate::rules::load::{EVICTION_MARGIN, HEAD_START, Seat, clamped, left, load};
 use crate::rules::node::gpu_count;
 use crate::rules::pod::Pod;
 use crate::rules::policy::nodes::Headroom;
@@ -55,7 +56,7 @@ impl<'a> Check<'a> {
     /// A hold's GRES are a cap for its owners. Its CPU and memory are only a floor.
     fn within_own_hold(&self, amounts: &Amounts) -> Result<(), Refusal> {
         let own = self.own.member_of.and_then(|entry| self.site.hold(&entry.reservation.name));
-        let Some(Hold { reservation, amounts: held, .. }) =
+        let Some(own @ Hold { reservation, amounts: held, .. }) =
             own.filter(|hold| !hold.reservation.has(Flag::Flex))
         else {
             return Ok(());
@@ -71,8 +72,37 @@ impl<'a> Check<'a> {
                     short,
                 });
             }
+            self.within_total(own, resource, needs)?;
         }
         Ok(())
+    }
+
+    /// Owners that run on after their node was replaced still count against the booking, unless that node is down.
+    fn within_total(&self, own: &Hold, resource: &Name, needs: i64) -> Result<(), Refusal> {
+        let (cluster, name) = (self.cluster, &own.reservation.name);
+        let used_on = |site: &Site| -> i128 {
+            let others = cluster.seats(site, self.now).filter(|seat| seat.pod.uid != self.own.pod.uid);
+            others
+                .filter(|seat| seat.is_in(name))
+                .map(|seat| i128::from(seat.pod.amounts.get(resource)))
+                .sum()
+        };
+        let displaced: i128 =
+            cluster.displaced_from(name).filter(|site| !site.node.is_down()).map(used_on).sum();
+        if displaced == 0 {
+            return Ok(());
+        }
+        let idle_on = |site: &Site| {
+            i128::from(site.hold(name).map_or(0, |hold| hold.amounts.get(resource))) - used_on(site)
+        };
+        let left = clamped(cluster.sites_of(&own.booking).map(idle_on).sum::<i128>() - displaced);
+        if needs <= left {
+            return Ok(());
+        }
+        Err(Refusal::Displaced {
+            reservation: name.clone(),
+            short: Shortfall { resource: resource.clone(), needs, left },
+        })
     }
 
     fn at_moment(&self, moment: &Moment, amounts: &Amounts) -> Result<(), Refusal> {
@@ -165,7 +195,7 @@ impl<'a> Check<'a> {
             }
             let stands_in = |hold: &&Hold| {
                 let part = i128::from(*amount) * i128::from(gpu_count(&hold.amounts))
-                    / i128::from(gpu_count(&node.allocatable).max(1));
+                    / i128::from(gpu_count(&node.installed).max(1));
                 part.min(hold.amounts.get(resource).into())
             };
             let kept = i128::from(*amount) - holds.iter().map(stands_in).sum::<i128>().min((*amount).into());

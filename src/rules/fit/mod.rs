@@ -134,8 +134,8 @@ impl<'a> Applicant<'a> {
         }
     }
 
-    /// With the best tiers that have room here. Where nothing of ours bears on the node or the pod,
-    /// free room is the scheduler's business and is not checked.
+    /// With the best tiers that have room here. Free room is always checked, as a scheduler does not know
+    /// what another is binding.
     pub fn fit(&self, site: &Site) -> Result<Placement, Refusal> {
         if let Some(policy) = self.partitions.iter().find(|policy| !policy.has_node(&site.node)) {
             return Err(Refusal::OutsidePartition { partition: policy.name.clone() });
@@ -172,7 +172,7 @@ impl<'a> Applicant<'a> {
         let mut placement =
             Placement { pod: pod.clone(), inside: None, tier_rank: variant.rank, is_contested: false };
         if !pod.governed {
-            return Ok(placement);
+            return site.would_reject(pod).map_or(Ok(placement), |short| Err(Refusal::NoRoom(short)));
         }
         let catalog = &self.cluster.catalog;
         if let Some((need, _)) =
@@ -202,14 +202,17 @@ impl<'a> Applicant<'a> {
             let member_of = if magnet.is_some() { magnet } else { check(named).map(|()| named)? };
             placement.inside = member_of.map(|entry| entry.reservation.name.clone());
         }
-        if (is_shared_out || variant.counted_by_us)
-            && let Some(short) = site.lacks(pod)
-        {
+        let short =
+            if is_shared_out || variant.counted_by_us { site.lacks(pod) } else { site.would_reject(pod) };
+        if let Some(short) = short {
             return Err(Refusal::NoRoom(short));
         }
         let is_counter = !pod.wishes().holds.is_empty();
-        placement.is_contested =
-            is_shared_out || is_counter || variant.allowance.is_pooled() || self.cluster.has_exclusive_pods();
+        placement.is_contested = is_shared_out
+            || is_counter
+            || variant.allowance.is_pooled()
+            || pod.traits.exclusive
+            || self.cluster.may_be_given_whole(site);
         Ok(placement)
     }
 
@@ -227,7 +230,7 @@ impl<'a> Applicant<'a> {
         if !pod.traits.exclusive {
             return if others.any(|other| other.traits.exclusive) { Err(Refusal::Taken) } else { Ok(()) };
         }
-        if !pod.wishes().unshaped && !pod.amounts.covers(&self.cluster.catalog.shape(&site.node)) {
+        if !pod.wishes().unshaped && !pod.amounts.covers(&self.cluster.catalog.shape(site)) {
             return Err(Refusal::OtherShape);
         }
         if others.next().is_some() { Err(Refusal::NotEmpty) } else { Ok(()) }

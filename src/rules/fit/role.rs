@@ -79,9 +79,7 @@ impl<'a> Role<'a> {
 
 fn attracts(hold: &Hold, pod: &Pod, now: Time) -> bool {
     let reservation = &hold.reservation;
-    let mut held = hold.amounts.extended().peekable();
-    reservation.draws(pod)
-        && (held.peek().is_none() || held.any(|(resource, _)| pod.amounts.has(resource)))
+    hold.draws(pod)
         && hold.booking.schedule.current(now).is_some_and(|window| {
             window.is_open(now) && (reservation.has(Flag::Flex) || pod.gone_by(now) <= window.released)
         })

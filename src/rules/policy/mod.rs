@@ -96,7 +96,7 @@ impl Policy {
             }
             let resource = &own.gres.resource;
             let is_foreign = |node: &Node| {
-                self.has_node(node) && node.allocatable.has(resource) && !node.advertised.contains(resource)
+                self.has_node(node) && node.installed.has(resource) && !node.advertised.contains(resource)
             };
             if let Some(site) = own.count.and_then(|_| cluster.sites().find(|site| is_foreign(&site.node))) {
                 let cause = format!(

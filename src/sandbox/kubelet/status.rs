@@ -1,6 +1,6 @@
 //! The statuses that a kubelet writes for a pod, as strategic merge patches.
 //!
-//! They follow Kubernetes 1.34. `tests/real-node` checks the fields that the operator relies on.
+//! They follow the kubelet of Kubernetes 1.34.
 
 use std::net::Ipv4Addr;
 

@@ -7,8 +7,20 @@ use rustls::pki_types::pem::PemObject;
 
 use super::Cluster;
 
+/// The secret path by which the API server calls a door such as `/guard`.
+pub async fn path_of(cluster: &Cluster, door: &str) -> String {
+    let kinds = "get mutatingwebhookconfigurations,validatingwebhookconfigurations";
+    let paths = cluster.run(&format!("{kinds} -o jsonpath={{..service.path}}")).await;
+    paths.split(' ').find(|path| path.starts_with(&format!("{door}/"))).unwrap_or(door).into()
+}
+
+/// Calls the first replica as its scheduler or the API server would.
+pub async fn call(cluster: &Cluster, door: &str, body: &str) -> (u16, String) {
+    call_at(cluster, &path_of(cluster, door).await, body).await
+}
+
 /// Calls the first replica directly: its extender on loopback, or a webhook over TLS.
-pub async fn call(cluster: &Cluster, path: &str, body: &str) -> (u16, String) {
+pub async fn call_at(cluster: &Cluster, path: &str, body: &str) -> (u16, String) {
     let ports = cluster.replicas.ports(0).unwrap();
     let mut config = kube::Config::new(format!("http://127.0.0.1:{}", ports.extender).parse().unwrap());
     if !["/filter", "/preempt"].contains(&path) {

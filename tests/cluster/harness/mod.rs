@@ -22,7 +22,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-pub use self::direct::call;
+pub use self::direct::{call, call_at, path_of};
 pub use self::objects::{gpu_nodes, numbered, outsider, owner, reservation, workload};
 
 /// Far below the five minutes after which the scheduler retries a pod by itself.

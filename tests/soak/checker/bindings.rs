@@ -6,14 +6,10 @@ use super::{Report, View};
 /// The view already has the pod on its node.
 pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
     let fault = |what: &str| format!("{}/{} on {node} at {:.1}: {what}", pod.namespace, pod.name, view.at);
-    let (has, here) = (&view.nodes[node].has, view.on(node));
+    let has = &view.nodes[node].has;
+    let here = view.on(node).filter(|other| !view.slipped_in.contains(other.name.as_str()));
     for resource in pod.resources() {
-        let is_counter = ["fast", "slow", "widget"].iter().any(|name| resource.ends_with(name));
-        let used: i64 = here
-            .clone()
-            .filter(|other| is_counter || !other.is_forced)
-            .map(|other| other.asks(resource))
-            .sum();
+        let used: i64 = here.clone().map(|other| other.asks(resource)).sum();
         report.check("node capacity", used <= amount(has, resource), || fault(resource));
     }
     if here.clone().any(|other| other.is_exclusive) {
@@ -99,7 +95,7 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
             let stays = |other: &&Pod| {
                 other.inside.is_none()
                     && !other.is_preemptible
-                    && !other.is_leaving
+                    && other.leaving_by.is_none()
                     && other.limit.is_none_or(|limit| other.bound_at + limit > later.start + 1.0)
             };
             if stays(&pod) {
@@ -113,8 +109,27 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
     }
 }
 
-/// No GPU is booked twice for the same time, except by maintenance.
+/// A kubelet has room for each pod that it is sent, unless one was placed there unasked.
+pub fn check_admission(view: &View, pod: &Pod, node: &str, report: &mut Report) {
+    if !view.on(node).any(|other| view.slipped_in.contains(other.name.as_str())) {
+        let fault = || format!("{node} had no room for {} at {:.1}", pod.name, view.at);
+        report.check("kubelet", !pod.is_rejected, fault);
+    }
+}
+
+/// A booking holds what its spec asks, and no GPU is booked twice for the same time, except by maintenance.
 pub fn check_bookings(view: &View, report: &mut Report) {
+    for (name, (booking, ..)) in &view.bookings {
+        if let Some(asked) = booking.asked
+            && booking.is_settled
+            && !booking.shares.is_empty()
+        {
+            let held: i64 = booking.shares.values().map(|share| amount(share, GPU)).sum();
+            report.check("booked amount", held == asked, || {
+                format!("{name} holds {held} of {asked} at {}", view.at)
+            });
+        }
+    }
     for (name, node) in &view.nodes {
         let mut bookings = view.sure_of(name);
         bookings.retain(|(_, booking)| !booking.has("Maint") && booking.end > view.at);

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub const GPU: &str = "nvidia.com/gpu";
 pub type Amounts = BTreeMap<String, i64>;
 
+#[derive(Clone)]
 pub struct Change {
     /// etcd's revision, which orders changes of every kind.
     pub revision: u64,
@@ -17,6 +18,7 @@ pub struct Change {
     pub record: Record,
 }
 
+#[derive(Clone)]
 pub enum Record {
     Pod(Pod),
     Node(Node),
@@ -25,8 +27,25 @@ pub enum Record {
     Policy(Value),
     /// How many leaders there have been.
     Lease(i64),
+    /// The operator's Event: the pod's name, and why it was evicted.
+    Eviction(String, String),
 }
 
+impl Record {
+    pub fn read(kind: &str, object: &Value) -> Self {
+        let text = |value: &Value| value.as_str().unwrap().to_owned();
+        match kind {
+            "Pod" => Self::Pod(Pod::read(object)),
+            "Node" => Self::Node(Node::read(object)),
+            "GpuReservation" => Self::Booking(Booking::read(object)),
+            "GresPolicy" => Self::Policy(json!({"spec": object["spec"], "status": object["status"]})),
+            "Lease" => Self::Lease(object["spec"]["leaseTransitions"].as_i64().unwrap_or(0)),
+            _ => Self::Eviction(text(&object["involvedObject"]["name"]), text(&object["message"])),
+        }
+    }
+}
+
+#[derive(Clone)]
 pub struct Pod {
     pub name: String,
     pub namespace: String,
@@ -36,30 +55,43 @@ pub struct Pod {
     pub inside: Option<String>,
     pub is_preemptible: bool,
     pub is_exclusive: bool,
-    /// It went past our scheduler, so only a kubelet keeps it from overfilling a node that no rule bears on.
+    pub priority: i64,
+    /// It went past our scheduler, so nobody tries it again.
     pub is_forced: bool,
     pub is_plain: bool,
+    /// It needs a volume that does not exist.
+    pub is_stuck: bool,
+    /// The default scheduler places it, and may do so unasked while no replica answers.
+    pub is_ordinary: bool,
     pub is_gated: bool,
-    pub is_leaving: bool,
+    pub is_running: bool,
     pub is_finished: bool,
+    /// Its kubelet had no room for it.
+    pub is_rejected: bool,
     pub limit: Option<f64>,
     pub bound_at: f64,
     pub started_at: Option<f64>,
     pub finished_at: Option<f64>,
+    pub leaving_by: Option<f64>,
 }
 
+#[derive(Clone)]
 pub struct Node {
+    /// What is installed, healthy or not.
     pub has: Amounts,
+    pub is_ready: bool,
     pub is_open: bool,
 }
 
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 pub struct Booking {
     pub shares: BTreeMap<String, Amounts>,
     pub start: f64,
     pub end: f64,
     pub flags: String,
     pub lends: bool,
+    /// The GPUs in `spec.tres`.
+    pub asked: Option<i64>,
     /// The status answers the present spec.
     pub is_settled: bool,
 }
@@ -95,14 +127,14 @@ fn condition<'a>(object: &'a Value, type_: &str) -> &'a Value {
 }
 
 impl Pod {
-    pub fn read(object: &Value) -> Record {
+    fn read(object: &Value) -> Self {
         let (meta, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
         let key = |key: &str| meta["annotations"][format!("gres.dev/{key}")].as_str().map(String::from);
         let mut amounts = quantities(&spec["containers"][0]["resources"]["requests"]);
         if let Some((resource, count)) = key("holds").as_deref().and_then(|holds| holds.split_once('=')) {
             amounts.insert(resource.into(), count.parse().unwrap());
         }
-        Record::Pod(Self {
+        Self {
             name: meta["name"].as_str().unwrap().into(),
             namespace: meta["namespace"].as_str().unwrap().into(),
             node: spec["nodeName"].as_str().map(String::from),
@@ -111,10 +143,14 @@ impl Pod {
             inside: key("in-reservation"),
             is_preemptible: key("preemptible").is_some(),
             is_exclusive: key("exclusive").is_some(),
+            priority: spec["priority"].as_i64().unwrap_or(0),
             is_forced: meta["labels"]["forced"].is_string(),
             is_plain: meta["labels"]["plain"].is_string(),
+            is_stuck: meta["labels"]["stuck"].is_string(),
+            is_ordinary: spec["schedulerName"] == "default-scheduler" && key("alloc-tres").is_none(),
             is_gated: spec["schedulingGates"].is_array(),
-            is_leaving: meta["deletionTimestamp"].is_string(),
+            is_running: status["phase"] == "Running",
+            is_rejected: status["reason"].as_str().is_some_and(|reason| reason.starts_with("OutOf")),
             is_finished: status["phase"] == "Succeeded" || status["phase"] == "Failed",
             limit: spec["activeDeadlineSeconds"].as_f64(),
             bound_at: time(&condition(object, "PodScheduled")["lastTransitionTime"])
@@ -122,7 +158,8 @@ impl Pod {
                 .unwrap(),
             started_at: time(&status["startTime"]),
             finished_at: time(&status["containerStatuses"][0]["state"]["terminated"]["finishedAt"]),
-        })
+            leaving_by: time(&meta["deletionTimestamp"]),
+        }
     }
 
     pub fn asks(&self, resource: &str) -> i64 {
@@ -135,20 +172,23 @@ impl Pod {
 }
 
 impl Node {
-    pub fn read(object: &Value) -> Record {
-        let is_open = condition(object, "Ready")["status"] == "True"
-            && object["spec"]["unschedulable"] != true
-            && object["spec"]["taints"].is_null();
-        Record::Node(Self { has: quantities(&object["status"]["allocatable"]), is_open })
+    fn read(object: &Value) -> Self {
+        let (spec, status) = (&object["spec"], &object["status"]);
+        let (healthy, is_ready) =
+            (quantities(&status["allocatable"]), condition(object, "Ready")["status"] == "True");
+        let mut has = healthy.clone();
+        has.extend(quantities(&status["capacity"]));
+        let is_open = is_ready && has == healthy && spec["unschedulable"] != true && spec["taints"].is_null();
+        Self { has, is_ready, is_open }
     }
 }
 
 impl Booking {
-    pub fn read(object: &Value) -> Record {
+    fn read(object: &Value) -> Self {
         let (spec, status) = (&object["spec"], &object["status"]);
         let nodes =
             status["nodes"].as_array().filter(|_| status["phase"] != "Completed").into_iter().flatten();
-        Record::Booking(Self {
+        Self {
             shares: nodes
                 .map(|node| (node["name"].as_str().unwrap().into(), quantities(&node["resources"])))
                 .collect(),
@@ -156,8 +196,9 @@ impl Booking {
             end: time(&status["endTime"]).unwrap_or(0.0),
             flags: spec["flags"].to_string(),
             lends: spec["maxStartDelay"].is_string(),
+            asked: spec["tres"].as_object().map(|tres| tres.values().filter_map(Value::as_i64).sum()),
             is_settled: status["bookedGeneration"] == object["metadata"]["generation"],
-        })
+        }
     }
 
     pub fn holds(&self, node: &str, resource: &str) -> i64 {

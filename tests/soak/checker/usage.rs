@@ -1,66 +1,104 @@
-//! The usage that the operator shows at the end is what the pods held, and is within the budget.
+//! The usage that the operator shows never falls, ends as what the pods held, and is within the budget.
 
 use std::collections::BTreeMap;
 
 use serde_json::Value;
 
 use super::Report;
-use super::history::{Change, GPU, Record};
+use super::history::{Change, GPU, Pod, Record};
+use super::timeline::{Spell, Timeline};
 
-/// GPU-seconds.
+/// How far the operator's watch may be ahead of ours or behind it.
+const SKEW: f64 = 0.25;
+
+/// GPU-seconds. The manual allows any charge between `least` and `most`.
 #[derive(Default)]
 struct Usage {
-    held: f64,
-    /// What the manual allows the operator's figure to differ by.
-    doubt: f64,
-    /// Held on a node that was down, or in a grace period. Neither is funded.
+    least: f64,
+    most: f64,
+    /// Held before the pod's start or past its time limit, which no budget funds.
     unfunded: f64,
 }
 
-pub fn check(changes: &[Change], gaps: &[(f64, f64)], report: &mut Report) {
-    let (mut by_namespace, mut policies) = (BTreeMap::<&str, Usage>::new(), BTreeMap::new());
-    for change in changes {
-        match &change.record {
-            Record::Policy(policy) => drop(policies.insert(change.name.as_str(), policy)),
-            // One that its kubelet turned away never ran.
-            Record::Pod(pod)
-                if change.is_gone
-                    && pod.node.is_some()
-                    && (!pod.is_finished || pod.finished_at.is_some()) =>
-            {
-                let (gpus, end) = (pod.asks(GPU) as f64, pod.finished_at.unwrap_or(change.at.floor()));
-                // A deletion has no time of its own, and one that no leader saw is estimated.
-                let unseen = gaps.iter().find(|(from, until)| end > from - 10.0 && change.at < until + 3.0);
-                let doubt = unseen.map_or(0.0, |(from, until)| {
-                    let may_be_missed = if pod.bound_at > from - 3.0 { end - pod.bound_at } else { 0.0 };
-                    may_be_missed.max((until - from + 12.0) / 2.0)
-                }) + f64::from(pod.finished_at.is_none());
-                let usage = by_namespace.entry(&pod.namespace).or_default();
-                usage.held += gpus * (end - pod.bound_at).max(0.0);
-                usage.doubt += gpus * doubt;
-                usage.unfunded += gpus * (end - pod.bound_at - pod.limit.unwrap_or(f64::MAX)).max(0.0);
-                usage.unfunded += gpus * (pod.started_at.unwrap_or(end) - pod.bound_at).max(0.0);
+fn seconds(minutes: &Value) -> f64 {
+    60.0 * minutes.as_f64().or_else(|| minutes.as_str()?.parse().ok()).unwrap_or(0.0)
+}
+
+fn charged(policy: &Value, namespace: &Value, tres: &str) -> f64 {
+    let mut rows = policy["status"]["usage"].as_array().into_iter().flatten();
+    rows.find(|row| row["namespace"] == *namespace).map_or(0.0, |row| seconds(&row["tresMins"][tres]))
+}
+
+pub fn check(changes: &[Change], timeline: &Timeline, report: &mut Report) {
+    let mut policies = BTreeMap::<&str, &Value>::new();
+    for Change { name, at, record, .. } in changes {
+        let Record::Policy(policy) = record else { continue };
+        let Some(old) = policies.insert(name, policy) else { continue };
+        for row in old["status"]["usage"].as_array().into_iter().flatten() {
+            for tres in ["gpu", "cpu"] {
+                let [was, is] = [old, policy].map(|policy| charged(policy, &row["namespace"], tres));
+                let fault = || {
+                    format!(
+                        "{name} had {was:.0} {tres}-seconds for {}, and {is:.0} at {at:.1}",
+                        row["namespace"]
+                    )
+                };
+                report.check("rising charge", was <= is, fault);
             }
-            _ => {}
         }
     }
-    let seconds =
-        |minutes: &Value| 60.0 * minutes.as_f64().or_else(|| minutes.as_str()?.parse().ok()).unwrap_or(0.0);
-    for (namespace, Usage { held, doubt, unfunded }) in by_namespace {
-        let mut rows = policies["usage"]["status"]["usage"].as_array().into_iter().flatten();
-        let shown = rows
-            .find(|row| row["namespace"] == namespace)
-            .map_or(0.0, |row| seconds(&row["tresMins"]["gpu"]));
-        let account = format!(
-            "{namespace} held {held} GPU-seconds, give or take {doubt:.0}, and is charged {shown:.0}"
-        );
+
+    let mut by_namespace = BTreeMap::<&str, Usage>::new();
+    for spells in timeline.pods.values().filter(|spells| spells[0].was.asks(GPU) > 0) {
+        let Some(Usage { least, most, unfunded }) = held(timeline, spells) else { continue };
+        let pod = spells.last().unwrap().was;
+        let (usage, gpus) = (by_namespace.entry(&pod.namespace).or_default(), pod.asks(GPU) as f64);
+        usage.least += gpus * least;
+        usage.most += gpus * most;
+        usage.unfunded += gpus * unfunded;
+    }
+    for (namespace, Usage { least, most, unfunded }) in by_namespace {
+        let shown = policies.get("usage").map_or(0.0, |policy| charged(policy, &namespace.into(), "gpu"));
+        let account =
+            format!("{namespace} held {least:.0} to {most:.0} GPU-seconds, and is charged {shown:.0}");
         eprintln!("{account}");
-        report.check("usage", (shown - held).abs() <= doubt + 0.1, || account);
+        report.check("usage", (least - 0.1..=most + 0.1).contains(&shown), || account);
         if namespace == "grant" {
             let budget = seconds(&policies["grant"]["spec"]["pods"]["limits"]["grpTresMins"]["gpu"]);
-            report.check("budget", held <= budget + doubt + unfunded, || {
-                format!("{held} GPU-seconds of {budget}")
-            });
+            report.check("budget", least <= budget + unfunded, || format!("{least} GPU-seconds of {budget}"));
         }
     }
+}
+
+/// For one GPU of a pod. `None` if no kubelet took it in, or it has not ended.
+fn held(timeline: &Timeline, spells: &[Spell<Pod>]) -> Option<Usage> {
+    let first = spells.iter().find(|spell| spell.was.is_running || spell.was.finished_at.is_some())?;
+    let (bound, started) = (first.was.bound_at, first.was.started_at?);
+    let last = spells
+        .iter()
+        .find(|spell| spell.was.is_finished)
+        .or(spells.last().filter(|last| last.until < f64::MAX))?;
+    let recorded = last.was.finished_at.unwrap_or(0.0);
+    let (mut early, mut late) = (recorded.max((last.from - SKEW).floor()), (last.from + SKEW).floor());
+
+    // On a node that is down, it is written off when its time is up.
+    let out_of_time = started + first.was.limit.unwrap_or(f64::MAX);
+    let deleted =
+        spells.iter().filter(|spell| spell.from < last.from).filter_map(|spell| spell.was.leaving_by);
+    let due = deleted.fold(out_of_time, f64::min);
+    let mut down = timeline.nodes[first.was.node.as_deref()?].iter().filter(|spell| !spell.was.is_ready);
+    if let Some(down) = down.find(|down| down.until + SKEW > due && down.from < last.from) {
+        let off = due.max(down.from);
+        early = early.min((off - SKEW).floor());
+        if down.until > off + 2.0 && timeline.forgetful(off).next().is_none() {
+            late = late.min(off.floor() + 2.0);
+        }
+    }
+    // An end that no leader saw is estimated, and a whole run may be missed.
+    for gap in timeline.forgetful(early) {
+        early = if first.from > gap.from - 3.0 { bound } else { early.min(gap.from - 10.0) };
+        late = late.max(gap.until + 3.0);
+    }
+    let unfunded = (started - bound).max(0.0) + (early - out_of_time).max(0.0);
+    Some(Usage { least: (early - bound).max(0.0), most: (late - bound).max(0.0), unfunded })
 }

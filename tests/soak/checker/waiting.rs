@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::history::{GPU, Pod, amount};
+use super::timeline::Gap;
 use super::{Report, View};
 
 /// Room may be kept for a pod that preempts, for its victims' grace period and 20 s more.
@@ -19,9 +20,9 @@ pub struct Waiting {
 }
 
 impl Waiting {
-    pub fn sample(&mut self, view: &View, gaps: &[(f64, f64)], report: &mut Report) {
+    pub fn sample(&mut self, view: &View, gaps: &[Gap], report: &mut Report) {
         let Self { fitting: earlier, all_gated } = std::mem::take(self);
-        if gaps.iter().any(|(from, until)| (*from..until + HANDOVER).contains(&view.at)) {
+        if gaps.iter().any(|gap| gap.is_near(view.at, 0.0, HANDOVER)) {
             return;
         }
         let mut pool = view.pods.values().filter(|pod| pod.namespace == "capped");

@@ -1,0 +1,107 @@
+//! An operator that keeps a ledger, and can crash and start again.
+
+use std::collections::BTreeMap;
+
+use gres_operator::grammar::time;
+use gres_operator::grammar::tres::Tres;
+use gres_operator::sandbox::build::{self, Object};
+use gres_operator::state::ledgers::name_of;
+use serde_json::{Value, json};
+
+use crate::world::{START, World};
+
+pub fn spec() -> Value {
+    json!({"pods": {"namespaceSelector": {}, "limits": {"resetPeriod": "Daily", "grpTres": {"gpu": 1000}}}})
+}
+
+/// An operator, and what the API server has: it outlives the operator.
+pub struct Lab {
+    pub world: World,
+    pub pods: BTreeMap<String, Object>,
+    pub ledger: BTreeMap<String, String>,
+    pub is_up: bool,
+}
+
+impl Lab {
+    pub fn new(now: i64) -> Self {
+        let mut world = World::with_gpus(&[1000]);
+        world.wait(now - START);
+        world.policy("b", spec());
+        Self { world, pods: BTreeMap::new(), ledger: BTreeMap::new(), is_up: true }
+    }
+
+    pub fn start(&mut self, name: &str, namespace: &str, gpus: i64) {
+        self.bind(name, namespace, gpus);
+        let status = json!({"status": {"phase": "Running", "startTime": time::show(self.world.now)}});
+        self.pods.insert(name.into(), self.pods[name].clone().with(status));
+        self.world.store(&self.pods[name]);
+    }
+
+    pub fn bind(&mut self, name: &str, namespace: &str, gpus: i64) {
+        let mut pod = self.world.create(&build::pod(namespace, name).gpus(gpus)).unwrap();
+        for (key, value) in self.world.fit(&pod, "n1").unwrap().annotations(&self.world.state.cluster, "n1") {
+            pod = pod.key(&key, &value);
+        }
+        self.pods.insert(name.into(), pod.spec(json!({"nodeName": "n1"})));
+        self.world.store(&self.pods[name]);
+    }
+
+    pub fn end(&mut self, name: &str, is_deleted: bool) {
+        let state = json!({"terminated": {"finishedAt": time::show(self.world.now)}});
+        let pod = self
+            .pods
+            .remove(name)
+            .unwrap()
+            .with(json!({"status": {"phase": "Succeeded", "containerStatuses": [{"state": state}]}}));
+        match (self.is_up, is_deleted) {
+            (true, true) => self.world.remove(name),
+            (true, false) => self.world.store(&pod),
+            (false, _) => {}
+        }
+        self.pods.extend((!is_deleted).then(|| (name.into(), pod)));
+    }
+
+    pub fn wait(&mut self, seconds: i64) {
+        self.world.wait(seconds);
+        for write in self.world.state.due_writes(false).into_iter().filter(|_| self.is_up) {
+            self.world.state.apply_ledger(&name_of(&write.id), Some("1".into()), &write.text);
+            self.ledger.insert(name_of(&write.id), write.text);
+        }
+    }
+
+    pub fn restart(&mut self) {
+        self.world.state.authority.lease.term += 1;
+        let running: Vec<_> = self
+            .world
+            .state
+            .cluster
+            .site("n1")
+            .unwrap()
+            .tenants()
+            .iter()
+            .map(|tenant| tenant.pod.uid.clone())
+            .collect();
+        self.world.state.remove_ledger(&"gres-ledger-none-0".into());
+        running.iter().for_each(|uid| self.world.remove(uid));
+        self.pods.values().for_each(|pod| self.world.store(pod));
+        self.ledger
+            .iter()
+            .for_each(|(name, text)| self.world.state.apply_ledger(name, Some("1".into()), text));
+        self.world.state.keep_books();
+        self.is_up = true;
+    }
+
+    /// GPU-seconds before and after this time.
+    pub fn charged(&self, reset: i64) -> [i128; 2] {
+        let shards = self.world.state.cluster.books.by_policy["b"].shards.values();
+        let periods: Vec<_> = shards.flat_map(|shard| shard.closed.iter().chain([&shard.period])).collect();
+        let gpu = Tres::new("gpu", None);
+        [false, true].map(|is_after| {
+            let used = periods
+                .iter()
+                .filter(|period| (period.start >= reset) == is_after)
+                .flat_map(|period| period.used.values());
+            used.filter_map(|sums| sums.0.get(&gpu)).sum()
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! Each eviction for another's sake helps someone.
+
+use super::history::{GPU, Pod, amount};
+use super::timeline::{Timeline, between};
+use super::{LAG, LONGEST_WAIT, Report};
+
+/// `why` is the message of the operator's Event.
+pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) {
+    let spells = &timeline.pods[victim];
+    let Some(leaving) = spells.iter().find(|spell| spell.was.leaving_by.is_some()).or(spells.last()) else {
+        return;
+    };
+    let (at, pod, node) = (leaving.from, leaving.was, leaving.was.node.as_deref().unwrap());
+    let reservation = why.split_once("reservation ").and_then(|(_, rest)| rest.split(' ').next());
+    let helped = if why.contains("needs what it borrowed") {
+        let stays_open = reservation.is_some_and(|name| is_steady(timeline, name, at));
+        lets_in(timeline, node, at, stays_open, |other| other.named.as_deref() == reservation)
+    } else if why.contains("needs its place") {
+        lets_in(timeline, node, at, false, |other| other.priority > pod.priority)
+    } else if why.contains("needs its resources") {
+        was_in_the_way(timeline, pod, node, at)
+    } else {
+        return;
+    };
+    report.check("useful eviction", helped, || format!("{victim} left {node} at {at:.1} for nothing: {why}"));
+}
+
+/// Whether a booking stays open and as it is for long enough to let an owner in.
+fn is_steady(timeline: &Timeline, name: &str, at: f64) -> bool {
+    let spells = &timeline.bookings[name];
+    let mut forms = between(spells, at - LAG, at + LONGEST_WAIT);
+    let first = forms.next();
+    first.is_some_and(|first| first.is_open(at + LONGEST_WAIT) && forms.all(|form| form == first))
+        && spells.iter().any(|spell| spell.until > at + LONGEST_WAIT)
+}
+
+/// A pod that could start was waiting. If it `must_start` and nothing else happens, it does.
+fn lets_in(
+    timeline: &Timeline,
+    node: &str,
+    at: f64,
+    must_start: bool,
+    is_meant: impl Fn(&Pod) -> bool,
+) -> bool {
+    let (from, until) = (at - LAG, at + LONGEST_WAIT);
+    let is_calm = between(&timeline.nodes[node], from, until).all(|node| node.is_open)
+        && !timeline.gaps.iter().any(|gap| gap.is_near(at, LONGEST_WAIT, LAG));
+    let waits = |pod: &Pod| pod.node.is_none() && !pod.is_stuck && is_meant(pod);
+    let mut waiting = timeline.pods.values().filter(|spells| between(spells, from, at).any(waits));
+    waiting.any(|spells| !(must_start && is_calm && between(spells, until, until).any(waits)))
+}
+
+/// The node could not hold its bookings beside its pods.
+fn was_in_the_way(timeline: &Timeline, victim: &Pod, node: &str, at: f64) -> bool {
+    let has = &timeline.nodes[node].last().unwrap().was.has;
+    let is_short_of = |resource: &str| {
+        let is_here = |pod: &&Pod| pod.node.as_deref() == Some(node) && !pod.is_finished;
+        let pods = timeline.pods.values().filter_map(|spells| between(spells, at - LAG, at).find(is_here));
+        let holds = timeline.bookings.values().filter_map(|spells| {
+            between(spells, at - LAG, at + LAG).map(|booking| booking.holds(node, resource)).max()
+        });
+        let (used, held) = (pods.map(|pod| pod.asks(resource)).sum::<i64>(), holds.sum::<i64>());
+        held > 0
+            && (victim.is_exclusive || (victim.asks(resource) > 0 && used + held > amount(has, resource)))
+    };
+    [GPU, "cpu", "memory"].into_iter().chain(victim.resources()).any(is_short_of)
+}

@@ -1,0 +1,170 @@
+//! Shows that each rule can fail: a small history that breaks it, and the same history mended.
+
+use gres_operator::grammar::time;
+use gres_operator::sandbox::build::{self, Object};
+use serde_json::{Value, json};
+
+use super::history::{Change, GPU, Record};
+use super::{RARE_RULES, RULES, judge};
+
+const START: i64 = 1_800_000_000;
+
+/// The second of each change and the object as it then is.
+type History = Vec<(i64, Object)>;
+
+fn at(second: i64) -> String {
+    time::show(START + second)
+}
+
+fn node() -> Object {
+    let status = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+    build::node("n").has(GPU, 8).has("memory", "256Gi").with(status)
+}
+
+fn waiting(namespace: &str, name: &str, gpus: i64) -> Object {
+    build::pod(namespace, name).asks(GPU, gpus).with(json!({"metadata": {"creationTimestamp": at(10)}}))
+}
+
+fn placed(namespace: &str, name: &str, gpus: i64) -> Object {
+    waiting(namespace, name, gpus).spec(json!({"nodeName": "n"}))
+}
+
+fn owner(namespace: &str, reservation: &str, gpus: i64) -> Object {
+    placed(namespace, "owner", gpus).key("gres.dev/in-reservation", reservation)
+}
+
+fn booking(name: &str, gpus: i64, start: i64) -> Object {
+    let nodes = json!([{"name": "n", "resources": {GPU: gpus.to_string()}}]);
+    let status = json!({"startTime": at(start), "endTime": at(1000), "nodes": nodes});
+    Object(build::reservation(name, json!({}))).with(json!({"status": status}))
+}
+
+fn charged(namespace: &str, minutes: i64) -> Object {
+    let usage = json!([{"namespace": namespace, "tresMins": {"gpu": minutes.to_string()}}]);
+    Object(build::policy("usage", json!({}))).with(json!({"status": {"usage": usage}}))
+}
+
+/// One GPU for two minutes.
+fn run_in(namespace: &str) -> History {
+    let status = |phase: &str| json!({"status": {"phase": phase, "startTime": at(10)}});
+    vec![
+        (10, placed(namespace, "p", 1).with(status("Running"))),
+        (130, placed(namespace, "p", 1).with(status("Failed"))),
+    ]
+}
+
+/// The pod `victim` is evicted at second 20.
+fn eviction(why: &str) -> History {
+    let leaving = placed("other", "victim", 4).with(json!({"metadata": {"deletionTimestamp": at(21)}}));
+    let event = json!({"kind": "Event", "metadata": {"name": "e"}, "involvedObject": {"name": "victim"}, "message": why});
+    vec![(10, placed("other", "victim", 4)), (20, leaving), (20, Object(event))]
+}
+
+/// Each rule with a history that breaks it if `bad`.
+fn cases(bad: bool) -> Vec<(&'static str, History)> {
+    let (extra, pick) = (i64::from(bad), |wrong: &'static str, right| if bad { wrong } else { right });
+    let budget = json!({"pods": {"limits": {"grpTresMins": {"gpu": 2 - extra}}}});
+    let gated = waiting("capped", "p", 1).spec(json!({"schedulingGates": []}));
+    let failed = json!({"status": {"phase": "Failed", "reason": pick("OutOfcpu", "Evicted")}});
+    let pending = || waiting("lab", "owner", 1).key("gres.dev/reservation", "r");
+    let recall = || eviction("an owner of reservation r needs what it borrowed");
+    vec![
+        ("node capacity", vec![(10, placed("other", "p", 8 + extra))]),
+        ("kubelet", vec![(10, placed("other", "p", 1)), (11, placed("other", "p", 1).with(failed))]),
+        ("double booking", vec![(1, booking("r", 4, 0)), (1, booking("s", 4 + extra, 0))]),
+        ("booked amount", vec![(1, booking("r", 2, 0).spec(json!({"tres": {"gpu": 2 + extra}})))]),
+        ("reserved capacity", vec![(1, booking("r", 4, 0)), (10, placed("other", "p", 4 + extra))]),
+        ("backfill", vec![(1, booking("r", 4, 100)), (10, placed("other", "p", 4 + extra))]),
+        ("owners' cap", vec![(1, booking("r", 4, 0)), (10, owner("lab", "r", 4 + extra))]),
+        ("access", vec![(1, booking("r", 4, 0)), (10, owner(pick("other", "lab"), "r", 1))]),
+        ("headroom", vec![(10, placed("other", "p", 0).asks("memory", pick("65Gi", "64Gi")))]),
+        ("minimum", vec![(10, placed("course", "p", 1 - extra))]),
+        ("grpTres", vec![(10, placed("capped", "p", 4)), (10, placed("capped", "q", 1 + extra))]),
+        (
+            "exclusive",
+            vec![
+                (10, placed("other", "p", 1).key("gres.dev/exclusive", "true")),
+                (10, placed("other", pick("q", "p"), 1)),
+            ],
+        ),
+        (
+            "a neighbour's booking",
+            vec![
+                (0, placed("other", "p", 3 + extra)),
+                (1, booking("strict", 4, 0)),
+                (1, booking("r", 4, 0).spec(json!({"flags": ["IgnoreJobs"]}))),
+                (10, owner("lab", "r", 1)),
+            ],
+        ),
+        ("waiting", vec![(10, waiting("other", "p", 9 - extra).label("plain", "true"))]),
+        ("gate", vec![(10, gated), (10, placed(pick("other", "capped"), "q", 1))]),
+        ("usage", [run_in("lab"), vec![(131, charged("lab", 2 + extra))]].concat()),
+        (
+            "budget",
+            [
+                run_in("grant"),
+                vec![(131, charged("grant", 2)), (131, Object(build::policy("grant", budget)))],
+            ]
+            .concat(),
+        ),
+        ("rising charge", vec![(10, charged("lab", 2)), (20, charged("lab", 2 - extra))]),
+        (
+            "useful eviction",
+            [
+                recall(),
+                vec![
+                    (1, booking("r", 1, 0)),
+                    (15, pending().label(pick("stuck", "free"), "true")),
+                    (22, owner("lab", "r", 1)),
+                ],
+            ]
+            .concat(),
+        ),
+        (
+            "useful eviction",
+            [
+                recall(),
+                vec![(1, booking("r", 1, 0)), (15, pending()), (22 + 60 * extra, owner("lab", "r", 1))],
+            ]
+            .concat(),
+        ),
+        (
+            "useful eviction",
+            [
+                eviction("needs its place"),
+                vec![(15, waiting("other", "p", 8).spec(json!({"priority": 1 - extra})))],
+            ]
+            .concat(),
+        ),
+        (
+            "useful eviction",
+            [eviction("reservation r needs its resources"), vec![(15, booking("r", 5 - extra, 25))]].concat(),
+        ),
+    ]
+}
+
+fn faults_of(history: History) -> Vec<String> {
+    let mut history = [vec![(0, node())], history, vec![(200, node())]].concat();
+    history.sort_by_key(|(second, _)| *second);
+    let text = |value: &Value| value.as_str().unwrap().to_owned();
+    let change = |((second, Object(object)), revision)| Change {
+        revision,
+        at: (START + second) as f64 + 0.5,
+        name: text(&object["metadata"]["name"]),
+        is_gone: false,
+        record: Record::read(&text(&object["kind"]), &object),
+    };
+    judge(&history.into_iter().zip(0..).map(change).collect::<Vec<_>>()).faults
+}
+
+#[test]
+fn each_rule_of_the_checker_can_fail() {
+    for rule in RULES.iter().chain(&RARE_RULES) {
+        assert!(cases(true).iter().any(|(name, _)| name == rule), "no case breaks {rule}");
+    }
+    for ((rule, broken), (_, mended)) in cases(true).into_iter().zip(cases(false)) {
+        let faults = faults_of(broken);
+        assert!(faults.iter().any(|fault| fault.starts_with(rule)), "{rule} held: {faults:?}");
+        assert_eq!(faults_of(mended), Vec::<String>::new(), "when {rule} is kept");
+    }
+}

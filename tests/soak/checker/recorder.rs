@@ -1,0 +1,86 @@
+//! Keeps every change that the API server shows.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::watcher::{self, Event};
+use kube::{Api, Client, ResourceExt};
+use parking_lot::Mutex;
+use serde_json::json;
+use tokio::task::JoinSet;
+
+use super::Report;
+use super::history::{Change, Record};
+
+/// Group, version, kind and field selector.
+const WATCHED: [[&str; 4]; 6] = [
+    ["", "v1", "Pod", ""],
+    ["", "v1", "Node", ""],
+    ["", "v1", "Event", "reason=Evicted,source=gres-operator"],
+    ["gres.dev", "v1alpha1", "GpuReservation", ""],
+    ["gres.dev", "v1alpha1", "GresPolicy", ""],
+    ["coordination.k8s.io", "v1", "Lease", "metadata.namespace=gres-system"],
+];
+
+pub struct Recorder {
+    changes: Arc<Mutex<Vec<Change>>>,
+    _watches: JoinSet<()>,
+}
+
+impl Recorder {
+    pub fn start(client: &Client) -> Self {
+        let changes = Arc::<Mutex<_>>::default();
+        let watches = WATCHED.map(|watched| record(client.clone(), watched, changes.clone()));
+        Self { changes, _watches: watches.into_iter().collect() }
+    }
+
+    pub fn judge(self) -> Report {
+        let mut changes = std::mem::take(&mut *self.changes.lock());
+        changes.sort_by_key(|change| change.revision);
+        super::judge(&changes)
+    }
+}
+
+async fn record(client: Client, [group, version, kind, fields]: [&str; 4], changes: Arc<Mutex<Vec<Change>>>) {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
+    let api = Api::<DynamicObject>::all_with(client, &resource);
+    let mut events = watcher::watcher(api, watcher::Config::default().fields(fields)).boxed();
+    // The last change of each object, and the objects that a new list has not shown yet.
+    let (mut known, mut unlisted) = (HashMap::<String, Change>::new(), HashMap::new());
+    let mut broke_at = 0;
+    while let Some(event) = events.next().await {
+        let at = jiff::Timestamp::now().as_duration().as_secs_f64();
+        let (object, is_gone) = match event {
+            Ok(Event::Apply(object) | Event::InitApply(object)) => (object, false),
+            Ok(Event::Delete(object)) => (object, true),
+            Ok(Event::Init) => {
+                unlisted = known.clone();
+                broke_at = known.values().map(|last| last.revision).max().unwrap_or(0);
+                continue;
+            }
+            // They went while the watch was broken, and are taken to have gone first.
+            Ok(Event::InitDone) => {
+                for (name, last) in unlisted.drain().filter(|(_, last)| !last.is_gone) {
+                    known.remove(&name);
+                    changes.lock().push(Change { revision: broke_at, at, is_gone: true, ..last });
+                }
+                continue;
+            }
+            // With no back-off, little happens unseen after a restart of the API server.
+            Err(_) => {
+                tokio::time::sleep(Duration::from_millis(50)).await;
+                continue;
+            }
+        };
+        let (name, revision) = (object.name_any(), object.resource_version().unwrap().parse().unwrap());
+        unlisted.remove(&name);
+        if known.get(&name).is_none_or(|last| last.revision != revision) {
+            let change = Change { revision, at, name, is_gone, record: Record::read(kind, &json!(object)) };
+            known.insert(change.name.clone(), change.clone());
+            changes.lock().push(change);
+        }
+    }
+}
