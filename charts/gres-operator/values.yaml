@@ -44,11 +44,11 @@ adoptSchedulers: []
 # while the operator is down. Without that, only those of pods that ask for a GRES do.
 guardedSchedulerUsers: []
 
-# The longest grace period that an eviction honours: 1s or more, as in 90s or 1h30m.
+# The longest grace period that an eviction honours: 1s to 7 days, as in 90s or 1h30m.
 maxGracePeriod: 10m
 
 # How long a Ready node may lack GPUs or their labels before a booking moves. A device plugin that
-# restarts takes them away for a few seconds.
+# restarts takes them away for a few seconds. At most 7 days.
 repairDelay: 2m
 
 # The upstream kube-scheduler that runs beside each replica.

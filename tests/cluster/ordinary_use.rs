@@ -98,7 +98,8 @@ async fn a_waiting_pod_gets_its_true_reason_and_advice_that_works() {
 #[tokio::test]
 async fn used_promised_and_left_are_the_same_everywhere_and_columns_add_up() {
     let cluster = Cluster::with_gpus(&[8, 8]).await;
-    let limits = |minutes: i64| json!({"grpTresMins": {"gpu": minutes}, "grpTres": {"gpu": 2}});
+    let limits =
+        |minutes: i64| json!({"grpTresMins": {"gpu": minutes}, "grpTres": {"gpu": 2}, "whenSpent": "Evict"});
     for (name, minutes) in [("other", 1000), ("lab", 50)] {
         cluster
             .add(build::policy(name, json!({"pods": {"namespaces": [name], "limits": limits(minutes)}})))

@@ -202,7 +202,11 @@ has_stopped_charging() {
 }
 
 charges_are_right() {
-  local seconds gpus before ended held
+  local seconds gpus before ended held old
+  # The eviction below spares only critical pods.
+  old=$(containers "${OURS[@]}")
+  helm upgrade "${RELEASE[@]}" --set=priorityClassName=system-cluster-critical --wait --timeout=3m
+  await "the old replicas to go" prints "" old_replicas "$old"
   add_namespace charged
   kubectl create --filename=usage.yaml
   add_pod charged victim "" "nvidia.com/gpu: 2"

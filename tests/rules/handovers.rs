@@ -3,10 +3,11 @@
 use gres_operator::api::GpuReservation;
 use gres_operator::api::keys;
 use gres_operator::grammar::time::{DAY, HOUR};
-use gres_operator::rules::booking;
+use gres_operator::rules::pod::Pod;
 use gres_operator::rules::record::Record;
 use gres_operator::rules::reservation::Reservation;
-use gres_operator::sandbox::build::{self, Object};
+use gres_operator::rules::{booking, fence};
+use gres_operator::sandbox::build::{self, Object, gpu_node};
 use serde_json::{from_value, json};
 
 use crate::world::{START, World, at, layout, outsider};
@@ -58,4 +59,29 @@ fn a_backup_comes_back_on_its_own_nodes_and_at_its_own_times() {
     let mut edited = object;
     edited.spec.node_count = Some(3);
     assert_eq!(Record::of(&edited), None);
+}
+
+#[test]
+fn a_record_that_would_not_fit_in_an_annotation_keeps_only_its_times() {
+    let mut world = World::new((0..500).map(|index| gpu_node(&format!("{index:0>250}"), 1, "T4")));
+    for (name, nodes, listed) in [("many", 400, 0), ("few", 100, 100)] {
+        world.book(name, json!({"nodeCount": nodes})).unwrap();
+        let record = Record::new(name.into(), START, Some(world.booking(name)), None);
+        assert_eq!((record.shares().len(), record.booked_at), (listed, Some(START)));
+    }
+}
+
+#[test]
+fn the_fence_names_the_oldest_pods_that_fit_in_its_config_map() {
+    let mut world = World::new([build::node("n1").has("example.com/nvme", 100)]);
+    world.tiered("scratch", json!({"tiers": [{"name": "nvme", "resource": "example.com/nvme"}]}));
+    let cluster = &world.state.cluster;
+    let pods = Vec::from_iter((0..1300).rev().map(|index| {
+        let pod = outsider(&format!("{index:0>240}")).asks("example.com/nvme", 1);
+        let pod = pod.with(json!({"metadata": {"uid": "12345678", "creationTimestamp": at(index)}}));
+        Pod::parse(&from_value(pod.0).unwrap(), cluster)
+    }));
+    let names = &fence::to_data(cluster, pods.iter())["waiting.other"];
+    let is_named = |index: i64| names.contains(&format!(";{index:0>240}/12345678;"));
+    assert_eq!([0, 1199, 1200].map(is_named), [true, true, false]);
 }

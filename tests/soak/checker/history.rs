@@ -130,7 +130,9 @@ impl Pod {
     fn read(object: &Value) -> Self {
         let (meta, spec, status) = (&object["metadata"], &object["spec"], &object["status"]);
         let key = |key: &str| meta["annotations"][format!("gres.dev/{key}")].as_str().map(String::from);
-        let mut amounts = quantities(&spec["containers"][0]["resources"]["requests"]);
+        let resources = &spec["containers"][0]["resources"];
+        let mut amounts = quantities(&resources["limits"]);
+        amounts.extend(quantities(&resources["requests"]));
         if let Some((resource, count)) = key("holds").as_deref().and_then(|holds| holds.split_once('=')) {
             amounts.insert(resource.into(), count.parse().unwrap());
         }
