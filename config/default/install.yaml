@@ -1318,6 +1318,10 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction, events]
   verbs: [create]
+# Nobody is evicted for a pod whose volumes are elsewhere.
+- apiGroups: [""]
+  resources: [persistentvolumeclaims, persistentvolumes]
+  verbs: [get]
 # To ask whether a user administers nodes.
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
+use k8s_openapi::api::core::v1::PersistentVolumeClaimVolumeSource;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
 use kube::Resource;
 use serde::de::IgnoredAny;
@@ -56,6 +57,8 @@ pub struct PodSpec {
     pub topology_spread_constraints: Vec<IgnoredAny>,
     #[serde(skip_serializing, rename = "hostPID")]
     pub host_pid: bool,
+    #[serde(skip_serializing)]
+    pub host_network: bool,
     #[serde(skip_serializing)]
     pub priority: i32,
     #[serde(skip_serializing)]
@@ -147,7 +150,7 @@ pub struct Toleration {
 pub struct Volume {
     pub name: String,
     #[serde(skip_serializing)]
-    pub persistent_volume_claim: Option<IgnoredAny>,
+    pub persistent_volume_claim: Option<PersistentVolumeClaimVolumeSource>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ephemeral: Option<serde_json::Value>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -9,6 +9,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
@@ -19,6 +20,7 @@ use crate::api::objects::PodObject;
 use crate::grammar::Name;
 use crate::grammar::time::Time;
 use crate::operator::Operator;
+use crate::rules::affinity::Required;
 use crate::rules::clearing::{self, Clearing};
 use crate::rules::evictions::Eviction;
 use crate::rules::fit::Applicant;
@@ -88,7 +90,7 @@ impl Controller for Room {
                 evict::begin(operator, &mut state, eviction);
             }
         }
-        each(to_ask, |pod| wake(operator, pod)).await;
+        each(to_ask, |pod| ask(operator, pod)).await;
         each(hints, |(pod, node)| async move {
             let patch =
                 Patch::Merge(json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}));
@@ -97,6 +99,37 @@ impl Controller for Room {
         })
         .await;
     }
+}
+
+/// Finds out what else may keep an owner off the node that would be cleared for it.
+async fn ask(operator: &Operator, pod: Arc<Pod>) {
+    let volumes = volume_affinities(operator, &pod).await;
+    succeeded("read a pod's volumes", &volumes);
+    if let Some(waiting) = operator.lock().waiting.get_mut(&pod.uid) {
+        waiting.volumes = volumes.ok();
+    }
+    wake(operator, pod).await;
+}
+
+async fn volume_affinities(operator: &Operator, pod: &Pod) -> kube::Result<Vec<Required>> {
+    let client = || operator.client.clone();
+    let object = Api::<PodObject>::namespaced(client(), &pod.namespace).get(&pod.name).await?;
+    let mut affinities = Vec::new();
+    for volume in object.spec.volumes.unwrap_or_default() {
+        let claim = match volume.persistent_volume_claim {
+            Some(source) => source.claim_name,
+            None if volume.ephemeral.is_some() => format!("{}-{}", pod.name, volume.name),
+            None => continue,
+        };
+        let claim = Api::<PersistentVolumeClaim>::namespaced(client(), &pod.namespace).get(&claim).await?;
+        let Some(name) = claim.spec.and_then(|spec| spec.volume_name) else { continue };
+        let volume = Api::<PersistentVolume>::all(client()).get(&name).await?;
+        if let Some(required) = volume.spec.and_then(|spec| spec.node_affinity?.required) {
+            let terms = serde_json::from_value(json!(required)).map_err(kube::Error::SerdeError)?;
+            affinities.push(Required::parse(&terms));
+        }
+    }
+    Ok(affinities)
 }
 
 /// A scheduler that cannot see holds would choose the same held node again and again. Any
@@ -119,6 +152,7 @@ fn plan(operator: &Operator, state: &mut State, pod: &Arc<Pod>) -> Option<Cleari
         pod,
         contested: &contested,
         cleared: &waiting.cleared,
+        volumes: waiting.volumes.as_deref(),
         is_vouched_for,
         shielded: &state.shielded,
     };

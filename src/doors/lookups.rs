@@ -56,7 +56,7 @@ pub async fn await_watch(operator: &Operator, missing: &Missing) -> kube::Result
                 operator.wait_until(WATCH_LAG, |state| state.objects.reservations.contains_key(name)).await;
             }
         }
-        Missing::Definition => await_definitions(operator).await?,
+        Missing::Definition | Missing::Edit => await_definitions(operator).await?,
         Missing::DefaultRequests => {}
     }
     Ok(())

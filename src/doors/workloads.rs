@@ -48,7 +48,7 @@ pub async fn review(operator: &Operator, request: &Request<'_>) -> Decision {
                 }
                 None => false,
             };
-            if missing.is_none() && !is_as_before && !is_held_back(&original) {
+            if matches!(missing, None | Some(Missing::Edit)) && !is_as_before && !is_held_back(&original) {
                 return Err(Denial::Refused(format!("{field}: {message}")));
             }
             if missing != Some(Missing::DefaultRequests) {

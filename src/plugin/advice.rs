@@ -24,10 +24,13 @@ fn be_gone_by(pod: &Pod, end: Time, now: Time, purpose: &str) -> Option<String> 
     })
 }
 
-/// For a reason that depends on the pod's pool.
-pub fn for_pool(cluster: &Cluster, pod: &Pod, reason: &str, now: Time) -> Option<String> {
+/// For a reason that depends on the pod's pool. `said` quotes the limit that is in the way.
+pub fn for_pool(cluster: &Cluster, pod: &Pod, reason: &str, said: &str, now: Time) -> Option<String> {
+    let is_alone = said.contains(breach::ALONE);
     if breach::AT_ONCE.contains(&reason) {
-        return Some("the end of other pods in its pool, or a higher grpTres".into());
+        let first =
+            if is_alone { "create the pod again, smaller" } else { "the end of other pods in its pool" };
+        return Some(format!("{first}, or a higher grpTres"));
     }
     if reason == breach::LEDGER {
         return Some(
@@ -37,12 +40,15 @@ pub fn for_pool(cluster: &Cluster, pod: &Pod, reason: &str, now: Time) -> Option
     if !breach::BUDGET.contains(&reason) {
         return None;
     }
-    let limits = cluster.policies_for(pod).filter_map(|(policy, _)| policy.limits());
-    let reset =
-        limits.filter(|limits| !limits.budgets.is_empty()).map(|limits| limits.periods.around(now).1).min();
-    let mut help = "a top-up of the budget, or an early end of pods that it is promised to".to_owned();
-    if let Some(reset) = reset.filter(|&reset| reset != NEVER) {
-        help += &format!(", or its reset at {}", output::local(reset));
+    let mut help = "a top-up of the budget".to_owned();
+    if !is_alone {
+        help += ", or an early end of pods that it is promised to";
+        let mut policies = cluster.policies_for(pod).map(|(policy, _)| policy);
+        let spent = policies.find(|policy| said.contains(&format!("GresPolicy {} ", policy.name)));
+        let reset = spent.and_then(|policy| policy.limits()).map(|limits| limits.periods.around(now).1);
+        if let Some(reset) = reset.filter(|&reset| reset != NEVER) {
+            help += &format!(", or its reset at {}", output::local(reset));
+        }
     }
     if pod.limit != NEVER {
         help += &format!("; if some is left, a shorter time limit: {}", shorten(pod, "SECONDS"));

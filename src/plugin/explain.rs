@@ -96,7 +96,7 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
     );
     let mut facts = vec![("Reason", vec![reason.to_owned()])];
     // Only the leader knows what a pool holds, and the scheduler has quoted it.
-    if let Some(help) = advice::for_pool(&cluster, pod, reason, now) {
+    if let Some(help) = advice::for_pool(&cluster, pod, reason, said, now) {
         return [facts, vec![("Why", vec![said.into()]), ("What would help", vec![help])]].concat();
     }
     if let Some(never) = cluster.never_fits(pod) {

@@ -5,61 +5,82 @@
 
 use super::labels::Matcher;
 use super::node::{Health, Node};
-use crate::api::objects::{NodeTerm, PodSpec, Taint, Toleration};
+use crate::api::objects::{NodeTerm, NodeTerms, PodSpec, Taint, Toleration};
 use crate::grammar::Name;
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Affinity {
-    node_name: Option<Name>,
-    selector: Matcher,
-    /// Any one must match, by labels and by name.
-    terms: Option<Vec<(Matcher, Matcher)>>,
-    tolerations: Vec<Toleration>,
-}
+/// A required node affinity, of a pod or a volume. Any one term must match, by labels and by name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Required(Vec<(Matcher, Matcher)>);
 
-impl Affinity {
-    pub fn parse(spec: &PodSpec) -> Self {
+impl Required {
+    pub fn parse(required: &NodeTerms) -> Self {
         // An empty or malformed term matches no node.
         let term = |term: &NodeTerm| {
             let (labels, name) =
                 (Matcher::affinity(&term.match_expressions), Matcher::affinity(&term.match_fields));
             labels.ok().zip(name.ok()).filter(|(labels, name)| !(labels.is_empty() && name.is_empty()))
         };
-        let required = spec.affinity.node_affinity.required.as_ref();
-        // Every pod has two timed tolerations, for taints that always come with a NoSchedule twin.
-        let matters = |toleration: &&Toleration| {
-            toleration.effect != "NoExecute" || !toleration.key.starts_with("node.kubernetes.io/")
-        };
+        Self(required.node_selector_terms.iter().filter_map(term).collect())
+    }
+
+    pub fn matches(&self, node: &Node) -> bool {
+        self.0
+            .iter()
+            .any(|(labels, name)| labels.matches(&node.labels) && name.matches_with(|_| Some(&node.name)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Affinity {
+    node_name: Option<Name>,
+    selector: Matcher,
+    required: Option<Required>,
+    tolerations: Vec<Toleration>,
+    host_network: bool,
+}
+
+impl Affinity {
+    pub fn parse(spec: &PodSpec) -> Self {
+        let matters = |toleration: &&Toleration| !has_twin(&toleration.key, &toleration.effect);
         Self {
             node_name: spec.node_name.as_deref().filter(|name| !name.is_empty()).map(Name::from),
             selector: Matcher::equal_to(&spec.node_selector),
-            terms: required.map(|required| required.node_selector_terms.iter().filter_map(term).collect()),
+            required: spec.affinity.node_affinity.required.as_ref().map(Required::parse),
             tolerations: spec.tolerations.iter().filter(matters).cloned().collect(),
+            host_network: spec.host_network,
         }
     }
 
     /// Whether the pod asks for this node, whatever its present state.
     pub fn selects(&self, node: &Node) -> bool {
-        let term_matches = |(labels, name): &(Matcher, Matcher)| {
-            labels.matches(&node.labels) && name.matches_with(|_| Some(&node.name))
-        };
         self.node_name.as_ref().is_none_or(|name| *name == node.name)
             && self.selector.matches(&node.labels)
-            && self.terms.as_ref().is_none_or(|terms| terms.iter().any(term_matches))
+            && self.required.as_ref().is_none_or(|required| required.matches(node))
     }
 
     /// Whether the pod could start on this node now, given room.
     pub fn allows(&self, node: &Node) -> bool {
+        let mut taints = node.taints.iter().filter(|taint| !has_twin(&taint.key, &taint.effect));
         self.selects(node)
             && (self.node_name.is_some()
-                || (node.health == Health::Up || node.health == Health::Cordoned && self.tolerates_cordon())
-                    && node.taints.iter().all(|taint| self.tolerates(taint)))
+                || (self.bears_health_of(node) && taints.all(|taint| self.tolerates(taint))))
     }
 
-    /// A DaemonSet's pods do.
-    fn tolerates_cordon(&self) -> bool {
-        let (key, effect) = ("node.kubernetes.io/unschedulable".into(), "NoSchedule".into());
-        self.tolerates(&Taint { key, effect, ..Taint::default() })
+    fn bears_health_of(&self, node: &Node) -> bool {
+        match node.health {
+            Health::Up => true,
+            // A DaemonSet's pods tolerate a cordon.
+            Health::Cordoned => {
+                let (key, effect) = ("node.kubernetes.io/unschedulable".into(), "NoSchedule".into());
+                self.tolerates(&Taint { key, effect, ..Taint::default() })
+            }
+            // With this taint the kubelet is alive, and may be waiting for its network plugin's pod.
+            Health::NotReady => {
+                self.host_network
+                    && node.taints.iter().any(|taint| taint.key == "node.kubernetes.io/not-ready")
+            }
+            Health::Absent => false,
+        }
     }
 
     fn tolerates(&self, taint: &Taint) -> bool {
@@ -69,4 +90,9 @@ impl Affinity {
                 && (toleration.operator == "Exists" || toleration.value == taint.value)
         })
     }
+}
+
+/// Every pod has two timed tolerations. Their taints always come with a `NoSchedule` twin, which is what counts.
+fn has_twin(key: &str, effect: &str) -> bool {
+    effect == "NoExecute" && ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&key)
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Cluster;
+use super::affinity::Required;
 use super::cluster::Entry;
 use super::evictions::Cause;
 use super::fit::Applicant;
@@ -19,6 +20,8 @@ pub struct Request<'a> {
     pub contested: &'a [Name],
     /// Nodes that were cleared for it before, each with what else the scheduler found in its way at the time.
     pub cleared: &'a [(Name, Option<u64>)],
+    /// Where its bound volumes can be reached, once that has been looked up.
+    pub volumes: Option<&'a [Required]>,
     /// An administrator made its DaemonSet.
     pub is_vouched_for: bool,
     pub shielded: &'a Shielded,
@@ -68,11 +71,16 @@ impl<'a> Planner<'a> {
         let entry = lender(self.cluster, pod)?;
         let booking = entry.booking.as_ref().filter(|booking| booking.schedule.is_open(self.now))?;
         let could_go = |tenant: &Tenant| tenant.pod.traits.preemptible || tenant.pod.leaving_by.is_some();
-        let sites = self.cluster.sites_of(booking).filter(|site| site.tenants().iter().any(could_go));
+        let (volumes, diagnosis) = (self.request.volumes, pod.wishes().diagnosis);
+        let sites = self.cluster.sites_of(booking).filter(|site| {
+            site.tenants().iter().any(could_go)
+                && volumes.unwrap_or_default().iter().all(|volume| volume.matches(&site.node))
+        });
         let cause = Cause::Recall { reservation: entry.reservation.name.clone() };
         let clearing = self.cheapest(sites, &|seat| seat.is_borrower(), cause)?;
-        let is_unconfirmed = !clearing.victims.is_empty() && !pod.wishes().diagnosis.lacks_room;
-        Some(Clearing { is_unconfirmed, ..clearing })
+        // The node where it lacks only room may be another than ours.
+        let is_confirmed = diagnosis.lacks_room && (diagnosis.unseen.is_none() || volumes.is_some());
+        Some(Clearing { is_unconfirmed: !clearing.victims.is_empty() && !is_confirmed, ..clearing })
     }
 
     fn preempt(&self) -> Option<Clearing> {

@@ -100,9 +100,9 @@ impl Cluster {
         copy
     }
 
-    /// Whether nothing has changed on these nodes since the snapshot was taken.
-    pub fn is_unchanged_since<'a>(&self, snapshot: &Self, mut nodes: impl Iterator<Item = &'a Name>) -> bool {
-        nodes.all(|node| self.sites.get(node).map(Arc::as_ptr) == snapshot.sites.get(node).map(Arc::as_ptr))
+    /// Whether nothing has changed on this node since the snapshot was taken.
+    pub fn is_unchanged_since(&self, snapshot: &Self, node: &str) -> bool {
+        self.sites.get(node).map(Arc::as_ptr) == snapshot.sites.get(node).map(Arc::as_ptr)
     }
 
     pub fn site(&self, node: &str) -> Option<&Site> {

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::budget::spending;
 use super::calendar::Moment;
 use super::demand::Amount;
+use super::displaced::Owners;
 use super::load::{EVICTION_MARGIN, HEAD_START, Seat, clamped, load};
 use super::node::Health;
 use super::pod::Pod;
@@ -28,6 +29,8 @@ pub enum Cause {
     Start { reservation: Name, at: Time },
     /// An owner wants back what the pod borrowed.
     Recall { reservation: Name },
+    /// A node that was down is back, with the owners whose place the pod took.
+    Surplus { reservation: Name },
     /// The pod has no time limit, and its budget runs out.
     Budget { policy: Name, tres: Tres },
     /// A pod of higher priority needs its place.
@@ -38,13 +41,14 @@ pub enum Cause {
 
 impl Cause {
     /// Every word that [`Self::name`] gives.
-    pub const NAMES: [&str; 5] = ["end", "start", "recall", "budget", "priority"];
+    pub const NAMES: [&str; 6] = ["end", "start", "recall", "surplus", "budget", "priority"];
 
     pub fn name(&self) -> &'static str {
         match self {
             Self::End { .. } => "end",
             Self::Start { .. } => "start",
             Self::Recall { .. } => "recall",
+            Self::Surplus { .. } => "surplus",
             Self::Budget { .. } => "budget",
             Self::Priority { .. } | Self::System { .. } => "priority",
         }
@@ -62,6 +66,9 @@ impl fmt::Display for Cause {
             }
             Self::Recall { reservation } => {
                 write!(f, "an owner of reservation {reservation} needs what it borrowed")
+            }
+            Self::Surplus { reservation } => {
+                write!(f, "a failed node is back with the pods of reservation {reservation} that it replaced")
             }
             Self::Budget { policy, tres } => {
                 write!(f, "it has no time limit, and the {tres} budget of GresPolicy {policy} runs out")
@@ -161,6 +168,13 @@ pub fn foresee(cluster: &Cluster, site: &Site, now: Time, shielded: &Shielded) -
             plan.push(Eviction::new(cluster, seat.pod, cause, seat.due, seat.due));
         }
     }
+    for hold in site.holds() {
+        let surplus = Owners::of(cluster, hold, now).map(|owners| owners.surplus()).unwrap_or_default();
+        for pod in surplus.into_iter().filter(|pod| pod.node.as_ref() == Some(&site.node.name)) {
+            let cause = Cause::Surplus { reservation: hold.reservation.name.clone() };
+            plan.push(Eviction::new(cluster, pod, cause, now, now));
+        }
+    }
     plan
 }
 
@@ -181,7 +195,13 @@ fn clear<'a>(
     if active.iter().any(|(hold, _)| is_maint(hold) && hold.booking.demand.amount == Amount::WholeNodes) {
         active.retain(|(hold, _)| is_maint(hold));
     }
-    let holds: Vec<_> = active.iter().map(|&(hold, _)| hold).collect();
+    // Nobody leaves for what no owner could use, as displaced ones still have it elsewhere.
+    let usable = |hold: &Hold| match Owners::of(cluster, hold, now) {
+        Some(owners) => Hold { amounts: owners.usable(site, at), ..hold.clone() },
+        None => hold.clone(),
+    };
+    let holds: Vec<_> = active.iter().map(|(hold, _)| usable(hold)).collect();
+    let holds = Vec::from_iter(&holds);
     let present: Vec<_> = seats.iter().filter(|seat| seat.until > at).map(|seat| seat.as_of(at)).collect();
     let excess_without = |gone: &[Seat], holds: &[&Hold]| {
         excess(

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::node::{Health, Node};
 use super::site::Site;
 use super::{Amounts, Cluster};
-use crate::grammar::time::Time;
+use crate::grammar::time::{NEVER, Time};
 
 /// A node has lost GPUs or their type, and they may yet come back.
 #[derive(Debug)]
@@ -37,6 +37,7 @@ impl Site {
 impl Cluster {
     /// Stores a node that a watch has shown.
     pub fn observe_node(&mut self, reported: Node, now: Time) {
+        self.note_outage(&reported, now);
         let known = self
             .site(&reported.name)
             .filter(|site| site.node.health != Health::Absent && site.node.uid == reported.uid);
@@ -71,6 +72,22 @@ impl Cluster {
         self.set_node(node);
         self.edit_site(&name, |site| site.lapse = Some(Arc::new(Lapse { reported, healthy, until })));
         self.lapsed.insert(name);
+    }
+
+    /// Whether some node has lost more than we can tell. The plugin hears which nodes have a lapse, and no more.
+    pub fn has_unknown_lapses(&self) -> bool {
+        self.lapsed.iter().filter_map(|name| self.site(name)).any(|site| site.lapse.is_none())
+    }
+
+    fn note_outage(&mut self, reported: &Node, now: Time) {
+        let Some(site) = self.site(&reported.name) else { return };
+        let since = site.outage.as_ref().filter(|outage| outage.end == NEVER).map(|outage| outage.start);
+        let outage = match (since, reported.is_down()) {
+            (None, true) => now..NEVER,
+            (Some(since), false) => since..now,
+            _ => return,
+        };
+        self.edit_site(&reported.name, |site| site.outage = Some(outage));
     }
 
     /// Accepts the losses that have lasted.

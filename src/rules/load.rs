@@ -77,7 +77,7 @@ impl<'a> Seat<'a> {
 }
 
 /// The API server notes a write up to 35 s after we approve it, and by its own clock.
-const SLACK: Seconds = 40;
+pub const SLACK: Seconds = 40;
 
 /// When a member that started at this time must leave.
 fn due(entry: &Entry, started: Time) -> Time {

@@ -24,6 +24,7 @@ pub mod clearing;
 pub mod cluster;
 pub mod demand;
 pub mod diagnosis;
+pub mod displaced;
 pub mod edits;
 pub mod evictions;
 pub mod fence;

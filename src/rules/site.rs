@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Amounts;
@@ -69,6 +70,8 @@ pub struct Site {
     pub node: Arc<Node>,
     pub terms: Terms,
     pub(super) lapse: Option<Arc<Lapse>>,
+    /// When we last saw the node down. It ends `NEVER` while the node still is.
+    pub(super) outage: Option<Range<Time>>,
     tenants: Vec<Tenant>,
     used: Amounts,
     /// Every pod and every hold together, which is no less than the node owes at any one time.

@@ -35,6 +35,9 @@ struct Shape {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Part {
     pub settings: Settings,
+    /// Nodes that have lost GPUs or their type, which may yet come back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    lapsed: Vec<Name>,
     shapes: Vec<Shape>,
     /// For each node, its pods' shapes and the times by which they are gone.
     nodes: BTreeMap<Name, Vec<(usize, Option<Time>)>>,
@@ -45,6 +48,7 @@ pub fn write(cluster: &Cluster) -> Vec<(String, String)> {
     let mut parts: Vec<_> = (0..PARTS)
         .map(|_| (Part { settings: cluster.settings.clone(), ..Part::default() }, HashMap::new()))
         .collect();
+    parts[0].0.lapsed.extend(cluster.lapsed.iter().cloned());
     for site in cluster.sites().filter(|site| !site.tenants().is_empty()) {
         let (part, known) = &mut parts[shard_of(&site.node.name) % PARTS];
         let mut pods = Vec::new();
@@ -80,6 +84,7 @@ pub fn write(cluster: &Cluster) -> Vec<(String, String)> {
 impl Part {
     /// Puts its pods on their nodes, as if each had only just started.
     pub fn load_into(&self, cluster: &mut Cluster, now: Time) {
+        cluster.lapsed.extend(self.lapsed.iter().cloned());
         let pod = |shape: &Shape| Pod {
             amounts: Amounts::parse(&shape.amounts),
             governed: shape.governed,

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::State;
 use crate::grammar::Name;
+use crate::rules::affinity::Required;
 use crate::rules::pod::Pod;
 use crate::rules::refusal::Refusal;
 
@@ -28,6 +29,8 @@ pub struct Waiting {
     pub is_astray: bool,
     /// When the scheduler was last asked whether the pod lacks only room.
     pub asked_at: Option<Instant>,
+    /// Where its bound volumes can be reached, as looked up when the scheduler was last asked.
+    pub volumes: Option<Vec<Required>>,
     /// The nodes that were cleared for it, each with what else the scheduler found in its way at the time.
     pub cleared: Vec<(Name, Option<u64>)>,
     /// We have looked whether any node could ever take it.
@@ -54,6 +57,7 @@ impl State {
             advised_tiers: None,
             is_astray: false,
             asked_at: None,
+            volumes: None,
             cleared: Vec::new(),
             is_judged: false,
             told: None,

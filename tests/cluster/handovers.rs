@@ -1,6 +1,7 @@
 //! A leader comes back, loses its connections or starts from a backup.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use gres_operator::api::reservation::Phase;
 use gres_operator::sandbox::build;
@@ -81,7 +82,8 @@ async fn connections_that_go_silent_are_given_up() {
     silence.notify_waiters();
     cluster.run("cordon n1").await;
     cluster.add(build::gpu_node("n2", 4, "NVIDIA-A100-SXM4-80GB")).await;
-    cluster.status_when("before", |status| layout(status) == "n2=4").await;
+    let moved = cluster.status_when("before", |status| layout(status) == "n2=4");
+    tokio::time::timeout(Duration::from_secs(60), moved).await.unwrap();
 }
 
 #[tokio::test]

@@ -50,5 +50,5 @@ async fn no_pod_waits_for_a_write_that_failed() {
             |line: &&str| line.contains("_bucket{") && line.contains("\"pods\"") && line.contains(bound);
         metrics.lines().find(is_it).unwrap().rsplit(' ').next().unwrap().parse::<u32>().unwrap()
     };
-    assert!(within("+Inf") - within("le=\"1.0") < 10, "{metrics}");
+    assert!(within("+Inf") - within("le=\"1.0") < 3, "{metrics}");
 }

@@ -7,6 +7,22 @@ use serde_json::json;
 
 use crate::harness::{Cluster, PATIENCE, gpu_nodes, mentions, numbered, outsider, owner, soon, workload};
 
+const FAR_VOLUME: &str = "
+apiVersion: v1
+kind: PersistentVolume
+metadata: {name: far}
+spec:
+  accessModes: [ReadWriteOnce]
+  capacity: {storage: 1Gi}
+  local: {path: /data}
+  nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: zone, operator: In, values: [far]}]}]}}
+---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: far, namespace: lab}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}, volumeName: far}
+";
+
 #[tokio::test]
 async fn a_pod_with_a_day_of_grace_that_is_deleted_is_gone_by_the_next_start() {
     let cluster =
@@ -41,17 +57,21 @@ async fn a_pod_with_a_day_of_grace_that_is_deleted_is_gone_by_the_next_start() {
 }
 
 #[tokio::test]
-async fn an_owner_whose_volume_is_missing_evicts_nobody() {
-    let cluster = Cluster::with_gpus(&[8]).await;
+async fn an_owner_whose_volume_is_missing_or_elsewhere_evicts_nobody() {
+    let cluster =
+        Cluster::start(gpu_nodes(&[8]).into_iter().chain([build::node("c").label("zone", "far")])).await;
     cluster.book("r", json!({"tres": {"gpu": 8}, "maxStartDelay": "5s"})).await;
     cluster.add_all(numbered(8, |name| outsider(name).grace(0).key(keys::PREEMPTIBLE, "true"))).await;
     cluster.runs_exactly("other", 8).await;
-    let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": "missing"}});
-    mentions(
-        &cluster.stall_pod(owner("stuck", "r").gpus(8).spec(json!({"volumes": [volume]}))).await,
-        "not found",
-    );
-    // By the time that a later owner has had its turn, so has this one.
+    let with_claim = |name, claim| {
+        let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}});
+        owner(name, "r").gpus(8).spec(json!({"volumes": [volume]}))
+    };
+    mentions(&cluster.stall_pod(with_claim("stuck", "missing")).await, "not found");
+    cluster.apply(FAR_VOLUME).await.unwrap();
+    cluster.shows("get pvc -n lab far", "Bound").await;
+    mentions(&cluster.stall_pod(with_claim("astray", "far")).await, "Insufficient nvidia.com/gpu");
+    // By the time that a later owner has had its turn, so have these.
     cluster.start_pod(owner("sound", "r")).await;
     assert_eq!(cluster.running("other").await.len(), 7);
 }

@@ -3,13 +3,15 @@
 use gres_operator::api::keys;
 use gres_operator::sandbox::build::{self, Object, gpu_node};
 use gres_operator::sandbox::query::{eventually, phase};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::budgets::{budget, usage};
-use crate::harness::{Cluster, PATIENCE, gpu_nodes, mentions, outsider, workload};
+use crate::harness::{
+    Cluster, PATIENCE, condition, gpu_nodes, mentions, outsider, reservation, soon, workload,
+};
 
-async fn warnings(cluster: &Cluster, object: Object) -> String {
-    cluster.apply(&object.0.to_string()).await.unwrap().stderr
+async fn warnings(cluster: &Cluster, object: impl Into<Value>) -> String {
+    cluster.apply(&object.into().to_string()).await.unwrap().stderr
 }
 
 #[tokio::test]
@@ -53,6 +55,8 @@ async fn a_workload_is_told_at_once_what_would_become_of_its_pods() {
     let too_long = || outsider("").key(keys::TIME, "1h");
     cluster.refuses(job("long", too_long()), "QOSMaxWallDurationPerJobLimit").await;
     cluster.refuses(job("typo", outsider("").key(keys::GRES, "gpu:b900:1")), "b900").await;
+    cluster.add(build::policy("theirs", json!({"pods": {"namespaces": ["default"], "optIn": true}}))).await;
+    cluster.refuses(job("closed", outsider("").key(keys::PARTITION, "theirs")), "closed to this pod").await;
     for warned in [
         job("suspended", too_long()).spec(json!({"suspend": true})),
         job("managed", too_long()).spec(json!({"managedBy": "example.com/queue"})),
@@ -118,10 +122,45 @@ async fn used_promised_and_left_are_the_same_everywhere_and_columns_add_up() {
         assert!((left - 100.0).abs() < 1.0, "{why}\n{row:?}\n{report}");
     }
 
+    cluster
+        .shows("gres explain second -n other", "What would help: a top-up of the budget, or an early end")
+        .await;
+
     let unused = cluster.run("gres report usage -n lab -o csv").await;
     assert!(unused.contains("\nlab,(all),,,gpu,0,50,50,0") && !unused.contains("other"), "{unused}");
     cluster.shows("gres info -o csv", ",2,0,16,1,0,8,0,7").await;
-    mentions(&cluster.replicas.metrics(0).await.unwrap(), "gres_evictions_total{cause=\"start\"} 0\n");
+    let metrics = cluster.replicas.metrics(0).await.unwrap();
+    for cause in ["end", "start", "recall", "surplus", "budget", "priority"] {
+        mentions(&metrics, &format!("gres_evictions_total{{cause=\"{cause}\"}} 0\n"));
+    }
     let wrong_kind = cluster.fails(&["gres", "show", "partition", "x"], "").await;
     assert!(!wrong_kind.to_lowercase().contains("did you mean"), "{wrong_kind}");
+}
+
+#[tokio::test]
+async fn maintenance_tells_the_bookings_that_it_covers() {
+    let cluster = Cluster::with_gpus(&[4]).await;
+    cluster.book("class", json!({"tres": {"gpu": 2}, "duration": "4h"})).await;
+    let works = json!({"nodes": "n1", "flags": ["Maint"], "access": null, "startTime": soon(3600).1});
+    mentions(&warnings(&cluster, reservation("works", works)).await, "class");
+    let covered =
+        cluster.status_when("class", |status| status.conditions.iter().any(|one| one.type_ == "Maintenance"));
+    mentions(&condition(&covered.await, "Maintenance"), "works");
+    cluster
+        .shows("get events -A --field-selector=reason=Maintenance,involvedObject.name=class", "works")
+        .await;
+}
+
+#[tokio::test]
+async fn a_namespace_that_is_labelled_out_of_a_policy_wakes_its_pods() {
+    let cluster = Cluster::with_gpus(&[8]).await;
+    let rules =
+        json!({"namespaceSelector": {"matchLabels": {"capped": "yes"}}, "limits": {"grpTres": {"gpu": 4}}});
+    cluster.add(build::policy("cap", json!({"pods": rules}))).await;
+    cluster.start_pod(outsider("before").gpus(4)).await;
+    cluster.run("label namespace other capped=yes").await;
+    usage(&cluster, "cap", "other", |row| row.running["gpu"] == "4").await;
+    mentions(&cluster.stall_pod(outsider("after").gpus(4)).await, "QOSGrpGRES");
+    cluster.run("label namespace other capped-").await;
+    cluster.runs_exactly("other", 2).await;
 }

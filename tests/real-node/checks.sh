@@ -218,8 +218,8 @@ charges_are_right() {
   same "the GPUs that are charged after a restart" 2 "$gpus"
   ((seconds > before)) || fail "the charge went from $before to $seconds GPU-seconds"
 
-  # No node has so much, so the kubelet evicts every pod that is not critical.
-  restart_kubelet '--eviction-hard=memory.available<1Pi'
+  # No node has so many PIDs, so the kubelet evicts every pod that is not critical.
+  restart_kubelet '--eviction-hard=pid.available<1G'
   await "the eviction" prints "Failed Evicted" query '.status | "\(.phase) \(.reason)"' pod victim --namespace=charged
   await "the charge to stop" has_stopped_charging
   ended=$(charge)

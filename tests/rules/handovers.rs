@@ -3,6 +3,7 @@
 use gres_operator::api::GpuReservation;
 use gres_operator::api::keys;
 use gres_operator::grammar::time::{DAY, HOUR};
+use gres_operator::rules::cluster::Entry;
 use gres_operator::rules::pod::Pod;
 use gres_operator::rules::record::Record;
 use gres_operator::rules::reservation::Reservation;
@@ -84,4 +85,17 @@ fn the_fence_names_the_oldest_pods_that_fit_in_its_config_map() {
     let names = &fence::to_data(cluster, pods.iter())["waiting.other"];
     let is_named = |index: i64| names.contains(&format!(";{index:0>240}/12345678;"));
     assert_eq!([0, 1199, 1200].map(is_named), [true, true, false]);
+}
+
+#[test]
+fn a_booking_that_was_found_on_a_snapshot_stands_unless_its_room_is_taken() {
+    for (gpus, still_fits) in [(4, true), (5, false)] {
+        let mut world = World::with_gpus(&[8]);
+        let reservation = world.parse("r", json!({"tres": {"gpu": 4}})).unwrap();
+        let snapshot = world.state.cluster.snapshot();
+        let found = booking::book(&snapshot, &reservation, None, START).unwrap();
+        world.run(outsider("meanwhile").gpus(gpus), "n1").unwrap();
+        let entry = Entry { reservation: reservation.into(), booking: None };
+        assert_eq!(booking::still_fits(&world.state.cluster, &snapshot, &entry, &found, START), still_fits);
+    }
 }

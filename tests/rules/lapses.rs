@@ -50,21 +50,65 @@ fn a_replacement_keeps_the_shape_and_owners_on_both_nodes_keep_to_the_total() {
     world.book("r", json!({"tres": {"gpu": 8}})).unwrap();
     world.run(owner("old", "r").gpus(6), "n1").unwrap();
     world.node(gpu_node("n1", 8, "A100").spec(json!({"unschedulable": true})));
-    let mut entry = world.state.cluster.reservation("r").unwrap().clone();
-    let replace = |world: &World| {
-        let booking = world.booking("r");
-        repair::replace(&world.state.cluster, &entry.reservation, booking, &booking.shares[0], world.now)
-    };
-    assert_eq!(replace(&world).as_ref().map(layout), None);
+    let (cluster, booking) = (&world.state.cluster, world.booking("r"));
+    let reservation = &cluster.reservation("r").unwrap().reservation;
+    assert!(repair::replace(cluster, reservation, booking, &booking.shares[0], world.now).is_none());
 
     world.node(gpu_node("n4", 8, "A100"));
-    entry.booking = replace(&world).map(Into::into);
-    world.state.set_reservation(&"r".into(), Some(entry), world.now);
+    move_booking(&mut world);
     assert_eq!(layout(world.booking("r")), "n4=8");
     refused(world.run(owner("new", "r").gpus(3), "n4"), "2 is left");
     world.run(owner("new", "r").gpus(2), "n4").unwrap();
     world.remove("old");
     world.run(owner("last", "r").gpus(6), "n4").unwrap();
+}
+
+/// Moves the booking `r` off its only node.
+fn move_booking(world: &mut World) {
+    let (mut entry, booking) = (world.state.cluster.reservation("r").unwrap().clone(), world.booking("r"));
+    let moved =
+        repair::replace(&world.state.cluster, &entry.reservation, booking, &booking.shares[0], world.now);
+    entry.booking = Some(moved.unwrap().into());
+    world.state.set_reservation(&"r".into(), Some(entry), world.now);
+}
+
+fn evicted_now(world: &World, node: &str) -> Vec<String> {
+    let due = world.evictions(node).into_iter().filter(|eviction| eviction.at <= world.now);
+    due.map(|eviction| eviction.pod.name.to_string()).collect()
+}
+
+#[test]
+fn a_replacement_is_cleared_only_as_far_as_owners_could_use_it() {
+    let mut world = World::with_gpus(&[8, 8]);
+    world.book("r", json!({"tres": {"gpu": 8}, "flags": ["Preempt"]})).unwrap();
+    for name in ["a", "b"] {
+        world.run(owner(&format!("old-{name}"), "r").gpus(4), "n1").unwrap();
+        world.run(outsider(name).gpus(4).asks("cpu", 32), "n2").unwrap();
+    }
+    world.node(gpu_node("n1", 8, "A100").spec(json!({"unschedulable": true})));
+    move_booking(&mut world);
+    assert_eq!(evicted_now(&world, "n2"), [""; 0]);
+    world.remove("old-a");
+    assert_eq!(evicted_now(&world, "n2"), ["b"]);
+}
+
+#[test]
+fn when_a_node_comes_back_the_owners_that_took_the_place_of_its_own_leave() {
+    let mut world = World::with_gpus(&[8, 8]);
+    world.book("r", json!({"tres": {"gpu": 8}})).unwrap();
+    world.run(owner("old", "r").gpus(4), "n1").unwrap();
+    let down = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
+    world.node(gpu_node("n1", 8, "A100").with(down));
+    move_booking(&mut world);
+    for name in ["first", "second"] {
+        world.wait(1);
+        world.run(owner(name, "r").gpus(4), "n2").unwrap();
+    }
+    assert_eq!(evicted_now(&world, "n2"), [""; 0]);
+    world.node(gpu_node("n1", 8, "A100"));
+    assert_eq!([evicted_now(&world, "n1"), evicted_now(&world, "n2")], [vec![], vec!["second"]]);
+    world.remove("old");
+    assert_eq!(evicted_now(&world, "n2"), [""; 0]);
 }
 
 #[test]
@@ -83,16 +127,21 @@ fn headroom_follows_the_installed_gpus() {
 
 #[test]
 fn a_running_pod_keeps_its_type_however_long_its_node_is_without() {
-    for blink in blinks() {
+    let caps = [(json!({"gpu:a100": 4}), "QOSGrpGRES"), (json!({"billing": 40}), "QOSGrpBilling")];
+    for (blink, (cap, reason)) in
+        blinks().into_iter().flat_map(|blink| caps.clone().map(|cap| (blink.clone(), cap)))
+    {
         let mut world = World::with_gpus(&[8, 8]);
-        world.policy("b", json!({"pods": {"namespaceSelector": {}, "limits": {"grpTres": {"gpu:a100": 4}}}}));
+        let rules =
+            json!({"namespaceSelector": {}, "billingWeights": {"gpu:a100": 10}, "limits": {"grpTres": cap}});
+        world.policy("b", json!({"pods": rules}));
         let pod = world.create(&outsider("running").gpus(4)).unwrap();
         let pod = world.bind(pod.clone(), "n1", &world.fit(&pod, "n1").unwrap());
         world.node(blink);
         for later in [1, HOUR] {
             world.wait(later);
             world.store(&pod.clone().label("updated", &later.to_string()));
-            refused(world.run(outsider("more").gpus(4), "n2"), "QOSGrpGRES");
+            refused(world.run(outsider("more").gpus(4), "n2"), reason);
         }
     }
 }

@@ -25,7 +25,14 @@ fn victims(world: &mut World, pod: Object, said: &str) -> Vec<String> {
     let pod = world.create(&pod).unwrap().with(json!({"status": {"conditions": [condition]}}));
     let (cluster, shielded) = (&world.state.cluster, &world.state.shielded);
     let pod = &Arc::new(Pod::parse(&from_value(pod.0).unwrap(), cluster));
-    let request = clearing::Request { pod, contested: &[], cleared: &[], is_vouched_for: false, shielded };
+    let request = clearing::Request {
+        pod,
+        contested: &[],
+        cleared: &[],
+        volumes: None,
+        is_vouched_for: false,
+        shielded,
+    };
     let plan = clearing::plan(cluster, &request, world.now).filter(|plan| !plan.is_unconfirmed);
     plan.iter().flat_map(|plan| &plan.victims).map(|victim| victim.name.to_string()).collect()
 }
@@ -47,6 +54,7 @@ fn a_borrower_goes_only_for_an_owner_that_lacks_nothing_but_room() {
         (NO_GPU, vec!["borrower"]),
         ("0/2 nodes are available: persistentvolumeclaim \"data\" not found.", vec![]),
         ("0/2 nodes are available: 2 node(s) didn't match pod affinity rules.", vec![]),
+        ("0/2 nodes are available: 1 Insufficient cpu, 1 node(s) had volume node affinity conflict.", vec![]),
         ("", vec![]),
     ];
     for (said, expected) in cases {
@@ -77,6 +85,25 @@ fn an_owner_goes_for_a_critical_system_pod_only_if_nobody_else_would_do() {
     assert_eq!(victims(&mut world, on_n1("kube-system"), NO_CPU), ["owner"]);
     for (pod, said) in [(on_n1("other"), NO_CPU), (ordinary, NO_CPU), (on_n1("kube-system"), &in_vain)] {
         assert_eq!(victims(&mut world, pod, said), [""; 0], "{said}");
+    }
+}
+
+#[test]
+fn a_node_that_waits_for_its_network_plugin_makes_room_for_it_and_a_dead_one_does_not() {
+    for (taint, expected) in [("not-ready", vec!["owner"]), ("unreachable", vec![])] {
+        let mut world = World::with_gpus(&[4]);
+        world.book("r", json!({"nodes": "n1"})).unwrap();
+        world.run(owner("owner", "r").gpus(1).asks("cpu", 64), "n1").unwrap();
+        let taints = ["NoSchedule", "NoExecute"]
+            .map(|effect| json!({"key": format!("node.kubernetes.io/{taint}"), "effect": effect}));
+        let status = json!({"conditions": [{"type": "Ready", "status": "False"}]});
+        world.node(
+            build::gpu_node("n1", 4, "A100").with(json!({"spec": {"taints": taints}, "status": status})),
+        );
+        let tolerations = json!([{"operator": "Exists", "effect": "NoSchedule"}]);
+        let spec = json!({"priority": 2_000_001_000, "hostNetwork": true, "tolerations": tolerations});
+        let plugin = build::pod("kube-system", "network").asks("cpu", 1).spec(spec);
+        assert_eq!(victims(&mut world, plugin, NO_CPU), expected, "{taint}");
     }
 }
 

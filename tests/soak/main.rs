@@ -43,7 +43,8 @@ async fn chaos_breaks_no_promise() {
     eprintln!("If it fails, the logs stay in {}", sandbox.logs().display());
     let mut chaos = Chaos::new(&sandbox, setting("SOAK_SEED"));
     // Programs are killed only in the first half, so that a leak has the second to show in.
-    tokio::join!(chaos.run(seconds / 2), upsets::run(&sandbox, seconds / 2, setting("SOAK_SEED")));
+    let ((), unanswered) =
+        tokio::join!(chaos.run(seconds / 2), upsets::run(&sandbox, seconds / 2, setting("SOAK_SEED")));
     let mut memory = Vec::new();
     for _ in 0..5 {
         chaos.run(seconds / 10).await;
@@ -69,7 +70,7 @@ async fn chaos_breaks_no_promise() {
     // A policy's status follows its ledger within seconds.
     tokio::time::sleep(Duration::from_secs(8)).await;
 
-    let report = recorder.judge();
+    let report = recorder.judge(&unanswered);
     eprintln!("{:#?}", report.judged);
     assert_eq!(report.faults, Vec::<String>::new());
     let rare = if seconds >= 600 { &checker::RARE_RULES[..] } else { &[] };
@@ -99,7 +100,7 @@ async fn without_the_guard_the_checker_finds_outsiders_on_reserved_capacity() {
         assert!(sandbox.kubectl(&["patch", &kind, "gres-operator", "-p", &patch], "").await.unwrap().success);
     }
     Chaos::new(&sandbox, 1).run(40).await;
-    let mut faults = recorder.judge().faults;
+    let mut faults = recorder.judge(&[]).faults;
     faults.retain(|fault| fault.starts_with("reserved capacity"));
     eprintln!("without the guard: {faults:#?}");
     assert!(!faults.is_empty());

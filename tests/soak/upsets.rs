@@ -1,5 +1,6 @@
 //! Kills and freezes the programs that keep the cluster's promises, one each minute.
 
+use std::ops::Range;
 use std::time::Duration;
 
 use gres_operator::api::GpuReservation;
@@ -10,12 +11,14 @@ use kube::{Api, ResourceExt};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::world;
+use crate::{checker, world};
 
 /// Longer than a Lease.
 const AWAY: Duration = Duration::from_secs(20);
 
-pub async fn run(sandbox: &Sandbox, seconds: u64, seed: u64) {
+/// Returns the times in which a call to a webhook may have gone unanswered.
+pub async fn run(sandbox: &Sandbox, seconds: u64, seed: u64) -> Vec<Range<f64>> {
+    let mut unanswered = Vec::new();
     let (began, mut random) = (Instant::now(), fastrand::Rng::with_seed(seed));
     for turn in 0..seconds.div_ceil(60) {
         sleep_until(began + Duration::from_secs(60 * turn + 25)).await;
@@ -25,6 +28,7 @@ pub async fn run(sandbox: &Sandbox, seconds: u64, seed: u64) {
             usize::from(lease.unwrap().spec.unwrap().holder_identity.as_deref() == Some("operator-1"));
         let signal = |signal| sandbox.replicas.signal(leader, signal).unwrap();
         let mut edit = async || edit_bookings(sandbox, &mut random).await;
+        let from = checker::now();
         match turn % 8 {
             0 => drop(tokio::join!(edit(), async { signal(Signal::KILL) })),
             1 => drop(tokio::join!(edit(), async { signal(Signal::TERM) })),
@@ -48,7 +52,14 @@ pub async fn run(sandbox: &Sandbox, seconds: u64, seed: u64) {
             }
             _ => sandbox.signal("kube-scheduler", Signal::KILL).unwrap(),
         }
+        // A call that has reached a replica is lost if that is killed, and for as long as it is frozen.
+        match turn % 8 {
+            0 | 4 | 5 => unanswered.push(from - 1.0..from + 2.0),
+            2 | 3 => unanswered.push(from - 1.0..checker::now() + 3.0),
+            _ => {}
+        }
     }
+    unanswered
 }
 
 /// Any of the edits may be refused.

@@ -1,6 +1,6 @@
 //! Finds a first booking, one for an edited spec, or one with faulty nodes replaced.
 //!
-//! A search runs on a snapshot, so no pod waits for it. If a node that it chose has changed by the time that it
+//! A search runs on a snapshot, so no pod waits for it. If what it chose has been taken by the time that it
 //! is done, it runs once more under the lock.
 
 use std::sync::Arc;
@@ -76,8 +76,8 @@ impl Searcher {
         if current(&state, reservation).is_none_or(|entry| entry.reservation != job.entry.reservation) {
             return false;
         }
-        let chosen = found.booking.iter().flat_map(|booking| &booking.shares).map(|share| &share.node);
-        if !state.cluster.is_unchanged_since(&snapshot, chosen) {
+        let still_fits = |found| booking::still_fits(&state.cluster, &snapshot, &job.entry, found, state.now);
+        if !found.booking.as_ref().is_none_or(still_fits) {
             found = job.search(&state.cluster, state.now);
         }
         let pause = (began.elapsed() * SEARCH_SHARE * failing.max(1)).min(Duration::from_secs(30));

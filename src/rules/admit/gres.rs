@@ -42,16 +42,18 @@ fn is_unconsumed(draft: &Draft, tres: &Tres) -> bool {
     draft.cluster.catalog.gres.get(&tres.name).is_some_and(|gres| gres.no_consume)
 }
 
+fn check(draft: &Draft, tres: &Tres, field: &str) -> Result<(), Refused> {
+    let catalog = &draft.cluster.catalog;
+    let is_defined = catalog.check(&Tres::new(&tres.name, None)).is_ok();
+    let missing = if is_defined { Missing::Edit } else { Missing::Definition };
+    catalog.check(tres).at(field).map_err(|invalid| missing.because(invalid))
+}
+
 pub fn add_listed(draft: &mut Draft, list: &[(Tres, i64)]) -> Result<(), Refused> {
     let mut totals = BTreeMap::<Name, i64>::new();
     for (tres, count) in list {
         let tres = &draft.cluster.catalog.spelled(tres);
-        draft
-            .cluster
-            .catalog
-            .check(tres)
-            .at(keys::GRES)
-            .map_err(|invalid| Missing::Definition.because(invalid))?;
+        check(draft, tres, keys::GRES)?;
         if tres.is_gpu() && *count > MAX_GPUS {
             let cause =
                 format!("{count} GPUs is more than a node has; if {count} is a type, write gpu:{count}:1");
@@ -93,7 +95,7 @@ pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refuse
     for (policy, below, tres, minimum) in minimums {
         let tres = &catalog.spelled(tres);
         let rule = format!("GresPolicy {policy}: minimum {tres}={}", tres::show(&tres.name, minimum));
-        catalog.check(tres).at(&rule).map_err(|invalid| Missing::Definition.because(invalid))?;
+        check(draft, tres, &rule)?;
         let (amounts, mut resource) = (draft.amounts(), None);
         let asked = match tres.kind {
             _ if is_unconsumed(draft, tres) => draft.needs.get(tres).copied().unwrap_or(0),

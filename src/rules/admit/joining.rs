@@ -74,14 +74,14 @@ pub fn policies<'a>(
     {
         let open =
             cluster.policies_open_to(&pod).filter(|(policy, rules)| rules.opt_in || policy.nodes.is_some());
-        let cause = if cluster.policy(name).is_some() {
-            format!("partition {name} is closed to this pod")
+        let (missing, cause) = if cluster.policy(name).is_some() {
+            (Missing::Edit, format!("partition {name} is closed to this pod"))
         } else {
-            format!("there is no partition {}", quoted(name))
+            (Missing::Definition, format!("there is no partition {}", quoted(name)))
         };
         let cause =
             format!("{cause}; partitions open to it: {}", listed(open.map(|(policy, _)| &policy.name)));
-        return Err(Missing::Definition.because(Invalid::new(keys::PARTITION, cause)));
+        return Err(missing.because(Invalid::new(keys::PARTITION, cause)));
     }
     let by = |has: fn(&PodRules) -> bool| {
         policies.iter().find(|(_, rules)| has(rules)).map(|(policy, _)| &policy.name)

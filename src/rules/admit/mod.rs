@@ -67,6 +67,8 @@ pub enum Missing {
     Reservation(Name),
     /// A policy, or a GRES that a policy or a TieredResource defines.
     Definition,
+    /// An edit of such a definition, which as it stands refuses the pod.
+    Edit,
     /// Requests that a LimitRange adds to a pod, and that a template does not have yet.
     DefaultRequests,
 }

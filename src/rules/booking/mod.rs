@@ -13,6 +13,7 @@ use self::survey::{Candidate, Patience};
 pub use self::unmet::{Unmet, earliest_start};
 use super::Cluster;
 use super::calendar::Calendar;
+use super::cluster::Entry;
 use super::demand::Demand;
 use super::node::Node;
 use super::record::Record;
@@ -128,6 +129,29 @@ pub fn book(
     };
     let demand = reservation.demand.clone();
     Ok(Booking { generation: reservation.generation, demand, booked_at, schedule: search.schedule, shares })
+}
+
+/// Whether a booking that was found on a snapshot can still be made. Only the nodes that have changed since are
+/// looked at.
+pub fn still_fits(cluster: &Cluster, snapshot: &Cluster, entry: &Entry, found: &Booking, now: Time) -> bool {
+    let previous = entry.booking.as_deref();
+    let search = Search {
+        demand: &found.demand,
+        schedule: found.schedule.clone(),
+        preferred_are_ours: previous
+            .is_some_and(|previous| found.schedule.is_within(&previous.schedule, now)),
+        ..search(cluster, &entry.reservation, previous, now).0
+    };
+    let mut calendar = Calendar::new(now);
+    let mut changed = found.shares.iter().filter(|share| !cluster.is_unchanged_since(snapshot, &share.node));
+    changed.all(|share| {
+        cluster.site(&share.node).zip(snapshot.site(&share.node)).is_some_and(|(site, before)| {
+            site.node == before.node
+                && survey::survey(&search, site, Patience::most(&entry.reservation), &mut calendar)
+                    .free
+                    .covers(&share.amounts)
+        })
+    }) && (previous.is_none() || search.preferred_are_ours || survey::owners_in_the_way(&search).is_none())
 }
 
 fn search<'a>(

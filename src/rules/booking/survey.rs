@@ -151,7 +151,7 @@ fn bookable(search: &Search, site: &Site, mut amounts: Amounts) -> Amounts {
     amounts
 }
 
-fn survey<'a>(
+pub fn survey<'a>(
     search: &Search<'a>,
     site: &'a Site,
     patience: Patience,

@@ -15,6 +15,9 @@ pub const BUDGET: [&str; 4] =
 const WALL: &str = "QOSMaxWallDurationPerJobLimit";
 pub const LEDGER: &str = "AccountingPolicy";
 
+/// What a message says of a pod that no other pod's end would let through.
+pub const ALONE: &str = "the pod alone needs";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
     PerPod,
@@ -106,7 +109,7 @@ impl fmt::Display for Breach {
                     ),
                 }?;
                 match (*needs, left) {
-                    (needs, None) => write!(f, ", and the pod alone needs {}", show(needs)),
+                    (needs, None) => write!(f, ", and {ALONE} {}", show(needs)),
                     (0, Some(left)) => {
                         write!(f, "; {} is left that is neither used nor promised", show(*left))
                     }

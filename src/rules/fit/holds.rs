@@ -4,6 +4,7 @@ use crate::grammar::Name;
 use crate::grammar::time::{NEVER, Time};
 use crate::rules::amounts::{MEMORY, PODS, is_extended};
 use crate::rules::calendar::Moment;
+use crate::rules::displaced::Owners;
 use crate::rules::load::{EVICTION_MARGIN, HEAD_START, Seat, clamped, left, load};
 use crate::rules::node::gpu_count;
 use crate::rules::pod::Pod;
@@ -77,30 +78,14 @@ impl<'a> Check<'a> {
         Ok(())
     }
 
-    /// Owners that run on after their node was replaced still count against the booking, unless that node is down.
     fn within_total(&self, own: &Hold, resource: &Name, needs: i64) -> Result<(), Refusal> {
-        let (cluster, name) = (self.cluster, &own.reservation.name);
-        let used_on = |site: &Site| -> i128 {
-            let others = cluster.seats(site, self.now).filter(|seat| seat.pod.uid != self.own.pod.uid);
-            others
-                .filter(|seat| seat.is_in(name))
-                .map(|seat| i128::from(seat.pod.amounts.get(resource)))
-                .sum()
-        };
-        let displaced: i128 =
-            cluster.displaced_from(name).filter(|site| !site.node.is_down()).map(used_on).sum();
-        if displaced == 0 {
-            return Ok(());
-        }
-        let idle_on = |site: &Site| {
-            i128::from(site.hold(name).map_or(0, |hold| hold.amounts.get(resource))) - used_on(site)
-        };
-        let left = clamped(cluster.sites_of(&own.booking).map(idle_on).sum::<i128>() - displaced);
+        let Some(owners) = Owners::of(self.cluster, own, self.now) else { return Ok(()) };
+        let left = clamped(owners.left(resource, |seat| seat.pod.uid != self.own.pod.uid));
         if needs <= left {
             return Ok(());
         }
         Err(Refusal::Displaced {
-            reservation: name.clone(),
+            reservation: own.reservation.name.clone(),
             short: Shortfall { resource: resource.clone(), needs, left },
         })
     }

@@ -31,7 +31,9 @@ impl Cluster {
         let variants = fit::with_tiers(self, pod).ok()?;
         let policies: Vec<_> = self.policies_for(pod).map(|(policy, _)| policy).collect();
         // A cluster with no nodes at all is still being made.
-        self.sites().next()?;
+        if self.sites().next().is_none() || self.has_unknown_lapses() {
+            return None;
+        }
         let mut partition = None;
         for site @ Site { node, .. } in self.sites() {
             let leaves = |kept: &Headroom| {

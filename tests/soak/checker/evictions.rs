@@ -16,9 +16,11 @@ pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) 
         let stays_open = reservation.is_some_and(|name| is_steady(timeline, name, at));
         lets_in(timeline, node, at, stays_open, |other| other.named.as_deref() == reservation)
     } else if why.contains("needs its place") {
-        lets_in(timeline, node, at, false, |other| other.priority > pod.priority)
-    } else if why.contains("needs its resources") {
-        was_in_the_way(timeline, pod, node, at)
+        lets_in(timeline, node, at, has_steady_bookings(timeline, node, at), |other| {
+            other.priority > pod.priority
+        })
+    } else if let Some((_, start)) = why.split_once("needs its resources from ") {
+        was_in_the_way(timeline, pod, node, at, start.parse::<jiff::Timestamp>().unwrap().as_second() as f64)
     } else {
         return;
     };
@@ -32,6 +34,14 @@ fn is_steady(timeline: &Timeline, name: &str, at: f64) -> bool {
     let first = forms.next();
     first.is_some_and(|first| first.is_open(at + LONGEST_WAIT) && forms.all(|form| form == first))
         && spells.iter().any(|spell| spell.until > at + LONGEST_WAIT)
+}
+
+/// Whether no booking comes to the node, or opens there, while a pod might be let in.
+fn has_steady_bookings(timeline: &Timeline, node: &str, at: f64) -> bool {
+    timeline.bookings.iter().all(|(name, spells)| {
+        let mut forms = between(spells, at - LAG, at + LONGEST_WAIT);
+        !forms.any(|form| form.shares.contains_key(node)) || is_steady(timeline, name, at)
+    })
 }
 
 /// A pod that could start was waiting. If it `must_start` and nothing else happens, it does.
@@ -50,18 +60,22 @@ fn lets_in(
     waiting.any(|spells| !(must_start && is_calm && between(spells, until, until).any(waits)))
 }
 
-/// The node could not hold its bookings beside its pods.
-fn was_in_the_way(timeline: &Timeline, victim: &Pod, node: &str, at: f64) -> bool {
+/// The node could not hold its pods beside the bookings that are open at the `start`.
+fn was_in_the_way(timeline: &Timeline, victim: &Pod, node: &str, at: f64, start: f64) -> bool {
     let has = &timeline.nodes[node].last().unwrap().was.has;
+    let is_here = |pod: &&Pod| pod.node.as_deref() == Some(node) && !pod.is_finished;
+    let pods = timeline.pods.values().filter_map(|spells| between(spells, at - LAG, at).find(is_here));
     let is_short_of = |resource: &str| {
-        let is_here = |pod: &&Pod| pod.node.as_deref() == Some(node) && !pod.is_finished;
-        let pods = timeline.pods.values().filter_map(|spells| between(spells, at - LAG, at).find(is_here));
-        let holds = timeline.bookings.values().filter_map(|spells| {
-            between(spells, at - LAG, at + LAG).map(|booking| booking.holds(node, resource)).max()
-        });
-        let (used, held) = (pods.map(|pod| pod.asks(resource)).sum::<i64>(), holds.sum::<i64>());
-        held > 0
-            && (victim.is_exclusive || (victim.asks(resource) > 0 && used + held > amount(has, resource)))
+        let (mut owed, mut held) = (pods.clone().map(|pod| pod.asks(resource)).sum::<i64>(), 0);
+        for (name, spells) in &timeline.bookings {
+            let forms = between(spells, at - LAG, at + LAG);
+            let open = forms.filter(|form| form.is_open(start) || form.is_open(start.max(at)));
+            let hold = open.map(|form| form.holds(node, resource)).max().unwrap_or(0);
+            let owners = pods.clone().filter(|pod| pod.inside.as_deref() == Some(name));
+            owed += (hold - owners.map(|pod| pod.asks(resource)).sum::<i64>()).max(0);
+            held += hold;
+        }
+        held > 0 && (victim.is_exclusive || (victim.asks(resource) > 0 && owed > amount(has, resource)))
     };
     [GPU, "cpu", "memory"].into_iter().chain(victim.resources()).any(is_short_of)
 }

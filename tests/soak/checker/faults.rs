@@ -67,6 +67,8 @@ fn cases(bad: bool) -> Vec<(&'static str, History)> {
     let gated = waiting("capped", "p", 1).spec(json!({"schedulingGates": []}));
     let failed = json!({"status": {"phase": "Failed", "reason": pick("OutOfcpu", "Evicted")}});
     let pending = || waiting("lab", "owner", 1).key("gres.dev/reservation", "r");
+    let urgent = |pod: Object| pod.spec(json!({"priority": 1}));
+    let start = format!("reservation r needs its resources from {}", at(25));
     let recall = || eviction("an owner of reservation r needs what it borrowed");
     vec![
         ("node capacity", vec![(10, placed("other", "p", 8 + extra))]),
@@ -132,13 +134,16 @@ fn cases(bad: bool) -> Vec<(&'static str, History)> {
             "useful eviction",
             [
                 eviction("needs its place"),
-                vec![(15, waiting("other", "p", 8).spec(json!({"priority": 1 - extra})))],
+                vec![
+                    (15, urgent(waiting("other", "p", 4))),
+                    (22 + 60 * extra, urgent(placed("other", "p", 4))),
+                ],
             ]
             .concat(),
         ),
         (
             "useful eviction",
-            [eviction("reservation r needs its resources"), vec![(15, booking("r", 5 - extra, 25))]].concat(),
+            [eviction(&start), vec![(15, booking("r", 5 - extra, 25)), (30, owner("lab", "r", 4))]].concat(),
         ),
     ]
 }
@@ -154,7 +159,7 @@ fn faults_of(history: History) -> Vec<String> {
         is_gone: false,
         record: Record::read(&text(&object["kind"]), &object),
     };
-    judge(&history.into_iter().zip(0..).map(change).collect::<Vec<_>>()).faults
+    judge(&history.into_iter().zip(0..).map(change).collect::<Vec<_>>(), &[]).faults
 }
 
 #[test]

@@ -10,9 +10,10 @@ mod usage;
 mod waiting;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use self::history::{Booking, Change, Node, Pod, Record};
-pub use self::recorder::Recorder;
+pub use self::recorder::{Recorder, now};
 use self::timeline::Timeline;
 pub use self::waiting::LONGEST_WAIT;
 
@@ -82,8 +83,8 @@ impl<'a> View<'a> {
     }
 }
 
-/// The changes are in the order of their revisions.
-fn judge(changes: &[Change]) -> Report {
+/// The changes are in the order of their revisions. In the `unanswered` times, ordinary pods may be bound unasked.
+fn judge(changes: &[Change], unanswered: &[Range<f64>]) -> Report {
     let (mut view, mut report, timeline) = (View::default(), Report::default(), Timeline::of(changes));
     let mut waiting = waiting::Waiting::default();
     for (index, change @ Change { name, is_gone, .. }) in changes.iter().enumerate() {
@@ -104,7 +105,11 @@ fn judge(changes: &[Change]) -> Report {
             Record::Pod(pod) => {
                 let was_unbound = view.pods.insert(name, pod).is_none_or(|old| old.node.is_none());
                 match &pod.node {
-                    Some(_) if was_unbound && pod.is_ordinary && timeline.leaderless(view.at).is_some() => {
+                    Some(_)
+                        if was_unbound
+                            && pod.is_ordinary
+                            && unanswered.iter().any(|time| time.contains(&view.at)) =>
+                    {
                         view.slipped_in.insert(name);
                     }
                     Some(node) if was_unbound => bindings::check(&view, pod, node, &mut report),

@@ -1,6 +1,7 @@
 //! Keeps every change that the API server shows.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -37,11 +38,15 @@ impl Recorder {
         Self { changes, _watches: watches.into_iter().collect() }
     }
 
-    pub fn judge(self) -> Report {
+    pub fn judge(self, unanswered: &[Range<f64>]) -> Report {
         let mut changes = std::mem::take(&mut *self.changes.lock());
         changes.sort_by_key(|change| change.revision);
-        super::judge(&changes)
+        super::judge(&changes, unanswered)
     }
+}
+
+pub fn now() -> f64 {
+    jiff::Timestamp::now().as_duration().as_secs_f64()
 }
 
 async fn record(client: Client, [group, version, kind, fields]: [&str; 4], changes: Arc<Mutex<Vec<Change>>>) {
@@ -52,7 +57,7 @@ async fn record(client: Client, [group, version, kind, fields]: [&str; 4], chang
     let (mut known, mut unlisted) = (HashMap::<String, Change>::new(), HashMap::new());
     let mut broke_at = 0;
     while let Some(event) = events.next().await {
-        let at = jiff::Timestamp::now().as_duration().as_secs_f64();
+        let at = now();
         let (object, is_gone) = match event {
             Ok(Event::Apply(object) | Event::InitApply(object)) => (object, false),
             Ok(Event::Delete(object)) => (object, true),

@@ -58,11 +58,6 @@ impl<'a> Timeline<'a> {
         timeline
     }
 
-    /// The gap in the operator's Lease that a time is in, or that its new leader is still catching up on.
-    pub fn leaderless(&self, at: f64) -> Option<&Gap> {
-        self.gaps.iter().find(|gap| gap.is_operators && gap.is_near(at, 0.0, 3.0))
-    }
-
     /// The gaps in the operator's Lease after which the ledger may know little of a time.
     pub fn forgetful(&self, at: f64) -> impl Iterator<Item = &Gap> {
         self.gaps.iter().filter(move |gap| gap.is_operators && gap.is_near(at, 10.0, 5.0))
