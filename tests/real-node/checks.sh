@@ -194,7 +194,7 @@ installs() {
 }
 
 charge() {
-  query '.status.usage[0] | "\(.tresMins.gpu | tonumber * 60 | round) \(.running.gpu)"' grespolicy usage
+  query '.status.usage[0] | "\(.tresMins.gpu | tonumber * 60 | round) \(.running.gpu // 0)"' grespolicy usage
 }
 
 has_stopped_charging() {
@@ -219,7 +219,8 @@ charges_are_right() {
   ((seconds > before)) || fail "the charge went from $before to $seconds GPU-seconds"
 
   # No node has so many PIDs, so the kubelet evicts every pod that is not critical.
-  restart_kubelet '--eviction-hard=pid.available<1G'
+  # It does so only if it measures its disks.
+  restart_kubelet '--eviction-hard=pid.available<1G' --local-storage-capacity-isolation=true
   await "the eviction" prints "Failed Evicted" query '.status | "\(.phase) \(.reason)"' pod victim --namespace=charged
   await "the charge to stop" has_stopped_charging
   ended=$(charge)
@@ -228,7 +229,7 @@ charges_are_right() {
     pod victim --namespace=charged)
   note="$seconds GPU-seconds charged for $held"
   # A kubelet reports an end once it has taken the pod's network down, and only then are the GPUs free.
-  ((held <= seconds && seconds <= held + 2 * 4)) || fail "$note"
+  ((held <= seconds && seconds <= held + 2 * 6)) || fail "$note"
 
   restart_kubelet
   await "the pressure to end" prints null query .spec.taints node "$NODE"

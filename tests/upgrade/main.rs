@@ -34,7 +34,7 @@ async fn apply_chart(sandbox: &Sandbox, chart: &Path) {
     helm.args(["--namespace=gres-system", &format!("--set=image.repository=unused,ports.service={port}")]);
     let mut objects: Vec<Value> = serde_saphyr::from_slice_multiple(&helm.output().unwrap().stdout).unwrap();
     objects.retain(|object| object["kind"] != "Deployment" && object["kind"] != "Service");
-    sandbox.apply(&json!({"apiVersion": "v1", "kind": "List", "items": objects}).to_string()).await.unwrap();
+    sandbox.apply(&objects.iter().map(Value::to_string).collect::<String>()).await.unwrap();
 }
 
 /// As Helm does it: the chart at once, and then one replica after the other.
@@ -103,7 +103,7 @@ async fn nothing_moves_is_lost_or_is_charged_twice() {
 
     sandbox.create_all(["lab", "other"].map(build::namespace)).await.unwrap();
     sandbox.create_all(["n1", "n2", "n3"].map(|name| build::gpu_node(name, 4, "A100"))).await.unwrap();
-    let limits = json!({"grpTres": {"gpu": 5}, "grpTresMins": {"gpu": 1000}});
+    let limits = json!({"grpTres": {"gpu": 5}, "grpTresMins": {"gpu": 1000}, "whenSpent": "Evict"});
     sandbox
         .create(build::policy("b", json!({"pods": {"namespaces": ["other"], "limits": limits}})))
         .await
