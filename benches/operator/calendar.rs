@@ -10,7 +10,9 @@ use gres_operator::sandbox::build::{self, Object};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
 use kube::api::PostParams;
+use kube::runtime::wait::await_condition;
 use serde_json::{Value, from_value, json};
+use tokio::time::timeout;
 
 use crate::cluster::Cluster;
 use crate::rounds::summary;
@@ -72,14 +74,19 @@ pub async fn run() -> anyhow::Result<()> {
             let (object, began) =
                 (reservation("new", start + DAY + 7 * MINUTE, spec.clone()), Instant::now());
             cluster.create(object).await?;
+            let is_booked = |object: Option<&GpuReservation>| {
+                object
+                    .and_then(|object| object.status.as_ref())
+                    .is_some_and(|status| status.booked_at.is_some())
+            };
+            timeout(Duration::from_secs(10), await_condition(api.clone(), "new", is_booked)).await??;
             let took = milliseconds(began);
-            ensure!(cluster.reservation("new").await?.booked_at.is_some(), "{what} is not booked");
             api.delete("new", &Default::default()).await?;
             Ok(took)
         })
         .await?;
         println!(
-            "  {what}: decided in {}; meanwhile a GPU pod is admitted in {}",
+            "  {what}: its status shows the booking in {}; meanwhile a GPU pod is admitted in {}",
             summary(&decided),
             summary(&pods)
         );
