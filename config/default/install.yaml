@@ -1833,13 +1833,16 @@ webhooks:
     - key: kubernetes.io/metadata.name
       operator: NotIn
       values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
+  objectSelector:
+    matchExpressions:
+    - {key: admission.gres.dev/via, operator: NotIn, values: [scheduler]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
   - name: side
     expression: >-
-      (has(object.spec.nodeName) || object.metadata.?labels[?'admission.gres.dev/via'].orValue('') != 'scheduler')
-        && ((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
+      object.metadata.?labels[?'admission.gres.dev/via'].orValue('') == 'either' ? has(object.spec.nodeName)
+        : ((object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
           || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
           || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
             c.?resources.?limits.orValue({}).exists(r,
@@ -1886,7 +1889,7 @@ webhooks:
       values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
   objectSelector:
     matchExpressions:
-    - {key: admission.gres.dev/via, operator: NotIn, values: [scheduler]}
+    - {key: admission.gres.dev/via, operator: NotIn, values: [scheduler, either]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
@@ -2069,11 +2072,6 @@ spec:
   failurePolicy: Ignore
   paramKind: {apiVersion: v1, kind: ConfigMap}
   matchConstraints:
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
     objectSelector:
       matchExpressions:
       - {key: admission.gres.dev/via, operator: DoesNotExist}
@@ -2123,11 +2121,6 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConstraints:
-    namespaceSelector:
-      matchExpressions:
-      - key: kubernetes.io/metadata.name
-        operator: NotIn
-        values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
   matchConditions:
@@ -2179,6 +2172,12 @@ spec:
   policyName: gres-operator-fence
   paramRef: {name: gres-fence, namespace: gres-system, parameterNotFoundAction: Allow}
   validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -2191,3 +2190,9 @@ metadata:
 spec:
   policyName: gres-operator
   validationActions: [Deny]
+  matchResources:
+    namespaceSelector:
+      matchExpressions:
+      - key: kubernetes.io/metadata.name
+        operator: NotIn
+        values: ["kube-system","gpu-operator","nvidia-gpu-operator","nvidia-device-plugin","kube-amd-gpu","inteldeviceplugins-system","node-feature-discovery","calico-system","calico-apiserver","tigera-operator","cilium","kube-flannel","metallb-system","network-operator","nvidia-network-operator","local-path-storage","longhorn-system","openebs","rook-ceph","topolvm-system","gres-system"]

@@ -45,7 +45,8 @@ pub const REPLACED: &str = "gres.dev/replaced";
 pub const WOKEN: &str = "gres.dev/woken";
 
 /// A label on each pod that must not miss the pod webhook. It says how the pod is to get its node:
-/// by a `scheduler`, or by naming a `node`. It is outside our prefix, as it matters only at creation.
+/// by a `scheduler`, by naming a `node`, or `either` way, should a later webhook name one.
+/// It is outside our prefix, as it matters only at creation.
 pub const MARK: &str = "admission.gres.dev/via";
 
 /// On the pod template of a system-critical DaemonSet that an administrator made: our signature of its name.

@@ -181,4 +181,21 @@ async fn a_pod_that_the_pod_webhook_missed_is_refused_if_it_needed_it() {
     // The mark is worked out afresh, so a copy of it gets nothing past the guard.
     cluster.refuses(outsider("p").label(keys::MARK, "scheduler").spec(json!({"nodeName": "n1"})), HELD).await;
     cluster.start_pod(plain()).await;
+
+    // As if a later webhook had named the node, and our second call had failed.
+    let forget = json!({"webhooks": [{"name": "marked-pods.gres.dev", "$patch": "delete"}]});
+    cluster.run(&format!("patch mutatingwebhookconfiguration gres-operator -p {forget}")).await;
+    let is_forgotten = async || {
+        Ok(cluster
+            .create(
+                plain()
+                    .label(keys::MARK, "kept")
+                    .with(json!({"metadata": {"name": null, "generateName": "p"}})),
+            )
+            .await?["metadata"]["labels"]
+            .get(keys::MARK)
+            .map(drop))
+    };
+    eventually("the API server has noticed", PATIENCE, is_forgotten).await.unwrap();
+    cluster.refuses(outsider("q").label(keys::MARK, "either").spec(json!({"nodeName": "n1"})), HELD).await;
 }

@@ -203,3 +203,15 @@ fn what_the_api_server_has_yet_to_refuse_does_no_harm() {
     let endless = outsider("p").asks("gres.dev/tmpx", 1).spec(json!({"activeDeadlineSeconds": i64::MAX - 1}));
     assert_eq!(annotation(&world.admit(&endless).unwrap(), "gres.dev/tier.tmpx"), "a");
 }
+
+#[test]
+fn the_mark_asks_for_a_last_look_at_a_pod_that_a_hold_or_a_limit_could_refuse() {
+    let mark = |world: &World| {
+        world.admit(&outsider("p").gpus(1)).unwrap().0["metadata"]["labels"][keys::MARK].clone()
+    };
+    let (mut held, mut limited) = (World::with_gpus(&[4]), World::with_gpus(&[4]));
+    assert_eq!(mark(&held), "scheduler");
+    held.book("r", json!({"tres": {"gpu": 1}})).unwrap();
+    limited.policy("b", json!({"pods": {"namespaces": ["other"], "limits": {"grpTres": {"gpu": 2}}}}));
+    assert_eq!([mark(&held), mark(&limited)], ["either", "either"]);
+}

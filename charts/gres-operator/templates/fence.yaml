@@ -15,7 +15,6 @@ spec:
   failurePolicy: Ignore
   paramKind: {apiVersion: v1, kind: ConfigMap}
   matchConstraints:
-    {{- include "gres.governedNamespaces" . | nindent 4 }}
     objectSelector:
       matchExpressions:
       - {key: {{ include "gres.mark" . }}, operator: DoesNotExist}
@@ -61,3 +60,6 @@ spec:
   policyName: {{ include "gres.name" . }}-fence
   paramRef: {name: gres-fence, namespace: {{ .Release.Namespace }}, parameterNotFoundAction: Allow}
   validationActions: [Deny]
+  {{- /* In the policy, the API server would parse this selector for every request. */}}
+  matchResources:
+    {{- include "gres.governedNamespaces" . | nindent 4 }}

@@ -6,7 +6,6 @@ kind: ValidatingAdmissionPolicy
 spec:
   failurePolicy: Fail
   matchConstraints:
-    {{- include "gres.governedNamespaces" . | nindent 4 }}
     resourceRules:
     - {apiGroups: [""], apiVersions: [v1], resources: [pods, pods/status], operations: [UPDATE]}
   matchConditions:
@@ -48,3 +47,6 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: {{ include "gres.name" . }}
   validationActions: [Deny]
+  {{- /* In the policy, the API server would parse this selector for every request. */}}
+  matchResources:
+    {{- include "gres.governedNamespaces" . | nindent 4 }}

@@ -88,20 +88,18 @@ webhooks:
 {{- range $closed := $pair }}
 {{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-pods" "placed-pods" $closed) "closed" $closed) }}
   {{- include "gres.governedNamespaces" $ | nindent 2 }}
-  {{- /* Our scheduler's pods meet the guard when they are bound. The closed one also stops a copy that names a node. */}}
-  {{- if not $closed }}
+  {{- /* A pod that is marked "scheduler" meets the guard when it is bound. One marked "either" may name a node by now. */}}
   objectSelector:
     matchExpressions:
-    - {key: {{ include "gres.mark" $ }}, operator: NotIn, values: [scheduler]}
-  {{- end }}
+    - {key: {{ include "gres.mark" $ }}, operator: NotIn, values: [scheduler{{ if not $closed }}, either{{ end }}]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
   - name: side
     expression: >-
       {{- if $closed }}
-      (has(object.spec.nodeName) || object.metadata.?labels[?'{{ include "gres.mark" $ }}'].orValue('') != 'scheduler')
-        && {{ include "gres.concernsUs" . | indent 8 | trim }}
+      object.metadata.?labels[?'{{ include "gres.mark" $ }}'].orValue('') == 'either' ? has(object.spec.nodeName)
+        : {{ include "gres.concernsUs" . | indent 8 | trim }}
       {{- else }}
       has(object.spec.nodeName) && !{{ include "gres.concernsUs" . | indent 8 | trim }}
       {{- end }}

@@ -192,10 +192,25 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
         || cluster.is_fenced(&pod, request.now)
         || pod::is_per_node(object);
     if needs_stamp || asks_for_gres || has_our_keys(object) {
-        let via = if object.node().is_some() { "node" } else { "scheduler" };
+        let via = match object.node() {
+            Some(_) => "node",
+            None if needs_promise || could_gain_by_a_node_name(cluster, &pod, request.now) => "either",
+            None => "scheduler",
+        };
         object.labels_mut().insert(keys::MARK.into(), via.into());
     }
     Ok(Admitted { changes, warnings, needs_stamp, needs_promise, is_queued })
+}
+
+/// Whether some rule would go unchecked if a later webhook set `nodeName`, and our second call failed.
+fn could_gain_by_a_node_name(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
+    pod.wishes().reservation.is_some()
+        || could_be_steered(cluster, pod, now)
+        || pod
+            .amounts
+            .extended()
+            .any(|(resource, _)| keys::is_ours(resource) || cluster.is_counted_by_us(resource))
+        || cluster.policies_for(pod).any(|(policy, _)| policy.limits().is_some() || policy.nodes.is_some())
 }
 
 /// Whether the pod could land on a node that a hold, headroom, a weight or an exclusive pod bears on.
