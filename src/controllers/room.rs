@@ -106,7 +106,7 @@ async fn ask(operator: &Operator, pod: Arc<Pod>) {
     let volumes = volume_affinities(operator, &pod).await;
     succeeded("read a pod's volumes", &volumes);
     if let Some(waiting) = operator.lock().waiting.get_mut(&pod.uid) {
-        waiting.volumes = volumes.ok();
+        waiting.volumes = volumes.ok().map(|volumes| (volumes, pod.wishes().diagnosis.unseen));
     }
     wake(operator, pod).await;
 }
@@ -143,6 +143,11 @@ fn better_node(state: &mut State, pod: &Arc<Pod>, now: Time) -> Option<Name> {
 
 fn plan(operator: &Operator, state: &mut State, pod: &Arc<Pod>) -> Option<Clearing> {
     let waiting = state.waiting.get_mut(&pod.uid)?;
+    // A claim may have been bound, or made again, since it was looked up.
+    let is_old = waiting.asked_at.is_none_or(|at| at.elapsed() > ASK_EVERY);
+    if waiting.volumes.take_if(|(_, unseen)| is_old || *unseen != pod.wishes().diagnosis.unseen).is_some() {
+        waiting.asked_at = None;
+    }
     let contest = waiting.contest.take_if(|(_, since)| since.elapsed() > SCHEDULER_FIRST);
     let is_vouched_for = pod.wishes().vouched.as_deref().is_some_and(|(name, signature)| {
         operator.peers.verify(&victims::vouched_text(&pod.namespace, name), signature.as_bytes())
@@ -152,7 +157,7 @@ fn plan(operator: &Operator, state: &mut State, pod: &Arc<Pod>) -> Option<Cleari
         pod,
         contested: &contested,
         cleared: &waiting.cleared,
-        volumes: waiting.volumes.as_deref(),
+        volumes: waiting.volumes.as_ref().map(|(volumes, _)| &volumes[..]),
         is_vouched_for,
         shielded: &state.shielded,
     };

@@ -169,8 +169,11 @@ pub fn foresee(cluster: &Cluster, site: &Site, now: Time, shielded: &Shielded) -
         }
     }
     for hold in site.holds() {
-        let surplus = Owners::of(cluster, hold, now).map(|owners| owners.surplus()).unwrap_or_default();
-        for pod in surplus.into_iter().filter(|pod| pod.node.as_ref() == Some(&site.node.name)) {
+        let surplus =
+            Owners::of(cluster, hold, now).map(|owners| owners.surplus(shielded)).unwrap_or_default();
+        for Seat { pod, .. } in
+            surplus.into_iter().filter(|seat| seat.pod.node.as_ref() == Some(&site.node.name))
+        {
             let cause = Cause::Surplus { reservation: hold.reservation.name.clone() };
             plan.push(Eviction::new(cluster, pod, cause, now, now));
         }
@@ -232,9 +235,17 @@ fn clear<'a>(
     let victims = victims::choose(candidates, at, &wanted, shielded, |gone| {
         borne.covers(&excess_without(gone, &holds))
     });
-    let blamed = active.iter().max_by_key(|(hold, start)| (hold.reservation.has(Flag::Preempt), *start));
-    let cause = blamed.map(|&(hold, at)| Cause::Start { reservation: hold.reservation.name.clone(), at });
-    (victims.unwrap_or_default(), cause)
+    let victims = victims.unwrap_or_default();
+    // The hold that starts last brings the need about, but only one with `Preempt` can put out an ordinary pod.
+    let is_preemption = !victims.iter().all(yields);
+    let blamed = active
+        .iter()
+        .max_by_key(|(hold, start)| (is_preemption && hold.reservation.has(Flag::Preempt), *start));
+    let last_start = active.iter().map(|&(_, start)| start).max();
+    let cause = blamed
+        .zip(last_start)
+        .map(|((hold, _), at)| Cause::Start { reservation: hold.reservation.name.clone(), at });
+    (victims, cause)
 }
 
 /// How far these pods and holds are over the node's capacity, in what the holds have.

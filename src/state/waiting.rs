@@ -29,8 +29,8 @@ pub struct Waiting {
     pub is_astray: bool,
     /// When the scheduler was last asked whether the pod lacks only room.
     pub asked_at: Option<Instant>,
-    /// Where its bound volumes can be reached, as looked up when the scheduler was last asked.
-    pub volumes: Option<Vec<Required>>,
+    /// Where its bound volumes could be reached when the scheduler was last asked, and what else it found in the way.
+    pub volumes: Option<(Vec<Required>, Option<u64>)>,
     /// The nodes that were cleared for it, each with what else the scheduler found in its way at the time.
     pub cleared: Vec<(Name, Option<u64>)>,
     /// We have looked whether any node could ever take it.

@@ -1,3 +1,4 @@
+use gres_operator::api::keys;
 use gres_operator::grammar::time::{HOUR, MINUTE};
 use gres_operator::sandbox::build::Object;
 use serde_json::json;
@@ -118,4 +119,14 @@ fn skipping_the_present_occurrence_gives_its_pods_no_extra_day() {
     world.run(owner("a", "r").gpus(1), "n1").unwrap();
     world.book("r", daily.with(json!({"skip": ["2027-01-04"]})).0).unwrap();
     assert_eq!(plan(&world), [("a".into(), 10 * MINUTE)]);
+}
+
+#[test]
+fn a_borrower_is_told_of_the_start_that_it_leaves_for() {
+    let mut world = World::with_gpus(&[8]);
+    world.book("open", json!({"tres": {"gpu": 2}, "flags": ["Preempt"], "duration": "2h"})).unwrap();
+    world.run(outsider("borrower").gpus(4).key(keys::PREEMPTIBLE, "true"), "n1").unwrap();
+    world.book("next", json!({"tres": {"gpu": 4}, "startTime": at(HOUR)})).unwrap();
+    let expected = format!("reservation next needs its resources from {}", at(HOUR));
+    assert_eq!(world.evictions("n1")[0].cause.to_string(), expected);
 }

@@ -89,9 +89,9 @@ fn the_fence_names_the_oldest_pods_that_fit_in_its_config_map() {
 
 #[test]
 fn a_booking_that_was_found_on_a_snapshot_stands_unless_its_room_is_taken() {
-    for (gpus, still_fits) in [(4, true), (5, false)] {
+    for (gpus, flag, still_fits) in [(4, "", true), (5, "", false), (5, "Preempt", false)] {
         let mut world = World::with_gpus(&[8]);
-        let reservation = world.parse("r", json!({"tres": {"gpu": 4}})).unwrap();
+        let reservation = world.parse("r", json!({"tres": {"gpu": 4}, "flags": [flag]})).unwrap();
         let snapshot = world.state.cluster.snapshot();
         let found = booking::book(&snapshot, &reservation, None, START).unwrap();
         world.run(outsider("meanwhile").gpus(gpus), "n1").unwrap();

@@ -100,15 +100,19 @@ fn when_a_node_comes_back_the_owners_that_took_the_place_of_its_own_leave() {
     let down = json!({"status": {"conditions": [{"type": "Ready", "status": "Unknown"}]}});
     world.node(gpu_node("n1", 8, "A100").with(down));
     move_booking(&mut world);
-    for name in ["first", "second"] {
+    for (name, gpus) in [("first", 3), ("second", 4), ("third", 1)] {
         world.wait(1);
-        world.run(owner(name, "r").gpus(4), "n2").unwrap();
+        world.run(owner(name, "r").gpus(gpus), "n2").unwrap();
     }
     assert_eq!(evicted_now(&world, "n2"), [""; 0]);
     world.node(gpu_node("n1", 8, "A100"));
     assert_eq!([evicted_now(&world, "n1"), evicted_now(&world, "n2")], [vec![], vec!["second"]]);
-    world.remove("old");
+    world.remove("second");
     assert_eq!(evicted_now(&world, "n2"), [""; 0]);
+
+    world.wait(600);
+    assert_eq!(world.book("r", json!({"tres": {"gpu": 6}})).map(drop), Ok(()));
+    assert_eq!([evicted_now(&world, "n1"), evicted_now(&world, "n2")], [[""; 0]; 2]);
 }
 
 #[test]

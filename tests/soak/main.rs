@@ -70,7 +70,7 @@ async fn chaos_breaks_no_promise() {
     // A policy's status follows its ledger within seconds.
     tokio::time::sleep(Duration::from_secs(8)).await;
 
-    let report = recorder.judge(&unanswered);
+    let report = recorder.judge(&sandbox.logs(), &unanswered);
     eprintln!("{:#?}", report.judged);
     assert_eq!(report.faults, Vec::<String>::new());
     let rare = if seconds >= 600 { &checker::RARE_RULES[..] } else { &[] };
@@ -100,7 +100,7 @@ async fn without_the_guard_the_checker_finds_outsiders_on_reserved_capacity() {
         assert!(sandbox.kubectl(&["patch", &kind, "gres-operator", "-p", &patch], "").await.unwrap().success);
     }
     Chaos::new(&sandbox, 1).run(40).await;
-    let mut faults = recorder.judge(&[]).faults;
+    let mut faults = recorder.judge(&sandbox.logs(), &[]).faults;
     faults.retain(|fault| fault.starts_with("reserved capacity"));
     eprintln!("without the guard: {faults:#?}");
     assert!(!faults.is_empty());

@@ -205,6 +205,7 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
 /// Whether some rule would go unchecked if a later webhook set `nodeName`, and our second call failed.
 fn could_gain_by_a_node_name(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
     pod.wishes().reservation.is_some()
+        || pod.wishes().needs.iter().any(|(need, _)| need.kind.is_some() || !need.is_gpu())
         || could_be_steered(cluster, pod, now)
         || pod
             .amounts

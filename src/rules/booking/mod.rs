@@ -143,15 +143,25 @@ pub fn still_fits(cluster: &Cluster, snapshot: &Cluster, entry: &Entry, found: &
         ..search(cluster, &entry.reservation, previous, now).0
     };
     let mut calendar = Calendar::new(now);
-    let mut changed = found.shares.iter().filter(|share| !cluster.is_unchanged_since(snapshot, &share.node));
-    changed.all(|share| {
-        cluster.site(&share.node).zip(snapshot.site(&share.node)).is_some_and(|(site, before)| {
-            site.node == before.node
-                && survey::survey(&search, site, Patience::most(&entry.reservation), &mut calendar)
-                    .free
-                    .covers(&share.amounts)
-        })
-    }) && (previous.is_none() || search.preferred_are_ours || survey::owners_in_the_way(&search).is_none())
+    let (earlier, patience) =
+        (Search { cluster: snapshot, ..search.clone() }, Patience::most(&entry.reservation));
+    let mut is_as_good = |share: &Share| {
+        let (Some(site), Some(before)) = (cluster.site(&share.node), snapshot.site(&share.node)) else {
+            return false;
+        };
+        let is = survey::survey(&search, site, patience, &mut calendar);
+        let was = survey::survey(&earlier, before, patience, &mut calendar);
+        // Where there is a choice, another node may now spare a pod that has come.
+        let disturbs_no_more = share
+            .amounts
+            .iter()
+            .all(|(resource, amount)| is.idle.get(resource) >= amount.min(was.idle.get(resource)));
+        site.node == before.node
+            && is.free.covers(&share.amounts)
+            && (disturbs_no_more || found.demand.takes_every_node())
+    };
+    found.shares.iter().all(|share| cluster.is_unchanged_since(snapshot, &share.node) || is_as_good(share))
+        && (previous.is_none() || search.preferred_are_ours || survey::owners_in_the_way(&search).is_none())
 }
 
 fn search<'a>(

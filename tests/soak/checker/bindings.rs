@@ -24,6 +24,7 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
         "course" => report.check("minimum", pod.asks(GPU) > 0, || fault("it has no GPU")),
         "capped" => {
             let pool = view.pods.values().filter(|other| other.namespace == "capped" && other.node.is_some());
+            let pool = pool.filter(|other| !view.may_be_written_off(other));
             let held: i64 = pool.map(|other| other.asks(GPU)).sum();
             report.check("grpTres", held <= 5 && pod.asks(GPU) <= 4, || {
                 fault(&format!("the pool holds {held}"))
@@ -51,7 +52,9 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
                 .map(|other| other.asks(resource))
                 .sum::<i64>()
         };
-        let is_within = own.is_some_and(|(name, booking)| used_in(name) <= booking.holds(node, resource));
+        let is_within = own.is_some_and(|(name, booking)| {
+            booking.is_whole || used_in(name) <= booking.holds(node, resource)
+        });
         if own.is_some_and(|(_, booking)| resource == GPU && !booking.has("Flex")) {
             report.check("owners' cap", is_within, || fault("its reservation is used up"));
         }

@@ -4,6 +4,9 @@ use super::history::{GPU, Pod, amount};
 use super::timeline::{Timeline, between};
 use super::{LAG, LONGEST_WAIT, Report};
 
+/// A booking may hold its share for so long after its status says that it has ended.
+const OVERRUN: f64 = 3.0;
+
 /// `why` is the message of the operator's Event.
 pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) {
     let spells = &timeline.pods[victim];
@@ -68,8 +71,8 @@ fn was_in_the_way(timeline: &Timeline, victim: &Pod, node: &str, at: f64, start:
     let is_short_of = |resource: &str| {
         let (mut owed, mut held) = (pods.clone().map(|pod| pod.asks(resource)).sum::<i64>(), 0);
         for (name, spells) in &timeline.bookings {
-            let forms = between(spells, at - LAG, at + LAG);
-            let open = forms.filter(|form| form.is_open(start) || form.is_open(start.max(at)));
+            let forms = between(spells, at - LAG - OVERRUN, at + LAG);
+            let open = forms.filter(|form| form.start <= start.max(at) && start < form.end + OVERRUN);
             let hold = open.map(|form| form.holds(node, resource)).max().unwrap_or(0);
             let owners = pods.clone().filter(|pod| pod.inside.as_deref() == Some(name));
             owed += (hold - owners.map(|pod| pod.asks(resource)).sum::<i64>()).max(0);

@@ -36,7 +36,7 @@ fn owner(namespace: &str, reservation: &str, gpus: i64) -> Object {
 fn booking(name: &str, gpus: i64, start: i64) -> Object {
     let nodes = json!([{"name": "n", "resources": {GPU: gpus.to_string()}}]);
     let status = json!({"startTime": at(start), "endTime": at(1000), "nodes": nodes});
-    Object(build::reservation(name, json!({}))).with(json!({"status": status}))
+    Object(build::reservation(name, json!({"tresPerNode": {"gpu": gpus}}))).with(json!({"status": status}))
 }
 
 fn charged(namespace: &str, minutes: i64) -> Object {

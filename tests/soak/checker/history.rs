@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 pub const GPU: &str = "nvidia.com/gpu";
 pub type Amounts = BTreeMap<String, i64>;
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Change {
     /// etcd's revision, which orders changes of every kind.
     pub revision: u64,
@@ -18,7 +18,7 @@ pub struct Change {
     pub record: Record,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub enum Record {
     Pod(Pod),
     Node(Node),
@@ -45,7 +45,7 @@ impl Record {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Pod {
     pub name: String,
     pub namespace: String,
@@ -75,7 +75,7 @@ pub struct Pod {
     pub leaving_by: Option<f64>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Node {
     /// What is installed, healthy or not.
     pub has: Amounts,
@@ -83,13 +83,15 @@ pub struct Node {
     pub is_open: bool,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Booking {
     pub shares: BTreeMap<String, Amounts>,
     pub start: f64,
     pub end: f64,
     pub flags: String,
     pub lends: bool,
+    /// It has all of its nodes, also GPUs that were away when its status was written.
+    pub is_whole: bool,
     /// The GPUs in `spec.tres`.
     pub asked: Option<i64>,
     /// The status answers the present spec.
@@ -168,6 +170,12 @@ impl Pod {
         amount(&self.amounts, resource)
     }
 
+    /// When its grace period or its time limit is over.
+    pub fn due(&self) -> f64 {
+        let out_of_time = self.started_at.zip(self.limit).map(|(started, limit)| started + limit);
+        self.leaving_by.into_iter().chain(out_of_time).fold(f64::MAX, f64::min)
+    }
+
     pub fn resources(&self) -> impl Iterator<Item = &str> {
         self.amounts.keys().map(String::as_str)
     }
@@ -198,6 +206,7 @@ impl Booking {
             end: time(&status["endTime"]).unwrap_or(0.0),
             flags: spec["flags"].to_string(),
             lends: spec["maxStartDelay"].is_string(),
+            is_whole: spec["tres"].is_null() && spec["tresPerNode"].is_null(),
             asked: spec["tres"].as_object().map(|tres| tres.values().filter_map(Value::as_i64).sum()),
             is_settled: status["bookedGeneration"] == object["metadata"]["generation"],
         }

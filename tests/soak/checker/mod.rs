@@ -63,6 +63,7 @@ struct View<'a> {
     /// Ordinary pods that were bound while a replica may not have answered.
     slipped_in: BTreeSet<&'a str>,
     nodes: BTreeMap<&'a str, &'a Node>,
+    down_until: BTreeMap<&'a str, f64>,
     /// With the times from and until which each was as it is.
     bookings: BTreeMap<&'a str, (&'a Booking, f64, f64)>,
 }
@@ -70,6 +71,12 @@ struct View<'a> {
 impl<'a> View<'a> {
     fn on(&self, node: &str) -> impl Iterator<Item = &'a Pod> + Clone {
         self.pods.values().copied().filter(move |pod| pod.node.as_deref() == Some(node))
+    }
+
+    /// Whether its time is up on a node that is down, or was until a moment ago.
+    fn may_be_written_off(&self, pod: &Pod) -> bool {
+        let last_down = pod.node.as_deref().and_then(|node| self.down_until.get(node));
+        pod.due() <= self.at && last_down.is_some_and(|&until| self.at - LAG < until)
     }
 
     /// The bookings that surely hold part of a node.
@@ -116,7 +123,12 @@ fn judge(changes: &[Change], unanswered: &[Range<f64>]) -> Report {
                     _ => {}
                 }
             }
-            Record::Node(node) => drop(view.nodes.insert(name, node)),
+            Record::Node(node) => {
+                let was_down = view.nodes.insert(name, node).is_some_and(|old| !old.is_ready);
+                if was_down || !node.is_ready {
+                    view.down_until.insert(name, if node.is_ready { view.at } else { f64::MAX });
+                }
+            }
             Record::Booking(_) if *is_gone => drop(view.bookings.remove(name.as_str())),
             Record::Booking(booking)
                 if view.bookings.get(name.as_str()).is_none_or(|(old, ..)| *old != booking) =>

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,9 +39,12 @@ impl Recorder {
         Self { changes, _watches: watches.into_iter().collect() }
     }
 
-    pub fn judge(self, unanswered: &[Range<f64>]) -> Report {
+    /// It leaves the history among the logs.
+    pub fn judge(self, logs: &Path, unanswered: &[Range<f64>]) -> Report {
         let mut changes = std::mem::take(&mut *self.changes.lock());
         changes.sort_by_key(|change| change.revision);
+        let lines = Vec::from_iter(changes.iter().map(|change| format!("{change:?}")));
+        std::fs::write(logs.join("history.log"), lines.join("\n")).unwrap();
         super::judge(&changes, unanswered)
     }
 }
