@@ -16,7 +16,7 @@ pub async fn run(client: Client) {
         watcher(Api::<NodeObject>::all(client.clone()), watcher::Config::default()).default_backoff().boxed();
     let bound = watcher::Config::default().fields("spec.nodeName!=");
     let mut events = watcher(Api::<PodObject>::all(client.clone()), bound).default_backoff().boxed();
-    let mut pods = Pods::new(client.clone());
+    let (mut pods, mut listed) = (Pods::new(client.clone()), Vec::new());
     loop {
         tokio::select! {
             // A pod must be judged against its node as the scheduler saw it.
@@ -32,10 +32,11 @@ pub async fn run(client: Client) {
                 _ => {}
             },
             Some(event) = events.next() => match event {
-                Ok(watcher::Event::Init) => pods.begin_list(),
-                Ok(watcher::Event::Apply(pod) | watcher::Event::InitApply(pod)) => pods.apply(pod),
+                Ok(watcher::Event::Init) => listed.clear(),
+                Ok(watcher::Event::InitApply(pod)) => listed.push(pod),
+                Ok(watcher::Event::Apply(pod)) => pods.apply(pod),
                 Ok(watcher::Event::Delete(pod)) => pods.remove(&pod),
-                Ok(watcher::Event::InitDone) => pods.end_list(),
+                Ok(watcher::Event::InitDone) => pods.replace_all(std::mem::take(&mut listed)),
                 Err(_) => {}
             },
             else => return,

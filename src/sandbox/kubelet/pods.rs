@@ -48,7 +48,6 @@ struct Kubelet {
 pub struct Pods {
     /// By node.
     kubelets: HashMap<String, Kubelet>,
-    unseen: HashSet<String>,
     writer: Writer,
 }
 
@@ -63,7 +62,7 @@ impl Pods {
     pub fn new(client: Client) -> Self {
         let permits = Arc::new(Semaphore::new(WRITES_IN_FLIGHT));
         let writer = Writer { client, tasks: JoinSet::new(), permits, pods_started: 0 };
-        Self { kubelets: HashMap::new(), unseen: HashSet::new(), writer }
+        Self { kubelets: HashMap::new(), writer }
     }
 
     pub fn spawn(&mut self, write: impl Future<Output = ()> + Send + 'static) {
@@ -87,18 +86,16 @@ impl Pods {
         }
     }
 
-    pub fn begin_list(&mut self) {
-        self.unseen = self.kubelets.values().flat_map(|kubelet| kubelet.pods.keys()).cloned().collect();
-    }
-
-    pub fn end_list(&mut self) {
+    /// Takes in a new list. As on a real node, pods that have ended give up their room before new ones ask for it.
+    pub fn replace_all(&mut self, mut listed: Vec<PodObject>) {
+        let uids: HashSet<_> = listed.iter().filter_map(ResourceExt::uid).collect();
         for kubelet in self.kubelets.values_mut() {
-            for uid in
-                kubelet.pods.keys().filter(|uid| self.unseen.contains(*uid)).cloned().collect::<Vec<_>>()
-            {
+            for uid in kubelet.pods.keys().filter(|uid| !uids.contains(*uid)).cloned().collect::<Vec<_>>() {
                 kubelet.forget(&uid);
             }
         }
+        listed.sort_by_key(|pod| !pod.is_finished());
+        listed.into_iter().for_each(|pod| self.apply(pod));
     }
 
     pub fn remove(&mut self, pod: &PodObject) {
@@ -109,7 +106,6 @@ impl Pods {
 
     pub fn apply(&mut self, pod: PodObject) {
         let uid = pod.uid().unwrap_or_default();
-        self.unseen.remove(&uid);
         let kubelet = self.kubelets.entry(pod.node().unwrap_or_default().into()).or_default();
         kubelet.pods.insert(uid.clone(), pod);
         if kubelet.is_up() {
