@@ -11,8 +11,8 @@ use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gres_operator::api::keys;
+use gres_operator::sandbox::build;
 use gres_operator::sandbox::query::eventually;
-use gres_operator::sandbox::{build, free_port};
 use gres_operator::tls::Authority;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::Api;
@@ -37,8 +37,8 @@ fn pod_creations() -> Value {
 
 /// One webhook, with no conditions, that sends a fixed patch.
 pub async fn minimal_webhook() -> anyhow::Result<Cluster> {
-    let (cluster, authority, port) =
-        (Cluster::start(0).await?, Authority::new("minimal", 86_400)?, free_port()?);
+    let (cluster, authority) = (Cluster::start(0).await?, Authority::new("minimal", 86_400)?);
+    let port = cluster.ports.take()?;
     let (certificate, key) = authority.issue(&["127.0.0.1"])?;
     serve_tls(port, certificate.into(), key.into(), Router::new().route("/", approve(add_gpu()))).await?;
     let webhook = json!({

@@ -1,6 +1,7 @@
 //! A sandbox as the arms use it.
 
 use std::ops::Deref;
+use std::path::Path;
 use std::time::Duration;
 
 use gres_operator::api::reservation::{Phase, ReservationStatus};
@@ -33,14 +34,22 @@ impl Cluster {
     }
 
     pub async fn with_flags(replicas: usize, api_server_flags: &[&str]) -> anyhow::Result<Self> {
+        let api_server_flags = api_server_flags.iter().map(ToString::to_string).collect();
+        Self::with_options(|options| Options { replicas, api_server_flags, ..options }).await
+    }
+
+    /// One replica of the release build in another checkout, with that checkout's chart.
+    pub async fn of_checkout(checkout: &Path) -> anyhow::Result<Self> {
+        let operator = vec![checkout.join("target/release/gres-operator").canonicalize()?.into()];
+        let chart = Some(checkout.join("charts/gres-operator").canonicalize()?);
+        Self::with_options(|options| Options { operator, chart, ..options }).await
+    }
+
+    async fn with_options(adjust: impl FnOnce(Options) -> Options) -> anyhow::Result<Self> {
         let (dir, others) = (TempDir::new()?, usage::children()?);
-        let sandbox = Sandbox::start(Options {
-            replicas,
-            is_direct: replicas == 1,
-            api_server_flags: api_server_flags.iter().map(ToString::to_string).collect(),
-            ..Options::new(dir.path().into(), vec![env!("CARGO_BIN_EXE_gres-operator").into()])
-        })
-        .await?;
+        let options =
+            adjust(Options::new(dir.path().into(), vec![env!("CARGO_BIN_EXE_gres-operator").into()]));
+        let sandbox = Sandbox::start(Options { is_direct: options.replicas == 1, ..options }).await?;
         sandbox.create_all(["lab", "other"].map(build::namespace)).await?;
         let processes = usage::children()?.difference(&others).copied().collect();
         Ok(Self { sandbox, processes, _dir: dir })

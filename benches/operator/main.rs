@@ -50,6 +50,9 @@ struct Args {
     /// How many times each case of a comparison runs
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u8).range(1..))]
     rounds: u8,
+    /// Compare `create` and `place` with another checkout, built for release, and not with the baselines
+    #[arg(long, value_name = "FOLDER")]
+    against: Option<PathBuf>,
     /// Where to write the plots and the HTML timeline
     #[arg(long, default_value = env!("CARGO_TARGET_TMPDIR"))]
     out: PathBuf,
@@ -63,7 +66,7 @@ struct Args {
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
-    let Args { data, only, rounds, out, one_scale, .. } = Args::parse();
+    let Args { data, only, rounds, against, out, one_scale, .. } = Args::parse();
     if let Some(nodes) = one_scale {
         return scale::run_one(nodes);
     }
@@ -73,8 +76,8 @@ async fn main() -> anyhow::Result<()> {
     for (index, arm) in arms.iter().enumerate() {
         eprintln!("== {arm:?}, arm {} of {}", index + 1, arms.len());
         match arm {
-            Arm::Create => create::run(rounds).await,
-            Arm::Place => place::run(rounds).await,
+            Arm::Create => create::run(rounds, against.as_deref()).await,
+            Arm::Place => place::run(rounds, against.as_deref()).await,
             Arm::Trace => trace::run(&workload, rounds).await,
             Arm::Scale => scale::run(rounds),
             Arm::Replay => replay::run(&workload, &out.join("replay.svg")),

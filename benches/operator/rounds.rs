@@ -41,7 +41,8 @@ pub async fn compare(
     let mut results: Vec<_> = cases.iter().map(|_| Results::default()).collect();
     // Round 0 only warms the programs up.
     for round in 0..=rounds {
-        for (index, case) in cases.iter().enumerate() {
+        // Each case takes its turn at going first.
+        for (index, case) in cases.iter().enumerate().cycle().skip(round).take(cases.len()) {
             let before = usage::cpu_by_program(&case.cluster.processes)?;
             let rate = pods as f64 / measure(index).await?.as_secs_f64();
             eprintln!("round {round} of {rounds}: {}: {rate:.0} a second", case.name);

@@ -24,7 +24,7 @@ use crate::operator::{Operator, peers};
 
 /// The API server takes objects of 3 MiB, and a review of an update holds two.
 const MAX_BODY: usize = 8 << 20;
-/// For a handshake, for the headers, and for the body.
+/// For a handshake, and for a body.
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A connection that is kept alive and not used. The API server drops its own after 90 s.
 const IDLE: Duration = Duration::from_secs(120);
@@ -58,8 +58,10 @@ pub async fn serve(
         };
         on_loopback = on_loopback.route(door.path(), post(handler));
     }
+    // In a burst the API server opens spare connections for later. A call fails if we close one just as it is used.
+    let webhook_server = listen(webhooks).first_request_timeout(IDLE);
     let over_tls =
-        listen(webhooks).acceptor(tls).serve(over_tls.with_state(operator.clone()).into_make_service());
+        webhook_server.acceptor(tls).serve(over_tls.with_state(operator.clone()).into_make_service());
     let on_loopback = listen(extender).serve(on_loopback.with_state(operator).into_make_service());
     tokio::try_join!(
         async { over_tls.await.with_context(|| format!("cannot serve webhooks on {webhooks}")) },

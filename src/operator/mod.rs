@@ -3,22 +3,20 @@
 pub mod callers;
 mod certificate;
 mod credentials;
+mod deadlines;
 mod lease;
 mod metrics;
 mod options;
 pub mod peers;
 pub mod process;
 mod registration;
+mod replica;
 pub mod uninstall;
 mod vitals;
 
-use std::net::SocketAddr;
-use std::pin::pin;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use axum_server::tls_rustls::RustlsConfig;
 use kube::Client;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::signal::unix::{SignalKind, signal};
@@ -26,20 +24,15 @@ use tokio::sync::{Notify, RwLock, watch};
 use tracing_subscriber::EnvFilter;
 
 use self::callers::Callers;
-use self::certificate::Keeper;
 use self::metrics::Metrics;
 pub use self::options::Command;
 use self::options::{LogFormat, Options};
 use self::peers::Peers;
+pub use self::replica::Replica;
 use self::vitals::Vitals;
 use crate::controllers::events::Outbox;
 use crate::grammar::time::Time;
-use crate::rules::Settings;
-use crate::state::{State, feeds};
-use crate::{controllers, doors};
-
-/// The longest that a call waits for the API server's next byte. A webhook of someone else's may take 10 s of that.
-const CALL_DEADLINE: Duration = Duration::from_secs(15);
+use crate::state::State;
 
 pub struct Operator {
     pub client: Client,
@@ -133,14 +126,6 @@ impl Operator {
     }
 }
 
-/// A connection that has gone silent is given up, whether it is in use or idle in the pool.
-fn set_deadlines(config: &mut kube::Config, silence: Duration) {
-    (config.read_timeout, config.write_timeout) = (Some(silence), Some(CALL_DEADLINE));
-    (config.connect_timeout, config.reset_reader_on_write) = (Some(Duration::from_secs(5)), true);
-    // A 429 from the Eviction API is an answer, and everything else is retried by its own loop.
-    config.default_retry = false;
-}
-
 /// Runs until SIGTERM or SIGINT.
 pub fn main(command: Command) -> anyhow::Result<()> {
     // The client would log each failed call, and whoever makes one says what it means.
@@ -161,75 +146,15 @@ pub fn main(command: Command) -> anyhow::Result<()> {
 }
 
 async fn run(options: Options) -> anyhow::Result<()> {
-    let mut config =
-        kube::Config::infer().await.context("cannot find the cluster's address and credentials")?;
-    set_deadlines(&mut config, Duration::from_secs(feeds::WATCH_SECONDS.into()) + Duration::from_secs(5));
-    let watch_client = Client::try_from(config.clone())?;
-    set_deadlines(&mut config, CALL_DEADLINE);
-    let client = Client::try_from(config.clone())?;
-    let mut keeper = Keeper::new(client.clone(), options.clone());
-    let credentials = keeper.obtain().await;
-    let mut exempt_namespaces = options.exempt_namespaces.clone();
-    exempt_namespaces.push(options.namespace.as_str().into());
-    let settings = Settings {
-        scheduler: options.scheduler_name.clone(),
-        adopt_schedulers: options.adopt_schedulers.clone(),
-        exempt_namespaces,
-        max_grace: options.max_grace_period,
-        repair_delay: options.repair_delay,
-    };
-    let operator = Arc::new(Operator {
-        outbox: Outbox::start(client.clone()),
-        client,
-        watch_client,
-        namespace: options.namespace.clone(),
-        state: Mutex::new(State::new(settings)),
-        vitals: Mutex::new(Vitals::new()),
-        passes: RwLock::new(()),
-        changed: watch::Sender::new(()),
-        term: watch::Sender::new(0),
-        renew: Notify::new(),
-        peers: Peers::new(&credentials, options.server_name())?,
-        callers: Callers::default(),
-        metrics: Metrics::default(),
-    });
-    let tls = RustlsConfig::from_config(credentials.server_config(options.client_ca.as_deref())?);
+    let config = kube::Config::infer().await.context("cannot find the cluster's address and credentials")?;
+    let replica = Replica::new(config, options).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let server = axum_server::Handle::new();
-    let addresses = doors::Addresses {
-        webhooks: options.webhook_address(),
-        extender: SocketAddr::from(([127, 0, 0, 1], options.extender_port)),
+    process::exit_when_stuck(replica.operator.clone())?;
+    let signalled = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
     };
-    let mut doors = tokio::spawn(doors::serve(operator.clone(), addresses, tls.clone(), server.clone()));
-    let probes = process::apart("probes", {
-        let (operator, address) = (operator.clone(), SocketAddr::new(options.address, options.health_port));
-        move || doors::serve_probes(operator, address)
-    })?;
-    let mut lease = pin!(process::apart("the Lease", {
-        let operator = operator.clone();
-        move || lease::hold(operator, options, config)
-    })?);
-    process::exit_when_stuck(operator.clone())?;
-    // Each of these runs for as long as the process does, so a replica that has lost one must not go on.
-    tokio::select! {
-        served = &mut doors => return served?,
-        served = probes => return served,
-        ended = &mut lease => anyhow::bail!("leader election stopped: {ended:?}"),
-        ended = tokio::spawn(feeds::run(operator.clone())) => anyhow::bail!("the watches stopped: {ended:?}"),
-        ended = tokio::spawn(controllers::run(operator.clone())) => anyhow::bail!("the controllers stopped: {ended:?}"),
-        () = keeper.run(&operator, tls, credentials) => {}
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
-    }
-    tracing::info!("stopping");
-    operator.vitals.lock().is_stopping = true;
-    operator.wait_until(Duration::from_secs(3), |state| !state.has_open_claims()).await;
-    let _ = tokio::time::timeout(Duration::from_secs(3), operator.passes.write()).await;
-    let _ = tokio::time::timeout(Duration::from_secs(3), controllers::flush_ledgers(&operator)).await;
-    operator.vitals.lock().is_leaving = true;
-    operator.renew.notify_one();
-    let _ = tokio::time::timeout(Duration::from_secs(5), lease).await;
-    operator.outbox.drain(Duration::from_secs(1)).await;
-    server.graceful_shutdown(Some(Duration::from_secs(2)));
-    doors.await?
+    replica.run_until(signalled).await
 }

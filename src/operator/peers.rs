@@ -12,6 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use ring::hmac;
 
 use super::credentials::Credentials;
+use super::deadlines::{CALL_DEADLINE, set_deadlines};
 
 /// Carries a replica's signature on a request that it passes to the leader.
 pub const HEADER: &str = "x-gres-peer";
@@ -103,7 +104,7 @@ impl Peers {
         let mut config = kube::Config::new(format!("https://{address}").parse()?);
         (config.root_cert, config.auth_info) = (Some(roots.clone()), identity.clone());
         config.tls_server_name = Some(self.server_name.clone());
-        super::set_deadlines(&mut config, super::CALL_DEADLINE);
+        set_deadlines(&mut config, CALL_DEADLINE);
         Ok(leader.insert((address.to_owned(), Client::try_from(config)?)).1.clone())
     }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::Options;
 use super::folder::Folder;
-use super::process::free_port;
+use super::ports::PortPool;
 use super::tools::Tools;
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/charts/gres-operator");
@@ -21,11 +21,16 @@ pub struct Chart {
 }
 
 impl Chart {
-    pub async fn render(tools: &Tools, folder: &Folder, options: &Options) -> anyhow::Result<Self> {
+    pub async fn render(
+        tools: &Tools,
+        folder: &Folder,
+        ports: &PortPool,
+        options: &Options,
+    ) -> anyhow::Result<Self> {
         let path = folder.file("chart");
         std::fs::create_dir(&path)?;
         FILES.extract(&path)?;
-        let (service, extender) = (free_port()?, free_port()?);
+        let (service, extender) = (ports.take()?, ports.take()?);
         let ports = format!("ports.service={service},ports.extender={extender}");
         let mut helm = tokio::process::Command::from(tools.command("helm", folder));
         helm.args(["template", "gres-operator", "--no-hooks"])

@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 
 use super::chart::Chart;
 use super::folder::{Folder, write_private};
-use super::process::{Process, free_port};
+use super::ports::PortPool;
+use super::process::Process;
 use super::tools::Tools;
 use crate::tls::Authority;
 
@@ -44,10 +45,11 @@ impl ControlPlane {
     pub async fn start(
         tools: &Tools,
         folder: &Folder,
+        ports: &PortPool,
         chart: &Chart,
         api_server_flags: &[String],
     ) -> anyhow::Result<Self> {
-        let (authority, port) = (Authority::new("gres-sandbox", 365 * 86_400)?, free_port()?);
+        let (authority, port) = (Authority::new("gres-sandbox", 365 * 86_400)?, ports.take()?);
         let (server, ca) = (format!("https://127.0.0.1:{port}"), authority.pem());
         let [admin, manager, scheduler] = [token()?, token()?, token()?];
         let admin_config = kubeconfig(&server, &ca, &admin)?;
@@ -56,7 +58,7 @@ impl ControlPlane {
         let mut plane =
             Self { client, server, ca, programs: Vec::new(), tools: tools.clone(), folder: folder.clone() };
 
-        let etcd = plane.start_etcd()?;
+        let etcd = plane.start_etcd(ports)?;
         let tokens = format!(
             "{admin},admin,admin,system:masters\n{manager},system:kube-controller-manager,manager\n{scheduler},system:kube-scheduler,scheduler\n"
         );
@@ -117,8 +119,8 @@ impl ControlPlane {
         program.with_context(|| format!("there is no {name}"))?.process.signal(signal)
     }
 
-    fn start_etcd(&mut self) -> anyhow::Result<String> {
-        let [url, peer] = [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
+    fn start_etcd(&mut self, ports: &PortPool) -> anyhow::Result<String> {
+        let [url, peer] = [ports.take()?, ports.take()?].map(|port| format!("http://127.0.0.1:{port}"));
         let args = [
             format!("--data-dir={}", self.folder.file("etcd").display()),
             format!("--listen-client-urls={url}"),

@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 
 use super::chart::{Chart, NAMESPACE};
 use super::control_plane::ControlPlane;
-use super::{Options, Ports, Sandbox, balancer, build, free_port};
+use super::{Options, Ports, Sandbox, balancer, build};
 use crate::api::{GpuReservation, keys};
 
 impl Sandbox {
@@ -51,9 +51,9 @@ impl Sandbox {
             let (webhook, extender) = if options.is_direct && index == 0 {
                 (chart.service, chart.extender)
             } else {
-                (free_port()?, free_port()?)
+                (self.ports.take()?, self.ports.take()?)
             };
-            let ports = Ports { webhook, extender, health: free_port()? };
+            let ports = Ports { webhook, extender, health: self.ports.take()? };
             self.tasks.spawn(self.replicas.add(command.clone(), ports, &kubeconfig, &self.folder)?);
         }
         if !options.is_direct {

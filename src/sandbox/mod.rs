@@ -12,6 +12,7 @@ pub mod demo;
 mod folder;
 mod install;
 mod kubelet;
+mod ports;
 mod process;
 pub mod query;
 mod replicas;
@@ -35,7 +36,8 @@ use tokio::task::JoinSet;
 use self::chart::Chart;
 use self::control_plane::ControlPlane;
 use self::folder::Folder;
-pub use self::process::{Memory, free_port};
+pub use self::ports::PortPool;
+pub use self::process::Memory;
 pub use self::replicas::{Ports, Replicas};
 use self::tools::Tools;
 
@@ -81,6 +83,7 @@ pub struct Sandbox {
     /// An administrator's client.
     pub client: Client,
     pub replicas: Replicas,
+    pub ports: PortPool,
     tasks: JoinSet<()>,
     /// `None` until it has started.
     control_plane: Arc<Mutex<Option<ControlPlane>>>,
@@ -105,8 +108,10 @@ impl Sandbox {
     pub async fn start(options: Options) -> anyhow::Result<Self> {
         let folder = Folder::prepare(&options.dir)?;
         let tools = Tools::find(options.tools.clone(), options.kubernetes.clone()).await?;
-        let chart = Chart::render(&tools, &folder, &options).await?;
-        let mut plane = ControlPlane::start(&tools, &folder, &chart, &options.api_server_flags).await?;
+        let ports = PortPool::default();
+        let chart = Chart::render(&tools, &folder, &ports, &options).await?;
+        let mut plane =
+            ControlPlane::start(&tools, &folder, &ports, &chart, &options.api_server_flags).await?;
         let client = plane.client.clone();
         let mut tasks = JoinSet::new();
         tasks.spawn(kubelet::run(client.clone()));
@@ -118,7 +123,8 @@ impl Sandbox {
             .into();
         let (failed, failure) = watch::channel(None);
         let (replicas, control_plane) = (Replicas::default(), Arc::default());
-        let mut sandbox = Self { client, replicas, tasks, control_plane, failure, tools, folder, plugins };
+        let mut sandbox =
+            Self { client, replicas, ports, tasks, control_plane, failure, tools, folder, plugins };
         if options.replicas > 0 {
             sandbox.install(&mut plane, &chart, &options).await?;
         }

@@ -1,16 +1,13 @@
 //! Child processes that cannot outlive the sandbox, even if it is killed.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
-use std::net::{Ipv4Addr, TcpListener};
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, mpsc};
 
 use anyhow::Context;
-use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, getpid, getppid, kill_process, set_parent_process_death_signal};
 
 use super::folder::{Folder, write_private};
@@ -104,14 +101,4 @@ impl Memory {
         };
         Ok(Self { resident: read("VmRSS:")?, peak: read("VmHWM:")? })
     }
-}
-
-/// A loopback port that is free now. It is below the kernel's own range, so no outgoing connection
-/// takes it before its server starts or while that restarts.
-pub fn free_port() -> anyhow::Result<u16> {
-    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
-    let mut ports = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(1000);
-    ports
-        .find(|&port| GIVEN.lock().insert(port) && TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok())
-        .context("no free port on loopback")
 }

@@ -49,7 +49,7 @@ async fn with_a_ca_for_clients_only_they_can_call_and_a_certificate_can_come_fro
         ["issuer", "clients", "stranger"].map(|name| Authority::new(name, 3600).unwrap());
     let (certificate, key) = issuer.issue(&["gres.lab.svc"]).unwrap();
     cluster.add(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "lab", "name": "issued"}, "stringData": {"ca.crt": issuer.pem(), "tls.crt": certificate, "tls.key": key}})).await;
-    let [webhook, extender, health] = [(); 3].map(|()| gres_operator::sandbox::free_port().unwrap());
+    let [webhook, extender, health] = [(); 3].map(|()| cluster.ports.take().unwrap());
     let args = format!(
         "serve --name=gres --namespace=lab --identity=a --address=127.0.0.1 --webhook-port={webhook} --extender-port={extender} --health-port={health} \
          --scheduler-name=s --max-grace-period=1m --certificate-lifetime=1d --log-format=json --tls-secret=issued"

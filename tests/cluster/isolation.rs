@@ -1,9 +1,17 @@
 //! What one caller does, or fails to do, holds up nobody else.
 
+use std::time::Duration;
+
+use clap::Parser;
+use gres_operator::operator::{Command, Replica, process};
 use gres_operator::sandbox::build;
 use gres_operator::sandbox::query::eventually;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+use kube::config::Kubeconfig;
 use rustix::process::Signal;
 use serde_json::json;
+use tokio::sync::oneshot;
 
 use crate::harness::{Cluster, PATIENCE, call_at, mentions, outsider, path_of, reservation};
 
@@ -51,4 +59,50 @@ async fn no_pod_waits_for_a_write_that_failed() {
         metrics.lines().find(is_it).unwrap().rsplit(' ').next().unwrap().parse::<u32>().unwrap()
     };
     assert!(within("+Inf") - within("le=\"1.0") < 3, "{metrics}");
+}
+
+/// The replica runs in this process, so that the test can take its lock.
+#[tokio::test]
+async fn the_lease_and_the_probes_go_on_while_the_state_is_locked_for_longer_than_the_lease_lasts() {
+    let cluster = Cluster::start_with([], |options| options.replicas = 0).await;
+    cluster.add_all(gres_operator::api::crds().into_iter().map(|crd| json!(crd))).await;
+    let [webhook, extender, health] = [(); 3].map(|()| cluster.ports.take().unwrap());
+    let args = format!(
+        "gres-operator serve --name=gres --namespace=lab --identity=a --address=127.0.0.1 --webhook-port={webhook} \
+         --extender-port={extender} --health-port={health} --scheduler-name=s --max-grace-period=1m \
+         --certificate-lifetime=1d --log-format=text"
+    );
+    let Command::Serve(options) = Command::parse_from(args.split_whitespace()) else { panic!("{args}") };
+    let kubeconfig = Kubeconfig::read_from(cluster.kubeconfig()).unwrap();
+    let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
+    let (stop, stopped) = oneshot::channel::<()>();
+    let (started, operator) = oneshot::channel();
+    let replica = process::apart("replica", async move || {
+        let replica = Replica::new(config, *options).await?;
+        drop(started.send(replica.operator.clone()));
+        replica.run_until(async { drop(stopped.await) }).await
+    });
+    let (replica, operator) = (replica.unwrap(), operator.await.unwrap());
+    assert!(operator.wait_until(PATIENCE, |state| state.authority.leads()).await);
+
+    let (unlock, unlocked) = std::sync::mpsc::channel::<()>();
+    let holder = operator.clone();
+    std::thread::spawn(move || (holder.lock(), unlocked.recv()).1);
+    let probes = kube::Config::new(format!("http://127.0.0.1:{health}").parse().unwrap());
+    let probes = kube::Client::try_from(probes).unwrap();
+    let leases = Api::<Lease>::namespaced(cluster.client.clone(), "lab");
+    let lease = async || leases.get("gres").await.unwrap().spec.unwrap();
+    let before = lease().await;
+    let lapse = before.renew_time.unwrap().0 + Duration::from_secs(18);
+    let is_renewed_past_it = async || {
+        for path in ["/healthz", "/readyz"] {
+            let answer = probes.request_text(http::Request::get(path).body(Vec::new())?);
+            tokio::time::timeout(PATIENCE, answer).await.unwrap().unwrap();
+        }
+        Ok((lease().await.renew_time.unwrap().0 > lapse).then_some(()))
+    };
+    eventually("the Lease is renewed", PATIENCE, is_renewed_past_it).await.unwrap();
+    assert_eq!(lease().await.lease_transitions, before.lease_transitions);
+    drop((unlock, stop));
+    replica.await.unwrap();
 }
