@@ -5,6 +5,7 @@ use std::path::Path;
 use std::process::Command;
 
 use gres_operator::api;
+use gres_operator::model::gpu;
 use gres_operator::sandbox::tools::{self, Tools};
 use serde_json::Value;
 
@@ -41,6 +42,11 @@ async fn generated_files_are_current() -> anyhow::Result<()> {
         template += &format!("---\n{}", serde_saphyr::to_string(&crd)?);
     }
     check("charts/gres-operator/templates/crds.yaml", &template)?;
+    let gpus = format!(
+        "{{{{/* The resources that are GPUs. {NOTICE} */}}}}\n{{{{- define \"gres.gpuPattern\" -}}}}\n{}\n{{{{- end }}}}\n",
+        gpu::resource_pattern()
+    );
+    check("charts/gres-operator/templates/_gpus.tpl", &gpus)?;
     check("config/default/install.yaml", &kustomize_install().await?)?;
     check("docs/api.md", &api_reference()?)
 }

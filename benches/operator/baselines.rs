@@ -11,9 +11,9 @@ use axum_server::accept::NoDelayAcceptor;
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use gres_operator::api::keys;
+use gres_operator::runtime::tls::CertificateAuthority;
 use gres_operator::sandbox::build;
 use gres_operator::sandbox::query::eventually;
-use gres_operator::tls::Authority;
 use k8s_openapi::api::core::v1::{Pod, Secret};
 use kube::Api;
 use kube::api::PostParams;
@@ -37,7 +37,7 @@ fn pod_creations() -> Value {
 
 /// One webhook, with no conditions, that sends a fixed patch.
 pub async fn minimal_webhook() -> anyhow::Result<Cluster> {
-    let (cluster, authority) = (Cluster::start(0).await?, Authority::new("minimal", 86_400)?);
+    let (cluster, authority) = (Cluster::start(0).await?, CertificateAuthority::new("minimal", 86_400)?);
     let port = cluster.ports.take()?;
     let (certificate, key) = authority.issue(&["127.0.0.1"])?;
     serve_tls(port, certificate.into(), key.into(), Router::new().route("/", approve(add_gpu()))).await?;
@@ -88,7 +88,7 @@ pub async fn floor(cluster: Cluster) -> anyhow::Result<Cluster> {
 
     let mut patch = add_gpu();
     patch.push(json!({"op": "add", "path": "/spec/schedulerName", "value": "gres-scheduler"}));
-    patch.push(json!({"op": "add", "path": "/metadata/labels", "value": {keys::MARK: "scheduler"}}));
+    patch.push(json!({"op": "add", "path": "/metadata/labels", "value": {keys::VIA: "scheduler"}}));
     let webhooks =
         Router::new().route("/pods/{secret}", approve(patch)).route("/guard/{secret}", approve(Vec::new()));
     serve_tls(ports.webhook, certificate, key, webhooks).await?;

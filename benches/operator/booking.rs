@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::ensure;
-use gres_operator::grammar::time::{self, DAY, HOUR, Time};
-use gres_operator::rules::cluster::Entry;
-use gres_operator::rules::node::Node;
-use gres_operator::rules::reservation::Reservation;
-use gres_operator::rules::{booking, edits};
+use gres_operator::model::reservation::Reservation;
+use gres_operator::model::reservation::booking::ReservationInfo;
+use gres_operator::model::settings::Settings;
+use gres_operator::parse::time::{self, DAY, HOUR, Time};
+use gres_operator::reservation::booking;
+use gres_operator::reservation::unmet::with_earliest_start;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::state::State;
+use gres_operator::sandbox::offline;
 use serde_json::{Value, from_value, json};
 
 use crate::rounds::summary;
@@ -27,15 +28,15 @@ fn reservation(name: &str, spec: Value) -> anyhow::Result<Reservation> {
 
 pub fn run() -> anyhow::Result<()> {
     eprintln!("booking: making {OTHERS} reservations on {NODES} nodes");
-    let (mut state, mut random) = (State::default(), fastrand::Rng::with_seed(1));
+    let (mut cache, mut random) = (offline::leader(Settings::default(), NOW), fastrand::Rng::with_seed(1));
     for index in 0..NODES {
         let node = format!("n{index}");
-        state.cluster.set_node(Node::parse(&from_value(build::gpu_node(&node, 8, "A100").0)?));
+        cache.apply_node(&from_value(build::gpu_node(&node, 8, "A100").0)?);
         for pod in (0..4).map(|pod| format!("{node}-{pod}")) {
             let spec = json!({"nodeName": node, "activeDeadlineSeconds": random.i64(HOUR..2 * DAY)});
             let more =
                 json!({"metadata": {"uid": pod}, "spec": spec, "status": {"startTime": time::show(NOW)}});
-            state.apply_pod(&from_value(build::pod("other", &pod).gpus(1).asks("cpu", 4).with(more).0)?);
+            cache.apply_pod(&from_value(build::pod("other", &pod).gpus(1).asks("cpu", 4).with(more).0)?);
         }
     }
     for index in 0..OTHERS {
@@ -49,12 +50,11 @@ pub fn run() -> anyhow::Result<()> {
             "tres": {"gpu": random.i64(1..33)},
         });
         let reservation = reservation(&name, spec)?;
-        let booking = booking::book(&state.cluster, &reservation, None, NOW)
+        let booking = booking::book(cache.cluster(), &reservation, None, NOW)
             .map_err(|unmet| anyhow::anyhow!(unmet.message))?;
-        state.set_reservation(
+        cache.set_reservation(
             &name.into(),
-            Some(Entry { reservation: Arc::new(reservation), booking: Some(Arc::new(booking)) }),
-            NOW,
+            Some(ReservationInfo { reservation: Arc::new(reservation), booking: Some(Arc::new(booking)) }),
         );
     }
     println!("a booking among {OTHERS} others (two in five recur) on {NODES} nodes, ms to decide:");
@@ -70,8 +70,8 @@ pub fn run() -> anyhow::Result<()> {
         )?;
         let round = |_| {
             let began = Instant::now();
-            let result = booking::book(&state.cluster, &reservation, None, NOW)
-                .map_err(|unmet| edits::with_outlook(&state.cluster, &reservation, unmet, NOW));
+            let result = booking::book(cache.cluster(), &reservation, None, NOW)
+                .map_err(|unmet| with_earliest_start(cache.cluster(), &reservation, unmet, NOW));
             ensure!(result.is_ok() == fits, "{what}: {:?}", result.err());
             Ok(began.elapsed().as_secs_f64() * 1000.0)
         };

@@ -4,8 +4,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use gres_operator::api::GpuReservation;
-use gres_operator::grammar::time::{self, DAY, HOUR, MINUTE};
-use gres_operator::operator::now;
+use gres_operator::parse::time::{self, DAY, HOUR, MINUTE};
+use gres_operator::runtime::clock::now;
 use gres_operator::sandbox::build::{self, Object};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::ensure;
-use gres_operator::rules::gpu::NVIDIA;
+use gres_operator::model::gpu::NVIDIA;
 use gres_operator::sandbox::build;
 use serde_json::json;
 

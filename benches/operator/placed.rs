@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use anyhow::Context;
 use futures::{StreamExt, TryStreamExt};
 use gres_operator::api::objects::PodObject;
-use gres_operator::rules::{Amounts, requests};
+use gres_operator::model::pod::requests;
+use gres_operator::model::resource_list::ResourceList;
 use gres_operator::sandbox::Sandbox;
 use gres_operator::sandbox::build::Object;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -17,7 +18,7 @@ const QUIET: Duration = Duration::from_secs(5);
 
 pub struct Placed {
     /// Each bound pod's node and amounts.
-    pub bound: Vec<(String, Amounts)>,
+    pub bound: Vec<(String, ResourceList)>,
     pub running: usize,
     pub took: Duration,
 }

@@ -7,15 +7,20 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
-use gres_operator::doors::extender::Filter;
-use gres_operator::grammar::time::{self, DAY, HOUR, Time};
-use gres_operator::rules::cluster::Entry;
-use gres_operator::rules::labels::Labels;
-use gres_operator::rules::reservation::Reservation;
-use gres_operator::rules::{booking, evictions, standing, summary};
-use gres_operator::sandbox::Memory;
+use gres_operator::cache::Cache;
+use gres_operator::extender::filter::Filter;
+use gres_operator::model::labels::Labels;
+use gres_operator::model::reservation::Reservation;
+use gres_operator::model::reservation::booking::ReservationInfo;
+use gres_operator::model::settings::Settings;
+use gres_operator::parse::time::{self, DAY, HOUR, Time};
+use gres_operator::reservation::booking;
+use gres_operator::runtime::watches;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::state::{State, feeds};
+use gres_operator::sandbox::{Memory, offline};
+use gres_operator::scheduling::evictions;
+use gres_operator::status::reservation::assess;
+use gres_operator::status::summary;
 use kube::runtime::watcher::Event;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
@@ -52,39 +57,38 @@ pub fn run(rounds: usize) -> anyhow::Result<()> {
 
 /// Prints the figures of one run as JSON.
 pub fn run_one(nodes: usize) -> anyhow::Result<()> {
-    let (mut state, mut figures) = (State::default(), Figures::new());
+    let (mut cache, mut figures) = (offline::leader(Settings::default(), NOW), Figures::new());
     let mut note =
         |what: &str, took: Duration| figures.push((format!("{what}, ms"), took.as_secs_f64() * 1000.0));
-    state.now = NOW;
-    // It leads, and every watch has listed.
-    state.authority.lease.until = Some(Instant::now() + Duration::from_secs(3600));
-    state.authority.listed = [("all", Some(0))].into();
-    state.cluster.namespaces.extend((0..100).map(|team| (format!("team-{team}").into(), Labels::default())));
+    for team in 0..100 {
+        cache.set_namespace(format!("team-{team}").into(), Some(Labels::default()));
+    }
     let limits = json!({"per": "Namespace", "grpTres": {"gpu": 10_000}});
-    state.apply_policy(&from_value(build::policy(
+    cache.apply_policy(&from_value(build::policy(
         "all",
         json!({"pods": {"namespaceSelector": {}, "limits": limits}}),
     ))?);
 
-    let list = |state: &mut State| {
+    let list = |cache: &mut Cache| {
         anyhow::Ok(
-            feed(state, &feeds::nodes(), (0..nodes).map(node))?
-                + feed(state, &feeds::pods(), (0..nodes * PODS_A_NODE).map(pod))?,
+            watch(cache, &watches::nodes(), (0..nodes).map(node))?
+                + watch(cache, &watches::pods(), (0..nodes * PODS_A_NODE).map(pod))?,
         )
     };
-    note("the first list", list(&mut state)?);
-    note("opening the books", timed(|| state.keep_books()));
+    note("the first list", list(&mut cache)?);
+    note("opening the books", timed(|| cache.update_usage()));
     let began = Instant::now();
-    (0..nodes / 5).try_for_each(|index| reserve(&mut state, index))?;
+    (0..nodes / 5).try_for_each(|index| reserve(&mut cache, index))?;
     note("booking all", began.elapsed());
-    note("a relist", list(&mut state)?);
+    note("a relist", list(&mut cache)?);
     ensure!(
-        state.cluster.sites().map(|site| site.tenants().len()).sum::<usize>() == nodes * PODS_A_NODE,
+        cache.cluster().node_infos().map(|node_info| node_info.pods().len()).sum::<usize>()
+            == nodes * PODS_A_NODE,
         "pods are lost"
     );
 
     let names = Vec::from_iter((0..nodes).map(node_name));
-    let held = Vec::from_iter(state.cluster.held_sites().map(|site| site.node.name.to_string()));
+    let held = Vec::from_iter(cache.cluster().held_nodes().map(|node_info| node_info.node.name.to_string()));
     let outsider = build::pod("team-1", "new").gpus(1).asks("cpu", 2).asks("memory", "8Gi");
     let spread = json!({"topologySpreadConstraints": [{"maxSkew": 1, "topologyKey": "zone", "whenUnsatisfiable": "ScheduleAnyway"}]});
     for (what, pod, names, offered) in [
@@ -99,7 +103,7 @@ pub fn run_one(nodes: usize) -> anyhow::Result<()> {
         let mut took = Vec::new();
         for _ in 0..31 {
             let began = Instant::now();
-            let (answer, _) = Filter::parse(body.as_bytes())?.answer(&mut state);
+            let (answer, _) = Filter::parse(body.as_bytes())?.answer(&mut cache);
             took.push(began.elapsed().as_secs_f64());
             let found = serde_json::from_slice::<Value>(&answer)?["NodeNames"].as_array().map_or(0, Vec::len);
             ensure!(found == offered, "{what} offers {found} nodes");
@@ -107,19 +111,18 @@ pub fn run_one(nodes: usize) -> anyhow::Result<()> {
         note(what, Duration::from_secs_f64(median(&took)));
     }
 
-    state.now += 1;
-    note("keeping the books for a second", timed(|| state.keep_books()));
-    let cluster = &state.cluster;
+    offline::set_time(&mut cache, NOW + 1);
+    note("keeping the books for a second", timed(|| cache.update_usage()));
+    let cluster = cache.cluster();
     let foresee = || {
-        cluster.held_sites().flat_map(|site| evictions::foresee(cluster, site, NOW, &state.shielded)).count()
-    };
-    note("foreseeing all evictions", timed(foresee));
-    let judge = || {
         cluster
-            .reservations()
-            .filter(|entry| standing::of_reservation(cluster, entry, None, NOW).ready.holds)
+            .held_nodes()
+            .flat_map(|node_info| evictions::foresee(cluster, node_info, NOW, cache.pdb_protected()))
             .count()
     };
+    note("foreseeing all evictions", timed(foresee));
+    let judge =
+        || cluster.reservations().filter(|entry| assess(cluster, entry, None, NOW).ready.is_true).count();
     note("judging all reservations", timed(judge));
     ensure!(judge() == nodes / 5, "a reservation is not ready");
     note("the plugin's summary", timed(|| summary::write(cluster)));
@@ -135,19 +138,19 @@ fn timed<T>(work: impl FnOnce() -> T) -> Duration {
 }
 
 /// One list, as a watch delivers it. Making the text is not timed, and parsing it is.
-fn feed<K: DeserializeOwned>(
-    state: &mut State,
-    feed: &feeds::Feed<K>,
+fn watch<K: DeserializeOwned>(
+    cache: &mut Cache,
+    watch: &watches::Watch<K>,
     objects: impl Iterator<Item = Object>,
 ) -> anyhow::Result<Duration> {
     let mut unseen = HashSet::new();
-    let mut took = timed(|| feed.take(state, &mut unseen, Event::Init));
+    let mut took = timed(|| watch.take(cache, &mut unseen, Event::Init));
     for text in objects.map(|object| object.0.to_string()) {
         let began = Instant::now();
-        feed.take(state, &mut unseen, Event::InitApply(serde_json::from_str(&text)?));
+        watch.take(cache, &mut unseen, Event::InitApply(serde_json::from_str(&text)?));
         took += began.elapsed();
     }
-    Ok(took + timed(|| feed.take(state, &mut unseen, Event::InitDone)))
+    Ok(took + timed(|| watch.take(cache, &mut unseen, Event::InitDone)))
 }
 
 fn node_name(index: usize) -> String {
@@ -179,7 +182,7 @@ fn pod(index: usize) -> Object {
 
 /// Two GPUs on each of four nodes, so that four nodes in five are held. A third are active, and a
 /// fifth recur.
-fn reserve(state: &mut State, index: usize) -> anyhow::Result<()> {
+fn reserve(cache: &mut Cache, index: usize) -> anyhow::Result<()> {
     let name = format!("r{index}");
     let spec = json!({
         "startTime": time::show(if index.is_multiple_of(3) { NOW } else { NOW + index as i64 % 72 * HOUR / 6 + 600 }), "duration": "4h",
@@ -189,7 +192,10 @@ fn reserve(state: &mut State, index: usize) -> anyhow::Result<()> {
     });
     let reservation = Arc::new(Reservation::parse(&from_value(build::reservation(&name, spec))?, NOW)?);
     let booking =
-        booking::book(&state.cluster, &reservation, None, NOW).map_err(|unmet| anyhow!(unmet.message))?;
-    state.set_reservation(&name.into(), Some(Entry { reservation, booking: Some(Arc::new(booking)) }), NOW);
+        booking::book(cache.cluster(), &reservation, None, NOW).map_err(|unmet| anyhow!(unmet.message))?;
+    cache.set_reservation(
+        &name.into(),
+        Some(ReservationInfo { reservation, booking: Some(Arc::new(booking)) }),
+    );
     Ok(())
 }

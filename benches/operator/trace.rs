@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::ensure;
-use gres_operator::rules::Amounts;
+use gres_operator::model::resource_list::ResourceList;
 use gres_operator::sandbox::build;
 use serde_json::json;
 
@@ -39,10 +39,10 @@ async fn flood(workload: &Workload) -> anyhow::Result<[(&'static str, f64); 4]> 
         ("g2", json!({"tres": {"gpu:G2": 256}}), 256),
         ("t4", json!({"tresPerNode": {"gpu:T4": 1}, "nodeCount": 100}), 100),
     ];
-    let (mut owners, mut held) = (Vec::new(), HashMap::<String, Amounts>::new());
+    let (mut owners, mut held) = (Vec::new(), HashMap::<String, ResourceList>::new());
     for (name, spec, gpus) in bookings {
         for node in sandbox.reserve(name, spec).await?.nodes {
-            held.entry(node.name).or_default().add(&Amounts::parse(&node.resources));
+            held.entry(node.name).or_default().add(&ResourceList::parse(&node.resources));
         }
         owners.extend((0..gpus).map(|index| {
             build::pod("lab", &format!("{name}-{index}"))
@@ -59,7 +59,8 @@ async fn flood(workload: &Workload) -> anyhow::Result<[(&'static str, f64); 4]> 
         held.entry(node.clone()).and_modify(|taken| taken.add(amounts));
     }
     for node in workload.nodes.iter().map(|node| node.object().0) {
-        let allocatable = Amounts::parse(&serde_json::from_value(node["status"]["allocatable"].clone())?);
+        let allocatable =
+            ResourceList::parse(&serde_json::from_value(node["status"]["allocatable"].clone())?);
         let name = node["metadata"]["name"].as_str().unwrap_or_default();
         ensure!(
             held.get(name).is_none_or(|taken| allocatable.covers(taken)),

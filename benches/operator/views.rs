@@ -4,8 +4,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use gres_operator::grammar::time::{self, HOUR};
-use gres_operator::operator::now;
+use gres_operator::parse::time::{self, HOUR};
+use gres_operator::runtime::clock::now;
 use gres_operator::sandbox::build;
 use gres_operator::sandbox::query::eventually;
 use serde_json::json;

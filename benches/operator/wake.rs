@@ -3,8 +3,8 @@
 use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt};
 use gres_operator::api::objects::PodObject;
-use gres_operator::grammar::time;
-use gres_operator::operator::now;
+use gres_operator::parse::time;
+use gres_operator::runtime::clock::now;
 use gres_operator::sandbox::build;
 use kube::Api;
 use kube::runtime::{WatchStreamExt, watcher};

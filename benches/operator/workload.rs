@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::Context;
-use gres_operator::grammar::time::{DAY, HOUR};
+use gres_operator::parse::time::{DAY, HOUR};
 use gres_operator::sandbox::build::{self, Object};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;

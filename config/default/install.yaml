@@ -1846,7 +1846,7 @@ webhooks:
           || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
           || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
             c.?resources.?limits.orValue({}).exists(r,
-              r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
+              r.matches('^(nvidia[.]com/gpu$|amd[.]com/gpu$|gpu[.]intel[.]com/i915$|gpu[.]intel[.]com/xe$|nvidia[.]com/gpu[.]shared$|nvidia[.]com/mig-)|^gres[.]dev/'))))
 - name: gpu-resizes.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
@@ -1871,7 +1871,7 @@ webhooks:
           || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
           || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
             c.?resources.?limits.orValue({}).exists(r,
-              r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
+              r.matches('^(nvidia[.]com/gpu$|amd[.]com/gpu$|gpu[.]intel[.]com/i915$|gpu[.]intel[.]com/xe$|nvidia[.]com/gpu[.]shared$|nvidia[.]com/mig-)|^gres[.]dev/'))))
 - name: placed-pods.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
@@ -1899,7 +1899,7 @@ webhooks:
           || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
           || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
             c.?resources.?limits.orValue({}).exists(r,
-              r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
+              r.matches('^(nvidia[.]com/gpu$|amd[.]com/gpu$|gpu[.]intel[.]com/i915$|gpu[.]intel[.]com/xe$|nvidia[.]com/gpu[.]shared$|nvidia[.]com/mig-)|^gres[.]dev/'))))
 - name: resizes.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun
@@ -1924,7 +1924,7 @@ webhooks:
           || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
           || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
             c.?resources.?limits.orValue({}).exists(r,
-              r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
+              r.matches('^(nvidia[.]com/gpu$|amd[.]com/gpu$|gpu[.]intel[.]com/i915$|gpu[.]intel[.]com/xe$|nvidia[.]com/gpu[.]shared$|nvidia[.]com/mig-)|^gres[.]dev/'))))
 - name: deletions.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun

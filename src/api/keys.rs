@@ -47,7 +47,7 @@ pub const WOKEN: &str = "gres.dev/woken";
 /// A label on each pod that must not miss the pod webhook. It says how the pod is to get its node:
 /// by a `scheduler`, by naming a `node`, or `either` way, should a later webhook name one.
 /// It is outside our prefix, as it matters only at creation.
-pub const MARK: &str = "admission.gres.dev/via";
+pub const VIA: &str = "admission.gres.dev/via";
 
 /// On the pod template of a system-critical DaemonSet that an administrator made: our signature of its name.
 /// It is outside our prefix, so that its pods stay ungoverned.
@@ -60,7 +60,7 @@ pub fn is_set_at_binding(key: &str) -> bool {
 
 pub fn is_set_by_operator(key: &str) -> bool {
     is_set_at_binding(key)
-        || [MARK, CHANGES, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, TRAITS, WANTS, QUEUED, REPLACED, WOKEN]
+        || [VIA, CHANGES, NEEDS, ADMISSION, PROMISED_NODE, SUBMITTER, TRAITS, WANTS, QUEUED, REPLACED, WOKEN]
             .contains(&key)
 }
 

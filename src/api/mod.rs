@@ -1,7 +1,7 @@
 //! What is stored in the API server: our three custom resources, the keys on a pod, and the
 //! parts of Pods and Nodes that we read.
 //!
-//! These types hold text as the user wrote it. [`crate::rules`] parses it.
+//! These types hold text as the user wrote it. [`crate::model`] parses it.
 
 // Clippy takes the printer columns of a CustomResource for repeated attributes.
 #![allow(clippy::duplicated_attributes)]
@@ -18,11 +18,10 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::{Deserialize, Serialize};
-
 pub use policy::GresPolicy;
 pub use reservation::GpuReservation;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
 pub use tiered::TieredResource;
 
 pub fn crds() -> [CustomResourceDefinition; 3] {

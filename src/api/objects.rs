@@ -3,7 +3,6 @@
 //! Everything else is skipped while parsing, which keeps a list of thousands small. A pod's patch
 //! is the difference between two of these, so it cannot touch a field that we do not know.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1 as core;
@@ -18,7 +17,8 @@ use super::selector::Requirement;
 
 pub type Quantities = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, Resource)]
+#[resource(inherit = core::Pod)]
 pub struct PodObject {
     #[serde(default, deserialize_with = "without_managed_fields")]
     pub metadata: ObjectMeta,
@@ -271,7 +271,8 @@ impl PodObject {
     }
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, Resource)]
+#[resource(inherit = core::Node)]
 #[serde(default)]
 pub struct NodeObject {
     #[serde(deserialize_with = "without_managed_fields")]
@@ -346,33 +347,4 @@ fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<
     })
 }
 
-macro_rules! served_as {
-    ($part:ty, $whole:ty) => {
-        impl Resource for $part {
-            type DynamicType = ();
-            type Scope = <$whole as Resource>::Scope;
-
-            fn kind(kind: &()) -> Cow<'_, str> {
-                <$whole>::kind(kind)
-            }
-            fn group(kind: &()) -> Cow<'_, str> {
-                <$whole>::group(kind)
-            }
-            fn version(kind: &()) -> Cow<'_, str> {
-                <$whole>::version(kind)
-            }
-            fn plural(kind: &()) -> Cow<'_, str> {
-                <$whole>::plural(kind)
-            }
-            fn meta(&self) -> &ObjectMeta {
-                &self.metadata
-            }
-            fn meta_mut(&mut self) -> &mut ObjectMeta {
-                &mut self.metadata
-            }
-        }
-    };
-}
-
-served_as!(PodObject, core::Pod);
-served_as!(NodeObject, core::Node);
+impl kube::api::Evict for PodObject {}

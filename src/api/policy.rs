@@ -247,7 +247,7 @@ pub struct PolicyStatus {
     /// This period's usage by namespace. Of more than 1,000, those that used the most.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_USAGE_ROWS))]
-    pub usage: Vec<Usage>,
+    pub usage: Vec<NamespaceUsage>,
     /// When usage is next reset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub next_reset: Option<Time>,
@@ -260,7 +260,7 @@ pub struct PolicyStatus {
 /// What one namespace has used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Usage {
+pub struct NamespaceUsage {
     /// The namespace.
     pub namespace: String,
     /// TRES-minutes so far.

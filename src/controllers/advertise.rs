@@ -6,11 +6,13 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::{Map, Value, json};
 
-use super::{Controller, each, succeeded};
+use super::Controller;
 use crate::api::keys;
 use crate::api::objects::NodeObject;
-use crate::operator::Operator;
-use crate::rules::site::Site;
+use crate::model::node::Node;
+use crate::model::resource_list::ResourceList;
+use crate::runtime::context::Context;
+use crate::runtime::writes::{each, succeeded};
 
 #[derive(Default)]
 pub struct Advertise;
@@ -19,19 +21,24 @@ impl Controller for Advertise {
     // A restarting kubelet may zero these, and then judges its running pods by them.
     const EAGER: bool = true;
 
-    async fn pass(&mut self, operator: &Arc<Operator>) {
+    async fn pass(&mut self, ctx: &Arc<Context>) {
         let patches: Vec<_> = {
-            let mut state = operator.lock();
-            let sites = state.cluster.sites().take_while(|_| state.cluster.advertises());
-            let patches: Vec<_> =
-                sites.filter_map(|site| Some((site.node.name.clone(), patch(site)?))).collect();
+            let mut cache = ctx.lock();
+            let mut patches = Vec::new();
+            if cache.cluster().advertises() {
+                let stale = cache
+                    .cluster()
+                    .node_infos()
+                    .filter_map(|node_info| Some((&node_info.node, node_info.stale_advertisement()?)));
+                patches.extend(stale.map(|(node, wanted)| (node.name.clone(), patch(node, &wanted))));
+            }
             if patches.is_empty() {
-                state.objects.fulfil_policies();
+                cache.note_policies_in_force();
             }
             patches
         };
         each(patches, |(name, patch)| async move {
-            let api = Api::<NodeObject>::all(operator.client.clone());
+            let api = Api::<NodeObject>::all(ctx.client.clone());
             succeeded(
                 "advertise a GRES",
                 &api.patch_status(&name, &PatchParams::default(), &Patch::Merge(patch)).await,
@@ -41,25 +48,15 @@ impl Controller for Advertise {
     }
 }
 
-/// Never less than what pods hold. What is no longer wanted is removed, because a kubelet ignores
-/// a resource that it does not have but enforces one that is 0.
-fn patch(site: &Site) -> Option<Value> {
-    let (node, mut wanted) = (&site.node, site.terms.counts.clone());
-    for resource in &node.advertised {
-        wanted.set(resource, wanted.get(resource).max(site.used().get(resource)));
-    }
-    let names = || wanted.iter().map(|(resource, _)| resource);
-    if names().eq(&node.advertised)
-        && wanted.iter().all(|(resource, count)| node.allocatable.get(resource) == count)
-    {
-        return None;
-    }
+/// What is no longer wanted is removed, because a kubelet ignores a resource that it does not have but enforces one that is 0.
+fn patch(node: &Node, wanted: &ResourceList) -> Value {
     let removed = node.advertised.iter().map(|resource| (resource.to_string(), Value::Null));
-    let amounts: Map<_, _> = removed
-        .chain(wanted.iter().map(|(resource, count)| (resource.to_string(), count.to_string().into())))
-        .collect();
-    let list = (!wanted.is_empty()).then(|| names().map(|name| name.as_str()).collect::<Vec<_>>().join(","));
-    Some(
-        json!({"metadata": {"uid": node.uid, "annotations": {keys::ADVERTISED: list}}, "status": {"capacity": amounts, "allocatable": amounts}}),
-    )
+    let set = wanted.iter().map(|(resource, count)| (resource.to_string(), count.to_string().into()));
+    let amounts: Map<_, _> = removed.chain(set).collect();
+    let names: Vec<_> = wanted.iter().map(|(resource, _)| resource.as_str()).collect();
+    let list = (!names.is_empty()).then(|| names.join(","));
+    json!({
+        "metadata": {"uid": node.uid, "annotations": {keys::ADVERTISED: list}},
+        "status": {"capacity": amounts, "allocatable": amounts},
+    })
 }

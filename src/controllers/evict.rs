@@ -5,46 +5,46 @@
 use std::sync::Arc;
 
 use kube::Api;
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
-use serde_json::{Value, json};
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions};
+use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::events::Notice;
-use super::{succeeded, while_leading};
+use super::while_leading;
 use crate::api::objects::PodObject;
-use crate::grammar::time;
-use crate::operator::{Operator, now};
-use crate::rules::evictions::{Cause, Eviction};
-use crate::state::State;
+use crate::cache::Cache;
+use crate::parse::time;
+use crate::runtime::clock::now;
+use crate::runtime::context::Context;
+use crate::runtime::events::NewEvent;
+use crate::runtime::writes::{is_stale, succeeded};
+use crate::scheduling::evictions::{Cause, Eviction};
 
 /// Enough to clear a large booking in seconds, and few enough not to flood the API server.
 static IN_FLIGHT: Semaphore = Semaphore::const_new(32);
 
-pub fn announce(operator: &Operator, Eviction { pod, cause, at, .. }: &Eviction) {
+pub fn announce(ctx: &Context, Eviction { pod, cause, at, .. }: &Eviction) {
     let when = if *at > now() { format!("at {}", time::show(*at)) } else { "now".into() };
-    operator.outbox.post(Notice::to_pod(
-        pod,
-        true,
-        "EvictionPlanned",
-        format!("the pod will be evicted {when}: {cause}"),
-    ));
+    ctx.recorder.post(
+        NewEvent::warning("EvictionPlanned", format!("the pod will be evicted {when}: {cause}"))
+            .about_pod(pod),
+    );
 }
 
 /// Does nothing if the pod is being evicted already.
-pub fn begin(operator: &Arc<Operator>, state: &mut State, eviction: Eviction) {
-    if state.evicting.insert(eviction.pod.uid.clone()) {
-        let (operator, term) = (operator.clone(), state.authority.lease.term);
+pub fn begin(ctx: &Arc<Context>, cache: &mut Cache, eviction: Eviction) {
+    if cache.begin_eviction(&eviction) {
+        let (ctx, term) = (ctx.clone(), cache.leadership().lease().term);
         tokio::spawn(async move {
             let _turn = IN_FLIGHT.acquire().await;
-            while_leading(&operator, term, carry_out(&operator, &eviction)).await;
-            operator.lock().evicting.remove(&eviction.pod.uid);
+            while_leading(&ctx, term, carry_out(&ctx, &eviction)).await;
+            ctx.lock().end_eviction(&eviction.pod.uid);
         });
     }
 }
 
-async fn carry_out(operator: &Operator, eviction @ Eviction { pod, cause, deadline, .. }: &Eviction) {
-    let grace = eviction.grace_at(&operator.lock().cluster, now());
-    let api = Api::<PodObject>::namespaced(operator.client.clone(), &pod.namespace);
+async fn carry_out(ctx: &Context, eviction @ Eviction { pod, cause, deadline, .. }: &Eviction) {
+    let grace = eviction.grace_at(ctx.lock().cluster(), now());
+    let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
     let options = DeleteParams {
         grace_period_seconds: grace.try_into().ok(),
         preconditions: Some(Preconditions { uid: Some(pod.uid.to_string()), resource_version: None }),
@@ -54,15 +54,12 @@ async fn carry_out(operator: &Operator, eviction @ Eviction { pod, cause, deadli
         // With this reason on its victim, the other pod's scheduler waits for the room and looks for no more.
         delete(&api, eviction, "PreemptionByScheduler", &options).await
     } else {
-        let request = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
-        match api
-            .create_subresource::<_, Value>("eviction", &pod.name, &PostParams::default(), &request)
-            .await
-        {
-            Err(kube::Error::Api(status)) if status.is_not_found() || status.is_conflict() => false,
+        let params = EvictParams { delete_options: Some(options.clone()), ..EvictParams::default() };
+        match api.evict(&pod.name, &params).await {
+            asked if is_stale(&asked) => false,
             Err(_) if now() >= *deadline => delete(&api, eviction, "EvictionByGresOperator", &options).await,
             Err(kube::Error::Api(status)) if is_disruption_budget(&status) => {
-                operator.lock().shielded.insert(pod.uid.clone());
+                ctx.lock().note_disruption_budget(&pod.uid);
                 false
             }
             asked => succeeded("evict a pod", &asked),
@@ -70,9 +67,10 @@ async fn carry_out(operator: &Operator, eviction @ Eviction { pod, cause, deadli
     };
     if is_evicted {
         tracing::info!(namespace = %pod.namespace, pod = %pod.name, %cause, "evicted a pod");
-        operator.metrics.evicted(cause.name());
-        operator.lock().expect_departure(&pod.uid, now().saturating_add(grace));
-        operator.outbox.post(Notice::to_pod(pod, true, "Evicted", format!("the pod was evicted: {cause}")));
+        ctx.metrics.evicted(cause.name());
+        ctx.lock().note_evicted(&pod.uid, grace);
+        ctx.recorder
+            .post(NewEvent::warning("Evicted", format!("the pod was evicted: {cause}")).about_pod(pod));
     }
 }
 

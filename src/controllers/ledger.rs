@@ -11,11 +11,12 @@ use kube::{Api, ResourceExt};
 use parking_lot::Mutex;
 
 use super::policies::{Statuses, Update};
-use super::{Controller, each, status, succeeded};
+use super::{Controller, status};
 use crate::api::GresPolicy;
-use crate::grammar::Name;
-use crate::operator::Operator;
-use crate::state::ledgers::{self, KEY, LABEL};
+use crate::cache::ledger_store::{self, CURRENT, KEY, LABEL, PAST, ShardWrite, WriteOutcome};
+use crate::parse::Name;
+use crate::runtime::context::Context;
+use crate::runtime::writes::{each, is_stale, succeeded};
 
 #[derive(Default)]
 pub struct Ledger {
@@ -25,21 +26,21 @@ pub struct Ledger {
 impl Controller for Ledger {
     const EAGER: bool = false;
 
-    async fn pass(&mut self, operator: &Arc<Operator>) {
-        archive(operator).await;
+    async fn pass(&mut self, ctx: &Arc<Context>) {
+        archive(ctx).await;
         let (updates, writes) = {
-            let mut state = operator.lock();
-            state.keep_books();
-            let updates = self.statuses.due(&state);
-            updates.iter().for_each(|update| state.hurry_ledger(&update.name));
-            (updates, state.due_writes(false))
+            let mut cache = ctx.lock();
+            cache.update_usage();
+            let updates = self.statuses.due(&cache);
+            updates.iter().for_each(|update| cache.hurry_ledger(&update.name));
+            (updates, cache.due_writes(false))
         };
-        let failed = &store(operator, writes).await;
+        let failed = &store(ctx, writes).await;
         each(updates, |Update { name, seen, mut status, old_usage }| async move {
             if failed.contains(&name) {
                 status.usage = old_usage;
             }
-            status::write::<GresPolicy>(operator, &seen, &status).await;
+            status::write::<GresPolicy>(ctx, &seen, &status).await;
         })
         .await;
     }
@@ -53,25 +54,25 @@ fn config_map(name: String, kind: &str, version: Option<String>, text: String) -
 }
 
 /// Stores all that is not stored yet, before a clean stop.
-pub async fn flush(operator: &Operator) {
+pub async fn flush(ctx: &Context) {
     let writes = {
-        let mut state = operator.lock();
-        if !state.cluster.books.is_open || !state.authority.is_current() {
+        let mut cache = ctx.lock();
+        if !cache.usage().is_open || !cache.leadership().is_current() {
             return;
         }
-        state.keep_books();
-        state.due_writes(true)
+        cache.update_usage();
+        cache.due_writes(true)
     };
-    store(operator, writes).await;
+    store(ctx, writes).await;
 }
 
 /// Returns the policies for which a write failed.
-async fn store(operator: &Operator, writes: Vec<ledgers::Write>) -> HashSet<Name> {
-    let api = &Api::<ConfigMap>::namespaced(operator.client.clone(), &operator.namespace);
+async fn store(ctx: &Context, writes: Vec<ShardWrite>) -> HashSet<Name> {
+    let api = &Api::<ConfigMap>::namespaced(ctx.client.clone(), &ctx.namespace);
     let failed = &Mutex::new(HashSet::new());
     each(writes, |write| async move {
-        let (name, params) = (ledgers::name_of(&write.id), PostParams::default());
-        let map = config_map(name.clone(), "current", write.version.clone(), write.text.clone());
+        let (name, params) = (ledger_store::name_of(&write.id), PostParams::default());
+        let map = config_map(name.clone(), CURRENT, write.version.clone(), write.text.clone());
         let result = if write.version.is_some() {
             api.replace(&name, &params, &map).await
         } else {
@@ -80,30 +81,36 @@ async fn store(operator: &Operator, writes: Vec<ledgers::Write>) -> HashSet<Name
         if !succeeded("store the ledger", &result) {
             failed.lock().insert(write.id.0.clone());
         }
-        let outcome = result.map(|stored| stored.resource_version()).map_err(|error| match error {
-            // The watch will show what someone else has done to it.
-            kube::Error::Api(status) if [404, 409].contains(&status.code) => (true, None),
-            kube::Error::Api(status) if (400..500).contains(&status.code) && status.code != 429 => {
-                (true, Some(status.message))
-            }
-            _ => (false, None),
-        });
-        operator.lock().wrote(&write, outcome);
+        ctx.lock().wrote(&write, outcome_of(result));
     })
     .await;
     std::mem::take(&mut *failed.lock())
 }
 
+fn outcome_of(result: kube::Result<ConfigMap>) -> WriteOutcome {
+    if is_stale(&result) {
+        return WriteOutcome::Conflict;
+    }
+    match result {
+        Ok(stored) => WriteOutcome::Stored { version: stored.resource_version() },
+        // With 429, the API server is only busy.
+        Err(kube::Error::Api(status)) if (400..500).contains(&status.code) && status.code != 429 => {
+            WriteOutcome::Rejected(status.message)
+        }
+        Err(_) => WriteOutcome::Unknown,
+    }
+}
+
 /// A period leaves its shard only once its own ConfigMap exists.
-async fn archive(operator: &Operator) {
-    let api = &Api::<ConfigMap>::namespaced(operator.client.clone(), &operator.namespace);
+async fn archive(ctx: &Context) {
+    let api = &Api::<ConfigMap>::namespaced(ctx.client.clone(), &ctx.namespace);
     let mut due = Vec::new();
-    for shard in operator.lock().cluster.books.by_policy.values().flat_map(|book| book.shards.values()) {
+    for shard in ctx.lock().usage().by_policy.values().flat_map(|policy_usage| policy_usage.shards.values()) {
         due.extend(shard.archives().map(|archive| (shard.shard, archive)));
     }
     each(due, |(index, archive)| async move {
         let name = format!("gres-usage-{}-{index}-{}", archive.policy, archive.period.start);
-        let map = config_map(name, "past", None, serde_json::to_string(&archive).unwrap_or_default());
+        let map = config_map(name, PAST, None, serde_json::to_string(&archive).unwrap_or_default());
         if !archive.period.used.is_empty() {
             let result = api.create(&PostParams::default(), &map).await;
             if !succeeded("archive a period", &result)
@@ -112,12 +119,7 @@ async fn archive(operator: &Operator) {
                 return;
             }
         }
-        if let Some(book) = operator.lock().cluster.books.by_policy.get_mut(&archive.policy) {
-            book.shards
-                .entry(index)
-                .and_modify(|shard| shard.closed.retain(|period| *period != archive.period));
-            book.dirty.insert(index);
-        }
+        ctx.lock().archived(index, &archive);
     })
     .await;
 }

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 
 use k8s_openapi::api::core::v1::ObjectReference;
 
-use super::status::{api_time, condition};
-use crate::api::policy::{PolicyStatus, Usage};
-use crate::grammar::Name;
-use crate::grammar::time::{Seconds, Time};
-use crate::rules::budget::spending;
-use crate::rules::standing::{self, Verdict};
-use crate::state::State;
-use crate::state::objects::Stored;
+use crate::api::policy::{NamespaceUsage, PolicyStatus};
+use crate::cache::Cache;
+use crate::cache::objects::Stored;
+use crate::parse::Name;
+use crate::parse::time::{Seconds, Time};
+use crate::quota::spending;
+use crate::status::condition::{ConditionValue, api_time, condition};
+use crate::status::policy::policy_readiness;
 
 /// Usage is shown so soon after a pod starts or ends, and so often while it only grows.
 const SOON: Seconds = 2;
@@ -28,26 +28,26 @@ pub struct Update {
     pub seen: ObjectReference,
     pub status: PolicyStatus,
     /// What the status shows now.
-    pub old_usage: Vec<Usage>,
+    pub old_usage: Vec<NamespaceUsage>,
 }
 
 impl Statuses {
-    pub fn due(&mut self, state: &State) -> Vec<Update> {
+    pub fn due(&mut self, cache: &Cache) -> Vec<Update> {
         let mut updates = Vec::new();
-        self.written.retain(|_, at| *at + OFTEN > state.now);
-        for (name, stored) in &state.objects.policies {
+        self.written.retain(|_, at| *at + OFTEN > cache.now());
+        for (name, stored) in &cache.objects().policies {
             let (written, old) = (self.written.get(name).copied(), &stored.status);
             let is_for_this_spec =
                 old.conditions.iter().all(|ready| ready.observed_generation == Some(stored.generation));
-            if is_for_this_spec && written.is_some_and(|at| at + SOON > state.now) {
+            if is_for_this_spec && written.is_some_and(|at| at + SOON > cache.now()) {
                 continue;
             }
-            let Some(status) = status_of(state, name, stored) else { continue };
+            let Some(status) = status_of(cache, name, stored) else { continue };
             let only_grows = written.is_some()
                 && status.conditions == old.conditions
                 && status.usage.iter().map(|row| &row.running).eq(old.usage.iter().map(|row| &row.running));
             if status != *old && !only_grows {
-                self.written.insert(name.clone(), state.now);
+                self.written.insert(name.clone(), cache.now());
                 updates.push(Update {
                     name: name.clone(),
                     seen: stored.reference.clone(),
@@ -60,25 +60,25 @@ impl Statuses {
     }
 }
 
-fn status_of(state: &State, name: &str, stored: &Stored<PolicyStatus>) -> Option<PolicyStatus> {
-    let (cluster, policy) = (&state.cluster, state.cluster.policy(name));
-    let verdict = match &stored.invalid {
-        Some(invalid) => Verdict::invalid(invalid),
-        None => standing::of_policy(cluster, policy?),
+fn status_of(cache: &Cache, name: &str, stored: &Stored<PolicyStatus>) -> Option<PolicyStatus> {
+    let (cluster, policy) = (cache.cluster(), cache.cluster().policy(name));
+    let value = match &stored.invalid {
+        Some(invalid) => ConditionValue::invalid(invalid),
+        None => policy_readiness(cluster, cache.usage(), policy?),
     };
     let conditions =
-        vec![condition("Ready", &verdict, stored.generation, &stored.status.conditions, state.now)];
+        vec![condition("Ready", &value, stored.generation, &stored.status.conditions, cache.now())];
     let mut status = PolicyStatus { conditions, ..PolicyStatus::default() };
-    if let Some((limits, book)) =
-        policy.and_then(|policy| policy.limits()).zip(cluster.books.by_policy.get(name))
+    if let Some((limits, policy_usage)) =
+        policy.and_then(|policy| policy.limits()).zip(cache.usage().by_policy.get(name))
     {
         // What cannot be read is not shown as zero.
-        status.usage = if book.damaged.is_empty() {
-            spending::usage(cluster, limits, book)
+        status.usage = if policy_usage.damaged.is_empty() {
+            spending::usage(cluster, limits, policy_usage)
         } else {
             stored.status.usage.clone()
         };
-        status.next_reset = api_time(book.horizon.reset);
+        status.next_reset = api_time(policy_usage.horizon.reset);
     }
     Some(status)
 }

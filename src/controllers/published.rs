@@ -9,11 +9,12 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
 use kube::api::{ObjectMeta, PostParams};
 
-use super::{Controller, succeeded};
-use crate::operator::Operator;
-use crate::rules::{fence, summary};
+use super::Controller;
+use crate::runtime::context::Context;
+use crate::runtime::writes::succeeded;
+use crate::status::summary;
 
-const FENCE: &str = "gres-fence";
+const FAIL_CLOSED: &str = "gres-fence";
 /// The summary is published at most so often, and less often where it is slow to make.
 const BATCH: Duration = Duration::from_millis(1900);
 /// All is written again so often if a pod has changed, in case someone deleted it.
@@ -32,17 +33,17 @@ pub struct Published {
 impl Controller for Published {
     const EAGER: bool = false;
 
-    async fn pass(&mut self, operator: &Arc<Operator>) {
+    async fn pass(&mut self, ctx: &Arc<Context>) {
         let mut wanted = Vec::new();
-        let (fence, snapshot) = {
-            let mut state = operator.lock();
+        let (fail_closed, snapshot) = {
+            let cache = ctx.lock();
             let is_due = self.summarised.is_none_or(|(revision, next)| {
-                revision != state.cluster.revision() && next <= Instant::now()
+                revision != cache.cluster().revision() && next <= Instant::now()
             });
-            let waiting = state.waiting_elsewhere.values().map(Arc::as_ref);
-            (fence::to_data(&state.cluster, waiting), is_due.then(|| state.cluster.snapshot()))
+            let waiting = cache.queue().for_other_schedulers();
+            (cache.fail_closed().to_data(cache.cluster(), waiting), is_due.then(|| cache.cluster().clone()))
         };
-        wanted.push((FENCE.into(), fence));
+        wanted.push((FAIL_CLOSED.into(), fail_closed));
         if let Some(cluster) = snapshot {
             let (began, revision) = (Instant::now(), cluster.revision());
             self.stored.retain(|_, (_, since)| since.elapsed() < FORGET_AFTER);
@@ -54,9 +55,9 @@ impl Controller for Published {
             self.summarised = Some((revision, began + BATCH.max(began.elapsed() * 50)));
         }
         for (name, data) in wanted {
-            let digest = crate::digest(&data);
+            let digest = crate::parse::digest(&data);
             if self.stored.get(&name).is_none_or(|(stored, _)| *stored != digest) {
-                match put(operator, &name, data).await {
+                match put(ctx, &name, data).await {
                     true => drop(self.stored.insert(name, (digest, Instant::now()))),
                     false => self.summarised = None,
                 }
@@ -65,9 +66,8 @@ impl Controller for Published {
     }
 }
 
-async fn put(operator: &Operator, name: &str, data: Data) -> bool {
-    let (api, params) =
-        (Api::namespaced(operator.client.clone(), &operator.namespace), PostParams::default());
+async fn put(ctx: &Context, name: &str, data: Data) -> bool {
+    let (api, params) = (Api::namespaced(ctx.client.clone(), &ctx.namespace), PostParams::default());
     let metadata = ObjectMeta {
         name: Some(name.into()),
         labels: Some([("gres.dev/published".into(), "true".into())].into()),

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use super::status::{self, condition};
-use super::{Controller, each};
+use super::{Controller, status};
 use crate::api::TieredResource;
 use crate::api::tiered::TieredStatus;
-use crate::operator::Operator;
-use crate::rules::standing::{self, Verdict};
+use crate::runtime::context::Context;
+use crate::runtime::writes::each;
+use crate::status::condition::{ConditionValue, condition};
+use crate::status::tiered::tiered_status;
 
 #[derive(Default)]
 pub struct Tiers;
@@ -15,27 +16,28 @@ pub struct Tiers;
 impl Controller for Tiers {
     const EAGER: bool = false;
 
-    async fn pass(&mut self, operator: &Arc<Operator>) {
+    async fn pass(&mut self, ctx: &Arc<Context>) {
         let mut updates = Vec::new();
         {
-            let state = operator.lock();
-            for (name, stored) in &state.objects.tiered {
-                let (tiers, verdict) = match (&stored.invalid, state.cluster.catalog.tiered.get(name)) {
-                    (Some(invalid), _) => (Vec::new(), Verdict::invalid(invalid)),
-                    (None, Some(tiered)) => standing::of_tiered(&state.cluster, tiered),
+            let cache = ctx.lock();
+            for (name, stored) in &cache.objects().tiered {
+                let (tiers, value) = match (&stored.invalid, cache.cluster().catalog.tiered.get(name)) {
+                    (Some(invalid), _) => (Vec::new(), ConditionValue::invalid(invalid)),
+                    (None, Some(tiered)) => tiered_status(cache.cluster(), tiered),
                     (None, None) => continue,
                 };
                 let ready =
-                    condition("Ready", &verdict, stored.generation, &stored.status.conditions, state.now);
+                    condition("Ready", &value, stored.generation, &stored.status.conditions, cache.now());
                 let status = TieredStatus { tiers, conditions: vec![ready] };
                 if status != stored.status {
                     updates.push((stored.reference.clone(), status));
                 }
             }
         }
-        each(updates, |(seen, new)| async move {
-            _ = status::write::<TieredResource>(operator, &seen, &new).await
-        })
+        each(
+            updates,
+            |(seen, new)| async move { _ = status::write::<TieredResource>(ctx, &seen, &new).await },
+        )
         .await;
     }
 }

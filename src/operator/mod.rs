@@ -1,129 +1,27 @@
-//! One replica of the operator: its shared parts, and how it starts and stops.
+//! The `gres-operator` program: how a replica starts, listens and stops.
 
-pub mod callers;
-mod certificate;
-mod credentials;
-mod deadlines;
-mod lease;
-mod metrics;
-mod options;
-pub mod peers;
-pub mod process;
-mod registration;
+pub mod dispatch;
+pub mod probes;
 mod replica;
+pub mod server;
 pub mod uninstall;
-mod vitals;
-
-use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use kube::Client;
-use parking_lot::{Mutex, MutexGuard};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{Notify, RwLock, watch};
 use tracing_subscriber::EnvFilter;
 
-use self::callers::Callers;
-use self::metrics::Metrics;
-pub use self::options::Command;
-use self::options::{LogFormat, Options};
-use self::peers::Peers;
 pub use self::replica::Replica;
-use self::vitals::Vitals;
-use crate::controllers::events::Outbox;
-use crate::grammar::time::Time;
-use crate::state::State;
+use crate::runtime::options::{LogFormat, Options};
+use crate::runtime::process;
 
-pub struct Operator {
-    pub client: Client,
-    /// Its connections may be silent for as long as a watch lasts.
-    pub watch_client: Client,
-    pub namespace: String,
-    state: Mutex<State>,
-    vitals: Mutex<Vitals>,
-    /// Shared by the controllers' passes, so that a clean stop can wait for them.
-    pub passes: RwLock<()>,
-    /// Fires when a controller may have something to do.
-    pub changed: watch::Sender<()>,
-    /// Follows [`crate::state::authority::Tenure::term`].
-    pub term: watch::Sender<u64>,
-    /// Asks for the Lease to be written now.
-    renew: Notify,
-    pub peers: Peers,
-    pub callers: Callers,
-    pub outbox: Outbox,
-    pub metrics: Metrics,
-}
-
-pub fn now() -> Time {
-    jiff::Timestamp::now().as_second()
-}
-
-impl Operator {
-    pub fn lock(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock();
-        let vitals = self.vitals.lock();
-        (state.now, state.authority.lease, state.authority.stopping) =
-            (now(), vitals.lease.clone(), vitals.is_stopping);
-        state
-    }
-
-    pub fn is_ready(&self) -> bool {
-        self.vitals.lock().is_ready()
-    }
-
-    pub fn set_synced(&self, is_synced: bool) {
-        self.vitals.lock().is_synced = is_synced;
-    }
-
-    /// Whether this replica has held the Lease without a break since that term began.
-    pub fn is_in_term(&self, term: u64) -> bool {
-        let lease = &self.vitals.lock().lease;
-        lease.term == term && lease.is_held()
-    }
-
-    /// Waits a bounded time for a watch or another task to make something true.
-    pub async fn wait_until(&self, limit: Duration, is_so: impl Fn(&State) -> bool) -> bool {
-        let deadline = Instant::now() + limit;
-        loop {
-            if is_so(&self.lock()) {
-                return true;
-            }
-            if Instant::now() >= deadline {
-                return false;
-            }
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-    }
-
-    /// Whether this replica leads, once a new leader has had a moment to list.
-    pub async fn leads(&self) -> bool {
-        self.wait_until(Duration::from_secs(2), |state| {
-            state.authority.leads() || !state.authority.holds_lease()
-        })
-        .await;
-        let mut state = self.lock();
-        if state.authority.leads() && !state.cluster.books.is_open {
-            state.keep_books();
-        }
-        state.authority.leads()
-    }
-
-    /// Has the Lease marked, so that claims may be granted. Check again under the lock.
-    pub async fn open_claims(&self) {
-        {
-            let mut vitals = self.vitals.lock();
-            vitals.wanted = Some(Instant::now());
-            if vitals.lease.marked {
-                return;
-            }
-        }
-        self.renew.notify_one();
-        self.wait_until(Duration::from_secs(2), |state| {
-            state.authority.lease.marked || !state.authority.leads()
-        })
-        .await;
-    }
+/// The operator of Slurm-style GPU reservations, policies and tiers. The Helm chart sets its options.
+#[derive(Clone, Debug, clap::Parser)]
+#[command(name = "gres-operator", version)]
+pub enum Command {
+    /// Serve the webhooks and the scheduler extender, and run the controllers
+    Serve(Box<Options>),
+    /// Remove the webhooks, let the scheduler drain, and list the pods that are left
+    Uninstall(uninstall::Options),
 }
 
 /// Runs until SIGTERM or SIGINT.
@@ -149,7 +47,7 @@ async fn run(options: Options) -> anyhow::Result<()> {
     let config = kube::Config::infer().await.context("cannot find the cluster's address and credentials")?;
     let replica = Replica::new(config, options).await?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    process::exit_when_stuck(replica.operator.clone())?;
+    process::exit_when_stuck(replica.ctx.clone())?;
     let signalled = async {
         tokio::select! {
             _ = terminate.recv() => {}

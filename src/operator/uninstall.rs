@@ -12,11 +12,10 @@ use kube::{Api, Client, ResourceExt};
 
 use crate::api::keys;
 use crate::api::objects::{NodeObject, PodObject};
-use crate::controllers::events::Notice;
-use crate::grammar::duration;
-use crate::grammar::time::Seconds;
-use crate::rules::Cluster;
-use crate::rules::pod::Pod;
+use crate::model::cluster::Cluster;
+use crate::parse::duration;
+use crate::parse::time::Seconds;
+use crate::runtime::events::NewEvent;
 
 /// Stops sending pods to our scheduler, lets it drain, and lists the pods that it leaves behind.
 #[derive(Clone, Debug, clap::Args)]
@@ -67,12 +66,12 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         "gres-operator is being uninstalled, and with it {}; delete the pod and create it again",
         options.scheduler_name
     );
-    let pods: Vec<_> = stranded.iter().map(|object| Pod::parse(object, &Cluster::default())).collect();
+    let pods: Vec<_> = stranded.iter().map(|object| Cluster::default().parse_pod(object)).collect();
     list.extend(pods.iter().map(|pod| format!("{}/{}\n", pod.namespace, pod.name)));
     // The pods are told even if nobody reads the list.
     let written = std::io::stdout().write_all(list.as_bytes());
     for pod in &pods {
-        Notice::to_pod(pod, true, "SchedulerRemoved", message.clone()).publish(&client).await;
+        NewEvent::warning("SchedulerRemoved", message.clone()).about_pod(pod).publish(&client).await;
     }
     written.context("cannot print the pods that are left")
 }

@@ -2,12 +2,12 @@
 //! create it again. Its time limit can be shortened, so advice about that gives the command.
 
 use super::output;
-use crate::grammar::duration;
-use crate::grammar::time::{MINUTE, NEVER, Seconds, Time};
-use crate::rules::Cluster;
-use crate::rules::budget::breach;
-use crate::rules::pod::Pod;
-use crate::rules::refusal::Refusal;
+use crate::model::cluster::Cluster;
+use crate::model::pod::Pod;
+use crate::parse::duration;
+use crate::parse::time::{MINUTE, NEVER, Seconds, Time};
+use crate::quota::exceeded;
+use crate::scheduling::refusal::Refusal;
 
 fn shorten(pod: &Pod, seconds: impl std::fmt::Display) -> String {
     format!(
@@ -26,18 +26,18 @@ fn be_gone_by(pod: &Pod, end: Time, now: Time, purpose: &str) -> Option<String> 
 
 /// For a reason that depends on the pod's pool. `said` quotes the limit that is in the way.
 pub fn for_pool(cluster: &Cluster, pod: &Pod, reason: &str, said: &str, now: Time) -> Option<String> {
-    let is_alone = said.contains(breach::ALONE);
-    if breach::AT_ONCE.contains(&reason) {
+    let is_alone = said.contains(exceeded::ALONE);
+    if exceeded::AT_ONCE.contains(&reason) {
         let first =
             if is_alone { "create the pod again, smaller" } else { "the end of other pods in its pool" };
         return Some(format!("{first}, or a higher grpTres"));
     }
-    if reason == breach::LEDGER {
+    if reason == exceeded::LEDGER {
         return Some(
             "if this lasts, an administrator must see to the ledger: kubectl get grespolicies".into(),
         );
     }
-    if !breach::BUDGET.contains(&reason) {
+    if !exceeded::BUDGET.contains(&reason) {
         return None;
     }
     let mut help = "a top-up of the budget".to_owned();
@@ -104,8 +104,8 @@ fn join(cluster: &Cluster, pod: &Pod, name: &str, now: Time) -> String {
         return wait;
     };
     let open = entry.next_window(now).filter(|window| window.is_open(now) && window.released != NEVER);
-    let mut holds = cluster.held_sites().filter_map(|site| site.hold(name));
-    let is_magnetic = pod.wishes().reservation.is_none() && holds.any(|hold| hold.draws(pod));
+    let mut holds = cluster.held_nodes().filter_map(|node_info| node_info.hold(name));
+    let is_magnetic = pod.constraints().reservation.is_none() && holds.any(|hold| hold.draws(pod));
     let drawn = open
         .and_then(|window| be_gone_by(pod, window.released, now, &format!("to run in reservation {name}")));
     match drawn {

@@ -13,12 +13,13 @@ use serde::de::DeserializeOwned;
 
 use crate::api::objects::{NodeObject, text_of};
 use crate::api::{GpuReservation, GresPolicy, TieredResource};
-use crate::operator::now;
-use crate::rules::Cluster;
-use crate::rules::labels::Labels;
-use crate::rules::node::Node;
-use crate::rules::summary::{self, Part};
-use crate::state::State;
+use crate::cache::Cache;
+use crate::cache::objects::Objects;
+use crate::model::cluster::Cluster;
+use crate::model::labels::Labels;
+use crate::parse::time::Time;
+use crate::runtime::clock::{self};
+use crate::status::summary::{self, Part};
 
 /// What the chart calls its objects.
 pub const INSTALL: &str = "gres-operator";
@@ -57,6 +58,13 @@ impl Target {
     }
 }
 
+/// What the plugin has read of the cluster, and when.
+pub struct Snapshot {
+    pub cluster: Cluster,
+    pub objects: Objects,
+    pub now: Time,
+}
+
 pub async fn list_all<K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned>(
     client: &Client,
 ) -> anyhow::Result<Vec<K>> {
@@ -68,8 +76,8 @@ pub async fn list_all<K: Resource<DynamicType = ()> + Clone + Debug + Deserializ
 pub async fn home(client: &Client) -> anyhow::Result<String> {
     // The webhooks would say so too, but their paths are secret.
     let api = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-    let fence = api.get_opt(&format!("{INSTALL}-fence")).await.context("cannot find the operator")?;
-    let namespace = fence.and_then(|fence| fence.spec?.param_ref?.namespace);
+    let fail_closed = api.get_opt(&format!("{INSTALL}-fence")).await.context("cannot find the operator")?;
+    let namespace = fail_closed.and_then(|fail_closed| fail_closed.spec?.param_ref?.namespace);
     namespace.context("gres-operator is not installed in this cluster")
 }
 
@@ -84,33 +92,34 @@ async fn summary(client: &Client, home: &str) -> anyhow::Result<Vec<Part>> {
 }
 
 /// The cluster as the operator sees it, but with pods that have no names, and no budgets.
-pub async fn snapshot(client: &Client) -> anyhow::Result<State> {
+pub async fn snapshot(client: &Client) -> anyhow::Result<Snapshot> {
     snapshot_at(client, &home(client).await?).await
 }
 
-pub async fn snapshot_at(client: &Client, home: &str) -> anyhow::Result<State> {
+pub async fn snapshot_at(client: &Client, home: &str) -> anyhow::Result<Snapshot> {
     let parts = summary(client, home).await?;
-    let mut state = rules_and_nodes(client).await?;
-    state.cluster.settings = parts.first().map(|part| part.settings.clone()).unwrap_or_default();
-    parts.iter().for_each(|part| part.load_into(&mut state.cluster, state.now));
-    Ok(state)
+    let mut snapshot = rules_and_nodes(client).await?;
+    snapshot.cluster.settings = parts.first().map(|part| part.settings.clone()).unwrap_or_default();
+    parts.iter().for_each(|part| part.load_into(&mut snapshot.cluster, snapshot.now));
+    Ok(snapshot)
 }
 
 /// The cluster with no pods.
-pub async fn rules_and_nodes(client: &Client) -> anyhow::Result<State> {
+pub async fn rules_and_nodes(client: &Client) -> anyhow::Result<Snapshot> {
     let (nodes, policies, tiered, reservations) = tokio::try_join!(
         list_all::<NodeObject>(client),
         list_all::<GresPolicy>(client),
         list_all::<TieredResource>(client),
         list_all::<GpuReservation>(client),
     )?;
-    let (mut state, now) = (State::default(), now());
-    state.now = now;
-    policies.iter().for_each(|policy| state.apply_policy(policy));
-    tiered.iter().for_each(|tiered| state.apply_tiered(tiered));
-    nodes.iter().for_each(|node| state.cluster.set_node(Node::parse(node)));
-    reservations.iter().for_each(|reservation| state.apply_reservation(reservation, now));
-    Ok(state)
+    let mut cache = Cache::default();
+    cache.set_time(clock::read());
+    policies.iter().for_each(|policy| cache.apply_policy(policy));
+    tiered.iter().for_each(|tiered| cache.apply_tiered(tiered));
+    nodes.iter().for_each(|node| cache.apply_node(node));
+    reservations.iter().for_each(|reservation| cache.apply_reservation(reservation));
+    let (now, (cluster, objects)) = (cache.now(), cache.into_parts());
+    Ok(Snapshot { cluster, objects, now })
 }
 
 /// Reads a namespace's labels, which decide the policies that its pods are under.

@@ -16,9 +16,9 @@ use super::connection::{INSTALL, Target, home, list_all};
 use super::output::Table;
 use crate::api::objects::NodeObject;
 use crate::api::{GpuReservation, GresPolicy, TieredResource};
-use crate::grammar::listed;
-use crate::operator::now;
-use crate::rules::node::Node;
+use crate::model::node::Node;
+use crate::parse::listed;
+use crate::runtime::clock::now;
 
 /// The table, and how many checks failed.
 pub async fn run(target: &Target) -> anyhow::Result<(Table, usize)> {

@@ -11,16 +11,18 @@ use super::output::{self, Format};
 use super::{advice, queue};
 use crate::api::keys;
 use crate::api::objects::PodObject;
-use crate::grammar::time::Time;
-use crate::grammar::{hostlist, printable};
-use crate::operator::now;
-use crate::rules::fit::{Applicant, Pools};
-use crate::rules::load::Seat;
-use crate::rules::node::Health;
-use crate::rules::pod::Pod;
-use crate::rules::refusal::Refusal;
-use crate::rules::site::Tenancy;
-use crate::rules::{Cluster, diagnosis, outlook};
+use crate::model::cluster::Cluster;
+use crate::model::cluster::timed_pod::TimedPod;
+use crate::model::node::Health;
+use crate::model::node_info::PodState;
+use crate::model::pod::{Pod, diagnosis};
+use crate::parse::time::Time;
+use crate::parse::{hostlist, printable};
+use crate::quota::check::Pools;
+use crate::runtime::clock::now;
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::refusal::Refusal;
+use crate::scheduling::{start_estimate, unschedulable};
 
 /// How many different obstacles are listed.
 const MOST: usize = 8;
@@ -34,7 +36,7 @@ pub async fn run(target: &Target, name: &str, format: Format) -> anyhow::Result<
     let object = Api::<PodObject>::default_namespaced(client.clone()).get(name).await?;
     let mut cluster = snapshot(&client).await?.cluster;
     load_namespace(&client, &mut cluster, client.default_namespace()).await?;
-    let (pod, now) = (Arc::new(Pod::parse(&object, &cluster)), now());
+    let (pod, now) = (Arc::new(cluster.parse_pod(&object)), now());
     let noted = |key| {
         Vec::from_iter(object.annotation(key).into_iter().flat_map(|text| text.split("; ")).map(String::from))
     };
@@ -45,7 +47,7 @@ pub async fn run(target: &Target, name: &str, format: Format) -> anyhow::Result<
         ("Changes", noted(keys::CHANGES)),
     ];
     if let Some(node) = &pod.node {
-        let due = Seat::new(&pod, Tenancy::Bound, cluster.membership(&pod), now).due;
+        let due = TimedPod::new(&pod, PodState::Bound, cluster.membership(&pod), now).due;
         let until = |name| format!("{name}, until {}", output::local(due));
         facts.extend([
             ("Node", vec![node.to_string()]),
@@ -99,14 +101,14 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
     if let Some(help) = advice::for_pool(&cluster, pod, reason, said, now) {
         return [facts, vec![("Why", vec![said.into()]), ("What would help", vec![help])]].concat();
     }
-    if let Some(never) = cluster.never_fits(pod) {
+    if let Some(never) = unschedulable::never_fits(&cluster, pod) {
         let help = Vec::from_iter(advice::for_refusal(&cluster, pod, &never, now));
         return [facts, vec![("Why", vec![never.to_string()]), ("What would help", help)]].concat();
     }
     let help = |refusal: &Refusal| advice::for_refusal(&cluster, pod, refusal, now);
     let (mut by_obstacle, mut has_room) = (BTreeMap::<String, (Vec<&str>, Option<String>)>::new(), false);
-    match Applicant::with(&cluster, pod, now, Pools::Ignored) {
-        _ if pod.wishes().gated => {
+    match PreFilterState::with(&cluster, pod, now, Pools::Ignored) {
+        _ if pod.constraints().gated => {
             return [
                 facts,
                 vec![("Why", vec!["it has scheduling gates, which whoever added them must remove".into()])],
@@ -114,14 +116,14 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
             .concat();
         }
         Err(refusal) => drop(by_obstacle.insert(refusal.to_string(), (Vec::new(), help(&refusal)))),
-        Ok(applicant) => {
-            for site in cluster.sites() {
-                let (text, help) = match outlook::obstacle(&applicant, site) {
-                    _ if site.node.health != Health::Up => ("the node is down or cordoned".into(), None),
-                    _ if !outlook::is_candidate(pod, site) => {
+        Ok(pre_filter) => {
+            for node_info in cluster.node_infos() {
+                let (text, help) = match start_estimate::obstacle(&pre_filter, node_info) {
+                    _ if node_info.node.health != Health::Up => ("the node is down or cordoned".into(), None),
+                    _ if !start_estimate::is_candidate(pod, node_info) => {
                         ("the pod's selectors or tolerations rule the node out".into(), None)
                     }
-                    Some(Refusal::NoRoom(short)) if site.capacity(&short.resource) < short.needs => {
+                    Some(Refusal::NoRoom(short)) if node_info.capacity(&short.resource) < short.needs => {
                         (format!("the node has less {} than the pod needs", short.resource), None)
                     }
                     Some(refusal) => (refusal.to_string(), help(&refusal)),
@@ -130,7 +132,7 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
                         ("there is room, so see what the scheduler said".into(), None)
                     }
                 };
-                by_obstacle.entry(text).or_insert((Vec::new(), help)).0.push(&site.node.name);
+                by_obstacle.entry(text).or_insert((Vec::new(), help)).0.push(&node_info.node.name);
             }
         }
     }
@@ -153,7 +155,7 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
         let is_silent = said.is_empty() || object.queued_for().is_some();
         facts.push(("Scheduler said", vec![if is_silent { "nothing yet" } else { said }.into()]));
     } else {
-        let start = outlook::expected_start(cluster, pod, now)
+        let start = start_estimate::expected_start(cluster, pod, now)
             .map(|at| format!("{}, unless another pod comes first", output::local(at)));
         facts.push(("Expected start", vec![start.unwrap_or("unknown".into())]));
         facts.push(("What would help", helps));

@@ -6,29 +6,30 @@ use serde_json::json;
 
 use super::connection::{Target, snapshot};
 use super::output::Table;
-use crate::grammar::hostlist;
-use crate::rules::node::Health;
-use crate::rules::occupancy::{self, Gpus};
-use crate::rules::standing;
+use crate::model::node::Health;
+use crate::parse::hostlist;
+use crate::status::occupancy::{self, Gpus};
+use crate::status::tiered::tiered_status;
 
 pub async fn run(target: &Target) -> anyhow::Result<[Table; 2]> {
-    let state = snapshot(&target.connect().await?).await?;
-    let cluster = &state.cluster;
+    let snapshot = snapshot(&target.connect().await?).await?;
+    let cluster = &snapshot.cluster;
     let mut groups = BTreeMap::<_, (Vec<&str>, usize, Gpus)>::new();
-    for site in cluster.sites() {
+    for node_info in cluster.node_infos() {
         let partitions =
-            cluster.policies().filter(|policy| policy.nodes.is_some() && policy.has_node(&site.node));
+            cluster.policies().filter(|policy| policy.nodes.is_some() && policy.has_node(&node_info.node));
         let mut partitions: Vec<_> = partitions.map(|policy| Some(&policy.name)).collect();
         partitions.extend(partitions.is_empty().then_some(None));
-        let kinds = occupancy::gpus(cluster, site, state.now).map(|(gpu, gpus)| (Some(gpu.label()), gpus));
+        let kinds =
+            occupancy::gpus(cluster, node_info, snapshot.now).map(|(gpu, gpus)| (Some(gpu.label()), gpus));
         let mut kinds: Vec<_> = kinds.collect();
         kinds.extend(kinds.is_empty().then_some((None, Gpus::default())));
         for (partition, (kind, gpus)) in
             partitions.iter().flat_map(|partition| kinds.iter().map(move |kind| (*partition, kind)))
         {
             let (nodes, down, sum) = groups.entry((partition, *kind)).or_default();
-            nodes.push(&site.node.name);
-            *down += usize::from(site.node.health != Health::Up);
+            nodes.push(&node_info.node.name);
+            *down += usize::from(node_info.node.health != Health::Up);
             sum.add(*gpus);
         }
     }
@@ -54,7 +55,7 @@ pub async fn run(target: &Target) -> anyhow::Result<[Table; 2]> {
         },
     );
     let tiers = cluster.catalog.tiered.values().flat_map(|tiered| {
-        let uses = standing::of_tiered(cluster, tiered).0.into_iter();
+        let uses = tiered_status(cluster, tiered).0.into_iter();
         uses.map(|tier| json!([tiered.name, tier.name, tier.capacity, tier.used]))
     });
     let columns = vec![

@@ -22,8 +22,9 @@ use clap::Parser;
 
 use self::connection::Target;
 use self::output::Format;
-use crate::grammar::time::Seconds;
-use crate::grammar::{duration, printable, tres::Tres};
+use crate::parse::time::Seconds;
+use crate::parse::tres::Tres;
+use crate::parse::{duration, printable};
 
 /// Slurm's commands for GPUs on Kubernetes
 #[derive(Parser)]

@@ -6,8 +6,8 @@ use jiff::tz::TimeZone;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use crate::grammar::printable;
-use crate::grammar::time::{self, DAY, HOUR, MINUTE, NEVER, Seconds, Time};
+use crate::parse::printable;
+use crate::parse::time::{self, DAY, HOUR, MINUTE, NEVER, Seconds, Time};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
 pub enum Format {

@@ -11,15 +11,16 @@ use super::connection::{Target, load_namespace, rules_and_nodes};
 use super::output::{self, Table};
 use crate::api::keys;
 use crate::api::objects::PodObject;
-use crate::grammar::time::{NEVER, Time};
-use crate::operator::now;
-use crate::rules::Cluster;
-use crate::rules::catalog::show_tres;
-use crate::rules::diagnosis::scheduler_said;
-use crate::rules::load::Seat;
-use crate::rules::node::Node;
-use crate::rules::pod::Pod;
-use crate::rules::site::Tenancy;
+use crate::model::cluster::Cluster;
+use crate::model::cluster::timed_pod::TimedPod;
+use crate::model::node::Node;
+use crate::model::node_info::PodState;
+use crate::model::pod::Pod;
+use crate::model::pod::diagnosis::scheduler_said;
+use crate::model::tres_list::show_tres;
+use crate::parse::time::{NEVER, Time};
+use crate::runtime::clock::now;
+use crate::scheduling::unschedulable;
 
 pub async fn run(target: &Target) -> anyhow::Result<Table> {
     let client = target.connect().await?;
@@ -33,7 +34,7 @@ pub async fn run(target: &Target) -> anyhow::Result<Table> {
     let objects =
         api.list(&ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed")).await?.items;
     let mut pods: Vec<_> =
-        objects.iter().map(|object| (Arc::new(Pod::parse(object, &cluster)), object)).collect();
+        objects.iter().map(|object| (Arc::new(cluster.parse_pod(object)), object)).collect();
     if cluster.policies().next().is_some() {
         let waiting = pods.iter().filter(|(pod, _)| pod.node.is_none());
         for name in waiting.map(|(pod, _)| &pod.namespace).collect::<BTreeSet<_>>() {
@@ -42,7 +43,7 @@ pub async fn run(target: &Target) -> anyhow::Result<Table> {
     }
     pods.sort_by_key(|(pod, _)| (pod.node.is_some(), std::cmp::Reverse(pod.priority), pod.created));
     let row = |(pod, object): &(Arc<Pod>, &PodObject)| {
-        let reservation = pod.inside.as_ref().or(pod.wishes().reservation.as_ref());
+        let reservation = pod.inside.as_ref().or(pod.constraints().reservation.as_ref());
         let reason = pod.node.is_none().then(|| reason(&cluster, pod, object));
         let tres = tres(&cluster, pod, object);
         json!([
@@ -76,7 +77,7 @@ pub async fn run(target: &Target) -> anyhow::Result<Table> {
 
 pub fn state<'a>(pod: &Pod, object: &'a PodObject) -> &'a str {
     match object.status.phase.as_str() {
-        _ if pod.leaving_by.is_some() => "Terminating",
+        _ if pod.deletion_timestamp.is_some() => "Terminating",
         "Pending" if pod.node.is_some() => "Starting",
         phase => phase,
     }
@@ -86,7 +87,7 @@ pub fn state<'a>(pod: &Pod, object: &'a PodObject) -> &'a str {
 pub fn tres(cluster: &Cluster, pod: &Pod, object: &PodObject) -> String {
     object.annotation(keys::ALLOC_TRES).map(Into::into).unwrap_or_else(|| {
         let mut named = cluster.catalog.name_amounts(&pod.amounts, &Node::default());
-        named.extend(pod.wishes().wants.iter().filter(|(_, amount)| *amount > 0).cloned());
+        named.extend(pod.constraints().wants.iter().filter(|(_, amount)| *amount > 0).cloned());
         show_tres(named.iter().map(|(tres, amount)| (tres, *amount)))
     })
 }
@@ -94,14 +95,14 @@ pub fn tres(cluster: &Cluster, pod: &Pod, object: &PodObject) -> String {
 /// By its own limit or, once it runs, by its reservation's end.
 pub fn time_left(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> String {
     let by_limit = pod.started.unwrap_or(now).min(now).saturating_add(pod.limit);
-    let end = by_limit.min(Seat::new(pod, Tenancy::Bound, cluster.membership(pod), now).due);
+    let end = by_limit.min(TimedPod::new(pod, PodState::Bound, cluster.membership(pod), now).due);
     output::clock(if end == NEVER { NEVER } else { end - now })
 }
 
 /// Slurm's word for why a pod waits.
 pub fn reason<'a>(cluster: &Cluster, pod: &Arc<Pod>, object: &'a PodObject) -> &'a str {
     // A scheduler calls a node that is too small full.
-    cluster.never_fits(pod).map_or_else(|| reason_given(object), |never| never.reason())
+    unschedulable::never_fits(&cluster, pod).map_or_else(|| reason_given(object), |never| never.reason())
 }
 
 /// Slurm's word for why it is behind our gate, or for what the scheduler last said:

@@ -8,21 +8,21 @@ use kube::api::ListParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::connection::{Target, home, load_namespace, snapshot_at};
+use super::connection::{Snapshot, Target, home, load_namespace, snapshot_at};
 use super::output::{self, Table};
 use crate::api::objects::text_of;
-use crate::grammar::Name;
-use crate::grammar::time::{NEVER, Time};
-use crate::grammar::tres::Tres;
-use crate::rules::Cluster;
-use crate::rules::budget::books::{Horizon, Tally};
-use crate::rules::budget::breach::minutes;
-use crate::rules::budget::ledger::{Archive, Shard};
-use crate::rules::budget::rate::Sums;
-use crate::rules::budget::spending;
-use crate::rules::node::gpu_count;
-use crate::rules::policy::Policy;
-use crate::state::{State, ledgers};
+use crate::cache::ledger_store;
+use crate::model::cluster::Cluster;
+use crate::model::gpu::gpu_count;
+use crate::model::policy::Policy;
+use crate::parse::Name;
+use crate::parse::time::{NEVER, Time};
+use crate::parse::tres::Tres;
+use crate::quota::exceeded::minutes;
+use crate::quota::ledger::{Archive, Shard};
+use crate::quota::rate::Sums;
+use crate::quota::spending;
+use crate::quota::usage::{Horizon, PoolUsage};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Topic {
@@ -44,28 +44,30 @@ type Usage = BTreeMap<(Name, Time, Time), BTreeMap<Name, Spent>>;
 pub async fn run(target: &Target, topic: Option<Topic>, tres: &[Tres]) -> anyhow::Result<Vec<Table>> {
     let client = target.connect().await?;
     let home = home(&client).await?;
-    let (mut state, mut tables) = (snapshot_at(&client, &home).await?, Vec::new());
+    let (mut snapshot, mut tables) = (snapshot_at(&client, &home).await?, Vec::new());
     if topic != Some(Topic::Reservations) {
         let only = target.namespace.as_deref();
         // A namespace that was deleted still has its past.
         if let Some(name) = only
-            && let Err(error) = load_namespace(&client, &mut state.cluster, name).await
+            && let Err(error) = load_namespace(&client, &mut snapshot.cluster, name).await
             && !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_not_found())
         {
             return Err(error);
         }
-        let mut stored = read(&client, &home, &state.cluster).await?;
-        add_unused_pools(&mut stored, &state.cluster, only);
-        tables.push(usage(&state, &stored, tres, only));
+        let mut stored = read(&client, &home, &snapshot.cluster).await?;
+        add_unused_pools(&mut stored, &snapshot.cluster, only);
+        tables.push(usage(&snapshot, &stored, tres, only));
     }
-    tables.extend((topic != Some(Topic::Usage)).then(|| reservations(&state)));
+    tables.extend((topic != Some(Topic::Usage)).then(|| reservations(&snapshot)));
     Ok(tables)
 }
 
 async fn read(client: &Client, home: &str, cluster: &Cluster) -> anyhow::Result<Usage> {
     let api = Api::<ConfigMap>::namespaced(client.clone(), home);
-    let maps =
-        api.list(&ListParams::default().labels(ledgers::LABEL)).await.context("cannot read the ledgers")?;
+    let maps = api
+        .list(&ListParams::default().labels(ledger_store::LABEL))
+        .await
+        .context("cannot read the ledgers")?;
     let mut usage = Usage::new();
     for map in maps {
         add_config_map(&mut usage, &map, cluster)
@@ -75,26 +77,27 @@ async fn read(client: &Client, home: &str, cluster: &Cluster) -> anyhow::Result<
 }
 
 fn add_config_map(usage: &mut Usage, map: &ConfigMap, cluster: &Cluster) -> anyhow::Result<()> {
-    let text = text_of(map, ledgers::KEY);
-    let (policy, periods) = if map.labels().get(ledgers::LABEL).is_some_and(|kind| kind == "past") {
-        let archive: Archive = serde_json::from_str(text)?;
-        (archive.policy, vec![archive.period])
-    } else {
-        let shard: Shard = serde_json::from_str(text)?;
-        let shard = Shard::read(text, &shard.policy, shard.shard).map_err(anyhow::Error::msg)?;
-        let limits = cluster.policy(&shard.policy).and_then(Policy::limits);
-        let horizon =
-            Horizon::new(&limits.map(|limits| limits.periods.clone()).unwrap_or_default(), shard.as_of);
-        let present = usage.entry((shard.policy.clone(), NEVER, NEVER)).or_default();
-        for (namespace, groups) in &shard.running {
-            let mut tally = Tally::default();
-            groups
-                .iter()
-                .for_each(|group| tally.count(&group.rate, group.pods.values().copied(), 1, horizon));
-            present.entry(namespace.clone()).or_default().promised = tally.promised;
-        }
-        (shard.policy, shard.closed.into_iter().chain([shard.period]).collect())
-    };
+    let text = text_of(map, ledger_store::KEY);
+    let (policy, periods) =
+        if map.labels().get(ledger_store::LABEL).is_some_and(|kind| kind == ledger_store::PAST) {
+            let archive: Archive = serde_json::from_str(text)?;
+            (archive.policy, vec![archive.period])
+        } else {
+            let shard: Shard = serde_json::from_str(text)?;
+            let shard = Shard::read(text, &shard.policy, shard.shard).map_err(anyhow::Error::msg)?;
+            let limits = cluster.policy(&shard.policy).and_then(Policy::limits);
+            let horizon =
+                Horizon::new(&limits.map(|limits| limits.periods.clone()).unwrap_or_default(), shard.as_of);
+            let present = usage.entry((shard.policy.clone(), NEVER, NEVER)).or_default();
+            for (namespace, groups) in &shard.running {
+                let mut pool_usage = PoolUsage::default();
+                groups.iter().for_each(|group| {
+                    pool_usage.count(&group.rate, group.pods.values().copied(), 1, horizon)
+                });
+                present.entry(namespace.clone()).or_default().promised = pool_usage.promised;
+            }
+            (shard.policy, shard.closed.into_iter().chain([shard.period]).collect())
+        };
     for period in periods {
         // Shards agree on the present period, even if they were begun under other settings.
         let key = (policy.clone(), period.end.map_or(NEVER, |_| period.start), period.end.unwrap_or(NEVER));
@@ -136,15 +139,15 @@ fn in_minutes(tres: &Tres, seconds: i128) -> Value {
 }
 
 /// Budgets can change, so only the present period is set against one.
-fn usage(state: &State, usage: &Usage, asked: &[Tres], only: Option<&str>) -> Table {
-    let (cluster, gpu, mut rows) = (&state.cluster, Tres::new("gpu", None), Vec::new());
+fn usage(snapshot: &Snapshot, usage: &Usage, asked: &[Tres], only: Option<&str>) -> Table {
+    let (cluster, gpu, mut rows) = (&snapshot.cluster, Tres::new("gpu", None), Vec::new());
     for ((policy, start, end), by_namespace) in usage {
         if only.is_some_and(|only| !by_namespace.contains_key(only)) {
             continue;
         }
         let limits = cluster.policy(policy).and_then(Policy::limits);
-        let present = limits.filter(|_| *end == NEVER);
-        let (start, end) = present.map_or((*start, *end), |limits| limits.periods.around(state.now));
+        let present = if *end == NEVER { limits } else { None };
+        let (start, end) = present.map_or((*start, *end), |limits| limits.periods.around(snapshot.now));
         let [start, end] = [start, end].map(|at| (1..NEVER).contains(&at).then(|| output::local(at)));
         let budgeted = limits.iter().flat_map(|limits| &limits.budgets).map(|(tres, _)| tres);
         let shown: BTreeSet<_> =
@@ -155,7 +158,7 @@ fn usage(state: &State, usage: &Usage, asked: &[Tres], only: Option<&str>) -> Ta
                 let pool = present.filter(|limits| limits.pool(namespace) == namespace);
                 let budget = pool.and_then(|limits| {
                     let budget = limits.budgets.iter().find(|(limited, _)| limited == tres)?;
-                    Some(limits.topped_up(budget, only.unwrap_or(namespace), state.now))
+                    Some(limits.topped_up(budget, only.unwrap_or(namespace), snapshot.now))
                 });
                 let left = budget.map(|budget| spending::left(budget, used, promised));
                 let [used, promised, budget, left] = [Some(used), present.map(|_| promised), budget, left]
@@ -182,16 +185,16 @@ fn usage(state: &State, usage: &Usage, asked: &[Tres], only: Option<&str>) -> Ta
 }
 
 /// GPU-minutes so far, over all occurrences, at the present size.
-fn reservations(state: &State) -> Table {
+fn reservations(snapshot: &Snapshot) -> Table {
     let gpu = Tres::new("gpu", None);
-    let rows = state.cluster.reservations().filter_map(|entry| {
+    let rows = snapshot.cluster.reservations().filter_map(|entry| {
         let (name, booking) = (&entry.reservation.name, entry.booking.as_ref()?);
-        let status = &state.objects.reservations.get(name)?.status;
-        let gpus: i64 = booking.shares.iter().map(|share| gpu_count(&share.amounts)).sum();
+        let status = &snapshot.objects.reservations.get(name)?.status;
+        let gpus: i64 = booking.allocations.iter().map(|allocation| gpu_count(&allocation.amounts)).sum();
         let windows =
-            booking.schedule.windows(booking.booked_at).take_while(|window| window.start < state.now);
+            booking.schedule.windows(booking.booked_at).take_while(|window| window.start < snapshot.now);
         let seconds: i64 = windows
-            .map(|window| (window.end.min(state.now) - window.start.max(booking.booked_at)).max(0))
+            .map(|window| (window.end.min(snapshot.now) - window.start.max(booking.booked_at)).max(0))
             .sum();
         let (booked, used) =
             (i128::from(gpus) * i128::from(seconds), i128::from(status.used_gpu_seconds.unwrap_or(0)));

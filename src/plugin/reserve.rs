@@ -15,10 +15,11 @@ use super::output::{self, Format};
 use super::scontrol::{Words, object_name};
 use super::tell;
 use crate::api::GpuReservation;
-use crate::grammar::time;
-use crate::operator::now;
-use crate::rules::reservation::Reservation;
-use crate::rules::{booking, edits};
+use crate::model::reservation::Reservation;
+use crate::parse::time;
+use crate::reservation::{booking, unmet};
+use crate::runtime::clock::now;
+use crate::validation::reservation;
 
 /// Longer than a failover takes.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -57,8 +58,8 @@ pub async fn create(target: &Target, change: Change, format: Format) -> anyhow::
     }
     let (_, warnings) = write(&client, &object, true).await?;
     for warning in &warnings {
-        ensure!(warning != edits::HAS_PASSED, "its time has passed, so nothing was created");
-        if let Some(cause) = warning.strip_prefix(edits::STAYS_PENDING) {
+        ensure!(warning != reservation::HAS_PASSED, "its time has passed, so nothing was created");
+        if let Some(cause) = warning.strip_prefix(reservation::STAYS_PENDING) {
             bail!("it cannot be booked: {cause}");
         }
         tell(&format!("Warning: {warning}"));
@@ -67,7 +68,7 @@ pub async fn create(target: &Target, change: Change, format: Format) -> anyhow::
         return answer(&object, "created (dry run)", format);
     }
     let (created, _) = write(&client, &object, false).await?;
-    match verdict(&client, &created).await {
+    match await_booked(&client, &created).await {
         Ok(booked) => answer(&booked, "created", format),
         Err(error) => {
             let preconditions = Some(Preconditions { uid: created.uid(), resource_version: None });
@@ -114,20 +115,20 @@ pub async fn update(target: &Target, change: Change, format: Format) -> anyhow::
         warnings.iter().for_each(|warning| tell(&format!("Warning: {warning}")));
         return match change.dry_run {
             Some(_) => Ok(unsent),
-            None => {
-                answer(&verdict(&client, &stored).await.context("the change is stored")?, "updated", format)
-            }
+            None => answer(
+                &await_booked(&client, &stored).await.context("the change is stored")?,
+                "updated",
+                format,
+            ),
         };
     }
 }
 
 pub async fn delete(target: &Target, words: &[String]) -> anyhow::Result<String> {
     let words = Words::parse(words)?;
-    let name = words
-        .name
-        .as_deref()
-        .filter(|_| words.is_only_a_name())
-        .context("give only a name, as in: delete reservation lab")?;
+    let (Some(name), true) = (&words.name, words.is_only_a_name()) else {
+        bail!("give only a name, as in: delete reservation lab")
+    };
     Api::<GpuReservation>::all(target.connect().await?).delete(name, &DeleteParams::default()).await?;
     Ok(format!("Reservation deleted: {name}\n"))
 }
@@ -180,7 +181,7 @@ async fn write(
     Ok((serde_json::from_slice(&body)?, warnings.collect()))
 }
 
-async fn verdict(client: &Client, written: &GpuReservation) -> anyhow::Result<GpuReservation> {
+async fn await_booked(client: &Client, written: &GpuReservation) -> anyhow::Result<GpuReservation> {
     let began = Instant::now();
     while began.elapsed() < PATIENCE {
         let object = Api::<GpuReservation>::all(client.clone()).get(&written.name_any()).await?;
@@ -207,8 +208,8 @@ pub async fn when(target: &Target, words: &[String], format: Format) -> anyhow::
     words.apply(&mut object, &TimeZone::system(), now())?;
     object.spec.access = Some(serde_json::from_value(json!({"users": ["anyone"]}))?);
     let reservation = Reservation::parse(&object, now())?;
-    let state = snapshot(&target.connect().await?).await?;
-    let (cluster, now) = (&state.cluster, state.now);
+    let snapshot = snapshot(&target.connect().await?).await?;
+    let (cluster, now) = (&snapshot.cluster, snapshot.now);
     ensure!(reservation.timing.schedule(now).current(now).is_some(), "its time has passed");
     reservation
         .demand
@@ -218,11 +219,10 @@ pub async fn when(target: &Target, words: &[String], format: Format) -> anyhow::
         .map_err(anyhow::Error::msg)?;
     let start = match booking::book(cluster, &reservation, None, now) {
         Ok(booking) => booking.schedule.start.max(now),
-        Err(unmet) if unmet.is_about_time() => {
-            booking::earliest_start(cluster, &reservation, now, usize::MAX).with_context(|| {
+        Err(unmet) if unmet.is_about_time() => unmet::earliest_start(cluster, &reservation, now, usize::MAX)
+            .with_context(|| {
                 format!("no start can be promised, as what is in the way has no end: {}", unmet.message)
-            })?
-        }
+            })?,
         Err(unmet) => bail!(unmet.message),
     };
     let text = || format!("StartTime={}\n", if start == now { "now".into() } else { output::local(start) });

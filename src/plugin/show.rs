@@ -7,12 +7,11 @@ use super::connection::{Target, list_all};
 use super::output::{self, Format};
 use super::scontrol::{COMMENT, Words};
 use crate::api::{GpuReservation, Scalar};
-use crate::grammar::printable;
-use crate::grammar::time::NEVER;
-use crate::operator::now;
-use crate::rules::Amounts;
-use crate::rules::amounts::CPU;
-use crate::rules::reservation::Reservation;
+use crate::model::reservation::Reservation;
+use crate::model::resource_list::{CPU, ResourceList};
+use crate::parse::printable;
+use crate::parse::time::NEVER;
+use crate::runtime::clock::now;
 
 pub async fn run(target: &Target, words: &[String], format: Format) -> anyhow::Result<String> {
     let words = Words::parse(words)?;
@@ -44,8 +43,11 @@ fn layout(object: &GpuReservation) -> String {
         None => asked.map(|asked| (asked.start, asked.start.saturating_add(asked.length))).unzip(),
     };
     let length = start.zip(end).map(|(start, end)| if end == NEVER { NEVER } else { end - start });
-    let cores =
-        status.nodes.iter().map(|node| Amounts::parse(&node.resources).get(CPU)).fold(0, i64::saturating_add);
+    let cores = status
+        .nodes
+        .iter()
+        .map(|node| ResourceList::parse(&node.resources).get(CPU))
+        .fold(0, i64::saturating_add);
     let list = |list: &Option<Vec<String>>| list.as_ref().map(|list| list.join(","));
     let scalar = |value: &Option<Scalar>| value.as_ref().map(|value| value.text().into_owned());
     let purge = scalar(&spec.purge_after_idle).map(|after| format!("PURGE_COMP={after}"));
@@ -63,7 +65,7 @@ fn layout(object: &GpuReservation) -> String {
         vec![
             ("Nodes", status.node_list.clone()),
             ("NodeCnt", Some(status.nodes.len().to_string())),
-            ("CoreCnt", Some(crate::grammar::quantity::cores(cores))),
+            ("CoreCnt", Some(crate::parse::quantity::cores(cores))),
             ("Features", Some(spec.features.join("&"))),
             ("PartitionName", spec.partition.clone()),
             ("Flags", Some(flags.join(","))),

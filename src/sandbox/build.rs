@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::api::keys;
-use crate::rules::gpu::NVIDIA;
+use crate::model::gpu::NVIDIA;
 
 /// An object in JSON, with methods that add to it.
 #[derive(Clone, Debug)]

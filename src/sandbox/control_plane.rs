@@ -17,7 +17,7 @@ use super::folder::{Folder, write_private};
 use super::ports::PortPool;
 use super::process::Process;
 use super::tools::Tools;
-use crate::tls::Authority;
+use crate::runtime::tls::CertificateAuthority;
 
 const START_LIMIT: Duration = Duration::from_secs(120);
 
@@ -49,7 +49,7 @@ impl ControlPlane {
         chart: &Chart,
         api_server_flags: &[String],
     ) -> anyhow::Result<Self> {
-        let (authority, port) = (Authority::new("gres-sandbox", 365 * 86_400)?, ports.take()?);
+        let (authority, port) = (CertificateAuthority::new("gres-sandbox", 365 * 86_400)?, ports.take()?);
         let (server, ca) = (format!("https://127.0.0.1:{port}"), authority.pem());
         let [admin, manager, scheduler] = [token()?, token()?, token()?];
         let admin_config = kubeconfig(&server, &ca, &admin)?;
@@ -138,7 +138,7 @@ impl ControlPlane {
         &mut self,
         port: u16,
         etcd: &str,
-        authority: &Authority,
+        authority: &CertificateAuthority,
         tokens: &str,
         more_flags: &[String],
     ) -> anyhow::Result<()> {

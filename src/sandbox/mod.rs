@@ -12,6 +12,7 @@ pub mod demo;
 mod folder;
 mod install;
 mod kubelet;
+pub mod offline;
 mod ports;
 mod process;
 pub mod query;

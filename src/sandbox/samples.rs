@@ -22,7 +22,8 @@ pub fn text(name: &str) -> anyhow::Result<&'static str> {
 
 /// Furnishes a sandbox to play in.
 pub async fn furnish(sandbox: &Sandbox, with_rules: bool) -> anyhow::Result<()> {
-    for name in std::iter::once(CLUSTER).chain(RULES.into_iter().filter(|_| with_rules)) {
+    let rules = if with_rules { &RULES[..] } else { &[] };
+    for name in [CLUSTER].iter().chain(rules) {
         sandbox.apply(text(name)?).await?;
     }
     Ok(())

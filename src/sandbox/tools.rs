@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::Context;
 
 use super::folder::Folder;
-use crate::grammar::quoted;
+use crate::parse::quoted;
 
 pub const FOLDER_VARIABLE: &str = "GRES_SANDBOX_TOOLS";
 pub const DEFAULT_VERSION: &str = "1.34";

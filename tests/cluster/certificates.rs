@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use base64::Engine;
+use gres_operator::runtime::tls::CertificateAuthority;
 use gres_operator::sandbox::query::eventually;
-use gres_operator::tls::Authority;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use serde_json::json;
@@ -46,7 +46,7 @@ async fn with_a_ca_for_clients_only_they_can_call_and_a_certificate_can_come_fro
         cluster.add(json!(crd)).await;
     }
     let [issuer, clients, stranger] =
-        ["issuer", "clients", "stranger"].map(|name| Authority::new(name, 3600).unwrap());
+        ["issuer", "clients", "stranger"].map(|name| CertificateAuthority::new(name, 3600).unwrap());
     let (certificate, key) = issuer.issue(&["gres.lab.svc"]).unwrap();
     cluster.add(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "lab", "name": "issued"}, "stringData": {"ca.crt": issuer.pem(), "tls.crt": certificate, "tls.key": key}})).await;
     let [webhook, extender, health] = [(); 3].map(|()| cluster.ports.take().unwrap());
@@ -61,7 +61,7 @@ async fn with_a_ca_for_clients_only_they_can_call_and_a_certificate_can_come_fro
         .env("CLIENT_CA", clients.pem())
         .args(args.split_whitespace());
     let mut operator = command.stderr(std::process::Stdio::piped()).kill_on_drop(true).spawn().unwrap();
-    let status_as = async |authority: Option<&Authority>| {
+    let status_as = async |authority: Option<&CertificateAuthority>| {
         let mut config = kube::Config::new(format!("https://127.0.0.1:{webhook}").parse().unwrap());
         (config.root_cert, config.tls_server_name) = (
             Some(vec![CertificateDer::from_pem_slice(issuer.pem().as_bytes()).unwrap().to_vec()]),

@@ -85,7 +85,7 @@ async fn helm_installs_upgrades_and_removes_it_on_a_busy_cluster() {
 #[tokio::test]
 async fn the_uninstall_job_removes_the_webhooks_and_lists_what_is_stranded() {
     let cluster = Cluster::with_gpus(&[2]).await;
-    cluster.add(crate::budgets::budget(json!({"maxWall": "1h"}))).await;
+    cluster.add(crate::stories::budgets::budget(json!({"maxWall": "1h"}))).await;
     cluster.book("r", json!({"tres": {"gpu": 1}})).await;
     cluster.start_pod(owner("running", "r")).await;
     cluster.stall_pod(owner("waiting", "r")).await;

@@ -179,7 +179,7 @@ async fn a_pod_that_the_pod_webhook_missed_is_refused_if_it_needed_it() {
         cluster.refuses(pod, "pod webhook did not answer in time").await;
     }
     // The mark is worked out afresh, so a copy of it gets nothing past the guard.
-    cluster.refuses(outsider("p").label(keys::MARK, "scheduler").spec(json!({"nodeName": "n1"})), HELD).await;
+    cluster.refuses(outsider("p").label(keys::VIA, "scheduler").spec(json!({"nodeName": "n1"})), HELD).await;
     cluster.start_pod(plain()).await;
 
     // As if a later webhook had named the node, and our second call had failed.
@@ -189,13 +189,13 @@ async fn a_pod_that_the_pod_webhook_missed_is_refused_if_it_needed_it() {
         Ok(cluster
             .create(
                 plain()
-                    .label(keys::MARK, "kept")
+                    .label(keys::VIA, "kept")
                     .with(json!({"metadata": {"name": null, "generateName": "p"}})),
             )
             .await?["metadata"]["labels"]
-            .get(keys::MARK)
+            .get(keys::VIA)
             .map(drop))
     };
     eventually("the API server has noticed", PATIENCE, is_forgotten).await.unwrap();
-    cluster.refuses(outsider("q").label(keys::MARK, "either").spec(json!({"nodeName": "n1"})), HELD).await;
+    cluster.refuses(outsider("q").label(keys::VIA, "either").spec(json!({"nodeName": "n1"})), HELD).await;
 }

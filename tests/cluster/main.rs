@@ -1,32 +1,14 @@
 //! The operator on a real control plane. Each test has a sandbox of its own.
 #![allow(clippy::unwrap_used, clippy::panic)]
 
-mod access;
 mod bad_input;
-mod budgets;
 mod certificates;
-mod exclusive;
-mod failing_nodes;
-mod failover;
-mod handovers;
+mod failures;
 mod harness;
 mod install;
-mod isolation;
 mod kubelets;
-mod late_tiers;
-mod ledger;
-mod life_cycle;
-mod limits;
 mod loopholes;
-mod making_room;
-mod minimum;
 mod ordinary_use;
-mod outage;
-mod partitions;
 mod plugin;
-mod preemption;
-mod queues;
-mod reserve;
 mod sandbox;
-mod tiers;
-mod two_schedulers;
+mod stories;

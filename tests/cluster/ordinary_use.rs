@@ -5,10 +5,10 @@ use gres_operator::sandbox::build::{self, Object, gpu_node};
 use gres_operator::sandbox::query::{eventually, phase};
 use serde_json::{Value, json};
 
-use crate::budgets::{budget, usage};
 use crate::harness::{
     Cluster, PATIENCE, condition, gpu_nodes, mentions, outsider, reservation, soon, workload,
 };
+use crate::stories::budgets::{budget, usage};
 
 async fn warnings(cluster: &Cluster, object: impl Into<Value>) -> String {
     cluster.apply(&object.into().to_string()).await.unwrap().stderr

@@ -4,7 +4,7 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::Command;
 
-use gres_operator::grammar::time;
+use gres_operator::parse::time;
 use gres_operator::sandbox::build::{self, gpu_node};
 use gres_operator::sandbox::query::eventually;
 use serde_json::{Value, json};

@@ -3,22 +3,28 @@
 use std::collections::BTreeSet;
 use std::sync::{Arc, LazyLock};
 
+use gres_operator::admission::pod::{admit, was_missed};
+use gres_operator::admission::request::Request;
 use gres_operator::api::objects::PodObject;
 use gres_operator::api::{GpuReservation, keys};
-use gres_operator::grammar::time::{self, Time};
-use gres_operator::grammar::{Parsed, duration, hostlist, quantity, slurm_time, tres};
+use gres_operator::cache::Cache;
+use gres_operator::model::cluster::Cluster;
+use gres_operator::model::labels::Labels;
+use gres_operator::model::pod::requests;
+use gres_operator::model::pod::submitter::Submitter;
+use gres_operator::model::reservation::Reservation;
+use gres_operator::model::reservation::booking::ReservationInfo;
+use gres_operator::model::settings::Settings;
+use gres_operator::parse::time::{self, Time};
+use gres_operator::parse::{Parsed, duration, hostlist, quantity, slurm_time, tres};
 use gres_operator::plugin::scontrol::Words;
-use gres_operator::rules::access::Submitter;
-use gres_operator::rules::admit::{self, Request};
-use gres_operator::rules::choice::choose;
-use gres_operator::rules::cluster::Entry;
-use gres_operator::rules::labels::Labels;
-use gres_operator::rules::node::Node;
-use gres_operator::rules::pod::Pod;
-use gres_operator::rules::reservation::Reservation;
-use gres_operator::rules::{Cluster, booking, edits, evictions, gate, requests, standing, summary};
-use gres_operator::sandbox::build;
-use gres_operator::state::State;
+use gres_operator::reservation::booking;
+use gres_operator::sandbox::{build, offline};
+use gres_operator::scheduling::filter::{Feasible, filter_nodes};
+use gres_operator::scheduling::{evictions, gate};
+use gres_operator::status::reservation::assess;
+use gres_operator::status::summary;
+use gres_operator::validation::reservation::validate_reservation;
 use serde_json::{Value, from_value, json};
 
 const NOW: Time = 1_800_000_000;
@@ -89,14 +95,14 @@ fn scontrol(text: &str) -> Parsed<()> {
         words.apply(&mut object, &zone, NOW).map_err(|invalid| invalid.to_string())?;
     }
     let reservation = Arc::new(Reservation::parse(&object, NOW).map_err(|invalid| invalid.to_string())?);
-    edits::review(&CLUSTER, &reservation, None, NOW).map_err(|invalid| invalid.to_string())?;
+    validate_reservation(&CLUSTER, &reservation, None, NOW).map_err(|invalid| invalid.to_string())?;
     let booking = booking::book(&CLUSTER, &reservation, None, NOW).ok().map(Arc::new);
     for window in booking.iter().flat_map(|booking| booking.schedule.windows(NOW).take(3)) {
         assert!(window.start < window.end && window.end <= window.released && window.released > NOW);
     }
-    let (mut cluster, entry) = (CLUSTER.clone(), Entry { reservation, booking });
+    let (mut cluster, entry) = (CLUSTER.clone(), ReservationInfo { reservation, booking });
     cluster.set_reservation(&"new".into(), Some(entry.clone()), NOW);
-    standing::of_reservation(&cluster, &entry, None, NOW);
+    assess(&cluster, &entry, None, NOW);
     Ok(())
 }
 
@@ -108,20 +114,23 @@ fn pod(text: &str) -> Parsed<()> {
         return Ok(());
     };
     before.metadata.namespace.get_or_insert("lab".into());
-    let mut state = furnished();
-    state.apply_pod(&before);
-    state
-        .cluster
-        .sites()
-        .for_each(|site| drop(evictions::foresee(&state.cluster, site, NOW, &state.shielded)));
-    summary::write(&state.cluster);
+    let mut cache = furnished();
+    cache.apply_pod(&before);
+    cache.cluster().node_infos().for_each(|node_info| {
+        drop(evictions::foresee(cache.cluster(), node_info, NOW, cache.pdb_protected()))
+    });
+    summary::write(cache.cluster());
 
     let (mut first, user) = (before.clone(), Submitter::default());
     let pass = |object: &mut PodObject, second_pass| {
-        admit::admit(&CLUSTER, object, &Request { user: &user, second_pass, waiting: gate::DEPTH, now: NOW })
+        admit(
+            &CLUSTER,
+            object,
+            &Request { waiting: gate::DEPTH, ..CACHE.admission_request(&user, second_pass) },
+        )
     };
     let admitted = pass(&mut first, false).map_err(|refused| refused.invalid.to_string())?;
-    assert!(!admit::was_missed(&CLUSTER, &first));
+    assert!(!was_missed(&CLUSTER, &first));
     if is_shaped_as_sent(&raw) {
         json_patch::patch(&mut raw, &json_patch::diff(&json!(before), &json!(first))).unwrap();
         assert_eq!(requests::of_pod(&from_value(raw).unwrap()), requests::of_pod(&first));
@@ -133,8 +142,10 @@ fn pod(text: &str) -> Parsed<()> {
     pass(&mut second, true).unwrap();
     assert_eq!(json!(second.spec), json!(first.spec));
 
-    let pod = Arc::new(Pod::unplaced(&first, &CLUSTER));
-    for (node, placement) in choose(&CLUSTER, &pod, ["n1", "n2", "n3"].into_iter(), true, NOW).best {
+    let pod = Arc::new(CLUSTER.parse_unplaced_pod(&first));
+    for Feasible { node, placement } in
+        filter_nodes(&CLUSTER, CACHE.usage(), &pod, ["n1", "n2", "n3"].into_iter(), true, NOW).best
+    {
         assert!(placement.inside.is_none() || pod.namespace == "lab");
         placement.annotations(&CLUSTER, node);
     }
@@ -160,12 +171,16 @@ fn is_shaped_as_sent(raw: &Value) -> bool {
             .all(|part| is_object(&part))
 }
 
-static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
-    let mut state = State::default();
-    state.now = NOW;
-    let cluster = &mut state.cluster;
-    cluster.settings.scheduler = "gres-scheduler".into();
-    cluster.namespaces.extend(["lab", "other"].map(|name| (name.into(), Labels::default())));
+static CACHE: LazyLock<Cache> = LazyLock::new(furnished);
+static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| CACHE.cluster().clone());
+
+/// A leader's cache, with nodes and every kind of rule.
+fn furnished() -> Cache {
+    let mut cache =
+        offline::leader(Settings { scheduler: "gres-scheduler".into(), ..Settings::default() }, NOW);
+    for name in ["lab", "other"] {
+        cache.set_namespace(name.into(), Some(Labels::default()));
+    }
     for node in [
         build::gpu_node("n1", 8, "A100"),
         build::gpu_node("n2", 4, "L4").has("nvidia.com/mig-1g.5gb", 7),
@@ -174,14 +189,14 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
         let node = ["tmp1", "tmp2", "fast", "slow", "widget", "licence"]
             .into_iter()
             .fold(node, |node, name| node.has(&format!("example.com/{name}"), 200));
-        cluster.set_node(Node::parse(&from_value(node.0).unwrap()));
+        cache.apply_node(&from_value(node.0).unwrap());
     }
     let tier = |name: &str, class: Option<&str>| json!({"name": name, "resource": format!("example.com/{name}"), "storageClassName": class});
     for (name, spec) in [
         ("tmpx", json!({"tiers": [tier("tmp1", Some("nvme")), tier("tmp2", None)], "mountPath": "/scratch"})),
         ("seat", json!({"pick": "AtPlacement", "tiers": [tier("fast", None), tier("slow", None)]})),
     ] {
-        state.apply_tiered(&from_value(build::tiered(name, spec)).unwrap());
+        cache.apply_tiered(&from_value(build::tiered(name, spec)).unwrap());
     }
     let gres = |name: &str, flag: &str| json!({"name": name, "resource": format!("example.com/{name}"), "flags": [flag]});
     for (name, spec) in [
@@ -198,23 +213,13 @@ static CLUSTER: LazyLock<Cluster> = LazyLock::new(|| {
             json!({"nodes": {}, "pods": {"optIn": true, "limits": {"grpTresMins": {"gpu": 600}, "maxTresPerPod": {"billing": 8}, "whenSpent": "Evict"}}}),
         ),
     ] {
-        state.apply_policy(&from_value(build::policy(name, spec)).unwrap());
+        cache.apply_policy(&from_value(build::policy(name, spec)).unwrap());
     }
     let spec = json!({"duration": "2h", "repeat": "Daily", "tres": {"gpu:a100": 4}, "flags": ["Magnetic"], "access": {"namespaces": ["lab"]}});
     let reservation =
         Arc::new(Reservation::parse(&from_value(build::reservation("r", spec)).unwrap(), NOW).unwrap());
-    let booking = Some(Arc::new(booking::book(&state.cluster, &reservation, None, NOW).unwrap()));
-    state.set_reservation(&"r".into(), Some(Entry { reservation, booking }), NOW);
-    state.authority.lease.until = Some(std::time::Instant::now());
-    state.keep_books();
-    state.cluster
-});
-
-/// A leader's state, with its books open.
-fn furnished() -> State {
-    let mut state = State::default();
-    (state.now, state.authority.lease.until, state.cluster) =
-        (NOW, Some(std::time::Instant::now()), CLUSTER.clone());
-    state.keep_books();
-    state
+    let booking = Some(Arc::new(booking::book(cache.cluster(), &reservation, None, NOW).unwrap()));
+    cache.set_reservation(&"r".into(), Some(ReservationInfo { reservation, booking }));
+    cache.update_usage();
+    cache
 }

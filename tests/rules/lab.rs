@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use gres_operator::grammar::time;
-use gres_operator::grammar::tres::Tres;
+use gres_operator::cache::ledger_store::name_of;
+use gres_operator::parse::time;
+use gres_operator::parse::tres::Tres;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::state::ledgers::name_of;
+use gres_operator::sandbox::offline;
 use serde_json::{Value, json};
 
 use crate::world::{START, World};
@@ -39,7 +40,8 @@ impl Lab {
 
     pub fn bind(&mut self, name: &str, namespace: &str, gpus: i64) {
         let mut pod = self.world.create(&build::pod(namespace, name).gpus(gpus)).unwrap();
-        for (key, value) in self.world.fit(&pod, "n1").unwrap().annotations(&self.world.state.cluster, "n1") {
+        for (key, value) in self.world.fit(&pod, "n1").unwrap().annotations(self.world.cache.cluster(), "n1")
+        {
             pod = pod.key(&key, &value);
         }
         self.pods.insert(name.into(), pod.spec(json!({"nodeName": "n1"})));
@@ -63,37 +65,41 @@ impl Lab {
 
     pub fn wait(&mut self, seconds: i64) {
         self.world.wait(seconds);
-        for write in self.world.state.due_writes(false).into_iter().filter(|_| self.is_up) {
-            self.world.state.apply_ledger(&name_of(&write.id), Some("1".into()), &write.text);
+        let writes = self.world.cache.due_writes(false);
+        if !self.is_up {
+            return;
+        }
+        for write in writes {
+            self.world.cache.apply_ledger(&name_of(&write.id), Some("1".into()), &write.text);
             self.ledger.insert(name_of(&write.id), write.text);
         }
     }
 
     pub fn restart(&mut self) {
-        self.world.state.authority.lease.term += 1;
+        offline::begin_term(&mut self.world.cache);
         let running: Vec<_> = self
             .world
-            .state
-            .cluster
-            .site("n1")
+            .cache
+            .cluster()
+            .node_info("n1")
             .unwrap()
-            .tenants()
+            .pods()
             .iter()
-            .map(|tenant| tenant.pod.uid.clone())
+            .map(|pod_info| pod_info.pod.uid.clone())
             .collect();
-        self.world.state.remove_ledger(&"gres-ledger-none-0".into());
+        self.world.cache.remove_ledger(&"gres-ledger-none-0".into());
         running.iter().for_each(|uid| self.world.remove(uid));
         self.pods.values().for_each(|pod| self.world.store(pod));
         self.ledger
             .iter()
-            .for_each(|(name, text)| self.world.state.apply_ledger(name, Some("1".into()), text));
-        self.world.state.keep_books();
+            .for_each(|(name, text)| self.world.cache.apply_ledger(name, Some("1".into()), text));
+        self.world.cache.update_usage();
         self.is_up = true;
     }
 
     /// GPU-seconds before and after this time.
     pub fn charged(&self, reset: i64) -> [i128; 2] {
-        let shards = self.world.state.cluster.books.by_policy["b"].shards.values();
+        let shards = self.world.cache.usage().by_policy["b"].shards.values();
         let periods: Vec<_> = shards.flat_map(|shard| shard.closed.iter().chain([&shard.period])).collect();
         let gpu = Tres::new("gpu", None);
         [false, true].map(|is_after| {

@@ -1,15 +1,16 @@
 //! Each limit in docs/limits.md that the rules enforce takes its last value, and refuses the next.
 
 use gres_operator::api::keys;
-use gres_operator::grammar::time::{self, DAY};
-use gres_operator::grammar::tres::{self, Tres};
-use gres_operator::grammar::{duration, hostlist};
-use gres_operator::rules::budget::ledger::{Run, Shard};
-use gres_operator::rules::budget::spending;
-use gres_operator::rules::catalog::gres_name;
-use gres_operator::rules::labels::Labels;
-use gres_operator::rules::pod::Pod;
-use gres_operator::rules::policy::Policy;
+use gres_operator::model::gres::gres_name;
+use gres_operator::model::labels::Labels;
+use gres_operator::model::pod::Pod;
+use gres_operator::model::pod::constraints::Assumption;
+use gres_operator::model::policy::Policy;
+use gres_operator::parse::time::{self, DAY};
+use gres_operator::parse::tres::{self, Tres};
+use gres_operator::parse::{duration, hostlist};
+use gres_operator::quota::ledger::{Run, Shard};
+use gres_operator::quota::spending;
 use gres_operator::sandbox::build;
 use serde_json::{Map, Value, from_value, json};
 
@@ -105,30 +106,30 @@ fn the_parts_of_a_pod() {
 
 #[test]
 fn approvals_that_are_not_confirmed() {
-    let claim = |uid: &str, node: i64| Pod {
+    let on_node = |uid: &str, node: i64| Pod {
         uid: uid.into(),
         node: Some(format!("n{node}").into()),
         ..Pod::default()
     };
     let room = |has_room: bool| if has_room { Ok(()) } else { Err("no room".into()) };
-    let mut state = World::with_gpus(&[]).state;
-    (1..32).for_each(|node| state.claim(claim("p", node), false));
+    let mut cache = World::with_gpus(&[]).cache;
+    (1..32).for_each(|node| cache.assume(on_node("p", node), false));
     ends_at(32, "no room", |node| {
-        room(state.has_room_for_claim("p")).inspect(|()| state.claim(claim("p", node), false))
+        room(cache.can_assume("p")).inspect(|()| cache.assume(on_node("p", node), false))
     });
-    (2..4096).for_each(|count| state.claim(claim(&count.to_string(), count), false));
+    (2..4096).for_each(|count| cache.assume(on_node(&count.to_string(), count), false));
     ends_at(4096, "no room", |count| {
-        room(state.has_room_for_claim("new")).inspect(|()| state.claim(claim("last", count), false))
+        room(cache.can_assume("new")).inspect(|()| cache.assume(on_node("last", count), false))
     });
 
-    let promised = |count: i64| {
+    let admitted = |count: i64| {
         let mut pod = Pod::default();
-        pod.wishes_mut().promise = Some((count.to_string().into(), None));
+        pod.constraints_mut().assumption = Some(Assumption { nonce: count.to_string().into(), node: None });
         pod
     };
-    (1..4096).for_each(|count| state.promise(&promised(count)));
+    (1..4096).for_each(|count| cache.assume_capacity(&admitted(count)));
     ends_at(4096, "no room", |count| {
-        room(state.has_room_for_promise()).inspect(|()| state.promise(&promised(count)))
+        room(!cache.assumed_capacity().is_full()).inspect(|()| cache.assume_capacity(&admitted(count)))
     });
 }
 
@@ -141,7 +142,7 @@ fn what_a_shard_and_a_status_hold() {
             &"lab".into(),
             format!("{index:012}").into(),
             &rate,
-            Run(Some(START), Some(START)),
+            Run { funded_until: Some(START), gone_by: Some(START) },
             START,
         )
     });
@@ -150,10 +151,11 @@ fn what_a_shard_and_a_status_hold() {
     let mut world = World::new([build::node("n1").has("pods", 2000)]);
     world.policy("p", json!({"pods": {"namespaceSelector": {}, "limits": {}}}));
     for name in (0..1001).map(|index| format!("team{index}")) {
-        world.state.cluster.namespaces.insert(name.as_str().into(), Labels::default());
+        world.cache.set_namespace(name.as_str().into(), Some(Labels::default()));
         world.run(build::pod(&name, &name).asks("cpu", "1m"), "n1").unwrap();
     }
-    let cluster = &world.state.cluster;
-    let (limits, book) = (cluster.policy("p").unwrap().limits().unwrap(), &cluster.books.by_policy["p"]);
+    let cluster = world.cache.cluster();
+    let (limits, book) =
+        (cluster.policy("p").unwrap().limits().unwrap(), &world.cache.usage().by_policy["p"]);
     assert_eq!((spending::usage(cluster, limits, book).len(), book.pods.len()), (1000, 1001));
 }

@@ -1,7 +1,8 @@
 use gres_operator::api::keys;
-use gres_operator::grammar::time::HOUR;
-use gres_operator::rules::policy::Policy;
+use gres_operator::model::policy::Policy;
+use gres_operator::parse::time::HOUR;
 use gres_operator::sandbox::build::{self, Object, gpu_node, node};
+use gres_operator::validation::policy::validate_policy;
 use serde_json::{Value, json};
 
 use crate::world::{World, annotation, at, limits, outsider, owner, refused};
@@ -86,13 +87,13 @@ fn a_partition_keeps_its_pods_and_its_reservations_to_its_nodes() {
 
     assert_eq!(world.book("r", json!({"partition": "debug", "tres": {"gpu": 2}})).unwrap(), "n2=2");
     assert_eq!(
-        json!(world.booking("r").shares[0].to_status().tres),
+        json!(world.booking("r").allocations[0].to_status().tres),
         json!({"gpu": "2", "cpu": "4", "memory": "200Gi"})
     );
     assert_eq!(world.book("all", json!({"partition": "debug", "startTime": at(HOUR)})).unwrap(), "n2=4");
 
     let waiting = world.create(&outsider("p").key(keys::PARTITION, "debug")).unwrap();
-    world.state.remove_policy(&"debug".into());
+    world.cache.remove_policy(&"debug".into());
     refused(world.fit(&waiting, "n1"), "PartitionDown");
 }
 
@@ -148,7 +149,7 @@ fn a_gres_that_is_not_used_up_is_needed_but_never_requested_or_billed() {
         assert!(limits(&copy, 0)[WIDGET].is_null(), "{index}");
         refused(world.fit(&copy, "n2"), "the node has no widget");
         assert_eq!(
-            world.fit(&copy, "n1").unwrap().annotations(&world.state.cluster, "n1"),
+            world.fit(&copy, "n1").unwrap().annotations(world.cache.cluster(), "n1"),
             [(keys::ALLOC_TRES.into(), String::new())]
         );
         world.run(pod, "n1").unwrap();
@@ -251,11 +252,11 @@ fn a_policy_that_contradicts_itself_or_another_names_the_field() {
         (limited(json!({"extra": [{"tresMins": {"gpu": 1}}]})), "no budget of gpu to top up"),
     ];
     for (spec, cause) in cases {
-        let cluster = &world.state.cluster;
+        let cluster = world.cache.cluster();
         let policy = Policy::parse(&serde_json::from_value(build::policy("new", spec)).unwrap(), world.now);
         refused(
             policy
-                .and_then(|policy| policy.check_against(cluster).and_then(|()| policy.check_names(cluster)))
+                .and_then(|policy| validate_policy(cluster, &policy))
                 .map_err(|invalid| invalid.to_string()),
             cause,
         );

@@ -1,7 +1,7 @@
 use gres_operator::api::GpuReservation;
-use gres_operator::grammar::time;
+use gres_operator::model::reservation::Reservation;
+use gres_operator::parse::time;
 use gres_operator::plugin::scontrol::Words;
-use gres_operator::rules::reservation::Reservation;
 use serde_json::{Value, json};
 
 use crate::world::{START, refused};

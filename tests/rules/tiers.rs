@@ -1,6 +1,6 @@
 use gres_operator::api::keys;
-use gres_operator::grammar::time::HOUR;
-use gres_operator::rules::tiered::Tiered;
+use gres_operator::model::tiered::Tiered;
+use gres_operator::parse::time::HOUR;
 use gres_operator::sandbox::build::{self, Object, gpu_node, node};
 use serde_json::{Value, json};
 
@@ -24,7 +24,7 @@ fn scratch_node() -> Object {
 
 fn tier_on_n1(world: &World, pod: &Object) -> String {
     let pod = world.admit(pod).unwrap();
-    let annotations = world.fit(&pod, "n1").unwrap().annotations(&world.state.cluster, "n1");
+    let annotations = world.fit(&pod, "n1").unwrap().annotations(world.cache.cluster(), "n1");
     annotations
         .into_iter()
         .find(|(key, _)| key == "gres.dev/tier.tmpx")
@@ -131,10 +131,10 @@ fn two_tiered_resources_come_from_one_node() {
         world.tiered("net", json!({"pick": pick, "tiers": [{"name": "fast", "resource": "a.io/fast"}, {"name": "slow", "resource": "a.io/slow"}]}));
         let pod = outsider("p").key(keys::GRES, "tmpx:10,net:1");
         assert_eq!(tier_on_n1(&world, &pod), "tmp2");
-        let (cluster, pod) = (&world.state.cluster, world.admit(&pod).unwrap());
+        let (cluster, pod) = (world.cache.cluster(), world.admit(&pod).unwrap());
         assert!(
             !world.fit(&pod, "n0").is_ok_and(|placement| cluster
-                .site("n0")
+                .node_info("n0")
                 .unwrap()
                 .lacks(&placement.pod)
                 .is_none())
@@ -153,7 +153,7 @@ fn a_late_pick_survives_a_copy_and_says_when_its_tiers_are_gone() {
         (limits(&copy, 0), annotation(&copy, keys::WANTS), annotation(&copy, keys::HOLDS)),
         (json!({}), "tmpx=190", "")
     );
-    world.state.remove_tiered(&"tmpx".into());
+    world.cache.remove_tiered(&"tmpx".into());
     refused(world.fit(&pod, "n1"), "TieredResource tmpx no longer exists");
 }
 
@@ -219,8 +219,8 @@ fn a_pod_that_takes_anothers_promised_place_hands_over_its_own() {
     let asks = |name| outsider(name).asks("gres.dev/tmpx", 1);
     let [first, second] = ["first", "second"].map(|name| world.create(&asks(name)).unwrap());
     let node = annotation(&second, "gres.dev/promised-node");
-    let placed = world.fit(&first, node).unwrap().on(&world.state.cluster, &node.into(), world.state.now);
-    world.state.claim(placed, false);
+    let placed = world.fit(&first, node).unwrap().on(world.cache.cluster(), &node.into(), world.cache.now());
+    world.cache.assume(placed, false);
     world.store(&second);
     assert_eq!(annotation(&world.create(&asks("third")).unwrap(), "gres.dev/tier.tmpx"), "slow");
 }

@@ -2,30 +2,32 @@
 
 use std::sync::Arc;
 
+use gres_operator::admission::pod::admit;
 use gres_operator::api::objects::PodObject;
 use gres_operator::api::{GpuReservation, keys};
-use gres_operator::grammar::Name;
-use gres_operator::grammar::time::{self, Seconds, Time};
-use gres_operator::rules::access::Submitter;
-use gres_operator::rules::admit::{self, Request};
-use gres_operator::rules::cluster::Entry;
-use gres_operator::rules::evictions::{self, Eviction};
-use gres_operator::rules::fit::{Applicant, Placement};
-use gres_operator::rules::labels::Labels;
-use gres_operator::rules::node::Node;
-use gres_operator::rules::pod::Pod;
-use gres_operator::rules::policy::Policy;
-use gres_operator::rules::reservation::{Booking, Reservation};
-use gres_operator::rules::{Settings, booking, edits};
+use gres_operator::cache::Cache;
+use gres_operator::model::labels::Labels;
+use gres_operator::model::pod::submitter::Submitter;
+use gres_operator::model::policy::Policy;
+use gres_operator::model::reservation::Reservation;
+use gres_operator::model::reservation::booking::{Booking, ReservationInfo};
+use gres_operator::model::settings::Settings;
+use gres_operator::parse::Name;
+use gres_operator::parse::time::{self, Seconds, Time};
+use gres_operator::reservation::booking;
+use gres_operator::reservation::unmet::with_earliest_start;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::state::State;
+use gres_operator::sandbox::offline;
+use gres_operator::scheduling::evictions::{self, Eviction};
+use gres_operator::scheduling::fit::PreFilterState;
+use gres_operator::scheduling::fit::placement::Placement;
 use serde_json::{Value, from_value, json};
 
 /// Monday 2027-01-04, 08:00 UTC.
 pub const START: Time = 1_799_049_600;
 
 pub struct World {
-    pub state: State,
+    pub cache: Cache,
     pub now: Time,
 }
 
@@ -51,11 +53,12 @@ impl World {
             max_grace: 600,
             repair_delay: 120,
         };
-        let mut world = Self { state: State::new(settings), now: START };
-        world.state.cluster.namespaces.extend(["lab", "other"].map(|name| (name.into(), Labels::default())));
+        let mut world = Self { cache: offline::leader(settings, START), now: START };
+        for name in ["lab", "other"] {
+            world.cache.set_namespace(name.into(), Some(Labels::default()));
+        }
         nodes.into_iter().for_each(|node| world.node(node));
-        (world.state.now, world.state.authority.lease.until) = (START, Some(std::time::Instant::now()));
-        world.state.keep_books();
+        world.cache.update_usage();
         world
     }
 
@@ -67,22 +70,21 @@ impl World {
     }
 
     pub fn node(&mut self, node: Object) {
-        self.state.cluster.observe_node(Node::parse(&from_value(node.0).unwrap()), self.now);
+        self.cache.apply_node(&from_value(node.0).unwrap());
     }
 
     pub fn policy(&mut self, name: &str, spec: Value) {
-        self.state.now = self.now;
         let object = from_value(build::policy(name, spec)).unwrap();
         Policy::parse(&object, self.now).unwrap();
-        self.state.apply_policy(&object);
+        self.cache.apply_policy(&object);
     }
 
     pub fn tiered(&mut self, name: &str, spec: Value) {
-        self.state.apply_tiered(&from_value(build::tiered(name, spec)).unwrap());
+        self.cache.apply_tiered(&from_value(build::tiered(name, spec)).unwrap());
     }
 
     pub fn parse(&self, name: &str, spec: Value) -> Result<Reservation, String> {
-        let old = self.state.cluster.reservation(name).map(|entry| &entry.reservation);
+        let old = self.cache.cluster().reservation(name).map(|entry| &entry.reservation);
         let created = time::show(old.map_or(self.now, |old| old.created));
         let object = Object(build::reservation(name, json!({"duration": "1h", "access": {"namespaces": ["lab"]}})))
             .spec(spec)
@@ -94,17 +96,17 @@ impl World {
     /// Books or edits, for an hour and for `lab` unless the spec says otherwise. Returns the GPUs
     /// on each node, as `n1=4 n2=2`.
     pub fn book(&mut self, name: &str, spec: Value) -> Result<String, String> {
-        let (reservation, cluster) = (self.parse(name, spec)?, &self.state.cluster);
+        let (reservation, cluster) = (self.parse(name, spec)?, self.cache.cluster());
         let previous = cluster.reservation(name).and_then(|entry| entry.booking.as_deref());
         let booking = booking::book(cluster, &reservation, previous, self.now)
-            .map_err(|unmet| edits::with_outlook(cluster, &reservation, unmet, self.now).message)?;
-        let entry = Entry { reservation: Arc::new(reservation), booking: Some(Arc::new(booking)) };
-        self.state.set_reservation(&name.into(), Some(entry), self.now);
+            .map_err(|unmet| with_earliest_start(cluster, &reservation, unmet, self.now).message)?;
+        let entry = ReservationInfo { reservation: Arc::new(reservation), booking: Some(Arc::new(booking)) };
+        self.cache.set_reservation(&name.into(), Some(entry));
         Ok(layout(self.booking(name)))
     }
 
     pub fn booking(&self, name: &str) -> &Booking {
-        self.state.cluster.reservation(name).unwrap().booking.as_ref().unwrap()
+        self.cache.cluster().reservation(name).unwrap().booking.as_ref().unwrap()
     }
 
     /// The pod as the webhook leaves it.
@@ -120,11 +122,7 @@ impl World {
             groups: vec![format!("friends-of-{user}").into()],
             ..Submitter::default()
         };
-        let admitted = admit::admit(
-            &self.state.cluster,
-            &mut after,
-            &Request { user: &user, second_pass: false, waiting: self.state.waiting.len(), now: self.now },
-        );
+        let admitted = admit(self.cache.cluster(), &mut after, &self.cache.admission_request(&user, false));
         if admitted.map_err(|refused| refused.invalid.to_string())?.needs_stamp {
             after.annotate(
                 keys::ADMISSION,
@@ -144,15 +142,14 @@ impl World {
     }
 
     pub fn store(&mut self, pod: &Object) {
-        self.state.now = self.now;
-        self.state.apply_pod(&from_value(pod.0.clone()).unwrap());
+        self.cache.apply_pod(&from_value(pod.0.clone()).unwrap());
     }
 
     pub fn fit(&self, pod: &Object, node: &str) -> Result<Placement, String> {
-        let cluster = &self.state.cluster;
-        let pod = Arc::new(Pod::unplaced(&from_value(pod.0.clone()).unwrap(), cluster));
-        let placement =
-            Applicant::new(cluster, &pod, self.now).and_then(|applicant| applicant.fit_named(node));
+        let cluster = self.cache.cluster();
+        let pod = Arc::new(cluster.parse_unplaced_pod(&from_value(pod.0.clone()).unwrap()));
+        let placement = PreFilterState::new(cluster, self.cache.usage(), &pod, self.now)
+            .and_then(|pre_filter| pre_filter.fit_named(node));
         placement.map_err(|refusal| refusal.to_string())
     }
 
@@ -166,7 +163,7 @@ impl World {
     }
 
     pub fn bind(&mut self, pod: Object, node: &str, placement: &Placement) -> Object {
-        let annotations = placement.annotations(&self.state.cluster, node);
+        let annotations = placement.annotations(self.cache.cluster(), node);
         let pod = annotations.iter().fold(pod, |pod, (key, value)| pod.key(key, value));
         let bound =
             json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": time::show(self.now)});
@@ -176,35 +173,43 @@ impl World {
         pod
     }
 
-    pub fn wait(&mut self, seconds: Seconds) {
+    /// Moves the clock, while none of the operator's timers fires.
+    pub fn skip(&mut self, seconds: Seconds) {
         self.now += seconds;
-        self.state.now = self.now;
-        self.state.cluster.advance(self.now);
-        self.state.keep_books();
-        self.state.write_off_overdue();
+        offline::set_time(&mut self.cache, self.now);
+    }
+
+    pub fn wait(&mut self, seconds: Seconds) {
+        self.skip(seconds);
+        self.cache.advance();
+        self.cache.update_usage();
+        self.cache.write_off_overdue();
     }
 
     pub fn remove(&mut self, pod: &str) {
-        self.state.now = self.now;
-        self.state.remove_pod(&pod.into());
+        self.cache.remove_pod(&pod.into());
     }
 
     /// The evictions that are foreseen on a node, by the pod's name.
     pub fn evictions(&self, node: &str) -> Vec<Eviction> {
-        let cluster = &self.state.cluster;
-        let mut plan =
-            evictions::foresee(cluster, cluster.site(node).unwrap(), self.now, &self.state.shielded);
+        let cluster = self.cache.cluster();
+        let mut plan = evictions::foresee(
+            cluster,
+            cluster.node_info(node).unwrap(),
+            self.now,
+            self.cache.pdb_protected(),
+        );
         plan.sort_by_key(|eviction| eviction.pod.name.clone());
         plan
     }
 }
 
 pub fn layout(booking: &Booking) -> String {
-    let gpus = gres_operator::rules::node::gpu_count;
+    let gpus = gres_operator::model::gpu::gpu_count;
     booking
-        .shares
+        .allocations
         .iter()
-        .map(|share| format!("{}={}", share.node, gpus(&share.amounts)))
+        .map(|allocation| format!("{}={}", allocation.node, gpus(&allocation.amounts)))
         .collect::<Vec<_>>()
         .join(" ")
 }

@@ -1,8 +1,8 @@
 //! The cluster that the chaos plays on, and the pods and reservations that it draws.
 
 use fastrand::Rng;
-use gres_operator::grammar::time;
-use gres_operator::operator::now;
+use gres_operator::parse::time;
+use gres_operator::runtime::clock::now;
 use gres_operator::sandbox::Sandbox;
 use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};

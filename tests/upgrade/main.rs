@@ -5,8 +5,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use gres_operator::grammar::time;
-use gres_operator::operator::now;
+use gres_operator::parse::time;
+use gres_operator::runtime::clock::now;
 use gres_operator::sandbox::build::{self, Object};
 use gres_operator::sandbox::query::{eventually, is_running, node_of, phase};
 use gres_operator::sandbox::{Options, Sandbox};

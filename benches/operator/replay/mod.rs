@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::ensure;
 use gres_operator::api::keys;
-use gres_operator::grammar::time::{self, DAY, HOUR, MINUTE, Time};
+use gres_operator::parse::time::{self, DAY, HOUR, MINUTE, Time};
 use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};
 

@@ -4,24 +4,28 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
+use gres_operator::admission::pod::admit;
+use gres_operator::admission::request::Request;
 use gres_operator::api::objects::PodObject;
-use gres_operator::grammar::Name;
-use gres_operator::grammar::time::{self, DAY, HOUR, MINUTE, Seconds, Time};
-use gres_operator::rules::access::Submitter;
-use gres_operator::rules::admit::{Request, admit};
-use gres_operator::rules::amounts::{CPU, MEMORY};
-use gres_operator::rules::cluster::Entry;
-use gres_operator::rules::fit::Applicant;
-use gres_operator::rules::gpu::NVIDIA;
-use gres_operator::rules::labels::Labels;
-use gres_operator::rules::node::Node;
-use gres_operator::rules::pod::Pod;
-use gres_operator::rules::policy::Policy;
-use gres_operator::rules::reservation::Reservation;
-use gres_operator::rules::site::{Site, Tenancy, Tenant};
-use gres_operator::rules::victims::Shielded;
-use gres_operator::rules::{Cluster, Settings, booking, evictions};
+use gres_operator::model::cluster::Cluster;
+use gres_operator::model::gpu::NVIDIA;
+use gres_operator::model::labels::Labels;
+use gres_operator::model::node::Node;
+use gres_operator::model::node_info::{NodeInfo, PodInfo, PodState};
+use gres_operator::model::pod::Pod;
+use gres_operator::model::policy::Policy;
+use gres_operator::model::reservation::Reservation;
+use gres_operator::model::reservation::booking::ReservationInfo;
+use gres_operator::model::resource_list::{CPU, MEMORY};
+use gres_operator::model::settings::Settings;
+use gres_operator::parse::Name;
+use gres_operator::parse::time::{self, DAY, HOUR, MINUTE, Seconds, Time};
+use gres_operator::quota::check::Pools;
+use gres_operator::reservation::booking;
 use gres_operator::sandbox::build::{self, Object};
+use gres_operator::scheduling::evictions;
+use gres_operator::scheduling::fit::PreFilterState;
+use gres_operator::scheduling::victims::PdbProtected;
 use serde_json::{Value, from_value, json};
 
 pub const START: Time = 1_800_000_000;
@@ -123,17 +127,18 @@ impl Simulation {
                 let booking = booking::book(&self.cluster, &reservation, None, self.now).ok().map(Arc::new);
                 self.cluster.set_reservation(
                     &reservation.name.clone(),
-                    Some(Entry { reservation, booking }),
+                    Some(ReservationInfo { reservation, booking }),
                     self.now,
                 );
             }
             Arrival::Job(Job { pod, runs_for }) => {
                 let stored = json!({"metadata": {"uid": pod.0["metadata"]["name"], "creationTimestamp": time::show(self.now)}});
                 let mut object: PodObject = from_value(pod.with(stored).0)?;
+                let (user, usage, fail_closed) = &Default::default();
                 let request =
-                    Request { user: &Submitter::default(), second_pass: false, waiting: 0, now: self.now };
+                    Request { user, second_pass: false, waiting: 0, usage, fail_closed, now: self.now };
                 admit(&self.cluster, &mut object, &request).map_err(|refused| anyhow!(refused.invalid))?;
-                self.waiting.push((Arc::new(Pod::parse(&object, &self.cluster)), runs_for));
+                self.waiting.push((Arc::new(self.cluster.parse_pod(&object)), runs_for));
             }
         }
         Ok(())
@@ -142,53 +147,58 @@ impl Simulation {
     /// As kube-scheduler does: oldest first, each on the node with the most CPU free.
     fn schedule(&mut self) -> anyhow::Result<()> {
         for (pod, runs_for) in std::mem::take(&mut self.waiting) {
-            let mut sites: Vec<_> = self.cluster.sites().filter(|site| site.lacks(&pod).is_none()).collect();
-            self.random.shuffle(&mut sites);
-            sites.sort_by_key(|site| site.used().get(CPU));
-            let placed = sites
+            let mut node_infos: Vec<_> =
+                self.cluster.node_infos().filter(|node_info| node_info.lacks(&pod).is_none()).collect();
+            self.random.shuffle(&mut node_infos);
+            node_infos.sort_by_key(|node_info| node_info.used().get(CPU));
+            let placed = node_infos
                 .first()
-                .and_then(|_| Applicant::new(&self.cluster, &pod, self.now).ok())
-                .and_then(|applicant| {
-                    sites.iter().find_map(|site| {
-                        Some(applicant.fit(site).ok()?.on(&self.cluster, &site.node.name, self.now))
+                .and_then(|_| PreFilterState::with(&self.cluster, &pod, self.now, Pools::Ignored).ok())
+                .and_then(|pre_filter| {
+                    node_infos.iter().find_map(|node_info| {
+                        Some(pre_filter.fit(node_info).ok()?.on(
+                            &self.cluster,
+                            &node_info.node.name,
+                            self.now,
+                        ))
                     })
                 });
             match placed {
                 Some(placed) => {
                     self.owners_on_time +=
                         usize::from(placed.inside.is_some() && self.now <= pod.created + MINUTE);
-                    self.seat(placed, self.now + runs_for, runs_for);
+                    self.start(placed, self.now + runs_for, runs_for);
                 }
                 None if self.now < pod.created + PATIENCE => self.waiting.push((pod, runs_for)),
                 None => {}
             }
         }
         ensure!(
-            self.cluster.sites().all(|site| site.node.allocatable.covers(site.used())),
+            self.cluster.node_infos().all(|node_info| node_info.node.allocatable.covers(node_info.used())),
             "a node is overfull"
         );
         Ok(())
     }
 
-    fn seat(&mut self, pod: Pod, until: Time, runs_for: Seconds) {
+    fn start(&mut self, pod: Pod, until: Time, runs_for: Seconds) {
         let pod = Arc::new(pod);
-        let tenant = Tenant { pod: pod.clone(), tenancy: Tenancy::Bound };
-        self.cluster.set_tenant(&pod.node.clone().unwrap_or_default(), &pod.uid, Some(tenant));
+        let pod_info = PodInfo { pod: pod.clone(), state: PodState::Bound };
+        self.cluster.set_pod(&pod.node.clone().unwrap_or_default(), &pod.uid, Some(pod_info));
         self.running.insert((until, pod.uid.clone()), (pod, runs_for));
     }
 
     /// Takes away the pods that are gone by then. An evicted outsider starts again from nothing.
     fn finish(&mut self, by: Time) {
         for ((end, uid), (pod, runs_for)) in self.running.extract_if(.., |(end, _), _| *end <= by) {
-            self.cluster.set_tenant(&pod.node.clone().unwrap_or_default(), &uid, None);
+            self.cluster.set_pod(&pod.node.clone().unwrap_or_default(), &uid, None);
             let (seconds, gpus) = (end.min(END) - pod.bound.unwrap_or(end), pod.amounts.get(NVIDIA));
-            if pod.leaving_by.is_some() && pod.inside.is_none() {
+            if pod.deletion_timestamp.is_some() && pod.inside.is_none() {
                 self.outcome.evictions += 1.0;
                 let again = Pod {
                     node: None,
                     bound: None,
                     started: None,
-                    leaving_by: None,
+                    deletion_timestamp: None,
                     created: end,
                     ..Pod::clone(&pod)
                 };
@@ -203,33 +213,33 @@ impl Simulation {
 
     /// Carries out the evictions that are due, and says when the next is.
     fn evict(&mut self) -> Option<Time> {
-        let plan = self
-            .cluster
-            .sites()
-            .flat_map(|site| evictions::foresee(&self.cluster, site, self.now, &Shielded::new()));
+        let plan = self.cluster.node_infos().flat_map(|node_info| {
+            evictions::foresee(&self.cluster, node_info, self.now, &PdbProtected::new())
+        });
         let (due, later): (Vec<_>, Vec<_>) = plan.partition(|eviction| eviction.at <= self.now);
         for victim in due.into_iter().map(|eviction| eviction.pod) {
             let by = self.now + self.cluster.eviction_grace(&victim);
             let found = self.running.extract_if(.., |(end, uid), _| *uid == victim.uid && *end > by).next();
             if let Some((_, (_, runs_for))) = found {
-                self.seat(Pod { leaving_by: Some(by), ..Pod::clone(&victim) }, by, runs_for);
+                self.start(Pod { deletion_timestamp: Some(by), ..Pod::clone(&victim) }, by, runs_for);
             }
         }
         later.iter().map(|eviction| eviction.at).min()
     }
 
     fn next_release(&self) -> Option<Time> {
-        self.cluster.held_sites().map(|site| site.moments(self.now).valid_until).min()
+        self.cluster.held_nodes().map(|node_info| node_info.moments(self.now).valid_until).min()
     }
 
     /// Gives each waiting pod, once, the idle GPUs of a node that would have room without its CPU pods.
     fn stranded_gpus(&self) -> i64 {
         let (mut counted, mut stranded) = (BTreeSet::new(), 0);
-        for site in self.cluster.sites().filter(|site| site.used().get(NVIDIA) < 8) {
-            let mut cleared: Site = site.without(|pod| !pod.amounts.has(NVIDIA));
+        for node_info in self.cluster.node_infos().filter(|node_info| node_info.used().get(NVIDIA) < 8) {
+            let mut cleared: NodeInfo = node_info.without(|pod| !pod.amounts.has(NVIDIA));
             for (pod, _) in self.waiting.iter().filter(|(pod, _)| pod.amounts.has(NVIDIA)) {
-                if cleared.lacks(pod).is_none() && site.lacks(pod).is_some() && counted.insert(&pod.uid) {
-                    cleared.set_tenant(&pod.uid, Some(Tenant { pod: pod.clone(), tenancy: Tenancy::Bound }));
+                if cleared.lacks(pod).is_none() && node_info.lacks(pod).is_some() && counted.insert(&pod.uid)
+                {
+                    cleared.set_pod(&pod.uid, Some(PodInfo { pod: pod.clone(), state: PodState::Bound }));
                     stranded += pod.amounts.get(NVIDIA);
                 }
             }

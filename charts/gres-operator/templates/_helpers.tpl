@@ -66,7 +66,7 @@ namespaceSelector:
 {{- end }}
 
 {{/* The label with which the pod webhook marks the pods that must not miss it. */}}
-{{- define "gres.mark" -}}admission.gres.dev/via{{- end }}
+{{- define "gres.viaLabel" -}}admission.gres.dev/via{{- end }}
 
 {{/* What all our webhooks have in common. Takes: root, name, closed.
 The operator fills in caBundle and a secret path. It knows each webhook by its name. */}}
@@ -94,7 +94,7 @@ The operator fills in caBundle and a secret path. It knows each webhook by its n
 ({{ include "gres.hasKeys" "object.metadata" }}
   || (object.spec.?containers.orValue([]) + object.spec.?initContainers.orValue([])).exists(c,
     c.?resources.?limits.orValue({}).exists(r,
-      r.matches('^(nvidia[.]com/(gpu|mig-)|amd[.]com/gpu$|gpu[.]intel[.]com/(i915|xe)$|gres[.]dev/)'))))
+      r.matches('{{ include "gres.gpuPattern" . }}|^gres[.]dev/'))))
 {{- end }}
 
 {{/* CEL: the pod template of the workload named by the argument. */}}

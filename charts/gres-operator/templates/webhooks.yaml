@@ -26,7 +26,7 @@ webhooks:
   {{- if $closed }}
   objectSelector:
     matchExpressions:
-    - {key: {{ include "gres.mark" $ }}, operator: Exists}
+    - {key: {{ include "gres.viaLabel" $ }}, operator: Exists}
   {{- else }}
   reinvocationPolicy: IfNeeded
   {{- end }}
@@ -91,14 +91,14 @@ webhooks:
   {{- /* A pod that is marked "scheduler" meets the guard when it is bound. One marked "either" may name a node by now. */}}
   objectSelector:
     matchExpressions:
-    - {key: {{ include "gres.mark" $ }}, operator: NotIn, values: [scheduler{{ if not $closed }}, either{{ end }}]}
+    - {key: {{ include "gres.viaLabel" $ }}, operator: NotIn, values: [scheduler{{ if not $closed }}, either{{ end }}]}
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
   matchConditions:
   - name: side
     expression: >-
       {{- if $closed }}
-      object.metadata.?labels[?'{{ include "gres.mark" $ }}'].orValue('') == 'either' ? has(object.spec.nodeName)
+      object.metadata.?labels[?'{{ include "gres.viaLabel" $ }}'].orValue('') == 'either' ? has(object.spec.nodeName)
         : {{ include "gres.concernsUs" . | indent 8 | trim }}
       {{- else }}
       has(object.spec.nodeName) && !{{ include "gres.concernsUs" . | indent 8 | trim }}

@@ -10,18 +10,19 @@ use serde_json::json;
 use super::Track;
 use crate::api::reservation::{Phase, ReservationStatus};
 use crate::api::{GpuReservation, keys};
-use crate::controllers::status::{self, api_time, condition};
-use crate::controllers::succeeded;
-use crate::grammar::hostlist;
-use crate::grammar::time::{self, Time};
-use crate::operator::Operator;
-use crate::rules::catalog::show_tres;
-use crate::rules::cluster::Entry;
-use crate::rules::record::Record;
-use crate::rules::reservation::{Share, add_tres};
-use crate::rules::standing::{Standing, Verdict};
-use crate::state::State;
-use crate::state::objects::{Backup, Objects, Stored};
+use crate::cache::Cache;
+use crate::cache::objects::{Backup, Objects, Stored};
+use crate::controllers::status;
+use crate::model::reservation::booking::{NodeAllocation, ReservationInfo};
+use crate::model::tres_list::{add_tres, show_tres};
+use crate::parse::hostlist;
+use crate::parse::time::{self, Time};
+use crate::reservation::backup::BackupRecord;
+use crate::runtime::context::Context;
+use crate::runtime::events::NewEvent;
+use crate::runtime::writes::succeeded;
+use crate::status::condition::{ConditionValue, api_time, condition};
+use crate::status::reservation::Assessment;
 
 /// On a busy cluster the numbers in a message change all the time.
 const REWORD_EVERY: Duration = Duration::from_secs(2);
@@ -31,17 +32,17 @@ pub struct Update {
     pub seen: ObjectReference,
     pub status: ReservationStatus,
     /// The copy of the booking for backups, if that has changed.
-    record: Option<Record>,
-    pub notices: Vec<(&'static str, String)>,
+    record: Option<BackupRecord>,
+    pub events: Vec<NewEvent>,
 }
 
 /// The copy goes first, so that a backup never has a status without it. Says whether both were written.
-pub async fn write(operator: &Operator, Update { seen, status, record, .. }: &Update) -> bool {
+pub async fn write(ctx: &Context, Update { seen, status, record, .. }: &Update) -> bool {
     let mut seen = seen.clone();
     if let Some(record) = record {
         let metadata = json!({"resourceVersion": seen.resource_version, "annotations": {keys::BOOKING: record.to_annotation()}});
         let (api, name) =
-            (Api::<GpuReservation>::all(operator.client.clone()), seen.name.clone().unwrap_or_default());
+            (Api::<GpuReservation>::all(ctx.client.clone()), seen.name.clone().unwrap_or_default());
         let written = api
             .patch_metadata(&name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata})))
             .await;
@@ -50,58 +51,61 @@ pub async fn write(operator: &Operator, Update { seen, status, record, .. }: &Up
         seen.resource_version =
             written.map_or(seen.resource_version, |written| written.metadata.resource_version);
     }
-    status::write::<GpuReservation>(operator, &seen, status).await
+    status::write::<GpuReservation>(ctx, &seen, status).await
 }
 
 pub(super) fn update(
     track: &mut Track,
     objects: &Objects,
-    entry: &Entry,
-    standing: Standing,
+    entry: &ReservationInfo,
+    assessment: Assessment,
     now: Time,
 ) -> Option<Update> {
     let stored = objects.reservations.get(&entry.reservation.name)?;
     let compared = Some((entry.booking.clone(), stored.reference.resource_version.clone()));
     let is_use_as_stored = track.idle_since.and_then(api_time) == stored.status.idle_since
         && used_gpu_seconds(track) == stored.status.used_gpu_seconds;
-    if let Some(old) = track.standing.as_ref().filter(|_| track.compared == compared && is_use_as_stored) {
-        let gist = |standing: &Standing| {
+    if track.compared == compared
+        && is_use_as_stored
+        && let Some(old) = &track.assessment
+    {
+        let gist = |assessment: &Assessment| {
             (
-                standing.phase,
-                standing.window,
-                standing.booked.reason,
-                standing.ready.reason,
-                standing.maintenance.is_some(),
+                assessment.phase,
+                assessment.window,
+                assessment.booked.reason,
+                assessment.ready.reason,
+                assessment.maintenance.is_some(),
             )
         };
-        if *old == standing
-            || (gist(old) == gist(&standing)
+        if *old == assessment
+            || (gist(old) == gist(&assessment)
                 && track.written_at.is_some_and(|at| at.elapsed() < REWORD_EVERY))
         {
             return None;
         }
     }
-    let status = status(track, stored, entry, &standing, now);
-    let mut notices = std::mem::take(&mut track.searcher.notices);
+    let status = status(track, stored, entry, &assessment, now);
+    let mut events = std::mem::take(&mut track.searcher.events);
     if status.phase != stored.status.phase {
-        notices.push(transition(&standing));
-    } else if !standing.ready.holds && track.standing.as_ref().is_some_and(|old| old.ready.holds) {
-        notices.push(("NotReady", standing.ready.message.clone()));
+        events.push(transition(&assessment));
+    } else if !assessment.ready.is_true && track.assessment.as_ref().is_some_and(|old| old.ready.is_true) {
+        events.push(NewEvent::warning("NotReady", assessment.ready.message.clone()));
     }
-    if let Some(Verdict { message, .. }) = &standing.maintenance
+    if let Some(ConditionValue { message, .. }) = &assessment.maintenance
         && !stored.status.conditions.iter().any(|told| told.message == *message)
     {
-        notices.push(("Maintenance", message.clone()));
+        events.push(NewEvent::warning("Maintenance", message.clone()));
     }
-    (track.standing, track.compared) = (Some(standing), compared);
+    (track.assessment, track.compared) = (Some(assessment), compared);
     let record = new_record(track, objects, entry);
     (status != stored.status || record.is_some()).then(|| {
         track.written_at = Some(Instant::now());
-        Update { seen: stored.reference.clone(), status, record, notices }
+        Update { seen: stored.reference.clone(), status, record, events }
     })
 }
 
-fn new_record(track: &Track, objects: &Objects, entry: &Entry) -> Option<Record> {
+fn new_record(track: &Track, objects: &Objects, entry: &ReservationInfo) -> Option<BackupRecord> {
     let Backup { digest, record: old } = objects.backups.get(&entry.reservation.name)?;
     let awaits_restore = entry.booking.is_none() && old.is_some();
     let awaits_edit = entry.booking.is_some() && !entry.is_booked_as_asked();
@@ -109,42 +113,42 @@ fn new_record(track: &Track, objects: &Objects, entry: &Entry) -> Option<Record>
         return None;
     }
     let made = objects.first_made(&entry.reservation);
-    let new = Record::new(digest.clone(), made, entry.booking.as_deref(), used_gpu_seconds(track));
+    let new = BackupRecord::new(digest.clone(), made, entry.booking.as_deref(), used_gpu_seconds(track));
     (Some(&new) != old.as_ref()).then_some(new)
 }
 
 fn status(
     track: &Track,
     stored: &Stored<ReservationStatus>,
-    entry: &Entry,
-    standing: &Standing,
+    entry: &ReservationInfo,
+    assessment: &Assessment,
     now: Time,
 ) -> ReservationStatus {
-    let booked = stored.invalid.as_ref().map_or_else(|| standing.booked.clone(), Verdict::invalid);
-    let condition =
-        |type_, verdict| condition(type_, verdict, stored.generation, &stored.status.conditions, now);
+    let booked = stored.invalid.as_ref().map_or_else(|| assessment.booked.clone(), ConditionValue::invalid);
+    let condition = |type_, value| condition(type_, value, stored.generation, &stored.status.conditions, now);
     let mut status = ReservationStatus {
-        phase: Some(standing.phase),
-        start_time: standing.window.and_then(|window| api_time(window.start)),
-        end_time: standing.window.and_then(|window| api_time(window.end)),
+        phase: Some(assessment.phase),
+        start_time: assessment.window.and_then(|window| api_time(window.start)),
+        end_time: assessment.window.and_then(|window| api_time(window.end)),
         used_gpu_seconds: used_gpu_seconds(track),
         idle_since: track.idle_since.and_then(api_time),
-        conditions: vec![condition("Booked", &booked), condition("Ready", &standing.ready)],
+        conditions: vec![condition("Booked", &booked), condition("Ready", &assessment.ready)],
         ..ReservationStatus::default()
     };
-    status.conditions.extend(standing.maintenance.as_ref().map(|verdict| condition("Maintenance", verdict)));
+    status.conditions.extend(assessment.maintenance.as_ref().map(|value| condition("Maintenance", value)));
     if let Some(booking) = &entry.booking {
         let mut total = Vec::new();
-        booking.shares.iter().for_each(|share| add_tres(&mut total, &share.tres));
-        let mut node_list = hostlist::compress(booking.shares.iter().map(|share| share.node.as_str()));
+        booking.allocations.iter().for_each(|allocation| add_tres(&mut total, &allocation.tres));
+        let mut node_list =
+            hostlist::compress(booking.allocations.iter().map(|allocation| allocation.node.as_str()));
         if node_list.len() > MAX_NODE_LIST {
             node_list = format!(
                 "{}... ({} nodes)",
                 node_list.chars().take(MAX_NODE_LIST - 20).collect::<String>(),
-                booking.shares.len()
+                booking.allocations.len()
             );
         }
-        status.nodes = booking.shares.iter().map(Share::to_status).collect();
+        status.nodes = booking.allocations.iter().map(NodeAllocation::to_status).collect();
         status.node_list = Some(node_list);
         status.total_tres = Some(show_tres(total.iter().map(|(tres, amount)| (tres, *amount))));
         status.booked_at = api_time(booking.booked_at);
@@ -155,27 +159,27 @@ fn status(
 }
 
 fn used_gpu_seconds(track: &Track) -> Option<i64> {
-    track.usage.map(|usage| usage.reported.0).filter(|&seconds| seconds > 0)
+    track.meter?.reported()
 }
 
-fn transition(standing: &Standing) -> (&'static str, String) {
-    let times = standing
+fn transition(assessment: &Assessment) -> NewEvent {
+    let times = assessment
         .window
         .map(|window| format!("from {} until {}", time::show(window.start), time::show(window.end)));
-    match (standing.phase, times) {
-        (Phase::Scheduled, Some(times)) => ("Scheduled", format!("booked {times}")),
-        (Phase::Active, Some(times)) => ("Active", format!("open to its owners {times}")),
-        (Phase::Completed, _) => ("Completed", standing.ready.message.clone()),
-        _ => ("Pending", standing.booked.message.clone()),
+    match (assessment.phase, times) {
+        (Phase::Scheduled, Some(times)) => NewEvent::normal("Scheduled", format!("booked {times}")),
+        (Phase::Active, Some(times)) => NewEvent::normal("Active", format!("open to its owners {times}")),
+        (Phase::Completed, _) => NewEvent::normal("Completed", assessment.ready.message.clone()),
+        _ => NewEvent::normal("Pending", assessment.booked.message.clone()),
     }
 }
 
 /// For objects that got past the webhook and never made sense.
-pub fn of_invalid(state: &State, now: Time) -> Vec<Update> {
+pub fn of_invalid(cache: &Cache, now: Time) -> Vec<Update> {
     let update = |stored: &Stored<ReservationStatus>| {
-        let verdict = Verdict::invalid(stored.invalid.as_ref()?);
+        let value = ConditionValue::invalid(stored.invalid.as_ref()?);
         let conditions = ["Booked", "Ready"]
-            .map(|type_| condition(type_, &verdict, stored.generation, &stored.status.conditions, now));
+            .map(|type_| condition(type_, &value, stored.generation, &stored.status.conditions, now));
         let status = ReservationStatus {
             phase: Some(Phase::Pending),
             conditions: conditions.into(),
@@ -185,13 +189,13 @@ pub fn of_invalid(state: &State, now: Time) -> Vec<Update> {
             seen: stored.reference.clone(),
             status,
             record: None,
-            notices: Vec::new(),
+            events: Vec::new(),
         })
     };
-    let unparsed = state
-        .objects
+    let unparsed = cache
+        .objects()
         .reservations
         .iter()
-        .filter(|(name, stored)| stored.invalid.is_some() && state.cluster.reservation(name).is_none());
+        .filter(|(name, stored)| stored.invalid.is_some() && cache.cluster().reservation(name).is_none());
     unparsed.filter_map(|(_, stored)| update(stored)).collect()
 }

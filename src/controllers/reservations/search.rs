@@ -7,19 +7,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::current;
-use crate::grammar::time::{Seconds, Time};
-use crate::grammar::{Name, hostlist};
-use crate::operator::Operator;
-use crate::rules::booking::{self, Unmet};
-use crate::rules::cluster::Entry;
-use crate::rules::record::Record;
-use crate::rules::repair::{self, Fault, Faults};
-use crate::rules::reservation::{Booking, Reservation};
-use crate::rules::{Cluster, edits};
-use crate::state::State;
+use crate::cache::Cache;
+use crate::model::reservation::Reservation;
+use crate::model::reservation::booking::ReservationInfo;
+use crate::parse::time::Seconds;
+use crate::reservation::booking;
+use crate::reservation::rebook::Job;
+use crate::reservation::repair::Faults;
+use crate::reservation::unmet::Unmet;
+use crate::runtime::context::Context;
+use crate::runtime::events::NewEvent;
 
 /// Searches that keep failing may take about this part of the leader's time.
-const SEARCH_SHARE: u32 = 10;
+const PAUSE_PER_SEARCH: u32 = 10;
 /// A reservation that was Pending in a backup waits so long for those that were booked to be restored too.
 const RESTORE_TAKES: Seconds = 10;
 
@@ -28,7 +28,7 @@ pub struct Searcher {
     /// Why the present spec is not booked.
     pub unmet: Option<Unmet>,
     /// Events for the next status.
-    pub notices: Vec<(&'static str, String)>,
+    pub events: Vec<NewEvent>,
     faults: Faults,
     failed: Option<Failure>,
 }
@@ -42,45 +42,31 @@ struct Failure {
     retry: Instant,
 }
 
-#[derive(Clone)]
-struct Job {
-    entry: Entry,
-    record: Option<Record>,
-    faulty: Vec<(Name, Fault)>,
-}
-
-#[derive(Default)]
-struct Found {
-    booking: Option<Booking>,
-    unmet: Option<Unmet>,
-    /// A sentence for each node that was replaced.
-    moves: Vec<String>,
-}
-
 impl Searcher {
     pub fn is_failing(&self) -> bool {
         self.failed.is_some()
     }
 
     /// Says whether there was a search. `failing` is how many reservations have searched in vain.
-    pub async fn run(&mut self, operator: &Operator, reservation: &Reservation, failing: u32) -> bool {
+    pub async fn run(&mut self, ctx: &Context, reservation: &Reservation, failing: u32) -> bool {
         let (job, snapshot, now) = {
-            let mut state = operator.lock();
-            let Some(job) = self.job(&state, reservation) else { return false };
-            (job, state.cluster.snapshot(), state.now)
+            let cache = ctx.lock();
+            let Some(job) = self.job(&cache, reservation) else { return false };
+            (job, cache.cluster().clone(), cache.now())
         };
         let (began, copy) = (Instant::now(), job.clone());
         let search = move || (copy.search(&snapshot, now), snapshot);
         let Ok((mut found, snapshot)) = tokio::task::spawn_blocking(search).await else { return false };
-        let mut state = operator.lock();
-        if current(&state, reservation).is_none_or(|entry| entry.reservation != job.entry.reservation) {
+        let mut cache = ctx.lock();
+        if current(&cache, reservation).is_none_or(|entry| entry.reservation != job.entry.reservation) {
             return false;
         }
-        let still_fits = |found| booking::still_fits(&state.cluster, &snapshot, &job.entry, found, state.now);
+        let still_fits =
+            |found| booking::still_fits(cache.cluster(), &snapshot, &job.entry, found, cache.now());
         if !found.booking.as_ref().is_none_or(still_fits) {
-            found = job.search(&state.cluster, state.now);
+            found = job.search(cache.cluster(), cache.now());
         }
-        let pause = (began.elapsed() * SEARCH_SHARE * failing.max(1)).min(Duration::from_secs(30));
+        let pause = (began.elapsed() * PAUSE_PER_SEARCH * failing.max(1)).min(Duration::from_secs(30));
         self.failed = found.booking.is_none().then(|| Failure {
             generation: job.entry.reservation.generation,
             faulty: job.faulty.len(),
@@ -88,17 +74,17 @@ impl Searcher {
             retry: Instant::now() + pause,
         });
         self.unmet = found.unmet;
-        self.notices.extend(found.moves.into_iter().map(|message| ("NodeReplaced", message)));
+        self.events.extend(found.moves.into_iter().map(|message| NewEvent::normal("NodeReplaced", message)));
         if let Some(booking) = found.booking {
-            let (entry, now) = (Entry { booking: Some(Arc::new(booking)), ..job.entry }, state.now);
-            state.set_reservation(&reservation.name, Some(entry), now);
+            let entry = ReservationInfo { booking: Some(Arc::new(booking)), ..job.entry };
+            cache.set_reservation(&reservation.name, Some(entry));
         }
         true
     }
 
-    fn job(&mut self, state: &State, reservation: &Reservation) -> Option<Job> {
-        let (entry, cluster, now) = (current(state, reservation)?, &state.cluster, state.now);
-        let (reservation, record) = (&entry.reservation, state.objects.record(&reservation.name));
+    fn job(&mut self, cache: &Cache, reservation: &Reservation) -> Option<Job> {
+        let (entry, cluster, now) = (current(cache, reservation)?, cache.cluster(), cache.now());
+        let (reservation, record) = (&entry.reservation, cache.objects().record(&reservation.name));
         let was_booked = record.is_some_and(|record| record.booked_at.is_some());
         if entry.booking.is_none() && !was_booked && entry.next_window(now).is_none() {
             return None;
@@ -112,8 +98,8 @@ impl Searcher {
             self.failed = None;
             return None;
         }
-        let is_restored_pending = !was_booked && state.objects.first_made(reservation) != reservation.created;
-        let wait = if !state.authority.is_settled() {
+        let is_restored_pending = !was_booked && cache.objects().is_restored(reservation);
+        let wait = if !cache.leadership().is_settled() {
             Some(("Handover", "bookings wait under a minute after the operator's leader has failed"))
         } else if is_restored_pending && now < reservation.created + RESTORE_TAKES {
             Some((
@@ -132,31 +118,5 @@ impl Searcher {
                 && (failed.changes == cluster.changes() || Instant::now() < failed.retry)
         });
         (!would_fail_again).then(|| Job { entry: entry.clone(), record: record.cloned(), faulty })
-    }
-}
-
-impl Job {
-    fn search(&self, cluster: &Cluster, now: Time) -> Found {
-        let (reservation, previous) = (&*self.entry.reservation, self.entry.booking.as_deref());
-        let mut found = Found::default();
-        if !self.entry.is_booked_as_asked() {
-            match booking::book_or_restore(cluster, reservation, previous, self.record.as_ref(), now) {
-                Ok(booking) => return Found { booking: Some(booking), ..found },
-                Err(unmet) => found.unmet = Some(edits::with_outlook(cluster, reservation, unmet, now)),
-            }
-        }
-        for (node, fault) in &self.faulty {
-            let Some(before) = found.booking.as_ref().or(previous) else { break };
-            let replaced = before
-                .share_on(node)
-                .and_then(|broken| repair::replace(cluster, reservation, before, broken, now));
-            if let Some(after) = replaced {
-                let moved = after.shares.iter().filter(|share| before.share_on(&share.node) != Some(share));
-                let moved = hostlist::compress(moved.map(|share| share.node.as_str()));
-                found.moves.push(format!("{node} {fault}, so its share is now on {moved}"));
-                found.booking = Some(after);
-            }
-        }
-        found
     }
 }

@@ -6,10 +6,10 @@ use kube::ResourceExt;
 use super::{COMMENT, Operation, Words, resolve, squeezed};
 use crate::api::reservation::GpuReservationSpec;
 use crate::api::{GpuReservation, Scalar, TresMap};
-use crate::grammar::time::{self, NEVER, Time};
-use crate::grammar::{At, Invalid, Parsed, duration, hostlist, quoted, slurm_time, tres};
-use crate::rules::reservation::{FLAGS, Flag};
-use crate::rules::schedule::REPEATS;
+use crate::model::reservation::schedule::REPEATS;
+use crate::model::reservation::{FLAGS, Flag};
+use crate::parse::time::{self, NEVER, Time};
+use crate::parse::{At, Invalid, Parsed, duration, hostlist, quoted, slurm_time, tres};
 
 /// Slurm's flags for what always holds here.
 const IMPLIED_FLAGS: &[&str] = &["REPLACE_DOWN", "FORCE_START"];
@@ -73,7 +73,9 @@ impl Words {
             }
             ("Duration", Operation::Set) => {
                 spec.duration = length()?;
-                spec.end_time.take_if(|_| !self.has("EndTime"));
+                if !self.has("EndTime") {
+                    spec.end_time = None;
+                }
             }
             ("Duration", _) => stretch(spec, operation, value, zone)?,
             (_, Operation::Add | Operation::Remove) => return Err("takes only =".into()),
@@ -81,7 +83,9 @@ impl Words {
             ("StartTime", _) => spec.start_time = Some(instant()?),
             ("EndTime", _) => {
                 spec.end_time = Some(instant()?);
-                spec.duration.take_if(|_| !self.has("Duration"));
+                if !self.has("Duration") {
+                    spec.duration = None;
+                }
             }
             ("TRES", _) => {
                 let mut amounts = amounts(value)?;
@@ -92,11 +96,15 @@ impl Words {
                     spec.node_count = Some(count(&nodes.text())?);
                 }
                 spec.tres = Some(amounts).filter(|amounts| !amounts.is_empty());
-                spec.tres_per_node.take_if(|_| !self.has("TRESPerNode"));
+                if !self.has("TRESPerNode") {
+                    spec.tres_per_node = None;
+                }
             }
             ("TRESPerNode", _) => {
                 spec.tres_per_node = Some(amounts(value)?).filter(|amounts| !amounts.is_empty());
-                spec.tres.take_if(|_| !self.has("TRES"));
+                if !self.has("TRES") {
+                    spec.tres = None;
+                }
             }
             ("CoreCnt", _) => {
                 let earlier = spec

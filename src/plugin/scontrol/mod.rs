@@ -2,7 +2,7 @@
 
 mod apply;
 
-use crate::grammar::{At, Parsed, as_object_name, is_object_name, listed, quoted};
+use crate::parse::{At, Parsed, as_object_name, is_object_name, listed, quoted};
 
 pub const COMMENT: &str = "kubernetes.io/description";
 

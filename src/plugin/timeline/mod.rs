@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::connection::{Target, snapshot};
 use super::output::{self, Format, Table};
-use crate::grammar::time::{self, DAY, MINUTE, Seconds, Time};
-use crate::grammar::{Name, hostlist, printable};
-use crate::rules::Cluster;
-use crate::rules::reservation::Flag;
+use crate::model::cluster::Cluster;
+use crate::model::reservation::Flag;
+use crate::parse::time::{self, DAY, MINUTE, Seconds, Time};
+use crate::parse::{Name, hostlist, printable};
 
 const COLUMNS: i64 = 48;
 const TICKS: i64 = 4;
@@ -69,21 +69,23 @@ struct Timeline {
 impl Timeline {
     fn of(cluster: &Cluster, now: Time, span: Seconds) -> Self {
         let (mut alike, mut types) = (BTreeMap::<Lane, Vec<&str>>::new(), BTreeMap::<&str, Lane>::new());
-        for (site, gpu) in cluster.sites().flat_map(|site| site.node.gpus.iter().map(move |gpu| (site, gpu)))
+        for (node_info, gpu) in cluster
+            .node_infos()
+            .flat_map(|node_info| node_info.node.gpus.iter().map(move |gpu| (node_info, gpu)))
         {
             let mut lane = Lane {
                 gpu_type: gpu.label().into(),
-                gpus: site.node.installed.get(&gpu.resource),
+                gpus: node_info.node.installed.get(&gpu.resource),
                 ..Lane::default()
             };
-            for seat in cluster.seats(site, now) {
-                let reservation = seat.member_of.map(|entry| entry.reservation.name.clone());
+            for timed in cluster.timed_pods(node_info, now) {
+                let reservation = timed.member_of.map(|entry| entry.reservation.name.clone());
                 lane.add(
-                    Bar { kind: Kind::Running, start: now, end: seat.until, reservation },
-                    seat.pod.amounts.get(&gpu.resource),
+                    Bar { kind: Kind::Running, start: now, end: timed.until, reservation },
+                    timed.pod.amounts.get(&gpu.resource),
                 );
             }
-            for hold in site.holds() {
+            for hold in node_info.holds() {
                 let kind = if hold.reservation.has(Flag::Maint) { Kind::Maintenance } else { Kind::Reserved };
                 for window in
                     hold.booking.schedule.windows(now).take_while(|window| window.start < now + span)
@@ -98,9 +100,9 @@ impl Timeline {
             let total = types.entry(gpu.label()).or_default();
             (total.gpu_type, total.gpus) = (lane.gpu_type.clone(), total.gpus.saturating_add(lane.gpus));
             lane.bars.iter().for_each(|(bar, gpus)| total.add(bar.clone(), *gpus));
-            alike.entry(lane).or_default().push(&site.node.name);
+            alike.entry(lane).or_default().push(&node_info.node.name);
         }
-        let node_count = cluster.sites().filter(|site| !site.node.gpus.is_empty()).count();
+        let node_count = cluster.node_infos().filter(|node_info| !node_info.node.gpus.is_empty()).count();
         let mut alike: Vec<_> = alike.into_iter().collect();
         alike.sort_by_key(|(_, names)| {
             (names[0].trim_end_matches(|c: char| c.is_ascii_digit()), names[0].len(), names[0])
@@ -189,8 +191,8 @@ impl Timeline {
 
 pub async fn run(target: &Target, by: Option<By>, span: Seconds, format: Format) -> anyhow::Result<String> {
     anyhow::ensure!((MINUTE..=366 * DAY).contains(&span), "--for must be from a minute to a year");
-    let state = snapshot(&target.connect().await?).await?;
-    let timeline = Timeline::of(&state.cluster, state.now, span);
+    let snapshot = snapshot(&target.connect().await?).await?;
+    let timeline = Timeline::of(&snapshot.cluster, snapshot.now, span);
     let is_by_node = by.map_or(timeline.node_count <= 20, |by| by == By::Node);
     let lanes = if is_by_node { &timeline.nodes } else { &timeline.types };
     match format {

@@ -5,8 +5,8 @@
 use html_escape::encode_quoted_attribute as escaped;
 
 use super::{Bar, By, Kind, Lane, Timeline};
-use crate::grammar::time::Time;
-use crate::grammar::{Name, duration};
+use crate::parse::time::Time;
+use crate::parse::{Name, duration};
 use crate::plugin::output::{local, local_as};
 
 const TICKS: i64 = 8;

@@ -5,8 +5,8 @@ use kube::ResourceExt;
 use super::{Demo, expect};
 use crate::api::keys;
 use crate::api::reservation::Phase;
-use crate::grammar::time::{self, HOUR};
-use crate::operator::now;
+use crate::parse::time::{self, HOUR};
+use crate::runtime::clock::now;
 use crate::sandbox::query::{annotation, is_running, phase};
 use crate::sandbox::samples;
 

@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 
 use super::persist;
 use crate::api::objects::{NodeObject, Quantities};
-use crate::grammar::Name;
-use crate::rules::amounts::{PODS, is_extended};
-use crate::rules::{Amounts, gpu};
+use crate::model::gpu;
+use crate::model::resource_list::{PODS, ResourceList, is_extended};
+use crate::parse::Name;
 
 const DOWN: &str = "sandbox.gres.dev/down";
 const PLUGIN_DOWN: &str = "sandbox.gres.dev/device-plugin-down";
@@ -28,19 +28,19 @@ pub struct Machine {
     /// It changes with each reboot.
     pub boot: Option<String>,
     listed: Quantities,
-    allocatable: Amounts,
+    allocatable: ResourceList,
 }
 
 impl Machine {
     pub fn of(node: &NodeObject) -> Self {
         let listed = allocatable(node);
         let (is_up, boot) = (!is_set(node, DOWN), node.labels().get(BOOT).cloned());
-        Self { is_up, boot, allocatable: Amounts::parse(&listed), listed }
+        Self { is_up, boot, allocatable: ResourceList::parse(&listed), listed }
     }
 
     /// The first resource that is too short for a new pod. A kubelet ignores an extended resource that
     /// its node does not list.
-    pub fn short_of<'a>(&self, asked: &'a Amounts, used: &Amounts) -> Option<&'a Name> {
+    pub fn short_of<'a>(&self, asked: &'a ResourceList, used: &ResourceList) -> Option<&'a Name> {
         let mut judged = asked
             .iter()
             .filter(|(resource, _)| !is_extended(resource) || self.listed.contains_key(resource.as_str()));
@@ -87,7 +87,7 @@ fn status_patch(node: &NodeObject) -> Option<Value> {
         "status": {"capacity": capacity, "allocatable": allocatable},
     });
     if !is_reported {
-        let now = crate::grammar::time::show(crate::operator::now());
+        let now = crate::parse::time::show(crate::runtime::clock::now());
         patch["status"]["conditions"] = json!([{"type": "Ready", "status": ready, "reason": reason, "lastHeartbeatTime": now, "lastTransitionTime": now}]);
     }
     if !node.labels().contains_key(HOSTNAME) && node.name_any().len() <= 63 {

@@ -17,8 +17,10 @@ use super::nodes::Machine;
 use super::persist;
 use super::status::{self, End};
 use crate::api::objects::PodObject;
-use crate::grammar::{duration, keyword, time};
-use crate::rules::{Amounts, gpu, requests};
+use crate::model::gpu;
+use crate::model::pod::requests;
+use crate::model::resource_list::ResourceList;
+use crate::parse::{duration, keyword, time};
 
 const RUN_FOR: &str = "sandbox.gres.dev/run-for";
 const STOP_AFTER: &str = "sandbox.gres.dev/stop-after";
@@ -28,7 +30,7 @@ const WRITES_IN_FLIGHT: usize = 32;
 const LONGEST: i64 = 365 * time::DAY;
 
 struct Run {
-    amounts: Amounts,
+    amounts: ResourceList,
     started: Instant,
     /// When its containers stop, once it has been deleted.
     stops: Option<Instant>,
@@ -39,7 +41,7 @@ struct Run {
 struct Kubelet {
     /// `None` if the node is unknown or deleted.
     machine: Option<Machine>,
-    used: Amounts,
+    used: ResourceList,
     /// Each pod as last seen, by UID, until its kubelet has no more to do for it.
     pods: HashMap<String, PodObject>,
     runs: HashMap<String, Run>,
@@ -139,7 +141,9 @@ impl Kubelet {
             // A pod that is seen to run and has no run here was ended by a reboot, and that write is on its way.
             None if !is_deleted && pod.status.phase == "Pending" => self.admit(uid, writer),
             _ => {
-                if let Some(pod) = self.forget(uid).filter(|_| is_deleted) {
+                if let Some(pod) = self.forget(uid)
+                    && is_deleted
+                {
                     writer.remove(pod);
                 }
             }

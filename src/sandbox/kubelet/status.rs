@@ -7,8 +7,8 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 
 use crate::api::objects::{Container, PodObject};
-use crate::grammar::time;
-use crate::operator::now;
+use crate::parse::time;
+use crate::runtime::clock::now;
 
 /// How a running pod ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -8,15 +8,15 @@ use rustls::pki_types::pem::PemObject;
 use super::Cluster;
 
 /// The secret path by which the API server calls a door such as `/guard`.
-pub async fn path_of(cluster: &Cluster, door: &str) -> String {
+pub async fn path_of(cluster: &Cluster, endpoint: &str) -> String {
     let kinds = "get mutatingwebhookconfigurations,validatingwebhookconfigurations";
     let paths = cluster.run(&format!("{kinds} -o jsonpath={{..service.path}}")).await;
-    paths.split(' ').find(|path| path.starts_with(&format!("{door}/"))).unwrap_or(door).into()
+    paths.split(' ').find(|path| path.starts_with(&format!("{endpoint}/"))).unwrap_or(endpoint).into()
 }
 
 /// Calls the first replica as its scheduler or the API server would.
-pub async fn call(cluster: &Cluster, door: &str, body: &str) -> (u16, String) {
-    call_at(cluster, &path_of(cluster, door).await, body).await
+pub async fn call(cluster: &Cluster, endpoint: &str, body: &str) -> (u16, String) {
+    call_at(cluster, &path_of(cluster, endpoint).await, body).await
 }
 
 /// Calls the first replica directly: its extender on loopback, or a webhook over TLS.

@@ -8,9 +8,11 @@ use std::ops::{Deref, Range};
 use std::path::PathBuf;
 use std::time::Duration;
 
+pub use self::direct::{call, call_at, path_of};
+pub use self::objects::{gpu_nodes, numbered, outsider, owner, reservation, workload};
 use gres_operator::api::reservation::{Phase, ReservationStatus};
-use gres_operator::grammar::time::{self, Time};
-use gres_operator::operator::now;
+use gres_operator::parse::time::{self, Time};
+use gres_operator::runtime::clock::now;
 use gres_operator::sandbox::build::{self, Object};
 use gres_operator::sandbox::query::{eventually, is_running, why_waiting};
 use gres_operator::sandbox::{Options, Sandbox};
@@ -21,9 +23,6 @@ use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::sync::{Semaphore, SemaphorePermit};
-
-pub use self::direct::{call, call_at, path_of};
-pub use self::objects::{gpu_nodes, numbered, outsider, owner, reservation, workload};
 
 /// Far below the five minutes after which the scheduler retries a pod by itself.
 pub const PATIENCE: Duration = Duration::from_secs(75);

@@ -136,7 +136,8 @@ pub fn check_bookings(view: &View, report: &mut Report) {
     for (name, node) in &view.nodes {
         let mut bookings = view.sure_of(name);
         bookings.retain(|(_, booking)| !booking.has("Maint") && booking.end > view.at);
-        for (_, booking) in bookings.iter().filter(|_| bookings.len() > 1) {
+        let overlapping = if bookings.len() > 1 { &bookings[..] } else { &[] };
+        for (_, booking) in overlapping {
             let together = bookings.iter().filter(|(_, other)| other.is_open(booking.start.max(view.at)));
             let held: i64 = together.clone().map(|(_, other)| other.holds(name, GPU)).sum();
             let fault = || {

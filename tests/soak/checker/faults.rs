@@ -1,6 +1,6 @@
 //! Shows that each rule can fail: a small history that breaks it, and the same history mended.
 
-use gres_operator::grammar::time;
+use gres_operator::parse::time;
 use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};
 

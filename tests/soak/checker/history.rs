@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 pub const GPU: &str = "nvidia.com/gpu";
-pub type Amounts = BTreeMap<String, i64>;
+pub type ResourceList = BTreeMap<String, i64>;
 
 #[derive(Clone, Debug)]
 pub struct Change {
@@ -50,7 +50,7 @@ pub struct Pod {
     pub name: String,
     pub namespace: String,
     pub node: Option<String>,
-    amounts: Amounts,
+    amounts: ResourceList,
     pub named: Option<String>,
     pub inside: Option<String>,
     pub is_preemptible: bool,
@@ -78,14 +78,14 @@ pub struct Pod {
 #[derive(Clone, Debug)]
 pub struct Node {
     /// What is installed, healthy or not.
-    pub has: Amounts,
+    pub has: ResourceList,
     pub is_ready: bool,
     pub is_open: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Booking {
-    pub shares: BTreeMap<String, Amounts>,
+    pub shares: BTreeMap<String, ResourceList>,
     pub start: f64,
     pub end: f64,
     pub flags: String,
@@ -98,12 +98,12 @@ pub struct Booking {
     pub is_settled: bool,
 }
 
-pub fn amount(amounts: &Amounts, resource: &str) -> i64 {
+pub fn amount(amounts: &ResourceList, resource: &str) -> i64 {
     amounts.get(resource).copied().unwrap_or(0)
 }
 
 /// CPU in millicores. It knows only the suffixes that the soak meets.
-fn quantities(map: &Value) -> Amounts {
+fn quantities(map: &Value) -> ResourceList {
     let read = |(resource, text): (&String, &Value)| {
         let text = text.as_str().unwrap();
         let (digits, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
@@ -196,8 +196,9 @@ impl Node {
 impl Booking {
     fn read(object: &Value) -> Self {
         let (spec, status) = (&object["spec"], &object["status"]);
-        let nodes =
-            status["nodes"].as_array().filter(|_| status["phase"] != "Completed").into_iter().flatten();
+        let nodes = if status["phase"] == "Completed" { None } else { status["nodes"].as_array() }
+            .into_iter()
+            .flatten();
         Self {
             shares: nodes
                 .map(|node| (node["name"].as_str().unwrap().into(), quantities(&node["resources"])))

@@ -1,0 +1,86 @@
+//! Fills in what a pod left out.
+
+use super::draft::{Draft, set_amount};
+use super::joining::Selected;
+use crate::api::keys;
+use crate::api::objects::Resources;
+use crate::model::pod::requests;
+use crate::model::resource_list::{CPU, MEMORY};
+use crate::parse::time::{NEVER, Seconds};
+use crate::parse::{Name, duration, quantity, tres};
+
+/// Their controllers would only start another pod in place of one that timed out.
+const SERVICES: [&str; 4] = ["ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"];
+
+/// The pod's own time limit, else the highest policy's default, within every `maxWall`.
+pub fn time(draft: &mut Draft, asked: Option<Seconds>, policies: &Selected) {
+    let own = draft.object.spec.active_deadline_seconds;
+    let chosen = match (asked, own) {
+        // Of two time limits, the shorter wins.
+        (Some(asked), _) => (asked < own.unwrap_or(NEVER)).then(|| (asked, keys::TIME.to_owned())),
+        (None, Some(_)) => None,
+        (None, None) => {
+            let is_service = draft.object.controller_kind().is_some_and(|kind| SERVICES.contains(&kind));
+            let mut defaults = policies
+                .iter()
+                .filter_map(|(policy, rules)| Some((rules.default_time?, policy, "default time")));
+            let default = if is_service { None } else { defaults.next() };
+            let walls = policies
+                .iter()
+                .filter_map(|(policy, rules)| Some((rules.limits.as_ref()?.max_wall, policy, "maxWall")));
+            let shortest = default
+                .into_iter()
+                .chain(walls)
+                .filter(|(limit, ..)| *limit != NEVER)
+                .min_by_key(|(limit, ..)| *limit);
+            shortest.map(|(limit, policy, field)| (limit, format!("GresPolicy {}: {field}", policy.name)))
+        }
+    };
+    if let Some((limit, rule)) = chosen {
+        draft.object.spec.active_deadline_seconds = Some(limit.min(i32::MAX.into()));
+        draft.note(format!("set the time limit to {} ({rule})", duration::show(limit)));
+    }
+}
+
+/// CPU and memory for each container that has GPUs and says nothing of them. A LimitRange for
+/// containers has already spoken by now, and one for pods caps what is added.
+pub fn per_gpu(draft: &mut Draft, policies: &Selected) {
+    let cluster = draft.cluster;
+    for (resource, field) in [(CPU, "cpuPerGpu"), (MEMORY, "memoryPerGpu")] {
+        let Some((policy, rules)) = policies.iter().find(|(_, rules)| rules.per_gpu.has(resource)) else {
+            continue;
+        };
+        let mentions = |resources: &Resources| {
+            resources.requests.iter().chain(&resources.limits).any(|amounts| amounts.contains_key(resource))
+        };
+        if draft.object.spec.resources.as_ref().is_some_and(mentions) {
+            continue;
+        }
+        let namespace = Name::from(draft.object.metadata.namespace.as_deref().unwrap_or_default());
+        let ceilings = cluster
+            .pod_ceilings
+            .range((namespace.clone(), Name::default())..)
+            .take_while(|((other, _), _)| *other == namespace);
+        let ceiling =
+            ceilings.map(|(_, most)| most.get(resource)).filter(|&most| most > 0).min().unwrap_or(i64::MAX);
+        let mut room = ceiling - requests::of_containers(draft.object).0.get(resource);
+        let mut notes = Vec::new();
+        for container in
+            draft.containers().filter(|container| !container.resources.as_ref().is_some_and(mentions))
+        {
+            let gpus = cluster.catalog.count("gpu", &requests::asked(container.resources.as_ref()));
+            let amount = rules.per_gpu.get(resource).saturating_mul(gpus).min(room).min(quantity::MAX);
+            if amount > 0 {
+                set_amount(container, resource, amount);
+                room -= amount;
+                notes.push(format!(
+                    "added {} {resource} to container {} (GresPolicy {}: {field})",
+                    tres::show(resource, amount),
+                    container.name,
+                    policy.name
+                ));
+            }
+        }
+        notes.into_iter().for_each(|note| draft.note(note));
+    }
+}

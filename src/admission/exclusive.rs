@@ -1,0 +1,141 @@
+//! Gives an exclusive pod all of a node's GRES.
+//!
+//! Requests cannot change after creation, so among unlike nodes the shape is chosen now: that of
+//! the lightest and smallest node that is free, or else the one with the shortest queue.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::draft::Draft;
+use crate::api::keys;
+use crate::model::cluster::Cluster;
+use crate::model::gpu::gpu_count;
+use crate::model::node_info::NodeInfo;
+use crate::model::pod::Pod;
+use crate::model::pod::pairs::show_pairs;
+use crate::model::reservation::Flag;
+use crate::model::resource_list::{CPU, ResourceList};
+use crate::parse::{Invalid, Name};
+use crate::quota::check::{Pools, QuotaCheck};
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::fit::holds::cap;
+use crate::scheduling::fit::tiers::with_tiers;
+use crate::scheduling::refusal::Refusal;
+
+const RULE: &str = "an exclusive pod has the whole node";
+
+/// The name under which exclusive pods of these amounts are counted in the backlog.
+pub fn backlog_key(amounts: &ResourceList) -> Name {
+    format!("exclusive/{}", show_pairs(amounts.extended())).into()
+}
+
+/// Nodes that would make the same of the pod, and cost it the same.
+#[derive(Default)]
+struct Kind<'a> {
+    node_infos: Vec<&'a NodeInfo>,
+    free: Option<&'a NodeInfo>,
+}
+
+pub fn take_a_node(draft: &mut Draft) -> Result<(), Invalid> {
+    if !draft.traits.exclusive {
+        return Ok(());
+    }
+    let cluster = draft.cluster;
+    // A tier was picked for the room on one node, so that is the one.
+    let promised = draft.object.annotation(keys::PROMISED_NODE).and_then(|node| cluster.node_info(node));
+    let (node_info, is_free) = promised.map_or_else(|| choose(draft), |node_info| Ok((node_info, true)))?;
+    for (resource, amount) in node_info.exclusive_requests(&cluster.catalog).iter() {
+        draft.raise(resource, amount, RULE)?;
+    }
+    if is_free {
+        draft.object.annotate(keys::PROMISED_NODE, node_info.node.name.as_str());
+    }
+    draft.is_shaped = true;
+    Ok(())
+}
+
+fn choose<'a>(draft: &Draft<'a>) -> Result<(&'a NodeInfo, bool), Invalid> {
+    let (cluster, pod) = (draft.cluster, Arc::new(draft.pod()));
+    let pre_filter = PreFilterState::with(cluster, &pod, draft.now, Pools::Ignored).ok();
+    let policies: Vec<_> = cluster.policies_for(&pod).map(|(policy, _)| policy).collect();
+    let variants = with_tiers(cluster, &pod).unwrap_or_default();
+    let mut kinds = BTreeMap::<_, Kind>::new();
+    for node_info in cluster
+        .node_infos()
+        .filter(|node_info| policies.iter().all(|policy| policy.has_node(&node_info.node)))
+    {
+        if variants.iter().any(|variant| could_ever_have(cluster, variant, node_info)) {
+            let shape = node_info.exclusive_requests(&cluster.catalog);
+            let size = (
+                gpu_count(&shape),
+                shape.iter().fold(0i64, |sum, (_, amount)| sum.saturating_add(amount)),
+                node_info.node.allocatable.get(CPU),
+            );
+            let kind = kinds
+                .entry((
+                    node_info.effective.weight,
+                    size,
+                    show_pairs(shape.iter()),
+                    node_info.node.gpu_type(&shape),
+                ))
+                .or_default();
+            let is_free = || {
+                node_info.node.allocatable.covers(&shape)
+                    && node_info.has_unassumed_room(&pod)
+                    && pre_filter.as_ref().is_some_and(|pre_filter| pre_filter.could_start_on(node_info))
+            };
+            kind.free = kind.free.or_else(|| is_free().then_some(node_info));
+            kind.node_infos.push(node_info);
+        }
+    }
+    let mut over_limit = None;
+    let mut turns = |kind: &Kind| {
+        let (mut raised, node) = (Pod::clone(&pod), &kind.node_infos[0].node);
+        raised.amounts.raise_to(&kind.node_infos[0].exclusive_requests(&cluster.catalog));
+        let within = QuotaCheck::new(cluster, &raised, &policies, Pools::Ignored, draft.now)
+            .and_then(|quota_check| quota_check.check_on(&raised, node));
+        within.map_err(|refusal| over_limit = Some(Refusal::Limit(refusal))).ok()?;
+        let usable = |node_info: &&&NodeInfo| {
+            pod.constraints().affinity.allows(&node_info.node)
+                && (node_info.holds().is_empty() || pod.constraints().reservation.is_some())
+        };
+        let ahead = cluster.backlog.get(&backlog_key(&raised.amounts)).map_or(0.0, |&count| count as f64);
+        Some(if kind.free.is_some() {
+            0.0
+        } else {
+            (ahead + 1.0) / kind.node_infos.iter().filter(usable).count() as f64
+        })
+    };
+    let best =
+        kinds.values().filter_map(|kind| Some((turns(kind)?, kind))).min_by(|(a, _), (b, _)| a.total_cmp(b));
+    best.map(|(_, kind)| (kind.free.unwrap_or(kind.node_infos[0]), kind.free.is_some())).ok_or_else(|| {
+        let cause = match (over_limit, &pod.constraints().reservation) {
+            (Some(refusal), _) => format!("a whole node is more than the pod may have: {refusal}"),
+            (None, Some(name)) => {
+                format!("reservation {name} holds no node whole that has what the pod asks for")
+            }
+            (None, None) => "no node that the pod may use has what it asks for".into(),
+        };
+        Invalid::new(keys::EXCLUSIVE, cause)
+    })
+}
+
+/// Whether the pod could have this node to itself once it is empty and up.
+fn could_ever_have(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
+    let (node, constraints) = (&node_info.node, pod.constraints());
+    let entry = constraints
+        .reservation
+        .as_ref()
+        .and_then(|name| cluster.reservation(name))
+        .filter(|entry| !entry.reservation.has(Flag::Flex));
+    let is_reserved_whole =
+        entry.is_none_or(|entry| match (&entry.booking, node_info.hold(&entry.reservation.name)) {
+            (_, Some(hold)) => node_info
+                .exclusive_requests(&cluster.catalog)
+                .iter()
+                .all(|(resource, all)| cap(&hold.amounts, resource).is_none_or(|cap| cap >= all)),
+            (Some(_), None) => entry.reservation.lets_go(),
+            (None, None) => cluster.may_book(&entry.reservation.demand, node),
+        });
+    cluster.could_ever_take(pod, node) && constraints.affinity.selects(node) && is_reserved_whole
+}

@@ -1,0 +1,152 @@
+//! The pods that must not be created while the operator is down, beyond those that the chart can
+//! name by itself: pods that a policy could change or limit, or that ask for a GRES it defines.
+//!
+//! We publish this in a ConfigMap. A ValidatingAdmissionPolicy in the chart reads it, and refuses
+//! any such pod that lacks our mark.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::cluster::Cluster;
+use crate::model::gpu;
+use crate::model::labels::LabelSelector;
+use crate::model::pod::Pod;
+use crate::model::policy::Policy;
+use crate::parse::Name;
+use crate::parse::time::{NEVER, Seconds, Time};
+use crate::parse::tres::BILLING;
+
+/// Some 8,000 pods, the oldest first. More would not leave the rules room in a ConfigMap.
+const MAX_WAITING_BYTES: usize = 300_000;
+
+/// After a change, it may take this long until we have published it and every API server has read it.
+const TAKES_EFFECT: Seconds = 10;
+
+#[derive(Clone, Debug, PartialEq)]
+struct Rule {
+    namespaces: Option<BTreeSet<Name>>,
+    namespace_selector: LabelSelector,
+    selector: LabelSelector,
+}
+
+/// The pods that the policy refuses.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Scope {
+    rules: Vec<Rule>,
+    resources: BTreeSet<Name>,
+}
+
+/// A cap on GPUs does not touch a pod without one, and a pod with one is refused anyway.
+fn bears_on_any_pod(policy: &Policy) -> bool {
+    let Some(rules) = policy.pods.as_ref().filter(|rules| !rules.opt_in) else { return false };
+    let limits_any = rules.limits.as_ref().is_some_and(|limits| {
+        limits.max_wall != NEVER || limits.limited().any(|tres| tres.is_resource() || tres.name == BILLING)
+    });
+    policy.nodes.is_some()
+        || !rules.minimum.is_empty()
+        || rules.default_time.is_some()
+        || rules.traits.exclusive
+        || limits_any
+}
+
+impl Scope {
+    fn of(cluster: &Cluster) -> Self {
+        let policies =
+            cluster.policies().filter(|policy| bears_on_any_pod(policy)).flat_map(|policy| &policy.pods);
+        let rules = policies.map(|rules| Rule {
+            namespaces: rules.namespaces.clone(),
+            namespace_selector: rules.namespace_selector.clone(),
+            selector: rules.selector.clone(),
+        });
+        let tiers =
+            cluster.catalog.tiered.values().flat_map(|tiered| &tiered.tiers).map(|tier| &tier.resource);
+        let resources = cluster
+            .catalog
+            .gres
+            .values()
+            .map(|gres| &gres.resource)
+            .chain(tiers)
+            .filter(|resource| !gpu::is_gpu(resource));
+        Self { rules: rules.collect(), resources: resources.cloned().collect() }
+    }
+
+    fn includes(&self, other: &Self) -> bool {
+        other.resources.is_subset(&self.resources) && other.rules.iter().all(|rule| self.rules.contains(rule))
+    }
+
+    fn stops(&self, cluster: &Cluster, pod: &Pod) -> bool {
+        let selects = |rule: &Rule| {
+            rule.namespaces.as_ref().is_none_or(|names| names.contains(&pod.namespace))
+                && cluster
+                    .namespaces
+                    .get(&pod.namespace)
+                    .is_none_or(|labels| rule.namespace_selector.matches(labels))
+                && rule.selector.matches(&pod.labels)
+        };
+        pod.amounts.extended().any(|(resource, _)| self.resources.contains(resource))
+            || self.rules.iter().any(selects)
+    }
+
+    fn to_data(&self) -> BTreeMap<String, String> {
+        let mut lists = BTreeMap::<String, BTreeSet<String>>::new();
+        for rule in &self.rules {
+            let keys: Vec<_> = rule
+                .namespaces
+                .as_ref()
+                .map_or(vec!["any".into()], |names| names.iter().map(|name| format!("in.{name}")).collect());
+            let text = format!("{}#{}", rule.namespace_selector.to_terms(), rule.selector.to_terms());
+            keys.into_iter().for_each(|key| _ = lists.entry(key).or_default().insert(text.clone()));
+        }
+        lists.extend(
+            (!self.resources.is_empty())
+                .then(|| ("resources".into(), self.resources.iter().map(Name::to_string).collect())),
+        );
+        lists.into_iter().map(|(key, list)| (key, Vec::from_iter(list).join(";"))).collect()
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct FailClosed {
+    scope: Scope,
+    /// Earlier scopes, each with the time until which an API server may still go by it.
+    earlier: Vec<(Scope, Time)>,
+}
+
+impl FailClosed {
+    /// Call after a policy or a TieredResource has changed.
+    pub fn update(&mut self, cluster: &Cluster, now: Time) {
+        let scope = Scope::of(cluster);
+        self.earlier.retain(|(old, until)| *until > now && !scope.includes(old));
+        let old = std::mem::replace(&mut self.scope, scope);
+        if !self.scope.includes(&old) {
+            self.earlier.push((old, now + TAKES_EFFECT));
+        }
+    }
+
+    /// Whether the API server may refuse this pod unless we label it.
+    pub fn covers(&self, cluster: &Cluster, pod: &Pod, now: Time) -> bool {
+        self.scope.stops(cluster, pod)
+            || self.earlier.iter().any(|(scope, until)| *until > now && scope.stops(cluster, pod))
+    }
+
+    /// The ConfigMap that the chart's `fail-closed-policy.yaml` reads. It also names the pods that ask for a GRES and are
+    /// `waiting` for another scheduler, whose bindings would pass unchecked while we are down.
+    pub fn to_data<'a>(
+        &self,
+        cluster: &Cluster,
+        waiting: impl Iterator<Item = &'a Pod>,
+    ) -> BTreeMap<String, String> {
+        let waiting = waiting.filter(|pod| cluster.catalog.asks_for_gres(&pod.amounts));
+        let pods: BTreeSet<_> =
+            waiting.map(|pod| (pod.created, &pod.namespace, &pod.name, &pod.uid)).collect();
+        let (mut data, mut bytes) = (self.scope.to_data(), 0);
+        for (_, namespace, name, uid) in pods {
+            let entry = format!("{name}/{};", uid.get(..8).unwrap_or(uid));
+            bytes += entry.len();
+            if bytes > MAX_WAITING_BYTES {
+                break;
+            }
+            data.entry(format!("waiting.{namespace}")).or_insert(";".into()).push_str(&entry);
+        }
+        data
+    }
+}

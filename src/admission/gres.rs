@@ -1,0 +1,228 @@
+//! Turns TRES names into real requests, for `gres.dev/gres` and for minimums.
+
+use std::collections::BTreeMap;
+
+use super::draft::{Draft, take_amount};
+use super::joining::Selected;
+use super::request::{Missing, Refused};
+use crate::api::keys;
+use crate::model::gpu::{self, Gpu};
+use crate::model::node_info::NodeInfo;
+use crate::model::pod::pairs::tres_pairs;
+use crate::model::policy::pods::BelowMinimum;
+use crate::parse::tres::{self, Tres};
+use crate::parse::{At, Invalid, Name, Parsed, listed};
+use crate::scheduling::refusal::Refusal;
+
+/// No node has more GPUs or slices, and `gpu:2080` is more likely meant as a type.
+const MAX_GPUS: i64 = 1024;
+
+/// A GRES that is never used up must not be requested, or the scheduler would count it. It becomes a need.
+pub fn spare_unconsumed(draft: &mut Draft) {
+    let earlier = tres_pairs(draft.earlier(keys::NEEDS));
+    for (name, gres) in draft.cluster.catalog.gres.iter().filter(|(_, gres)| gres.no_consume) {
+        draft
+            .needs
+            .extend(earlier.iter().filter(|(tres, amount)| tres.name == *name && *amount > 0).cloned());
+        let asked = draft.amounts().get(&gres.resource);
+        if asked > 0 {
+            draft.containers().for_each(|container| _ = take_amount(container, &gres.resource));
+            need(draft, &Tres::new(name, None), asked);
+            draft.note(format!("took out the request for {}, which the node must have but is never used up (GRES {name}: NoConsume)", gres.resource));
+        }
+    }
+}
+
+fn need(draft: &mut Draft, tres: &Tres, amount: i64) {
+    let needed = draft.needs.entry(tres.clone()).or_default();
+    *needed = amount.max(*needed);
+}
+
+fn is_unconsumed(draft: &Draft, tres: &Tres) -> bool {
+    draft.cluster.catalog.gres.get(&tres.name).is_some_and(|gres| gres.no_consume)
+}
+
+fn check(draft: &Draft, tres: &Tres, field: &str) -> Result<(), Refused> {
+    let catalog = &draft.cluster.catalog;
+    let is_defined = catalog.check(&Tres::new(&tres.name, None)).is_ok();
+    let missing = if is_defined { Missing::Edit } else { Missing::Definition };
+    catalog.check(tres).at(field).map_err(|invalid| missing.because(invalid))
+}
+
+pub fn add_listed(draft: &mut Draft, list: &[(Tres, i64)]) -> Result<(), Refused> {
+    let mut totals = BTreeMap::<Name, i64>::new();
+    for (tres, count) in list {
+        let tres = &draft.cluster.catalog.spelled(tres);
+        check(draft, tres, keys::GRES)?;
+        if tres.is_gpu() && *count > MAX_GPUS {
+            let cause =
+                format!("{count} GPUs is more than a node has; if {count} is a type, write gpu:{count}:1");
+            return Err(Invalid::new(keys::GRES, cause).into());
+        }
+        if is_unconsumed(draft, tres) {
+            need(draft, tres, *count);
+            continue;
+        }
+        // A typed amount also counts toward the untyped name.
+        let total = totals.entry(resolve(draft, tres).at(keys::GRES)?).or_default();
+        *total = (*total).max(*count);
+    }
+    for (resource, total) in totals {
+        let asked = draft.amounts().get(&resource);
+        // A copy of an admitted pod may have been raised further by a policy.
+        if asked != 0 && asked != total && draft.earlier(keys::ADMISSION).is_none() {
+            let (total, asked) = (tres::show(&resource, total), tres::show(&resource, asked));
+            return Err(Invalid::new(
+                keys::GRES,
+                format!("asks for {total} {resource}, but the containers ask for {asked}"),
+            )
+            .into());
+        }
+        draft.raise(&resource, total, keys::GRES)?;
+    }
+    Ok(())
+}
+
+pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refused> {
+    let catalog = &draft.cluster.catalog;
+    let minimums = policies.iter().flat_map(|(policy, rules)| {
+        rules.minimum.iter().map(move |(tres, least)| (&policy.name, rules.below_minimum, tres, *least))
+    });
+    let mut minimums: Vec<_> = minimums.collect();
+    // Typed minimums go first, as they count toward untyped ones. A denial judges the pod as it came.
+    minimums
+        .sort_by_key(|(_, below, tres, least)| (*below == BelowMinimum::Add, tres.kind.is_none(), -least));
+    for (policy, below, tres, minimum) in minimums {
+        let tres = &catalog.spelled(tres);
+        let rule = format!("GresPolicy {policy}: minimum {tres}={}", tres::show(&tres.name, minimum));
+        check(draft, tres, &rule)?;
+        let (amounts, mut resource) = (draft.amounts(), None);
+        let asked = match tres.kind {
+            _ if is_unconsumed(draft, tres) => draft.needs.get(tres).copied().unwrap_or(0),
+            Some(_) => amounts.get(resource.insert(resolve(draft, tres).at(&rule)?)),
+            None => catalog.count(&tres.name, &amounts),
+        };
+        if asked >= minimum {
+            // What we added before must still be whole GPUs on a second pass, and in a copy.
+            if tres.is_gpu() && tres_pairs(draft.earlier(keys::NEEDS)).contains(&(Tres::new("gpu", None), 0))
+            {
+                resolve(draft, tres).at(&rule)?;
+            }
+        } else if below == BelowMinimum::Deny {
+            let refusal =
+                Refusal::BelowMinimum { policy: policy.clone(), tres: tres.clone(), minimum, asked };
+            let invalid = Invalid::new("spec.containers", refusal.to_string());
+            return Err(if tres.is_resource() {
+                Missing::DefaultRequests.because(invalid)
+            } else {
+                invalid.into()
+            });
+        } else if is_unconsumed(draft, tres) {
+            need(draft, tres, minimum);
+            draft.note(format!("kept the pod to nodes that have {tres} ({rule})"));
+        } else {
+            // A pod that asks for some is given more of the same.
+            let own = amounts
+                .iter()
+                .map(|(resource, _)| resource)
+                .find(|resource| catalog.counts_as(&tres.name, resource));
+            let resource = match resource.or(own.cloned()) {
+                Some(resource) => resource,
+                None => resolve(draft, tres).at(&rule)?,
+            };
+            draft.raise(&resource, amounts.get(&resource) + (minimum - asked), &rule)?;
+        }
+    }
+    Ok(())
+}
+
+/// The resource to request for a TRES. Notes what its node must offer, if the resource does not say.
+fn resolve(draft: &mut Draft, tres: &Tres) -> Parsed<Name> {
+    let cluster = draft.cluster;
+    let (tiered, gres) = (cluster.catalog.tiered.get(&tres.name), cluster.catalog.gres.get(&tres.name));
+    let resource = match (tiered, gres) {
+        _ if tres.is_gpu() => choose_gpu(draft, tres)?,
+        (Some(tiered), _) => tiered.resource().into(),
+        (None, Some(gres)) => {
+            if tres.kind.is_some()
+                && cluster
+                    .node_infos()
+                    .all(|node_info| cluster.catalog.offers(tres, &node_info.node).is_empty())
+            {
+                let offers = cluster.node_infos().flat_map(|node_info| {
+                    cluster.catalog.offers(&Tres::new(&tres.name, None), &node_info.node)
+                });
+                let kinds: std::collections::BTreeSet<_> = offers.filter_map(|offer| offer.kind).collect();
+                return Err(format!("no node has {tres}; the types are {}", listed(kinds)));
+            }
+            gres.resource.clone()
+        }
+        (None, None) => {
+            let known = cluster.resource_named(&tres.name).cloned();
+            known
+                .or(tres.is_cpu_or_memory().then(|| tres.name.clone()))
+                .ok_or_else(|| format!("no node has {tres}"))?
+        }
+    };
+    if tres.is_gpu() && tres.kind.is_some() {
+        draft.needs.remove(&Tres::new("gpu", None));
+    }
+    if tres.kind.is_some() || (tres.is_gpu() && !draft.needs.keys().any(Tres::is_gpu)) {
+        need(draft, tres, 0);
+    }
+    Ok(resource)
+}
+
+fn choose_gpu(draft: &Draft, tres: &Tres) -> Parsed<Name> {
+    let (cluster, pod) = (draft.cluster, draft.pod());
+    let of_type: Vec<_> = cluster.gpus().filter(|(gpu, _)| gpu.answers_to(tres.kind.as_deref())).collect();
+    if of_type.is_empty() {
+        return match (&tres.kind, cluster.dra_note()) {
+            (Some(kind), _) => {
+                Err(format!("no node has a GPU of type {kind}; the types are {}", cluster.gpu_types()))
+            }
+            (None, Some(note)) => Err(format!("no node advertises a whole GPU; {note}")),
+            // The cluster may scale up from no GPU nodes at all.
+            (None, None) => {
+                let own = pod.amounts.iter().find(|(resource, _)| gpu::is_gpu(resource));
+                Ok(own.map_or(gpu::NVIDIA.into(), |(resource, _)| resource.clone()))
+            }
+        };
+    }
+    // A node has one type for each resource, so every type named for that resource must be the same one.
+    let agrees = |gpu: &Gpu| {
+        let on_same_resource = |need: &&Tres| {
+            need.is_gpu()
+                && cluster.gpus().any(|(other, _)| {
+                    other.resource == gpu.resource && other.answers_to(need.kind.as_deref())
+                })
+        };
+        draft.needs.keys().filter(on_same_resource).all(|need| gpu.answers_to(need.kind.as_deref()))
+    };
+    let mut nodes = BTreeMap::<&Name, usize>::new();
+    of_type
+        .iter()
+        .filter(|(gpu, _)| agrees(gpu))
+        .for_each(|(gpu, count)| *nodes.entry(&gpu.resource).or_default() += count);
+    let could_start = |resource: &Name| {
+        let reservation = pod.constraints().reservation.as_ref();
+        let node_infos = cluster.node_infos().filter(|node_info| cluster.is_open_to(&pod, &node_info.node));
+        let room = |node_info: &NodeInfo| match reservation {
+            Some(name) => node_info.hold(name).is_some_and(|hold| hold.amounts.has(resource)),
+            None => node_info.node.gpu(resource).is_some_and(|gpu| gpu.answers_to(tres.kind.as_deref())),
+        };
+        node_infos
+            .filter(|node_info| room(node_info))
+            .map(|node_info| 1 + u8::from(node_info.free_for(&pod, resource) > 0))
+            .max()
+    };
+    // Only a cluster with several vendors needs a look at its nodes.
+    let merit = |(resource, count): &(&Name, usize)| {
+        (pod.amounts.has(resource), (nodes.len() > 1).then(|| could_start(resource)), *count)
+    };
+    let best = nodes.iter().map(|(resource, count)| (*resource, *count)).max_by_key(merit);
+    best.map(|(resource, _)| resource.clone()).ok_or_else(|| {
+        let other = listed(draft.needs.keys().filter(|need| need.is_gpu()));
+        format!("no node has both {tres} and {other}")
+    })
+}

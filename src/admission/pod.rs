@@ -1,0 +1,205 @@
+//! Edits a new pod: turns its keys into real requests, adds what policies demand, picks its
+//! tiers and sends it to our scheduler.
+//!
+//! Every step raises the pod to a target rather than adding to it, and what we wrote before is
+//! discarded first. So a second pass, or a copy of an admitted pod, gains nothing twice.
+
+use std::sync::Arc;
+
+use kube::ResourceExt;
+
+use super::draft::Draft;
+use super::request::{Admitted, Missing, Refused, Request};
+use super::{defaults, exclusive, gres, joining, tiers};
+use crate::api::keys;
+use crate::api::objects::{Gate, PodObject};
+use crate::model::cluster::Cluster;
+use crate::model::pod::submitter::Submitter;
+use crate::model::pod::traits::UNGOVERNED;
+use crate::model::pod::user_keys::PodKeys;
+use crate::model::pod::{MIRROR, Pod, is_per_node, requests};
+use crate::parse::time::{Seconds, Time};
+use crate::parse::{Invalid, Name, quoted};
+use crate::quota::check::Pools;
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::refusal::Refusal;
+use crate::scheduling::{gate, unschedulable};
+
+/// A reservation is about to be booked for so long after it is made.
+const FRESH: Seconds = 60;
+
+/// How a pod is to get its node. The chart's webhooks select by this label, which is cheaper than reading the pod.
+enum Via {
+    Scheduler,
+    Node,
+    /// It has no node yet, but a later webhook could name one, and a rule of ours might refuse that.
+    Either,
+}
+
+impl Via {
+    fn label(self, object: &mut PodObject) {
+        let value = match self {
+            Self::Scheduler => "scheduler",
+            Self::Node => "node",
+            Self::Either => "either",
+        };
+        object.labels_mut().insert(keys::VIA.into(), value.into());
+    }
+}
+
+pub fn is_let_alone(cluster: &Cluster, object: &PodObject, user: &Submitter) -> bool {
+    // A kubelet runs its static pods whatever becomes of their mirrors.
+    let is_mirror = object.annotation(MIRROR).is_some() && user.username.starts_with("system:node:");
+    is_mirror || cluster.settings.exempts(object.metadata.namespace.as_deref().unwrap_or_default())
+}
+
+/// Whether the pod is what `kubectl debug node` or a tool like it makes: a shell on a named node, with no GRES.
+pub fn is_node_shell(cluster: &Cluster, object: &PodObject) -> bool {
+    object.node().is_some()
+        && (object.spec.host_pid || object.name_any().starts_with("node-debugger-"))
+        && object.controller().is_none()
+        && PodKeys::parse(&object.metadata).is_ok_and(|user_keys| user_keys == PodKeys::default())
+        && !cluster.catalog.asks_for_gres(&requests::of_pod(object))
+}
+
+/// Frees an administrator's node shell from every rule, as a node under maintenance is where one is needed.
+pub fn let_go(object: &mut PodObject) {
+    object.annotations_mut().retain(|key, _| !keys::is_ours(key));
+    object.annotate(keys::TRAITS, UNGOVERNED);
+    Via::Node.label(object);
+}
+
+fn has_our_keys(object: &PodObject) -> bool {
+    object
+        .metadata
+        .annotations
+        .iter()
+        .chain(&object.metadata.labels)
+        .flatten()
+        .any(|(key, _)| keys::is_ours(key))
+}
+
+/// Whether the API server gave up on the pod webhook for a pod that cannot do without it.
+pub fn was_missed(cluster: &Cluster, object: &PodObject) -> bool {
+    !object.labels().contains_key(keys::VIA)
+        && (has_our_keys(object) || cluster.catalog.asks_for_gres(&requests::of_pod(object)))
+}
+
+pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Result<Admitted, Refused> {
+    let namespace = Name::from(object.metadata.namespace.as_deref().unwrap_or_default());
+    if is_let_alone(cluster, object, request.user) {
+        return Ok(Admitted::default());
+    }
+    let user_keys = PodKeys::parse(&object.metadata)?;
+    let mut draft = Draft::new(cluster, object, &user_keys, request)?;
+    tiers::take_back(&mut draft);
+    let is_daemon =
+        draft.object.controller_kind() == Some("DaemonSet") && request.user.is_controller(&["daemon-set"]);
+    if is_daemon && user_keys == PodKeys::default() && !cluster.catalog.asks_for_gres(&draft.amounts()) {
+        return Ok(Admitted::default());
+    }
+    if cluster.policies().next().is_some() && !cluster.namespaces.contains_key(&namespace) {
+        let invalid =
+            Invalid::new("metadata.namespace", format!("there is no namespace {}", quoted(&namespace)));
+        return Err(Missing::Namespace(namespace).because(invalid));
+    }
+    joining::identify(&mut draft, &user_keys, request.user);
+    joining::reservation(&mut draft, user_keys.reservation.as_ref())?;
+    let policies = joining::policies(&mut draft, &user_keys)?;
+    defaults::time(&mut draft, user_keys.time, &policies);
+    gres::spare_unconsumed(&mut draft);
+    gres::add_listed(&mut draft, &user_keys.gres)?;
+    gres::add_minimums(&mut draft, &policies)?;
+    defaults::per_gpu(&mut draft, &policies);
+    let picked_tier = tiers::pick(&mut draft)?;
+    exclusive::take_a_node(&mut draft)?;
+
+    let pod = Arc::new(draft.pod());
+    joining::could_ever_fit(cluster, &pod, request.now)?;
+    let asks_for_gres = cluster.catalog.asks_for_gres(&pod.amounts);
+    let concerns_us = !policies.is_empty()
+        || user_keys != PodKeys::default()
+        || asks_for_gres
+        || !draft.wants.is_empty()
+        || !draft.needs.is_empty();
+    if let Some(node) = draft.object.node().map(Name::from) {
+        // A pod that names its node meets no scheduler, so it cannot wait. The guard counts its pools.
+        let refuse = |refusal: Refusal| {
+            Invalid::new("spec.nodeName", format!("the pod may not run on {node}: {refusal}"))
+        };
+        let pre_filter = PreFilterState::with(cluster, &pod, request.now, Pools::Ignored).map_err(refuse)?;
+        let placement = pre_filter.fit_named(&node).map_err(refuse)?;
+        if concerns_us || placement.is_contested {
+            placement
+                .annotations(cluster, &node)
+                .into_iter()
+                .for_each(|(key, value)| draft.object.annotate(key, value));
+        }
+    } else if concerns_us || could_be_steered(cluster, &pod, request.now) {
+        adopt(&mut draft);
+    }
+    let never = if concerns_us { unschedulable::never_fits(&cluster, &pod) } else { None };
+    let warnings =
+        Vec::from_iter(never.map(|refusal| format!("the pod will wait until a node suits it: {refusal}")));
+    let is_queued = queue(&mut draft, &pod, request.waiting);
+    let (needs_capacity, changes) = (picked_tier || pod.traits.exclusive, draft.finish());
+    let needs_stamp = needs_capacity
+        || !changes.is_empty()
+        || request.fail_closed.covers(cluster, &pod, request.now)
+        || is_per_node(object);
+    if needs_stamp || asks_for_gres || has_our_keys(object) {
+        let via = match object.node() {
+            Some(_) => Via::Node,
+            None if needs_capacity || could_gain_by_a_node_name(cluster, &pod, request.now) => Via::Either,
+            None => Via::Scheduler,
+        };
+        via.label(object);
+    }
+    Ok(Admitted { changes, warnings, needs_stamp, needs_capacity, is_queued })
+}
+
+/// Whether some rule would go unchecked if a later webhook set `nodeName`, and our second call failed.
+fn could_gain_by_a_node_name(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
+    pod.constraints().reservation.is_some()
+        || pod.constraints().needs.iter().any(|(need, _)| need.kind.is_some() || !need.is_gpu())
+        || could_be_steered(cluster, pod, now)
+        || pod
+            .amounts
+            .extended()
+            .any(|(resource, _)| keys::is_ours(resource) || cluster.is_counted_by_us(resource))
+        || cluster.policies_for(pod).any(|(policy, _)| policy.limits().is_some() || policy.nodes.is_some())
+}
+
+/// Whether the pod could land on a node that a hold, headroom, a weight or an exclusive pod bears on.
+fn could_be_steered(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
+    cluster.has_exclusive_pods()
+        || cluster.policies().any(|policy| policy.pods.as_ref().is_some_and(|rules| rules.traits.exclusive))
+        || cluster
+            .held_nodes()
+            .chain(cluster.steered_nodes())
+            .any(|node_info| pod.constraints().affinity.selects(&node_info.node))
+        || cluster
+            .reservations()
+            .any(|entry| entry.booking.is_none() && now < entry.reservation.created + FRESH)
+}
+
+fn adopt(draft: &mut Draft) {
+    let settings = &draft.cluster.settings;
+    let scheduler = &mut draft.object.spec.scheduler_name;
+    if settings.adopts(scheduler.as_deref()) {
+        *scheduler = Some(settings.scheduler.to_string());
+    }
+}
+
+/// Says whether the pod goes behind our gate, which can be added only now.
+fn queue(draft: &mut Draft, pod: &Arc<Pod>, waiting: usize) -> bool {
+    let (cluster, spec) = (draft.cluster, &mut draft.object.spec);
+    spec.scheduling_gates.iter_mut().for_each(|gates| gates.retain(|gate| gate.name != keys::QUEUED));
+    let is_ours = spec.scheduler_name.as_deref() == Some(&cluster.settings.scheduler);
+    let may_queue = waiting >= gate::DEPTH && is_ours && draft.object.node().is_none();
+    let reason = if may_queue { gate::reason(cluster, draft.usage, pod, draft.now) } else { None };
+    let Some(reason) = reason else { return false };
+    draft.object.spec.scheduling_gates.get_or_insert_default().push(Gate { name: keys::QUEUED.into() });
+    draft.object.annotate(keys::QUEUED, reason.to_string());
+    true
+}

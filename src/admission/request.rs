@@ -1,0 +1,64 @@
+//! What admission is asked, and what it answers.
+
+use super::fail_closed::FailClosed;
+use crate::model::pod::submitter::Submitter;
+use crate::parse::time::Time;
+use crate::parse::{Invalid, Name};
+use crate::quota::usage::Usage;
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub user: &'a Submitter,
+    /// The API server is calling again for a pod that we have just edited.
+    pub second_pass: bool,
+    /// How many pods wait for our scheduler.
+    pub waiting: usize,
+    pub usage: &'a Usage,
+    pub fail_closed: &'a FailClosed,
+    pub now: Time,
+}
+
+#[derive(Debug, Default)]
+pub struct Admitted {
+    /// What was changed and by which rule.
+    pub changes: Vec<String>,
+    /// What else its owner should know.
+    pub warnings: Vec<String>,
+    /// The pod must be stamped, to find its promise, to keep it governed or to pass the fence.
+    pub needs_stamp: bool,
+    /// What it was given depends on room that must now be promised to it.
+    pub needs_capacity: bool,
+    /// It was put behind our gate.
+    pub is_queued: bool,
+}
+
+/// What the pod refers to, and a watch may not have shown yet.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Missing {
+    Namespace(Name),
+    Reservation(Name),
+    /// A policy, or a GRES that a policy or a TieredResource defines.
+    Definition,
+    /// An edit of such a definition, which as it stands refuses the pod.
+    Edit,
+    /// Requests that a LimitRange adds to a pod, and that a template does not have yet.
+    DefaultRequests,
+}
+
+#[derive(Debug)]
+pub struct Refused {
+    pub invalid: Invalid,
+    pub missing: Option<Missing>,
+}
+
+impl From<Invalid> for Refused {
+    fn from(invalid: Invalid) -> Self {
+        Self { invalid, missing: None }
+    }
+}
+
+impl Missing {
+    pub fn because(self, invalid: Invalid) -> Refused {
+        Refused { invalid, missing: Some(self) }
+    }
+}

@@ -1,0 +1,88 @@
+//! What a container gets beside its tier: a variable that names it, and perhaps a volume.
+
+use serde_json::json;
+
+use crate::api::keys;
+use crate::api::objects::{Container, EnvVar, PodSpec, Volume, VolumeMount};
+use crate::model::tiered::{Tier, Tiered};
+use crate::parse::{Invalid, quantity};
+
+pub fn variable(tiered: &str) -> String {
+    format!("GRES_{}_TIER", tiered.to_ascii_uppercase().replace(['-', '.'], "_"))
+}
+
+/// With no tier yet, the kubelet reads it from the annotation that comes with the binding.
+pub fn tell(container: &mut Container, tiered: &Tiered, tier: Option<&Tier>) {
+    let from_annotation = || json!({"fieldRef": {"apiVersion": "v1", "fieldPath": format!("metadata.annotations['{}{}']", keys::TIER, tiered.name)}});
+    let value = EnvVar {
+        name: variable(&tiered.name),
+        value: tier.map(|tier| tier.name.to_string()),
+        value_from: tier.is_none().then(from_annotation),
+    };
+    let env = container.env.get_or_insert_default();
+    match env.iter_mut().rfind(|entry| entry.name == value.name) {
+        Some(entry) => *entry = value,
+        None => env.push(value),
+    }
+}
+
+/// Gives the pod a volume of the tier's class, mounted in the named containers.
+pub fn mount(
+    spec: &mut PodSpec,
+    containers: &[String],
+    tiered: &Tiered,
+    tier: &Tier,
+    amount: i64,
+) -> Result<(), Invalid> {
+    let name = format!("gres-{}", tiered.name.replace('.', "-"));
+    let (Some(class), Some(path)) = (&tier.storage_class, &tiered.mount_path) else {
+        // A patch goes by position, so a copy's volume is emptied rather than removed.
+        let stale = spec
+            .volumes
+            .iter_mut()
+            .flatten()
+            .filter(|volume| volume.name == name && volume.ephemeral.is_some());
+        stale.for_each(|volume| (volume.ephemeral, volume.empty_dir) = (None, Some(json!({}))));
+        return Ok(());
+    };
+    let size = amount.checked_mul(tiered.unit).filter(|&size| size <= quantity::MAX);
+    let size = size.ok_or_else(|| Invalid::new(tiered.resource(), "is too large for a volume"))?;
+    let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": class, "resources": {"requests": {"storage": quantity::bytes(size)}}});
+    let volume = Volume {
+        name: name.clone(),
+        ephemeral: Some(json!({"volumeClaimTemplate": {"spec": claim}})),
+        ..Volume::default()
+    };
+    let volumes = spec.volumes.get_or_insert_default();
+    match volumes.iter_mut().find(|volume| volume.name == name) {
+        Some(own) if own.ephemeral.is_some() || own.empty_dir.is_some() => *own = volume,
+        Some(_) => {
+            return Err(Invalid::new(
+                "spec.volumes",
+                format!("the name {name} is needed for the volume of {}", tiered.name),
+            ));
+        }
+        None => volumes.push(volume),
+    }
+    for container in spec
+        .containers
+        .iter_mut()
+        .chain(&mut spec.init_containers)
+        .filter(|container| containers.contains(&container.name))
+    {
+        let mounts = container.volume_mounts.get_or_insert_default();
+        match mounts.iter().find(|mount| mount.mount_path.trim_end_matches('/') == path.trim_end_matches('/'))
+        {
+            Some(mount) if mount.name == name => {}
+            Some(mount) => {
+                let cause = format!(
+                    "container {} already mounts {} at {path}, where the volume of {} goes",
+                    container.name, mount.name, tiered.name
+                );
+                return Err(Invalid::new("volumeMounts", cause));
+            }
+            None => mounts.push(VolumeMount { name: name.clone(), mount_path: path.clone() }),
+        }
+    }
+    Ok(())
+}

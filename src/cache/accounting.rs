@@ -1,0 +1,206 @@
+//! Keeps the usage in step with the pods and with the stored ledger. Only the leader does this.
+
+use std::sync::Arc;
+
+use super::ledger_store::{Id, LedgerStore, ShardWrite, WriteOutcome};
+use super::{Cache, Ended};
+use crate::model::pod::Pod;
+use crate::parse::Name;
+use crate::parse::time::{Seconds, Time};
+use crate::quota::charge_end;
+use crate::quota::charging::{Accountant, ChargedUntil};
+use crate::quota::ledger::{self, Archive, SHARDS, Shard};
+use crate::quota::usage::Usage;
+
+/// A follower reads the Lease twice a second. If it has not for this long, its watch of pods may be behind too.
+const FOLLOWING: Seconds = 5;
+
+impl Cache {
+    /// Says whether this replica accounts for usage. Each of its terms starts afresh from what is stored.
+    pub(super) fn is_accounting(&mut self) -> bool {
+        let (term, is_leader) = (self.leadership.lease().term, self.leadership.was_last_to_lead());
+        if self.ledgers.term() != term || !is_leader {
+            (self.ledgers, self.usage) = (LedgerStore::new(term), Usage::default());
+        }
+        is_leader
+    }
+
+    pub(super) fn accountant<'a>(&'a mut self, charged_until: Option<&'a ChargedUntil>) -> Accountant<'a> {
+        Accountant { cluster: &self.cluster, usage: &mut self.usage, charged_until, now: self.now.wall }
+    }
+
+    /// Brings the usage up to date about one pod, whether it is bound, assumed, waiting or gone.
+    pub(super) fn account(&mut self, uid: &Name, charged_until: Option<&ChargedUntil>) {
+        if self.usage.is_open {
+            let (seen, assumed) = (self.pods.get(uid).cloned(), self.assumed_pods.approved(uid).cloned());
+            self.accountant(charged_until).update(uid, seen, assumed);
+        }
+    }
+
+    /// The oldest goes first, which is the order in a pool's queue. Returns how many pods there were.
+    pub(super) fn account_where(
+        &mut self,
+        is_meant: impl Fn(&Pod) -> bool,
+        charged_until: Option<&ChargedUntil>,
+    ) -> usize {
+        let mut pods: Vec<_> =
+            self.pods.values().filter(|pod| pod.governed && is_meant(pod)).cloned().collect();
+        pods.sort_unstable_by(|a, b| (a.created, &a.name).cmp(&(b.created, &b.name)));
+        for pod in &pods {
+            self.account(&pod.uid, charged_until);
+        }
+        pods.len()
+    }
+
+    pub(super) fn account_for_all(&mut self, charged_until: Option<&ChargedUntil>) {
+        let mut accountant = self.accountant(None);
+        for policy in accountant.cluster.policies().filter(|policy| policy.limits().is_some()) {
+            accountant.of_policy(&policy.name);
+        }
+        self.account_where(|_| true, charged_until);
+        self.usage.requeue_all_pools();
+    }
+
+    /// Notes that a pod has finished or is gone. `recorded` is the end that the pod itself gives, if any.
+    ///
+    /// A follower remembers the ends that it sees, so that it need not estimate them if it has to take over.
+    pub(super) fn account_for_end(&mut self, pod: &Arc<Pod>, recorded: Option<Time>) {
+        let (is_leader, is_open, now) = (self.is_accounting(), self.usage.is_open, self.now());
+        let is_watching = is_open || now - self.leadership.lease().followed_at <= FOLLOWING;
+        let was_seen_running = is_watching && self.pods.get(&pod.uid).is_some_and(|known| known.is_accepted);
+        let end =
+            if was_seen_running { Some(charge_end::observed_end(&self.cluster, pod, now)) } else { recorded };
+        let is_needed_later = if is_open {
+            self.accountant(None).close(pod, end);
+            self.ledgers.awaits_policy_of(pod)
+        } else if is_leader {
+            pod.governed
+        } else {
+            let has_limits = || self.cluster.policies_for(pod).any(|(_, rules)| rules.limits.is_some());
+            was_seen_running && (pod.charge.is_some() || has_limits())
+        };
+        if is_needed_later
+            && pod.node.is_some()
+            && let Some(at) = end
+        {
+            self.unrecorded_ends.entry(pod.uid.clone()).or_insert(Ended { pod: pod.clone(), at });
+        }
+    }
+
+    /// Stops charging the pods on nodes that are down, as their time runs out.
+    pub fn write_off_overdue(&mut self) {
+        let cluster = &self.cluster;
+        let pods = cluster.down_nodes().flat_map(|node_info| node_info.pods()).map(|pod_info| &pod_info.pod);
+        let overdue = pods.filter(|pod| charge_end::written_off_at(cluster, pod, self.now()).is_some());
+        for uid in overdue.map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
+            self.account(&uid, None);
+        }
+    }
+
+    /// Takes in the shards that were read or deleted, and charges up to now. The watches must have listed.
+    pub fn update_usage(&mut self) {
+        if !self.is_accounting() {
+            return;
+        }
+        let incoming =
+            self.ledgers.take_incoming(|policy| self.usage.knows_periods_of(&self.cluster, policy));
+        let was_open = std::mem::replace(&mut self.usage.is_open, true);
+        if !was_open || !incoming.is_empty() {
+            let charged_until = self.adopt(incoming);
+            self.catch_up(&charged_until);
+        }
+        self.reset_deleted_shards();
+        for policy in self.usage.by_policy.keys().cloned().collect::<Vec<_>>() {
+            self.accountant(None).of_policy(&policy);
+        }
+    }
+
+    fn adopt(&mut self, incoming: Vec<(Id, Result<Shard, String>)>) -> ChargedUntil {
+        // The shards that we have already are up to date.
+        let known =
+            self.usage.by_policy.keys().flat_map(|policy| (0..SHARDS).map(|index| (policy.clone(), index)));
+        let mut charged_until: ChargedUntil = known.map(|id| (id, self.now())).collect();
+        let mut accountant = self.accountant(None);
+        for ((policy, index), read) in incoming {
+            let policy_usage = accountant.of_policy(&policy);
+            match read {
+                Ok(shard) => {
+                    charged_until.insert((policy, index), shard.as_of);
+                    policy_usage.adopt(shard);
+                }
+                Err(cause) => policy_usage.set_damaged(index, cause),
+            }
+        }
+        charged_until
+    }
+
+    /// Applies what has happened to pods since the shards were stored.
+    fn catch_up(&mut self, charged_until: &ChargedUntil) {
+        let (cluster, now) = (&self.cluster, self.now.wall);
+        let mut accountant =
+            Accountant { cluster, usage: &mut self.usage, charged_until: Some(charged_until), now };
+        for Ended { pod, at } in self.unrecorded_ends.values() {
+            accountant.close(pod, Some(*at));
+        }
+        accountant.close_vanished(self.pods.values());
+        self.account_for_all(Some(charged_until));
+        self.unrecorded_ends.retain(|_, ended| self.ledgers.awaits_policy_of(&ended.pod));
+        self.requeue_all();
+    }
+
+    /// Deleting a shard is how an administrator resets its usage. However many went, the pods are gone through once.
+    fn reset_deleted_shards(&mut self) {
+        let mut deleted = self.ledgers.take_deleted(self.now.wall);
+        deleted.retain(|(policy, _)| self.usage.knows_periods_of(&self.cluster, policy));
+        for (policy, index) in &deleted {
+            self.accountant(None).of_policy(policy).reset(*index);
+        }
+        if !deleted.is_empty() {
+            self.account_for_all(None);
+        }
+    }
+
+    /// On a follower, forgets the ends that the leader has long since stored.
+    pub(super) fn forget_old_ends(&mut self) {
+        if !self.leadership.was_last_to_lead() {
+            self.unrecorded_ends.retain(|_, ended| ended.at + ledger::MEMORY > self.now.wall);
+        }
+    }
+
+    pub fn apply_ledger(&mut self, name: &str, version: Option<String>, text: &str) {
+        if self.is_accounting() {
+            self.ledgers.apply(name, version, text);
+        }
+        if self.usage.is_open {
+            self.update_usage();
+        }
+    }
+
+    pub fn remove_ledger(&mut self, name: &Name) {
+        if self.is_accounting() {
+            self.ledgers.remove(name, self.now.wall);
+        }
+    }
+
+    pub fn hurry_ledger(&mut self, policy: &Name) {
+        self.ledgers.hurry(policy);
+    }
+
+    /// The shards to store now. With `at_once`, nothing waits for its batch.
+    pub fn due_writes(&mut self, at_once: bool) -> Vec<ShardWrite> {
+        self.ledgers.due_writes(&mut self.usage, at_once, self.now.wall)
+    }
+
+    pub fn wrote(&mut self, write: &ShardWrite, outcome: WriteOutcome) {
+        self.ledgers.wrote(&mut self.usage, write, outcome);
+    }
+
+    /// Drops a past period from its shard, now that it has a ConfigMap of its own.
+    pub fn archived(&mut self, index: usize, archive: &Archive) {
+        let Some(policy_usage) = self.usage.by_policy.get_mut(&archive.policy) else { return };
+        if let Some(shard) = policy_usage.shards.get_mut(&index) {
+            shard.closed.retain(|period| *period != archive.period);
+        }
+        policy_usage.dirty.insert(index);
+    }
+}

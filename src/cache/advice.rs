@@ -1,0 +1,81 @@
+//! Answers our scheduler's questions, and remembers what it was told about each pod.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Cache;
+use crate::model::pod::Pod;
+use crate::parse::Name;
+use crate::scheduling::filter::{Feasible, Filtered, filter_nodes};
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::preemption::veto;
+use crate::scheduling::queue::QueuedPod;
+
+/// How long room is kept for a pod while its volumes are provisioned.
+const VOLUME_WAIT: Duration = Duration::from_secs(120);
+
+impl Cache {
+    /// Which of these nodes the pod may take. Of equal nodes, the first are offered.
+    pub fn filter<'n>(&mut self, pod: &Arc<Pod>, nodes: impl Iterator<Item = &'n str>) -> Filtered<'n> {
+        let mut filtered =
+            filter_nodes(&self.cluster, &self.usage, pod, nodes, self.leadership.is_settled(), self.now());
+        if filtered.best.is_empty() {
+            // A pod that the scheduler has nominated is already having room made for it.
+            let may_preempt = pod.constraints().may_preempt && pod.constraints().nominated.is_none();
+            let full = filtered.refused.iter().filter(|(refusal, _)| may_preempt && refusal.is_about_room());
+            self.note_refusal(pod, full.flat_map(|(_, nodes)| nodes).copied()).is_limited =
+                filtered.is_limited;
+        } else {
+            self.note_offer(pod, &mut filtered.best);
+        }
+        filtered
+    }
+
+    /// The nodes on which the scheduler may evict the victims that it has chosen. It gives their UIDs.
+    pub fn allow_victims<'n>(&mut self, pod: &Arc<Pod>, victims: &[(&'n str, Vec<Name>)]) -> Vec<&'n str> {
+        let (cluster, is_settled, now) = (&self.cluster, self.leadership.is_settled(), self.now());
+        let pre_filter = PreFilterState::new(cluster, &self.usage, pod, now);
+        let is_allowed = |(node, uids): &&(&str, Vec<Name>)| {
+            pre_filter
+                .as_ref()
+                .is_ok_and(|pre_filter| veto::allows(cluster, pre_filter, node, uids, is_settled, now))
+        };
+        let allowed: Vec<_> = victims.iter().filter(is_allowed).map(|&(node, _)| node).collect();
+        if allowed.is_empty() {
+            // Other victims than the scheduler's choice may still do.
+            let is_limited = PreFilterState::is_limited(&pre_filter);
+            self.note_refusal(pod, victims.iter().map(|&(node, _)| node)).is_limited |= is_limited;
+        } else if let Some(waiting) = self.queue.get_mut(&pod.uid) {
+            waiting.preemption.end_contest();
+        }
+        allowed
+    }
+
+    /// The pod was left with no node. On the `full` ones, evictions could change that.
+    fn note_refusal<'n>(&mut self, pod: &Arc<Pod>, full: impl Iterator<Item = &'n str>) -> &mut QueuedPod {
+        let waiting = self.queue.get_or_add(pod, self.now.monotonic);
+        waiting.refused = Some(self.cluster.changes());
+        waiting.preemption.contest(&self.cluster, pod, full, self.now);
+        waiting
+    }
+
+    /// It is the scheduler's turn again.
+    fn note_offer(&mut self, pod: &Arc<Pod>, offered: &mut Vec<Feasible>) {
+        let Some(Feasible { node, placement }) = offered.first() else { return };
+        let tier_rank = placement.tier_rank;
+        let could_be_refused = self
+            .cluster
+            .node_info(node)
+            .is_some_and(|node_info| node_info.is_contested_for(pod) || pod.traits.exclusive);
+        // The scheduler binds a pod's volumes to the node before it binds the pod. A refusal would then come too late.
+        if pod.constraints().has_volumes && could_be_refused {
+            self.nominate(placement.on(&self.cluster, &Name::from(*node), self.now()), VOLUME_WAIT);
+            offered.truncate(1);
+        }
+        if self.queue.get_mut(&pod.uid).is_some() || !pod.constraints().wants.is_empty() {
+            let waiting = self.queue.get_or_add(pod, self.now.monotonic);
+            (waiting.refused, waiting.advised_tiers) = (None, Some(tier_rank));
+            waiting.preemption.end_contest();
+        }
+    }
+}

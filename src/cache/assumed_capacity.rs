@@ -1,0 +1,117 @@
+//! Capacity that a pod's tier or exclusive requests were chosen for. It is kept from admission until the pod has a node.
+//!
+//! At admission a pod has no UID, so an entry goes by the nonce in the pod's `gres.dev/admission`. It expires unless
+//! the pod is stored. A stored pod says in its annotations what was assumed for it, so a restart loses nothing.
+
+use std::collections::HashMap;
+
+use super::assumed_pods::MAX_UNCONFIRMED;
+use crate::admission::exclusive::backlog_key;
+use crate::model::cluster::Cluster;
+use crate::model::now::Monotonic;
+use crate::model::pod::Pod;
+use crate::model::pod::constraints::Assumption;
+use crate::model::resource_list::{ALL_SLOTS, PODS, ResourceList};
+use crate::parse::Name;
+
+#[derive(Debug)]
+struct Capacity {
+    /// `None` if no node had room. The pod is then counted in the cluster's backlog.
+    node: Option<Name>,
+    amounts: ResourceList,
+    /// `None` once the API server has shown the pod.
+    expires: Option<Monotonic>,
+}
+
+#[derive(Default)]
+pub struct AssumedCapacity {
+    by_nonce: HashMap<Name, Capacity>,
+    unconfirmed: usize,
+}
+
+impl AssumedCapacity {
+    /// How many of its pods the API server has not shown yet.
+    pub fn unconfirmed(&self) -> usize {
+        self.unconfirmed
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.unconfirmed >= MAX_UNCONFIRMED
+    }
+
+    pub(super) fn add(&mut self, cluster: &mut Cluster, pod: &Pod, expires: Option<Monotonic>) {
+        let Some(Assumption { nonce, node }) = &pod.constraints().assumption else { return };
+        // An entry that was moved by a trade stays where it is.
+        let node = self.by_nonce.get(nonce).map_or(node, |known| &known.node).clone();
+        let mut amounts = pod.amounts.clone();
+        if pod.traits.exclusive {
+            amounts.set(PODS, ALL_SLOTS);
+            amounts.set(&backlog_key(&pod.amounts), i64::from(node.is_none()));
+        }
+        self.insert(cluster, nonce, Capacity { node, amounts, expires });
+    }
+
+    fn insert(&mut self, cluster: &mut Cluster, nonce: &Name, capacity: Capacity) {
+        self.release(cluster, nonce);
+        match &capacity.node {
+            Some(node) => cluster.edit_node(node, |node_info| {
+                node_info.assumed_capacity.push((nonce.clone(), capacity.amounts.clone()))
+            }),
+            None => shift_backlog(cluster, &capacity.amounts, 1),
+        }
+        self.unconfirmed += usize::from(capacity.expires.is_some());
+        self.by_nonce.insert(nonce.clone(), capacity);
+    }
+
+    /// Releases the entry of a pod that has got a node. If it took what was assumed for another pod there, that one
+    /// gets this pod's capacity in exchange. Otherwise a third pod could be sent to it.
+    pub(super) fn trade(&mut self, cluster: &mut Cluster, pod: &Pod) {
+        if let Some((nonce, moved)) = self.displaced_by(cluster, pod) {
+            self.insert(cluster, &nonce, moved);
+        }
+        self.release_for(cluster, pod);
+    }
+
+    fn displaced_by(&self, cluster: &Cluster, pod: &Pod) -> Option<(Name, Capacity)> {
+        let own = self.by_nonce.get(&pod.constraints().assumption.as_ref()?.nonce)?;
+        let node_info = cluster.node_info(pod.node.as_ref()?)?;
+        if own.node.is_none() || own.node == pod.node || node_info.has_unassumed_room(pod) {
+            return None;
+        }
+        let (nonce, amounts) =
+            node_info.assumed_capacity.iter().rfind(|(_, amounts)| own.amounts.covers(amounts))?;
+        let expires = self.by_nonce.get(nonce)?.expires;
+        Some((nonce.clone(), Capacity { node: own.node.clone(), amounts: amounts.clone(), expires }))
+    }
+
+    pub(super) fn release_for(&mut self, cluster: &mut Cluster, pod: &Pod) {
+        if let Some(assumption) = &pod.constraints().assumption {
+            self.release(cluster, &assumption.nonce);
+        }
+    }
+
+    pub(super) fn release(&mut self, cluster: &mut Cluster, nonce: &str) {
+        let Some(Capacity { node, amounts, expires }) = self.by_nonce.remove(nonce) else { return };
+        self.unconfirmed -= usize::from(expires.is_some());
+        match node {
+            Some(node) => cluster
+                .edit_node(&node, |node_info| node_info.assumed_capacity.retain(|(other, _)| other != nonce)),
+            None => shift_backlog(cluster, &amounts, -1),
+        }
+    }
+
+    pub(super) fn expire(&mut self, cluster: &mut Cluster, now: Monotonic) {
+        let expired =
+            self.by_nonce.iter().filter(|(_, capacity)| capacity.expires.is_some_and(|at| at <= now));
+        for nonce in expired.map(|(nonce, _)| nonce.clone()).collect::<Vec<_>>() {
+            self.release(cluster, &nonce);
+        }
+    }
+}
+
+fn shift_backlog(cluster: &mut Cluster, amounts: &ResourceList, sign: i128) {
+    for (resource, amount) in amounts.extended() {
+        *cluster.backlog.entry(resource.clone()).or_default() += sign * i128::from(amount);
+    }
+    cluster.backlog.retain(|_, waiting| *waiting > 0);
+}

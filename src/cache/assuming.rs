@@ -1,0 +1,107 @@
+//! Assumes pods and capacity, and forgets them again if the API server never shows them.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Cache;
+use super::assumed_pods::AssumedPod;
+use super::leadership::WRITE_WINDOW;
+use crate::admission::request::Request;
+use crate::model::node_info::{PodInfo, PodState};
+use crate::model::pod::Pod;
+use crate::model::pod::submitter::Submitter;
+use crate::parse::Name;
+
+impl Cache {
+    /// What admission needs to know, beside the cluster.
+    pub fn admission_request<'a>(&'a self, user: &'a Submitter, second_pass: bool) -> Request<'a> {
+        let (usage, fail_closed) = (&self.usage, &self.fail_closed);
+        Request { user, second_pass, waiting: self.queue.pods().len(), usage, fail_closed, now: self.now() }
+    }
+
+    /// Keeps the capacity that a pod which has just been admitted was fitted to.
+    pub fn assume_capacity(&mut self, pod: &Pod) {
+        self.assumed_capacity.add(&mut self.cluster, pod, Some(self.now.monotonic + WRITE_WINDOW));
+    }
+
+    pub fn release_capacity(&mut self, nonce: &str) {
+        self.assumed_capacity.release(&mut self.cluster, nonce);
+    }
+
+    pub fn can_assume(&self, uid: &str) -> bool {
+        self.assumed_pods.has_room_for(uid, self.pods.contains_key(uid))
+    }
+
+    /// Counts a pod against its node and its limits at once. Assuming it on the same node again changes nothing.
+    pub fn assume(&mut self, pod: Pod, is_resize: bool) {
+        self.assumed_capacity.trade(&mut self.cluster, &pod);
+        let uid = pod.uid.clone();
+        self.add_assumed(pod, PodState::Assumed, is_resize, WRITE_WINDOW);
+        self.account(&uid, None);
+    }
+
+    /// Keeps room on one node for a pod whose binding has not been asked for yet.
+    pub(super) fn nominate(&mut self, pod: Pod, lasts: Duration) {
+        if self.assumed_pods.approved(&pod.uid).is_none() {
+            self.add_assumed(pod, PodState::Nominated, false, lasts);
+        }
+    }
+
+    fn add_assumed(&mut self, pod: Pod, state: PodState, is_resize: bool, lasts: Duration) {
+        let pod = Arc::new(pod);
+        let Some(node) = pod.node.clone() else { return };
+        if pod.traits.exclusive {
+            self.cluster.exclusive_pods.entry(pod.uid.clone()).or_insert(pod.clone());
+        }
+        // An earlier binding to another node may still be written, so only nominations are replaced.
+        self.forget_assumed(&pod.uid, |assumed| assumed.state == PodState::Nominated && assumed.node != node);
+        self.cluster.set_pod(&node, &pod.uid, Some(PodInfo { pod: pod.clone(), state }));
+        self.assumed_pods.insert(AssumedPod {
+            pod,
+            node,
+            state,
+            is_resize,
+            expires: self.now.monotonic + lasts,
+        });
+    }
+
+    /// Leaves on those nodes only what the watch shows.
+    pub(super) fn forget_assumed(&mut self, uid: &Name, is_over: impl Fn(&AssumedPod) -> bool) {
+        for AssumedPod { node, .. } in self.assumed_pods.remove(uid, is_over) {
+            let seen = self.pods.get(uid).filter(|pod| pod.node.as_ref() == Some(&node));
+            self.cluster.set_pod(&node, uid, seen.map(PodInfo::bound));
+        }
+    }
+
+    /// Lets go of what has run out, once a second. Returns the assumed pods that are overdue: the watch may only be
+    /// behind, so the caller asks the API server before it calls [`Self::expire`].
+    pub fn sweep(&mut self) -> Vec<AssumedPod> {
+        let now = self.now.monotonic;
+        self.advance();
+        self.assumed_capacity.expire(&mut self.cluster, now);
+        self.forget_old_ends();
+        // The extender may have been asked about a pod that was already deleted or bound.
+        self.queue.retain(|waiting| {
+            now.since(waiting.since) <= WRITE_WINDOW
+                || self.pods.get(&waiting.pod.uid).is_some_and(|pod| pod.node.is_none())
+        });
+        self.assumed_pods.overdue(now)
+    }
+
+    /// Forgets an assumed pod whose write never happened, unless it was approved again meanwhile.
+    pub fn expire(&mut self, overdue: &AssumedPod) {
+        let uid = &overdue.pod.uid;
+        self.forget_assumed(uid, |assumed| {
+            assumed.node == overdue.node && assumed.expires == overdue.expires
+        });
+        if !self.pods.contains_key(uid) && self.assumed_pods.of(uid).is_empty() {
+            self.cluster.exclusive_pods.remove(uid);
+        }
+        self.account(uid, None);
+    }
+
+    /// How many approvals the API server has not shown yet.
+    pub fn unconfirmed(&self) -> usize {
+        self.assumed_pods.count() + self.assumed_capacity.unconfirmed()
+    }
+}

@@ -1,0 +1,65 @@
+//! Takes in nodes, namespaces, LimitRanges and ResourceSlices from their watches.
+
+use k8s_openapi::api::core::v1::LimitRange;
+use kube::ResourceExt;
+
+use super::Cache;
+use crate::api::objects::NodeObject;
+use crate::model::labels::Labels;
+use crate::model::node::Node;
+use crate::model::resource_list::ResourceList;
+use crate::parse::Name;
+
+impl Cache {
+    pub fn apply_node(&mut self, object: &NodeObject) {
+        self.cluster.observe_node(Node::parse(object), self.now.wall);
+    }
+
+    pub fn remove_node(&mut self, name: &Name) {
+        self.cluster.set_node(Node { name: name.clone(), ..Node::default() });
+    }
+
+    /// Catches up with the clock: drops the holds that are over, and accepts the device losses that have lasted.
+    pub fn advance(&mut self) {
+        self.cluster.advance(self.now.wall);
+    }
+
+    /// Stores or removes a namespace. Its labels decide which policies its pods are under.
+    pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
+        let selecting = |labels: Option<&Labels>| -> Vec<bool> {
+            let rules = self.cluster.policies().flat_map(|policy| &policy.pods);
+            rules.map(|rules| labels.is_some_and(|labels| rules.selects_namespace(&name, labels))).collect()
+        };
+        let has_moved = selecting(self.cluster.namespaces.get(&name)) != selecting(labels.as_ref());
+        match labels {
+            Some(labels) => self.cluster.namespaces.insert(name.clone(), labels),
+            None => self.cluster.namespaces.remove(&name),
+        };
+        if has_moved && self.usage.is_open && self.account_where(|pod| pod.namespace == name, None) > 0 {
+            self.cluster.requeue_on_all();
+        }
+    }
+
+    pub fn apply_limit_range(&mut self, range: &LimitRange) {
+        let (namespace, name) = (range.namespace().unwrap_or_default(), range.name_any());
+        let for_pods = range.spec.iter().flat_map(|spec| &spec.limits).filter(|item| item.type_ == "Pod");
+        let maximums = for_pods.flat_map(|item| item.max.iter().flatten());
+        let most = ResourceList::parse(
+            &maximums.map(|(resource, most)| (resource.clone(), most.0.clone())).collect(),
+        );
+        if most.is_empty() {
+            self.remove_limit_range(&namespace, &name);
+        } else {
+            self.cluster.pod_ceilings.insert((namespace.into(), name.into()), most);
+        }
+    }
+
+    pub fn remove_limit_range(&mut self, namespace: &str, name: &str) {
+        self.cluster.pod_ceilings.remove(&(namespace.into(), name.into()));
+    }
+
+    /// Stores the driver of a ResourceSlice, or removes the slice.
+    pub fn set_resource_slice(&mut self, name: Name, driver: Option<&Name>) {
+        self.cluster.set_dra_slice(name, driver);
+    }
+}

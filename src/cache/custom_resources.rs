@@ -1,0 +1,141 @@
+//! Takes in our custom resources from their watches.
+
+use std::sync::Arc;
+
+use kube::{Resource, ResourceExt};
+
+use super::Cache;
+use super::objects::{Backup, Stored};
+use crate::api::{GpuReservation, GresPolicy, TieredResource};
+use crate::model::policy::Policy;
+use crate::model::reservation::Reservation;
+use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::model::tiered::Tiered;
+use crate::parse::Name;
+use crate::reservation::backup::{self, BackupRecord};
+
+impl Cache {
+    pub fn apply_reservation(&mut self, object: &GpuReservation) {
+        let name = Name::from(object.name_any());
+        let parsed = Reservation::parse(object, self.now());
+        let mut stored = Stored::new(object, object.status.as_ref(), parsed.as_ref().err());
+        stored.used = self.objects.reservations.get(&name).is_some_and(|old| old.used);
+        self.objects.reservations.insert(name.clone(), stored);
+        self.objects.backups.insert(
+            name.clone(),
+            Backup { digest: backup::digest(object), record: BackupRecord::of(object) },
+        );
+        let old = self
+            .cluster
+            .reservation(&name)
+            .filter(|old| Some(old.reservation.uid.as_str()) == object.meta().uid.as_deref());
+        let Ok(reservation) = parsed else {
+            if old.is_none() {
+                self.set_reservation(&name, None);
+            }
+            return;
+        };
+        let booking = match old {
+            // The leader decides bookings and the status only follows, so what it knows is newer.
+            Some(old) if self.leadership.was_last_to_lead() && self.leadership.is_current() => {
+                old.booking.clone()
+            }
+            _ => object
+                .status
+                .as_ref()
+                .and_then(|status| Booking::from_status(&reservation, status))
+                .map(Arc::new),
+        };
+        if old.is_none_or(|old| *old.reservation != reservation || old.booking != booking) {
+            self.set_reservation(
+                &name,
+                Some(ReservationInfo { reservation: Arc::new(reservation), booking }),
+            );
+        }
+    }
+
+    pub fn remove_reservation(&mut self, name: &Name) {
+        self.objects.reservations.remove(name);
+        self.objects.backups.remove(name);
+        self.set_reservation(name, None);
+    }
+
+    /// Whether a pod has run in the reservation or asked for it since this was last called.
+    pub fn take_use(&mut self, reservation: &str) -> bool {
+        self.objects.reservations.get_mut(reservation).is_some_and(|stored| std::mem::take(&mut stored.used))
+    }
+
+    pub fn set_reservation(&mut self, name: &Name, entry: Option<ReservationInfo>) {
+        self.cluster.set_reservation(name, entry, self.now.wall);
+        self.requeue_for_reservation(name);
+    }
+
+    pub fn apply_policy(&mut self, object: &GresPolicy) {
+        let name = Name::from(object.name_any());
+        let parsed = Policy::parse(object, self.now());
+        let stored = Stored::new(object, object.status.as_ref(), parsed.as_ref().err());
+        // One with a count is in force only once its nodes have it.
+        if !object.spec.nodes.iter().flat_map(|nodes| &nodes.gres).any(|gres| gres.count.is_some()) {
+            self.pending_writes.fulfil(&object.uid().unwrap_or_default(), stored.generation);
+        }
+        self.objects.policies.insert(name.clone(), stored);
+        let is_known = |policy: &Policy| {
+            self.cluster
+                .policy(&name)
+                .is_some_and(|old| *old == Policy { since: old.since, ..policy.clone() })
+        };
+        if let Some(policy) = parsed.ok().filter(|policy| !is_known(policy)) {
+            self.set_policy(&name, Some(policy));
+        }
+    }
+
+    pub fn remove_policy(&mut self, name: &Name) {
+        self.objects.policies.remove(name);
+        self.set_policy(name, None);
+    }
+
+    /// Every node advertises what the policies say, so no pod need wait for one of them any longer.
+    pub fn note_policies_in_force(&mut self) {
+        for Stored { reference, generation, .. } in self.objects.policies.values() {
+            self.pending_writes.fulfil(reference.uid.as_deref().unwrap_or_default(), *generation);
+        }
+    }
+
+    fn set_policy(&mut self, name: &Name, policy: Option<Policy>) {
+        // The time so far is charged by the periods that held until now.
+        if self.usage.by_policy.contains_key(name) {
+            self.accountant(None).of_policy(name);
+        }
+        let is_tracked =
+            self.cluster.policy(name).into_iter().chain(&policy).any(|policy| policy.limits().is_some());
+        self.cluster.set_policy(name, policy);
+        self.fail_closed.update(&self.cluster, self.now.wall);
+        if is_tracked && self.is_accounting() && self.usage.is_open {
+            // Its ledger may have been waiting for it.
+            self.update_usage();
+            self.account_for_all(None);
+        }
+    }
+
+    pub fn apply_tiered(&mut self, object: &TieredResource) {
+        let name = Name::from(object.name_any());
+        let parsed = Tiered::parse(object);
+        let stored = Stored::new(object, object.status.as_ref(), parsed.as_ref().err());
+        self.pending_writes.fulfil(&object.uid().unwrap_or_default(), stored.generation);
+        self.objects.tiered.insert(name.clone(), stored);
+        if let Some(tiered) =
+            parsed.ok().filter(|tiered| self.cluster.catalog.tiered.get(&name) != Some(tiered))
+        {
+            self.cluster.catalog.tiered.insert(name, tiered);
+            self.fail_closed.update(&self.cluster, self.now.wall);
+            self.cluster.requeue_on_all();
+        }
+    }
+
+    pub fn remove_tiered(&mut self, name: &Name) {
+        self.objects.tiered.remove(name);
+        self.cluster.catalog.tiered.remove(name);
+        self.fail_closed.update(&self.cluster, self.now.wall);
+        self.cluster.requeue_on_all();
+    }
+}

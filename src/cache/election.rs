@@ -1,0 +1,140 @@
+//! The rules of leader election. `runtime::lease` reads and writes the Lease.
+//!
+//! Each round is [`Election::observe`], and if that allows it, [`Election::propose`], a write that carries the resource
+//! version that was read, and [`Election::confirm`]. Every deadline is on this replica's own monotonic clock.
+
+use std::time::Duration;
+
+use super::leadership::{LeaseState, WRITE_WINDOW};
+use crate::model::now::{Monotonic, Now};
+use crate::parse::Name;
+
+/// A follower takes over once the Lease has stayed the same for this long.
+pub const LEASE_DURATION: Duration = Duration::from_secs(15);
+/// A leader that cannot renew stops approving after this long, which is well before a follower may take over.
+pub const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+/// The flag stays this long after it was last needed, so that a stream of pods costs no extra writes.
+const FLAG_LINGERS: Duration = Duration::from_secs(2);
+
+/// The parts of a stored Lease that the election goes by.
+#[derive(Clone, Debug, Default)]
+pub struct LeaseRecord {
+    pub resource_version: String,
+    pub holder: Option<Name>,
+    pub transitions: Option<i32>,
+    /// Where the holder listens.
+    pub address: Option<Name>,
+    pub is_flagged: bool,
+}
+
+/// What this replica means to write.
+pub struct Proposal {
+    /// `None` hands the Lease back.
+    pub holder: Option<Name>,
+    pub transitions: i32,
+    pub is_flagged: bool,
+    pub is_new_term: bool,
+    /// The last leader left its flag, so it may have approved bindings that we do not know of.
+    pub inherits_flag: bool,
+    began: Monotonic,
+}
+
+pub struct Election {
+    identity: Name,
+    lease: LeaseState,
+    /// The last resource version that another replica wrote, and when we first saw it.
+    seen: Option<(String, Monotonic)>,
+    /// The Lease's count of transitions when this process last wrote it.
+    written: Option<i32>,
+    /// When a webhook last wanted to assume a pod.
+    flag_wanted_at: Option<Monotonic>,
+}
+
+impl Election {
+    pub fn new(identity: Name) -> Self {
+        Self { identity, lease: LeaseState::default(), seen: None, written: None, flag_wanted_at: None }
+    }
+
+    pub fn lease(&self) -> &LeaseState {
+        &self.lease
+    }
+
+    /// Has the flag set by the next write, or kept. Says whether it is set already.
+    pub fn want_flag(&mut self, now: Monotonic) -> bool {
+        self.flag_wanted_at = Some(now);
+        self.lease.is_flagged
+    }
+
+    /// Takes in the Lease as it was just read, and says whether this replica should write it.
+    pub fn observe(&mut self, found: Option<&LeaseRecord>, is_leaving: bool, now: Now) -> bool {
+        // Others may have come and gone while this replica was frozen or cut off.
+        let is_as_we_left_it = found.is_some_and(|found| {
+            found.holder.as_ref() == Some(&self.identity)
+                && self.written.is_some()
+                && found.transitions == self.written
+        });
+        if !is_as_we_left_it {
+            (self.written, self.lease.until, self.lease.is_flagged) = (None, None, false);
+        }
+        match found {
+            Some(found) if found.holder.as_ref().is_some_and(|holder| *holder != self.identity) => {
+                self.follow(found, now)
+            }
+            // It was handed back, or it has our name. An earlier process of this pod is surely gone.
+            Some(_) => self.seen = None,
+            None => {}
+        }
+        let is_taken =
+            self.seen.as_ref().is_some_and(|(_, since)| now.monotonic.since(*since) < LEASE_DURATION);
+        !is_taken && (is_as_we_left_it || !is_leaving)
+    }
+
+    fn follow(&mut self, found: &LeaseRecord, now: Now) {
+        if self.seen.as_ref().is_none_or(|(version, _)| *version != found.resource_version) {
+            self.seen = Some((found.resource_version.clone(), now.monotonic));
+        }
+        (self.lease.leader, self.lease.followed_at) = (found.address.clone(), now.wall);
+    }
+
+    /// Call it with the cache locked, so that no pod is assumed after the flag was found unneeded. If the lock could
+    /// not be had, `has_assumed_pods` is `None` and the flag stays as it is.
+    pub fn propose(
+        &mut self,
+        found: &LeaseRecord,
+        has_assumed_pods: Option<bool>,
+        is_leaving: bool,
+        now: Monotonic,
+    ) -> Proposal {
+        let inherits_flag = self.written.is_none() && found.is_flagged;
+        let is_flagged = inherits_flag
+            || has_assumed_pods.unwrap_or(self.lease.is_flagged)
+            || self.lease.settled_at.is_some_and(|at| now < at)
+            || (!is_leaving && self.flag_wanted_at.is_some_and(|at| now.since(at) < FLAG_LINGERS));
+        self.lease.is_flagged &= is_flagged;
+        // After its Lease has run out, a replica's watches may be far behind even if nobody else has led.
+        let is_new_term = !is_leaving && !self.lease.is_held(now);
+        Proposal {
+            holder: (!is_leaving).then(|| self.identity.clone()),
+            transitions: found.transitions.unwrap_or(0).wrapping_add(is_new_term.into()),
+            is_flagged,
+            is_new_term,
+            inherits_flag,
+            began: now,
+        }
+    }
+
+    /// Notes that the proposal was stored. Returns the new term, if one has begun.
+    pub fn confirm(&mut self, proposal: &Proposal, now: Monotonic) -> Option<u64> {
+        (self.seen, self.written) = (None, Some(proposal.transitions));
+        let (lease, leads) = (&mut self.lease, proposal.holder.is_some());
+        // If the Lease ran out during the write, the controllers have dropped their work.
+        let is_new_term = proposal.is_new_term || (leads && !lease.is_held(now));
+        lease.until = leads.then_some(proposal.began + RENEW_DEADLINE);
+        (lease.is_flagged, lease.leader) = (proposal.is_flagged, None);
+        if proposal.inherits_flag {
+            lease.settled_at = Some(now + WRITE_WINDOW);
+        }
+        lease.term += u64::from(is_new_term);
+        is_new_term.then_some(lease.term)
+    }
+}

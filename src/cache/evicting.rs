@@ -1,0 +1,125 @@
+//! Makes room for waiting pods, and keeps track of the evictions that are under way.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Cache;
+use crate::model::node_info::PodInfo;
+use crate::model::pod::Pod;
+use crate::model::pod::affinity::RequiredAffinity;
+use crate::parse::Name;
+use crate::parse::time::Seconds;
+use crate::scheduling::evictions::{Cause, Eviction};
+use crate::scheduling::preemption::attempts::Preemptor;
+use crate::scheduling::preemption::plan;
+use crate::scheduling::queue::QueuedPod;
+use crate::scheduling::redirect;
+
+/// How long after its victims' grace period the room is kept for a pod.
+const TIME_TO_BIND: Duration = Duration::from_secs(20);
+
+/// What to do for a pod that needs room.
+#[derive(Default)]
+pub struct Steps {
+    /// For the pod's `status.nominatedNodeName`, in order.
+    pub nominate: Vec<Name>,
+    /// Before anyone is evicted, find out whether the pod lacks only room.
+    pub ask_scheduler: bool,
+    pub evictions: Vec<Eviction>,
+}
+
+impl Cache {
+    /// The pods that their scheduler may not be able to place alone: by priority, and then the oldest first.
+    pub fn pods_that_need_room(&self) -> Vec<Arc<Pod>> {
+        let needs_room = |waiting: &&QueuedPod| {
+            let may_evict = || !waiting.pod.governed || plan::lender(&self.cluster, &waiting.pod).is_some();
+            waiting.preemption.has_contested_nodes()
+                || waiting.needs_redirect
+                || (waiting.is_overdue(self.now.monotonic) && may_evict())
+        };
+        let mut pods: Vec<_> =
+            self.queue.pods().filter(needs_room).map(|waiting| waiting.pod.clone()).collect();
+        pods.sort_unstable_by_key(|pod| (Reverse(pod.priority), pod.created));
+        pods
+    }
+
+    /// `is_vouched_for` says that an administrator made the pod's DaemonSet. Without `may_ask`, the pod waits for a later turn
+    /// to have the scheduler asked about it.
+    pub fn make_room(
+        &mut self,
+        pod: &Arc<Pod>,
+        is_vouched_for: bool,
+        may_ask: bool,
+        random: impl FnMut() -> u32,
+    ) -> Steps {
+        let (mut steps, now) = (Steps::default(), self.now.wall);
+        let (Some(waiting), []) = (self.queue.get_mut(&pod.uid), self.assumed_pods.of(&pod.uid)) else {
+            return steps;
+        };
+        if std::mem::take(&mut waiting.needs_redirect) {
+            steps.nominate.extend(redirect::better_node(&self.cluster, &self.usage, pod, now, random));
+        }
+        if !self.leadership.is_settled() || pod.constraints().gated {
+            return steps;
+        }
+        let preemptor = Preemptor { pod, is_vouched_for, pdb_protected: &self.pdb_protected };
+        let Some(preemption) = waiting.preemption.next(&self.cluster, &self.usage, preemptor, self.now)
+        else {
+            return steps;
+        };
+        if preemption.is_unconfirmed {
+            steps.ask_scheduler = may_ask && waiting.preemption.begin_asking(self.now.monotonic);
+            return steps;
+        }
+        if !pod.governed {
+            steps.nominate.push(preemption.node);
+        }
+        self.nominate(preemption.placed, Duration::from_secs(preemption.takes as u64) + TIME_TO_BIND);
+        let evict = |victim| Eviction::new(&self.cluster, victim, preemption.cause.clone(), now, now);
+        Steps { evictions: preemption.victims.iter().map(evict).collect(), ..steps }
+    }
+
+    /// Notes where a waiting pod's bound volumes can be reached, or with `None` that they could not be read.
+    pub fn set_volumes(&mut self, pod: &Pod, affinities: Option<Vec<RequiredAffinity>>) {
+        if let Some(waiting) = self.queue.get_mut(&pod.uid) {
+            waiting.preemption.set_volumes(pod, affinities);
+        }
+    }
+
+    /// Says whether to go ahead, which is not so if the pod is being evicted already.
+    pub fn begin_eviction(&mut self, Eviction { pod, cause, .. }: &Eviction) -> bool {
+        if let (Cause::Start { at, .. }, Some(node)) = (cause, &pod.node) {
+            self.cluster
+                .edit_node(node, |node_info| node_info.evicting_for = node_info.evicting_for.max(*at));
+        }
+        self.evicting.insert(pod.uid.clone())
+    }
+
+    pub fn end_eviction(&mut self, uid: &str) {
+        self.evicting.remove(uid);
+    }
+
+    /// The pod, if it still runs and nobody is removing it.
+    pub fn staying_pod(&self, uid: &str) -> Option<&Arc<Pod>> {
+        self.pod(uid).filter(|pod| pod.deletion_timestamp.is_none() && !self.evicting.contains(uid))
+    }
+
+    pub fn note_disruption_budget(&mut self, uid: &Name) {
+        self.pdb_protected.insert(uid.clone());
+    }
+
+    /// Counts a pod that we have just evicted as terminating, so that no other is chosen in its place.
+    pub fn note_evicted(&mut self, uid: &Name, grace: Seconds) {
+        let Some(known) = self.pods.get_mut(uid).filter(|known| known.deletion_timestamp.is_none()) else {
+            return;
+        };
+        *known = Arc::new(Pod {
+            deletion_timestamp: Some(self.now.wall.saturating_add(grace)),
+            ..Pod::clone(known)
+        });
+        if let Some(node) = &known.node {
+            self.cluster.set_pod(node, uid, Some(PodInfo::bound(known)));
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The ledger's shards as ConfigMaps: which are stored, which were changed by someone else, and
+//! which must be written.
+//!
+//! Every write carries the resource version that we last saw, so what an administrator restores,
+//! or what we cannot read, is never overwritten.
+
+use std::collections::{BTreeMap, HashSet};
+
+use crate::model::pod::Pod;
+use crate::parse::time::{Seconds, Time};
+use crate::parse::{Name, digest};
+use crate::quota::ledger::{SHARDS, Shard, shard_of};
+use crate::quota::usage::Usage;
+
+pub const LABEL: &str = "gres.dev/ledger";
+/// The values of that label: on a shard, and on the archive of a period.
+pub const CURRENT: &str = "current";
+pub const PAST: &str = "past";
+pub const KEY: &str = "ledger.json";
+const PREFIX: &str = "gres-ledger-";
+
+/// Starts and ends are batched for so long, and running pods are stored so often.
+const BATCH: Seconds = 2;
+const HEARTBEAT: Seconds = 10;
+/// `kubectl replace --force` deletes and then creates, so a deletion is not a reset at once.
+const DELETION_GRACE: Seconds = 10;
+
+/// A policy and a shard.
+pub type Id = (Name, usize);
+
+pub fn name_of((policy, index): &Id) -> String {
+    format!("{PREFIX}{policy}-{index}")
+}
+
+fn id_of(name: &str) -> Option<Id> {
+    let (policy, index) = name.strip_prefix(PREFIX)?.rsplit_once('-')?;
+    Some((policy.into(), index.parse().ok().filter(|&index| index < SHARDS)?))
+        .filter(|id| name_of(id) == name)
+}
+
+#[derive(Default)]
+struct Stored {
+    version: Option<String>,
+    /// That version came with the answer to a write, and the watch has not shown it yet.
+    is_ahead: bool,
+    /// The text that the watch last showed, and ours that it has yet to show.
+    seen: Option<u64>,
+    sent: Vec<u64>,
+    written_at: Time,
+    deleted_at: Option<Time>,
+}
+
+#[derive(Default)]
+pub struct LedgerStore {
+    term: u64,
+    stored: BTreeMap<Id, Stored>,
+    /// Read, and not yet in the books. The shards of a policy that does not exist stay here.
+    incoming: BTreeMap<Id, Result<Shard, String>>,
+}
+
+pub struct ShardWrite {
+    pub id: Id,
+    /// `None` to create the ConfigMap.
+    pub version: Option<String>,
+    pub text: String,
+}
+
+pub enum WriteOutcome {
+    Stored {
+        version: Option<String>,
+    },
+    /// Someone else has changed or deleted the ConfigMap. The watch will show how.
+    Conflict,
+    /// The API server will not take it, for this reason.
+    Rejected(String),
+    /// It may or may not have been stored.
+    Unknown,
+}
+
+impl LedgerStore {
+    pub(super) fn new(term: u64) -> Self {
+        Self { term, ..Self::default() }
+    }
+
+    pub(super) fn term(&self) -> u64 {
+        self.term
+    }
+
+    /// The ConfigMaps that the watch has shown.
+    pub fn names(&self) -> HashSet<Name> {
+        self.stored
+            .iter()
+            .filter(|(_, stored)| stored.seen.is_some())
+            .map(|(id, _)| name_of(id).into())
+            .collect()
+    }
+
+    /// Takes in a ConfigMap from the watch. Unless it is the echo of a write of ours, it becomes an incoming shard.
+    pub(super) fn apply(&mut self, name: &str, version: Option<String>, text: &str) {
+        let Some(id) = id_of(name) else { return };
+        let (stored, digest) = (self.stored.entry(id.clone()).or_default(), digest(text));
+        match stored.sent.iter().position(|&sent| sent == digest) {
+            Some(position) => drop(stored.sent.drain(..=position)),
+            None if stored.seen == Some(digest) => {}
+            None => {
+                stored.sent.clear();
+                let read =
+                    Shard::read(text, &id.0, id.1).map_err(|cause| format!("ConfigMap {name} {cause}"));
+                self.incoming.insert(id, read);
+            }
+        }
+        (stored.seen, stored.deleted_at) = (Some(digest), None);
+        if !stored.is_ahead || stored.sent.is_empty() {
+            (stored.version, stored.is_ahead) = (version, false);
+        }
+    }
+
+    pub(super) fn remove(&mut self, name: &str, now: Time) {
+        if let Some(id) = id_of(name) {
+            self.incoming.remove(&id);
+            self.stored.insert(id, Stored { deleted_at: Some(now), ..Stored::default() });
+        }
+    }
+
+    /// The shards that were read, of the policies that are `known`. The others stay until their policy is made again.
+    pub(super) fn take_incoming(
+        &mut self,
+        is_known: impl Fn(&str) -> bool,
+    ) -> Vec<(Id, Result<Shard, String>)> {
+        self.incoming.extract_if(.., |(policy, _), _| is_known(policy)).collect()
+    }
+
+    /// Whether the pod is in a shard that waits for its policy to be made again.
+    pub(super) fn awaits_policy_of(&self, pod: &Pod) -> bool {
+        let mut policies = pod.charge.iter().flat_map(|charge| &charge.policies);
+        policies.any(|policy| self.incoming.contains_key(&(policy.clone(), shard_of(&pod.namespace))))
+    }
+
+    /// The shards that were deleted and not created again. Each is returned once.
+    pub(super) fn take_deleted(&mut self, now: Time) -> Vec<Id> {
+        let deleted = self.stored.iter_mut().filter_map(|(id, stored)| {
+            stored.deleted_at.take_if(|at| *at + DELETION_GRACE <= now).map(|_| id.clone())
+        });
+        deleted.collect()
+    }
+
+    /// Has a policy's shards stored with the next writes, without waiting for their batch.
+    pub(super) fn hurry(&mut self, policy: &Name) {
+        for (_, stored) in self.stored.range_mut((policy.clone(), 0)..(policy.clone(), SHARDS)) {
+            stored.written_at = 0;
+        }
+    }
+
+    pub(super) fn due_writes(&mut self, usage: &mut Usage, at_once: bool, now: Time) -> Vec<ShardWrite> {
+        let mut writes = Vec::new();
+        for (policy, policy_usage) in &mut usage.by_policy {
+            for (&index, shard) in &policy_usage.shards {
+                let id = (policy.clone(), index);
+                let stored = self.stored.entry(id.clone()).or_default();
+                let is_dirty = policy_usage.dirty.contains(&index);
+                let wait = match (at_once, is_dirty) {
+                    (true, _) => 0,
+                    (false, true) => BATCH,
+                    (false, false) => HEARTBEAT,
+                };
+                let has_news = is_dirty || !shard.running.is_empty();
+                if !has_news || now < stored.written_at + wait || stored.deleted_at.is_some() {
+                    continue;
+                }
+                let text = shard.write();
+                policy_usage.dirty.remove(&index);
+                stored.written_at = now;
+                // The watch would not echo a write that changes nothing.
+                if stored.sent.last().copied().or(stored.seen) != Some(digest(&text)) {
+                    stored.sent.push(digest(&text));
+                    writes.push(ShardWrite { id, version: stored.version.clone(), text });
+                }
+            }
+        }
+        writes
+    }
+
+    pub(super) fn wrote(&mut self, usage: &mut Usage, write: &ShardWrite, outcome: WriteOutcome) {
+        let (policy, index) = &write.id;
+        let (Some(stored), Some(policy_usage)) =
+            (self.stored.get_mut(&write.id), usage.by_policy.get_mut(policy))
+        else {
+            return;
+        };
+        let digest = digest(&write.text);
+        if let WriteOutcome::Stored { version } = outcome {
+            if policy_usage.unwritable.remove(index).is_some() {
+                policy_usage.requeue_all_pools();
+            }
+            if stored.sent.contains(&digest) {
+                (stored.version, stored.is_ahead) = (version, true);
+            }
+            return;
+        }
+        policy_usage.dirty.insert(*index);
+        if !matches!(outcome, WriteOutcome::Unknown) {
+            stored.sent.retain(|&sent| sent != digest);
+        }
+        if let WriteOutcome::Rejected(cause) = outcome {
+            policy_usage
+                .unwritable
+                .insert(*index, format!("ConfigMap {} cannot be written: {cause}", name_of(&write.id)));
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What a replica knows: the cluster as the watches show it, and what it has approved since.
+//!
+//! It is all behind one lock, so that a webhook can check a pod and count it in one step. All of it can be rebuilt
+//! from API objects, except for [`assumed_pods`], which [`leadership`] makes up for.
+//!
+//! Nothing here does I/O or reads a clock. Whoever takes the lock calls [`Cache::set_time`], and so can a test.
+
+pub mod accounting;
+pub mod advice;
+pub mod approval;
+pub mod assumed_capacity;
+pub mod assumed_pods;
+pub mod assuming;
+pub mod built_in;
+pub mod custom_resources;
+pub mod denial;
+pub mod election;
+pub mod evicting;
+pub mod leadership;
+pub mod ledger_store;
+pub mod objects;
+pub mod pending_writes;
+pub mod pods;
+pub mod requeue;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use self::assumed_capacity::AssumedCapacity;
+use self::assumed_pods::AssumedPods;
+use self::leadership::Leadership;
+use self::ledger_store::LedgerStore;
+use self::objects::Objects;
+use self::pending_writes::PendingWrites;
+use crate::admission::fail_closed::FailClosed;
+use crate::model::cluster::Cluster;
+use crate::model::now::{Monotonic, Now};
+use crate::model::pod::Pod;
+use crate::model::settings::Settings;
+use crate::parse::Name;
+use crate::parse::time::Time;
+use crate::quota::usage::Usage;
+use crate::scheduling::queue::SchedulingQueue;
+use crate::scheduling::victims::PdbProtected;
+
+#[derive(Default)]
+pub struct Cache {
+    now: Now,
+    cluster: Cluster,
+    leadership: Leadership,
+    /// Pods that are not finished, by UID.
+    pods: HashMap<Name, Arc<Pod>>,
+    queue: SchedulingQueue,
+    assumed_pods: AssumedPods,
+    assumed_capacity: AssumedCapacity,
+    objects: Objects,
+    pending_writes: PendingWrites,
+    fail_closed: FailClosed,
+    usage: Usage,
+    ledgers: LedgerStore,
+    /// Pods that have ended, and whose end is in no policy's usage yet, by UID.
+    unrecorded_ends: HashMap<Name, Ended>,
+    /// Pods of a ReplicaSet that reached the time limit that we gave them, by UID.
+    timed_out: HashMap<Name, Ended>,
+    pdb_protected: PdbProtected,
+    /// The UIDs of the pods that we are evicting at this moment.
+    evicting: HashSet<Name>,
+}
+
+#[derive(Clone)]
+struct Ended {
+    pod: Arc<Pod>,
+    at: Time,
+}
+
+impl Cache {
+    pub fn new(settings: Settings) -> Self {
+        Self { cluster: Cluster::new(settings), ..Self::default() }
+    }
+
+    pub fn set_time(&mut self, now: Now) {
+        self.now = now;
+        self.leadership.set_time(now.monotonic);
+    }
+
+    pub fn now(&self) -> Time {
+        self.now.wall
+    }
+
+    pub fn monotonic(&self) -> Monotonic {
+        self.now.monotonic
+    }
+
+    pub fn cluster(&self) -> &Cluster {
+        &self.cluster
+    }
+
+    pub fn usage(&self) -> &Usage {
+        &self.usage
+    }
+
+    pub fn leadership(&self) -> &Leadership {
+        &self.leadership
+    }
+
+    pub fn leadership_mut(&mut self) -> &mut Leadership {
+        &mut self.leadership
+    }
+
+    pub fn pod(&self, uid: &str) -> Option<&Arc<Pod>> {
+        self.pods.get(uid)
+    }
+
+    pub fn pod_uids(&self) -> impl Iterator<Item = &Name> {
+        self.pods.keys()
+    }
+
+    pub fn queue(&self) -> &SchedulingQueue {
+        &self.queue
+    }
+
+    pub fn assumed_pods(&self) -> &AssumedPods {
+        &self.assumed_pods
+    }
+
+    pub fn assumed_capacity(&self) -> &AssumedCapacity {
+        &self.assumed_capacity
+    }
+
+    pub fn objects(&self) -> &Objects {
+        &self.objects
+    }
+
+    pub fn pending_writes(&mut self) -> &mut PendingWrites {
+        &mut self.pending_writes
+    }
+
+    pub fn fail_closed(&self) -> &FailClosed {
+        &self.fail_closed
+    }
+
+    pub fn ledgers(&self) -> &LedgerStore {
+        &self.ledgers
+    }
+
+    pub fn pdb_protected(&self) -> &PdbProtected {
+        &self.pdb_protected
+    }
+
+    /// For the plugin, which fills a cache once and then only asks questions.
+    pub fn into_parts(self) -> (Cluster, Objects) {
+        (self.cluster, self.objects)
+    }
+}

@@ -1,0 +1,99 @@
+//! Follows each pod from its admission to its end.
+
+use std::sync::Arc;
+
+use super::{Cache, Ended};
+use crate::api::objects::PodObject;
+use crate::model::node_info::PodInfo;
+use crate::model::pod::{Pod, is_left_behind};
+use crate::parse::Name;
+use crate::parse::time::Seconds;
+use crate::quota::charge_end;
+
+/// A pod that has run out of time is deleted this long after we see it, by when the ledger has its end.
+const KEEP_TIMED_OUT: Seconds = 3;
+
+impl Cache {
+    pub fn apply_pod(&mut self, object: &PodObject) {
+        let mut pod = self.cluster.parse_pod(object);
+        // A map keeps its first key, so a second copy of the UID would stay in memory beside it.
+        if let Some((uid, _)) = self.pods.get_key_value(&pod.uid) {
+            pod.uid = uid.clone();
+        }
+        let pod = Arc::new(pod);
+        if object.is_finished() {
+            return self.finish_pod(pod, object);
+        }
+        if pod.traits.exclusive {
+            self.cluster.exclusive_pods.insert(pod.uid.clone(), pod.clone());
+        }
+        if let Some(name) = pod.inside.as_ref().or(pod.constraints().reservation.as_ref()) {
+            self.objects.note_use(name);
+        }
+        let old = self.pods.insert(pod.uid.clone(), pod.clone());
+        if let Some(node) = &pod.node {
+            if let Some(old) = old {
+                self.assumed_capacity.release_for(&mut self.cluster, &old);
+            }
+            self.confirm_binding(&pod, node);
+        } else {
+            self.queue.update(&pod, self.now.monotonic);
+            if self.assumed_pods.approved(&pod.uid).is_none() {
+                self.assumed_capacity.add(&mut self.cluster, &pod, None);
+            }
+        }
+        self.account(&pod.uid, None);
+    }
+
+    /// Only a resize that the watch does not show yet stays assumed.
+    fn confirm_binding(&mut self, pod: &Arc<Pod>, node: &Name) {
+        self.queue.remove(&pod.uid);
+        self.forget_assumed(&pod.uid, |assumed| {
+            !assumed.is_resize || pod.amounts.covers(&assumed.pod.amounts)
+        });
+        if self.assumed_pods.of(&pod.uid).is_empty() {
+            self.cluster.set_pod(node, &pod.uid, Some(PodInfo::bound(pod)));
+        }
+    }
+
+    fn finish_pod(&mut self, pod: Arc<Pod>, object: &PodObject) {
+        self.assumed_capacity.release_for(&mut self.cluster, &pod);
+        self.account_for_end(&pod, charge_end::recorded_end(object));
+        self.forget_pod(&pod.uid);
+        if is_left_behind(object) {
+            self.timed_out.entry(pod.uid.clone()).or_insert(Ended { pod, at: self.now.wall });
+        }
+    }
+
+    pub fn remove_pod(&mut self, uid: &Name) {
+        self.timed_out.remove(uid);
+        if let Some(pod) = self.pods.get(uid).cloned() {
+            self.account_for_end(&pod, None);
+        }
+        self.forget_pod(uid);
+    }
+
+    fn forget_pod(&mut self, uid: &Name) {
+        self.queue.remove(uid);
+        self.pdb_protected.remove(uid);
+        self.assumed_pods.forget_resize(uid);
+        self.cluster.exclusive_pods.remove(uid);
+        if let Some(pod) = self.pods.remove(uid) {
+            self.assumed_capacity.release_for(&mut self.cluster, &pod);
+            if let Some(node) = &pod.node {
+                self.cluster.set_pod(node, uid, None);
+            }
+        }
+        self.forget_assumed(uid, |_| true);
+        self.account(uid, None);
+    }
+
+    /// The failed pods of ReplicaSets that are due to be deleted.
+    pub fn timed_out_pods(&self) -> Vec<Arc<Pod>> {
+        let due = self
+            .timed_out
+            .values()
+            .filter(|Ended { pod, at }| pod.governed && at + KEEP_TIMED_OUT <= self.now());
+        due.map(|ended| ended.pod.clone()).collect()
+    }
+}

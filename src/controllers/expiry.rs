@@ -1,0 +1,43 @@
+//! Lets go of what was granted and never happened. It runs on every replica, since one that has
+//! stopped leading may still hold claims.
+
+use std::time::Duration;
+
+use kube::Api;
+
+use crate::api::objects::PodObject;
+use crate::cache::assumed_pods::AssumedPod;
+use crate::model::node_info::PodState;
+use crate::runtime::context::Context;
+use crate::runtime::writes::each;
+
+pub async fn run(ctx: &Context) {
+    loop {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let overdue = ctx.lock().sweep();
+        each(overdue, |assumed| async move {
+            if assumed.state == PodState::Nominated || never_landed(ctx, &assumed).await {
+                ctx.lock().expire(&assumed);
+            }
+        })
+        .await;
+    }
+}
+
+/// Asks the API server, because the watch may only be behind.
+async fn never_landed(ctx: &Context, assumed: &AssumedPod) -> bool {
+    match Api::<PodObject>::namespaced(ctx.client.clone(), &assumed.pod.namespace)
+        .get_opt(&assumed.pod.name)
+        .await
+    {
+        Ok(Some(object)) => {
+            let pod = ctx.lock().cluster().parse_pod(&object);
+            object.is_finished()
+                || pod.uid != assumed.pod.uid
+                || pod.node != assumed.pod.node
+                || !pod.amounts.covers(&assumed.pod.amounts)
+        }
+        Ok(None) => true,
+        Err(_) => false,
+    }
+}

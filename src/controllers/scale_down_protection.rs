@@ -1,0 +1,53 @@
+//! ScaleDownProtection booked nodes, so that autoscalers do not remove them while they look idle.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use kube::Api;
+use kube::api::{Patch, PatchParams};
+use serde_json::json;
+
+use super::Controller;
+use crate::api::keys;
+use crate::api::objects::NodeObject;
+use crate::model::node_info::NodeInfo;
+use crate::runtime::context::Context;
+use crate::runtime::writes::{each, succeeded};
+
+#[derive(Default)]
+pub struct ScaleDownProtection;
+
+impl Controller for ScaleDownProtection {
+    const EAGER: bool = false;
+
+    async fn pass(&mut self, ctx: &Arc<Context>) {
+        let is_uninstalled = ctx.is_uninstalled.load(Ordering::Relaxed);
+        let stale: Vec<_> = {
+            let cache = ctx.lock();
+            let is_wrong = |node_info: &&NodeInfo| {
+                node_info.node.is_scale_down_disabled == (node_info.holds().is_empty() || is_uninstalled)
+            };
+            cache.cluster().node_infos().filter(is_wrong).map(|node_info| node_info.node.clone()).collect()
+        };
+        each(stale, |node| async move {
+            // Server-side apply takes away only what nobody else has set too. The UID keeps it
+            // from bringing a deleted node back.
+            let mut wanted =
+                json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name, "uid": node.uid}});
+            if !node.is_scale_down_disabled {
+                wanted["metadata"]["annotations"] = json!({
+                    keys::BOOKED: "true",
+                    "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true",
+                    "karpenter.sh/do-not-disrupt": "true",
+                });
+            }
+            let api = Api::<NodeObject>::all(ctx.client.clone());
+            succeeded(
+                "mark a node",
+                &api.patch(&node.name, &PatchParams::apply("gres-operator").force(), &Patch::Apply(wanted))
+                    .await,
+            );
+        })
+        .await;
+    }
+}

@@ -1,0 +1,78 @@
+//! The `filter` verb: which of these nodes may the pod take?
+
+use std::sync::Arc;
+
+use serde::ser::{Error, SerializeMap};
+use serde::{Deserialize, Serialize, Serializer};
+use serde_json::value::to_raw_value;
+
+use super::require_leader;
+use crate::api::objects::PodObject;
+use crate::cache::Cache;
+use crate::parse::Invalid;
+use crate::runtime::context::Context;
+use crate::runtime::endpoint::{Answer, Mode, Unanswered, WATCH_LEAD, parse};
+use crate::scheduling::filter::{Filtered, Refused};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Filter<'a> {
+    pod: PodObject,
+    #[serde(borrow)]
+    node_names: Vec<&'a str>,
+}
+
+/// Refused nodes are all "unresolvable", since the scheduler cannot preempt for a hold.
+#[derive(Serialize)]
+#[serde(rename_all = "PascalCase")]
+struct FilterResult<'a> {
+    node_names: Vec<&'a str>,
+    #[serde(serialize_with = "by_node")]
+    failed_and_unresolvable_nodes: Refused<'a>,
+}
+
+/// Thousands of nodes may share a text, so each text is written out and escaped once.
+fn by_node<S: Serializer>(refused: &Refused, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut map = serializer.serialize_map(None)?;
+    for (refusal, nodes) in refused {
+        let text = to_raw_value(&refusal.to_string()).map_err(S::Error::custom)?;
+        nodes.iter().try_for_each(|node| map.serialize_entry(node, &text))?;
+    }
+    map.end()
+}
+
+pub async fn answer(ctx: &Context, body: &[u8], mode: Mode) -> Answer {
+    let filter = Filter::parse(body).map_err(Unanswered::Malformed)?;
+    require_leader(ctx, mode).await?;
+    // If we have not seen its victims go yet, a refusal would make the scheduler preempt others.
+    if let Some(node) = filter.node_names.iter().find(|node| **node == filter.pod.status.nominated_node_name)
+    {
+        let pod = ctx.lock().cluster().parse_unplaced_pod(&filter.pod);
+        let has_room = |cache: &mut Cache| {
+            cache.cluster().node_info(node).is_none_or(|node_info| node_info.would_reject(&pod).is_none())
+        };
+        ctx.wait_until(WATCH_LEAD, has_room).await;
+    }
+    let (answer, reason) = filter.answer(&mut ctx.lock());
+    reason.inspect(|reason| ctx.metrics.refused(reason));
+    Ok(answer)
+}
+
+impl<'a> Filter<'a> {
+    pub fn parse(body: &'a [u8]) -> Result<Self, Invalid> {
+        parse(body, "ExtenderArgs")
+    }
+
+    /// In JSON, with a reason if no node is left.
+    pub fn answer(&self, cache: &mut Cache) -> (Vec<u8>, Option<&'static str>) {
+        let pod = Arc::new(cache.cluster().parse_unplaced_pod(&self.pod));
+        // Every node gets its turn among the first.
+        let (head, tail) = self.node_names.split_at(fastrand::usize(..=self.node_names.len()));
+        let nodes = tail.iter().chain(head).copied();
+        let Filtered { best, refused, .. } = cache.filter(&pod, nodes);
+        let reason = refused.iter().max_by_key(|(_, nodes)| nodes.len()).map(|(refusal, _)| refusal.reason());
+        let node_names = best.into_iter().map(|feasible| feasible.node).collect();
+        let result = FilterResult { node_names, failed_and_unresolvable_nodes: refused };
+        (serde_json::to_vec(&result).unwrap_or_default(), reason)
+    }
+}

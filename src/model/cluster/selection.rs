@@ -1,0 +1,50 @@
+//! Which policies select a pod, and which nodes a pod or a reservation may use.
+
+use super::Cluster;
+use crate::model::node::Node;
+use crate::model::pod::Pod;
+use crate::model::policy::Policy;
+use crate::model::policy::pods::PodRules;
+use crate::model::reservation::demand::Demand;
+
+impl Cluster {
+    /// The policies that select this pod, the highest rank first.
+    pub fn policies_for<'a: 'p, 'p>(
+        &'a self,
+        pod: &'p Pod,
+    ) -> impl Iterator<Item = (&'a Policy, &'a PodRules)> + 'p {
+        self.policies_open_to(pod)
+            .filter(|(policy, rules)| !rules.opt_in || pod.partition.as_ref() == Some(&policy.name))
+    }
+
+    /// Whether the pod's own affinity and its partitions let it onto a node.
+    pub fn is_open_to(&self, pod: &Pod, node: &Node) -> bool {
+        pod.constraints().affinity.allows(node)
+            && self.policies_for(pod).all(|(policy, _)| policy.has_node(node))
+    }
+
+    /// Whether a reservation may use this node. If its partition was deleted, it keeps the nodes that it has.
+    pub fn may_book(&self, demand: &Demand, node: &Node) -> bool {
+        let partition = demand.partition.as_ref().and_then(|name| self.policy(name));
+        demand.matches(node) && partition.is_none_or(|policy| policy.has_node(node))
+    }
+
+    /// The policies that select this pod, or would if it opted in.
+    pub fn policies_open_to<'a: 'p, 'p>(
+        &'a self,
+        pod: &'p Pod,
+    ) -> impl Iterator<Item = (&'a Policy, &'a PodRules)> + 'p {
+        let is_relevant = pod.governed && self.policies().next().is_some();
+        let namespace = if is_relevant { self.namespaces.get(&pod.namespace) } else { None };
+        self.policies().filter_map(|policy| Some((policy, policy.pods.as_ref()?))).filter(
+            move |(_, rules)| {
+                namespace.is_some_and(|labels| rules.selects_namespace(&pod.namespace, labels))
+                    && rules.selector.matches(&pod.labels)
+            },
+        )
+    }
+
+    pub fn is_protected(&self, pod: &Pod) -> bool {
+        pod.traits.protected || self.policies_for(pod).any(|(_, rules)| rules.traits.protected)
+    }
+}

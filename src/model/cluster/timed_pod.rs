@@ -1,0 +1,142 @@
+//! A pod on a node, seen over time: which reservation it runs in, and when it will be gone.
+
+use std::sync::Arc;
+
+use super::Cluster;
+use crate::model::node_info::{NodeInfo, PodState};
+use crate::model::pod::Pod;
+use crate::model::reservation::Flag;
+use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::parse::time::{NEVER, Seconds, Time};
+
+/// A pod on a node, seen over time.
+#[derive(Clone, Copy, Debug)]
+pub struct TimedPod<'a> {
+    pub pod: &'a Arc<Pod>,
+    pub state: PodState,
+    /// The reservation that it runs in.
+    pub member_of: Option<&'a ReservationInfo>,
+    /// When that reservation puts it out.
+    pub due: Time,
+    /// When it no longer counts.
+    pub until: Time,
+}
+
+impl<'a> TimedPod<'a> {
+    pub fn new(
+        pod: &'a Arc<Pod>,
+        state: PodState,
+        member_of: Option<&'a ReservationInfo>,
+        now: Time,
+    ) -> Self {
+        let due = member_of.map_or(NEVER, |entry| due(entry, pod.bound.unwrap_or(now)));
+        // Once it is terminating, only its grace period says when it goes.
+        let until =
+            if pod.deletion_timestamp.is_some() { pod.gone_by(now) } else { pod.gone_by(now).min(due) };
+        Self { pod, state, member_of, due, until: until.max(now + 1) }
+    }
+
+    /// A `Flex` pod is an ordinary one between its reservation's occurrences, and after the last.
+    pub fn as_of(mut self, at: Time) -> Self {
+        let started = self.pod.started.unwrap_or(at);
+        let has_outlived = |entry: &&ReservationInfo| {
+            entry.reservation.has(Flag::Flex)
+                && entry.booking.as_deref().is_some_and(|Booking { schedule, .. }| {
+                    schedule.windows(started).next().is_none_or(|first| first.released <= at)
+                        && schedule.windows(at).next().is_none_or(|next| next.start > at)
+                })
+        };
+        self.member_of = self.member_of.filter(|entry| !has_outlived(entry));
+        self
+    }
+
+    pub fn is_in(&self, reservation: &str) -> bool {
+        self.member_of.is_some_and(|entry| entry.reservation.name == reservation)
+    }
+
+    /// Whether any hold may put it out.
+    pub fn is_borrower(&self) -> bool {
+        self.pod.traits.preemptible && self.member_of.is_none()
+    }
+
+    /// Whether it is governed and in no reservation.
+    pub fn is_ordinary(&self) -> bool {
+        self.pod.governed && self.member_of.is_none()
+    }
+}
+
+/// The API server notes a write up to 35 s after we approve it, and by its own clock.
+pub const SLACK: Seconds = 40;
+
+/// When a member that started at this time must leave.
+fn due(entry: &ReservationInfo, started: Time) -> Time {
+    match &entry.booking {
+        Some(booking) if !entry.reservation.has(Flag::Flex) => {
+            let since = started.max(entry.reservation.created);
+            let mut windows = booking.schedule.windows(since - SLACK).peekable();
+            // A pod from before the reservation was made joins its first occurrence.
+            let first = windows
+                .peek()
+                .copied()
+                .filter(|first| started <= entry.reservation.created || first.start <= since + SLACK);
+            windows
+                .take_while(|window| window.start <= since)
+                .last()
+                .or(first)
+                .map_or(since, |window| window.released)
+        }
+        _ => NEVER,
+    }
+}
+
+impl Cluster {
+    /// The reservation that a placed pod runs in. A pod that is older than a reservation of that
+    /// name belongs to it only if it could join it today.
+    pub fn membership(&self, pod: &Pod) -> Option<&ReservationInfo> {
+        self.reservation(pod.inside.as_ref()?).filter(|ReservationInfo { reservation, .. }| {
+            pod.started.is_some_and(|started| started > reservation.created)
+                || reservation.access.objection(pod).is_none()
+        })
+    }
+
+    pub fn timed_pods<'a>(
+        &'a self,
+        node_info: &'a NodeInfo,
+        now: Time,
+    ) -> impl Iterator<Item = TimedPod<'a>> {
+        node_info.pods().iter().map(move |pod_info| {
+            TimedPod::new(&pod_info.pod, pod_info.state, self.membership(&pod_info.pod), now).as_of(now)
+        })
+    }
+
+    /// Whether a `Preempt` hold may put this pod out.
+    pub fn may_be_victim(&self, timed: &TimedPod) -> bool {
+        timed.is_borrower() || (timed.is_ordinary() && !self.is_protected(timed.pod))
+    }
+
+    /// Unless it is sent away early, an owner uses its grace period after the end.
+    pub fn with_grace<'a>(&self, timed: TimedPod<'a>, now: Time) -> TimedPod<'a> {
+        if timed.pod.deletion_timestamp.is_some() {
+            return timed;
+        }
+        let lingers = timed.due.max(now).saturating_add(self.eviction_grace(timed.pod));
+        TimedPod { until: timed.pod.gone_by(now).min(lingers).max(now + 1), ..timed }
+    }
+
+    /// Whether the pod was deleted with more grace than an eviction would give it. Nothing can hurry it then:
+    /// a kubelet that has begun to stop a container ignores a shorter grace period.
+    pub fn lingers(&self, pod: &Pod, now: Time) -> bool {
+        pod.deletion_timestamp
+            .is_some_and(|by| by > now.saturating_add(self.settings.max_grace).saturating_add(SLACK))
+    }
+
+    /// Whether the pod is terminating, and will be gone as soon as an evicted one would.
+    pub fn leaves_soon(&self, pod: &Pod, now: Time) -> bool {
+        pod.deletion_timestamp.is_some() && !self.lingers(pod, now)
+    }
+
+    /// The grace period that an eviction gives this pod.
+    pub fn eviction_grace(&self, pod: &Pod) -> Seconds {
+        pod.grace.min(self.settings.max_grace)
+    }
+}

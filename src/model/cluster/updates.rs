@@ -1,0 +1,264 @@
+//! Changes to the cluster, each of which keeps its indexes in step.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Cluster;
+use crate::model::device_loss::{Before, DeviceLoss};
+use crate::model::gpu;
+use crate::model::node::{Health, Node};
+use crate::model::node_info::{NodeInfo, PodInfo};
+use crate::model::policy::Policy;
+use crate::model::policy::combined::{self, EffectivePolicy};
+use crate::model::reservation::Flag;
+use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::calendar::Calendar;
+use crate::parse::Name;
+use crate::parse::time::{NEVER, Time};
+
+impl Cluster {
+    /// Stores or removes a policy, and works out again what all of them make of each node.
+    pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
+        let concerns_nodes =
+            self.policy(name).into_iter().chain(&policy).any(|policy| policy.nodes.is_some());
+        self.policies.retain(|other| other.name != name);
+        self.policies.extend(policy);
+        self.policies.sort_by(|a, b| b.rank().cmp(&a.rank()));
+        if concerns_nodes {
+            self.catalog.gres = combined::definitions(self.policies.iter());
+            for node_info in self.node_infos.values_mut().map(Arc::make_mut) {
+                node_info.effective = EffectivePolicy::of(&node_info.node, self.policies.iter());
+            }
+            self.steered = self
+                .node_infos()
+                .filter(|node_info| node_info.effective.steer())
+                .map(|node_info| node_info.node.name.clone())
+                .collect();
+        }
+        self.requeue_on_all();
+    }
+
+    /// Changes one site, which exists for as long as its node does or anything is on it.
+    pub fn edit_node(&mut self, name: &Name, edit: impl FnOnce(&mut NodeInfo)) {
+        let node_info = self.node_infos.entry(name.clone()).or_insert_with(|| {
+            self.names.insert(name.clone());
+            let mut node_info = NodeInfo::default();
+            node_info.set_node(Node { name: name.clone(), ..Node::default() });
+            Arc::new(node_info)
+        });
+        let node_info = Arc::make_mut(node_info);
+        let was_displaced = node_info.displaced();
+        edit(node_info);
+        let is_displaced = node_info.displaced();
+        self.revision += 1;
+        if node_info.holds().is_empty() {
+            self.held.remove(name);
+            if node_info.node.health == Health::Absent
+                && node_info.pods().is_empty()
+                && node_info.assumed_capacity.is_empty()
+            {
+                self.node_infos.remove(name);
+                self.names.remove(name);
+            }
+        } else if !self.held.contains(name) {
+            self.held.insert(name.clone());
+        }
+        for reservation in &was_displaced {
+            self.leave_displaced(reservation, name);
+        }
+        for reservation in is_displaced {
+            self.displaced.entry(reservation).or_default().insert(name.clone());
+        }
+    }
+
+    /// What displaced pods give up, the reservation's other pods may have on its present nodes.
+    fn leave_displaced(&mut self, reservation: &Name, node: &Name) {
+        if self.displaced.get_mut(reservation).is_some_and(|nodes| nodes.remove(node) && nodes.is_empty()) {
+            self.displaced.remove(reservation);
+        }
+        let Some(booking) = self.reservation(reservation).and_then(|entry| entry.booking.clone()) else {
+            return;
+        };
+        if self.nodes_of(&booking).next().is_some_and(|node_info| node_info.hold(reservation).is_some()) {
+            booking.allocations.iter().for_each(|allocation| self.requeue_on(&allocation.node));
+        }
+    }
+
+    /// Notes that pods which were refused on this node may fit now.
+    pub fn requeue_on(&mut self, name: &str) {
+        self.changes += 1;
+        if let Some(node_info) = self.node_infos.get_mut(name) {
+            Arc::make_mut(node_info).requeued_at = self.changes;
+        }
+    }
+
+    pub fn requeue_on_all(&mut self) {
+        self.changes += 1;
+        self.node_infos
+            .values_mut()
+            .for_each(|node_info| Arc::make_mut(node_info).requeued_at = self.changes);
+    }
+
+    /// Stores a node. One that is [`Health::Absent`] is a deletion.
+    pub fn set_node(&mut self, mut node: Node) {
+        let name = node.name.clone();
+        if self.with_device_loss.remove(&name) {
+            self.edit_node(&name, |node_info| node_info.device_loss = None);
+        }
+        if !node.advertised.is_empty() {
+            // A restarting kubelet may zero what we advertise.
+            node.installed.raise_to(&EffectivePolicy::of(&node, self.policies.iter()).counts);
+        }
+        let old = self.node_infos.get(&name).map(|node_info| node_info.node.clone()).unwrap_or_default();
+        if *old == node {
+            return;
+        }
+        recount(&mut self.gpus, old.gpus.iter(), node.gpus.iter());
+        let (before, after) = (old.installed.iter(), node.installed.iter());
+        recount(&mut self.resources, before.map(|(name, _)| name), after.map(|(name, _)| name));
+        recount(&mut self.advertised, old.advertised.iter(), node.advertised.iter());
+        let effective = if node.health == Health::Absent {
+            EffectivePolicy::default()
+        } else {
+            EffectivePolicy::of(&node, self.policies.iter())
+        };
+        if effective.steer() {
+            self.steered.insert(name.clone())
+        } else {
+            self.steered.remove(&name)
+        };
+        self.edit_node(&name, |node_info| {
+            node_info.effective = effective;
+            node_info.set_node(node);
+        });
+        self.requeue_on(&name);
+    }
+
+    pub fn set_dra_slice(&mut self, name: Name, driver: Option<&Name>) {
+        match driver.filter(|driver| gpu::is_dra_driver(driver)) {
+            Some(driver) => self.dra_gpus.insert(name, driver.clone()),
+            None => self.dra_gpus.remove(&name),
+        };
+        self.changes += 1;
+    }
+
+    pub fn set_pod(&mut self, node: &Name, uid: &str, pod_info: Option<PodInfo>) {
+        let old = self
+            .node_info(node)
+            .and_then(|node_info| node_info.pods().iter().find(|pod_info| pod_info.pod.uid == uid));
+        let frees_room = match (old, &pod_info) {
+            (Some(PodInfo { pod: old, .. }), Some(PodInfo { pod: new, .. })) => {
+                !new.amounts.covers(&old.amounts)
+                    || new.limit < old.limit
+                    || new.deletion_timestamp != old.deletion_timestamp
+            }
+            (old, _) => old.is_some(),
+        };
+        self.edit_node(node, |node_info| node_info.set_pod(uid, pod_info));
+        if frees_room {
+            self.requeue_on(node);
+        }
+    }
+
+    /// Stores or removes a reservation, and puts its holds on its nodes.
+    pub fn set_reservation(&mut self, name: &Name, entry: Option<ReservationInfo>, now: Time) {
+        let old = match &entry {
+            Some(entry) => self.reservations.insert(name.clone(), entry.clone()),
+            None => self.reservations.remove(name),
+        };
+        let is_magnetic = entry.as_ref().is_some_and(|entry| entry.reservation.has(Flag::Magnetic));
+        if is_magnetic {
+            self.magnetic.insert(name.clone())
+        } else {
+            self.magnetic.remove(name)
+        };
+        let booked = entry.as_ref().and_then(|entry| Some((&entry.reservation, entry.booking.as_ref()?)));
+        let booked = booked.filter(|(_, booking)| !booking.is_over(now));
+        let old_booking = old.and_then(|old| old.booking);
+        let allocations = old_booking
+            .iter()
+            .chain(booked.map(|(_, booking)| booking))
+            .flat_map(|booking| &booking.allocations);
+        let mut calendar = Calendar::new(now);
+        for node in allocations.map(|allocation| &allocation.node).collect::<BTreeSet<_>>() {
+            let hold = booked.filter(|(_, booking)| booking.allocation_on(node).is_some());
+            self.edit_node(node, |node_info| node_info.set_hold(name, hold, &mut calendar));
+            self.requeue_on(node);
+        }
+        self.changes += 1;
+    }
+
+    /// Catches up with the clock: drops the holds that are over, and looks ahead again.
+    pub fn advance(&mut self, now: Time) {
+        self.accept_lasting_losses(now);
+        let stale: Vec<_> = self
+            .held_nodes()
+            .filter(|node_info| node_info.has_stale_moments(now))
+            .map(|node_info| node_info.node.name.clone())
+            .collect();
+        let mut calendar = Calendar::new(now);
+        for node in stale {
+            self.edit_node(&node, |node_info| {
+                let over = node_info.holds().iter().filter(|hold| hold.booking.is_over(now));
+                for name in over.map(|hold| hold.reservation.name.clone()).collect::<Vec<_>>() {
+                    node_info.set_hold(&name, None, &mut calendar);
+                }
+                node_info.refresh_moments(&mut calendar);
+            });
+            self.requeue_on(&node);
+        }
+    }
+
+    /// Stores a node that a watch has shown. GPUs that it has only just lost are remembered.
+    pub fn observe_node(&mut self, reported: Node, now: Time) {
+        self.note_outage(&reported, now);
+        let known = self.node_info(&reported.name).filter(|node_info| {
+            node_info.node.health != Health::Absent && node_info.node.uid == reported.uid
+        });
+        let before = known
+            .map(|node_info| Before { node: &node_info.node, device_loss: node_info.device_loss.as_deref() });
+        let Some((node, device_loss)) =
+            DeviceLoss::detect(&reported, before, now, self.settings.repair_delay)
+        else {
+            return self.set_node(reported);
+        };
+        self.set_node(node);
+        self.edit_node(&reported.name, |node_info| node_info.device_loss = Some(Arc::new(device_loss)));
+        self.with_device_loss.insert(reported.name);
+    }
+
+    fn note_outage(&mut self, reported: &Node, now: Time) {
+        let Some(node_info) = self.node_info(&reported.name) else { return };
+        let since = node_info.outage.as_ref().filter(|outage| outage.end == NEVER).map(|outage| outage.start);
+        let outage = match (since, reported.is_down()) {
+            (None, true) => now..NEVER,
+            (Some(since), false) => since..now,
+            _ => return,
+        };
+        self.edit_node(&reported.name, |node_info| node_info.outage = Some(outage));
+    }
+
+    /// Accepts the losses that have lasted.
+    fn accept_lasting_losses(&mut self, now: Time) {
+        let device_losses =
+            self.with_device_loss.iter().filter_map(|name| self.node_info(name)?.device_loss.clone());
+        for device_loss in device_losses.filter(|device_loss| device_loss.until <= now).collect::<Vec<_>>() {
+            self.set_node(device_loss.reported.clone());
+            self.requeue_on(&device_loss.reported.name);
+        }
+    }
+}
+
+fn recount<'a, K: Ord + Clone + 'a>(
+    counts: &mut BTreeMap<K, usize>,
+    before: impl Iterator<Item = &'a K>,
+    after: impl Iterator<Item = &'a K>,
+) {
+    after.for_each(|key| *counts.entry(key.clone()).or_default() += 1);
+    for key in before {
+        match counts.get_mut(key) {
+            Some(count) if *count > 1 => *count -= 1,
+            _ => drop(counts.remove(key)),
+        }
+    }
+}

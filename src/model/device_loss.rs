@@ -1,0 +1,79 @@
+//! Keeps a node's GPUs and their types in mind while they are missing for a moment.
+//!
+//! A restarting device plugin sets `allocatable` to 0, a restarting kubelet `capacity` too, and a
+//! restarting labeller removes the type. Pods are placed by what is healthy now. But no decision that
+//! lasts is based on such a loss until it has gone on for `repairDelay`.
+
+use super::gpu::Gpu;
+use super::node::Node;
+use super::resource_list::ResourceList;
+use crate::parse::time::{Seconds, Time};
+
+/// A node has lost GPUs or their type, and they may yet come back.
+#[derive(Debug)]
+pub struct DeviceLoss {
+    /// The node as the API server shows it.
+    pub reported: Node,
+    /// The GPUs that were healthy before.
+    healthy: ResourceList,
+    /// From then on, the loss counts as real.
+    pub until: Time,
+}
+
+/// What we knew of a node before its latest update.
+#[derive(Clone, Copy)]
+pub struct Before<'a> {
+    pub node: &'a Node,
+    pub device_loss: Option<&'a DeviceLoss>,
+}
+
+/// How much of a resource is allocatable, or was until the loss.
+pub fn lasting(node: &Node, device_loss: Option<&DeviceLoss>, resource: &str) -> i64 {
+    node.allocatable.get(resource).max(device_loss.map_or(0, |device_loss| device_loss.healthy.get(resource)))
+}
+
+impl DeviceLoss {
+    /// If the node has lost something for less than `repair_delay`, returns the node as if it had not, and the loss.
+    pub fn detect(
+        reported: &Node,
+        before: Option<Before>,
+        now: Time,
+        repair_delay: Seconds,
+    ) -> Option<(Node, Self)> {
+        let earlier = before.map_or(reported, |before| before.node);
+        let was_healthy = |gpu: &Gpu| match before {
+            Some(Before { node, device_loss }) => lasting(node, device_loss, &gpu.resource),
+            // On a node that we see for the first time, any unhealthy GPU may only just have failed.
+            None => reported.installed.get(&gpu.resource),
+        };
+        let healthy = earlier.gpus.iter().map(|gpu| (gpu.resource.clone(), was_healthy(gpu))).collect();
+        let node = with_devices_of(earlier, reported.clone());
+        let until = before
+            .and_then(|before| before.device_loss)
+            .map_or(now.saturating_add(repair_delay), |device_loss| device_loss.until);
+        let has_lost = node != *reported || !reported.allocatable.covers(&healthy);
+        (has_lost && now < until).then(|| (node, Self { reported: reported.clone(), healthy, until }))
+    }
+}
+
+/// Gives a node back the devices and GPU types that it had earlier.
+fn with_devices_of(earlier: &Node, mut node: Node) -> Node {
+    for gpu in &earlier.gpus {
+        let resource = &gpu.resource;
+        node.installed.set(resource, earlier.installed.get(resource).max(node.installed.get(resource)));
+        match node.gpus.iter_mut().find(|same| same.resource == *resource) {
+            Some(same) if same.kind.is_none() && gpu.kind.is_some() => {
+                *same = gpu.clone();
+                node.labels = node.labels.with(&earlier.labels, |key| gpu.is_described_by(key));
+            }
+            Some(_) => {}
+            None => node.gpus.push(gpu.clone()),
+        }
+    }
+    for (resource, installed) in earlier.installed.extended() {
+        if !node.installed.has(resource) && !earlier.advertised.contains(resource) {
+            node.installed.set(resource, installed);
+        }
+    }
+    node
+}

@@ -1,0 +1,168 @@
+//! What counts as a GPU, and of which type.
+
+use super::labels::Labels;
+use super::resource_list::ResourceList;
+use crate::api::keys;
+use crate::parse::Name;
+
+pub const NVIDIA: &str = "nvidia.com/gpu";
+const NVIDIA_SHARED: &str = "nvidia.com/gpu.shared";
+const NVIDIA_MIG: &str = "nvidia.com/mig-";
+
+/// Each device plugin's resource for a whole device, and the label that names its product.
+const VENDORS: [(&str, &str); 4] = [
+    (NVIDIA, "nvidia.com/gpu.product"),
+    ("amd.com/gpu", "amd.com/gpu.product-name"),
+    ("gpu.intel.com/i915", "gpu.intel.com/product"),
+    ("gpu.intel.com/xe", "gpu.intel.com/product"),
+];
+
+/// Whether a resource is a GPU or a slice of one.
+pub fn is_gpu(resource: &str) -> bool {
+    VENDORS.iter().any(|(whole, _)| *whole == resource)
+        || resource == NVIDIA_SHARED
+        || resource.starts_with(NVIDIA_MIG)
+}
+
+/// [`is_gpu`] as a regular expression. The chart's `_gpus.tpl` is generated from it.
+pub fn resource_pattern() -> String {
+    let exact = VENDORS.iter().map(|(whole, _)| *whole).chain([NVIDIA_SHARED]).map(|name| format!("{name}$"));
+    let alternatives: Vec<_> = exact.chain([NVIDIA_MIG.to_owned()]).collect();
+    format!("^({})", alternatives.join("|")).replace('.', "[.]")
+}
+
+/// GPUs and slices together.
+pub fn gpu_count(amounts: &ResourceList) -> i64 {
+    amounts
+        .iter()
+        .filter(|(resource, _)| is_gpu(resource))
+        .fold(0, |sum, (_, count)| sum.saturating_add(count))
+}
+
+/// The GPU vendors' DRA drivers are all named `gpu.VENDOR.com`.
+pub fn is_dra_driver(driver: &str) -> bool {
+    driver.starts_with("gpu.")
+}
+
+/// How many cards a node has. If some are cut into slices, a label gives the number, and without it we assume one.
+pub fn cards(gpus: &[Gpu], installed: &ResourceList, labels: &Labels) -> i64 {
+    let whole = gpus.iter().filter(|gpu| !gpu.is_slice).map(|gpu| installed.get(&gpu.resource));
+    let whole = whole.fold(0, i64::saturating_add);
+    if !gpus.iter().any(|gpu| gpu.is_slice) {
+        return whole;
+    }
+    let labelled = labels.get("nvidia.com/gpu.count").and_then(|count| count.parse().ok()).unwrap_or(1);
+    whole.max(labelled).max(1)
+}
+
+/// One kind of GPU that a node advertises.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Gpu {
+    pub resource: Name,
+    /// The product of a whole device, or a slice's MIG profile or `shared`.
+    pub kind: Option<Name>,
+    pub is_slice: bool,
+}
+
+impl Gpu {
+    /// Its type, or its resource if no label gives one.
+    pub fn label(&self) -> &str {
+        self.kind.as_ref().unwrap_or(&self.resource)
+    }
+
+    pub fn describe(resource: &Name, labels: &Labels) -> Option<Self> {
+        let slice =
+            |kind: &str| Some(Self { resource: resource.clone(), kind: Some(kind.into()), is_slice: true });
+        if let Some(profile) = resource.strip_prefix(NVIDIA_MIG) {
+            return slice(profile);
+        }
+        if resource == NVIDIA_SHARED {
+            return slice("shared");
+        }
+        let (_, product_label) = VENDORS.iter().find(|(whole, _)| whole == resource)?;
+        let product = labels.get(product_label).filter(|product| !product.is_empty());
+        if resource == NVIDIA {
+            // With time slicing, MPS or the single MIG strategy, slices go by the whole device's name.
+            let strategy = labels.get("nvidia.com/gpu.sharing-strategy");
+            let replicas = labels.get("nvidia.com/gpu.replicas").and_then(|count| count.parse::<u32>().ok());
+            let replicated =
+                replicas.map_or(strategy.is_some_and(|strategy| strategy != "none"), |count| count > 1);
+            if replicated || product.is_some_and(|product| product.ends_with("-SHARED")) {
+                return slice("shared");
+            }
+            if let Some((_, profile)) = product.and_then(|product| product.split_once("-MIG-")) {
+                return slice(profile);
+            }
+        }
+        let kind = labels.get(keys::GPU_TYPE).filter(|kind| !kind.is_empty()).or(product);
+        Some(Self { resource: resource.clone(), kind: kind.map(Name::from), is_slice: false })
+    }
+
+    /// Whether a node label is one of those that this GPU's vendor writes.
+    pub fn is_described_by(&self, key: &str) -> bool {
+        key.split('/').next() == self.resource.split('/').next()
+    }
+
+    /// Whether asking for this type gets this GPU. A slice is only given when it is named.
+    pub fn answers_to(&self, asked: Option<&str>) -> bool {
+        match (asked, &self.kind) {
+            (None, _) => !self.is_slice,
+            (Some(asked), Some(kind)) if self.is_slice => kind.eq_ignore_ascii_case(asked),
+            (Some(asked), Some(kind)) => type_matches(asked, kind),
+            (Some(_), None) => false,
+        }
+    }
+}
+
+/// Whether each word of `asked` is a whole word of `product`, in order and in any case.
+pub fn type_matches(asked: &str, product: &str) -> bool {
+    fn words(text: &str) -> impl Iterator<Item = &str> {
+        text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty())
+    }
+    let mut rest = words(product);
+    words(asked).all(|word| rest.any(|candidate| candidate.eq_ignore_ascii_case(word)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn types_match_by_whole_words() {
+        let cases = [
+            ("a100", "NVIDIA-A100-SXM4-80GB", true),
+            ("a100-80gb", "NVIDIA-A100-SXM4-80GB", true),
+            ("a10", "NVIDIA-A100-SXM4-80GB", false),
+            ("GTX", "NVIDIA-GeForce-GTX-1080-Ti", true),
+            ("mi300x", "AMD_Instinct_MI300X_OAM", true),
+            ("a100-40gb", "NVIDIA-A100-SXM4-80GB", false),
+        ];
+        for (asked, product, expected) in cases {
+            assert_eq!(type_matches(asked, product), expected, "{asked}");
+        }
+    }
+
+    #[test]
+    fn slices_answer_only_to_their_own_name() {
+        let product = "nvidia.com/gpu.product";
+        let cases = [
+            (NVIDIA, vec![(product, "Tesla-T4")], "t4", false),
+            (NVIDIA, vec![(product, "Tesla-T4"), (keys::GPU_TYPE, "cheap")], "cheap", false),
+            (NVIDIA, vec![(product, "Tesla-T4"), ("nvidia.com/gpu.sharing-strategy", "none")], "t4", false),
+            (NVIDIA, vec![(product, "Tesla-T4-SHARED"), (keys::GPU_TYPE, "t4")], "shared", true),
+            (NVIDIA, vec![(product, "Tesla-T4"), ("nvidia.com/gpu.replicas", "4")], "shared", true),
+            (NVIDIA, vec![(product, "A100-SXM4-40GB-MIG-1g.5gb")], "1g.5gb", true),
+            (NVIDIA_SHARED, vec![(product, "Tesla-T4")], "shared", true),
+            ("nvidia.com/mig-2g.10gb", vec![(product, "A100")], "2g.10gb", true),
+            ("amd.com/gpu", vec![("amd.com/gpu.product-name", "AMD_Instinct_MI210")], "mi210", false),
+            ("gpu.intel.com/i915", vec![("gpu.intel.com/product", "Max_1550")], "max", false),
+        ];
+        for (resource, labels, kind, is_slice) in cases {
+            let labels = labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+            let gpu = Gpu::describe(&resource.into(), &Labels::new(Some(&labels))).unwrap();
+            assert!(gpu.answers_to(Some(kind)), "{gpu:?}");
+            assert_eq!(gpu.answers_to(None), !is_slice, "{gpu:?}");
+            assert!(!is_slice || !(gpu.answers_to(Some("t4")) || gpu.answers_to(Some("a100"))), "{gpu:?}");
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! A GRES that a policy defines, and the names that one may have.
+
+use super::node::Node;
+use super::resource_list::{CPU, MEMORY};
+use crate::parse::tres::{BILLING, Tres};
+use crate::parse::{Name, Parsed, is_word, quoted};
+
+/// Names that mean something already.
+const BUILT_IN: [&str; 7] = [CPU, MEMORY, "mem", "gpu", "pods", "node", BILLING];
+
+pub fn word(text: &str) -> Parsed<Name> {
+    let word = text.trim().to_ascii_lowercase();
+    if is_word(&word, "-_.") {
+        Ok(word.into())
+    } else {
+        Err(format!("{} is not a name of letters, digits, - and _", quoted(text)))
+    }
+}
+
+pub fn gres_name(text: &str) -> Parsed<Name> {
+    let name = word(text)?;
+    if BUILT_IN.contains(&name.as_str()) || Tres::new(&name, None).is_resource() {
+        return Err(format!("{name} is the name of a built-in TRES"));
+    }
+    // `tier.NAME` must fit in the 63 characters of an annotation's name.
+    if name.len() > 58 { Err("a name has at most 58 characters".into()) } else { Ok(name) }
+}
+
+pub fn resource_name(text: &str) -> Parsed<Name> {
+    let is_part = |part: &str| word(part).is_ok() && part.trim() == part;
+    let is_taken =
+        |domain: &str| domain.eq_ignore_ascii_case("gres.dev") || domain.ends_with("kubernetes.io");
+    match text.trim().split_once('/') {
+        Some((domain, name)) if is_part(domain) && is_part(name) && name.len() <= 63 && !is_taken(domain) => {
+            Ok(format!("{}/{name}", domain.to_ascii_lowercase()).into())
+        }
+        _ => Err(format!(
+            "{} is not an extended resource in a domain of your own, such as example.com/widget",
+            quoted(text)
+        )),
+    }
+}
+
+/// A name that policies give to an extended resource.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gres {
+    pub resource: Name,
+    pub type_label: Option<Name>,
+    pub explicit: bool,
+    pub no_consume: bool,
+}
+
+impl Gres {
+    pub fn kind(&self, node: &Node) -> Option<Name> {
+        node.labels.get(self.type_label.as_ref()?).filter(|kind| !kind.is_empty()).map(Name::from)
+    }
+}

@@ -1,0 +1,195 @@
+//! Labels, and the selectors that match them.
+
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::api::selector::{Requirement, Selector};
+use crate::parse::{At, Invalid, Name, Parsed, keyword, quoted};
+
+/// Lines of `key=value` in order of key. As separate strings they would be most of a pod's record.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Labels(Arc<str>);
+
+impl Labels {
+    pub fn new(labels: Option<&BTreeMap<String, String>>) -> Self {
+        // The API server refuses any other, though only after the pod webhook has seen it.
+        let sound = labels
+            .into_iter()
+            .flatten()
+            .filter(|(key, value)| !key.contains(['=', '\n']) && !value.contains('\n'));
+        Self(sound.flat_map(|(key, value)| [key, "=", value, "\n"]).collect::<String>().into())
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let mut text = &*self.0;
+        loop {
+            let middle = text.as_bytes()[..text.len() / 2]
+                .iter()
+                .rposition(|&byte| byte == b'\n')
+                .map_or(0, |end| end + 1);
+            let (line, later) = text[middle..].split_once('\n')?;
+            let (name, value) = line.split_once('=')?;
+            text = match name.cmp(key) {
+                Ordering::Equal => return Some(value),
+                Ordering::Less => later,
+                Ordering::Greater => &text[..middle],
+            };
+        }
+    }
+
+    /// These, and those of `others` that are meant and missing here.
+    pub fn with(&self, others: &Self, is_meant: impl Fn(&str) -> bool) -> Self {
+        let all = others.iter().filter(|(key, _)| is_meant(key)).chain(self.iter());
+        Self::new(Some(&all.map(|(key, value)| (key.into(), value.into())).collect()))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.lines().filter_map(|line| line.split_once('='))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Operator {
+    In,
+    NotIn,
+    Exists,
+    DoesNotExist,
+    Gt,
+    Lt,
+}
+
+/// The first four are a label selector's; node affinity has all six.
+const OPERATORS: [(&str, Operator); 6] = [
+    ("In", Operator::In),
+    ("NotIn", Operator::NotIn),
+    ("Exists", Operator::Exists),
+    ("DoesNotExist", Operator::DoesNotExist),
+    ("Gt", Operator::Gt),
+    ("Lt", Operator::Lt),
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Test {
+    key: Name,
+    operator: Operator,
+    values: Vec<Name>,
+}
+
+impl Test {
+    fn parse(requirement: &Requirement, operators: &[(&str, Operator)]) -> Parsed<Self> {
+        let operator = keyword(&requirement.operator, operators)?;
+        if matches!(operator, Operator::Exists | Operator::DoesNotExist) != requirement.values.is_empty() {
+            return Err("In and NotIn need values, and Exists and DoesNotExist take none".into());
+        }
+        let mut values: Vec<Name> = requirement.values.iter().map(|value| value.trim().into()).collect();
+        values.sort();
+        Ok(Self { key: requirement.key.trim().into(), operator, values })
+    }
+
+    fn passes(&self, value: Option<&str>) -> bool {
+        let listed = || {
+            value.is_some_and(|value| {
+                self.values.binary_search_by(|listed| listed.as_str().cmp(value)).is_ok()
+            })
+        };
+        let numbers = || value?.parse::<i64>().ok().zip(self.values.first()?.parse::<i64>().ok());
+        match self.operator {
+            Operator::In => listed(),
+            Operator::NotIn => !listed(),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+            Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
+            Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
+        }
+    }
+}
+
+/// Tests that must all pass. The default has none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct LabelSelector(Vec<Test>);
+
+impl LabelSelector {
+    pub fn parse(selector: Option<&Selector>, field: &str) -> Result<Self, Invalid> {
+        let Some(selector) = selector else { return Ok(Self::default()) };
+        let mut label_selector = Self::equal_to(&selector.match_labels);
+        for (index, requirement) in selector.match_expressions.iter().enumerate() {
+            let test = Test::parse(requirement, &OPERATORS[..4]);
+            label_selector.0.push(test.at(format_args!("{field}.matchExpressions[{index}]"))?);
+        }
+        // A selector that no label could ever match is a typing error.
+        let is_label = |text: &str| text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));
+        let odd = label_selector
+            .0
+            .iter()
+            .flat_map(|test| test.values.iter().chain([&test.key]))
+            .find(|text| !is_label(text));
+        match odd {
+            Some(text) => Err(Invalid::new(field, format!("{} cannot be part of a label", quoted(text)))),
+            None => Ok(label_selector),
+        }
+    }
+
+    pub fn equal_to(labels: &BTreeMap<String, String>) -> Self {
+        let test = |(key, value): (&String, &String)| Test {
+            key: key.trim().into(),
+            operator: Operator::In,
+            values: vec![value.trim().into()],
+        };
+        Self(labels.iter().map(test).collect())
+    }
+
+    /// One term of a pod's node affinity.
+    pub fn affinity(requirements: &[Requirement]) -> Parsed<Self> {
+        requirements
+            .iter()
+            .map(|requirement| Test::parse(requirement, &OPERATORS))
+            .collect::<Parsed<_>>()
+            .map(Self)
+    }
+
+    /// `key is a|b,key not *`, for the chart's fence.
+    pub fn to_terms(&self) -> String {
+        let term = |test: &Test| {
+            let sense = if matches!(test.operator, Operator::In | Operator::Exists) { "is" } else { "not" };
+            format!(
+                "{} {sense} {}",
+                test.key,
+                if test.values.is_empty() { "*".into() } else { test.values.join("|") }
+            )
+        };
+        self.0.iter().map(term).collect::<Vec<_>>().join(",")
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn matches(&self, labels: &Labels) -> bool {
+        self.matches_with(|key| labels.get(key))
+    }
+
+    pub fn matches_with<'a>(&self, value_of: impl Fn(&str) -> Option<&'a str>) -> bool {
+        self.0.iter().all(|test| test.passes(value_of(&test.key)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn labels_answer_as_a_map_does(map in prop::collection::btree_map("[ab./é]{0,3}", "[a=é]{0,9}", 0..30)) {
+            let labels = Labels::new(Some(&map));
+            for key in map.keys().map(String::as_str).chain(["", "a", "ab", "z"]) {
+                prop_assert_eq!(labels.get(key), map.get(key).map(String::as_str));
+            }
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Small records, parsed once from API objects, and the [`cluster::Cluster`] that holds them all.
+//!
+//! The records are [`node`], [`pod`], [`policy`], [`reservation`] and [`tiered`]. A
+//! [`node_info::NodeInfo`] joins a node with its pods and with the holds of reservations.
+//! [`gpu`] says what counts as a GPU, and [`catalog`] what every other TRES name means.
+
+pub mod catalog;
+pub mod cluster;
+pub mod device_loss;
+pub mod gpu;
+pub mod gres;
+pub mod labels;
+pub mod node;
+pub mod node_info;
+pub mod now;
+pub mod pod;
+pub mod policy;
+pub mod reservation;
+pub mod resource_list;
+pub mod settings;
+pub mod tiered;
+pub mod tres_list;

@@ -1,0 +1,113 @@
+//! What we keep of a Node.
+
+use super::gpu::{self, Gpu};
+use super::labels::Labels;
+use super::resource_list::{ResourceList, is_extended};
+use crate::api::keys;
+use crate::api::objects::{NodeObject, Taint};
+use crate::parse::{Name, is_same_name};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    /// Pods or holds name it, but the API server has no such node.
+    #[default]
+    Absent,
+    NotReady,
+    Cordoned,
+    Up,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Node {
+    pub name: Name,
+    pub uid: Name,
+    pub health: Health,
+    pub labels: Labels,
+    /// Only those that keep pods off.
+    pub taints: Vec<Taint>,
+    /// What pods can have now.
+    pub allocatable: ResourceList,
+    /// The same with the devices that are unhealthy, as all are while their plugin restarts.
+    pub installed: ResourceList,
+    /// The kinds that are installed.
+    pub gpus: Vec<Gpu>,
+    /// It carries our mark for autoscalers.
+    pub is_scale_down_disabled: bool,
+    /// The resources that we advertise on it.
+    pub advertised: Vec<Name>,
+}
+
+impl Node {
+    pub fn parse(object: &NodeObject) -> Self {
+        let labels = Labels::new(object.metadata.labels.as_ref());
+        let allocatable = ResourceList::parse(&object.status.allocatable);
+        let mut installed = allocatable.clone();
+        for (resource, capacity) in ResourceList::parse(&object.status.capacity).extended() {
+            if object.status.allocatable.contains_key(resource.as_str()) {
+                installed.set(resource, capacity.max(allocatable.get(resource)));
+            }
+        }
+        let mut conditions = object.status.conditions.iter();
+        let health = if conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True") {
+            Health::NotReady
+        } else if object.spec.unschedulable {
+            Health::Cordoned
+        } else {
+            Health::Up
+        };
+        Self {
+            name: object.metadata.name.as_deref().unwrap_or_default().into(),
+            uid: object.metadata.uid.as_deref().unwrap_or_default().into(),
+            health,
+            taints: object
+                .spec
+                .taints
+                .iter()
+                .filter(|taint| taint.effect != "PreferNoSchedule")
+                .cloned()
+                .collect(),
+            gpus: installed.iter().filter_map(|(resource, _)| Gpu::describe(resource, &labels)).collect(),
+            is_scale_down_disabled: object
+                .metadata
+                .annotations
+                .as_ref()
+                .is_some_and(|all| all.contains_key(keys::BOOKED)),
+            advertised: (object.metadata.annotations.iter().filter_map(|all| all.get(keys::ADVERTISED)))
+                .flat_map(|list| list.split(',').filter(|resource| is_extended(resource)).map(Name::from))
+                .collect(),
+            labels,
+            allocatable,
+            installed,
+        }
+    }
+
+    /// Whether no kubelet is heard from.
+    pub fn is_down(&self) -> bool {
+        matches!(self.health, Health::Absent | Health::NotReady)
+    }
+
+    pub fn gpu(&self, resource: &str) -> Option<&Gpu> {
+        self.gpus.iter().find(|gpu| gpu.resource == resource)
+    }
+
+    /// A taint other than the usual ones, which are named after a GPU resource or tell of its health.
+    pub fn special_taint(&self) -> Option<&Taint> {
+        self.taints
+            .iter()
+            .find(|taint| !gpu::is_gpu(&taint.key) && !taint.key.starts_with("node.kubernetes.io/"))
+    }
+
+    /// The type of the first GPU among these amounts.
+    pub fn gpu_type(&self, amounts: &ResourceList) -> Option<Name> {
+        self.gpus.iter().find(|gpu| amounts.has(&gpu.resource))?.kind.clone()
+    }
+
+    /// A feature is a label under `feature.gres.dev/` that is not "false", or a GPU type.
+    pub fn has_feature(&self, feature: &str) -> bool {
+        let labelled = |(key, value): (&str, &str)| {
+            key.strip_prefix(keys::FEATURE).is_some_and(|name| is_same_name(name, feature))
+                && !value.eq_ignore_ascii_case("false")
+        };
+        self.gpus.iter().any(|gpu| gpu.answers_to(Some(feature))) || self.labels.iter().any(labelled)
+    }
+}

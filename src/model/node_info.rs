@@ -1,0 +1,368 @@
+//! A node together with what is on it: pods, and the holds of reservations.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::catalog::Catalog;
+use super::device_loss::{self, DeviceLoss};
+use super::gpu::{self, gpu_count};
+use super::node::Node;
+use super::pod::Pod;
+use super::policy::combined::EffectivePolicy;
+use super::reservation::Reservation;
+use super::reservation::booking::Booking;
+use super::reservation::calendar::{Calendar, Moments};
+use super::reservation::demand::Amount;
+use super::resource_list::{ALL_SLOTS, CPU, MEMORY, PODS, ResourceList, Shortfall};
+use crate::api::keys;
+use crate::parse::Name;
+use crate::parse::time::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodState {
+    /// The API server shows the pod here.
+    Bound,
+    /// We approved a write that has not been seen yet.
+    Assumed,
+    /// Pods are being evicted for it. It keeps outsiders off, but takes no room yet.
+    Nominated,
+}
+
+#[derive(Clone, Debug)]
+pub struct PodInfo {
+    pub pod: Arc<Pod>,
+    pub state: PodState,
+}
+
+impl PodInfo {
+    /// A pod that no rule binds has only its size to keep others from the room that is made for it.
+    fn takes_room(&self) -> bool {
+        self.state != PodState::Nominated || !self.pod.governed
+    }
+
+    pub fn bound(pod: &Arc<Pod>) -> Self {
+        Self { pod: pod.clone(), state: PodState::Bound }
+    }
+}
+
+/// One reservation's share of this node.
+#[derive(Clone, Debug)]
+pub struct Hold {
+    pub reservation: Arc<Reservation>,
+    pub booking: Arc<Booking>,
+    /// The share, after what ungoverned pods have taken since it was booked.
+    pub amounts: ResourceList,
+}
+
+impl Hold {
+    pub fn is_open(&self, now: Time) -> bool {
+        self.booking.schedule.is_open(now)
+    }
+
+    /// Whether it is magnetic for this pod, which must ask for one of its GRES if it has any.
+    pub fn draws(&self, pod: &Pod) -> bool {
+        let mut held = self.amounts.extended().peekable();
+        self.reservation.draws(pod)
+            && (held.peek().is_none() || held.any(|(resource, _)| pod.amounts.has(resource)))
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct NodeInfo {
+    pub node: Arc<Node>,
+    pub effective: EffectivePolicy,
+    pub(super) device_loss: Option<Arc<DeviceLoss>>,
+    /// When we last saw the node down. It ends `NEVER` while the node still is.
+    pub outage: Option<Range<Time>>,
+    pods: Vec<PodInfo>,
+    used: ResourceList,
+    /// Every pod and every hold together, which is no less than the node owes at any one time.
+    owed_at_most: ResourceList,
+    /// These spare most questions a look at each tenant.
+    has_unbound: bool,
+    has_members: bool,
+    holds: Vec<Hold>,
+    moments: Option<Arc<Moments>>,
+    /// Room that justified the tiers of pods that have no node yet, by promise.
+    pub assumed_capacity: Vec<(Name, ResourceList)>,
+    /// Pods have been evicted for a start at this time, so nothing is lent until then.
+    pub evicting_for: Time,
+    /// The cluster's count of changes when a refused pod last had a new chance here.
+    pub requeued_at: u64,
+}
+
+impl NodeInfo {
+    pub fn pods(&self) -> &[PodInfo] {
+        &self.pods
+    }
+
+    pub fn holds(&self) -> &[Hold] {
+        &self.holds
+    }
+
+    pub fn hold(&self, reservation: &str) -> Option<&Hold> {
+        self.holds.iter().find(|hold| hold.reservation.name == reservation)
+    }
+
+    /// The node without anything that is only remembered.
+    pub fn reported(&self) -> &Node {
+        self.device_loss.as_ref().map_or(&self.node, |device_loss| &device_loss.reported)
+    }
+
+    /// What is allocatable, or was until a moment ago. Decisions that outlast a restart of a device plugin go by this.
+    pub fn lasting(&self, resource: &str) -> i64 {
+        device_loss::lasting(&self.node, self.device_loss.as_deref(), resource)
+    }
+
+    /// Whether holds or headroom decide if this pod fits.
+    pub fn is_contested_for(&self, pod: &Pod) -> bool {
+        !self.holds.is_empty() || self.keeps_headroom_from(pod)
+    }
+
+    pub fn keeps_headroom_from(&self, pod: &Pod) -> bool {
+        !self.effective.headroom.is_empty() && gpu_count(&pod.amounts) == 0
+    }
+
+    /// What the node has of a resource. One that we advertise counts as its policy says, although
+    /// it may be missing while a kubelet restarts, or be kept higher for the pods that use it.
+    pub fn capacity(&self, resource: &str) -> i64 {
+        if self.node.advertised.iter().any(|ours| ours == resource) {
+            self.effective.counts.get(resource)
+        } else {
+            self.node.allocatable.get(resource)
+        }
+    }
+
+    /// What we should advertise on the node, if that is not what it has now. It is never less than pods are using.
+    pub fn stale_advertisement(&self) -> Option<ResourceList> {
+        let (node, mut wanted) = (&self.node, self.effective.counts.clone());
+        for resource in &node.advertised {
+            wanted.set(resource, wanted.get(resource).max(self.used.get(resource)));
+        }
+        let is_current = wanted.iter().map(|(resource, _)| resource).eq(&node.advertised)
+            && wanted.iter().all(|(resource, count)| node.allocatable.get(resource) == count);
+        (!is_current).then_some(wanted)
+    }
+
+    pub fn used(&self) -> &ResourceList {
+        &self.used
+    }
+
+    /// What an exclusive pod is given of a node: all its GRES, but for Explicit ones and tiers.
+    /// Devices that have been unhealthy for long are left out, unless all of their kind are.
+    pub fn exclusive_requests(&self, catalog: &Catalog) -> ResourceList {
+        let is_given = |resource: &str| match catalog.gres_of(resource) {
+            Some((_, gres)) if gres.explicit || gres.no_consume => false,
+            defined => gpu::is_gpu(resource) || (defined.is_some() && !catalog.is_tier(resource)),
+        };
+        let amount = |(resource, installed): (&Name, i64)| match self.lasting(resource) {
+            0 => (resource.clone(), installed),
+            lasting => (resource.clone(), lasting),
+        };
+        self.node.installed.extended().filter(|(resource, _)| is_given(resource)).map(amount).collect()
+    }
+
+    /// Whether a pod here was placed in a reservation.
+    pub fn has_members(&self) -> bool {
+        self.has_members
+    }
+
+    /// Whether the node could give these amounts on top of all its pods and all its holds at once.
+    pub fn has_to_spare(&self, amounts: &ResourceList) -> bool {
+        amounts.iter().all(|(resource, amount)| {
+            self.owed_at_most.get(resource) <= self.node.allocatable.get(resource) - amount
+        })
+    }
+
+    /// Whether its pods and its holds can never be in each other's way.
+    pub fn has_room_for_all(&self) -> bool {
+        self.node.allocatable.covers(&self.owed_at_most)
+    }
+
+    pub fn set_node(&mut self, node: Node) {
+        self.node = Arc::new(node);
+        self.recount();
+    }
+
+    /// Puts a pod here in place of any earlier record of it, or takes it away.
+    pub fn set_pod(&mut self, uid: &str, pod_info: Option<PodInfo>) {
+        self.pods.retain(|pod_info| pod_info.pod.uid != uid);
+        self.pods.extend(pod_info);
+        self.recount();
+    }
+
+    /// This node as it would be without some of its pods.
+    pub fn without(&self, leaves: impl Fn(&Pod) -> bool) -> Self {
+        let mut node_info = self.clone();
+        node_info.pods.retain(|pod_info| !leaves(&pod_info.pod));
+        node_info.recount();
+        node_info
+    }
+
+    /// This node as it will be once the pods that room is being made for have arrived.
+    pub fn with_nominees_present(mut self) -> Self {
+        self.pods
+            .iter_mut()
+            .filter(|pod_info| pod_info.state == PodState::Nominated)
+            .for_each(|pod_info| pod_info.state = PodState::Assumed);
+        self.recount();
+        self
+    }
+
+    pub fn set_hold(
+        &mut self,
+        name: &str,
+        hold: Option<(&Arc<Reservation>, &Arc<Booking>)>,
+        calendar: &mut Calendar,
+    ) {
+        self.holds.retain(|hold| hold.reservation.name != name);
+        if let Some((reservation, booking)) = hold {
+            let amounts = ResourceList::default();
+            self.holds.push(Hold { reservation: reservation.clone(), booking: booking.clone(), amounts });
+        }
+        self.recount();
+        self.refresh_moments(calendar);
+    }
+
+    pub fn refresh_moments(&mut self, calendar: &mut Calendar) {
+        self.moments = (!self.holds.is_empty()).then(|| self.work_out_moments(calendar));
+    }
+
+    pub fn has_stale_moments(&self, now: Time) -> bool {
+        self.moments.as_ref().is_some_and(|moments| now >= moments.valid_until)
+    }
+
+    /// The instants at which this node must be checked. They are right even if no timer has fired.
+    pub fn moments(&self, now: Time) -> Cow<'_, Arc<Moments>> {
+        match &self.moments {
+            Some(moments) if now < moments.valid_until => Cow::Borrowed(moments),
+            _ => Cow::Owned(self.work_out_moments(&mut Calendar::new(now))),
+        }
+    }
+
+    fn work_out_moments(&self, calendar: &mut Calendar) -> Arc<Moments> {
+        calendar.moments(&self.holds.iter().map(|hold| &hold.booking.schedule).collect::<Vec<_>>())
+    }
+
+    fn recount(&mut self) {
+        let present = self.pods.iter().filter(|pod_info| pod_info.takes_room());
+        self.used = present.map(|pod_info| &pod_info.pod.amounts).sum();
+        self.has_unbound = self.pods.iter().any(|pod_info| pod_info.state != PodState::Bound);
+        self.has_members = self.pods.iter().any(|pod_info| pod_info.pod.inside.is_some());
+        if !self.holds.is_empty() {
+            self.size_holds();
+        }
+        let nominees =
+            self.pods.iter().filter(|pod_info| !pod_info.takes_room()).map(|pod_info| &pod_info.pod.amounts);
+        self.owed_at_most =
+            self.holds.iter().map(|hold| &hold.amounts).chain(nominees).chain([&self.used]).sum();
+        if self.pods.iter().any(|pod_info| pod_info.pod.traits.exclusive) {
+            self.owed_at_most.set(PODS, ALL_SLOTS);
+        }
+    }
+
+    fn size_holds(&mut self) {
+        let usable = self.usable();
+        for hold in &mut self.holds {
+            let demand = &hold.booking.demand;
+            hold.amounts = hold
+                .booking
+                .allocation_on(&self.node.name)
+                .map(|allocation| allocation.amounts.clone())
+                .unwrap_or_default();
+            if demand.amount == Amount::WholeNodes && !usable.is_empty() {
+                hold.amounts = usable.clone();
+            }
+            for (resource, amount) in hold.amounts.clone().iter() {
+                if demand.amount != Amount::WholeNodes && !demand.gives(resource) {
+                    hold.amounts.set(
+                        resource,
+                        capped_pro_rata(&self.node, &usable, gpu_count(&hold.amounts), resource, amount),
+                    );
+                }
+            }
+        }
+    }
+
+    /// What ungoverned pods leave of the node.
+    pub fn usable(&self) -> ResourceList {
+        let mut usable = self.node.allocatable.clone();
+        self.pods
+            .iter()
+            .filter(|pod_info| !pod_info.pod.governed)
+            .for_each(|pod_info| usable.subtract(&pod_info.pod.amounts));
+        usable
+    }
+
+    /// Whether a pod could be among the tenants. One that has no node can only be claimed or nominated.
+    pub fn may_have(&self, pod: &Pod) -> bool {
+        self.has_unbound || pod.node.is_some()
+    }
+
+    /// What is physically free of a resource for this pod, which may be counted here already.
+    pub fn free_for(&self, pod: &Pod, resource: &str) -> i64 {
+        let pods = if self.may_have(pod) { self.pods() } else { &[] };
+        let own = pods.iter().find(|pod_info| pod_info.takes_room() && pod_info.pod.uid == pod.uid);
+        let own = own.map_or(0, |pod_info| pod_info.pod.amounts.get(resource));
+        self.capacity(resource).min(self.node.allocatable.get(resource)) - (self.used.get(resource) - own)
+    }
+
+    /// The first resource that the node is physically short of for this pod.
+    pub fn lacks(&self, pod: &Pod) -> Option<Shortfall> {
+        self.shortfalls(pod).next()
+    }
+
+    /// The same without the resources that the node does not list. A kubelet ignores those, and another
+    /// scheduler may have an extender that gives them out. Ours has none but us.
+    pub fn would_reject(&self, pod: &Pod) -> Option<Shortfall> {
+        let is_needed = |resource: &str| pod.constraints().ours && !keys::is_ours(resource);
+        self.shortfalls(pod)
+            .find(|short| self.node.installed.has(&short.resource) || is_needed(&short.resource))
+    }
+
+    fn shortfalls(&self, pod: &Pod) -> impl Iterator<Item = Shortfall> {
+        pod.amounts.iter().filter_map(move |(resource, needs)| {
+            let left = self.free_for(pod, resource);
+            (left < needs).then(|| Shortfall { resource: resource.clone(), needs, left })
+        })
+    }
+
+    /// The reservations that have pods here and no hold, as after the node was replaced.
+    pub(super) fn displaced(&self) -> BTreeSet<Name> {
+        if !self.has_members {
+            return BTreeSet::new();
+        }
+        let inside = self.pods.iter().filter_map(|pod_info| pod_info.pod.inside.as_ref());
+        inside.filter(|name| self.hold(name).is_none()).cloned().collect()
+    }
+
+    /// Whether the pod has room without taking what was promised to others.
+    pub fn has_unassumed_room(&self, pod: &Pod) -> bool {
+        let own = pod.constraints().assumption.as_ref().map(|assumption| &assumption.nonce);
+        if pod.traits.exclusive && self.assumed_capacity.iter().any(|(nonce, _)| Some(nonce) != own) {
+            return false;
+        }
+        pod.amounts.iter().all(|(resource, amount)| {
+            let others = self.assumed_capacity.iter().filter(|(nonce, _)| Some(nonce) != own);
+            others.fold(amount, |sum, (_, amounts)| sum.saturating_add(amounts.get(resource)))
+                <= self.free_for(pod, resource)
+        })
+    }
+}
+
+/// The CPU and memory that go with so many of a node's GPUs, in whole millicores and MiB.
+pub fn pro_rata(node: &Node, usable: &ResourceList, gpus: i64) -> ResourceList {
+    let all = gpu_count(&node.installed).max(gpus).max(1);
+    let part =
+        |resource: &str| (i128::from(usable.get(resource)) * i128::from(gpus) / i128::from(all)) as i64;
+    [(CPU.into(), part(CPU)), (MEMORY.into(), part(MEMORY) >> 20 << 20)].into_iter().collect()
+}
+
+/// An amount that would be within the GPUs' share of an empty node shrinks to their share of what
+/// ungoverned pods leave, so that a DaemonSet never blocks a booking.
+pub fn capped_pro_rata(node: &Node, usable: &ResourceList, gpus: i64, resource: &str, amount: i64) -> i64 {
+    let allocation = |of: &ResourceList| pro_rata(node, of, gpus).get(resource);
+    if amount <= allocation(&node.allocatable) { amount.min(allocation(usable)) } else { amount }
+}

@@ -1,0 +1,100 @@
+//! Which nodes a pod's own selector, affinity and tolerations allow.
+//!
+//! kube-scheduler enforces these. We only need them to look ahead: to pick a tier or a vendor,
+//! and to know whether a pod could meet a hold.
+
+use crate::api::objects::{NodeTerm, NodeTerms, PodSpec, Taint, Toleration};
+use crate::model::labels::LabelSelector;
+use crate::model::node::{Health, Node};
+use crate::parse::Name;
+
+/// A required node affinity, of a pod or a volume. Any one term must match, by labels and by name.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RequiredAffinity(Vec<(LabelSelector, LabelSelector)>);
+
+impl RequiredAffinity {
+    pub fn parse(required: &NodeTerms) -> Self {
+        // An empty or malformed term matches no node.
+        let term = |term: &NodeTerm| {
+            let (labels, name) = (
+                LabelSelector::affinity(&term.match_expressions),
+                LabelSelector::affinity(&term.match_fields),
+            );
+            labels.ok().zip(name.ok()).filter(|(labels, name)| !(labels.is_empty() && name.is_empty()))
+        };
+        Self(required.node_selector_terms.iter().filter_map(term).collect())
+    }
+
+    pub fn matches(&self, node: &Node) -> bool {
+        self.0
+            .iter()
+            .any(|(labels, name)| labels.matches(&node.labels) && name.matches_with(|_| Some(&node.name)))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Affinity {
+    node_name: Option<Name>,
+    selector: LabelSelector,
+    required: Option<RequiredAffinity>,
+    tolerations: Vec<Toleration>,
+    host_network: bool,
+}
+
+impl Affinity {
+    pub fn parse(spec: &PodSpec) -> Self {
+        let matters = |toleration: &&Toleration| !has_twin(&toleration.key, &toleration.effect);
+        Self {
+            node_name: spec.node_name.as_deref().filter(|name| !name.is_empty()).map(Name::from),
+            selector: LabelSelector::equal_to(&spec.node_selector),
+            required: spec.affinity.node_affinity.required.as_ref().map(RequiredAffinity::parse),
+            tolerations: spec.tolerations.iter().filter(matters).cloned().collect(),
+            host_network: spec.host_network,
+        }
+    }
+
+    /// Whether the pod asks for this node, whatever its present state.
+    pub fn selects(&self, node: &Node) -> bool {
+        self.node_name.as_ref().is_none_or(|name| *name == node.name)
+            && self.selector.matches(&node.labels)
+            && self.required.as_ref().is_none_or(|required| required.matches(node))
+    }
+
+    /// Whether the pod could start on this node now, given room.
+    pub fn allows(&self, node: &Node) -> bool {
+        let mut taints = node.taints.iter().filter(|taint| !has_twin(&taint.key, &taint.effect));
+        self.selects(node)
+            && (self.node_name.is_some()
+                || (self.bears_health_of(node) && taints.all(|taint| self.tolerates(taint))))
+    }
+
+    fn bears_health_of(&self, node: &Node) -> bool {
+        match node.health {
+            Health::Up => true,
+            // A DaemonSet's pods tolerate a cordon.
+            Health::Cordoned => {
+                let (key, effect) = ("node.kubernetes.io/unschedulable".into(), "NoSchedule".into());
+                self.tolerates(&Taint { key, effect, ..Taint::default() })
+            }
+            // With this taint the kubelet is alive, and may be waiting for its network plugin's pod.
+            Health::NotReady => {
+                self.host_network
+                    && node.taints.iter().any(|taint| taint.key == "node.kubernetes.io/not-ready")
+            }
+            Health::Absent => false,
+        }
+    }
+
+    fn tolerates(&self, taint: &Taint) -> bool {
+        self.tolerations.iter().any(|toleration| {
+            (toleration.effect.is_empty() || toleration.effect == taint.effect)
+                && (toleration.key.is_empty() || toleration.key == taint.key)
+                && (toleration.operator == "Exists" || toleration.value == taint.value)
+        })
+    }
+}
+
+/// Every pod has two timed tolerations. Their taints always come with a `NoSchedule` twin, which is what counts.
+fn has_twin(key: &str, effect: &str) -> bool {
+    effect == "NoExecute" && ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&key)
+}

@@ -1,0 +1,186 @@
+//! What we keep of a Pod.
+
+pub mod affinity;
+pub mod constraints;
+pub mod diagnosis;
+pub mod pairs;
+pub mod requests;
+pub mod submitter;
+pub mod traits;
+pub mod user_keys;
+
+use std::sync::{Arc, LazyLock};
+
+use self::constraints::SchedulingConstraints;
+use self::pairs::pairs;
+use self::traits::{Traits, UNGOVERNED};
+use self::user_keys::PodKeys;
+use super::catalog::Catalog;
+use super::labels::Labels;
+use super::resource_list::ResourceList;
+use super::settings::Settings;
+use crate::api::keys;
+use crate::api::objects::{PodObject, second};
+use crate::parse::Name;
+use crate::parse::time::{NEVER, Seconds, Time};
+
+pub const MIRROR: &str = "kubernetes.io/config.mirror";
+const DEFAULT_GRACE: Seconds = 30;
+
+#[derive(Clone, Debug, Default)]
+pub struct Pod {
+    pub uid: Name,
+    pub namespace: Name,
+    pub name: Name,
+    pub node: Option<Name>,
+    pub amounts: ResourceList,
+    /// Our rules bind it. Every pod counts against its node, governed or not.
+    pub governed: bool,
+    /// It is known to have passed the binding guard.
+    pub is_approved: bool,
+    pub traits: Traits,
+    pub labels: Labels,
+    pub priority: i32,
+    pub created: Time,
+    /// When it got its node.
+    pub bound: Option<Time>,
+    /// Its kubelet has taken it in. One that is turned away first costs nothing.
+    pub is_accepted: bool,
+    /// When its time limit began to run.
+    pub started: Option<Time>,
+    /// [`NEVER`] if it has none.
+    pub limit: Seconds,
+    pub grace: Seconds,
+    /// It is terminating, and its grace period ends then.
+    pub deletion_timestamp: Option<Time>,
+    /// The reservation that it was placed in.
+    pub inside: Option<Name>,
+    /// The policy that it opted in to.
+    pub partition: Option<Name>,
+    pub charge: Option<Arc<Charge>>,
+    /// Dropped once the pod has a node, unless it runs in a reservation.
+    pub constraints: Option<Arc<SchedulingConstraints>>,
+}
+
+/// What was settled with its budgets when a pod got its node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Charge {
+    pub policies: Vec<Name>,
+    /// [`NEVER`] if it had no time limit then.
+    pub funded_for: Seconds,
+}
+
+impl Pod {
+    /// Reads the pod as if it were on `node`. Most callers want [`Cluster::parse_pod`](super::cluster::Cluster::parse_pod).
+    pub(super) fn parse(
+        object: &PodObject,
+        node: Option<Name>,
+        settings: &Settings,
+        catalog: &Catalog,
+    ) -> Self {
+        let PodObject { metadata, spec, status } = object;
+        let text = |text: &Option<String>| Name::from(text.as_deref().unwrap_or_default());
+
+        let namespace = text(&metadata.namespace);
+        let mut amounts = requests::of_pod(object);
+        let belongs_to_node = (is_per_node(object) && object.annotation(keys::ADMISSION).is_none())
+            || object.annotation(keys::TRAITS) == Some(UNGOVERNED);
+        let governed = !settings.exempts(&namespace) && (!belongs_to_node || catalog.asks_for_gres(&amounts));
+        // Anyone could have written our annotations on a pod that we do not govern.
+        let noted = |key: &str| if governed { object.annotation(key) } else { None };
+        let settled = |key: &str| if node.is_some() { noted(key) } else { None };
+        pairs(settled(keys::HOLDS)).for_each(|(resource, amount)| amounts.add_one(resource, amount));
+        amounts.shrink_to_fit();
+        // Bad keys are refused at creation. A pod from before the install is read as having none.
+        let user_keys = PodKeys::parse(metadata).unwrap_or_default();
+        let mut traits = noted(keys::TRAITS).map(Traits::from_annotation).unwrap_or_default();
+        traits.preemptible |= governed && user_keys.preemptible;
+        let created = second(&metadata.creation_timestamp).unwrap_or_default();
+        let started = second(&status.start_time);
+        let bound = node.is_some().then(|| bound_at(object).unwrap_or(created).max(created));
+        let inside = settled(keys::IN_RESERVATION).map(Name::from);
+        let charge = settled(keys::CHARGED_TO).map(|policies| Charge {
+            policies: policies.split(',').map(Name::from).collect(),
+            funded_for: settled(keys::FUNDED_FOR).and_then(|seconds| seconds.parse().ok()).unwrap_or(NEVER),
+        });
+        Self {
+            uid: text(&metadata.uid),
+            name: text(&metadata.name),
+            namespace,
+            amounts,
+            governed,
+            is_approved: noted(keys::ALLOC_TRES).is_some(),
+            traits,
+            labels: if governed { Labels::new(metadata.labels.as_ref()) } else { Labels::default() },
+            priority: spec.priority,
+            created,
+            bound,
+            is_accepted: started.is_some() || status.phase == "Running",
+            started: bound.map(|bound| started.unwrap_or(bound)),
+            // The API server refuses any other, though only after the pod webhook has seen it.
+            limit: spec.active_deadline_seconds.map_or(NEVER, |limit| limit.clamp(0, i32::MAX.into())),
+            grace: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE).max(0),
+            deletion_timestamp: second(&metadata.deletion_timestamp),
+            partition: user_keys.partition.clone(),
+            charge: charge.map(Arc::new),
+            constraints: (node.is_none() || inside.is_some())
+                .then(|| Arc::new(SchedulingConstraints::parse(object, user_keys, settings))),
+            inside,
+            node,
+        }
+    }
+
+    pub fn constraints(&self) -> &SchedulingConstraints {
+        static NONE: LazyLock<SchedulingConstraints> = LazyLock::new(SchedulingConstraints::default);
+        self.constraints.as_deref().unwrap_or(&NONE)
+    }
+
+    pub fn constraints_mut(&mut self) -> &mut SchedulingConstraints {
+        Arc::make_mut(self.constraints.get_or_insert_default())
+    }
+
+    /// Whether the two wait for the same things, as the pods of one Job do.
+    pub fn is_like(&self, other: &Self) -> bool {
+        let (own, theirs) = (self.constraints(), other.constraints());
+        self.namespace == other.namespace
+            && self.amounts == other.amounts
+            && own.needs == theirs.needs
+            && own.wants == theirs.wants
+            && own.reservation == theirs.reservation
+            && own.affinity == theirs.affinity
+            && own.gated == theirs.gated
+    }
+
+    /// When it is gone by its own time limit, if it starts no later than now. Once it is deleted, a kubelet
+    /// goes by the grace period alone.
+    pub fn gone_by(&self, now: Time) -> Time {
+        let by_limit = self.started.unwrap_or(now).saturating_add(self.limit).saturating_add(self.grace);
+        self.deletion_timestamp.unwrap_or(by_limit)
+    }
+}
+
+/// When a pod that has a node was bound to it.
+///
+/// The `PodScheduled` condition is the best guide, since `startTime` follows the node's own clock. But a kubelet that
+/// rejects a pod drops that condition, and writes a new one if it restarts. So a finished pod goes by the earlier of the two.
+fn bound_at(object: &PodObject) -> Option<Time> {
+    let scheduled =
+        object.condition("PodScheduled").and_then(|condition| second(&condition.last_transition_time));
+    match (scheduled, second(&object.status.start_time)) {
+        (Some(scheduled), Some(started)) if object.is_finished() => Some(scheduled.min(started)),
+        (scheduled, started) => scheduled.or(started),
+    }
+}
+
+/// Whether it presents itself as a DaemonSet's pod or a static one.
+pub fn is_per_node(object: &PodObject) -> bool {
+    object.controller_kind() == Some("DaemonSet") || object.annotation(MIRROR).is_some()
+}
+
+/// Whether the pod failed at a time limit that we gave it, and its controller will make another and leave this one for ever.
+pub fn is_left_behind(object: &PodObject) -> bool {
+    object.status.reason == "DeadlineExceeded"
+        && matches!(object.controller_kind(), Some("ReplicaSet" | "ReplicationController"))
+        && object.annotation(keys::CHANGES).is_some()
+        && object.metadata.deletion_timestamp.is_none()
+}

@@ -1,0 +1,106 @@
+//! A pod's amounts, as kube-scheduler computes them.
+
+use crate::api::objects::{Container, PodObject, Resources};
+use crate::model::resource_list::{CPU, MEMORY, PODS, ResourceList};
+
+/// What the pod takes from its node, a pod slot included.
+pub fn of_pod(pod: &PodObject) -> ResourceList {
+    let (mut total, peak_at_start) = of_containers(pod);
+    total.raise_to(&peak_at_start);
+    for (resource, amount) in pod_level(pod).iter() {
+        total.set(resource, amount);
+    }
+    total.add(&ResourceList::parse(&pod.spec.overhead));
+    total.set(PODS, 1);
+    total
+}
+
+/// The requests that stand for the whole pod, in place of its containers'.
+pub fn pod_level(pod: &PodObject) -> ResourceList {
+    let requests = pod.spec.resources.as_ref().and_then(|resources| resources.requests.as_ref());
+    let all = requests.map(ResourceList::parse).unwrap_or_default();
+    let supported =
+        |resource: &str| resource == CPU || resource == MEMORY || resource.starts_with("hugepages-");
+    all.iter()
+        .filter(|(resource, _)| supported(resource))
+        .map(|(resource, amount)| (resource.clone(), amount))
+        .collect()
+}
+
+/// The sum of what runs side by side, and the peak while init containers run.
+pub fn of_containers(pod: &PodObject) -> (ResourceList, ResourceList) {
+    let (mut running, mut peak) = (ResourceList::default(), ResourceList::default());
+    for container in &pod.spec.init_containers {
+        let mut amounts = with_resize(pod, container);
+        if container.restart_policy.as_deref() == Some("Always") {
+            running.add(&amounts);
+        } else {
+            amounts.add(&running);
+            peak.raise_to(&amounts);
+        }
+    }
+    pod.spec.containers.iter().for_each(|container| running.add(&with_resize(pod, container)));
+    (running, peak)
+}
+
+/// During a resize a container holds the most of what it asks for, was given and has.
+fn with_resize(pod: &PodObject, container: &Container) -> ResourceList {
+    let mut statuses = pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
+    let status =
+        statuses.find(|status| status.name == container.name).filter(|status| status.resources.is_some());
+    let Some(status) = status else { return asked(container.resources.as_ref()) };
+    let mut amounts = asked(status.resources.as_ref());
+    amounts.raise_to(&ResourceList::parse(&status.allocated_resources));
+    if pod.condition("PodResizePending").is_none_or(|condition| condition.reason != "Infeasible") {
+        amounts.raise_to(&asked(container.resources.as_ref()));
+    }
+    amounts
+}
+
+/// A limit stands for a request that is left out.
+pub fn asked(resources: Option<&Resources>) -> ResourceList {
+    let Some(Resources { requests, limits }) = resources else { return ResourceList::default() };
+    let mut amounts = requests.as_ref().map(ResourceList::parse).unwrap_or_default();
+    for (resource, amount) in limits.as_ref().map(ResourceList::parse).unwrap_or_default().iter() {
+        if !requests.as_ref().is_some_and(|requests| requests.contains_key(resource.as_str())) {
+            amounts.set(resource, amount);
+        }
+    }
+    amounts
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn amounts_are_what_the_scheduler_counts() {
+        let cpu = |count: &str| json!({"name": "c", "resources": {"requests": {"cpu": count}}});
+        let sidecar = json!({"restartPolicy": "Always", "resources": {"limits": {"cpu": "1"}}});
+        let resizing = json!([{"name": "c", "resources": {"requests": {"cpu": "3"}}}]);
+        let infeasible = json!([{"type": "PodResizePending", "reason": "Infeasible"}]);
+        let cases = [
+            (json!({"containers": [cpu("1"), cpu("500m")]}), json!({}), 1500),
+            (json!({"containers": [{"resources": {"limits": {"cpu": "3"}}}]}), json!({}), 3000),
+            (json!({"containers": [cpu("1")], "initContainers": [cpu("4")]}), json!({}), 4000),
+            (json!({"containers": [cpu("1")], "initContainers": [sidecar]}), json!({}), 2000),
+            (json!({"containers": [cpu("1")], "initContainers": [sidecar, cpu("4")]}), json!({}), 5000),
+            (json!({"containers": [cpu("1")], "initContainers": [cpu("4"), sidecar]}), json!({}), 4000),
+            (json!({"containers": [cpu("1")], "overhead": {"cpu": "250m"}}), json!({}), 1250),
+            (json!({"containers": [cpu("1")], "resources": {"requests": {"cpu": "6"}}}), json!({}), 6000),
+            (json!({"containers": [cpu("1")]}), json!({"containerStatuses": resizing}), 3000),
+            (json!({"containers": [cpu("9")]}), json!({"containerStatuses": resizing}), 9000),
+            (
+                json!({"containers": [cpu("9")]}),
+                json!({"containerStatuses": resizing, "conditions": infeasible}),
+                3000,
+            ),
+        ];
+        for (spec, status, millicores) in cases {
+            let pod = serde_json::from_value(json!({"spec": spec, "status": status})).unwrap();
+            assert_eq!(of_pod(&pod).get(CPU), millicores, "{spec}");
+        }
+    }
+}

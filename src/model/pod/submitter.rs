@@ -1,0 +1,44 @@
+//! Who created a pod, or the workload that it comes from.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::parse::Name;
+
+/// A user as the API server authenticated them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Submitter {
+    pub username: Name,
+    pub groups: Vec<Name>,
+    /// Only an authorizer needs these, so they are not kept on the pod.
+    #[serde(skip_serializing)]
+    pub uid: Option<Name>,
+    #[serde(skip_serializing)]
+    pub extra: Option<BTreeMap<Name, Vec<Name>>>,
+}
+
+impl Submitter {
+    pub fn from_annotation(text: &str) -> Option<Self> {
+        serde_json::from_str(text).ok()
+    }
+
+    pub fn to_annotation(&self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    /// Whether this is one of the named controllers of kube-controller-manager.
+    pub fn is_controller(&self, controllers: &[&str]) -> bool {
+        self.username == "system:kube-controller-manager"
+            || (self.username.strip_prefix("system:serviceaccount:kube-system:"))
+                .and_then(|account| account.strip_suffix("-controller"))
+                .is_some_and(|controller| controllers.contains(&controller))
+    }
+
+    /// Whether it copies pod templates on behalf of whoever wrote them. The submitter in such a
+    /// template was put there by our own webhook.
+    pub fn acts_for_others(&self) -> bool {
+        self.is_controller(&["job", "cronjob", "deployment", "replicaset", "statefulset"])
+    }
+}

@@ -1,0 +1,31 @@
+//! The annotation `gres.dev/traits`.
+
+/// In `gres.dev/traits`: an administrator made the pod to look into a node, and no rule binds it.
+pub const UNGOVERNED: &str = "ungoverned";
+
+/// What was decided about a pod when it was created. Later edits to a policy do not change it, so
+/// they evict nobody.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Traits {
+    pub exclusive: bool,
+    pub preemptible: bool,
+    pub protected: bool,
+    /// It becomes an ordinary pod if its reservation is deleted.
+    pub no_hold: bool,
+}
+
+impl Traits {
+    const NAMES: [&str; 4] = ["exclusive", "preemptible", "protected", "no-hold"];
+
+    pub fn from_annotation(text: &str) -> Self {
+        let [exclusive, preemptible, protected, no_hold] =
+            Self::NAMES.map(|name| text.split(',').any(|word| word == name));
+        Self { exclusive, preemptible, protected, no_hold }
+    }
+
+    pub fn to_annotation(self) -> String {
+        let named =
+            Self::NAMES.into_iter().zip([self.exclusive, self.preemptible, self.protected, self.no_hold]);
+        named.filter_map(|(name, is_so)| is_so.then_some(name)).collect::<Vec<_>>().join(",")
+    }
+}

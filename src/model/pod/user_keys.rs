@@ -1,0 +1,86 @@
+//! Reads the keys that a user sets on a pod.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::api::keys;
+use crate::parse::time::{NEVER, Seconds};
+use crate::parse::tres::{self, Tres};
+use crate::parse::{At, Invalid, Name, Parsed, as_object_name, duration, keyword, listed, quoted};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PodKeys {
+    pub reservation: Option<Name>,
+    pub gres: Vec<(Tres, i64)>,
+    pub container: Option<Name>,
+    /// [`NEVER`] if the pod says that it wants no limit.
+    pub time: Option<Seconds>,
+    pub preemptible: bool,
+    pub partition: Option<Name>,
+    pub exclusive: bool,
+}
+
+impl PodKeys {
+    pub fn parse(meta: &ObjectMeta) -> Result<Self, Invalid> {
+        let given = Given::collect(meta)?;
+        let name = |text: &str| Ok(Some(Name::from(as_object_name(text))).filter(|name| !name.is_empty()));
+        // As for sbatch, 0 is no limit.
+        let limit =
+            |text: &str| duration::parse(text).map(|limit| Some(if limit == 0 { NEVER } else { limit }));
+        Ok(Self {
+            reservation: given.read(keys::RESERVATION, name)?,
+            gres: given.read(keys::GRES, tres::parse_list)?,
+            container: given.read(keys::CONTAINER, name)?,
+            time: given.read(keys::TIME, limit)?,
+            preemptible: given.read(keys::PREEMPTIBLE, boolean)?,
+            partition: given.read(keys::PARTITION, name)?,
+            exclusive: given.read(keys::EXCLUSIVE, boolean)?,
+        })
+    }
+}
+
+fn boolean(text: &str) -> Parsed<bool> {
+    keyword(text, &[("true", true), ("false", false), ("yes", true), ("no", false)])
+}
+
+/// Every value of each key, from annotations and labels alike.
+struct Given<'a>(BTreeMap<&'static str, Vec<&'a str>>);
+
+impl<'a> Given<'a> {
+    fn collect(meta: &'a ObjectMeta) -> Result<Self, Invalid> {
+        let mut given = BTreeMap::<_, Vec<_>>::new();
+        for (key, value) in meta.annotations.iter().chain(&meta.labels).flatten() {
+            if !keys::is_ours(key) || keys::is_set_by_operator(key) {
+                continue;
+            }
+            let Some(known) = keys::SET_BY_USER.iter().find(|known| known.eq_ignore_ascii_case(key)) else {
+                return Err(Invalid::new(
+                    quoted(key),
+                    format!("unknown key; the keys are {}", listed(keys::SET_BY_USER)),
+                ));
+            };
+            given.entry(*known).or_default().push(value.as_str());
+        }
+        Ok(Self(given))
+    }
+
+    fn read<T: Default + PartialEq>(
+        &self,
+        key: &str,
+        parse: impl Fn(&str) -> Parsed<T>,
+    ) -> Result<T, Invalid> {
+        let Some((first, others)) = self.0.get(key).and_then(|values| values.split_first()) else {
+            return Ok(T::default());
+        };
+        let value = parse(first).at(key)?;
+        for other in others {
+            if parse(other).at(key)? != value {
+                let cause =
+                    format!("the annotation and the label differ: {} and {}", quoted(first), quoted(other));
+                return Err(Invalid::new(key, cause));
+            }
+        }
+        Ok(value)
+    }
+}

@@ -1,0 +1,65 @@
+//! A GresPolicy, and how several combine.
+
+pub mod combined;
+pub mod limits;
+pub mod nodes;
+pub mod periods;
+pub mod pods;
+
+use std::cmp::Reverse;
+
+use kube::ResourceExt;
+
+use self::limits::Limits;
+use self::nodes::NodeRules;
+use self::pods::PodRules;
+use super::node::Node;
+use crate::api::GresPolicy;
+use crate::parse::time::Time;
+use crate::parse::{Invalid, Name};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Policy {
+    pub name: Name,
+    pub created: Time,
+    /// Since when it has been as it is, as far as this replica knows.
+    pub since: Time,
+    pub precedence: i32,
+    pub nodes: Option<NodeRules>,
+    pub pods: Option<PodRules>,
+}
+
+impl Policy {
+    pub fn parse(object: &GresPolicy, now: Time) -> Result<Self, Invalid> {
+        let created = object.creation_timestamp().map_or(now, |time| time.0.as_second());
+        let policy = Self {
+            name: object.name_any().into(),
+            created,
+            since: if object.metadata.generation == Some(1) { created } else { now },
+            precedence: object.spec.precedence.unwrap_or(0),
+            nodes: object.spec.nodes.as_ref().map(NodeRules::parse).transpose()?,
+            pods: object.spec.pods.as_ref().map(PodRules::parse).transpose()?,
+        };
+        if policy.limits().is_some() && policy.name.len() > 200 {
+            return Err(Invalid::new(
+                "metadata.name",
+                "has more than 200 characters, which leaves none for the name of its ledger",
+            ));
+        }
+        Ok(policy)
+    }
+
+    /// The greatest goes first, whatever the order in which policies were made.
+    pub fn rank(&self) -> (i32, Reverse<&Name>) {
+        (self.precedence, Reverse(&self.name))
+    }
+
+    pub fn limits(&self) -> Option<&Limits> {
+        self.pods.as_ref()?.limits.as_ref()
+    }
+
+    /// With no `nodes`, it has them all.
+    pub fn has_node(&self, node: &Node) -> bool {
+        self.nodes.as_ref().is_none_or(|rules| rules.selector.matches(&node.labels))
+    }
+}

@@ -1,0 +1,110 @@
+//! A policy's rules about pods: which it selects, and what it asks of them.
+
+use std::collections::BTreeSet;
+
+use super::limits::{Limits, time_limit};
+use crate::api::{Scalar, policy as api};
+use crate::model::labels::{LabelSelector, Labels};
+use crate::model::pod::traits::Traits;
+use crate::model::resource_list::{CPU, MEMORY, ResourceList};
+use crate::model::tres_list::{TresList, parse_tres};
+use crate::parse::time::Seconds;
+use crate::parse::tres::{self, Tres};
+use crate::parse::{At, Invalid, Name, duration, keyword, namespace_name};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BelowMinimum {
+    Add,
+    Deny,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PodRules {
+    pub namespaces: Option<BTreeSet<Name>>,
+    pub namespace_selector: LabelSelector,
+    pub selector: LabelSelector,
+    pub opt_in: bool,
+    pub minimum: TresList,
+    pub below_minimum: BelowMinimum,
+    /// The default CPU and memory for each GPU.
+    pub per_gpu: ResourceList,
+    /// [`NEVER`] overrides a lower policy's default with none.
+    pub default_time: Option<Seconds>,
+    pub traits: Traits,
+    pub limits: Option<Limits>,
+}
+
+impl PodRules {
+    pub fn parse(spec: &api::PodRules) -> Result<Self, Invalid> {
+        let names = |names: &Vec<String>| {
+            let names = names.iter().filter(|name| !name.trim().is_empty()).map(|name| namespace_name(name));
+            names.collect::<Result<BTreeSet<_>, _>>()
+        };
+        let choices = [("Add", BelowMinimum::Add), ("Deny", BelowMinimum::Deny)];
+        let below_minimum =
+            spec.when_below_minimum.as_deref().map_or(Ok(BelowMinimum::Add), |text| keyword(text, &choices));
+        let defaults = spec.defaults.clone().unwrap_or_default();
+        let per_gpu = |resource: &str, given: &Option<Scalar>, field: &str| {
+            let amount =
+                given.as_ref().map_or(Ok(0), |given| Tres::new(resource, None).amount(&given.text()));
+            amount.map(|amount| (resource.into(), amount)).at(format_args!("spec.pods.defaults.{field}"))
+        };
+        let is_on = |flag: Option<bool>| flag == Some(true);
+        let rules = Self {
+            namespaces: spec.namespaces.as_ref().map(names).transpose().at("spec.pods.namespaces")?,
+            namespace_selector: LabelSelector::parse(
+                spec.namespace_selector.as_ref(),
+                "spec.pods.namespaceSelector",
+            )?,
+            selector: LabelSelector::parse(spec.selector.as_ref(), "spec.pods.selector")?,
+            opt_in: is_on(spec.opt_in),
+            minimum: parse_tres(&spec.minimum, "spec.pods.minimum")?,
+            below_minimum: below_minimum.at("spec.pods.whenBelowMinimum")?,
+            per_gpu: [
+                per_gpu(CPU, &defaults.cpu_per_gpu, "cpuPerGpu")?,
+                per_gpu(MEMORY, &defaults.memory_per_gpu, "memoryPerGpu")?,
+            ]
+            .into_iter()
+            .collect(),
+            default_time: defaults.time.as_ref().map(time_limit).transpose().at("spec.pods.defaults.time")?,
+            traits: Traits {
+                exclusive: is_on(spec.exclusive),
+                preemptible: is_on(spec.preemptible),
+                protected: is_on(spec.protected),
+                no_hold: false,
+            },
+            limits: Limits::parse(spec)?,
+        };
+        rules.check().map(|()| rules)
+    }
+
+    fn check(&self) -> Result<(), Invalid> {
+        if self.traits.preemptible && self.traits.protected {
+            return Err(Invalid::new("spec.pods.protected", "cannot be set together with preemptible"));
+        }
+        let Some(limits) = &self.limits else { return Ok(()) };
+        if self.default_time.is_some_and(|time| time > limits.max_wall) {
+            return Err(Invalid::new(
+                "spec.pods.defaults.time",
+                format!("is longer than maxWall, {}", duration::show(limits.max_wall)),
+            ));
+        }
+        for (tres, least) in &self.minimum {
+            if let Some((_, most)) =
+                limits.per_pod.iter().find(|(limited, most)| limited == tres && most < least)
+            {
+                let cause = format!(
+                    "asks for more {tres} than maxTresPerPod allows, {}",
+                    tres::show(&tres.name, *most)
+                );
+                return Err(Invalid::new("spec.pods.minimum", cause));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn selects_namespace(&self, name: &str, labels: &Labels) -> bool {
+        self.namespaces.as_ref().is_none_or(|names| names.contains(name))
+            && self.namespace_selector.matches(labels)
+    }
+}

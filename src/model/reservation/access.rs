@@ -1,0 +1,114 @@
+//! Who may use a reservation.
+
+use std::collections::BTreeSet;
+
+use crate::api::reservation;
+use crate::model::labels::LabelSelector;
+use crate::model::pod::Pod;
+use crate::parse::{At, Invalid, Name, Parsed, namespace_name, quoted};
+
+/// Either only these names, or all but these.
+#[derive(Clone, Debug, PartialEq)]
+struct NameList {
+    denies: bool,
+    names: BTreeSet<Name>,
+}
+
+impl NameList {
+    fn parse(entries: &[String], clean: impl Fn(&str) -> Parsed<Name>) -> Parsed<Self> {
+        let entries: Vec<_> =
+            entries.iter().map(|entry| entry.trim()).filter(|entry| !entry.is_empty()).collect();
+        let denies = entries.first().ok_or("an empty list admits nobody")?.starts_with('-');
+        if entries.iter().any(|entry| entry.starts_with('-') != denies) {
+            return Err("one list cannot both allow names and deny them with \"-\"".into());
+        }
+        let names = entries.iter().map(|entry| clean(entry.strip_prefix('-').unwrap_or(entry).trim()));
+        Ok(Self { denies, names: names.collect::<Parsed<_>>()? })
+    }
+
+    fn passes<'a>(&self, mut names: impl Iterator<Item = &'a Name>) -> bool {
+        names.any(|name| self.names.contains(name)) != self.denies
+    }
+}
+
+/// The default admits nobody, which suits maintenance.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Access {
+    namespaces: Option<NameList>,
+    users: Option<NameList>,
+    groups: Option<NameList>,
+    pods: LabelSelector,
+}
+
+impl Access {
+    pub fn parse(spec: &reservation::Access) -> Result<Self, Invalid> {
+        let any_name = |text: &str| match text {
+            "" => Err("\"-\" names nobody".into()),
+            // An LDAP name has commas, but also equals signs.
+            _ if text.contains(',') && !text.contains('=') => {
+                Err(format!("{} is several names; give each an entry of its own", quoted(text)))
+            }
+            _ => Ok(text.into()),
+        };
+        let list = |entries: &Option<Vec<String>>, field: &str, clean: &dyn Fn(&str) -> Parsed<Name>| {
+            let list = entries.as_deref().map(|entries| NameList::parse(entries, clean));
+            list.transpose().at(format_args!("spec.access.{field}"))
+        };
+        let access = Self {
+            namespaces: list(&spec.namespaces, "namespaces", &namespace_name)?,
+            users: list(&spec.users, "users", &any_name)?,
+            groups: list(&spec.groups, "groups", &any_name)?,
+            pods: LabelSelector::parse(spec.pod_selector.as_ref(), "spec.access.podSelector")?,
+        };
+        if access.is_closed() {
+            let cause =
+                "give namespaces, users or groups; podSelector only narrows them, as anyone can set a label";
+            return Err(Invalid::new("spec.access", cause));
+        }
+        if access
+            .groups
+            .as_ref()
+            .is_some_and(|list| list.denies && list.names.contains("system:authenticated"))
+        {
+            return Err(Invalid::new("spec.access.groups", "denying system:authenticated admits nobody"));
+        }
+        Ok(access)
+    }
+
+    fn is_closed(&self) -> bool {
+        self.namespaces.is_none() && !self.needs_submitter()
+    }
+
+    pub fn needs_submitter(&self) -> bool {
+        self.users.is_some() || self.groups.is_some()
+    }
+
+    /// The namespaces that it is limited to, if it is.
+    pub fn only_namespaces(&self) -> Option<&BTreeSet<Name>> {
+        self.namespaces.as_ref().filter(|list| !list.denies).map(|list| &list.names)
+    }
+
+    /// What keeps the pod out, if anything does.
+    pub fn objection(&self, pod: &Pod) -> Option<&'static str> {
+        let constraints = pod.constraints();
+        let submitter = constraints.submitter.as_ref();
+        let fails = |list: &Option<NameList>, names: &[Name]| {
+            list.as_ref().is_some_and(|list| !list.passes(names.iter()))
+        };
+        if self.is_closed() {
+            Some("it admits no pods")
+        } else if fails(&self.namespaces, std::slice::from_ref(&pod.namespace)) {
+            Some("it does not admit the pod's namespace")
+        } else if self.needs_submitter() && submitter.is_none() {
+            Some("it admits by user or group, and the pod's submitter is not known")
+        } else if submitter.is_some_and(|who| fails(&self.users, std::slice::from_ref(&who.username))) {
+            Some("it does not admit the user who submitted the pod")
+        } else if submitter.is_some_and(|who| fails(&self.groups, &who.groups)) {
+            Some("it does not admit the groups of the user who submitted the pod")
+        } else if !self.pods.matches(&pod.labels) {
+            Some("its podSelector does not match the pod's labels")
+        } else {
+            None
+        }
+    }
+}

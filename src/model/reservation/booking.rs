@@ -1,0 +1,129 @@
+//! The capacity that a reservation has been given: which nodes, how much of each, and when.
+
+use std::sync::Arc;
+
+use super::Reservation;
+use super::demand::Demand;
+use super::schedule::{Schedule, Window};
+use crate::api::objects::second;
+use crate::api::reservation::{BookedNode, ReservationStatus};
+use crate::model::resource_list::ResourceList;
+use crate::model::tres_list::{self, TresList, add_tres};
+use crate::parse::time::{NEVER, Time};
+use crate::parse::tres::{self, Tres};
+use crate::parse::{Name, quantity};
+
+/// The part of a booking on one node.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NodeAllocation {
+    pub node: Name,
+    /// By the names that were asked for.
+    pub tres: TresList,
+    pub amounts: ResourceList,
+    pub gpu_type: Option<Name>,
+}
+
+impl NodeAllocation {
+    pub fn merge(&mut self, other: &Self) {
+        self.amounts.add(&other.amounts);
+        add_tres(&mut self.tres, &other.tres);
+        self.gpu_type = self.gpu_type.take().or_else(|| other.gpu_type.clone());
+    }
+
+    pub fn to_status(&self) -> BookedNode {
+        BookedNode {
+            name: self.node.to_string(),
+            tres: self
+                .tres
+                .iter()
+                .map(|(tres, amount)| (tres.to_string(), tres::show(&tres.name, *amount)))
+                .collect(),
+            resources: self.amounts.to_quantities(),
+            gpu_type: self.gpu_type.as_ref().map(Name::to_string),
+        }
+    }
+
+    pub fn from_status(node: &BookedNode) -> Self {
+        let entry = |(name, amount): (&String, &String)| {
+            let tres = Tres::parse(name).ok()?;
+            let amount = quantity::parse(amount, tres::decimals(&tres.name)).ok()?;
+            Some((tres, amount.value))
+        };
+        let mut tres = node.tres.iter().filter_map(entry).collect();
+        tres_list::sort(&mut tres);
+        let gpu_type = node.gpu_type.as_ref().map(Name::from);
+        Self {
+            node: node.name.as_str().into(),
+            tres,
+            amounts: ResourceList::parse(&node.resources),
+            gpu_type,
+        }
+    }
+}
+
+/// Capacity that has been promised to a reservation.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Booking {
+    /// The generation of the spec that this answers, and that spec's demand.
+    pub generation: i64,
+    pub demand: Arc<Demand>,
+    pub booked_at: Time,
+    pub schedule: Arc<Schedule>,
+    /// In order of node name.
+    pub allocations: Vec<NodeAllocation>,
+}
+
+impl Booking {
+    /// Rebuilds a booking from the status that records it.
+    pub fn from_status(reservation: &Reservation, status: &ReservationStatus) -> Option<Self> {
+        let (booked_at, generation) = (second(&status.booked_at)?, status.booked_generation?);
+        let mut schedule = reservation.timing.schedule(booked_at).purged_at(second(&status.purged_at));
+        let allocations: Vec<_> = status.nodes.iter().map(NodeAllocation::from_status).collect();
+        let mut demand = reservation.demand.clone();
+        if generation != reservation.generation {
+            // The spec is newer than the booking, so only the status knows what was booked, and for when.
+            schedule = schedule.only(second(&status.start_time)?, second(&status.end_time).unwrap_or(NEVER));
+            let mut total = Vec::new();
+            allocations.iter().for_each(|allocation| add_tres(&mut total, &allocation.tres));
+            demand = Arc::new(Demand::exactly(
+                total,
+                allocations.iter().map(|allocation| allocation.node.clone()).collect(),
+            ));
+        }
+        Some(Self { generation, demand, booked_at, schedule: Arc::new(schedule), allocations })
+    }
+
+    pub fn allocation_on(&self, node: &str) -> Option<&NodeAllocation> {
+        self.allocations
+            .binary_search_by(|allocation| allocation.node.as_str().cmp(node))
+            .ok()
+            .map(|at| &self.allocations[at])
+    }
+
+    /// Whether it will never hold anything again.
+    pub fn is_over(&self, now: Time) -> bool {
+        self.schedule.windows(now).next().is_none()
+    }
+}
+
+/// A reservation, and its booking if it has one.
+#[derive(Clone, Debug)]
+pub struct ReservationInfo {
+    pub reservation: Arc<Reservation>,
+    pub booking: Option<Arc<Booking>>,
+}
+
+impl ReservationInfo {
+    /// Whether it has a booking for its present spec.
+    pub fn is_booked_as_asked(&self) -> bool {
+        self.booking.as_ref().is_some_and(|booking| booking.generation == self.reservation.generation)
+    }
+
+    /// The occurrence that is open now or next, as booked or else as asked for.
+    pub fn next_window(&self, now: Time) -> Option<Window> {
+        match &self.booking {
+            Some(booking) => booking.schedule.current(now),
+            None => self.reservation.timing.schedule(now).current(now),
+        }
+    }
+}

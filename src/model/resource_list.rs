@@ -1,0 +1,141 @@
+//! Arithmetic on amounts of Kubernetes resources.
+
+use std::fmt;
+
+use crate::api::objects::Quantities;
+use crate::parse::quantity::{self, Fault};
+use crate::parse::{Name, tres};
+
+pub const CPU: &str = "cpu";
+pub const MEMORY: &str = "memory";
+/// A node's pod slots. Every pod takes one, so even a pod with no requests meets a hold.
+pub const PODS: &str = "pods";
+
+/// An exclusive pod takes more pod slots than any node has, so it clashes with every hold but its own.
+pub const ALL_SLOTS: i64 = 1 << 40;
+
+/// Millicores of `cpu`, and whole units of everything else. No amount is negative, and sums
+/// saturate.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct ResourceList(Vec<(Name, i64)>);
+
+impl ResourceList {
+    /// Reads what the API server has accepted. An amount too large to count fits on no node.
+    pub fn parse(quantities: &Quantities) -> Self {
+        let amount = |resource: &str, text: &str| match quantity::parse(text, tres::decimals(resource)) {
+            Ok(scaled) => scaled.value,
+            Err(Fault::TooLarge) => quantity::MAX,
+            Err(Fault::Malformed | Fault::Negative) => 0,
+        };
+        quantities.iter().map(|(resource, text)| (resource.into(), amount(resource, text))).collect()
+    }
+
+    pub fn to_quantities(&self) -> Quantities {
+        self.iter().map(|(resource, amount)| (resource.to_string(), tres::show(resource, amount))).collect()
+    }
+
+    pub fn get(&self, resource: &str) -> i64 {
+        // Nearly every list is short, and comparing lengths is quicker than ordering names.
+        let at = if self.0.len() <= 16 {
+            self.0.iter().position(|(name, _)| name == resource)
+        } else {
+            self.search(resource).ok()
+        };
+        at.map_or(0, |at| self.0[at].1)
+    }
+
+    fn search(&self, resource: &str) -> Result<usize, usize> {
+        self.0.binary_search_by(|(name, _)| name.as_str().cmp(resource))
+    }
+
+    pub fn has(&self, resource: &str) -> bool {
+        self.get(resource) > 0
+    }
+
+    pub fn set(&mut self, resource: &str, amount: i64) {
+        match (self.search(resource), amount > 0) {
+            (Ok(at), true) => self.0[at].1 = amount,
+            (Ok(at), false) => drop(self.0.remove(at)),
+            (Err(at), true) => self.0.insert(at, (resource.into(), amount)),
+            (Err(_), false) => {}
+        }
+    }
+
+    pub fn add_one(&mut self, resource: &str, amount: i64) {
+        self.set(resource, self.get(resource).saturating_add(amount));
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        other.iter().for_each(|(resource, amount)| self.add_one(resource, amount));
+    }
+
+    /// Stops at zero.
+    pub fn subtract(&mut self, other: &Self) {
+        other.iter().for_each(|(resource, amount)| self.add_one(resource, -amount));
+    }
+
+    pub fn raise_to(&mut self, other: &Self) {
+        other.iter().for_each(|(resource, amount)| self.set(resource, amount.max(self.get(resource))));
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        other.iter().all(|(resource, amount)| self.get(resource) >= amount)
+    }
+
+    pub fn shrink_to_fit(&mut self) {
+        self.0.shrink_to_fit();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&Name, i64)> {
+        self.0.iter().map(|(resource, amount)| (resource, *amount))
+    }
+
+    /// The devices and counters: everything with a vendor's domain in its name.
+    pub fn extended(&self) -> impl Iterator<Item = (&Name, i64)> {
+        self.iter().filter(|(resource, _)| is_extended(resource))
+    }
+}
+
+pub fn is_extended(resource: &str) -> bool {
+    resource.contains('/')
+}
+
+impl FromIterator<(Name, i64)> for ResourceList {
+    fn from_iter<I: IntoIterator<Item = (Name, i64)>>(entries: I) -> Self {
+        let mut amounts = Self::default();
+        entries.into_iter().for_each(|(resource, amount)| amounts.add_one(&resource, amount));
+        amounts
+    }
+}
+
+impl<'a> std::iter::Sum<&'a Self> for ResourceList {
+    fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
+        let mut sum = Self::default();
+        parts.for_each(|part| sum.add(part));
+        sum
+    }
+}
+
+/// How much of a resource a pod needs, and how much it may have.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Shortfall {
+    pub resource: Name,
+    pub needs: i64,
+    pub left: i64,
+}
+
+impl Shortfall {
+    pub fn show(&self, amount: i64) -> String {
+        tres::show(&self.resource, amount)
+    }
+}
+
+impl fmt::Display for Shortfall {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the pod needs {} and {} is left", self.show(self.needs), self.show(self.left.max(0)))
+    }
+}

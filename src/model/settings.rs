@@ -1,0 +1,31 @@
+//! The chart's values that the rules depend on.
+
+use crate::parse::Name;
+use crate::parse::time::Seconds;
+
+#[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
+pub struct Settings {
+    /// The scheduler that asks our extender.
+    pub scheduler: Name,
+    /// Schedulers, besides the default one, whose pods we may send to ours.
+    pub adopt_schedulers: Vec<Name>,
+    pub exempt_namespaces: Vec<Name>,
+    /// The longest grace period that an eviction honours.
+    pub max_grace: Seconds,
+    /// How long a Ready node may lack GPUs or their labels before a booking moves.
+    #[serde(skip)]
+    pub repair_delay: Seconds,
+}
+
+impl Settings {
+    /// Whether a pod that names this scheduler may be sent to ours.
+    pub fn adopts(&self, scheduler: Option<&str>) -> bool {
+        scheduler.is_none_or(|name| {
+            name == "default-scheduler" || self.adopt_schedulers.iter().any(|listed| listed == name)
+        })
+    }
+
+    pub fn exempts(&self, namespace: &str) -> bool {
+        self.exempt_namespaces.iter().any(|exempt| exempt == namespace)
+    }
+}

@@ -1,0 +1,146 @@
+//! The three listeners, and the limits on what a caller can make us hold.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use axum::Router;
+use axum::body::{Body, Bytes};
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum_server::accept::NoDelayAcceptor;
+use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
+use axum_server::{Handle, Server};
+use futures::StreamExt;
+use hyper_util::rt::TokioTimer;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::{dispatch, probes};
+use crate::runtime::callers::Callers;
+use crate::runtime::context::Context;
+use crate::runtime::endpoint::Endpoint;
+use crate::runtime::peers;
+
+/// The API server takes objects of 3 MiB, and a review of an update holds two.
+const MAX_BODY: usize = 8 << 20;
+/// For a handshake, and for a body.
+const PATIENCE: Duration = Duration::from_secs(5);
+/// A connection that is kept alive and not used. The API server drops its own after 90 s.
+const IDLE: Duration = Duration::from_secs(120);
+/// The bytes of all requests that are being read or answered.
+static BUFFERED: Semaphore = Semaphore::const_new(32 << 20);
+
+pub struct Addresses {
+    pub webhooks: SocketAddr,
+    pub extender: SocketAddr,
+}
+
+pub async fn serve(
+    ctx: Arc<Context>,
+    addresses: Addresses,
+    tls: RustlsConfig,
+    handle: Handle<SocketAddr>,
+) -> anyhow::Result<()> {
+    let listen = |address| listen(address).handle(handle.clone());
+    let tls = RustlsAcceptor::new(tls).handshake_timeout(PATIENCE).acceptor(NoDelayAcceptor::new());
+    let Addresses { webhooks, extender } = addresses;
+    let (mut over_tls, mut on_loopback) = (Router::new(), Router::new());
+    for endpoint in Endpoint::WEBHOOKS.into_iter().chain(Endpoint::EXTENDER) {
+        let handler = post(move |State(ctx), request| from_the_network(ctx, endpoint, request));
+        over_tls = over_tls
+            .route(endpoint.path(), handler.clone())
+            .route(&format!("{}/{{secret}}", endpoint.path()), handler);
+    }
+    for endpoint in Endpoint::EXTENDER {
+        let handler = move |State(ctx): State<Arc<Context>>, body| async move {
+            answer(&ctx, endpoint, false, body).await
+        };
+        on_loopback = on_loopback.route(endpoint.path(), post(handler));
+    }
+    // In a burst the API server opens spare connections for later. A call fails if we close one just as it is used.
+    let webhook_server = listen(webhooks).first_request_timeout(IDLE);
+    let over_tls = webhook_server.acceptor(tls).serve(over_tls.with_state(ctx.clone()).into_make_service());
+    let on_loopback = listen(extender).serve(on_loopback.with_state(ctx).into_make_service());
+    tokio::try_join!(
+        async { over_tls.await.with_context(|| format!("cannot serve webhooks on {webhooks}")) },
+        async { on_loopback.await.with_context(|| format!("cannot serve the extender on {extender}")) },
+    )?;
+    Ok(())
+}
+
+pub async fn serve_probes(ctx: Arc<Context>, address: SocketAddr) -> anyhow::Result<()> {
+    let served = listen(address).serve(probes::router(ctx).into_make_service()).await;
+    served.with_context(|| format!("cannot serve probes and metrics on {address}"))
+}
+
+fn listen(address: SocketAddr) -> Server<SocketAddr, NoDelayAcceptor> {
+    let mut server = Server::bind(address).first_request_timeout(PATIENCE);
+    server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(64 << 10);
+    server.acceptor(NoDelayAcceptor::new())
+}
+
+/// A stranger is turned away before its body is read, so it can hold neither GPUs nor memory.
+async fn from_the_network(ctx: Arc<Context>, endpoint: Endpoint, request: Request) -> Response {
+    let signature = request.headers().get(peers::HEADER);
+    if signature.is_some_and(|value| ctx.peers.verify(peers::HEADER, value.as_bytes())) {
+        return answer(&ctx, endpoint, true, request.into_body()).await;
+    }
+    if !ctx.callers.is_api_server(&ctx.peers, endpoint, request.uri().path()) {
+        return (StatusCode::FORBIDDEN, "only the API server and other replicas may call this\n")
+            .into_response();
+    }
+    let call = Unfinished(&ctx.callers);
+    let mut response = answer(&ctx, endpoint, false, request.into_body()).await;
+    std::mem::forget(call);
+    // A Service sends no new connections to a replica that is not ready, but the API server would keep using this one.
+    if !ctx.is_ready() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+/// Dropped if the API server gives up on a call, and then shows the user its URL.
+struct Unfinished<'a>(&'a Callers);
+
+impl Drop for Unfinished<'_> {
+    fn drop(&mut self) {
+        self.0.suspect_leak();
+    }
+}
+
+async fn answer(ctx: &Context, endpoint: Endpoint, from_peer: bool, body: Body) -> Response {
+    match tokio::time::timeout(PATIENCE, read(body)).await {
+        Ok(Ok((body, _room))) => dispatch::respond(ctx, endpoint, from_peer, body).await,
+        Ok(Err(refusal)) => refusal.into_response(),
+        Err(_) => (StatusCode::REQUEST_TIMEOUT, "the body must arrive within 5 s\n").into_response(),
+    }
+}
+
+/// Room is taken only as bytes arrive, so a caller that sends none holds none.
+async fn read(body: Body) -> Result<(Bytes, Vec<SemaphorePermit<'static>>), (StatusCode, &'static str)> {
+    const TOO_LARGE: (StatusCode, &str) =
+        (StatusCode::PAYLOAD_TOO_LARGE, "the body may have at most 8 MiB\n");
+    if axum::body::HttpBody::size_hint(&body).lower() > MAX_BODY as u64 {
+        return Err(TOO_LARGE);
+    }
+    let (mut chunks, mut bytes, mut room) =
+        (body.into_data_stream(), Vec::new(), Vec::<SemaphorePermit>::new());
+    while let Some(chunk) = chunks.next().await {
+        let chunk = chunk.map_err(|_| (StatusCode::BAD_REQUEST, "the body was cut short\n"))?;
+        if bytes.len() + chunk.len() > MAX_BODY {
+            return Err(TOO_LARGE);
+        }
+        let more = BUFFERED
+            .try_acquire_many(chunk.len() as u32)
+            .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once\n"))?;
+        match room.first_mut() {
+            Some(held) => held.merge(more),
+            None => room.push(more),
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok((bytes.into(), room))
+}

@@ -1,0 +1,142 @@
+//! Parsers for what people type: quantities, durations, times, TRES and hostlists.
+//!
+//! Each returns the cause of a refusal as a sentence. The caller knows the field, and adds it
+//! with [`At::at`].
+
+pub mod duration;
+pub mod hostlist;
+pub mod quantity;
+pub mod slurm_time;
+pub mod time;
+pub mod tres;
+
+use std::fmt;
+
+/// A short string that is cheap to clone.
+pub type Name = smol_str::SmolStr;
+
+/// A value, or why the text is not one.
+pub type Parsed<T> = Result<T, String>;
+
+/// Bad input, with the field that holds it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Invalid {
+    pub field: String,
+    pub cause: String,
+}
+
+impl Invalid {
+    pub fn new(field: impl fmt::Display, cause: impl Into<String>) -> Self {
+        Self { field: field.to_string(), cause: printable(&cause.into()) }
+    }
+}
+
+impl fmt::Display for Invalid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.field, self.cause)
+    }
+}
+
+impl std::error::Error for Invalid {}
+
+/// Names the field that a parser was given.
+pub trait At<T> {
+    fn at(self, field: impl fmt::Display) -> Result<T, Invalid>;
+}
+
+impl<T> At<T> for Parsed<T> {
+    fn at(self, field: impl fmt::Display) -> Result<T, Invalid> {
+        self.map_err(|cause| Invalid::new(field, cause))
+    }
+}
+
+/// A user's text, escaped and cut to a length that suits a message.
+pub fn quoted(text: &str) -> String {
+    match text.char_indices().nth(64) {
+        Some((cut, _)) => format!("{:?}...", &text[..cut]),
+        None => format!("{text:?}"),
+    }
+}
+
+/// With nothing that a terminal would act on.
+pub fn printable(text: &str) -> String {
+    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(acts) {
+        return text.into();
+    }
+    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
+}
+
+/// Up to ten items for a message, or "none".
+pub fn listed(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
+    let mut items = items.into_iter();
+    let shown: Vec<_> = items.by_ref().take(10).map(|item| item.to_string()).collect();
+    match items.count() {
+        _ if shown.is_empty() => "none".into(),
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// One of a fixed set of words, whatever its case and however its parts are joined.
+pub fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
+    let word = text.replace([' ', '_', '-'], "");
+    let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word));
+    found.map(|&(_, value)| value).ok_or_else(|| {
+        format!("{} is not one of {}", quoted(text), listed(choices.iter().map(|(name, _)| name)))
+    })
+}
+
+/// A letter or a digit, and then any of those or of `others`.
+pub fn is_word(text: &str, others: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_alphanumeric())
+        && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+}
+
+/// A name as Kubernetes would have it: Slurm's `Lab_1` is `lab-1`.
+pub fn as_object_name(text: &str) -> String {
+    text.trim().to_ascii_lowercase().replace('_', "-")
+}
+
+/// A namespace's name as Kubernetes has it.
+pub fn namespace_name(text: &str) -> Parsed<Name> {
+    let name = as_object_name(text);
+    if name.len() <= 63 && is_word(&name, "-") {
+        Ok(name.into())
+    } else {
+        Err(format!("{} is not the name of a namespace; give each name an entry of its own", quoted(text)))
+    }
+}
+
+/// Whether two names differ only in letter case, or in `_` for `-`.
+pub fn is_same_name(a: &str, b: &str) -> bool {
+    let plain = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
+    a.bytes().map(plain).eq(b.bytes().map(plain))
+}
+
+/// Whether an object could have this name, which then is safe in a URL.
+pub fn is_object_name(text: &str) -> bool {
+    text.len() <= 253 && is_word(text, "-.")
+}
+
+/// Stands for a value within one release. It is no secret, and not for storing.
+pub fn digest(value: impl std::hash::Hash) -> u64 {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+fn is_digits(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keywords_ignore_case_and_separators() {
+        let choices = [("IgnoreJobs", 1), ("Flex", 2)];
+        assert_eq!(keyword(" IGNORE_JOBS ", &choices), Ok(1));
+        assert_eq!(keyword("flexi", &choices).unwrap_err(), "\"flexi\" is not one of IgnoreJobs, Flex");
+    }
+}

@@ -1,0 +1,67 @@
+//! When a pod's charge ends.
+//!
+//! A pod is charged from its binding until it finishes or is gone, or until its time is up on a node that is
+//! down. The end is the later of two times: the last second at which a replica saw it run, and the end
+//! that the pod itself records. Both are fixed once they have passed, so a later look changes no charge.
+
+use crate::api::objects::{ContainerState, PodObject, second};
+use crate::model::cluster::Cluster;
+use crate::model::pod::Pod;
+use crate::parse::time::{MINUTE, NEVER, Seconds, Time};
+
+/// How a kubelet begins the message of a pod that it turns away.
+const REJECTED: &str = "Pod was rejected";
+
+/// The most that is charged on an estimate. A longer outage should not cost a user more.
+const LONGEST_ESTIMATE: Seconds = 30 * MINUTE;
+
+/// The end of a pod that a replica watched running until now, when it finished or was deleted.
+pub fn observed_end(cluster: &Cluster, pod: &Pod, now: Time) -> Time {
+    written_off_at(cluster, pod, now).unwrap_or(now)
+}
+
+/// Where a running charge stops, given the pod's end if one is known. Time that was already charged is never given back.
+pub fn final_end(end: Option<Time>, bound: Time, charged_until: Time) -> Time {
+    end.unwrap_or(bound).max(charged_until)
+}
+
+/// The end of a pod that vanished while no replica watched. It went at some time in the gap, so the middle is the least wrong.
+pub fn estimated_end(charged_until: Time, gone_by: Option<Time>, now: Time) -> Time {
+    let middle = charged_until + ((now - charged_until) / 2).min(LONGEST_ESTIMATE);
+    middle.min(gone_by.unwrap_or(NEVER)).max(charged_until)
+}
+
+/// The end that a finished pod records. `None` if nothing shows that it ever ran.
+pub fn recorded_end(object: &PodObject) -> Option<Time> {
+    let status = &object.status;
+    let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
+    let last_run = containers().flat_map(|container| [&container.state, &container.last_state]);
+    let last_run = last_run.filter_map(ContainerState::last_time).max();
+    if containers().all(|container| container.state.finished_at().is_some()) {
+        return last_run;
+    }
+    // A kubelet that restarts gives a rejected pod new conditions, and containers that it never had.
+    if last_run.is_none() && status.message.starts_with(REJECTED) {
+        return None;
+    }
+    // A container was lost or its node is gone, so the conditions say best when that was found.
+    let not_ready = object.condition("Ready").filter(|ready| ready.status != "True");
+    let found = not_ready.into_iter().chain(object.condition("DisruptionTarget"));
+    found.filter_map(|condition| second(&condition.last_transition_time)).chain(last_run).max()
+}
+
+/// When a pod's grace period or time limit ran out, if that has happened and its node is down.
+///
+/// No kubelet will report the end of such a pod. On a node that is up only the kubelet's word counts, since
+/// anyone can shorten both times while the containers run on.
+pub fn written_off_at(cluster: &Cluster, pod: &Pod, now: Time) -> Option<Time> {
+    if cluster.node_info(pod.node.as_ref()?).is_some_and(|node_info| !node_info.node.is_down()) {
+        return None;
+    }
+    let by_limit = match pod.started {
+        Some(started) if pod.is_accepted => started.saturating_add(pod.limit),
+        _ => NEVER,
+    };
+    let end = by_limit.min(pod.deletion_timestamp.unwrap_or(NEVER));
+    (end <= now).then_some(end)
+}

@@ -1,0 +1,226 @@
+//! Which policies a pod is charged to, at what rate, and from when. [`charge_end`] says until when.
+//!
+//! A pod counts against its limits from its approval. It is charged only once its kubelet has accepted it, and then
+//! from its binding, so that no charge ever has to be given back.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use super::charge_end;
+use super::check::run_of;
+use super::ledger::{key_of, shard_of};
+use super::rate::{self, Rate};
+use super::usage::{AssumedUse, PolicyUsage, Usage};
+use crate::model::cluster::Cluster;
+use crate::model::node::Health;
+use crate::model::pod::Pod;
+use crate::model::policy::Policy;
+use crate::parse::Name;
+use crate::parse::time::Time;
+
+/// For each policy and shard, the time up to which the stored ledger had charged its pods.
+pub type ChargedUntil = HashMap<(Name, usize), Time>;
+
+/// Applies what happens to pods to the usage of every policy.
+pub struct Accountant<'a> {
+    pub cluster: &'a Cluster,
+    pub usage: &'a mut Usage,
+    /// Given while we catch up with shards that were just read. Otherwise every shard is charged up to now.
+    pub charged_until: Option<&'a ChargedUntil>,
+    pub now: Time,
+}
+
+impl Accountant<'_> {
+    /// A policy's usage, charged up to now.
+    pub fn of_policy(&mut self, policy: &Name) -> &mut PolicyUsage {
+        let policy_usage =
+            self.usage.by_policy.entry(policy.clone()).or_insert_with(|| PolicyUsage::new(policy));
+        // A deleted policy keeps its periods, in case it is made again.
+        let limits = self.cluster.policy(policy).and_then(Policy::limits);
+        let periods = limits.map_or(&policy_usage.periods, |limits| &limits.periods).clone();
+        policy_usage.advance(&periods, self.now);
+        policy_usage
+    }
+
+    /// Brings every policy up to date about one pod: as the watch has `seen` it, and as we have `assumed` it will be.
+    pub fn update(&mut self, uid: &Name, mut seen: Option<Arc<Pod>>, assumed: Option<Arc<Pod>>) {
+        if let Some(pod) = &seen
+            && let Some(end) = charge_end::written_off_at(self.cluster, pod, self.now)
+        {
+            self.close(pod, pod.is_accepted.then_some(end));
+            seen = None;
+        }
+        let (bound, waiting) = match &seen {
+            Some(pod) if pod.node.is_some() => (Some(pod), None),
+            Some(pod) if pod.deletion_timestamp.is_none() => (None, Some(pod)),
+            _ => (None, None),
+        };
+        let policies = self.policies_of(seen.as_deref(), assumed.as_deref());
+        for (_, policy_usage) in self.usage.by_policy.iter_mut().filter(|(name, _)| !policies.contains(*name))
+        {
+            policy_usage.set_assumed(uid, None);
+            policy_usage.dequeue(uid);
+        }
+        for policy in &policies {
+            let assumed_use = self.charge_or_assume(policy, bound, assumed.as_ref());
+            match (&assumed, waiting) {
+                (Some(_), _) => drop(self.of_policy(policy).leave_queue(uid)),
+                (None, Some(pod)) => self.enqueue(policy, pod),
+                (None, None) => self.of_policy(policy).dequeue(uid),
+            }
+            self.of_policy(policy).set_assumed(uid, assumed_use);
+        }
+    }
+
+    /// The policies whose limits select the pod, and those that it is charged to already.
+    fn policies_of(&self, seen: Option<&Pod>, assumed: Option<&Pod>) -> BTreeSet<Name> {
+        let selecting = assumed.or(seen).into_iter().flat_map(|pod| self.cluster.policies_for(pod));
+        let mut policies: BTreeSet<_> = selecting
+            .filter(|(_, rules)| rules.limits.is_some())
+            .map(|(policy, _)| policy.name.clone())
+            .collect();
+        let Some(pod) = seen else { return policies };
+        policies.extend(self.charged_at_binding(pod));
+        // Once a pod is charged to a policy it stays so, whatever becomes of its labels.
+        let is_charged = |policy_usage: &PolicyUsage| {
+            pod.node.is_some()
+                && (policy_usage.pods.contains_key(&pod.uid)
+                    || (self.charged_until.is_some() && policy_usage.run_of(pod).is_some()))
+        };
+        policies.extend(
+            self.usage
+                .by_policy
+                .iter()
+                .filter(|(_, policy_usage)| is_charged(policy_usage))
+                .map(|(name, _)| name.clone()),
+        );
+        policies
+    }
+
+    /// The policies that the binding webhook named on the pod, as far as we keep their usage.
+    fn charged_at_binding(&self, pod: &Pod) -> Vec<Name> {
+        let named = pod.charge.iter().flat_map(|charge| &charge.policies);
+        named.filter(|policy| self.usage.knows_periods_of(self.cluster, policy)).cloned().collect()
+    }
+
+    /// Charges the pod if its kubelet has accepted it. Returns what it counts for beyond that charge.
+    fn charge_or_assume(
+        &mut self,
+        policy: &Name,
+        bound: Option<&Arc<Pod>>,
+        assumed: Option<&Arc<Pod>>,
+    ) -> Option<AssumedUse> {
+        let (charged, uncharged) = match bound {
+            Some(pod) if pod.is_accepted || self.of_policy(policy).run_of(pod).is_some() => {
+                (self.charge(policy, pod), assumed?)
+            }
+            _ => (Rate::new(), assumed.or(bound)?),
+        };
+        // A resize adds only the difference.
+        let mut rate = self.rate(policy, uncharged);
+        for (tres, amount) in &mut rate {
+            *amount -= charged.get(tres).copied().unwrap_or(0).min(*amount);
+        }
+        Some(AssumedUse { namespace: uncharged.namespace.clone(), rate, run: run_of(uncharged, self.now) })
+    }
+
+    fn enqueue(&mut self, policy: &Name, pod: &Arc<Pod>) {
+        let cluster = self.cluster;
+        let Some(limits) =
+            cluster.policy(policy).and_then(Policy::limits).filter(|limits| limits.is_pooled())
+        else {
+            return self.of_policy(policy).dequeue(&pod.uid);
+        };
+        let limited =
+            limits.at_once.iter().map(|(tres, _)| tres).chain(limits.budgets.iter().map(|(tres, _)| tres));
+        let amounts = limited.map(|tres| rate::amount_of(cluster, limits, tres, pod, None)).collect();
+        self.of_policy(policy).enqueue(pod, limits.pool(&pod.namespace), amounts);
+    }
+
+    fn rate(&self, policy: &str, pod: &Pod) -> Rate {
+        let node_info = pod.node.as_ref().and_then(|node| self.cluster.node_info(node));
+        let node = node_info.map(|node_info| node_info.node.clone()).unwrap_or_default();
+        let limits = self.cluster.policy(policy).and_then(Policy::limits);
+        let known = self
+            .usage
+            .by_policy
+            .get(policy)
+            .and_then(|policy_usage| policy_usage.run_of(pod))
+            .map(|(rate, _)| rate);
+        match (known, limits) {
+            (Some(known), Some(limits)) if node.health != Health::Absent => {
+                rate::carried_on(self.cluster, pod, &node, limits, known)
+            }
+            // With its node or its policy gone, the rate that we have is the best that we know.
+            (Some(known), _) => known.clone(),
+            (None, _) => rate::of(self.cluster, pod, &node, limits),
+        }
+    }
+
+    /// Up to when the pod's shard has recorded all that happened. A shard that was never stored has recorded nothing.
+    fn known_until(&self, policy: &Name, pod: &Pod) -> Time {
+        match self.charged_until {
+            Some(shards) => shards.get(&(policy.clone(), shard_of(&pod.namespace))).copied().unwrap_or(0),
+            None => self.now,
+        }
+    }
+
+    /// Makes sure that a bound pod is being charged, and returns its rate.
+    fn charge(&mut self, policy: &Name, pod: &Arc<Pod>) -> Rate {
+        let (rate, now) = (self.rate(policy, pod), self.now);
+        let (mut from, known_until) = (pod.bound.unwrap_or(now), self.known_until(policy, pod));
+        if !pod.charge.as_ref().is_some_and(|charge| charge.policies.contains(policy)) {
+            // The pod is older than the policy, or was bound while we were down.
+            from =
+                from.max(known_until).max(self.cluster.policy(policy).map_or(now, |policy| policy.created));
+        } else if !self.of_policy(policy).has_missed(pod, known_until) {
+            from = from.max(known_until);
+        }
+        self.of_policy(policy).run(pod, &rate, run_of(pod, now), from);
+        rate
+    }
+
+    /// Stops charging a pod. `end` is `None` if nothing says that it ever ran.
+    pub fn close(&mut self, pod: &Arc<Pod>, end: Option<Time>) {
+        let Some(bound) = pod.bound else { return };
+        let running =
+            self.usage.by_policy.iter().filter(|(_, policy_usage)| policy_usage.run_of(pod).is_some());
+        for policy in running.map(|(policy, _)| policy.clone()).collect::<Vec<_>>() {
+            let end = charge_end::final_end(end, bound, self.known_until(&policy, pod));
+            self.of_policy(&policy).stop(pod, end);
+        }
+        // It may have run from start to end without our seeing it.
+        let Some(end) = end else { return };
+        for policy in self.charged_at_binding(pod) {
+            let known_until = self.known_until(&policy, pod);
+            if self.of_policy(&policy).has_missed(pod, known_until) {
+                self.charge(&policy, pod);
+                self.of_policy(&policy).stop(pod, end.max(bound));
+            }
+        }
+    }
+
+    /// Stops charging the pods that the shards list as running, and that are not among those `present`.
+    pub fn close_vanished<'p>(&mut self, present: impl Iterator<Item = &'p Arc<Pod>>) {
+        let present: HashSet<_> =
+            present.filter(|pod| pod.node.is_some()).map(|pod| key_of(&pod.uid)).collect();
+        let now = self.now;
+        for ((policy, index), &charged_until) in self.charged_until.into_iter().flatten() {
+            let policy_usage = self.of_policy(policy);
+            let running =
+                policy_usage.shards.get(index).map(|shard| shard.running.clone()).unwrap_or_default();
+            for (namespace, groups) in &running {
+                for (key, run) in
+                    groups.iter().flat_map(|group| &group.pods).filter(|(key, _)| !present.contains(*key))
+                {
+                    policy_usage.close(
+                        namespace,
+                        key,
+                        charge_end::estimated_end(charged_until, run.gone_by, now),
+                        0,
+                    );
+                }
+            }
+        }
+    }
+}

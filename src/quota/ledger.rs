@@ -1,0 +1,223 @@
+//! The stored record of usage: format version 1.
+//!
+//! A policy's ledger is split by namespace into shards, each stored whole in one write. A shard
+//! says what was used up to `asOf` *and* which pods were running then, so whoever reads it can
+//! carry on from that second and charge nothing twice.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::rate::{Rate, Sums};
+use crate::model::policy::periods::Periods;
+use crate::parse::Name;
+use crate::parse::time::{MINUTE, Seconds, Time};
+
+pub const VERSION: u32 = 1;
+pub const SHARDS: usize = 16;
+/// How long a pod's end is remembered, and a closed period stays open to corrections.
+pub const MEMORY: Seconds = 2 * MINUTE;
+
+/// FNV-1a. This is part of the format.
+pub fn shard_of(namespace: &str) -> usize {
+    namespace.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
+        as usize
+        % SHARDS
+}
+
+/// The random end of a pod's UID, which is enough to tell the pods of one shard apart.
+pub fn key_of(uid: &str) -> Name {
+    uid.get(uid.len().saturating_sub(12)..).unwrap_or(uid).into()
+}
+
+/// The times of a running pod. It is stored as a list of the two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(from = "[Option<Time>; 2]", into = "[Option<Time>; 2]")]
+pub struct Run {
+    /// The end of the time limit that its budgets were checked for.
+    pub funded_until: Option<Time>,
+    /// The latest that it can be gone.
+    pub gone_by: Option<Time>,
+}
+
+impl From<[Option<Time>; 2]> for Run {
+    fn from([funded_until, gone_by]: [Option<Time>; 2]) -> Self {
+        Self { funded_until, gone_by }
+    }
+}
+
+impl From<Run> for [Option<Time>; 2] {
+    fn from(run: Run) -> Self {
+        [run.funded_until, run.gone_by]
+    }
+}
+
+/// Running pods that hold the same.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Group {
+    pub rate: Rate,
+    pub pods: BTreeMap<Name, Run>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Period {
+    pub start: Time,
+    /// `None` for the present one.
+    pub end: Option<Time>,
+    /// TRES-seconds by namespace, with CPU and billing in thousandths and memory in bytes.
+    pub used: BTreeMap<Name, Sums>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Shard {
+    version: u32,
+    pub policy: Name,
+    pub shard: usize,
+    pub as_of: Time,
+    pub period: Period,
+    /// Periods that have ended and are not archived yet.
+    pub closed: Vec<Period>,
+    /// By namespace.
+    pub running: BTreeMap<Name, Vec<Group>>,
+    /// Pods that were charged in full a moment ago.
+    pub ended: BTreeMap<Name, Time>,
+}
+
+/// One past period of one shard.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Archive {
+    pub version: u32,
+    pub policy: Name,
+    pub period: Period,
+}
+
+impl Shard {
+    pub fn new(policy: &Name, shard: usize, periods: &Periods, now: Time) -> Self {
+        let period = Period { start: periods.around(now).0, ..Period::default() };
+        let (closed, running, ended) = Default::default();
+        Self { version: VERSION, policy: policy.clone(), shard, as_of: now, period, closed, running, ended }
+    }
+
+    /// Refuses what is damaged or newer, rather than guess.
+    pub fn read(text: &str, policy: &str, shard: usize) -> Result<Self, String> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u64,
+        }
+        let damaged = |error: serde_json::Error| {
+            format!("is damaged: {}", error.to_string().chars().take(200).collect::<String>())
+        };
+        match serde_json::from_str::<Versioned>(text).map_err(damaged)?.version {
+            version if version == u64::from(VERSION) => {}
+            version => {
+                return Err(format!(
+                    "has format version {version}, and this operator reads version {VERSION}"
+                ));
+            }
+        }
+        let read: Self = serde_json::from_str(text).map_err(damaged)?;
+        if read.policy == policy && read.shard == shard && read.is_plausible() {
+            Ok(read)
+        } else {
+            Err("is damaged: it belongs elsewhere, or has an impossible time or amount".into())
+        }
+    }
+
+    fn is_plausible(&self) -> bool {
+        let periods = || self.closed.iter().chain([&self.period]);
+        let groups = || self.running.values().flatten();
+        let times = periods().flat_map(|period| [Some(period.start), period.end]).chain([Some(self.as_of)]);
+        let times = times.chain(
+            groups().flat_map(|group| group.pods.values()).flat_map(|run| [run.funded_until, run.gone_by]),
+        );
+        let used =
+            periods().flat_map(|period| period.used.values()).flat_map(|sums| sums.0.values().copied());
+        let mut amounts =
+            used.chain(groups().flat_map(|group| group.rate.values()).map(|&amount| amount.into()));
+        let mut namespaces = periods().flat_map(|period| period.used.keys()).chain(self.running.keys());
+        times.flatten().chain(self.ended.values().copied()).all(|time| (0..1 << 40).contains(&time))
+            && amounts.all(|amount| (0..1 << 110).contains(&amount))
+            && namespaces.all(|namespace| shard_of(namespace) == self.shard)
+    }
+
+    pub fn write(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    /// Charges the running pods up to `now`, each period for its part. Says whether one ended.
+    pub fn advance(&mut self, periods: &Periods, now: Time) -> bool {
+        let mut has_reset = false;
+        while self.as_of < now {
+            let boundary = periods.around(self.as_of).1;
+            let to = boundary.min(now);
+            for (namespace, groups) in &self.running {
+                let used = self.period.used.entry(namespace.clone()).or_default();
+                groups.iter().for_each(|group| {
+                    used.add(&group.rate, group.pods.len() as i128 * i128::from(to - self.as_of))
+                });
+            }
+            self.as_of = to;
+            if to == boundary {
+                let ended = std::mem::replace(&mut self.period, Period { start: to, ..Period::default() });
+                self.closed.push(Period { end: Some(to), ..ended });
+                has_reset = true;
+            }
+        }
+        has_reset
+    }
+
+    /// Adds or takes back a pod's use from `from` until `asOf`. Returns the seconds that fall in
+    /// the present period.
+    fn correct(&mut self, namespace: &Name, rate: &Rate, from: Time, sign: i128) -> Seconds {
+        let mut seconds = 0;
+        for period in self.closed.iter_mut().chain([&mut self.period]) {
+            seconds = (period.end.unwrap_or(self.as_of) - from.max(period.start)).max(0);
+            if seconds > 0 {
+                period.used.entry(namespace.clone()).or_default().add(rate, sign * i128::from(seconds));
+            }
+        }
+        seconds
+    }
+
+    pub fn find(&self, namespace: &str, key: &str) -> Option<(&Rate, Run)> {
+        self.running.get(namespace)?.iter().find_map(|group| Some((&group.rate, *group.pods.get(key)?)))
+    }
+
+    /// Returns the seconds charged to the present period.
+    pub fn start(&mut self, namespace: &Name, key: Name, rate: &Rate, run: Run, from: Time) -> Seconds {
+        let groups = self.running.entry(namespace.clone()).or_default();
+        match groups.iter_mut().find(|group| group.rate == *rate) {
+            Some(group) => drop(group.pods.insert(key, run)),
+            None => groups.push(Group { rate: rate.clone(), pods: BTreeMap::from([(key, run)]) }),
+        }
+        self.correct(namespace, rate, from, 1)
+    }
+
+    /// Returns the pod's rate and run, and the seconds given back to the present period.
+    pub fn stop(&mut self, namespace: &Name, key: &Name, at: Time) -> Option<(Rate, Run, Seconds)> {
+        let groups = self.running.get_mut(namespace)?;
+        let (rate, run) = groups
+            .iter_mut()
+            .find_map(|group| group.pods.remove(key).map(|run| (group.rate.clone(), run)))?;
+        groups.retain(|group| !group.pods.is_empty());
+        if groups.is_empty() {
+            self.running.remove(namespace);
+        }
+        let seconds = self.correct(namespace, &rate, at, -1);
+        Some((rate, run, seconds))
+    }
+
+    /// Closed periods that can no longer change.
+    pub fn archives(&self) -> impl Iterator<Item = Archive> {
+        let settled =
+            self.closed.iter().filter(|period| period.end.is_some_and(|end| end + MEMORY < self.as_of));
+        settled.map(|period| Archive {
+            version: VERSION,
+            policy: self.policy.clone(),
+            period: period.clone(),
+        })
+    }
+}

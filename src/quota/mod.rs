@@ -1,0 +1,16 @@
+//! Limits and budgets.
+//!
+//! A policy's limits cap a *pool*: all of its pods, or those of one namespace. What a pod is charged for each
+//! second is its [`rate`]. [`charging`] starts a charge, and [`charge_end`] says when it ends. The [`ledger`] is the
+//! stored record of usage. [`usage`] adds what only the leader knows: assumed pods, and each pool's [`queue`].
+//! [`check`] says whether a pod is within its limits, and [`spending`] watches budgets run out.
+
+pub mod charge_end;
+pub mod charging;
+pub mod check;
+pub mod exceeded;
+pub mod ledger;
+pub mod queue;
+pub mod rate;
+pub mod spending;
+pub mod usage;

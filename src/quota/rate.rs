@@ -1,0 +1,156 @@
+//! What a pod holds and is charged for each second, and sums of that.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::cluster::Cluster;
+use crate::model::gpu;
+use crate::model::node::Node;
+use crate::model::pod::Pod;
+use crate::model::policy::limits::Limits;
+use crate::model::resource_list::{CPU, ResourceList};
+use crate::parse::tres::{BILLING, Tres};
+
+/// By TRES, with each type under the name that its node gives it.
+pub type Rate = BTreeMap<Tres, i64>;
+
+/// An exclusive pod pays for all of its node's CPUs.
+fn billed(pod: &Pod, node: &Node) -> ResourceList {
+    let mut amounts = pod.amounts.clone();
+    if pod.traits.exclusive {
+        amounts.set(CPU, amounts.get(CPU).max(node.allocatable.get(CPU)));
+    }
+    amounts
+}
+
+/// With `limits`, also `billing` and any resource that they call by its Kubernetes name.
+pub fn of(cluster: &Cluster, pod: &Pod, node: &Node, limits: Option<&Limits>) -> Rate {
+    let mut rate = cluster.catalog.name_amounts(&billed(pod, node), node);
+    for limits in limits.iter() {
+        let more = limits
+            .named()
+            .map(|(tres, _)| tres.clone())
+            .filter(Tres::is_resource)
+            .chain([Tres::new(BILLING, None)]);
+        rate.extend(
+            more.map(|tres| (amount_of(cluster, limits, &tres, pod, Some(node)), tres))
+                .filter(|(amount, _)| *amount > 0)
+                .map(|(amount, tres)| (tres, amount)),
+        );
+    }
+    rate
+}
+
+/// The rate of a pod that is being charged at `known`. Its devices keep the names and types that they had,
+/// whatever its node says of itself now.
+pub fn carried_on(cluster: &Cluster, pod: &Pod, node: &Node, limits: &Limits, known: &Rate) -> Rate {
+    let fresh = of(cluster, pod, node, Some(limits));
+    let mut rate = fresh.clone();
+    for Tres { name, .. } in known.keys().filter(|tres| tres.kind.is_some()) {
+        rate.retain(|tres, _| tres.name != *name);
+        rate.extend(
+            known.iter().filter(|(tres, _)| tres.name == *name).map(|(tres, amount)| (tres.clone(), *amount)),
+        );
+    }
+    if rate != fresh {
+        let mut sums = Sums::default();
+        sums.add(&rate, 1);
+        let billing = limits.billing(|tres| sums.get(cluster, tres).min(i64::MAX.into()) as i64);
+        rate.insert(Tres::new(BILLING, None), billing);
+        rate.retain(|_, amount| *amount > 0);
+    }
+    rate
+}
+
+/// How much of a TRES the pod holds on this node. With no node, the least that it would on any.
+pub fn amount_of(cluster: &Cluster, limits: &Limits, tres: &Tres, pod: &Pod, node: Option<&Node>) -> i64 {
+    let catalog = &cluster.catalog;
+    match (node, &tres.kind) {
+        _ if tres.name == BILLING => {
+            limits.billing(|weighted| amount_of(cluster, limits, weighted, pod, node))
+        }
+        (Some(node), _) if tres.name == CPU && pod.traits.exclusive => billed(pod, node).get(CPU),
+        (Some(node), _) => catalog.count_on(tres, &pod.amounts, node),
+        (None, None) if catalog.tiered_named(&tres.name).is_none() => catalog.count(&tres.name, &pod.amounts),
+        (None, _) if tres.is_gpu() => {
+            // Every GPU that the pod could get is of that type.
+            let is_certain = |resource: &str| {
+                let is_allowed = |gpu: &gpu::Gpu| {
+                    let mut needs = pod.constraints().needs.iter().filter(|(need, _)| need.is_gpu());
+                    gpu.resource == resource && needs.all(|(need, _)| gpu.answers_to(need.kind.as_deref()))
+                };
+                let mut possible =
+                    cluster.gpus().map(|(gpu, _)| gpu).filter(|gpu| is_allowed(gpu)).peekable();
+                possible.peek().is_some() && possible.all(|gpu| gpu.answers_to(tres.kind.as_deref()))
+            };
+            pod.amounts
+                .extended()
+                .filter(|(resource, _)| is_certain(resource))
+                .fold(0, |sum, (_, count)| sum.saturating_add(count))
+        }
+        (None, _) => {
+            let tres = catalog.spelled(tres);
+            let mut known =
+                pod.constraints().needs.iter().map(|(need, _)| need).chain(&pod.constraints().tiers);
+            let is_certain = known
+                .any(|known| known.name == tres.name && (tres.kind.is_none() || known.kind == tres.kind));
+            if is_certain { catalog.count(&tres.name, &pod.amounts) } else { 0 }
+        }
+    }
+}
+
+/// Whether [`amount_of`] may be more on some node than with none.
+pub fn depends_on_node(cluster: &Cluster, tres: &Tres, pod: &Pod) -> bool {
+    match tres.name.as_str() {
+        BILLING => true,
+        CPU => pod.traits.exclusive,
+        name => {
+            (tres.kind.is_some() || cluster.catalog.tiered_named(name).is_some())
+                && cluster.catalog.count(name, &pod.amounts) > 0
+        }
+    }
+}
+
+/// Amounts or TRES-seconds. None is negative.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Sums(pub BTreeMap<Tres, i128>);
+
+impl Sums {
+    pub fn add(&mut self, rate: &Rate, times: i128) {
+        rate.iter().for_each(|(tres, amount)| self.add_one(tres, i128::from(*amount).saturating_mul(times)));
+    }
+
+    pub fn add_sums(&mut self, other: &Self, sign: i128) {
+        other.0.iter().for_each(|(tres, amount)| self.add_one(tres, sign * amount));
+    }
+
+    fn add_one(&mut self, tres: &Tres, amount: i128) {
+        match self.0.get_mut(tres) {
+            Some(sum) if sum.saturating_add(amount) > 0 => *sum = sum.saturating_add(amount),
+            Some(_) => drop(self.0.remove(tres)),
+            None if amount > 0 => drop(self.0.insert(tres.clone(), amount)),
+            None => {}
+        }
+    }
+
+    /// The sum under a name as a limit has it, where `gpu:a100` takes in every A100.
+    pub fn get(&self, cluster: &Cluster, tres: &Tres) -> i128 {
+        self.0
+            .iter()
+            .filter(|(recorded, _)| is_counted(cluster, tres, recorded))
+            .fold(0, |sum, (_, amount)| sum.saturating_add(*amount))
+    }
+}
+
+pub fn is_counted(cluster: &Cluster, limited: &Tres, recorded: &Tres) -> bool {
+    let catalog = &cluster.catalog;
+    catalog.defined_as(&limited.name) == recorded.name.as_str()
+        && match (&limited.kind, &recorded.kind) {
+            (Some(asked), Some(kind)) => match catalog.tiered_named(&limited.name) {
+                Some(tiered) => tiered.tier(asked).map_or(asked, |tier| &tier.name) == kind,
+                None => gpu::type_matches(asked, kind),
+            },
+            (asked, kind) => asked == kind,
+        }
+}

@@ -1,0 +1,240 @@
+//! Watches budgets run out: who is warned, who must leave, and what the status shows.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::exceeded::{amount, minutes};
+use super::rate::{Sums, is_counted};
+use super::usage::{PolicyUsage, PoolUsage, Usage};
+use crate::api::policy::{MAX_USAGE_ROWS, NamespaceUsage};
+use crate::model::cluster::Cluster;
+use crate::model::pod::Pod;
+use crate::model::policy::Policy;
+use crate::model::policy::limits::Limits;
+use crate::parse::time::{self, MINUTE, NEVER, Seconds, Time};
+use crate::parse::tres::{BILLING, Tres};
+use crate::parse::{Name, listed};
+
+/// An eviction is announced when 90% of the budget is used or promised, or else so long before.
+const NOTICE: Seconds = 10 * MINUTE;
+
+/// What is neither used nor promised.
+pub fn left(budget: i128, used: i128, promised: i128) -> i128 {
+    budget.saturating_sub(used).saturating_sub(promised).max(0)
+}
+
+/// One budget as one namespace has it.
+pub struct BudgetUse<'a> {
+    pub namespace: &'a Name,
+    pub tres: &'a Tres,
+    pub budget: i128,
+    pub used: i128,
+    /// What pods with a time limit may still use.
+    pub promised: i128,
+    /// What pods without a time limit use each second.
+    burn: i128,
+}
+
+impl BudgetUse<'_> {
+    pub fn is_nearly_spent(&self) -> bool {
+        self.used > 0 && self.used.saturating_mul(10) >= self.budget * 9
+    }
+
+    pub fn left(&self) -> i128 {
+        left(self.budget, self.used, self.promised)
+    }
+
+    /// When pods without a time limit have used all that is not promised, if that is worth saying.
+    fn runs_out(&self, now: Time) -> Option<Time> {
+        let taken = self.used + self.promised;
+        let seconds = Seconds::try_from(self.left().checked_div(self.burn)?).ok()?;
+        (seconds <= NOTICE || taken.saturating_mul(10) >= self.budget * 9)
+            .then(|| now.saturating_add(seconds))
+    }
+}
+
+pub fn budget_uses<'a>(
+    cluster: &'a Cluster,
+    limits: &'a Limits,
+    policy_usage: &'a PolicyUsage,
+) -> impl Iterator<Item = BudgetUse<'a>> {
+    let namespaces = policy_usage.by_pool.keys().filter(|namespace| {
+        !namespace.is_empty() && policy_usage.damage_in(limits.pool(namespace)).is_none()
+    });
+    namespaces.flat_map(move |namespace| budget_uses_of(cluster, limits, policy_usage, namespace))
+}
+
+/// Each budget of the pool that one namespace is in.
+pub fn budget_uses_of<'a>(
+    cluster: &'a Cluster,
+    limits: &'a Limits,
+    policy_usage: &'a PolicyUsage,
+    namespace: &'a Name,
+) -> impl Iterator<Item = BudgetUse<'a>> {
+    let pool_usage = policy_usage.by_pool.get(limits.pool(namespace));
+    limits.budgets.iter().map(move |budget @ (tres, _)| {
+        let sum = |pick: fn(&PoolUsage) -> &Sums| {
+            pool_usage.map_or(0, |pool_usage| pick(pool_usage).get(cluster, tres))
+        };
+        BudgetUse {
+            namespace,
+            tres,
+            budget: limits.topped_up(budget, namespace, policy_usage.horizon.now),
+            used: sum(|pool_usage| &pool_usage.used),
+            promised: sum(|pool_usage| &pool_usage.promised),
+            burn: sum(|pool_usage| &pool_usage.unfunded),
+        }
+    })
+}
+
+/// A pod without a time limit whose budget will run out in this period.
+pub struct OutOfBudget<'a> {
+    pub pod: &'a Arc<Pod>,
+    pub tres: &'a Tres,
+    pub at: Time,
+}
+
+/// The pods that `whenSpent: Evict` will end.
+pub fn out_of_budget<'a>(
+    cluster: &'a Cluster,
+    limits: &'a Limits,
+    policy_usage: &'a PolicyUsage,
+) -> Vec<OutOfBudget<'a>> {
+    if !limits.evicts_when_spent {
+        return Vec::new();
+    }
+    let mut ends = BTreeMap::<&Name, Vec<(Time, &Tres)>>::new();
+    for budget_use in budget_uses(cluster, limits, policy_usage) {
+        if let Some(at) =
+            budget_use.runs_out(policy_usage.horizon.now).filter(|&at| at < policy_usage.horizon.reset)
+        {
+            ends.entry(budget_use.namespace).or_default().push((at, budget_use.tres));
+        }
+    }
+    if ends.is_empty() {
+        return Vec::new();
+    }
+    let end_of = |pod: &'a Arc<Pod>| {
+        let (ends, (rate, run)) = (ends.get(&pod.namespace)?, policy_usage.run_of(pod)?);
+        if run.funded_until.is_some() || pod.deletion_timestamp.is_some() {
+            return None;
+        }
+        let uses = |tres: &Tres| rate.keys().any(|recorded| is_counted(cluster, tres, recorded));
+        ends.iter().filter(|(_, tres)| uses(tres)).min().map(|&(at, tres)| OutOfBudget { pod, tres, at })
+    };
+    policy_usage.pods.values().filter_map(end_of).collect()
+}
+
+/// For the Event that says that a budget is nearly spent.
+pub fn nearly_spent_message(limits: &Limits, policy_usage: &PolicyUsage, budget_use: &BudgetUse) -> String {
+    let (whose, budget) =
+        (pool_name(limits, budget_use.namespace), minutes(budget_use.tres, budget_use.budget));
+    format!("{whose} has used 90% of its {budget} {}-minutes{}", budget_use.tres, until_reset(policy_usage))
+}
+
+fn pool_name(limits: &Limits, namespace: &str) -> String {
+    if limits.per_namespace { format!("namespace {namespace}") } else { "the pool".into() }
+}
+
+fn until_reset(policy_usage: &PolicyUsage) -> String {
+    if policy_usage.horizon.reset == NEVER {
+        String::new()
+    } else {
+        format!(" until {}", time::show(policy_usage.horizon.reset))
+    }
+}
+
+/// What `kubectl apply` is told about these limits, given the usage so far.
+pub fn warnings(cluster: &Cluster, usage: &Usage, policy: &Policy, now: Time) -> Vec<String> {
+    let Some(limits) = policy.limits() else { return Vec::new() };
+    let mut warnings = Vec::new();
+    if limits.has_recurring_extra(now) {
+        warnings.push(
+            "a top-up outlasts this period, and counts in full in every period until it expires".into(),
+        );
+    }
+    let Some(policy_usage) = usage.by_policy.get(&policy.name) else { return warnings };
+    let spent = budget_uses(cluster, limits, policy_usage)
+        .find(|budget_use| budget_use.used > 0 && budget_use.used >= budget_use.budget);
+    let ending = out_of_budget(cluster, limits, policy_usage).iter().filter(|pod| pod.at <= now).count();
+    let over = spent.map(|BudgetUse { namespace, tres, budget, used, .. }| {
+        let whose = pool_name(limits, namespace);
+        format!(
+            "{whose} has already used {} {tres}-minutes, and the budget is {}",
+            minutes(tres, used),
+            minutes(tres, budget)
+        )
+    });
+    if over.is_some() || ending > 0 {
+        let fate = if limits.evicts_when_spent {
+            format!("Evict will end {ending} pod(s) now")
+        } else {
+            "running pods may finish".into()
+        };
+        warnings.push(format!("{}; {fate}", over.unwrap_or("all of the budget is used or promised".into())));
+    }
+    warnings
+}
+
+/// A few words for the policy's `Ready`.
+pub fn summary(cluster: &Cluster, usage: &Usage, policy: &Policy) -> Option<String> {
+    let (limits, policy_usage) = (policy.limits()?, usage.by_policy.get(&policy.name)?);
+    let mut spent =
+        budget_uses(cluster, limits, policy_usage).filter(|budget_use| budget_use.used >= budget_use.budget);
+    let first = spent.next()?;
+    let whose = if limits.per_namespace {
+        format!(
+            " for {}",
+            listed([first.namespace].into_iter().chain(spent.map(|budget_use| budget_use.namespace)))
+        )
+    } else {
+        String::new()
+    };
+    Some(format!("the {} budget is spent{whose}{}", first.tres, until_reset(policy_usage)))
+}
+
+/// Every untyped TRES that was used, and each typed one that is limited.
+pub fn usage<'a>(
+    cluster: &'a Cluster,
+    limits: &'a Limits,
+    policy_usage: &'a PolicyUsage,
+) -> Vec<NamespaceUsage> {
+    let limited: Vec<_> = limits
+        .budgets
+        .iter()
+        .map(|(tres, _)| tres)
+        .chain(limits.at_once.iter().map(|(tres, _)| tres))
+        .collect();
+    let row = |sums: &Sums, show: fn(&Tres, i128) -> String| {
+        let recorded = sums
+            .0
+            .keys()
+            .filter(|tres| tres.kind.is_none() && (tres.name != BILLING || limits.has_weights()));
+        recorded
+            .chain(limited.iter().copied())
+            .map(|tres| (tres.to_string(), show(tres, sums.get(cluster, tres))))
+            .collect()
+    };
+    let mut by_pool: Vec<_> =
+        policy_usage.by_pool.iter().filter(|(namespace, _)| !namespace.is_empty()).collect();
+    if by_pool.len() > MAX_USAGE_ROWS {
+        let main = limited.first().map_or(Tres::new(BILLING, None), |&tres| tres.clone());
+        by_pool.sort_by_cached_key(|(_, pool_usage)| std::cmp::Reverse(pool_usage.used.get(cluster, &main)));
+        by_pool.truncate(MAX_USAGE_ROWS);
+        by_pool.sort_by_key(|(namespace, _)| *namespace);
+    }
+    let by_budget = |namespace: &'a Name, pick: &dyn Fn(&BudgetUse<'a>) -> i128| {
+        let budget_uses = budget_uses_of(cluster, limits, policy_usage, namespace);
+        budget_uses
+            .map(|budget_use| (budget_use.tres.to_string(), minutes(budget_use.tres, pick(&budget_use))))
+            .collect()
+    };
+    let usage = |(namespace, pool_usage): (&'a Name, &PoolUsage)| NamespaceUsage {
+        namespace: namespace.to_string(),
+        tres_mins: row(&pool_usage.used, minutes),
+        running: row(&pool_usage.running, amount),
+        promised_mins: by_budget(namespace, &|budget_use| pool_usage.promised.get(cluster, budget_use.tres)),
+        left_mins: by_budget(namespace, &BudgetUse::left),
+    };
+    by_pool.into_iter().map(usage).collect()
+}

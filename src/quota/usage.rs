@@ -1,0 +1,384 @@
+//! The leader's accounts: each policy's ledger, with the claims and the queues that are not stored.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use super::ledger::{self, Period, Run, Shard, key_of, shard_of};
+use super::queue::{PoolEntry, PoolQueue, QueuePosition, Turn};
+use super::rate::{Rate, Sums};
+use crate::model::cluster::Cluster;
+use crate::model::pod::Pod;
+use crate::model::policy::Policy;
+use crate::model::policy::limits::Limits;
+use crate::model::policy::periods::Periods;
+use crate::parse::Name;
+use crate::parse::time::{NEVER, Time};
+
+#[derive(Clone, Debug, Default)]
+pub struct Usage {
+    /// Only the leader's are, once it has read the ledger.
+    pub is_open: bool,
+    /// By the policy's name. A book outlives its policy.
+    pub by_policy: BTreeMap<Name, PolicyUsage>,
+}
+
+impl Usage {
+    /// Why a policy's ledger cannot be relied on, if it cannot.
+    pub fn trouble(&self, policy: &str) -> Option<String> {
+        let policy_usage = self.by_policy.get(policy)?;
+        policy_usage.trouble_in("").cloned()
+    }
+
+    /// Whether we know when a policy's usage is reset.
+    ///
+    /// We do not if the policy was deleted before this replica became leader. Its ledger then stays as it is. If the
+    /// policy is made again, the ledger catches up as it does after an outage.
+    pub fn knows_periods_of(&self, cluster: &Cluster, policy: &str) -> bool {
+        self.by_policy.contains_key(policy)
+            || cluster.policy(policy).is_some_and(|policy| policy.limits().is_some())
+    }
+
+    /// Each policy that has limits, with those limits and its usage.
+    pub fn with_limits<'a>(
+        &'a self,
+        cluster: &'a Cluster,
+    ) -> impl Iterator<Item = (&'a Policy, &'a Limits, &'a PolicyUsage)> {
+        cluster
+            .policies()
+            .filter_map(|policy| Some((policy, policy.limits()?, self.by_policy.get(&policy.name)?)))
+    }
+
+    /// Has every pod that waits in a pool looked at again.
+    pub fn requeue_all_pools(&mut self) {
+        self.by_policy.values_mut().for_each(PolicyUsage::requeue_all_pools);
+    }
+}
+
+/// The state of one namespace, or of a whole policy, in the present period.
+#[derive(Clone, Debug, Default)]
+pub struct PoolUsage {
+    pub used: Sums,
+    pub running: Sums,
+    /// The part of `running` that has no time limit.
+    pub unfunded: Sums,
+    /// What funded pods may still use in this period, and in the next.
+    pub promised: Sums,
+    pub promised_next: Sums,
+}
+
+/// Now, the end of this period and the end of the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Horizon {
+    pub now: Time,
+    pub reset: Time,
+    pub next_reset: Time,
+}
+
+/// The seconds of a run that fall in each period.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Split {
+    pub this_period: i128,
+    pub next_period: i128,
+}
+
+impl Horizon {
+    pub fn new(periods: &Periods, now: Time) -> Self {
+        let reset = periods.around(now).1;
+        Self { now, reset, next_reset: if reset == NEVER { NEVER } else { periods.around(reset).1 } }
+    }
+
+    /// How much of a run that ends then falls in this period, and how much in the next.
+    pub fn split(&self, until: Time) -> Split {
+        let part = |from: Time, to: Time| (i128::from(until.min(to)) - i128::from(from)).max(0);
+        Split { this_period: part(self.now, self.reset), next_period: part(self.reset, self.next_reset) }
+    }
+}
+
+impl PoolUsage {
+    pub fn count(&mut self, rate: &Rate, runs: impl Iterator<Item = Run>, sign: i128, horizon: Horizon) {
+        let (mut all, mut unfunded, mut now, mut next) = (0, 0, 0, 0);
+        for run in runs {
+            all += 1;
+            match run.funded_until.map(|until| horizon.split(until)) {
+                Some(split) => (now, next) = (now + split.this_period, next + split.next_period),
+                None => unfunded += 1,
+            }
+        }
+        for (sums, times) in [
+            (&mut self.running, all),
+            (&mut self.unfunded, unfunded),
+            (&mut self.promised, now),
+            (&mut self.promised_next, next),
+        ] {
+            if times > 0 {
+                sums.add(rate, sign * times);
+            }
+        }
+    }
+}
+
+/// What a pod counts for against the limits, from its approval until it is charged.
+#[derive(Clone, Debug)]
+pub struct AssumedUse {
+    pub namespace: Name,
+    pub rate: Rate,
+    pub run: Run,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct PolicyUsage {
+    name: Name,
+    pub periods: Periods,
+    pub horizon: Horizon,
+    pub shards: BTreeMap<usize, Shard>,
+    /// Why a shard cannot be read. It is then neither written nor taken for empty.
+    pub damaged: BTreeMap<usize, String>,
+    /// Why the API server refuses to store a shard.
+    pub unwritable: BTreeMap<usize, String>,
+    /// Shards in which a pod has started or ended since they were stored.
+    pub dirty: BTreeSet<usize>,
+    /// The running pods, by UID.
+    pub pods: HashMap<Name, Arc<Pod>>,
+    /// What each claimed pod adds, by UID.
+    assumed: HashMap<Name, AssumedUse>,
+    /// By namespace. The empty name is for the whole policy.
+    pub by_pool: BTreeMap<Name, PoolUsage>,
+    pub queues: HashMap<Name, PoolQueue>,
+    /// Each waiting pod's pool and place, by UID.
+    positions: HashMap<Name, (Name, QueuePosition)>,
+    arrivals: u64,
+    /// Namespaces or pools where a waiting pod may fit now.
+    pub pools_to_requeue: BTreeSet<Name>,
+}
+
+impl PolicyUsage {
+    pub fn new(name: &Name) -> Self {
+        Self { name: name.clone(), ..Self::default() }
+    }
+
+    /// Charges up to `now`. Usage so far counts until the next reset of these periods.
+    pub fn advance(&mut self, periods: &Periods, now: Time) {
+        if now <= self.horizon.now && *periods == self.periods {
+            return;
+        }
+        let now = now.max(self.horizon.now);
+        for (index, shard) in &mut self.shards {
+            if shard.advance(periods, now) {
+                self.dirty.insert(*index);
+                self.pools_to_requeue.extend(self.queues.keys().cloned());
+            }
+            shard.ended.retain(|_, at| *at + ledger::MEMORY > now);
+        }
+        (self.periods, self.horizon) = (periods.clone(), Horizon::new(periods, now));
+        self.recount();
+    }
+
+    pub fn recount(&mut self) {
+        let (mut by_pool, mut total, horizon) =
+            (BTreeMap::<Name, PoolUsage>::new(), PoolUsage::default(), self.horizon);
+        for shard in self.shards.values() {
+            for (namespace, used) in &shard.period.used {
+                by_pool.entry(namespace.clone()).or_default().used = used.clone();
+                total.used.add_sums(used, 1);
+            }
+            for (namespace, group) in shard
+                .running
+                .iter()
+                .flat_map(|(namespace, groups)| groups.iter().map(move |group| (namespace, group)))
+            {
+                for pool_usage in [by_pool.entry(namespace.clone()).or_default(), &mut total] {
+                    pool_usage.count(&group.rate, group.pods.values().copied(), 1, horizon);
+                }
+            }
+        }
+        by_pool.insert(Name::default(), total);
+        self.by_pool = by_pool;
+        for AssumedUse { namespace, rate, run } in self.assumed.values().cloned().collect::<Vec<_>>() {
+            self.count(&namespace, &rate, run, 1, 0);
+        }
+    }
+
+    pub fn requeue_all_pools(&mut self) {
+        self.pools_to_requeue.extend(self.queues.keys().cloned());
+    }
+
+    fn count(&mut self, namespace: &Name, rate: &Rate, run: Run, sign: i128, used: i64) {
+        for name in [namespace.clone(), Name::default()] {
+            let pool_usage = self.by_pool.entry(name.clone()).or_default();
+            pool_usage.count(rate, [run].into_iter(), sign, self.horizon);
+            pool_usage.used.add(rate, sign * i128::from(used));
+            if sign < 0 && self.queues.contains_key(&name) {
+                self.pools_to_requeue.insert(name);
+            }
+        }
+    }
+
+    /// Whether a damaged shard has part of this pool's usage.
+    pub fn damage_in(&self, pool: &str) -> Option<&String> {
+        fault_in(&self.damaged, pool)
+    }
+
+    /// Why what a new pod used would not be recorded.
+    pub fn trouble_in(&self, pool: &str) -> Option<&String> {
+        self.damage_in(pool).or_else(|| fault_in(&self.unwritable, pool))
+    }
+
+    /// Puts a shard in force as it was stored. Its running pods are taken to have run on.
+    pub fn adopt(&mut self, mut shard: Shard) {
+        shard.advance(&self.periods, self.horizon.now);
+        self.damaged.remove(&shard.shard);
+        self.pods.retain(|_, pod| shard_of(&pod.namespace) != shard.shard);
+        self.shards.insert(shard.shard, shard);
+        self.requeue_all_pools();
+        self.recount();
+    }
+
+    /// Sets aside a shard that cannot be read.
+    pub fn set_damaged(&mut self, index: usize, cause: String) {
+        self.shards.remove(&index);
+        self.pods.retain(|_, pod| shard_of(&pod.namespace) != index);
+        self.damaged.insert(index, cause);
+        self.recount();
+    }
+
+    /// Starts a shard's usage from zero, as its stored copy was deleted.
+    pub fn reset(&mut self, index: usize) {
+        self.damaged.remove(&index);
+        let shard = self
+            .shards
+            .entry(index)
+            .or_insert_with(|| Shard::new(&self.name, index, &self.periods, self.horizon.now));
+        shard.period = Period { start: self.horizon.now, ..Period::default() };
+        self.dirty.insert(index);
+        self.recount();
+    }
+
+    pub fn run_of(&self, pod: &Pod) -> Option<(&Rate, Run)> {
+        self.shards.get(&shard_of(&pod.namespace))?.find(&pod.namespace, &key_of(&pod.uid))
+    }
+
+    /// What this pod is counted for already.
+    pub fn counted(&self, pod: &Pod) -> impl Iterator<Item = (&Rate, Run)> {
+        let running = if self.pods.contains_key(&pod.uid) { self.run_of(pod) } else { None };
+        self.assumed.get(&pod.uid).map(|assumed| (&assumed.rate, assumed.run)).into_iter().chain(running)
+    }
+
+    /// Charges a pod from `from`. If it is being charged already, a change takes effect now.
+    pub fn run(&mut self, pod: &Arc<Pod>, rate: &Rate, run: Run, mut from: Time) {
+        let index = shard_of(&pod.namespace);
+        if self.damaged.contains_key(&index) {
+            return;
+        }
+        self.pods.insert(pod.uid.clone(), pod.clone());
+        match self.run_of(pod) {
+            Some(old) if old == (rate, run) => return,
+            Some(_) => from = self.stop_key(&pod.namespace, &key_of(&pod.uid), NEVER),
+            None => {}
+        }
+        let shard = self
+            .shards
+            .entry(index)
+            .or_insert_with(|| Shard::new(&self.name, index, &self.periods, from.min(self.horizon.now)));
+        shard.advance(&self.periods, self.horizon.now);
+        let seconds = shard.start(&pod.namespace, key_of(&pod.uid), rate, run, from);
+        self.count(&pod.namespace, rate, run, 1, seconds);
+        self.dirty.insert(index);
+    }
+
+    /// Whether the pod may have run without this book's knowledge, if the book knows all until a time.
+    ///
+    /// It forgets a pod some time after its end, but never sooner than that after its start.
+    pub fn has_missed(&self, pod: &Pod, known_until: Time) -> bool {
+        let shard = self.shards.get(&shard_of(&pod.namespace));
+        pod.started.max(pod.bound).is_some_and(|began| began.saturating_add(ledger::MEMORY) > known_until)
+            && self.run_of(pod).is_none()
+            && shard.is_none_or(|shard| !shard.ended.contains_key(&key_of(&pod.uid)))
+    }
+
+    pub fn stop(&mut self, pod: &Pod, at: Time) {
+        self.pods.remove(&pod.uid);
+        if self.run_of(pod).is_some() {
+            self.close(&pod.namespace, &key_of(&pod.uid), at, pod.started.unwrap_or(0));
+        }
+    }
+
+    /// Stops a charge for good. The end is remembered from now, or from the pod's start if its node's clock is ahead.
+    pub fn close(&mut self, namespace: &Name, key: &Name, at: Time, started: Time) {
+        self.stop_key(namespace, key, at);
+        if let Some(shard) = self.shards.get_mut(&shard_of(namespace)) {
+            shard.ended.insert(key.clone(), self.horizon.now.max(started));
+        }
+    }
+
+    /// Returns the time at which the charging stopped.
+    fn stop_key(&mut self, namespace: &Name, key: &Name, at: Time) -> Time {
+        let Some(shard) = self.shards.get_mut(&shard_of(namespace)) else { return at };
+        let (at, index) = (at.min(shard.as_of), shard.shard);
+        if let Some((rate, run, seconds)) = shard.stop(namespace, key, at) {
+            self.count(namespace, &rate, run, -1, seconds);
+            self.dirty.insert(index);
+        }
+        at
+    }
+
+    /// Counts what a claim adds against the limits. It is charged only once the pod is seen bound.
+    pub fn set_assumed(&mut self, uid: &Name, assumed_use: Option<AssumedUse>) {
+        if let Some(AssumedUse { namespace, rate, run }) = self.assumed.remove(uid) {
+            self.count(&namespace, &rate, run, -1, 0);
+        }
+        if let Some(assumed) = assumed_use {
+            self.count(&assumed.namespace, &assumed.rate, assumed.run, 1, 0);
+            self.assumed.insert(uid.clone(), assumed);
+        }
+    }
+
+    /// A pod that we have not seen yet comes last among its equals.
+    pub fn position(&self, pod: &Pod) -> QueuePosition {
+        self.positions.get(&pod.uid).map_or(
+            QueuePosition { priority: Reverse(pod.priority), created: NEVER, arrival: u64::MAX },
+            |(_, position)| *position,
+        )
+    }
+
+    /// Puts a pod in its pool's queue, in the place that it had if it was there before.
+    pub fn enqueue(&mut self, pod: &Arc<Pod>, pool: &str, amounts: Vec<i64>) {
+        self.arrivals += 1;
+        let old = self.leave_queue(&pod.uid);
+        let position = self.positions.get(&pod.uid).map_or(
+            QueuePosition { priority: Reverse(pod.priority), created: pod.created, arrival: self.arrivals },
+            |(_, position)| *position,
+        );
+        self.positions.insert(pod.uid.clone(), (pool.into(), position));
+        let turn =
+            old.map_or(Turn { is_aside: pod.constraints().gated, passing_since: None }, |old| old.turn);
+        self.queues
+            .entry(pool.into())
+            .or_default()
+            .insert(position, PoolEntry { pod: pod.clone(), amounts, turn });
+    }
+
+    /// The pod keeps its ticket, in case its claim fails.
+    pub fn leave_queue(&mut self, uid: &str) -> Option<PoolEntry> {
+        let (pool, position) = self.positions.get(uid)?;
+        let queue = self.queues.get_mut(pool)?;
+        let queued = queue.remove(position);
+        if queue.pods().is_empty() {
+            self.queues.remove(pool);
+        }
+        queued
+    }
+
+    pub fn dequeue(&mut self, uid: &str) {
+        let was_waiting = self.leave_queue(uid).is_some();
+        if let Some((pool, _)) = self.positions.remove(uid)
+            && was_waiting
+        {
+            self.pools_to_requeue.insert(pool);
+        }
+    }
+}
+
+fn fault_in<'a>(by_shard: &'a BTreeMap<usize, String>, pool: &str) -> Option<&'a String> {
+    if pool.is_empty() { by_shard.values().next() } else { by_shard.get(&shard_of(pool)) }
+}

@@ -1,0 +1,98 @@
+//! A copy of a reservation's booking, in an annotation.
+//!
+//! The API server drops the status of a new object, so without this a reservation that is restored from
+//! a backup would be booked afresh.
+
+use base64::Engine;
+use base64::prelude::BASE64_URL_SAFE_NO_PAD;
+use kube::ResourceExt;
+use serde::{Deserialize, Serialize};
+
+use crate::api::reservation::BookedNode;
+use crate::api::{GpuReservation, keys};
+use crate::model::reservation::booking::{Booking, NodeAllocation};
+use crate::parse::Name;
+use crate::parse::time::Time;
+
+/// An object's annotations may have 256 KiB together, and `kubectl apply` keeps a second copy of each.
+const MAX_BYTES: usize = 100_000;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct BackupRecord {
+    /// The [`digest`] of the name and the spec that this is about. An edited copy is a new reservation.
+    digest: Name,
+    /// When the reservation was first made, which gives its place among those that are Pending.
+    pub created_at: Time,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub booked_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub purged_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub used_gpu_seconds: Option<i64>,
+    /// Nodes that hold the same share one entry, whose name lists them with commas.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    nodes: Vec<BookedNode>,
+}
+
+/// It is stored, so it must stay the same from release to release.
+pub fn digest(object: &GpuReservation) -> Name {
+    let text = serde_json::to_string(&(object.name_any(), &object.spec)).unwrap_or_default();
+    let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
+    BASE64_URL_SAFE_NO_PAD.encode(&hash.as_ref()[..12]).into()
+}
+
+impl BackupRecord {
+    pub fn new(
+        digest: Name,
+        created_at: Time,
+        booking: Option<&Booking>,
+        used_gpu_seconds: Option<i64>,
+    ) -> Self {
+        let mut nodes = Vec::<BookedNode>::new();
+        for node in booking.iter().flat_map(|booking| &booking.allocations).map(NodeAllocation::to_status) {
+            match nodes.last_mut() {
+                Some(last)
+                    if (&last.tres, &last.resources, &last.gpu_type)
+                        == (&node.tres, &node.resources, &node.gpu_type) =>
+                {
+                    last.name.extend([",", &node.name]);
+                }
+                _ => nodes.push(node),
+            }
+        }
+        let (booked_at, purged_at) =
+            (booking.map(|booking| booking.booked_at), booking.and_then(|booking| booking.schedule.purged));
+        let mut record = Self { digest, created_at, booked_at, purged_at, used_gpu_seconds, nodes };
+        if record.to_annotation().len() > MAX_BYTES {
+            record.nodes.clear();
+        }
+        record
+    }
+
+    /// The record on this object, if it is sound and is about this name and spec.
+    pub fn of(object: &GpuReservation) -> Option<Self> {
+        let record: Self = serde_json::from_str(object.annotations().get(keys::BOOKING)?).ok()?;
+        let mut numbers = [Some(record.created_at), record.booked_at, record.purged_at].into_iter().flatten();
+        (record.digest == digest(object) && numbers.all(|time| (0..1 << 37).contains(&time)))
+            .then_some(record)
+    }
+
+    pub fn to_annotation(&self) -> String {
+        serde_json::to_string(self).unwrap_or_default()
+    }
+
+    /// In order of node name.
+    pub fn allocations(&self) -> Vec<NodeAllocation> {
+        let mut allocations = Vec::new();
+        for nodes in &self.nodes {
+            let allocation = NodeAllocation::from_status(nodes);
+            allocations.extend(
+                nodes.name.split(',').map(|node| NodeAllocation { node: node.into(), ..allocation.clone() }),
+            );
+        }
+        allocations.sort_by(|a, b| a.node.cmp(&b.node));
+        allocations.dedup_by(|a, b| a.node == b.node);
+        allocations
+    }
+}

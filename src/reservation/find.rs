@@ -1,0 +1,40 @@
+//! Runs a search: from the gentlest way to book up to the most that the flags allow.
+
+use super::packing;
+use super::search::Search;
+use super::survey::{self, Candidate, PreemptionLevel};
+use crate::model::reservation::booking::NodeAllocation;
+use crate::model::reservation::calendar::Calendar;
+use crate::model::reservation::{Flag, Reservation};
+
+impl Search<'_> {
+    /// Tries idle capacity first, and then capacity whose pods may be disturbed. Each time, nodes that later
+    /// maintenance leaves alone come first.
+    pub fn run(&self) -> Option<Vec<NodeAllocation>> {
+        let mut calendar = Calendar::new(self.now);
+        let is_maint = |reservation: &Reservation| reservation.has(Flag::Maint);
+        // An edit keeps its nodes rather than flee maintenance.
+        let may_avoid = self.preferred.is_empty()
+            && !is_maint(self.reservation)
+            && self.cluster.reservations().any(|entry| is_maint(&entry.reservation));
+        let avoiding = may_avoid.then(|| Self { avoids_maintenance: true, ..self.clone() });
+        PreemptionLevel::levels(self).into_iter().find_map(|level| {
+            avoiding.iter().chain([self]).find_map(|search| search.pack(level, &mut calendar))
+        })
+    }
+
+    /// Nodes that any GPU pod may use come before those with a taint that owners might not tolerate.
+    fn pack(&self, level: PreemptionLevel, calendar: &mut Calendar) -> Option<Vec<NodeAllocation>> {
+        let mut all = survey::candidates(self, level, calendar);
+        let is_plain = |candidate: &Candidate| {
+            candidate.preferred.is_some() || candidate.node_info.node.special_taint().is_none()
+        };
+        if !self.demand.takes_every_node() && !all.iter().all(is_plain) {
+            let mut plain: Vec<_> = all.iter().filter(|candidate| is_plain(candidate)).cloned().collect();
+            if let Ok(allocations) = packing::pack(self, &mut plain) {
+                return Some(allocations);
+            }
+        }
+        packing::pack(self, &mut all).ok()
+    }
+}

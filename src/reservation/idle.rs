@@ -1,0 +1,64 @@
+//! `purgeAfterIdle`: ends an occurrence that nobody has used for too long.
+
+use std::sync::Arc;
+
+use crate::model::cluster::Cluster;
+use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::parse::time::Time;
+use crate::scheduling::queue::SchedulingQueue;
+
+/// What is known of a reservation's use, apart from the pods that are on its nodes now.
+pub struct History {
+    /// Since when it had been idle at the last look, if it was.
+    pub idle_since: Option<Time>,
+    /// Since the last look, a pod has run in it or asked for it.
+    pub was_used: bool,
+    /// At the last look it was open, or it has only just been restored from a backup.
+    pub was_open: bool,
+}
+
+pub enum Idleness {
+    /// It is in use, is not open, or has no `purgeAfterIdle`.
+    NotIdle,
+    IdleSince(Time),
+    /// The booking with its present occurrence ended.
+    Purged(Booking),
+}
+
+pub fn check(
+    cluster: &Cluster,
+    queue: &SchedulingQueue,
+    entry: &ReservationInfo,
+    history: &History,
+    now: Time,
+) -> Idleness {
+    let (name, Some(limit), Some(booking)) =
+        (&entry.reservation.name, entry.reservation.purge_after_idle, &entry.booking)
+    else {
+        return Idleness::NotIdle;
+    };
+    let Some(window) = booking.schedule.current(now).filter(|window| window.is_open(now)) else {
+        return Idleness::NotIdle;
+    };
+    let has_running_pods = cluster
+        .nodes_of(booking)
+        .any(|node_info| cluster.timed_pods(node_info, now).any(|timed| timed.is_in(name)));
+    if has_running_pods
+        || queue.pods().any(|waiting| waiting.pod.constraints().reservation.as_ref() == Some(name))
+    {
+        return Idleness::NotIdle;
+    }
+    let since = match history.idle_since {
+        Some(since) if !history.was_used => since.max(window.start),
+        _ if history.was_open => now,
+        _ => booking.booked_at.max(window.start),
+    };
+    let ends = since.saturating_add(limit);
+    if now < ends {
+        return Idleness::IdleSince(since);
+    }
+    Idleness::Purged(Booking {
+        schedule: Arc::new(booking.schedule.purged_at(Some(ends))),
+        ..Booking::clone(booking)
+    })
+}

@@ -1,0 +1,73 @@
+//! Where maintenance meets other bookings and running pods.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::model::cluster::Cluster;
+use crate::model::node_info::{Hold, NodeInfo, PodState};
+use crate::model::pod::Pod;
+use crate::model::reservation::booking::Booking;
+use crate::model::reservation::{Flag, Reservation};
+use crate::parse::time::{self, Time};
+use crate::parse::{Name, listed};
+use crate::scheduling::load::excess;
+
+/// The bookings that cannot have all of their capacity because of this maintenance, or the maintenance
+/// that does so to this booking, each with the first time that it happens.
+pub fn clashes(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    booking: &Booking,
+    now: Time,
+) -> BTreeMap<Name, Time> {
+    let is_of_other_kind = |hold: &Hold| hold.reservation.has(Flag::Maint) != reservation.has(Flag::Maint);
+    let mut found = BTreeMap::<Name, Time>::new();
+    for node_info in
+        cluster.nodes_of(booking).filter(|node_info| node_info.holds().iter().any(is_of_other_kind))
+    {
+        for moment in &node_info.moments(now).list {
+            let active: Vec<_> = moment.active.iter().map(|&(index, _)| &node_info.holds()[index]).collect();
+            if !active.iter().any(|hold| hold.reservation.name == reservation.name) {
+                continue;
+            }
+            let (at, others) = (moment.at.max(now), active.iter().filter(|hold| is_of_other_kind(hold)));
+            for name in others.map(|hold| &hold.reservation.name) {
+                if found.get(name).is_none_or(|&earlier| at < earlier)
+                    && !excess(node_info, [].iter(), &active).is_empty()
+                {
+                    found.insert(name.clone(), at);
+                }
+            }
+        }
+    }
+    found
+}
+
+/// `a from 2027-01-04T09:00:00Z, b now`.
+pub fn show(clashes: &BTreeMap<Name, Time>, now: Time) -> String {
+    let when = |at: Time| if at > now { format!("from {}", time::show(at)) } else { "now".into() };
+    listed(clashes.iter().map(|(name, &at)| format!("{name} {}", when(at))))
+}
+
+/// The pods that will still be in the way of maintenance that starts then.
+pub fn outlasting<'a>(
+    cluster: &'a Cluster,
+    node_info: &'a NodeInfo,
+    own: &Hold,
+    start: Time,
+    now: Time,
+) -> Vec<&'a Arc<Pod>> {
+    let evicts = start > now && own.reservation.has(Flag::Preempt);
+    let timed_pods: Vec<_> = cluster
+        .timed_pods(node_info, now)
+        .filter(|timed| timed.state == PodState::Bound && timed.until > start.max(now))
+        .filter(|timed| !((start > now && timed.is_borrower()) || (evicts && cluster.may_be_victim(timed))))
+        .collect();
+    let over = excess(node_info, timed_pods.iter(), &[own]);
+    let in_the_way = timed_pods.iter().filter(|timed| {
+        timed.pod.governed
+            && !timed.is_in(&own.reservation.name)
+            && over.iter().any(|(resource, _)| timed.pod.amounts.has(resource))
+    });
+    in_the_way.map(|timed| timed.pod).collect()
+}

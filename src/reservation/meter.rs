@@ -1,0 +1,62 @@
+//! Counts the GPU-seconds that a reservation's owners use.
+
+use crate::model::cluster::Cluster;
+use crate::model::gpu::gpu_count;
+use crate::model::node_info::NodeInfo;
+use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::parse::time::{MINUTE, Seconds, Time};
+
+/// While owners run, the figure in the status is renewed this often, since each renewal is a write.
+const REPORT_EVERY: Seconds = MINUTE;
+
+#[derive(Clone, Copy)]
+pub struct Meter {
+    seconds: i64,
+    as_of: Time,
+    /// The GPUs that owners had at that time.
+    gpus: i64,
+    reported: i64,
+    reported_at: Time,
+}
+
+impl Meter {
+    /// Carries on from a stored figure.
+    pub fn new(seconds: i64, now: Time) -> Self {
+        Self { seconds, as_of: now - 1, gpus: 0, reported: seconds, reported_at: now }
+    }
+
+    pub fn advance(&mut self, cluster: &Cluster, entry: &ReservationInfo, now: Time) {
+        if now <= self.as_of {
+            return;
+        }
+        self.seconds = self.seconds.saturating_add(self.gpus.saturating_mul(now - self.as_of));
+        let open = entry.booking.as_ref().filter(|booking| booking.schedule.is_open(now));
+        (self.as_of, self.gpus) =
+            (now, open.map_or(0, |booking| used_of(cluster, &entry.reservation.name, booking, now)));
+        if self.gpus == 0 || self.reported_at + REPORT_EVERY <= now {
+            (self.reported, self.reported_at) = (self.seconds, now);
+        }
+    }
+
+    /// The figure for the status, if there has been any use.
+    pub fn reported(&self) -> Option<i64> {
+        (self.reported > 0).then_some(self.reported)
+    }
+}
+
+/// The booked GPUs that a reservation's own pods hold.
+fn used_of(cluster: &Cluster, name: &str, booking: &Booking, now: Time) -> i64 {
+    let on_node = |node_info: &NodeInfo| {
+        cluster
+            .timed_pods(node_info, now)
+            .filter(|timed| timed.is_in(name))
+            .fold(0i64, |sum, timed| sum.saturating_add(gpu_count(&timed.pod.amounts)))
+    };
+    booking
+        .allocations
+        .iter()
+        .filter_map(|allocation| {
+            Some(on_node(cluster.node_info(&allocation.node)?).min(gpu_count(&allocation.amounts)))
+        })
+        .sum()
+}

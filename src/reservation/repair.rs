@@ -1,0 +1,201 @@
+//! Notices when part of a booking is no longer there, and finds a replacement.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use super::search::Search;
+use crate::model::cluster::Cluster;
+use crate::model::gpu::gpu_count;
+use crate::model::node::{Health, Node};
+use crate::model::node_info::{Hold, NodeInfo};
+use crate::model::reservation::booking::{Booking, NodeAllocation};
+use crate::model::reservation::demand::{Amount, Demand};
+use crate::model::reservation::{Flag, Reservation};
+use crate::model::resource_list::is_extended;
+use crate::parse::time::Time;
+use crate::parse::{Name, tres};
+use crate::scheduling::load::{left, load};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Deleted,
+    NotReady,
+    Cordoned,
+    Relabelled,
+    Short { resource: Name, has: i64, booked: i64 },
+}
+
+impl Fault {
+    /// Whether a restart of a device plugin or a labeller would look the same.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Relabelled | Self::Short { .. })
+    }
+}
+
+/// Since when each faulty node of one booking has been so.
+#[derive(Debug, Default)]
+pub struct Faults(BTreeMap<Name, Time>);
+
+impl Faults {
+    /// Looks at the booking again, and returns the nodes that are due to be replaced.
+    pub fn due(
+        &mut self,
+        cluster: &Cluster,
+        reservation: &Reservation,
+        booking: &Booking,
+        now: Time,
+    ) -> Vec<(Name, Fault)> {
+        let (earlier, mut due) = (std::mem::take(&mut self.0), Vec::new());
+        for allocation in &booking.allocations {
+            let Some(fault) = fault(cluster, reservation, booking, allocation, now) else { continue };
+            let since = earlier.get(&allocation.node).copied().unwrap_or(now);
+            self.0.insert(allocation.node.clone(), since);
+            if !fault.may_pass() || now - since >= cluster.settings.repair_delay {
+                due.push((allocation.node.clone(), fault));
+            }
+        }
+        due
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Deleted => f.write_str("is no longer in the cluster"),
+            Self::NotReady => f.write_str("is not ready"),
+            Self::Cordoned => f.write_str("is cordoned"),
+            Self::Relabelled => f.write_str("no longer has the labels or the GPU type that were booked"),
+            Self::Short { resource, has, booked } => {
+                write!(
+                    f,
+                    "has {} of the {} {resource} booked",
+                    tres::show(resource, *has),
+                    tres::show(resource, *booked)
+                )
+            }
+        }
+    }
+}
+
+/// What is wrong with one share, if anything.
+pub fn fault(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    booking: &Booking,
+    allocation: &NodeAllocation,
+    now: Time,
+) -> Option<Fault> {
+    let Some(node_info) = cluster.node_info(&allocation.node) else { return Some(Fault::Deleted) };
+    let is_maint = reservation.has(Flag::Maint);
+    match node_info.node.health {
+        Health::Absent => return Some(Fault::Deleted),
+        _ if is_maint => return None,
+        Health::NotReady => return Some(Fault::NotReady),
+        Health::Cordoned => return Some(Fault::Cordoned),
+        Health::Up => {}
+    }
+    let promised = allocation
+        .amounts
+        .iter()
+        .filter(|(resource, _)| is_extended(resource) || booking.demand.gives(resource));
+    for (resource, booked) in promised {
+        let has = after_earlier_bookings(node_info, reservation, booking, resource, now);
+        if has < booked {
+            return Some(Fault::Short { resource: resource.clone(), has, booked });
+        }
+    }
+    (!cluster.may_book(&booking.demand, node_info.reported())
+        || node_info.reported().gpu_type(&allocation.amounts) != allocation.gpu_type
+            && allocation.gpu_type.is_some())
+    .then_some(Fault::Relabelled)
+}
+
+/// When a node shrinks, it is first come, first served again.
+fn after_earlier_bookings(
+    node_info: &NodeInfo,
+    reservation: &Reservation,
+    booking: &Booking,
+    resource: &str,
+    now: Time,
+) -> i64 {
+    let capacity = node_info.capacity(resource);
+    let all = node_info.holds().iter().fold(0i64, |sum, hold| sum.saturating_add(hold.amounts.get(resource)));
+    if all <= capacity {
+        return capacity;
+    }
+    let is_earlier = |hold: &&Hold| {
+        !hold.reservation.has(Flag::Maint)
+            && (hold.booking.booked_at, &hold.reservation.name) < (booking.booked_at, &reservation.name)
+    };
+    let moments = node_info.moments(now);
+    let together = moments
+        .list
+        .iter()
+        .map(|moment| moment.active.iter().map(|&(index, _)| &node_info.holds()[index]).collect::<Vec<_>>());
+    together
+        .filter(|holds| holds.iter().any(|hold| hold.reservation.name == reservation.name))
+        .map(|holds| {
+            left(
+                capacity,
+                load(resource, [].iter(), &holds.into_iter().filter(is_earlier).collect::<Vec<_>>()),
+            )
+        })
+        .fold(capacity, i64::min)
+}
+
+/// The booking with one faulty share moved to a sound node of the same GPU type, if there is one. The share
+/// is never split, as its owners may need all of it on one node.
+pub fn replace(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    booking: &Booking,
+    broken: &NodeAllocation,
+    now: Time,
+) -> Option<Booking> {
+    if reservation.is_static() {
+        return None;
+    }
+    let mut allocations: Vec<_> =
+        booking.allocations.iter().filter(|allocation| allocation.node != broken.node).cloned().collect();
+    let may_merge = matches!(booking.demand.amount, Amount::Total(_)) && booking.demand.node_count.is_none();
+    let mut demand = Demand::clone(&booking.demand);
+    demand.node_count = Some(1);
+    if let Amount::Total(list) = &mut demand.amount {
+        *list = broken
+            .tres
+            .iter()
+            .filter(|(tres, _)| list.iter().any(|(asked, _)| asked == tres))
+            .cloned()
+            .collect();
+        list.first()?;
+    }
+    let allows = |node: &Node| {
+        let same_gpus = gpu_count(&broken.amounts) == 0
+            || node.gpus.iter().any(|gpu| broken.amounts.has(&gpu.resource) && gpu.kind == broken.gpu_type);
+        let large_enough =
+            demand.amount != Amount::WholeNodes || gpu_count(&node.allocatable) >= gpu_count(&broken.amounts);
+        same_gpus
+            && large_enough
+            && (may_merge || node.name == broken.node || booking.allocation_on(&node.name).is_none())
+    };
+    let search = Search {
+        cluster,
+        reservation,
+        demand: &demand,
+        schedule: booking.schedule.clone(),
+        now,
+        booked_at: booking.booked_at,
+        preferred: &[],
+        preferred_are_ours: false,
+        fixed: &allocations,
+        allows: &allows,
+        avoids_maintenance: false,
+    };
+    for new in search.run()? {
+        match allocations.binary_search_by(|allocation| allocation.node.cmp(&new.node)) {
+            Ok(at) => allocations[at].merge(&new),
+            Err(at) => allocations.insert(at, new),
+        }
+    }
+    (allocations != booking.allocations).then(|| Booking { allocations, ..booking.clone() })
+}

@@ -1,0 +1,70 @@
+//! The question that a search for capacity asks.
+
+use std::sync::Arc;
+
+use crate::model::cluster::Cluster;
+use crate::model::node::Node;
+use crate::model::reservation::Reservation;
+use crate::model::reservation::booking::{Booking, NodeAllocation};
+use crate::model::reservation::demand::Demand;
+use crate::model::reservation::schedule::Schedule;
+use crate::parse::time::Time;
+
+/// One search for capacity.
+#[derive(Clone)]
+pub struct Search<'a> {
+    pub cluster: &'a Cluster,
+    pub reservation: &'a Reservation,
+    pub demand: &'a Demand,
+    pub schedule: Arc<Schedule>,
+    pub now: Time,
+    /// The time that the booking will record as when it was made.
+    pub booked_at: Time,
+    /// Shares to keep if possible, as before an edit.
+    pub preferred: &'a [NodeAllocation],
+    /// They are the reservation's for all of this schedule, whatever has crowded in since.
+    pub preferred_are_ours: bool,
+    /// Shares of the same reservation that stay as they are.
+    pub fixed: &'a [NodeAllocation],
+    pub allows: &'a dyn Fn(&Node) -> bool,
+    /// All maintenance is in the way. Otherwise only that which covers the first start is.
+    pub avoids_maintenance: bool,
+}
+
+impl<'a> Search<'a> {
+    /// For a first booking, or for one after an edit.
+    pub fn new(
+        cluster: &'a Cluster,
+        reservation: &'a Reservation,
+        previous: Option<&'a Booking>,
+        now: Time,
+    ) -> Self {
+        // With no startTime, a booking that has begun keeps its start, and any other starts now.
+        let booked_at = match previous.map(|previous| (previous.booked_at, previous.schedule.start)) {
+            // The later occurrences of a series follow from the first.
+            Some((booked_at, start))
+                if reservation.timing.start.is_none() && reservation.timing.recurs_at(booked_at, start) =>
+            {
+                booked_at
+            }
+            Some((_, start)) if reservation.timing.start.is_none() => start.min(now),
+            Some((booked_at, _)) => booked_at,
+            None => now,
+        };
+        let purged = previous.and_then(|previous| previous.schedule.purged);
+        let schedule = reservation.timing.schedule(booked_at).purged_at(purged);
+        Self {
+            booked_at,
+            cluster,
+            reservation,
+            demand: &reservation.demand,
+            now,
+            preferred: previous.map_or(&[], |previous| &previous.allocations),
+            preferred_are_ours: previous.is_some_and(|previous| schedule.is_within(&previous.schedule, now)),
+            fixed: &[],
+            allows: &|_| true,
+            avoids_maintenance: false,
+            schedule: Arc::new(schedule),
+        }
+    }
+}

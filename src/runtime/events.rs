@@ -1,0 +1,95 @@
+//! Events. Each is named after what it says, so a new leader cannot say the same thing twice.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, Time};
+use kube::Api;
+use kube::api::PostParams;
+use tokio::sync::mpsc;
+
+use super::writes::{PARALLEL, succeeded};
+use crate::model::pod::Pod;
+
+/// Beyond so many that wait to be written, Events are dropped.
+const MAX_WAITING: usize = 10_000;
+
+/// Writes Events in the background, so that no eviction or booking waits for one.
+pub struct EventRecorder(mpsc::Sender<NewEvent>);
+
+impl EventRecorder {
+    pub fn start(client: kube::Client) -> Self {
+        let (sender, mut receiver) = mpsc::channel::<NewEvent>(MAX_WAITING);
+        let events = futures::stream::poll_fn(move |context| receiver.poll_recv(context));
+        tokio::spawn(
+            async move { events.for_each_concurrent(PARALLEL, |event| event.publish(&client)).await },
+        );
+        Self(sender)
+    }
+
+    pub fn post(&self, event: NewEvent) {
+        if let Err(error) = self.0.try_send(event) {
+            tracing::warn!(%error, "cannot write an Event");
+        }
+    }
+
+    /// Gives the Events that wait a moment to be written.
+    pub async fn drain(&self, limit: Duration) {
+        let _ = tokio::time::timeout(limit, self.0.reserve_many(MAX_WAITING)).await;
+    }
+}
+
+pub struct NewEvent {
+    about: ObjectReference,
+    is_warning: bool,
+    reason: &'static str,
+    message: String,
+}
+
+impl NewEvent {
+    pub fn normal(reason: &'static str, message: String) -> Self {
+        Self { about: ObjectReference::default(), is_warning: false, reason, message }
+    }
+
+    pub fn warning(reason: &'static str, message: String) -> Self {
+        Self { is_warning: true, ..Self::normal(reason, message) }
+    }
+
+    pub fn about(self, about: ObjectReference) -> Self {
+        Self { about, ..self }
+    }
+
+    pub fn about_pod(self, pod: &Pod) -> Self {
+        let about = ObjectReference {
+            api_version: Some("v1".into()),
+            kind: Some("Pod".into()),
+            namespace: Some(pod.namespace.to_string()),
+            name: Some(pod.name.to_string()),
+            uid: Some(pod.uid.to_string()),
+            ..ObjectReference::default()
+        };
+        self.about(about)
+    }
+
+    pub async fn publish(self, client: &kube::Client) {
+        let digest = crate::parse::digest((&self.about.uid, self.reason, &self.message));
+        let name = self.about.name.as_deref().unwrap_or_default();
+        let name = format!("{}.{:x}", name.get(..200).unwrap_or(name).trim_end_matches(['-', '.']), digest);
+        let events = Api::namespaced(client.clone(), self.about.namespace.as_deref().unwrap_or("default"));
+        let now = Some(Time(jiff::Timestamp::now()));
+        let event = Event {
+            metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+            involved_object: self.about,
+            type_: Some(if self.is_warning { "Warning" } else { "Normal" }.into()),
+            reason: Some(self.reason.into()),
+            message: Some(self.message),
+            source: Some(EventSource { component: Some("gres-operator".into()), host: None }),
+            first_timestamp: now.clone(),
+            last_timestamp: now,
+            count: Some(1),
+            ..Event::default()
+        };
+        succeeded("write an Event", &events.create(&PostParams::default(), &event).await);
+    }
+}

@@ -1,0 +1,100 @@
+//! The metrics that are read from the cache at each scrape.
+
+use std::collections::BTreeMap;
+
+use crate::api::reservation::Phase;
+use crate::cache::Cache;
+use crate::model::cluster::Cluster;
+use crate::parse::time::Time;
+use crate::parse::tres;
+use crate::quota::spending;
+use crate::quota::usage::Usage;
+use crate::status::occupancy::{self, Gpus};
+use crate::status::reservation::assess;
+
+pub type Labels = Vec<(&'static str, String)>;
+
+pub struct GaugeFamily {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub values: Vec<(Labels, f64)>,
+}
+
+fn single(name: &'static str, help: &'static str, value: usize) -> GaugeFamily {
+    GaugeFamily { name, help, values: vec![(Labels::new(), value as f64)] }
+}
+
+pub fn read(cache: &Cache) -> Vec<GaugeFamily> {
+    let (leadership, now, empty) = (cache.leadership(), cache.now(), Cluster::default());
+    // Only the leader reports on the cluster, so that a sum over replicas is right.
+    let cluster = if leadership.leads() { cache.cluster() } else { &empty };
+    let mut all = vec![
+        single("leader", "Whether this replica leads", leadership.leads().into()),
+        single("synced", "Whether this replica has read the cluster", leadership.is_synced().into()),
+        single("open_claims", "Approvals that the API server has not shown yet", cache.unconfirmed()),
+    ];
+    all.extend(of_gpus(cluster, now));
+    let assessments = cluster.reservations().map(|entry| assess(cluster, entry, None, now));
+    let not_ready =
+        assessments.filter(|assessment| !assessment.ready.is_true && assessment.phase != Phase::Completed);
+    all.push(single(
+        "reservations_not_ready",
+        "Reservations that are Pending or not all there",
+        not_ready.count(),
+    ));
+    all.extend(of_budgets(cluster, cache.usage()));
+    let unusable = cache
+        .usage()
+        .with_limits(cluster)
+        .filter(|(policy, ..)| cache.usage().trouble(&policy.name).is_some());
+    all.push(single("ledgers_unusable", "Policies whose ledger cannot be read or written", unusable.count()));
+    all
+}
+
+fn of_gpus(cluster: &Cluster, now: Time) -> [GaugeFamily; 4] {
+    let mut by_type = BTreeMap::<String, Gpus>::new();
+    for (gpu, counts) in cluster.node_infos().flat_map(|node_info| occupancy::gpus(cluster, node_info, now)) {
+        by_type.entry(gpu.label().into()).or_default().add(counts);
+    }
+    let family = |name, help, pick: fn(&Gpus) -> i64| {
+        let values = by_type.iter().map(|(kind, counts)| (vec![("type", kind.clone())], pick(counts) as f64));
+        GaugeFamily { name, help, values: values.collect() }
+    };
+    [
+        family("gpus", "GPUs in the cluster", |gpus| gpus.total),
+        family("gpus_used", "GPUs that pods hold", |gpus| gpus.used),
+        family("gpus_reserved", "GPUs in active reservations", |gpus| gpus.reserved),
+        family("gpus_reserved_idle", "GPUs in active reservations that no pod holds", |gpus| gpus.idle),
+    ]
+}
+
+fn of_budgets(cluster: &Cluster, usage: &Usage) -> [GaugeFamily; 3] {
+    let family = |name, help| GaugeFamily { name, help, values: Vec::new() };
+    let mut used =
+        family("budget_used_minutes", "TRES-minutes that a policy's pods have used in this period");
+    let mut promised = family(
+        "budget_promised_minutes",
+        "TRES-minutes that a policy's pods with a time limit may still use",
+    );
+    let mut left =
+        family("budget_left_minutes", "TRES-minutes neither used nor promised in a policy's emptiest pool");
+    for (policy, limits, policy_usage) in usage.with_limits(cluster) {
+        let total = policy_usage.by_pool.get("").cloned().unwrap_or_default();
+        for (budgeted, base) in &limits.budgets {
+            let pools = spending::budget_uses(cluster, limits, policy_usage)
+                .filter(|budget_use| budget_use.tres == budgeted);
+            let least = pools.map(|budget_use| budget_use.left()).min().unwrap_or(*base).max(0);
+            for (family, seconds) in [
+                (&mut used, total.used.get(cluster, budgeted)),
+                (&mut promised, total.promised.get(cluster, budgeted)),
+                (&mut left, least),
+            ] {
+                let labels = vec![("policy", policy.name.to_string()), ("tres", budgeted.to_string())];
+                family
+                    .values
+                    .push((labels, seconds as f64 / 60.0 / 10f64.powi(tres::decimals(&budgeted.name))));
+            }
+        }
+    }
+    [used, promised, left]
+}

@@ -1,0 +1,105 @@
+//! Prometheus metrics. No label takes a pod's, a namespace's or a reservation's name, so their
+//! number stays bounded.
+
+use std::sync::atomic::AtomicU64;
+
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::gauges::{self, GaugeFamily, Labels};
+use crate::cache::Cache;
+use crate::parse::tres;
+use crate::quota::exceeded;
+use crate::scheduling::evictions::Cause;
+use crate::scheduling::refusal;
+
+pub struct Metrics {
+    refusals: Family<Labels, Counter>,
+    evictions: Family<Labels, Counter>,
+    tier_picks: Family<Labels, Counter>,
+    pub slipped_in: Counter,
+    latency: Family<Labels, Histogram>,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        let (refusals, evictions, tier_picks, slipped_in) = Default::default();
+        let metrics = Self {
+            refusals,
+            evictions,
+            tier_picks,
+            slipped_in,
+            latency: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 4.0, 8))),
+        };
+        // Prometheus sees no increase in a series that is born above 0.
+        for reason in refusal::REASONS.into_iter().chain(exceeded::reasons()).chain(["Invalid"]) {
+            drop(metrics.refusals.get_or_create(&vec![("reason", reason.into())]));
+        }
+        for cause in Cause::NAMES {
+            drop(metrics.evictions.get_or_create(&vec![("cause", cause.into())]));
+        }
+        metrics
+    }
+}
+
+impl Metrics {
+    pub fn refused(&self, reason: &str) {
+        self.refusals.get_or_create(&vec![("reason", reason.into())]).inc();
+    }
+
+    pub fn evicted(&self, cause: &str) {
+        self.evictions.get_or_create(&vec![("cause", cause.into())]).inc();
+    }
+
+    pub fn picked(&self, tier: &tres::Tres) {
+        self.tier_picks
+            .get_or_create(&tier_labels(&tier.name, tier.kind.as_deref().unwrap_or_default()))
+            .inc();
+    }
+
+    pub fn answered(&self, endpoint: &str, seconds: f64) {
+        self.latency.get_or_create(&vec![("door", endpoint.into())]).observe(seconds);
+    }
+
+    pub fn render(&self, cache: &Cache) -> String {
+        for tiered in cache.cluster().catalog.tiered.values() {
+            for tier in &tiered.tiers {
+                drop(self.tier_picks.get_or_create(&tier_labels(&tiered.name, &tier.name)));
+            }
+        }
+        let mut registry = Registry::with_prefix("gres");
+        registry.register("refusals", "Pods that were refused or left with no node", self.refusals.clone());
+        registry.register("evictions", "Pods evicted", self.evictions.clone());
+        registry.register(
+            "tier_picks",
+            "Tiers given to pods as they got their nodes",
+            self.tier_picks.clone(),
+        );
+        registry.register(
+            "slipped_in",
+            "Pods found on capacity that the guard would have refused",
+            self.slipped_in.clone(),
+        );
+        registry.register(
+            "request_duration_seconds",
+            "Time to answer a webhook or extender call",
+            self.latency.clone(),
+        );
+        for GaugeFamily { name, help, values } in gauges::read(cache) {
+            let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
+            values.iter().for_each(|(labels, value)| _ = family.get_or_create(labels).set(*value));
+            registry.register(name, help, family);
+        }
+        let mut text = String::new();
+        let _ = encode(&mut text, &registry);
+        text
+    }
+}
+
+fn tier_labels(resource: &str, tier: &str) -> Labels {
+    vec![("resource", resource.into()), ("tier", tier.into())]
+}

@@ -1,0 +1,60 @@
+//! Threads for work that must go on whatever else is slow, and the ways in which a replica gives up.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+
+use super::context::Context;
+
+/// The longest honest hold on the state's lock is a few seconds, on the largest cluster.
+const STUCK_SECONDS: u32 = 60;
+
+/// Runs work on a thread and a runtime of its own. The returned future gives its result.
+pub fn apart<W: Future<Output = anyhow::Result<()>>>(
+    name: &'static str,
+    work: impl FnOnce() -> W + Send + 'static,
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (done, result) = tokio::sync::oneshot::channel();
+    std::thread::Builder::new().name(name.into()).spawn(move || drop(done.send(runtime.block_on(work()))))?;
+    Ok(async move { result.await.with_context(|| format!("the thread for {name} is gone"))? })
+}
+
+/// A panic may leave the state half updated, and a replica that starts again rebuilds it.
+pub fn exit_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::exit(101);
+    }));
+}
+
+/// Ends the replica if its state stays locked, as it would otherwise keep the Lease and answer nothing. It counts
+/// tries and not time, so a process that was frozen is not taken for stuck.
+pub fn exit_when_stuck(ctx: Arc<Context>) -> std::io::Result<()> {
+    let watch = move || {
+        while (0..STUCK_SECONDS).any(|_| ctx.cache.try_lock_for(Duration::from_secs(1)).is_some()) {
+            std::thread::sleep(Duration::from_secs(5));
+        }
+        tracing::error!("the replica's state has been locked for {STUCK_SECONDS} s");
+        std::process::exit(1);
+    };
+    std::thread::Builder::new().name("watchdog".into()).spawn(watch).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    /// It runs itself again as the process that panics.
+    #[test]
+    #[allow(clippy::panic)]
+    fn a_panic_on_any_thread_ends_the_process() {
+        if std::env::var_os("IS_CHILD").is_some() {
+            super::exit_on_panic();
+            return drop(std::thread::spawn(|| panic!("in a handler")).join());
+        }
+        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        child.arg("a_panic_on_any_thread_ends_the_process").env("IS_CHILD", "1");
+        assert_eq!(child.output().unwrap().status.code(), Some(101));
+    }
+}

@@ -1,0 +1,63 @@
+//! Keeps in the webhook configurations what the chart leaves out: the CAs, and the secret paths.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use k8s_openapi::api::admissionregistration::v1::{
+    MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
+};
+use kube::api::{ApiResource, DynamicObject, Patch, PatchParams};
+use kube::{Api, ResourceExt};
+use serde_json::{Value, json};
+
+use super::callers;
+use super::context::Context;
+use super::endpoint::Endpoint;
+
+/// With this annotation the chart leaves the paths to us. A rollback may bring a chart that sets its own.
+const SECRET_PATHS: &str = "admission.gres.dev/secret-paths";
+
+/// The webhooks that are ours to fill in, each with its door.
+fn webhooks(configuration: &DynamicObject) -> impl Iterator<Item = (&Value, Endpoint)> {
+    let is_ours = configuration.annotations().contains_key(SECRET_PATHS);
+    let all = configuration.data["webhooks"].as_array().into_iter().flatten().take_while(move |_| is_ours);
+    all.filter_map(|webhook| Some((webhook, Endpoint::of_webhook(webhook["name"].as_str()?)?)))
+}
+
+/// Says whether the configurations exist.
+pub async fn publish(ctx: &Context, name: &str, ca: &str) -> kube::Result<bool> {
+    let mut found = Vec::new();
+    for kind in [
+        ApiResource::erase::<MutatingWebhookConfiguration>(&()),
+        ApiResource::erase::<ValidatingWebhookConfiguration>(&()),
+    ] {
+        let api = Api::<DynamicObject>::all_with(ctx.client.clone(), &kind);
+        found.extend(api.get_opt(name).await?.map(|configuration| (api, configuration)));
+    }
+    let epochs: Vec<_> = found
+        .iter()
+        .flat_map(|(_, configuration)| webhooks(configuration))
+        .map(|(webhook, endpoint)| {
+            callers::epoch_of(&ctx.peers, endpoint, webhook["clientConfig"]["service"]["path"].as_str()?)
+        })
+        .collect();
+    let (bundle, epoch) =
+        (BASE64_STANDARD.encode(ca), ctx.callers.wanted(epochs.iter().copied().max().flatten()));
+    for (api, configuration) in &found {
+        let mut stale = Vec::new();
+        for (webhook, endpoint) in webhooks(configuration) {
+            let (config, path) = (&webhook["clientConfig"], callers::path(&ctx.peers, endpoint, epoch));
+            if config["caBundle"] != bundle || config["service"]["path"] != path {
+                stale.push(json!({"name": webhook["name"], "clientConfig": {"caBundle": bundle, "service": {"path": path}}}));
+            }
+        }
+        if !stale.is_empty() {
+            // The version keeps a slow replica from putting back older paths.
+            let patch =
+                json!({"metadata": {"resourceVersion": configuration.resource_version()}, "webhooks": stale});
+            let written = api.patch(name, &PatchParams::default(), &Patch::Strategic(patch)).await;
+            written.inspect_err(|_| ctx.callers.suspect_leak())?;
+        }
+    }
+    ctx.callers.published(epoch, epochs.into_iter().min().flatten());
+    Ok(!found.is_empty())
+}

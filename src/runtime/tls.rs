@@ -1,0 +1,44 @@
+//! Makes certificates, for the operator's webhooks and for the sandbox's API server.
+
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use time::{Duration, OffsetDateTime};
+
+/// A CA whose key lives only as long as this value.
+pub struct CertificateAuthority(CertifiedIssuer<'static, KeyPair>, Duration);
+
+impl CertificateAuthority {
+    /// It and what it issues last for so many seconds.
+    pub fn new(name: &str, lifetime: i64) -> Result<Self, rcgen::Error> {
+        let lifetime = Duration::seconds(lifetime);
+        let mut params = params(&format!("{name}-ca-{:x}", fastrand::u32(..)), &[], lifetime)?;
+        params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+        params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, lifetime))
+    }
+
+    pub fn pem(&self) -> String {
+        self.0.pem()
+    }
+
+    /// A serving certificate for these host names or addresses, and its key, in PEM.
+    pub fn issue(&self, hosts: &[&str]) -> Result<(String, String), rcgen::Error> {
+        let mut params = params("server", hosts, self.1)?;
+        params.extended_key_usages =
+            vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
+        params.use_authority_key_identifier_extension = true;
+        let key = KeyPair::generate()?;
+        Ok((params.signed_by(&key, &self.0)?.pem(), key.serialize_pem()))
+    }
+}
+
+fn params(common_name: &str, hosts: &[&str], lifetime: Duration) -> Result<CertificateParams, rcgen::Error> {
+    let mut params = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())?;
+    params.distinguished_name.push(DnType::CommonName, common_name);
+    // An hour back, for clocks that differ.
+    params.not_before = OffsetDateTime::now_utc() - Duration::HOUR;
+    params.not_after = OffsetDateTime::now_utc() + lifetime;
+    Ok(params)
+}

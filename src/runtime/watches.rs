@@ -1,0 +1,242 @@
+//! The watches that feed the state.
+//!
+//! Each object is reduced to a record as it arrives. A relist updates records in place and then
+//! removes those that it did not see, so it never holds two copies of the cluster.
+
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{self, BoxFuture};
+use futures::{FutureExt, StreamExt};
+use k8s_openapi::api::core::v1::{ConfigMap, LimitRange, Namespace};
+use kube::api::{NotUsed, Object};
+use kube::core::PartialObjectMeta;
+use kube::runtime::watcher;
+use kube::{Api, Resource, ResourceExt};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::context::Context;
+use crate::api::objects::{NodeObject, PodObject, text_of};
+use crate::api::{GpuReservation, GresPolicy, TieredResource};
+use crate::cache::{Cache, ledger_store};
+use crate::model::labels::Labels;
+use crate::parse::Name;
+
+/// Rules are judged by what the watches show, so a failed one is retried sooner than is usual.
+const FIRST_PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(3);
+
+/// The API server ends each watch after so long, and it is resumed. Silence for longer means a dead connection.
+pub const WATCH_SECONDS: u32 = 20;
+
+/// DRA comes with an upgrade of the cluster, so there is no hurry to notice it.
+const LOOK_FOR_DRA_EVERY: Duration = Duration::from_secs(300);
+
+/// How one kind of object enters the state.
+pub struct Watch<K> {
+    name: &'static str,
+    labels: Option<&'static str>,
+    key: fn(&K) -> String,
+    keys: fn(&Cache) -> HashSet<Name>,
+    apply: fn(&mut Cache, &K),
+    remove: fn(&mut Cache, &Name),
+}
+
+pub fn pods() -> Watch<PodObject> {
+    Watch {
+        name: "pods",
+        labels: None,
+        key: |pod| pod.uid().unwrap_or_default(),
+        keys: |cache| cache.pod_uids().cloned().collect(),
+        apply: Cache::apply_pod,
+        remove: Cache::remove_pod,
+    }
+}
+
+pub fn nodes() -> Watch<NodeObject> {
+    Watch::by_name(
+        "nodes",
+        |cache| cache.cluster().node_infos().map(|node_info| node_info.node.name.clone()).collect(),
+        Cache::apply_node,
+        Cache::remove_node,
+    )
+}
+
+pub async fn run(ctx: Arc<Context>) {
+    let client = || ctx.watch_client.clone();
+    let (pods, nodes) = (pods(), nodes());
+    let namespaces = Watch::<PartialObjectMeta<Namespace>>::by_name(
+        "namespaces",
+        |cache| cache.cluster().namespaces.keys().cloned().collect(),
+        |cache, space| cache.set_namespace(space.name_any().into(), Some(Labels::new(Some(space.labels())))),
+        |cache, name| cache.set_namespace(name.clone(), None),
+    );
+    let reservations = Watch::<GpuReservation>::by_name(
+        "reservations",
+        |cache| cache.objects().reservations.keys().cloned().collect(),
+        Cache::apply_reservation,
+        Cache::remove_reservation,
+    );
+    let policies = Watch::<GresPolicy>::by_name(
+        "policies",
+        |cache| cache.objects().policies.keys().cloned().collect(),
+        Cache::apply_policy,
+        Cache::remove_policy,
+    );
+    let tiered = Watch::<TieredResource>::by_name(
+        "tiered resources",
+        |cache| cache.objects().tiered.keys().cloned().collect(),
+        Cache::apply_tiered,
+        Cache::remove_tiered,
+    );
+    let ledgers = Watch::<ConfigMap> {
+        labels: Some("gres.dev/ledger!=past,!gres.dev/published"),
+        ..Watch::by_name(
+            "ledgers",
+            |cache| cache.ledgers().names(),
+            |cache, map| {
+                cache.apply_ledger(&map.name_any(), map.resource_version(), text_of(map, ledger_store::KEY));
+            },
+            Cache::remove_ledger,
+        )
+    };
+    let limit_ranges = Watch::<LimitRange> {
+        key: |range| format!("{}/{}", range.namespace().unwrap_or_default(), range.name_any()),
+        ..Watch::by_name(
+            "limit ranges",
+            |cache| {
+                cache
+                    .cluster()
+                    .pod_ceilings
+                    .keys()
+                    .map(|(namespace, name)| format!("{namespace}/{name}").into())
+                    .collect()
+            },
+            Cache::apply_limit_range,
+            |cache, key| {
+                if let Some((namespace, name)) = key.split_once('/') {
+                    cache.remove_limit_range(namespace, name);
+                }
+            },
+        )
+    };
+    // A replica waits for each of these, at its start and when it becomes leader.
+    let required = [
+        ledgers.require(&ctx, Api::namespaced(client(), &ctx.namespace)),
+        limit_ranges.require(&ctx, Api::all(client())),
+        pods.require(&ctx, Api::all(client())),
+        nodes.require(&ctx, Api::all(client())),
+        namespaces.require(&ctx, Api::all(client())),
+        reservations.require(&ctx, Api::all(client())),
+        policies.require(&ctx, Api::all(client())),
+        tiered.require(&ctx, Api::all(client())),
+    ];
+    tokio::join!(future::join_all(required), follow_dra(&ctx));
+}
+
+impl<K> Watch<K> {
+    /// `unseen` holds the keys that the present list has yet to show.
+    pub fn take(&self, cache: &mut Cache, unseen: &mut HashSet<Name>, event: watcher::Event<K>) {
+        match event {
+            watcher::Event::Init => *unseen = (self.keys)(cache),
+            watcher::Event::InitApply(object) | watcher::Event::Apply(object) => {
+                unseen.remove((self.key)(&object).as_str());
+                (self.apply)(cache, &object);
+            }
+            watcher::Event::Delete(object) => (self.remove)(cache, &(self.key)(&object).into()),
+            watcher::Event::InitDone => {
+                std::mem::take(unseen).iter().for_each(|key| (self.remove)(cache, key))
+            }
+        }
+    }
+}
+
+impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Watch<K> {
+    fn by_name(
+        name: &'static str,
+        keys: fn(&Cache) -> HashSet<Name>,
+        apply: fn(&mut Cache, &K),
+        remove: fn(&mut Cache, &Name),
+    ) -> Self {
+        Self { name, labels: None, key: K::name_any, keys, apply, remove }
+    }
+
+    fn require<'a>(&'a self, ctx: &'a Context, api: Api<K>) -> BoxFuture<'a, ()> {
+        ctx.lock().leadership_mut().require_watch(self.name);
+        self.follow(ctx, api).boxed()
+    }
+
+    /// A new leader lists again, as its watch may be behind what its predecessor knew.
+    async fn follow(&self, ctx: &Context, api: Api<K>) {
+        let mut terms = ctx.term.subscribe();
+        loop {
+            let term = *terms.borrow_and_update();
+            tokio::select! {
+                () = self.follow_in(term, ctx, api.clone()) => {}
+                _ = terms.changed() => {}
+            }
+        }
+    }
+
+    async fn follow_in(&self, term: u64, ctx: &Context, api: Api<K>) {
+        let config = watcher::Config {
+            label_selector: self.labels.map(Into::into),
+            ..watcher::Config::default().page_size(250).timeout(WATCH_SECONDS)
+        };
+        let mut events = watcher(api, config).boxed();
+        let mut pause = FIRST_PAUSE;
+        let mut unseen = HashSet::new();
+        while let Some(event) = events.next().await {
+            let event = match event {
+                Ok(event) => event,
+                Err(error) => {
+                    tracing::warn!(watch = self.name, %error, "a watch failed and will be retried");
+                    tokio::time::sleep(pause).await;
+                    pause = (pause * 2).min(LONGEST_PAUSE);
+                    continue;
+                }
+            };
+            // Each try at a list begins with `Init`. kube's own backoff would take that for success, and never slow down.
+            if !matches!(event, watcher::Event::Init) {
+                pause = FIRST_PAUSE;
+            }
+            let mut cache = ctx.lock();
+            let changes = cache.cluster().changes();
+            let is_listed = matches!(event, watcher::Event::InitDone);
+            self.take(&mut cache, &mut unseen, event);
+            if is_listed && cache.leadership_mut().note_list(self.name, term) {
+                cache.requeue_all();
+                ctx.health.lock().is_synced = cache.leadership().is_synced();
+            }
+            if cache.cluster().changes() != changes {
+                ctx.changed.send_replace(());
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+struct SliceSpec {
+    driver: Name,
+}
+
+/// Notices GPUs that are served through DRA, in whichever version the cluster has.
+async fn follow_dra(ctx: &Context) {
+    let resource = loop {
+        let group = kube::discovery::group(&ctx.client, "resource.k8s.io").await;
+        match group.ok().and_then(|group| group.recommended_kind("ResourceSlice")) {
+            Some((resource, _)) if !resource.version.contains("alpha") => break resource,
+            _ => tokio::time::sleep(LOOK_FOR_DRA_EVERY).await,
+        }
+    };
+    let slices = Watch::<Object<SliceSpec, NotUsed>>::by_name(
+        "resource slices",
+        |cache| cache.cluster().dra_gpus.keys().cloned().collect(),
+        |cache, slice| cache.set_resource_slice(slice.name_any().into(), Some(&slice.spec.driver)),
+        |cache, name| cache.set_resource_slice(name.clone(), None),
+    );
+    slices.follow(ctx, Api::all_with(ctx.watch_client.clone(), &resource)).await;
+}

@@ -1,0 +1,25 @@
+//! What all writes to the API server share.
+
+use futures::StreamExt;
+
+/// Writes in flight for one controller.
+pub const PARALLEL: usize = 8;
+
+pub async fn each<T, F: Future<Output = ()>>(items: Vec<T>, act: impl FnMut(T) -> F) {
+    futures::stream::iter(items).for_each_concurrent(PARALLEL, act).await;
+}
+
+/// Whether a call failed only because the object has changed or is gone. A watch will show how.
+pub fn is_stale<T>(result: &kube::Result<T>) -> bool {
+    matches!(result, Err(kube::Error::Api(status)) if [404, 409].contains(&status.code))
+}
+
+/// Says whether a call succeeded. Logs why not, unless it [`is_stale`].
+pub fn succeeded<T>(what: &str, result: &kube::Result<T>) -> bool {
+    if let Err(error) = result
+        && !is_stale(result)
+    {
+        tracing::warn!(%error, "cannot {what}");
+    }
+    result.is_ok()
+}

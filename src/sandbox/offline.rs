@@ -1,0 +1,32 @@
+//! A cache with no API server behind it, for tests and benchmarks that drive the pure part.
+
+use std::time::Duration;
+
+use crate::cache::Cache;
+use crate::cache::leadership::LeaseState;
+use crate::model::now::{Monotonic, Now};
+use crate::model::settings::Settings;
+use crate::parse::time::Time;
+
+/// The cache of a leader whose watches have listed, and whose Lease never runs out.
+pub fn leader(settings: Settings, now: Time) -> Cache {
+    let mut cache = Cache::new(settings);
+    set_time(&mut cache, now);
+    cache.leadership_mut().require_watch("all");
+    begin_term(&mut cache);
+    cache
+}
+
+/// As after a restart or a change of leader: the usage is read again from the ledger.
+pub fn begin_term(cache: &mut Cache) {
+    let leadership = cache.leadership_mut();
+    let (term, until) = (leadership.lease().term + 1, Some(Monotonic::default() + Duration::MAX));
+    leadership.set_lease(LeaseState { term, until, is_flagged: true, ..LeaseState::default() }, false);
+    leadership.note_list("all", term);
+}
+
+/// Moves both clocks together.
+pub fn set_time(cache: &mut Cache, now: Time) {
+    let monotonic = Monotonic::default() + Duration::from_secs(now.unsigned_abs());
+    cache.set_time(Now { wall: now, monotonic });
+}

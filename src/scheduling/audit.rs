@@ -1,0 +1,38 @@
+//! Finds pods that were bound while the binding webhook could not be asked, and that it would have refused.
+
+use std::sync::Arc;
+
+use super::fit::PreFilterState;
+use super::refusal::Refusal;
+use crate::model::cluster::Cluster;
+use crate::model::node_info::{NodeInfo, PodInfo};
+use crate::model::pod::Pod;
+use crate::parse::time::Time;
+use crate::quota::check::Pools;
+
+pub fn slipped_in(cluster: &Cluster, now: Time) -> Vec<(Arc<Pod>, Refusal)> {
+    let mut found = Vec::new();
+    for node_info in cluster.node_infos() {
+        for PodInfo { pod, .. } in node_info.pods() {
+            if pod.governed
+                && !pod.is_approved
+                && (node_info.is_contested_for(pod) || cluster.has_exclusive_pods())
+            {
+                found.extend(objection(cluster, node_info, pod, now).map(|refusal| (pod.clone(), refusal)));
+            }
+        }
+    }
+    found
+}
+
+/// Only a rule that is older than the pod's binding counts against it.
+fn objection(cluster: &Cluster, node_info: &NodeInfo, pod: &Arc<Pod>, now: Time) -> Option<Refusal> {
+    let refusal = PreFilterState::with(cluster, pod, now, Pools::Ignored).ok()?.fit(node_info).err()?;
+    let since = match &refusal {
+        Refusal::Reserved { reservation, .. } => node_info.hold(reservation)?.booking.booked_at,
+        Refusal::Headroom { policy, .. } => cluster.policy(policy)?.since,
+        Refusal::Taken => node_info.pods().iter().find(|pod_info| pod_info.pod.traits.exclusive)?.pod.bound?,
+        _ => return None,
+    };
+    (pod.bound? > since).then_some(refusal)
+}

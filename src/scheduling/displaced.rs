@@ -1,0 +1,127 @@
+//! Owners that run on after their node was replaced. They count against the booking unless that node is down,
+//! so that the owners on all nodes together stay within its total.
+
+use super::load::clamped;
+use super::victims::{self, PdbProtected};
+use crate::model::cluster::Cluster;
+use crate::model::cluster::timed_pod::{SLACK, TimedPod};
+use crate::model::node_info::{Hold, NodeInfo, PodState};
+use crate::model::reservation::Flag;
+use crate::model::resource_list::{ResourceList, is_extended};
+use crate::parse::Name;
+use crate::parse::time::{Seconds, Time};
+
+/// For so long after a node is back, owners above the total are put down to that. It outlasts a handover.
+const JUST_BACK: Seconds = 120;
+
+/// One reservation's owners on all nodes, seen from one of its holds.
+pub struct Owners<'a> {
+    cluster: &'a Cluster,
+    hold: &'a Hold,
+    displaced: Vec<&'a NodeInfo>,
+    now: Time,
+}
+
+impl<'a> Owners<'a> {
+    /// `None` if none is displaced, or the reservation is no cap.
+    pub fn of(cluster: &'a Cluster, hold: &'a Hold, now: Time) -> Option<Self> {
+        let node_infos =
+            cluster.displaced_from(&hold.reservation.name).filter(|node_info| !node_info.node.is_down());
+        let displaced: Vec<_> = node_infos.collect();
+        let is_cap = !hold.reservation.has(Flag::Flex);
+        (is_cap && !displaced.is_empty()).then_some(Self { cluster, hold, displaced, now })
+    }
+
+    fn on(&self, node_info: &'a NodeInfo) -> impl Iterator<Item = TimedPod<'a>> {
+        self.cluster.timed_pods(node_info, self.now).filter(|timed| timed.is_in(&self.hold.reservation.name))
+    }
+
+    fn used_on(&self, node_info: &'a NodeInfo, resource: &str, counts: &impl Fn(&TimedPod) -> bool) -> i128 {
+        self.on(node_info).filter(counts).map(|timed| i128::from(timed.pod.amounts.get(resource))).sum()
+    }
+
+    /// What the owners that count leave of the share on one node, whether or not its devices are healthy now.
+    fn idle_on(&self, node_info: &'a NodeInfo, resource: &str, counts: &impl Fn(&TimedPod) -> bool) -> i128 {
+        let booked = self
+            .hold
+            .booking
+            .allocation_on(&node_info.node.name)
+            .map_or(0, |allocation| allocation.amounts.get(resource));
+        let held = node_info.hold(&self.hold.reservation.name).map_or(0, |hold| hold.amounts.get(resource));
+        i128::from(booked.max(held)) - self.used_on(node_info, resource, counts)
+    }
+
+    fn booked_nodes(&self) -> impl Iterator<Item = &'a NodeInfo> {
+        self.cluster.nodes_of(&self.hold.booking)
+    }
+
+    /// What the owners that count leave of the booked total. It is negative if they are above it.
+    pub fn left(&self, resource: &str, counts: impl Fn(&TimedPod) -> bool) -> i128 {
+        let displaced: i128 =
+            self.displaced.iter().map(|node_info| self.used_on(node_info, resource, &counts)).sum();
+        self.booked_nodes().map(|node_info| self.idle_on(node_info, resource, &counts)).sum::<i128>()
+            - displaced
+    }
+
+    /// The part of the hold on this node that owners could use at a time. CPU and memory shrink with the GRES.
+    pub fn usable(&self, node_info: &'a NodeInfo, at: Time) -> ResourceList {
+        let (mut usable, mut part) = (ResourceList::default(), 1f64);
+        for (resource, held) in self.hold.amounts.extended() {
+            let most = self.usable_of(node_info, resource, at).min(held);
+            usable.set(resource, most);
+            part = part.min(most as f64 / held as f64);
+        }
+        for (resource, held) in self.hold.amounts.iter().filter(|(resource, _)| !is_extended(resource)) {
+            usable.set(resource, (held as f64 * part) as i64);
+        }
+        usable
+    }
+
+    /// What is left of the total goes first to booked room that is free, and then to the nodes in order.
+    fn usable_of(&self, node_info: &'a NodeInfo, resource: &str, at: Time) -> i64 {
+        let stays = |timed: &TimedPod| timed.until > at && timed.pod.deletion_timestamp.is_none();
+        let free_and_taken = |node_info: &'a NodeInfo| {
+            let pods = self.cluster.timed_pods(node_info, self.now).filter(stays);
+            let used: i128 = pods.map(|timed| i128::from(timed.pod.amounts.get(resource))).sum();
+            let idle = self.idle_on(node_info, resource, &stays).max(0);
+            let free = (i128::from(node_info.lasting(resource)) - used).clamp(0, idle);
+            (free, idle - free)
+        };
+        let all_free: i128 = self.booked_nodes().map(|node_info| free_and_taken(node_info).0).sum();
+        let earlier = self.booked_nodes().take_while(|other| other.node.name != node_info.node.name);
+        let cleared_earlier: i128 = earlier.map(|other| free_and_taken(other).1).sum();
+        let to_clear = (self.left(resource, stays) - all_free - cleared_earlier).max(0);
+        clamped(self.used_on(node_info, resource, &stays) + free_and_taken(node_info).0 + to_clear)
+    }
+
+    /// The owners that took the place of others on a node that was down, and are too many now that it is back.
+    /// They have the least work to lose.
+    pub fn surplus(&self, pdb_protected: &PdbProtected) -> Vec<TimedPod<'a>> {
+        let outages = self.displaced.iter().filter_map(|node_info| node_info.outage.as_ref());
+        let outages: Vec<_> = outages.filter(|outage| self.now - JUST_BACK < outage.end).collect();
+        if outages.is_empty() {
+            return Vec::new();
+        }
+        let runs =
+            |timed: &TimedPod| timed.state == PodState::Bound && timed.pod.deletion_timestamp.is_none();
+        let began_in_outage = |timed: &TimedPod| {
+            let began = timed.pod.bound.unwrap_or(self.now);
+            outages.iter().any(|outage| (outage.start..outage.end.saturating_add(SLACK)).contains(&began))
+        };
+        let young: Vec<_> = self
+            .booked_nodes()
+            .flat_map(|node_info| self.on(node_info))
+            .filter(runs)
+            .filter(began_in_outage)
+            .collect();
+        let excess_without = |gone: &[TimedPod]| -> ResourceList {
+            let stays =
+                |timed: &TimedPod| runs(timed) && !gone.iter().any(|gone| gone.pod.uid == timed.pod.uid);
+            let over = |(resource, _): (&Name, i64)| (resource.clone(), clamped(-self.left(resource, stays)));
+            self.hold.amounts.extended().map(over).collect()
+        };
+        let (wanted, tolerated) = (excess_without(&[]), excess_without(&young));
+        let is_enough = |gone: &[TimedPod]| tolerated.covers(&excess_without(gone));
+        victims::choose(young, self.now, &wanted, pdb_protected, is_enough).unwrap_or_default()
+    }
+}

@@ -1,0 +1,280 @@
+//! May this pod take this node now, and if not, why?
+//!
+//! The pod webhook, the extender and the binding guard all ask [`PreFilterState::fit`]. It checks, in
+//! order: what no node could change (the pod's reservation, minimums and limits), what kind of
+//! node it is, who is on it, and what [`holds`] and headroom leave of it for the pod's whole life.
+
+pub mod holds;
+pub mod placement;
+mod role;
+pub mod tiers;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use self::holds::Check;
+use self::placement::Placement;
+use self::role::Role;
+use self::tiers::with_tiers;
+use super::refusal::Refusal;
+use crate::model::cluster::Cluster;
+use crate::model::cluster::timed_pod::TimedPod;
+use crate::model::node_info::{NodeInfo, PodState};
+use crate::model::pod::Pod;
+use crate::model::policy::Policy;
+use crate::model::reservation::booking::ReservationInfo;
+use crate::parse::time::Time;
+use crate::quota::check::{Pools, QuotaCheck};
+use crate::quota::usage::Usage;
+
+/// A pod that has passed the checks that no node could change.
+pub struct PreFilterState<'a> {
+    cluster: &'a Cluster,
+    pod: &'a Arc<Pod>,
+    role: Role<'a>,
+    partitions: Vec<&'a Policy>,
+    /// One for each choice of tiers, best first.
+    variants: Vec<Variant<'a>>,
+    now: Time,
+}
+
+struct Variant<'a> {
+    pod: Arc<Pod>,
+    rank: usize,
+    quota_check: QuotaCheck<'a>,
+    /// The scheduler cannot count all that the pod asks for.
+    counted_by_us: bool,
+}
+
+impl<'a> PreFilterState<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        usage: &'a Usage,
+        pod: &'a Arc<Pod>,
+        now: Time,
+    ) -> Result<Self, Refusal> {
+        Self::with(cluster, pod, now, Pools::Counted(usage))
+    }
+
+    pub fn with(
+        cluster: &'a Cluster,
+        pod: &'a Arc<Pod>,
+        now: Time,
+        pools: Pools<'a>,
+    ) -> Result<Self, Refusal> {
+        let role = Role::of(cluster, pod, now)?;
+        let policies: Vec<_> = cluster.policies_for(pod).map(|(policy, _)| policy).collect();
+        if pod.governed
+            && let Some(partition) = &pod.partition
+            && !policies.iter().any(|policy| policy.name == *partition)
+        {
+            return Err(Refusal::PartitionGone { partition: partition.clone() });
+        }
+        let mut refusal = None;
+        let mut variants = Vec::new();
+        for (rank, variant) in with_tiers(cluster, pod)?.into_iter().enumerate() {
+            match meets_minimums(cluster, &variant, &policies).and_then(|()| {
+                QuotaCheck::new(cluster, &variant, &policies, pools, now).map_err(Refusal::Limit)
+            }) {
+                Ok(quota_check) => {
+                    let counted_by_us = !pod.constraints().wants.is_empty()
+                        || variant.amounts.extended().any(|(resource, _)| cluster.is_counted_by_us(resource));
+                    variants.push(Variant { pod: variant, rank, quota_check, counted_by_us });
+                }
+                Err(why) => refusal = refusal.or(Some(why)),
+            }
+        }
+        if variants.is_empty()
+            && let Some(refusal) = refusal
+        {
+            return Err(refusal);
+        }
+        let partitions = policies.into_iter().filter(|policy| policy.nodes.is_some()).collect();
+        Ok(Self { cluster, pod, role, partitions, variants, now })
+    }
+
+    pub fn pod(&self) -> &'a Arc<Pod> {
+        self.pod
+    }
+
+    /// The only nodes that the pod could take, if its reservation limits it.
+    pub fn confined_to(&self) -> Option<impl Iterator<Item = &'a NodeInfo> + use<'a>> {
+        let Role::Owner(ReservationInfo { booking: Some(booking), .. }) = self.role else { return None };
+        let affinity = &self.pod.constraints().affinity;
+        Some(self.cluster.nodes_of(booking).filter(|node_info| affinity.allows(&node_info.node)))
+    }
+
+    /// Why the first of those nodes refuses the pod, if they all do.
+    pub fn refusal_in_reservation(&self) -> Option<Refusal> {
+        let mut refusals = self.confined_to()?.map(|node_info| self.fit(node_info).err());
+        let first = refusals.next()??;
+        refusals.all(|refusal| refusal.is_some()).then_some(first)
+    }
+
+    /// The only nodes on which the pod could run in a reservation.
+    pub fn reserved_nodes(&self) -> HashSet<&'a str> {
+        let bookings =
+            self.role.could_join(self.cluster, self.pod).into_iter().flat_map(|entry| &entry.booking);
+        bookings.flat_map(|booking| &booking.allocations).map(|allocation| allocation.node.as_str()).collect()
+    }
+
+    /// Whether a limit refuses the pod, or may do so on some nodes or for some tiers.
+    pub fn is_limited(pre_filter: &Result<Self, Refusal>) -> bool {
+        match pre_filter {
+            Ok(Self { pod, variants, .. }) => variants.iter().any(|variant| {
+                variant.quota_check.depends_on_node()
+                    || (variant.quota_check.is_pooled() && !pod.constraints().wants.is_empty())
+            }),
+            Err(refusal) => matches!(refusal, Refusal::Limit(_)),
+        }
+    }
+
+    /// With the best tiers that have room here. Free room is always checked, as a scheduler does not know
+    /// what another is binding.
+    pub fn fit(&self, node_info: &NodeInfo) -> Result<Placement, Refusal> {
+        if let Some(policy) = self.partitions.iter().find(|policy| !policy.has_node(&node_info.node)) {
+            return Err(Refusal::OutsidePartition { partition: policy.name.clone() });
+        }
+        let mut refusal = None;
+        for variant in &self.variants {
+            match self.fit_variant(variant, node_info) {
+                Ok(placement) => return Ok(placement),
+                // That a node lacks one tier says less than that another is full.
+                Err(why @ Refusal::Lacks(_)) => refusal = refusal.or(Some(why)),
+                Err(why) => refusal = Some(why),
+            }
+        }
+        Err(refusal.unwrap_or(Refusal::Handover))
+    }
+
+    /// The same for a node that we may never have heard of.
+    pub fn fit_named(&self, node: &str) -> Result<Placement, Refusal> {
+        match self.cluster.node_info(node) {
+            Some(node_info) => self.fit(node_info),
+            None => self.fit(&NodeInfo::default()),
+        }
+    }
+
+    /// Whether the scheduler could place the pod here now, as far as we can tell.
+    pub fn could_start_on(&self, node_info: &NodeInfo) -> bool {
+        node_info.lacks(self.pod).is_none()
+            && self.pod.constraints().affinity.allows(&node_info.node)
+            && self.fit(node_info).is_ok()
+    }
+
+    fn fit_variant(&self, variant: &Variant, node_info: &NodeInfo) -> Result<Placement, Refusal> {
+        let pod = &variant.pod;
+        let mut placement =
+            Placement { pod: pod.clone(), inside: None, tier_rank: variant.rank, is_contested: false };
+        if !pod.governed {
+            return node_info.would_reject(pod).map_or(Ok(placement), |short| Err(Refusal::NoRoom(short)));
+        }
+        let catalog = &self.cluster.catalog;
+        if let Some((need, _)) =
+            pod.constraints().needs.iter().find(|need| !catalog.supplies(need, &pod.amounts, &node_info.node))
+        {
+            return Err(Refusal::Lacks(need.clone()));
+        }
+        let named = self.role.on(node_info)?;
+        variant.quota_check.check_on(pod, &node_info.node).map_err(Refusal::Limit)?;
+        self.has_company(pod, node_info)?;
+        let is_restricted = node_info.is_contested_for(pod);
+        if is_restricted {
+            let check = |member_of: Option<&'a ReservationInfo>| match member_of {
+                None if holds::cannot_matter(node_info, pod) => Ok(()),
+                _ => Check::new(
+                    self.cluster,
+                    node_info,
+                    TimedPod::new(pod, PodState::Assumed, member_of, self.now),
+                    self.now,
+                )
+                .run(&pod.amounts),
+            };
+            let magnet = self
+                .role
+                .magnets(self.cluster, pod, node_info, self.now)
+                .find(|&entry| check(Some(entry)).is_ok());
+            let member_of = if magnet.is_some() { magnet } else { check(named).map(|()| named)? };
+            placement.inside = member_of.map(|entry| entry.reservation.name.clone());
+        }
+        let short = if is_restricted || variant.counted_by_us {
+            node_info.lacks(pod)
+        } else {
+            node_info.would_reject(pod)
+        };
+        if let Some(short) = short {
+            return Err(Refusal::NoRoom(short));
+        }
+        let is_counter = !pod.constraints().tier_amounts.is_empty();
+        placement.is_contested = is_restricted
+            || is_counter
+            || variant.quota_check.is_pooled()
+            || pod.traits.exclusive
+            || self.cluster.may_be_given_whole(node_info);
+        Ok(placement)
+    }
+
+    /// An exclusive pod shares a node with no other governed pod, and takes only the shape of node
+    /// that its requests were raised to.
+    fn has_company(&self, pod: &Pod, node_info: &NodeInfo) -> Result<(), Refusal> {
+        if !pod.traits.exclusive && !self.cluster.has_exclusive_pods() {
+            return Ok(());
+        }
+        let mut others = node_info
+            .pods()
+            .iter()
+            .map(|pod_info| &pod_info.pod)
+            .filter(|other| other.governed && other.uid != pod.uid);
+        if !pod.traits.exclusive {
+            return if others.any(|other| other.traits.exclusive) { Err(Refusal::Taken) } else { Ok(()) };
+        }
+        if !pod.constraints().unshaped
+            && !pod.amounts.covers(&node_info.exclusive_requests(&self.cluster.catalog))
+        {
+            return Err(Refusal::OtherShape);
+        }
+        if others.next().is_some() { Err(Refusal::NotEmpty) } else { Ok(()) }
+    }
+}
+
+/// Whether a pod that has a node may grow to these amounts.
+pub fn resize(
+    cluster: &Cluster,
+    usage: &Usage,
+    node_info: &NodeInfo,
+    old: &Pod,
+    new: &Arc<Pod>,
+    now: Time,
+) -> Result<(), Refusal> {
+    let grown =
+        new.amounts.iter().filter(|(resource, amount)| new.governed && *amount > old.amounts.get(resource));
+    let grown = grown.map(|(resource, amount)| (resource.clone(), amount)).collect();
+    QuotaCheck::for_growth(cluster, usage, old, new, &node_info.node, now).map_err(Refusal::Limit)?;
+    Check::new(cluster, node_info, TimedPod::new(new, PodState::Assumed, cluster.membership(new), now), now)
+        .run(&grown)
+}
+
+/// Admission adds the minimum. This catches a pod that got past it, and spares one that is older
+/// than the rule, since its requests cannot change.
+fn meets_minimums(cluster: &Cluster, pod: &Pod, policies: &[&Policy]) -> Result<(), Refusal> {
+    for policy in policies.iter().filter(|policy| policy.since < pod.created) {
+        for (tres, minimum) in policy.pods.iter().flat_map(|rules| &rules.minimum) {
+            let needed = pod
+                .constraints()
+                .needs
+                .iter()
+                .filter(|(need, _)| need.name == tres.name)
+                .map(|&(_, amount)| amount);
+            let asked = needed.fold(cluster.catalog.count(&tres.name, &pod.amounts), i64::max);
+            if asked < *minimum {
+                return Err(Refusal::BelowMinimum {
+                    policy: policy.name.clone(),
+                    tres: tres.clone(),
+                    minimum: *minimum,
+                    asked,
+                });
+            }
+        }
+    }
+    Ok(())
+}

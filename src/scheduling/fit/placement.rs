@@ -1,0 +1,85 @@
+//! How a pod would run on a node, and what it is told when it does.
+
+use std::sync::Arc;
+
+use crate::api::keys;
+use crate::model::cluster::Cluster;
+use crate::model::pod::pairs::show_pairs;
+use crate::model::pod::{Charge, Pod};
+use crate::model::tres_list::show_tres;
+use crate::parse::Name;
+use crate::parse::time::{NEVER, Time};
+use crate::quota::rate;
+
+#[derive(Clone, Debug)]
+pub struct Placement {
+    /// With the tiers that it would get.
+    pub pod: Arc<Pod>,
+    pub inside: Option<Name>,
+    /// 0 for the best choice of tiers.
+    pub tier_rank: usize,
+    /// The answer depends on claims, which only a settled leader knows all of.
+    pub is_contested: bool,
+}
+
+impl Placement {
+    /// The pod as it will be once it is bound.
+    pub fn on(&self, cluster: &Cluster, node: &Name, now: Time) -> Pod {
+        let (inside, charge) = (self.inside.clone(), self.charge(cluster).map(Arc::new));
+        Pod {
+            node: Some(node.clone()),
+            bound: Some(now),
+            started: Some(now),
+            is_approved: true,
+            inside,
+            charge,
+            ..Pod::clone(&self.pod)
+        }
+    }
+
+    fn charge(&self, cluster: &Cluster) -> Option<Charge> {
+        let policies = cluster.policies_for(&self.pod).filter(|(_, rules)| rules.limits.is_some());
+        let policies: Vec<_> = policies.map(|(policy, _)| policy.name.clone()).collect();
+        (!policies.is_empty()).then_some(Charge { policies, funded_for: self.pod.limit })
+    }
+
+    /// The annotations for the binding. A pod that no rule bears on gets none, as they would only repeat its requests.
+    pub fn binding_annotations(&self, cluster: &Cluster, node: &str) -> Vec<(String, String)> {
+        let (pod, annotations) = (&self.pod, self.annotations(cluster, node));
+        let is_under_a_rule = annotations.len() > 1
+            || self.is_contested
+            || pod.constraints().ours
+            || cluster.catalog.asks_for_gres(&pod.amounts);
+        if pod.governed && is_under_a_rule { annotations } else { Vec::new() }
+    }
+
+    /// What the pod is given and charged for, and where it runs.
+    pub fn annotations(&self, cluster: &Cluster, node: &str) -> Vec<(String, String)> {
+        let node = cluster.node_info(node).map(|node_info| node_info.node.clone()).unwrap_or_default();
+        let (pod, constraints) = (&self.pod, self.pod.constraints());
+        // The billing of the highest policy that has weights of its own.
+        let limits = cluster
+            .policies_for(pod)
+            .find_map(|(_, rules)| rules.limits.as_ref().filter(|limits| limits.has_weights()));
+        let held = rate::of(cluster, pod, &node, limits);
+        let mut annotations =
+            vec![(keys::ALLOC_TRES.into(), show_tres(held.iter().map(|(tres, amount)| (tres, *amount))))];
+        annotations.extend(self.inside.iter().map(|name| (keys::IN_RESERVATION.into(), name.to_string())));
+        let chosen = constraints
+            .tiers
+            .iter()
+            .filter(|tier| constraints.wants.iter().any(|(wanted, _)| wanted.name == tier.name));
+        annotations.extend(chosen.filter_map(|tier| {
+            Some((format!("{}{}", keys::TIER, tier.name), tier.kind.as_ref()?.to_string()))
+        }));
+        if !constraints.tier_amounts.is_empty() {
+            annotations.push((keys::HOLDS.into(), show_pairs(constraints.tier_amounts.iter())));
+        }
+        if let Some(Charge { policies, funded_for }) = self.charge(cluster) {
+            annotations.push((keys::CHARGED_TO.into(), policies.join(",")));
+            annotations
+                .extend((funded_for != NEVER).then(|| (keys::FUNDED_FOR.into(), funded_for.to_string())));
+        }
+        annotations
+    }
+}

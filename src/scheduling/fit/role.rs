@@ -1,0 +1,88 @@
+//! What a pod is to the reservations.
+
+use crate::model::cluster::Cluster;
+use crate::model::node_info::{Hold, NodeInfo};
+use crate::model::pod::Pod;
+use crate::model::reservation::Flag;
+use crate::model::reservation::booking::ReservationInfo;
+use crate::parse::time::Time;
+use crate::scheduling::refusal::Refusal;
+
+#[derive(Clone, Copy)]
+pub enum Role<'a> {
+    /// It names no reservation, or one that has let it go. A magnetic one may still take it.
+    Outsider,
+    /// It runs only inside this reservation.
+    Owner(&'a ReservationInfo),
+    /// It runs inside this reservation or anywhere else.
+    Flexible(&'a ReservationInfo),
+}
+
+impl<'a> Role<'a> {
+    pub fn of(cluster: &'a Cluster, pod: &Pod, now: Time) -> Result<Self, Refusal> {
+        let (Some(name), true) = (&pod.constraints().reservation, pod.governed) else {
+            return Ok(Self::Outsider);
+        };
+        let reservation = name.clone();
+        let Some(entry) = cluster.reservation(name) else {
+            return if pod.traits.no_hold {
+                Ok(Self::Outsider)
+            } else {
+                Err(Refusal::Deleted { reservation })
+            };
+        };
+        if let Some(objection) = entry.reservation.access.objection(pod) {
+            return Err(Refusal::AccessDenied { reservation, objection });
+        }
+        match (entry.next_window(now), &entry.booking) {
+            (None, _) if entry.reservation.lets_go() => Ok(Self::Outsider),
+            (None, _) => Err(Refusal::Ended { reservation }),
+            _ if entry.reservation.has(Flag::Flex) => Ok(Self::Flexible(entry)),
+            (Some(_), None) => Err(Refusal::NotBooked { reservation }),
+            (Some(window), Some(_)) if window.is_open(now) => Ok(Self::Owner(entry)),
+            (Some(window), Some(_)) => Err(Refusal::NotStarted { reservation, start: window.start }),
+        }
+    }
+
+    /// The reservation that the pod runs in on this node because it names it.
+    pub fn on(self, node_info: &NodeInfo) -> Result<Option<&'a ReservationInfo>, Refusal> {
+        match self {
+            Self::Owner(entry) | Self::Flexible(entry)
+                if node_info.hold(&entry.reservation.name).is_some() =>
+            {
+                Ok(Some(entry))
+            }
+            Self::Owner(entry) => Err(Refusal::Outside { reservation: entry.reservation.name.clone() }),
+            Self::Flexible(_) | Self::Outsider => Ok(None),
+        }
+    }
+
+    /// The reservation that it names, or the magnetic ones that admit it.
+    pub fn could_join(self, cluster: &'a Cluster, pod: &Pod) -> Vec<&'a ReservationInfo> {
+        match self {
+            Self::Owner(entry) | Self::Flexible(entry) => vec![entry],
+            Self::Outsider => cluster.magnetic().filter(|entry| entry.reservation.draws(pod)).collect(),
+        }
+    }
+
+    /// The reservations on this node that would take the pod although it does not name them.
+    pub fn magnets(
+        self,
+        cluster: &'a Cluster,
+        pod: &Pod,
+        node_info: &NodeInfo,
+        now: Time,
+    ) -> impl Iterator<Item = &'a ReservationInfo> {
+        let may_be_attracted = matches!(self, Self::Outsider) && cluster.magnetic().next().is_some();
+        let holds = node_info.holds().iter().filter(move |hold| may_be_attracted && attracts(hold, pod, now));
+        holds.filter_map(|hold| cluster.reservation(&hold.reservation.name))
+    }
+}
+
+fn attracts(hold: &Hold, pod: &Pod, now: Time) -> bool {
+    let reservation = &hold.reservation;
+    hold.draws(pod)
+        && hold.booking.schedule.current(now).is_some_and(|window| {
+            window.is_open(now) && (reservation.has(Flag::Flex) || pod.gone_by(now) <= window.released)
+        })
+}

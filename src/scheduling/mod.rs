@@ -1,0 +1,24 @@
+//! Where a pod may run, who waits, and who must leave.
+//!
+//! - [`fit`] answers the question that every webhook asks: may this pod take this node now? [`filter`] asks it of
+//!   many nodes and keeps the best. A [`refusal`] says why not.
+//! - [`queue`] follows the pods that wait, and [`gate`] spares the scheduler those that it could do nothing for.
+//! - [`evictions`] foresees who must leave for a reservation or a budget, and [`preemption`] makes room for a
+//!   waiting pod. [`victims`] says who goes first in both.
+//!
+//! All of these add up a node in the same way, with [`load`].
+
+pub mod audit;
+pub mod displaced;
+pub mod evictions;
+pub mod filter;
+pub mod fit;
+pub mod gate;
+pub mod load;
+pub mod preemption;
+pub mod queue;
+pub mod redirect;
+pub mod refusal;
+pub mod start_estimate;
+pub mod unschedulable;
+pub mod victims;

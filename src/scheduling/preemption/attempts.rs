@@ -1,0 +1,141 @@
+//! What we have tried and learned so far, in making room for one pod.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::plan::{self, Cleared, PreemptionPlan, Request};
+use crate::model::cluster::Cluster;
+use crate::model::now::{Monotonic, Now};
+use crate::model::pod::Pod;
+use crate::model::pod::affinity::RequiredAffinity;
+use crate::parse::Name;
+use crate::quota::usage::Usage;
+use crate::scheduling::victims::{self, PdbProtected};
+
+/// The scheduler's own preemption follows a refusal at once. We give it this long to go first.
+const SCHEDULER_FIRST: Duration = Duration::from_millis(500);
+/// How often the scheduler is asked again whether the pod lacks only room. Each question costs a write.
+const ASK_EVERY: Duration = Duration::from_secs(30);
+/// How many nodes of one refusal are kept as places to preempt. Each costs a search for victims.
+const MAX_CONTESTED: usize = 64;
+
+#[derive(Debug, Default)]
+pub struct Attempts {
+    contested: Option<Contested>,
+    /// When the scheduler was last asked whether the pod lacks only room.
+    asked_at: Option<Monotonic>,
+    volumes: Option<Volumes>,
+    cleared: Vec<Cleared>,
+}
+
+/// Nodes that we refused the pod for lack of room, and that have a pod which it may preempt.
+#[derive(Debug)]
+struct Contested {
+    nodes: Vec<Name>,
+    since: Monotonic,
+}
+
+/// Where the pod's bound volumes could be reached, when the scheduler was last asked.
+#[derive(Debug)]
+struct Volumes {
+    affinities: Vec<RequiredAffinity>,
+    /// The pod's [`Diagnosis::unseen`](crate::model::pod::diagnosis::Diagnosis::unseen) at that time.
+    unseen: Option<u64>,
+}
+
+impl Attempts {
+    pub fn has_contested_nodes(&self) -> bool {
+        self.contested.is_some()
+    }
+
+    /// Remembers those of the `refused` nodes on which the pod could preempt.
+    pub fn contest<'n>(
+        &mut self,
+        cluster: &Cluster,
+        pod: &Pod,
+        refused: impl Iterator<Item = &'n str>,
+        now: Now,
+    ) {
+        let has_victim = |node: &&str| {
+            cluster
+                .node_info(node)
+                .is_some_and(|node_info| victims::is_any_on(cluster, pod, node_info, now.wall))
+        };
+        let found: Vec<_> = refused.filter(has_victim).take(MAX_CONTESTED).map(Name::from).collect();
+        if !found.is_empty() {
+            let Contested { nodes, .. } =
+                self.contested.get_or_insert(Contested { nodes: Vec::new(), since: now.monotonic });
+            nodes.extend(found);
+            nodes.sort();
+            nodes.dedup();
+        }
+    }
+
+    /// The scheduler has found the pod a node, or victims that we allow.
+    pub fn end_contest(&mut self) {
+        self.contested = None;
+    }
+
+    /// Says whether it is time to ask the scheduler again, and if so notes that we do.
+    pub fn begin_asking(&mut self, now: Monotonic) -> bool {
+        let is_due = self.is_answer_old(now);
+        if is_due {
+            self.asked_at = Some(now);
+        }
+        is_due
+    }
+
+    fn is_answer_old(&self, now: Monotonic) -> bool {
+        self.asked_at.is_none_or(|at| now.since(at) > ASK_EVERY)
+    }
+
+    /// `affinities` is `None` if the volumes could not be read.
+    pub fn set_volumes(&mut self, pod: &Pod, affinities: Option<Vec<RequiredAffinity>>) {
+        self.volumes =
+            affinities.map(|affinities| Volumes { affinities, unseen: pod.constraints().diagnosis.unseen });
+    }
+
+    /// Plans the next attempt. One that evicts pods is remembered, so that it is not made twice in vain.
+    pub fn next(
+        &mut self,
+        cluster: &Cluster,
+        usage: &Usage,
+        preemptor: Preemptor,
+        now: Now,
+    ) -> Option<PreemptionPlan> {
+        let Preemptor { pod, is_vouched_for, pdb_protected } = preemptor;
+        let unseen = pod.constraints().diagnosis.unseen;
+        // A PersistentVolumeClaim may have been bound, or made again, since it was read.
+        if self
+            .volumes
+            .as_ref()
+            .is_some_and(|volumes| self.is_answer_old(now.monotonic) || volumes.unseen != unseen)
+        {
+            (self.volumes, self.asked_at) = (None, None);
+        }
+        let contested =
+            self.contested.take_if(|contested| now.monotonic.since(contested.since) > SCHEDULER_FIRST);
+        let request = Request {
+            pod,
+            contested: contested.as_ref().map_or(&[], |contested| &contested.nodes),
+            cleared: &self.cleared,
+            volumes: self.volumes.as_ref().map(|volumes| &volumes.affinities[..]),
+            is_vouched_for,
+            pdb_protected,
+        };
+        let preemption = plan::plan(cluster, usage, &request, now.wall)?;
+        if !preemption.is_unconfirmed && !preemption.victims.is_empty() {
+            self.cleared.retain(|cleared| cleared.node != preemption.node);
+            self.cleared.push(Cleared { node: preemption.node.clone(), unseen });
+        }
+        Some(preemption)
+    }
+}
+
+/// The pod that needs room, and whom it may evict.
+pub struct Preemptor<'a> {
+    pub pod: &'a Arc<Pod>,
+    /// An administrator made its DaemonSet.
+    pub is_vouched_for: bool,
+    pub pdb_protected: &'a PdbProtected,
+}

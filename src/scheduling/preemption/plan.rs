@@ -1,0 +1,213 @@
+//! Chooses a node to clear for a waiting pod, and who must leave it. Nobody leaves for a pod that could not then start.
+
+use std::sync::Arc;
+
+use crate::model::cluster::Cluster;
+use crate::model::cluster::timed_pod::TimedPod;
+use crate::model::node_info::{NodeInfo, PodInfo, PodState};
+use crate::model::pod::Pod;
+use crate::model::pod::affinity::RequiredAffinity;
+use crate::model::reservation::booking::ReservationInfo;
+use crate::parse::Name;
+use crate::parse::time::{Seconds, Time};
+use crate::quota::usage::Usage;
+use crate::scheduling::evictions::Cause;
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::victims::{self, PdbProtected};
+
+pub struct Request<'a> {
+    pub pod: &'a Arc<Pod>,
+    /// Nodes that passed the scheduler's own filters, and where only our rules were in the way.
+    pub contested: &'a [Name],
+    pub cleared: &'a [Cleared],
+    /// Where its bound volumes can be reached, once that has been looked up.
+    pub volumes: Option<&'a [RequiredAffinity]>,
+    /// An administrator made its DaemonSet.
+    pub is_vouched_for: bool,
+    pub pdb_protected: &'a PdbProtected,
+}
+
+/// A node on which pods were evicted for this pod before.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cleared {
+    pub node: Name,
+    /// The pod's [`Diagnosis::unseen`](crate::model::pod::diagnosis::Diagnosis::unseen) at that time.
+    pub unseen: Option<u64>,
+}
+
+pub struct PreemptionPlan {
+    pub node: Name,
+    /// Empty if enough pods are leaving already.
+    pub victims: Vec<Arc<Pod>>,
+    pub cause: Cause,
+    /// The pod as it will be on that node.
+    pub placed: Pod,
+    /// How long the last of those in its way may take to go.
+    pub takes: Seconds,
+    /// The scheduler has not said that the pod lacks only room. It may lack a volume, so ask before evicting.
+    pub is_unconfirmed: bool,
+}
+
+struct Planner<'a> {
+    cluster: &'a Cluster,
+    request: &'a Request<'a>,
+    pre_filter: PreFilterState<'a>,
+    now: Time,
+}
+
+/// The pod's reservation, if that lends its idle capacity.
+pub fn lender<'a>(cluster: &'a Cluster, pod: &Pod) -> Option<&'a ReservationInfo> {
+    let entry = cluster.reservation(pod.constraints().reservation.as_ref()?);
+    entry.filter(|entry| entry.reservation.max_start_delay.is_some())
+}
+
+pub fn plan(cluster: &Cluster, usage: &Usage, request: &Request, now: Time) -> Option<PreemptionPlan> {
+    let planner = Planner {
+        cluster,
+        request,
+        pre_filter: PreFilterState::new(cluster, usage, request.pod, now).ok()?,
+        now,
+    };
+    if !request.pod.governed {
+        return planner.for_system_pod();
+    }
+    match planner.recall() {
+        Some(recall) if recall.is_unconfirmed => planner.preempt().or(Some(recall)),
+        recall => recall.or_else(|| planner.preempt()),
+    }
+}
+
+impl<'a> Planner<'a> {
+    fn recall(&self) -> Option<PreemptionPlan> {
+        let pod = self.request.pod;
+        let entry = lender(self.cluster, pod)?;
+        let booking = entry.booking.as_ref().filter(|booking| booking.schedule.is_open(self.now))?;
+        let could_go =
+            |pod_info: &PodInfo| pod_info.pod.traits.preemptible || pod_info.pod.deletion_timestamp.is_some();
+        let (volumes, diagnosis) = (self.request.volumes, pod.constraints().diagnosis);
+        let node_infos = self.cluster.nodes_of(booking).filter(|node_info| {
+            node_info.pods().iter().any(could_go)
+                && volumes.unwrap_or_default().iter().all(|volume| volume.matches(&node_info.node))
+        });
+        let cause = Cause::Recall { reservation: entry.reservation.name.clone() };
+        let preemption = self.cheapest(node_infos, &|timed| timed.is_borrower(), cause)?;
+        // The node where it lacks only room may be another than ours.
+        let is_confirmed = diagnosis.lacks_room && (diagnosis.unseen.is_none() || volumes.is_some());
+        Some(PreemptionPlan { is_unconfirmed: !preemption.victims.is_empty() && !is_confirmed, ..preemption })
+    }
+
+    fn preempt(&self) -> Option<PreemptionPlan> {
+        let pod = self.request.pod;
+        let node_infos = self.request.contested.iter().filter_map(|node| self.cluster.node_info(node));
+        self.cheapest(
+            node_infos,
+            &|timed| victims::may_preempt(pod, timed),
+            Cause::Priority { priority: pod.priority },
+        )
+    }
+
+    /// Its scheduler preempts by itself, unless its choice falls on an owner. Owners go only for a critical pod, and
+    /// only if nobody else's leaving would do on any node.
+    fn for_system_pod(&self) -> Option<PreemptionPlan> {
+        let (pod, constraints) = (self.request.pod, self.request.pod.constraints());
+        let nominated = constraints.nominated.as_ref().and_then(|node| self.cluster.node_info(node));
+        // Where the scheduler knows more than we do, only the node that it chose is sure to suit.
+        let node_infos: Vec<_> = match nominated {
+            Some(node_info) if constraints.diagnosis.unseen.is_some() => vec![node_info],
+            _ => self
+                .cluster
+                .node_infos()
+                .filter(|node_info| constraints.affinity.allows(&node_info.node))
+                .collect(),
+        };
+        if !constraints.diagnosis.lacks_room
+            || constraints.diagnosis.is_beyond_preemption
+            || !node_infos.iter().any(|node_info| node_info.has_members())
+            || (constraints.diagnosis.unseen.is_none()
+                && node_infos.iter().any(|node_info| node_info.lacks(pod).is_none()))
+        {
+            return None;
+        }
+        let attempt = |eligible: &dyn Fn(&TimedPod) -> bool| {
+            let full = node_infos.iter().copied().filter(|node_info| node_info.lacks(pod).is_some());
+            self.cheapest(full, eligible, Cause::System { priority: pod.priority })
+        };
+        let is_critical = pod.priority >= victims::CRITICAL
+            && (self.request.is_vouched_for || self.cluster.settings.exempts(&pod.namespace));
+        attempt(&|timed| victims::may_preempt(pod, timed))
+            .or_else(|| if is_critical { attempt(&|timed| timed.pod.priority < pod.priority) } else { None })
+    }
+
+    fn cheapest(
+        &self,
+        node_infos: impl Iterator<Item = &'a NodeInfo>,
+        eligible: &dyn Fn(&TimedPod) -> bool,
+        cause: Cause,
+    ) -> Option<PreemptionPlan> {
+        let Self { cluster, request, pre_filter, now } = self;
+        let (pod, unseen) = (request.pod, request.pod.constraints().diagnosis.unseen);
+        // If the pod did not come when a node was cleared, that is one of those that it cannot use.
+        let was_no_use = |node_info: &NodeInfo| {
+            unseen.is_some()
+                && request.cleared.contains(&Cleared { node: node_info.node.name.clone(), unseen })
+        };
+        // What we cannot see is most often a sibling: its anti-affinity, its host port or its volume.
+        let is_doubtful = |node_info: &NodeInfo| {
+            unseen.is_some()
+                && node_info.pods().iter().any(|pod_info| {
+                    pod_info.pod.namespace == pod.namespace && !pod_info.pod.traits.preemptible
+                })
+        };
+        let (node_info, victims) = node_infos
+            .filter(|node_info| !was_no_use(node_info))
+            .filter_map(|node_info| {
+                Some((
+                    node_info,
+                    victims_on(cluster, pre_filter, node_info, *now, request.pdb_protected, eligible)?,
+                ))
+            })
+            .min_by_key(|(node_info, victims)| {
+                let owners = victims.iter().filter(|victim| victim.inside.is_some()).count();
+                (
+                    is_doubtful(node_info),
+                    owners,
+                    victims.iter().map(|victim| victim.priority).max(),
+                    victims.len(),
+                )
+            })?;
+        let is_leaving = |other: &Pod| {
+            cluster.leaves_soon(other, *now) || victims.iter().any(|victim| victim.uid == other.uid)
+        };
+        let leaving = node_info.pods().iter().filter(|pod_info| is_leaving(&pod_info.pod));
+        // With nobody to wait for, the pod fits already and the scheduler will see to it.
+        let takes = leaving.map(|pod_info| cluster.eviction_grace(&pod_info.pod)).max()?;
+        let node = node_info.node.name.clone();
+        let placed = pre_filter.fit(&node_info.without(is_leaving)).ok()?.on(cluster, &node, *now);
+        Some(PreemptionPlan { node, victims, cause, placed, takes, is_unconfirmed: false })
+    }
+}
+
+/// The pods to evict so that the applicant can start on this node. None are needed if enough are
+/// already terminating.
+fn victims_on(
+    cluster: &Cluster,
+    pre_filter: &PreFilterState,
+    node_info: &NodeInfo,
+    now: Time,
+    pdb_protected: &PdbProtected,
+    eligible: impl Fn(&TimedPod) -> bool,
+) -> Option<Vec<Arc<Pod>>> {
+    let staying = |timed: &TimedPod| {
+        timed.state == PodState::Bound && timed.pod.governed && timed.pod.deletion_timestamp.is_none()
+    };
+    let candidates =
+        cluster.timed_pods(node_info, now).filter(|timed| staying(timed) && eligible(timed)).collect();
+    let enough = |victims: &[TimedPod]| {
+        let is_victim = |pod: &Pod| victims.iter().any(|victim| victim.pod.uid == pod.uid);
+        let cleared = node_info.without(|pod| cluster.leaves_soon(pod, now) || is_victim(pod));
+        // Room that is being made for another pod is not this one's.
+        pre_filter.could_start_on(&cleared.with_nominees_present())
+    };
+    let victims = victims::choose(candidates, now, &pre_filter.pod().amounts, pdb_protected, enough)?;
+    Some(victims.iter().map(|timed| timed.pod.clone()).collect())
+}

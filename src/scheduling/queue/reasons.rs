@@ -1,0 +1,52 @@
+//! What to tell a waiting pod where the scheduler tells it nothing of ours.
+//!
+//! The scheduler skips the extender when no node has room, and never sees a pod behind our gate.
+
+use super::QueuedPod;
+use crate::model::cluster::Cluster;
+use crate::model::now::Monotonic;
+use crate::parse::time::Time;
+use crate::quota::usage::Usage;
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::fit::tiers::lost_tier;
+use crate::scheduling::refusal::Refusal;
+use crate::scheduling::{gate, unschedulable};
+
+impl QueuedPod {
+    /// A quick test of whether [`Self::new_reason`] could find one.
+    pub fn may_have_new_reason(&self, cluster: &Cluster, now: Monotonic) -> bool {
+        let (pod, constraints) = (&self.pod, self.pod.constraints());
+        let has_limits = || cluster.policies_for(pod).any(|(_, rules)| rules.limits.is_some());
+        let is_unexplained =
+            || self.told.is_none() && (!self.is_judged || (!self.is_limited && has_limits()));
+        self.is_overdue(now)
+            && pod.governed
+            && (constraints.queued.is_some()
+                || constraints.reservation.is_some()
+                || lost_tier(cluster, pod).is_some()
+                || is_unexplained())
+    }
+
+    /// How its reservation, its limits or a lost tier keep the pod waiting, unless it has been told that already.
+    pub fn new_reason(&mut self, cluster: &Cluster, usage: &Usage, now: Time) -> Option<Refusal> {
+        let pod = &self.pod;
+        let is_first_look = !std::mem::replace(&mut self.is_judged, true);
+        if is_first_look && let Some(never) = unschedulable::never_fits(cluster, pod) {
+            self.told = Some(never.clone());
+            return Some(never);
+        }
+        let pre_filter = match pod.constraints().queued {
+            Some(_) => gate::pre_filter(cluster, usage, pod, now),
+            None => PreFilterState::new(cluster, usage, pod, now),
+        };
+        let refusal = match (pre_filter, lost_tier(cluster, pod)) {
+            (Err(refusal), _) => refusal,
+            (Ok(_), Some(tier)) => Refusal::TierGone(tier.clone()),
+            // A long queue would otherwise cost a look at every booked node for every pod.
+            (Ok(_), None) if self.told.as_ref().is_some_and(Refusal::is_about_room) => return None,
+            (Ok(pre_filter), None) => pre_filter.refusal_in_reservation()?,
+        };
+        let earlier = self.told.replace(refusal.clone());
+        earlier.is_none_or(|earlier| !earlier.is_like(&refusal)).then_some(refusal)
+    }
+}

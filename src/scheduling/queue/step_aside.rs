@@ -1,0 +1,66 @@
+//! Keeps each pool's queue moving.
+//!
+//! A pod must leave room in its pool for the pods ahead of it. But nobody should wait for a pod that could not start
+//! anyway, so such a pod *steps aside*: it keeps its place, and those behind it no longer count it.
+
+use crate::model::cluster::Cluster;
+use crate::parse::time::{Seconds, Time};
+use crate::quota::queue::{PoolEntry, Turn};
+use crate::quota::usage::Usage;
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::refusal::Refusal;
+use crate::scheduling::unschedulable;
+
+/// A pod that its limits have let through for this long, and that still has no node, is waiting for something else.
+const TURN: Seconds = 5;
+/// Only the head of a queue can hold others up, so we stop after this many pods that the limits block.
+const HEAD: usize = 32;
+
+/// Works out again who steps aside. Call it once a second.
+pub fn update(cluster: &Cluster, usage: &mut Usage, now: Time) {
+    let mut changes = Vec::new();
+    for (policy, policy_usage) in &usage.by_policy {
+        for (pool, queue) in &policy_usage.queues {
+            let mut blocked = 0;
+            for (position, queued) in queue.pods() {
+                let turn = turn_of(cluster, usage, queued, now);
+                if turn != queued.turn {
+                    changes.push((policy.clone(), pool.clone(), *position, turn));
+                }
+                blocked += usize::from(!turn.is_aside && turn.passing_since.is_none());
+                if blocked == HEAD {
+                    break;
+                }
+            }
+        }
+    }
+    for (policy, pool, position, turn) in changes {
+        if let Some(policy_usage) = usage.by_policy.get_mut(&policy)
+            && let Some(queue) = policy_usage.queues.get_mut(&pool)
+            && let Some(queued) = queue.remove(&position)
+        {
+            queue.insert(position, PoolEntry { turn, ..queued });
+            policy_usage.pools_to_requeue.insert(pool);
+        }
+    }
+    // Time alone changes how much of this period a pod would use, and which top-ups count.
+    if now % TURN == 0 {
+        usage.requeue_all_pools();
+    }
+}
+
+fn turn_of(cluster: &Cluster, usage: &Usage, PoolEntry { pod, turn, .. }: &PoolEntry, now: Time) -> Turn {
+    let aside = Turn { is_aside: true, passing_since: None };
+    if pod.constraints().gated {
+        return aside;
+    }
+    let has_no_node = || !unschedulable::has_suitable_node(cluster, pod);
+    match (PreFilterState::new(cluster, usage, pod, now), turn.passing_since) {
+        (Ok(_), Some(since)) => Turn { is_aside: turn.is_aside || now - since >= TURN, ..*turn },
+        (Ok(_), None) => Turn { is_aside: has_no_node(), passing_since: Some(now) },
+        (Err(Refusal::Limit(exceeded)), _) if exceeded.could_pass() => {
+            Turn { is_aside: has_no_node(), passing_since: None }
+        }
+        (Err(_), _) => aside,
+    }
+}

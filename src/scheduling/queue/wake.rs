@@ -1,0 +1,130 @@
+//! Which waiting pods are handed back to the scheduler, and in which order.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use super::{QueuedPod, SchedulingQueue};
+use crate::model::cluster::Cluster;
+use crate::model::node_info::{NodeInfo, PodInfo, PodState};
+use crate::model::pod::Pod;
+use crate::parse::Name;
+use crate::parse::time::Time;
+use crate::quota::usage::Usage;
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::gate;
+
+/// One look at every requeued pod. It may take several passes, and the next does not begin before it is over.
+/// Otherwise the tail of a long queue would never be reached.
+#[derive(Default)]
+pub struct Round {
+    /// The UIDs that are still to be looked at. The next is at the end.
+    rest: Vec<Name>,
+}
+
+/// What a round looks at.
+pub struct Scene<'a> {
+    pub cluster: &'a Cluster,
+    pub usage: &'a Usage,
+    /// The leader may grant contested capacity.
+    pub is_settled: bool,
+    pub now: Time,
+}
+
+impl Round {
+    pub fn is_over(&self) -> bool {
+        self.rest.is_empty()
+    }
+
+    /// Goes on with this round, or begins the next, for as long as it `has_time`.
+    ///
+    /// It returns only as many pods as there is room for. The others stay requeued, in case these go to other nodes.
+    pub fn advance(
+        &mut self,
+        queue: &mut SchedulingQueue,
+        scene: &Scene,
+        has_time: impl Fn() -> bool,
+    ) -> Vec<Arc<Pod>> {
+        if self.is_over() {
+            self.rest = requeued(queue, scene.cluster.changes());
+        }
+        let Some(oldest) = self.rest.iter().filter_map(|uid| queue.waiting.get(uid)?.refused).min() else {
+            self.rest.clear();
+            return Vec::new();
+        };
+        let changed = scene.cluster.node_infos().filter(|node_info| node_info.requeued_at > oldest).collect();
+        let (mut trial, mut woken) = (Trial { scene, changed, filled: HashMap::new() }, Vec::new());
+        while let Some(uid) = self.rest.pop() {
+            let Some(waiting) = queue.waiting.get_mut(&uid) else { continue };
+            if trial.wakes(waiting) {
+                waiting.refused = None;
+                woken.push(waiting.pod.clone());
+            }
+            if !has_time() {
+                break;
+            }
+        }
+        woken
+    }
+}
+
+/// The pods that were refused before the last change. The one of highest priority, and then the oldest, is at the end.
+fn requeued(queue: &SchedulingQueue, changes: u64) -> Vec<Name> {
+    let due = queue.pods().filter(|waiting| waiting.refused.is_some_and(|at| at < changes));
+    let mut pods: Vec<_> = due.map(|waiting| &waiting.pod).collect();
+    pods.sort_by_cached_key(|pod| (pod.priority, Reverse(pod.created), pod.constraints().queued.is_none()));
+    pods.into_iter().map(|pod| pod.uid.clone()).collect()
+}
+
+/// Places pods, one after another, on copies of the nodes that have changed.
+struct Trial<'a> {
+    scene: &'a Scene<'a>,
+    changed: Vec<&'a NodeInfo>,
+    /// The copies, with the pods that were woken so far.
+    filled: HashMap<&'a Name, NodeInfo>,
+}
+
+impl Trial<'_> {
+    fn wakes(&mut self, waiting: &mut QueuedPod) -> bool {
+        let &Scene { cluster, usage, is_settled, now } = self.scene;
+        let Some(since) = waiting.refused else { return false };
+        let pod = waiting.pod.clone();
+        let pre_filter = PreFilterState::new(cluster, usage, &pod, now);
+        (waiting.refused, waiting.is_limited) =
+            (Some(cluster.changes()), PreFilterState::is_limited(&pre_filter));
+        let Ok(pre_filter) = pre_filter else { return false };
+        let changed = self.changed.iter().copied().filter(|node_info| node_info.requeued_at > since);
+        let may_be_granted = |node_info: &NodeInfo| {
+            is_settled || pre_filter.fit(node_info).is_ok_and(|placement| !placement.is_contested)
+        };
+        for node_info in changed
+            .clone()
+            .filter(|node_info| pre_filter.could_start_on(node_info) && may_be_granted(node_info))
+        {
+            // If an earlier pod has this room on the copy, it may still go elsewhere. So this one stays requeued.
+            waiting.refused = Some(since);
+            let copy = self.filled.entry(&node_info.node.name).or_insert_with(|| node_info.clone());
+            if place(cluster, &pre_filter, copy, now) {
+                return true;
+            }
+        }
+        if pod.constraints().queued.is_none() {
+            return false;
+        }
+        // No node has room, but the gate is lifted if the scheduler could do something about that.
+        let at_the_gate = gate::pre_filter(cluster, usage, &pod, now);
+        waiting.is_limited |= at_the_gate.is_err();
+        at_the_gate.is_ok_and(|pre_filter| gate::needs_scheduler(cluster, &pre_filter, changed, now))
+    }
+}
+
+/// Puts the pod on our copy of a node, and says whether it fitted.
+fn place(cluster: &Cluster, pre_filter: &PreFilterState, copy: &mut NodeInfo, now: Time) -> bool {
+    let Ok(placement) = pre_filter.fit(copy) else { return false };
+    if copy.lacks(pre_filter.pod()).is_some() {
+        return false;
+    }
+    let pod = Arc::new(placement.on(cluster, &copy.node.name, now));
+    copy.set_pod(&pre_filter.pod().uid, Some(PodInfo { pod, state: PodState::Assumed }));
+    true
+}

@@ -1,0 +1,248 @@
+//! Why a pod may not take a node, in the words that its owner reads.
+//!
+//! Each text starts with Slurm's name for the reason. None names the node, because the scheduler
+//! counts nodes by distinct text.
+
+use std::fmt;
+
+use crate::model::resource_list::Shortfall;
+use crate::parse::Name;
+use crate::parse::time::{self, Time};
+use crate::parse::tres::{self, Tres};
+use crate::quota::exceeded::Exceeded;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Refusal {
+    NotBooked {
+        reservation: Name,
+    },
+    NotStarted {
+        reservation: Name,
+        start: Time,
+    },
+    Ended {
+        reservation: Name,
+    },
+    Deleted {
+        reservation: Name,
+    },
+    AccessDenied {
+        reservation: Name,
+        objection: &'static str,
+    },
+    /// The pod names a reservation that has no share of this node.
+    Outside {
+        reservation: Name,
+    },
+    /// The pod's own reservation is used up on this node.
+    Full {
+        reservation: Name,
+        held: i64,
+        short: Shortfall,
+    },
+    /// Fellow owners still hold that part of the reservation, on nodes that it has left.
+    Displaced {
+        reservation: Name,
+        short: Shortfall,
+    },
+    /// Another reservation holds so much of what the pod needs, now or `from` a later time. With
+    /// no amount, the whole node is at stake.
+    Reserved {
+        reservation: Name,
+        maintenance: bool,
+        from: Option<Time>,
+        short: Option<(i64, Shortfall)>,
+    },
+    NoRoom(Shortfall),
+    /// No node could take the pod even if it were empty, or only one outside this partition.
+    NoSuchNode {
+        partition: Option<Name>,
+    },
+    Lacks(Tres),
+    TierGone(Tres),
+    BelowMinimum {
+        policy: Name,
+        tres: Tres,
+        minimum: i64,
+        asked: i64,
+    },
+    PartitionGone {
+        partition: Name,
+    },
+    OutsidePartition {
+        partition: Name,
+    },
+    Headroom {
+        policy: Name,
+        kept: i64,
+        short: Shortfall,
+    },
+    NoMemoryRequest {
+        policy: Name,
+    },
+    /// An exclusive pod has the node.
+    Taken,
+    /// The pod is exclusive, and others are on the node.
+    NotEmpty,
+    /// The pod is exclusive, and the node has more than its requests were raised to.
+    OtherShape,
+    Limit(Box<Exceeded>),
+    /// A new leader cannot know yet what its predecessor granted.
+    Handover,
+}
+
+/// Every word that [`Refusal::reason`] gives, apart from those of limits.
+pub const REASONS: [&str; 10] = [
+    "Reservation",
+    "ReservationDeleted",
+    "ReqNodeNotAvail",
+    "Resources",
+    "BadConstraints",
+    "PartitionDown",
+    "PartitionConfig",
+    "QOSMinCpuNotSatisfied",
+    "QOSMinMemory",
+    "QOSMinGRES",
+];
+
+impl Refusal {
+    /// Whether evicting pods from the node could change the answer.
+    pub fn is_about_room(&self) -> bool {
+        matches!(
+            self,
+            Self::Full { .. }
+                | Self::Reserved { .. }
+                | Self::NoRoom(_)
+                | Self::Headroom { .. }
+                | Self::Taken
+                | Self::NotEmpty
+        )
+    }
+
+    /// Whether it says nothing new. The numbers change as other pods come and go, and that is no news.
+    pub fn is_like(&self, other: &Self) -> bool {
+        match self {
+            Self::Limit(_) => self.reason() == other.reason(),
+            _ => self == other || (self.is_about_room() && other.is_about_room()),
+        }
+    }
+
+    /// One word, for an Event.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NotBooked { .. }
+            | Self::NotStarted { .. }
+            | Self::Ended { .. }
+            | Self::AccessDenied { .. }
+            | Self::Outside { .. }
+            | Self::Displaced { .. }
+            | Self::Full { .. } => "Reservation",
+            Self::Deleted { .. } => "ReservationDeleted",
+            Self::Reserved { .. } | Self::Handover => "ReqNodeNotAvail",
+            Self::NoRoom(_) | Self::Headroom { .. } | Self::Taken | Self::NotEmpty => "Resources",
+            Self::NoSuchNode { partition: None }
+            | Self::Lacks(_)
+            | Self::TierGone(_)
+            | Self::NoMemoryRequest { .. }
+            | Self::OtherShape => "BadConstraints",
+            Self::PartitionGone { .. } => "PartitionDown",
+            Self::OutsidePartition { .. } | Self::NoSuchNode { .. } => "PartitionConfig",
+            Self::Limit(exceeded) => exceeded.reason(),
+            Self::BelowMinimum { tres, .. } => match tres.name.as_str() {
+                "cpu" => "QOSMinCpuNotSatisfied",
+                "memory" => "QOSMinMemory",
+                _ => "QOSMinGRES",
+            },
+        }
+    }
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.reason())?;
+        match self {
+            Self::NotBooked { reservation } => write!(f, ": reservation {reservation} is not booked yet"),
+            Self::NotStarted { reservation, start } => {
+                write!(f, ": reservation {reservation} starts at {}", time::show(*start))
+            }
+            Self::Ended { reservation } => write!(f, ": reservation {reservation} has ended"),
+            Self::Deleted { reservation } => write!(f, ": reservation {reservation} no longer exists"),
+            Self::AccessDenied { reservation, objection } => {
+                write!(f, ": access denied to reservation {reservation}: {objection}")
+            }
+            Self::Outside { reservation } => write!(f, ": the node is not in reservation {reservation}"),
+            Self::Full { reservation, held, short } => write!(
+                f,
+                ": reservation {reservation} has {} {} on the node; {short}",
+                short.show(*held),
+                short.resource
+            ),
+            Self::Displaced { reservation, short } => write!(
+                f,
+                ": pods of reservation {reservation} still hold {} on nodes that it has left; {short}",
+                short.resource
+            ),
+            Self::NoSuchNode { partition: None } => {
+                f.write_str(": no node has all that the pod asks for and selects, even when empty")
+            }
+            Self::NoSuchNode { partition: Some(partition) } => {
+                write!(f, ": the nodes that have what the pod asks for are not in partition {partition}")
+            }
+            Self::Reserved { reservation, maintenance, from, short } => {
+                let purpose =
+                    if *maintenance { "Reserved for maintenance" } else { "May be reserved for other job" };
+                let when = from
+                    .map(|from| format!(" from {}, before the pod would be gone", time::show(from)))
+                    .unwrap_or_default();
+                write!(f, ", {purpose}: reservation {reservation} holds ")?;
+                match short {
+                    Some((held, short)) => {
+                        write!(f, "{} {} on the node{when}; {short}", short.show(*held), short.resource)
+                    }
+                    None => write!(f, "all or part of the node{when}, and leaves the pod no place on it"),
+                }
+            }
+            Self::TierGone(tres) => match &tres.kind {
+                Some(tier) => write!(f, ": TieredResource {} no longer has the pod's tier {tier}", tres.name),
+                None => {
+                    write!(f, ": TieredResource {tres} no longer exists, or has no tier left for the pod")
+                }
+            },
+            Self::PartitionGone { partition } => {
+                write!(f, ": GresPolicy {partition} no longer exists or no longer selects the pod")
+            }
+            Self::OutsidePartition { partition } => write!(f, ": the node is not in partition {partition}"),
+            Self::Headroom { policy, kept, short } => {
+                write!(
+                    f,
+                    ": GresPolicy {policy} keeps {} {} of the node as headroom for pods with GPUs; {short}",
+                    short.show(*kept),
+                    short.resource
+                )
+            }
+            Self::NoMemoryRequest { policy } => {
+                write!(
+                    f,
+                    ": GresPolicy {policy} keeps memory as headroom for pods with GPUs, so a pod without one needs a memory request"
+                )
+            }
+            Self::Taken => f.write_str(": an exclusive pod has the node"),
+            Self::NotEmpty => f.write_str(": the pod is exclusive, and other pods are on the node"),
+            Self::OtherShape => {
+                f.write_str(": the pod is exclusive, and was sized for nodes with other GRES")
+            }
+            Self::Limit(exceeded) => write!(f, ": {exceeded}"),
+            Self::NoRoom(short) => write!(f, ": other pods hold the node's {}; {short}", short.resource),
+            Self::Lacks(tres) => write!(f, ": the node has no {tres}"),
+            Self::BelowMinimum { policy, tres, minimum, asked } => write!(
+                f,
+                ": GresPolicy {policy} requires at least {} {tres}, and the pod asks for {}",
+                tres::show(&tres.name, *minimum),
+                tres::show(&tres.name, *asked)
+            ),
+            Self::Handover => f.write_str(
+                ": contested capacity waits under a minute after the operator's leader has failed",
+            ),
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Which pods may be evicted for another, and which go first.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use crate::model::cluster::Cluster;
+use crate::model::cluster::timed_pod::TimedPod;
+use crate::model::node_info::NodeInfo;
+use crate::model::pod::Pod;
+use crate::model::resource_list::ResourceList;
+use crate::parse::Name;
+use crate::parse::time::Time;
+
+/// Pods whose eviction a PodDisruptionBudget has refused, by UID. Their equals go first.
+pub type PdbProtected = HashSet<Name>;
+
+pub const CRITICAL_CLASSES: [&str; 2] = ["system-node-critical", "system-cluster-critical"];
+/// The lower of their priorities. No other class may have half as much.
+pub const CRITICAL: i32 = 2_000_000_000;
+
+/// What we sign to vouch for a DaemonSet.
+pub fn vouched_text(namespace: &str, name: &str) -> String {
+    format!("DaemonSet {namespace}/{name}")
+}
+
+/// The order of eviction. The least goes first, and the fields count from the top.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Class {
+    /// False for a pod whose own reservation ends by the time that the room is needed.
+    stays_anyway: bool,
+    is_owner: bool,
+    is_not_preemptible: bool,
+    priority: i32,
+    has_disruption_budget: bool,
+}
+
+/// The fewest of `candidates` that are `enough`, or `None` if all of them together are not.
+///
+/// They are taken by [`Class`]. Within a class, the youngest pod that would finish the job goes first. If none would,
+/// the one that frees the most of what is `wanted` does. Last, any that turn out not to be needed are spared.
+pub fn choose<'a>(
+    mut candidates: Vec<TimedPod<'a>>,
+    at: Time,
+    wanted: &ResourceList,
+    pdb_protected: &PdbProtected,
+    enough: impl Fn(&[TimedPod<'a>]) -> bool,
+) -> Option<Vec<TimedPod<'a>>> {
+    if !enough(&candidates) {
+        return None;
+    }
+    let class = |timed: &TimedPod| Class {
+        stays_anyway: timed.due > at,
+        is_owner: timed.member_of.is_some(),
+        is_not_preemptible: !timed.pod.traits.preemptible,
+        priority: timed.pod.priority,
+        has_disruption_budget: pdb_protected.contains(&timed.pod.uid),
+    };
+    let worth = |timed: &TimedPod| -> i128 {
+        let part = |(resource, amount): (&Name, i64)| {
+            i128::from(timed.pod.amounts.get(resource).min(amount)) * 1000 / i128::from(amount)
+        };
+        wanted.iter().map(part).sum()
+    };
+    candidates.sort_by_key(|timed| {
+        (class(timed), Reverse((timed.pod.started, timed.pod.created, timed.pod.name.clone())))
+    });
+    let mut chosen = Vec::new();
+    while !enough(&chosen) {
+        let equals = candidates.iter().take_while(|timed| class(timed) == class(&candidates[0])).count();
+        let finishes = |index: &usize| enough(&[&chosen[..], &[candidates[*index]]].concat());
+        let next = (0..equals)
+            .find(finishes)
+            .or_else(|| (0..equals).min_by_key(|&index| Reverse(worth(&candidates[index]))))?;
+        chosen.push(candidates.remove(next));
+    }
+    for index in (0..chosen.len()).rev() {
+        let spared = chosen.remove(index);
+        if !enough(&chosen) {
+            chosen.insert(index, spared);
+        }
+    }
+    Some(chosen)
+}
+
+/// Whether Kubernetes' priority preemption may take this pod's place for the applicant. Only a
+/// fellow owner may displace an owner.
+pub fn may_preempt(pre_filter: &Pod, victim: &TimedPod) -> bool {
+    let named = pre_filter.constraints().reservation.as_deref();
+    victim.pod.priority < pre_filter.priority
+        && (victim.member_of.is_none() || named.is_some_and(|name| victim.is_in(name)))
+}
+
+/// Whether the node has a pod that this one may preempt.
+pub fn is_any_on(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo, now: Time) -> bool {
+    node_info.pods().iter().any(|pod_info| pod_info.pod.priority < pod.priority)
+        && cluster.timed_pods(node_info, now).any(|timed| may_preempt(pod, &timed))
+}

@@ -1,0 +1,8 @@
+//! What the cluster is told about itself: the status of our resources, the use of GPUs, and a summary for the plugin.
+
+pub mod condition;
+pub mod occupancy;
+pub mod policy;
+pub mod reservation;
+pub mod summary;
+pub mod tiered;

@@ -1,0 +1,66 @@
+//! What a GresPolicy's condition `Ready` says.
+
+use super::condition::ConditionValue;
+use crate::model::cluster::Cluster;
+use crate::model::policy::Policy;
+use crate::parse::tres::Tres;
+use crate::quota::spending;
+use crate::quota::usage::Usage;
+use crate::validation::policy::check_conflicts;
+
+pub fn policy_readiness(cluster: &Cluster, usage: &Usage, policy: &Policy) -> ConditionValue {
+    if let Some(trouble) = usage.trouble(&policy.name) {
+        return ConditionValue::no("LedgerUnusable", trouble);
+    }
+    if let Err(invalid) = check_conflicts(cluster, policy) {
+        return ConditionValue::no("Conflict", invalid.to_string());
+    }
+    if policy.nodes.is_some() && !cluster.node_infos().any(|node_info| policy.has_node(&node_info.node)) {
+        return ConditionValue::no("NoNode", "spec.nodes.selector matches no node");
+    }
+    let mut named: Vec<_> =
+        policy.pods.iter().flat_map(|rules| &rules.minimum).map(|(tres, _)| tres.clone()).collect();
+    named.extend(
+        policy.nodes.iter().flat_map(|rules| &rules.gres).map(|definition| Tres::new(&definition.name, None)),
+    );
+    if policy.nodes.as_ref().is_some_and(|rules| rules.has_headroom()) {
+        named.push(Tres::new("gpu", None));
+    }
+    named.extend(policy.limits().into_iter().flat_map(|limits| limits.named()).map(|(tres, _)| tres.clone()));
+    if let Some(value) = named.iter().find_map(|tres| absence(cluster, tres)) {
+        return value;
+    }
+    let mut governed = cluster.namespaces.iter().filter(|(name, _)| !cluster.settings.exempts(name));
+    if policy
+        .pods
+        .as_ref()
+        .is_some_and(|rules| !governed.any(|(name, labels)| rules.selects_namespace(name, labels)))
+    {
+        return ConditionValue::no("NoNamespace", "it selects no governed namespace");
+    }
+    let mut notes = vec!["in force".to_owned()];
+    notes.extend(spending::summary(cluster, usage, policy));
+    if named.iter().any(Tres::is_gpu) {
+        notes.extend(cluster.dra_note());
+    }
+    ConditionValue::yes("InForce", notes.join("; "))
+}
+
+/// Why a TRES cannot be had anywhere, if it cannot.
+fn absence(cluster: &Cluster, tres: &Tres) -> Option<ConditionValue> {
+    if let Err(cause) = cluster.catalog.check(tres) {
+        return Some(ConditionValue::no("UnknownGres", cause));
+    }
+    let counts_slices = tres.is_gpu() && tres.kind.is_none() && cluster.gpus().next().is_some();
+    if counts_slices
+        || cluster.node_infos().any(|node_info| !cluster.catalog.offers(tres, &node_info.node).is_empty())
+    {
+        return None;
+    }
+    Some(match cluster.dra_note() {
+        Some(note) if tres.is_gpu() => {
+            ConditionValue::no("DraNotSupported", format!("no node advertises {tres}; {note}"))
+        }
+        _ => ConditionValue::no("GresOnNoNode", format!("no node has {tres}")),
+    })
+}

@@ -1,0 +1,119 @@
+//! What runs where, with no names: all that someone without the right to list every pod needs to
+//! ask the rules a question.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::objects::Quantities;
+use crate::model::cluster::Cluster;
+use crate::model::node_info::{PodInfo, PodState};
+use crate::model::pod::Pod;
+use crate::model::pod::traits::Traits;
+use crate::model::resource_list::ResourceList;
+use crate::model::settings::Settings;
+use crate::parse::Name;
+use crate::parse::time::{NEVER, Seconds, Time};
+use crate::quota::ledger::shard_of;
+
+pub const KEY: &str = "summary.json";
+/// The chart's view role lists these by name.
+pub const PARTS: usize = 8;
+
+pub fn name_of(part: usize) -> String {
+    format!("gres-summary-{part}")
+}
+
+/// What the rules need of a pod, apart from its node and its end.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Shape {
+    amounts: Quantities,
+    governed: bool,
+    traits: String,
+    grace: Seconds,
+    inside: Option<Name>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Part {
+    pub settings: Settings,
+    /// Nodes that have lost GPUs or their type, which may yet come back.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    with_device_loss: Vec<Name>,
+    shapes: Vec<Shape>,
+    /// For each node, its pods' shapes and the times by which they are gone.
+    nodes: BTreeMap<Name, Vec<(usize, Option<Time>)>>,
+}
+
+/// Each part's name and text.
+pub fn write(cluster: &Cluster) -> Vec<(String, String)> {
+    let mut parts: Vec<_> = (0..PARTS)
+        .map(|_| (Part { settings: cluster.settings.clone(), ..Part::default() }, HashMap::new()))
+        .collect();
+    parts[0].0.with_device_loss.extend(cluster.with_device_loss.iter().cloned());
+    for node_info in cluster.node_infos().filter(|node_info| !node_info.pods().is_empty()) {
+        let (part, known) = &mut parts[shard_of(&node_info.node.name) % PARTS];
+        let mut pods = Vec::new();
+        for PodInfo { pod, .. } in
+            node_info.pods().iter().filter(|pod_info| pod_info.state != PodState::Nominated)
+        {
+            let (traits, inside) = (
+                Traits { protected: cluster.is_protected(pod), no_hold: false, ..pod.traits },
+                cluster.membership(pod).and(pod.inside.as_ref()),
+            );
+            let index =
+                *known.entry((&pod.amounts, pod.governed, traits, pod.grace, inside)).or_insert_with(|| {
+                    part.shapes.push(Shape {
+                        amounts: pod.amounts.to_quantities(),
+                        governed: pod.governed,
+                        traits: traits.to_annotation(),
+                        grace: pod.grace,
+                        inside: inside.cloned(),
+                    });
+                    part.shapes.len() - 1
+                });
+            pods.push((index, Some(pod.gone_by(0)).filter(|&end| end != NEVER)));
+        }
+        pods.sort_unstable();
+        part.nodes.insert(node_info.node.name.clone(), pods);
+    }
+    parts
+        .iter()
+        .enumerate()
+        .map(|(index, (part, _))| (name_of(index), serde_json::to_string(part).unwrap_or_default()))
+        .collect()
+}
+
+impl Part {
+    /// Puts its pods on their nodes, as if each had only just started.
+    pub fn load_into(&self, cluster: &mut Cluster, now: Time) {
+        cluster.with_device_loss.extend(self.with_device_loss.iter().cloned());
+        let pod = |shape: &Shape| Pod {
+            amounts: ResourceList::parse(&shape.amounts),
+            governed: shape.governed,
+            traits: Traits::from_annotation(&shape.traits),
+            grace: shape.grace,
+            inside: shape.inside.clone(),
+            bound: Some(now),
+            started: Some(now + 1),
+            ..Pod::default()
+        };
+        let shapes: Vec<_> = self.shapes.iter().map(pod).collect();
+        for (node, pods) in &self.nodes {
+            for (position, (shape, end)) in
+                pods.iter().filter_map(|(index, end)| Some((shapes.get(*index)?, end))).enumerate()
+            {
+                let limit = end.map_or(NEVER, |end| end.saturating_sub(now + 1).saturating_sub(shape.grace));
+                let pod = Arc::new(Pod {
+                    uid: format!("{node}/{position}").into(),
+                    node: Some(node.clone()),
+                    limit,
+                    ..shape.clone()
+                });
+                cluster.exclusive_pods.extend(pod.traits.exclusive.then(|| (pod.uid.clone(), pod.clone())));
+                cluster.set_pod(node, &pod.uid.clone(), Some(PodInfo { pod, state: PodState::Bound }));
+            }
+        }
+    }
+}

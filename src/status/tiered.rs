@@ -1,0 +1,39 @@
+//! What a TieredResource's status says.
+
+use super::condition::ConditionValue;
+use crate::api::tiered::TierUse;
+use crate::model::cluster::Cluster;
+use crate::model::gpu;
+use crate::model::tiered::Tiered;
+use crate::parse::listed;
+
+/// How full each tier is, and whether every tier is on some node.
+pub fn tiered_status(cluster: &Cluster, tiered: &Tiered) -> (Vec<TierUse>, ConditionValue) {
+    let (mut tiers, mut absent) = (Vec::new(), Vec::new());
+    for tier in &tiered.tiers {
+        let (mut capacity, mut used) = (0i128, 0i128);
+        for node_info in cluster
+            .node_infos()
+            .filter(|node_info| tiered.tier_on(&tier.resource, &node_info.node) == Some(tier))
+        {
+            capacity += i128::from(tier.capacity(&node_info.node));
+            used += i128::from(node_info.used().get(&tier.resource));
+        }
+        absent.extend((capacity == 0).then(|| format!("{} ({})", tier.name, tier.resource)));
+        tiers.push(TierUse {
+            name: tier.name.to_string(),
+            capacity: capacity.to_string(),
+            used: used.to_string(),
+        });
+    }
+    if absent.is_empty() {
+        let fill = tiers.iter().map(|tier| format!("{} {}/{}", tier.name, tier.used, tier.capacity));
+        let value = ConditionValue::yes("AllTiersFound", listed(fill));
+        return (tiers, value);
+    }
+    let note = match cluster.dra_note() {
+        Some(note) if tiered.tiers.iter().any(|tier| gpu::is_gpu(&tier.resource)) => format!("; {note}"),
+        _ => String::new(),
+    };
+    (tiers, ConditionValue::no("TierOnNoNode", format!("no node has tier {}{note}", listed(absent))))
+}

@@ -1,0 +1,70 @@
+//! What `kubectl apply` is told about a GresPolicy: a refusal, or warnings.
+
+use crate::model::catalog::Catalog;
+use crate::model::cluster::Cluster;
+use crate::model::node::Node;
+use crate::model::policy::limits::Limits;
+use crate::model::policy::{Policy, combined};
+use crate::parse::time::Time;
+use crate::parse::{At, Invalid};
+use crate::quota::spending;
+use crate::quota::usage::Usage;
+
+pub fn validate_policy(cluster: &Cluster, policy: &Policy) -> Result<(), Invalid> {
+    check_conflicts(cluster, policy)?;
+    check_names(cluster, policy)
+}
+
+pub fn policy_warnings(cluster: &Cluster, usage: &Usage, policy: &Policy, now: Time) -> Vec<String> {
+    let named = policy.pods.iter().flat_map(|rules| &rules.namespaces).flatten();
+    let exempt = named
+        .filter(|name| cluster.settings.exempts(name))
+        .map(|name| format!("namespace {name} is exempt, so this policy does not apply to it"));
+    exempt.chain(spending::warnings(cluster, usage, policy, now)).collect()
+}
+
+/// Refuses a TRES that neither this policy nor anything else defines.
+fn check_names(cluster: &Cluster, policy: &Policy) -> Result<(), Invalid> {
+    let others = cluster.policies().filter(|other| other.name != policy.name);
+    let catalog = Catalog {
+        gres: combined::definitions([policy].into_iter().chain(others)),
+        tiered: cluster.catalog.tiered.clone(),
+    };
+    let mut minimums = policy.pods.iter().flat_map(|rules| &rules.minimum);
+    minimums.try_for_each(|(tres, _)| catalog.check(tres)).at("spec.pods.minimum")?;
+    let mut limited = policy.limits().into_iter().flat_map(Limits::named);
+    limited.try_for_each(|(tres, field)| catalog.check_consumable(tres).at(format_args!("spec.pods.{field}")))
+}
+
+/// Refuses a policy that contradicts another, a TieredResource, or what nodes advertise.
+pub fn check_conflicts(cluster: &Cluster, policy: &Policy) -> Result<(), Invalid> {
+    for (index, own) in policy.nodes.iter().flat_map(|rules| &rules.gres).enumerate() {
+        let refuse = |field: &str, cause: String| {
+            Err(Invalid::new(format_args!("spec.nodes.gres[{index}].{field}"), cause))
+        };
+        if cluster.catalog.tiered.contains_key(&own.name) {
+            return refuse("name", format!("{} is the name of a TieredResource", own.name));
+        }
+        for other in cluster.policies().filter(|other| other.name != policy.name) {
+            for theirs in other.nodes.iter().flat_map(|rules| &rules.gres) {
+                if let Some((field, cause)) = own.contradicts(theirs) {
+                    return refuse(field, format!("{cause} in GresPolicy {}", other.name));
+                }
+            }
+        }
+        let resource = &own.gres.resource;
+        let is_foreign = |node: &Node| {
+            policy.has_node(node) && node.installed.has(resource) && !node.advertised.contains(resource)
+        };
+        if let Some(node_info) =
+            own.count.and_then(|_| cluster.node_infos().find(|node_info| is_foreign(&node_info.node)))
+        {
+            let cause = format!(
+                "a device plugin or something else already advertises {resource} on {}; leave count out",
+                node_info.node.name
+            );
+            return refuse("count", cause);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! What `kubectl apply` is told about a reservation: a refusal, or warnings.
+
+use std::sync::Arc;
+
+use crate::model::cluster::Cluster;
+use crate::model::node::Health;
+use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::model::reservation::demand::Hosts;
+use crate::model::reservation::{Flag, Reservation};
+use crate::parse::time::{self, DAY, NEVER, Time};
+use crate::parse::{At, Invalid, duration, listed, quoted};
+use crate::reservation::backup::BackupRecord;
+use crate::reservation::unmet::with_earliest_start;
+use crate::reservation::{booking, maintenance};
+
+pub const STAYS_PENDING: &str = "it will stay Pending: ";
+pub const HAS_PASSED: &str = "its time has passed, so it will hold nothing";
+
+/// Refuses a reservation that names a TRES or a partition which does not exist.
+pub fn check_reservation_names(cluster: &Cluster, reservation: &Reservation) -> Result<(), Invalid> {
+    let demand = &reservation.demand;
+    for (tres, _) in demand.tres() {
+        cluster.catalog.check_consumable(tres).at(demand.field())?;
+    }
+    // A booking outlives its partition, and may still be edited.
+    let is_unchanged = cluster
+        .reservation(&reservation.name)
+        .is_some_and(|old| old.reservation.demand.partition == demand.partition);
+    match &demand.partition {
+        Some(name) if !is_unchanged && cluster.policy(name).is_none() => {
+            let known = listed(cluster.policies().map(|policy| &policy.name));
+            Err(Invalid::new(
+                "spec.partition",
+                format!("there is no GresPolicy {}; there are: {known}", quoted(name)),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A new reservation that cannot be met waits. An edit to a booked one that cannot be met is
+/// refused, so that the booking stays whole.
+pub fn validate_reservation(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    record: Option<&BackupRecord>,
+    now: Time,
+) -> Result<Vec<String>, Invalid> {
+    let entry =
+        cluster.reservation(&reservation.name).filter(|entry| entry.reservation.uid == reservation.uid);
+    let previous = entry.and_then(|entry| entry.booking.as_deref());
+    let live = previous.filter(|previous| !previous.is_over(now));
+    let active = live.filter(|live| live.schedule.is_open(now));
+    if let Some(start) = active.map(|active| active.schedule.start) {
+        if reservation.timing.start.is_some_and(|new| new != start) {
+            return Err(Invalid::new(
+                "spec.startTime",
+                format!("cannot change while the reservation is active; it is {}", time::show(start)),
+            ));
+        }
+        if reservation.timing.schedule(start).length == 0 {
+            return Err(Invalid::new(
+                "spec.endTime",
+                format!("is not after the start, {}", time::show(start)),
+            ));
+        }
+    }
+    if live.is_none() && reservation.timing.schedule(now).current(now).is_none() {
+        return Ok(vec![HAS_PASSED.into()]);
+    }
+    match booking::book_or_restore(cluster, reservation, previous, record, now) {
+        Ok(booking) => {
+            let ends_now = (active.is_some() && !booking.schedule.is_open(now))
+                .then(|| "this ends the present occurrence, and its pods will be evicted".into());
+            let warnings = [
+                ends_now,
+                idle(reservation, &booking, now),
+                tainted(cluster, &booking),
+                unknown_nodes(cluster, reservation),
+                exempt(cluster, reservation),
+                overlaps(cluster, reservation, &booking, now),
+            ];
+            Ok(warnings.into_iter().flatten().collect())
+        }
+        Err(unmet) if live.is_some() => Err(Invalid::new(
+            "spec",
+            format!("the edit cannot be met, and the booking stays as it is: {}", unmet.message),
+        )),
+        Err(unmet) => Ok(vec![format!(
+            "{STAYS_PENDING}{}",
+            with_earliest_start(cluster, reservation, unmet, now).message
+        )]),
+    }
+}
+
+fn idle(reservation: &Reservation, booking: &Booking, now: Time) -> Option<String> {
+    let before = reservation.hold_before.unwrap_or(NEVER);
+    let keeps_off = !reservation.has(Flag::Preempt) && before > DAY;
+    (keeps_off && booking.schedule.windows(now + DAY).any(|window| window.start > now + DAY)).then(|| {
+        let (from, advice) = if before == NEVER { ("now on".into(), "set") } else { (format!("{} before its start", duration::show(before)), "shorten") };
+        format!("pods without a time limit are kept off this capacity from {from}, for more than a day; to keep it busy, {advice} holdBefore or use the flag Preempt")
+    })
+}
+
+fn overlaps(cluster: &Cluster, reservation: &Reservation, booking: &Booking, now: Time) -> Option<String> {
+    if !cluster
+        .reservations()
+        .map(|entry| &*entry.reservation)
+        .chain([reservation])
+        .any(|one| one.has(Flag::Maint))
+    {
+        return None;
+    }
+    let mut trial = cluster.clone();
+    let entry = ReservationInfo {
+        reservation: Arc::new(reservation.clone()),
+        booking: Some(Arc::new(booking.clone())),
+    };
+    trial.set_reservation(&reservation.name, Some(entry), now);
+    let clashes = maintenance::clashes(&trial, reservation, booking, now);
+    let list = maintenance::show(&clashes, now);
+    (!clashes.is_empty()).then(|| match reservation.has(Flag::Maint) {
+        true => format!("it overlaps reservation {list}, whose pods cannot start on its nodes then"),
+        false => format!("it overlaps maintenance {list}, and its pods cannot start on those nodes then"),
+    })
+}
+
+fn tainted(cluster: &Cluster, booking: &Booking) -> Option<String> {
+    let mut node_infos = cluster.nodes_of(booking);
+    node_infos.find_map(|node_info| {
+        Some(format!(
+            "{} has the taint {}, which its pods must tolerate",
+            node_info.node.name,
+            node_info.node.special_taint()?.key
+        ))
+    })
+}
+
+fn unknown_nodes(cluster: &Cluster, reservation: &Reservation) -> Option<String> {
+    let Hosts::Named(names) = &reservation.demand.hosts else { return None };
+    let mut unknown = names
+        .iter()
+        .filter(|name| {
+            cluster.node_info(name).is_none_or(|node_info| node_info.node.health == Health::Absent)
+        })
+        .peekable();
+    unknown
+        .peek()
+        .is_some()
+        .then(|| format!("spec.nodes names nodes that are not in the cluster: {}", listed(unknown)))
+}
+
+fn exempt(cluster: &Cluster, reservation: &Reservation) -> Option<String> {
+    let name = reservation.access.only_namespaces()?.iter().find(|name| cluster.settings.exempts(name))?;
+    Some(format!("namespace {name} is exempt, so its pods cannot run in a reservation"))
+}

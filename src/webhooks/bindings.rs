@@ -1,0 +1,121 @@
+//! The binding webhook, which has the last word on where a pod runs, whichever scheduler asks.
+//!
+//! It also sees the other two ways in which a pod comes to use part of a node: a `nodeName` at creation, and a resize.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::Binding;
+use kube::Api;
+use kube::api::ObjectMeta;
+use serde_json::json;
+
+use super::review::{Approval, Decision, Request};
+use crate::api::keys;
+use crate::api::objects::PodObject;
+use crate::cache::Cache;
+use crate::cache::denial::Denial;
+use crate::model::node::Health;
+use crate::model::pod::Pod;
+use crate::parse::{Invalid, Name, is_object_name, quoted};
+use crate::runtime::context::Context;
+use crate::runtime::endpoint::{Mode, WATCH_LEAD};
+
+pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decision {
+    if mode == Mode::WithLeader {
+        if !ctx.leads().await {
+            return Err(Denial::NeedsLeader);
+        }
+        if !request.dry_run {
+            ctx.flag_lease().await;
+        }
+    }
+    match (request.kind.kind.as_str(), request.sub_resource.as_str()) {
+        ("Binding", _) => bind(ctx, request).await,
+        ("Pod", "resize") => resize(ctx, request),
+        ("Pod", "") => create(ctx, request),
+        _ => Err(request.wrong_kind()),
+    }
+}
+
+async fn bind(ctx: &Context, request: &Request<'_>) -> Decision {
+    let original: Binding = request.object()?;
+    let meta = &original.metadata;
+    check_copied_keys(meta)?;
+    let node =
+        Name::from(original.target.name.as_deref().ok_or_else(|| Invalid::new("target.name", "is missing"))?);
+    let name = meta.name.as_deref().unwrap_or_default();
+    let cached = meta
+        .uid
+        .as_ref()
+        .and_then(|uid| ctx.lock().pod(uid).cloned())
+        .filter(|pod| pod.namespace == request.namespace && pod.name == name);
+    let pod = match cached {
+        Some(pod) => pod,
+        None => read_pod(ctx, &request.namespace, name).await?,
+    };
+    if pod.node.is_some() {
+        return Err(Denial::Refused("the pod already has a node".into()));
+    }
+    // The scheduler's watches may be ahead of ours: it has seen a new node, or a pod's end.
+    let has_room = |cache: &mut Cache| {
+        cache.cluster().node_info(&node).is_some_and(|node_info| {
+            node_info.node.health != Health::Absent && node_info.would_reject(&pod).is_none()
+        })
+    };
+    ctx.wait_until(WATCH_LEAD, has_room).await;
+    let (placement, annotations) = {
+        let mut cache = ctx.lock();
+        let placement = cache.approve_binding(pod, &node, request.dry_run)?;
+        let annotations = placement.binding_annotations(cache.cluster(), &node);
+        (placement, annotations)
+    };
+    if !request.dry_run {
+        for tier in &placement.pod.constraints().tiers {
+            ctx.metrics.picked(tier);
+        }
+    }
+    let mut binding = original.clone();
+    let meta = &mut binding.metadata;
+    // Without a UID, the approval could be spent on another pod of the same name.
+    meta.uid.get_or_insert_with(|| placement.pod.uid.to_string());
+    for copied in meta.annotations.iter_mut().chain(&mut meta.labels) {
+        copied.retain(|key, _| !keys::is_ours(key));
+    }
+    if !annotations.is_empty() {
+        meta.annotations.get_or_insert_default().extend(annotations);
+    }
+    Ok(Approval::changing(&json!(original), &json!(binding)))
+}
+
+/// The API server copies a binding's annotations and labels to the pod. Those that we write are
+/// worked out afresh.
+fn check_copied_keys(meta: &ObjectMeta) -> Result<(), Invalid> {
+    let mut copied = meta.annotations.iter().chain(&meta.labels).flatten().map(|(key, _)| key.as_str());
+    match copied.find(|key| keys::is_ours(key) && !keys::is_set_at_binding(key)) {
+        Some(key) => Err(Invalid::new("metadata", format!("a binding cannot set {}", quoted(key)))),
+        None => Ok(()),
+    }
+}
+
+/// Our watch may be behind the scheduler's.
+async fn read_pod(ctx: &Context, namespace: &str, name: &str) -> Result<Arc<Pod>, Denial> {
+    let pods = Api::<PodObject>::namespaced(ctx.client.clone(), namespace);
+    let found =
+        if is_object_name(namespace) && is_object_name(name) { pods.get_opt(name).await? } else { None };
+    let object =
+        found.ok_or_else(|| Invalid::new("metadata.name", format!("there is no pod {}", quoted(name))))?;
+    Ok(Arc::new(ctx.lock().cluster().parse_pod(&object)))
+}
+
+fn create(ctx: &Context, request: &Request) -> Decision {
+    let pod = request.object()?;
+    ctx.lock().approve_creation(&pod, &request.user_info, request.dry_run)?;
+    Ok(Approval::default())
+}
+
+fn resize(ctx: &Context, request: &Request) -> Decision {
+    let new = request.object()?;
+    let old = request.old_object()?.ok_or_else(|| Invalid::new("request.oldObject", "is missing"))?;
+    ctx.lock().approve_resize(&request.namespace, &old, &new, request.dry_run)?;
+    Ok(Approval::default())
+}

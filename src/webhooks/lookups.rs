@@ -1,0 +1,99 @@
+//! What a webhook reads from the API server, where the watches cannot say or may be behind.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use k8s_openapi::api::authorization::v1::SubjectAccessReview;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind, ListParams, PostParams};
+use kube::core::PartialObjectMeta;
+use serde_json::json;
+
+use super::review::Request;
+use crate::admission::request::Missing;
+use crate::api::{GpuReservation, GresPolicy, TieredResource};
+use crate::cache::Cache;
+use crate::cache::objects::Stored;
+use crate::cache::pending_writes::{EXPECT_FOR, PendingWrite};
+use crate::parse::{Name, is_object_name};
+use crate::runtime::clock;
+use crate::runtime::context::Context;
+
+/// How long a watch is given to show what the API server has.
+const WATCH_LAG: Duration = Duration::from_secs(2);
+
+/// Waits for the rules that were stored just before this request.
+pub async fn catch_up(ctx: &Context, request: &Request<'_>) {
+    let writes = ctx.lock().pending_writes().awaited_by(&request.user_info.username, clock::monotonic());
+    let wait = async |write: PendingWrite| {
+        let kind = ApiResource::from_gvk(&GroupVersionKind::gvk("gres.dev", "v1alpha1", &write.kind));
+        let api = Api::<DynamicObject>::all_with(ctx.client.clone(), &kind);
+        let Ok(Some(stored)) = api.get_metadata_opt(&write.name).await else { return };
+        if stored.metadata.uid.as_deref() == Some(&write.uid)
+            && stored.metadata.generation >= Some(write.generation)
+        {
+            ctx.wait_until(EXPECT_FOR, |cache| !cache.pending_writes().is_open(&write, clock::monotonic()))
+                .await;
+        }
+    };
+    if !writes.is_empty() {
+        let _ =
+            tokio::time::timeout(EXPECT_FOR, futures::future::join_all(writes.into_iter().map(wait))).await;
+    }
+}
+
+/// Reads what a pod refers to. If it exists, waits for the watch, which alone writes the state.
+pub async fn await_watch(ctx: &Context, missing: &Missing) -> kube::Result<()> {
+    let client = ctx.client.clone();
+    match missing {
+        Missing::Namespace(name) | Missing::Reservation(name) if !is_object_name(name) => {}
+        Missing::Namespace(name) => {
+            if Api::<Namespace>::all(client).get_metadata_opt(name).await?.is_some() {
+                ctx.wait_until(WATCH_LAG, |cache| cache.cluster().namespaces.contains_key(name)).await;
+            }
+        }
+        Missing::Reservation(name) => {
+            if Api::<GpuReservation>::all(client).get_metadata_opt(name).await?.is_some() {
+                ctx.wait_until(WATCH_LAG, |cache| cache.objects().reservations.contains_key(name)).await;
+            }
+        }
+        Missing::Definition | Missing::Edit => await_definitions(ctx).await?,
+        Missing::DefaultRequests => {}
+    }
+    Ok(())
+}
+
+/// Waits until the watches show every policy and every TieredResource.
+pub async fn await_definitions(ctx: &Context) -> kube::Result<()> {
+    let (client, all) = (&ctx.client, ListParams::default());
+    let tiered = Api::<TieredResource>::all(client.clone()).list_metadata(&all).await?;
+    let policies = Api::<GresPolicy>::all(client.clone()).list_metadata(&all).await?;
+    fn are_seen<K, S>(listed: &[PartialObjectMeta<K>], stored: &BTreeMap<Name, Stored<S>>) -> bool {
+        listed.iter().map(|object| &object.metadata).all(|meta| {
+            stored
+                .get(meta.name.as_deref().unwrap_or_default())
+                .is_some_and(|stored| Some(stored.generation) >= meta.generation)
+        })
+    }
+    let is_seen = |cache: &mut Cache| {
+        are_seen(&tiered.items, &cache.objects().tiered)
+            && are_seen(&policies.items, &cache.objects().policies)
+    };
+    ctx.wait_until(WATCH_LAG, is_seen).await;
+    Ok(())
+}
+
+/// Whether the user who sent the request may cordon and label nodes, and so gains nothing from getting past our rules.
+pub async fn administers_nodes(ctx: &Context, request: &Request<'_>) -> kube::Result<bool> {
+    let user = &request.user_info;
+    let spec = json!({
+        "user": user.username, "groups": user.groups, "uid": user.uid, "extra": user.extra,
+        "resourceAttributes": {"verb": "patch", "resource": "nodes"},
+    });
+    let review =
+        json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
+    let review: SubjectAccessReview = serde_json::from_value(review).map_err(kube::Error::SerdeError)?;
+    let answer = Api::all(ctx.client.clone()).create(&PostParams::default(), &review).await?;
+    Ok(answer.status.is_some_and(|status| status.allowed))
+}

@@ -1,0 +1,33 @@
+//! The admission webhooks. Each reads a request, asks the cache under its lock, and answers.
+
+mod bindings;
+mod deletions;
+mod lookups;
+mod pods;
+mod resources;
+mod review;
+mod workloads;
+
+use self::review::Request;
+use crate::cache::denial::Denial;
+use crate::runtime::context::Context;
+use crate::runtime::endpoint::{Answer, Endpoint, Mode};
+
+pub async fn answer(ctx: &Context, endpoint: Endpoint, body: &[u8], mode: Mode) -> Answer {
+    let request = Request::parse(body)?;
+    let decision = match endpoint {
+        Endpoint::Pods => pods::review(ctx, &request, mode).await,
+        Endpoint::Updates => pods::review_update(ctx, &request),
+        Endpoint::Bindings => bindings::review(ctx, &request, mode).await,
+        Endpoint::Deletions => deletions::review(ctx, &request).await,
+        Endpoint::Workloads => workloads::review(ctx, &request).await,
+        Endpoint::Resources => resources::review(ctx, &request, mode).await,
+        Endpoint::Filter | Endpoint::Preempt => Err(request.wrong_kind()),
+    };
+    match &decision {
+        Err(Denial::Refused(_)) => ctx.metrics.refused("Invalid"),
+        Err(Denial::Unfit(refusal)) => ctx.metrics.refused(refusal.reason()),
+        _ => {}
+    }
+    review::answer(&request, decision)
+}

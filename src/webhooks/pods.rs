@@ -1,0 +1,112 @@
+//! The pod webhook.
+
+use serde_json::json;
+
+use super::lookups::{administers_nodes, await_watch, catch_up};
+use super::review::{Approval, Decision, Request};
+use crate::admission::pod::{admit, is_node_shell, let_go};
+use crate::admission::replaced::{keep_replaced, note_replaced};
+use crate::admission::request::Refused;
+use crate::api::keys;
+use crate::api::objects::PodObject;
+use crate::cache::denial::Denial;
+use crate::parse::Invalid;
+use crate::parse::time::{Seconds, Time};
+use crate::runtime::clock::now;
+use crate::runtime::context::Context;
+use crate::runtime::endpoint::Mode;
+
+/// A stamp that is older than a request can be belongs to a copy of the pod.
+const ONE_REQUEST: Seconds = 35;
+
+pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decision {
+    if request.kind.kind != "Pod" {
+        return Err(request.wrong_kind());
+    }
+    let mut object: PodObject = request.object()?;
+    object.metadata.namespace = Some(request.namespace.clone());
+    let is_shell = object.node().is_some() && is_node_shell(ctx.lock().cluster(), &object);
+    if is_shell
+        && !request.user_info.username.starts_with("system:node:")
+        && administers_nodes(ctx, request).await?
+    {
+        let mut freed = object.clone();
+        let_go(&mut freed);
+        return Ok(Approval::changing(&json!(object), &json!(freed)));
+    }
+    catch_up(ctx, request).await;
+    let mut looked_for = Vec::new();
+    loop {
+        match decide(ctx, request, &object, mode) {
+            Ok(decision) => return decision,
+            Err(Refused { missing: Some(missing), .. }) if !looked_for.contains(&missing) => {
+                await_watch(ctx, &missing).await?;
+                looked_for.push(missing);
+            }
+            Err(refused) => return Err(refused.invalid.into()),
+        }
+    }
+}
+
+fn decide(ctx: &Context, request: &Request, original: &PodObject, mode: Mode) -> Result<Decision, Refused> {
+    let now = now();
+    let earlier_pass = own_stamp(ctx, original, now);
+    let mut object = original.clone();
+    let mut cache = ctx.lock();
+    if !request.dry_run
+        && let Some(nonce) = earlier_pass
+    {
+        cache.release_capacity(nonce);
+    }
+    let context = cache.admission_request(&request.user_info, earlier_pass.is_some());
+    let admitted = admit(cache.cluster(), &mut object, &context)?;
+    // Only the leader knows what a pool holds. With no leader, the pod can as well wait at the gate.
+    let is_for_the_leader = admitted.needs_capacity || (admitted.is_queued && mode == Mode::WithLeader);
+    if is_for_the_leader && !cache.leadership().leads() {
+        return Ok(Err(if mode == Mode::Alone { Denial::no_leader() } else { Denial::NeedsLeader }));
+    }
+    if admitted.needs_capacity && cache.assumed_capacity().is_full() {
+        return Ok(Err(Denial::busy()));
+    }
+    if admitted.needs_stamp {
+        let nonce = earlier_pass.map_or_else(|| format!("{now}-{:x}", fastrand::u64(..)), str::to_owned);
+        let signature = ctx.peers.sign(&signed_text(&object, &nonce));
+        object.annotate(keys::ADMISSION, format!("{nonce}.{signature}"));
+    }
+    // A pod that names its node is claimed by the guard, within this same request.
+    if admitted.needs_capacity && !request.dry_run && object.node().is_none() {
+        let pod = cache.cluster().parse_pod(&object);
+        cache.assume_capacity(&pod);
+    }
+    drop(cache);
+    note_replaced(original, &mut object, earlier_pass.is_some());
+    Ok(Ok(Approval {
+        warnings: [admitted.changes, admitted.warnings].concat(),
+        ..Approval::changing(&json!(original), &json!(object))
+    }))
+}
+
+/// The nonce of a stamp that a replica put on this same pod a moment ago.
+fn own_stamp<'a>(ctx: &Context, object: &'a PodObject, now: Time) -> Option<&'a str> {
+    let (nonce, signature) = object.annotation(keys::ADMISSION)?.split_once('.')?;
+    let made: Time = nonce.split_once('-')?.0.parse().ok()?;
+    (now.abs_diff(made) <= ONE_REQUEST as u64
+        && ctx.peers.verify(&signed_text(object, nonce), signature.as_bytes()))
+    .then_some(nonce)
+}
+
+fn signed_text(object: &PodObject, nonce: &str) -> String {
+    let meta = &object.metadata;
+    json!([nonce, meta.namespace, meta.name, meta.generate_name, object.annotation(keys::CHANGES)])
+        .to_string()
+}
+
+/// Keeps what we made of a pod when its manifest is applied again.
+pub fn review_update(ctx: &Context, request: &Request) -> Decision {
+    let original: PodObject = request.object()?;
+    let stored: PodObject =
+        request.old_object()?.ok_or_else(|| Invalid::new("request.oldObject", "is missing"))?;
+    let mut update = original.clone();
+    keep_replaced(&ctx.lock().cluster().settings, &stored, &mut update);
+    Ok(Approval::changing(&json!(original), &json!(update)))
+}

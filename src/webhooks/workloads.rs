@@ -1,0 +1,126 @@
+//! The webhook for Jobs, Deployments and the like. It writes into a pod template who submitted it, and
+//! says at once if the pods would be refused.
+//!
+//! A Job's pods are created by a controller, so the API server cannot say whose they are. Whoever
+//! last changed the template is, and no template reaches a controller without passing here.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::{Value, json};
+
+use super::lookups::{administers_nodes, await_watch, catch_up};
+use super::review::{Approval, Decision, Request};
+use crate::admission::request::{Missing, Refused};
+use crate::admission::template;
+use crate::admission::workload::{is_held_back, misplaced_keys, runs_the_same, take_annotation};
+use crate::api::keys;
+use crate::api::objects::PodObject;
+use crate::cache::denial::Denial;
+use crate::model::pod::user_keys::PodKeys;
+use crate::parse::Invalid;
+use crate::runtime::context::Context;
+use crate::scheduling::victims;
+
+pub async fn review(ctx: &Context, request: &Request<'_>) -> Decision {
+    if request.user_info.acts_for_others() {
+        return Ok(Approval::default());
+    }
+    let path =
+        if request.kind.kind == "CronJob" { "/spec/jobTemplate/spec/template" } else { "/spec/template" };
+    let field = path[1..].replace('/', ".");
+    let original: Value = request.object()?;
+    let mut object = original.clone();
+    let Some(template) = object.pointer_mut(path).filter(|template| template.is_object()) else {
+        return Ok(Approval::default());
+    };
+    let old = request.old_object::<Value>()?.and_then(|old| old.pointer(path).cloned());
+    catch_up(ctx, request).await;
+    note_submitter(ctx, request, template, old.clone())
+        .map_err(|cause| Invalid::new(format!("{field}.metadata"), cause))?;
+    if request.kind.kind == "DaemonSet" {
+        vouch(ctx, request, template).await?;
+    }
+    let mut warnings = Vec::from_iter(misplaced_keys(&original, template, &field));
+    match try_template(ctx, request, template).await? {
+        Ok(more) => warnings.extend(more),
+        Err(Refused { invalid, missing }) => {
+            let message = format!("its pods would be refused: {invalid}");
+            // An edit that leaves the cause as it was, such as a new image, is let through.
+            let is_as_before = match &old {
+                Some(old) => {
+                    try_template(ctx, request, old).await?.is_err_and(|before| before.invalid == invalid)
+                }
+                None => false,
+            };
+            if matches!(missing, None | Some(Missing::Edit)) && !is_as_before && !is_held_back(&original) {
+                return Err(Denial::Refused(format!("{field}: {message}")));
+            }
+            if missing != Some(Missing::DefaultRequests) {
+                warnings.push(message);
+            } else {
+                warnings.push(format!("unless a LimitRange adds to them, {message}"));
+            }
+        }
+    }
+    Ok(Approval { warnings, ..Approval::changing(&original, &object) })
+}
+
+fn note_submitter(
+    ctx: &Context,
+    request: &Request,
+    template: &mut Value,
+    mut old: Option<Value>,
+) -> Result<(), String> {
+    take_annotation(template, keys::SUBMITTER);
+    let old = old.as_mut().map(|old| (take_annotation(old, keys::SUBMITTER), old));
+    let submitter = match old {
+        // What a Job runs cannot change, so it stays its creator's when Kueue or the like edits it.
+        Some((submitter, old)) if runs_the_same(old, template) || request.kind.kind == "Job" => submitter,
+        _ => {
+            let metadata: Option<ObjectMeta> =
+                serde_json::from_value(template["metadata"].clone()).map_err(|error| error.to_string())?;
+            let user_keys =
+                PodKeys::parse(&metadata.unwrap_or_default()).map_err(|invalid| invalid.to_string())?;
+            let is_wanted = user_keys.reservation.is_some() || ctx.lock().cluster().attracts_by_submitter();
+            is_wanted.then(|| request.user_info.to_annotation().into())
+        }
+    };
+    if let Some(submitter) = submitter {
+        json_patch::merge(template, &json!({"metadata": {"annotations": {keys::SUBMITTER: submitter}}}));
+    }
+    Ok(())
+}
+
+/// Anyone can make a DaemonSet that names a system-critical class. Only an administrator's may displace an owner.
+async fn vouch(ctx: &Context, request: &Request<'_>, template: &mut Value) -> Result<(), Denial> {
+    take_annotation(template, keys::VOUCHED);
+    let class = template["spec"]["priorityClassName"].as_str().unwrap_or_default();
+    if victims::CRITICAL_CLASSES.contains(&class) && administers_nodes(ctx, request).await? {
+        let signature = ctx.peers.sign(&victims::vouched_text(&request.namespace, &request.name));
+        json_patch::merge(template, &json!({"metadata": {"annotations": {keys::VOUCHED: signature}}}));
+    }
+    Ok(())
+}
+
+async fn try_template(
+    ctx: &Context,
+    request: &Request<'_>,
+    template: &Value,
+) -> Result<Result<Vec<String>, Refused>, Denial> {
+    // The API server will say what is wrong with a template that is no pod.
+    let Ok(pod) = serde_json::from_value::<PodObject>(template.clone()) else { return Ok(Ok(Vec::new())) };
+    let attempt = || {
+        let cache = ctx.lock();
+        template::try_template(
+            cache.cluster(),
+            &request.kind.kind,
+            &request.namespace,
+            &pod,
+            &cache.admission_request(&request.user_info, false),
+        )
+    };
+    match attempt() {
+        Err(Refused { missing: Some(missing), .. }) => await_watch(ctx, &missing).await?,
+        outcome => return Ok(outcome),
+    }
+    Ok(attempt())
+}

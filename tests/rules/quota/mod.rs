@@ -1,0 +1,5 @@
+//! Limits, budgets and the ledger.
+
+mod budgets;
+mod charge_end;
+mod ledger;

@@ -1,0 +1,7 @@
+//! Booking, schedules, maintenance and repair.
+
+mod booking;
+mod calendar;
+mod device_loss;
+mod maintenance;
+mod schedules;

@@ -1,0 +1,8 @@
+//! Where a pod may run, who waits, and who must leave.
+
+mod evictions;
+mod filter;
+mod fit;
+mod gate;
+mod model;
+mod preemption;
