@@ -123,9 +123,9 @@ spec:
                     type: array
                 type: object
               days:
-                description: >-
-                  The days of a Weekly series, such as [Tue, Thu]. The default is the day of
-                  startTime.
+                description: |-
+                  The days of a Weekly series: any of Mon, Tue, Wed, Thu, Fri, Sat and Sun. The default is the
+                  day of startTime.
                 items:
                   maxLength: 16
                   type: string

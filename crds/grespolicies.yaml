@@ -249,7 +249,7 @@ spec:
                         nullable: true
                         type: string
                       resetPeriod:
-                        description: Daily, Weekly, Monthly, Quarterly or Yearly. By default usage is never reset.
+                        description: Daily, Weekly, Monthly, Quarterly, Yearly or Never (the default).
                         maxLength: 32
                         nullable: true
                         type: string

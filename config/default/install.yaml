@@ -222,9 +222,9 @@ spec:
                     type: array
                 type: object
               days:
-                description: >-
-                  The days of a Weekly series, such as [Tue, Thu]. The default is the day of
-                  startTime.
+                description: |-
+                  The days of a Weekly series: any of Mon, Tue, Wed, Thu, Fri, Sat and Sun. The default is the
+                  day of startTime.
                 items:
                   maxLength: 16
                   type: string
@@ -805,7 +805,7 @@ spec:
                         nullable: true
                         type: string
                       resetPeriod:
-                        description: Daily, Weekly, Monthly, Quarterly or Yearly. By default usage is never reset.
+                        description: Daily, Weekly, Monthly, Quarterly, Yearly or Never (the default).
                         maxLength: 32
                         nullable: true
                         type: string

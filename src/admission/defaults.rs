@@ -12,34 +12,41 @@ use crate::parse::{Name, duration, quantity, tres};
 /// Their controllers would only start another pod in place of one that timed out.
 const SERVICES: [&str; 4] = ["ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"];
 
-/// The pod's own time limit, else the highest policy's default, within every `maxWall`.
+/// A time limit, and the rule that it comes from.
+struct TimeLimit {
+    seconds: Seconds,
+    rule: String,
+}
+
+/// Sets the pod's time limit: the one that it `asked` for in `gres.dev/time`, or else the policies'.
 pub fn time(draft: &mut Draft, asked: Option<Seconds>, policies: &Selected) {
-    let own = draft.object.spec.active_deadline_seconds;
-    let chosen = match (asked, own) {
-        // Of two time limits, the shorter wins.
-        (Some(asked), _) => (asked < own.unwrap_or(NEVER)).then(|| (asked, keys::TIME.to_owned())),
-        (None, Some(_)) => None,
-        (None, None) => {
-            let is_service = draft.object.controller_kind().is_some_and(|kind| SERVICES.contains(&kind));
-            let mut defaults = policies
-                .iter()
-                .filter_map(|(policy, rules)| Some((rules.default_time?, policy, "default time")));
-            let default = if is_service { None } else { defaults.next() };
-            let walls = policies
-                .iter()
-                .filter_map(|(policy, rules)| Some((rules.limits.as_ref()?.max_wall, policy, "maxWall")));
-            let shortest = default
-                .into_iter()
-                .chain(walls)
-                .filter(|(limit, ..)| *limit != NEVER)
-                .min_by_key(|(limit, ..)| *limit);
-            shortest.map(|(limit, policy, field)| (limit, format!("GresPolicy {}: {field}", policy.name)))
+    let limit = match (asked, draft.object.spec.active_deadline_seconds) {
+        // If it also has an `activeDeadlineSeconds`, the shorter wins.
+        (Some(seconds), own) if seconds < own.unwrap_or(NEVER) => {
+            Some(TimeLimit { seconds, rule: keys::TIME.into() })
         }
+        (None, None) => time_by_policy(draft, policies),
+        _ => None,
     };
-    if let Some((limit, rule)) = chosen {
-        draft.object.spec.active_deadline_seconds = Some(limit.min(i32::MAX.into()));
-        draft.note(format!("set the time limit to {} ({rule})", duration::show(limit)));
+    if let Some(TimeLimit { seconds, rule }) = limit {
+        draft.object.spec.active_deadline_seconds = Some(seconds.min(i32::MAX.into()));
+        draft.note(format!("set the time limit to {} ({rule})", duration::show(seconds)));
     }
+}
+
+/// The highest policy's default time, within every `maxWall`.
+fn time_by_policy(draft: &Draft, policies: &Selected) -> Option<TimeLimit> {
+    let limit =
+        |seconds, policy: &Name, field| TimeLimit { seconds, rule: format!("GresPolicy {policy}: {field}") };
+    let is_service = draft.object.controller_kind().is_some_and(|kind| SERVICES.contains(&kind));
+    let mut defaults = policies
+        .iter()
+        .filter_map(|(policy, rules)| Some(limit(rules.default_time?, &policy.name, "default time")));
+    let default = if is_service { None } else { defaults.next() };
+    let walls = policies
+        .iter()
+        .filter_map(|(policy, rules)| Some(limit(rules.limits.as_ref()?.max_wall, &policy.name, "maxWall")));
+    default.into_iter().chain(walls).filter(|limit| limit.seconds != NEVER).min_by_key(|limit| limit.seconds)
 }
 
 /// CPU and memory for each container that has GPUs and says nothing of them. A LimitRange for
@@ -81,6 +88,8 @@ pub fn per_gpu(draft: &mut Draft, policies: &Selected) {
                 ));
             }
         }
-        notes.into_iter().for_each(|note| draft.note(note));
+        for note in notes {
+            draft.note(note);
+        }
     }
 }

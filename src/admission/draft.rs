@@ -65,7 +65,9 @@ impl<'a> Draft<'a> {
         };
         checks::sizes(object).and_then(|()| checks::quantities(object))?;
         let metadata = &mut object.metadata;
-        metadata.labels.iter_mut().for_each(|labels| labels.retain(|key, _| !keys::is_set_by_operator(key)));
+        if let Some(labels) = &mut metadata.labels {
+            labels.retain(|key, _| !keys::is_set_by_operator(key));
+        }
         let earlier: BTreeMap<_, _> = (metadata.annotations.iter_mut())
             .flat_map(|annotations| annotations.extract_if(.., |key, _| keys::is_set_by_operator(key)))
             .collect();
@@ -156,10 +158,9 @@ impl<'a> Draft<'a> {
             (keys::TRAITS, self.traits.to_annotation()),
             (keys::CHANGES, self.changes.join(SEPARATOR)),
         ];
-        written
-            .into_iter()
-            .filter(|(_, text)| !text.is_empty())
-            .for_each(|(key, text)| self.object.annotate(key, text));
+        for (key, text) in written.into_iter().filter(|(_, text)| !text.is_empty()) {
+            self.object.annotate(key, text);
+        }
         self.changes
     }
 }
@@ -180,11 +181,9 @@ pub fn set_amount(container: &mut Container, resource: &str, amount: i64) {
 pub fn take_amount(container: &mut Container, resource: &str) -> i64 {
     let amount = requests::asked(container.resources.as_ref()).get(resource);
     if let Some(resources) = &mut container.resources {
-        resources
-            .requests
-            .iter_mut()
-            .chain(&mut resources.limits)
-            .for_each(|amounts| drop(amounts.remove(resource)));
+        for amounts in resources.requests.iter_mut().chain(&mut resources.limits) {
+            amounts.remove(resource);
+        }
     }
     amount
 }

@@ -36,6 +36,17 @@ struct Kind<'a> {
     free: Option<&'a NodeInfo>,
 }
 
+/// Tells kinds apart, and orders them: the lightest first, and then the smallest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct KindKey {
+    weight: i64,
+    gpus: i64,
+    all_gres: i64,
+    cpu: i64,
+    requests: String,
+    gpu_type: Option<Name>,
+}
+
 pub fn take_a_node(draft: &mut Draft) -> Result<(), Invalid> {
     if !draft.traits.exclusive {
         return Ok(());
@@ -66,19 +77,15 @@ fn choose<'a>(draft: &Draft<'a>) -> Result<(&'a NodeInfo, bool), Invalid> {
     {
         if variants.iter().any(|variant| could_ever_have(cluster, variant, node_info)) {
             let shape = node_info.exclusive_requests(&cluster.catalog);
-            let size = (
-                gpu_count(&shape),
-                shape.iter().fold(0i64, |sum, (_, amount)| sum.saturating_add(amount)),
-                node_info.node.allocatable.get(CPU),
-            );
-            let kind = kinds
-                .entry((
-                    node_info.effective.weight,
-                    size,
-                    show_pairs(shape.iter()),
-                    node_info.node.gpu_type(&shape),
-                ))
-                .or_default();
+            let key = KindKey {
+                weight: node_info.effective.weight,
+                gpus: gpu_count(&shape),
+                all_gres: shape.iter().map(|(_, amount)| amount).fold(0, i64::saturating_add),
+                cpu: node_info.node.allocatable.get(CPU),
+                requests: show_pairs(shape.iter()),
+                gpu_type: node_info.node.gpu_type(&shape),
+            };
+            let kind = kinds.entry(key).or_default();
             let is_free = || {
                 node_info.node.allocatable.covers(&shape)
                     && node_info.has_unassumed_room(&pod)

@@ -94,12 +94,13 @@ impl Scope {
                 .as_ref()
                 .map_or(vec!["any".into()], |names| names.iter().map(|name| format!("in.{name}")).collect());
             let text = format!("{}#{}", rule.namespace_selector.to_terms(), rule.selector.to_terms());
-            keys.into_iter().for_each(|key| _ = lists.entry(key).or_default().insert(text.clone()));
+            for key in keys {
+                lists.entry(key).or_default().insert(text.clone());
+            }
         }
-        lists.extend(
-            (!self.resources.is_empty())
-                .then(|| ("resources".into(), self.resources.iter().map(Name::to_string).collect())),
-        );
+        if !self.resources.is_empty() {
+            lists.insert("resources".into(), self.resources.iter().map(Name::to_string).collect());
+        }
         lists.into_iter().map(|(key, list)| (key, Vec::from_iter(list).join(";"))).collect()
     }
 }

@@ -9,6 +9,7 @@ use crate::api::keys;
 use crate::model::gpu::{self, Gpu};
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::pairs::tres_pairs;
+use crate::model::policy::Policy;
 use crate::model::policy::pods::BelowMinimum;
 use crate::parse::tres::{self, Tres};
 use crate::parse::{At, Invalid, Name, Parsed, listed};
@@ -26,7 +27,9 @@ pub fn spare_unconsumed(draft: &mut Draft) {
             .extend(earlier.iter().filter(|(tres, amount)| tres.name == *name && *amount > 0).cloned());
         let asked = draft.amounts().get(&gres.resource);
         if asked > 0 {
-            draft.containers().for_each(|container| _ = take_amount(container, &gres.resource));
+            for container in draft.containers() {
+                take_amount(container, &gres.resource);
+            }
             need(draft, &Tres::new(name, None), asked);
             draft.note(format!("took out the request for {}, which the node must have but is never used up (GRES {name}: NoConsume)", gres.resource));
         }
@@ -83,16 +86,28 @@ pub fn add_listed(draft: &mut Draft, list: &[(Tres, i64)]) -> Result<(), Refused
     Ok(())
 }
 
+struct Minimum<'a> {
+    policy: &'a Name,
+    below: BelowMinimum,
+    tres: &'a Tres,
+    minimum: i64,
+}
+
 pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refused> {
     let catalog = &draft.cluster.catalog;
-    let minimums = policies.iter().flat_map(|(policy, rules)| {
-        rules.minimum.iter().map(move |(tres, least)| (&policy.name, rules.below_minimum, tres, *least))
-    });
-    let mut minimums: Vec<_> = minimums.collect();
-    // Typed minimums go first, as they count toward untyped ones. A denial judges the pod as it came.
-    minimums
-        .sort_by_key(|(_, below, tres, least)| (*below == BelowMinimum::Add, tres.kind.is_none(), -least));
-    for (policy, below, tres, minimum) in minimums {
+    let mut minimums = Vec::new();
+    for (Policy { name: policy, .. }, rules) in policies {
+        let below = rules.below_minimum;
+        minimums.extend(rules.minimum.iter().map(|(tres, minimum)| Minimum {
+            policy,
+            below,
+            tres,
+            minimum: *minimum,
+        }));
+    }
+    // Those that deny go first, so that they judge the pod as it came. Typed ones go next, as they count toward untyped ones.
+    minimums.sort_by_key(|one| (one.below == BelowMinimum::Add, one.tres.kind.is_none(), -one.minimum));
+    for Minimum { policy, below, tres, minimum } in minimums {
         let tres = &catalog.spelled(tres);
         let rule = format!("GresPolicy {policy}: minimum {tres}={}", tres::show(&tres.name, minimum));
         check(draft, tres, &rule)?;
@@ -200,10 +215,9 @@ fn choose_gpu(draft: &Draft, tres: &Tres) -> Parsed<Name> {
         draft.needs.keys().filter(on_same_resource).all(|need| gpu.answers_to(need.kind.as_deref()))
     };
     let mut nodes = BTreeMap::<&Name, usize>::new();
-    of_type
-        .iter()
-        .filter(|(gpu, _)| agrees(gpu))
-        .for_each(|(gpu, count)| *nodes.entry(&gpu.resource).or_default() += count);
+    for (gpu, count) in of_type.iter().filter(|(gpu, _)| agrees(gpu)) {
+        *nodes.entry(&gpu.resource).or_default() += count;
+    }
     let could_start = |resource: &Name| {
         let reservation = pod.constraints().reservation.as_ref();
         let node_infos = cluster.node_infos().filter(|node_info| cluster.is_open_to(&pod, &node_info.node));

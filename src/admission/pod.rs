@@ -130,15 +130,14 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
         let pre_filter = PreFilterState::with(cluster, &pod, request.now, Pools::Ignored).map_err(refuse)?;
         let placement = pre_filter.fit_named(&node).map_err(refuse)?;
         if concerns_us || placement.is_contested {
-            placement
-                .annotations(cluster, &node)
-                .into_iter()
-                .for_each(|(key, value)| draft.object.annotate(key, value));
+            for (key, value) in placement.annotations(cluster, &node) {
+                draft.object.annotate(key, value);
+            }
         }
     } else if concerns_us || could_be_steered(cluster, &pod, request.now) {
         adopt(&mut draft);
     }
-    let never = if concerns_us { unschedulable::never_fits(&cluster, &pod) } else { None };
+    let never = if concerns_us { unschedulable::never_fits(cluster, &pod) } else { None };
     let warnings =
         Vec::from_iter(never.map(|refusal| format!("the pod will wait until a node suits it: {refusal}")));
     let is_queued = queue(&mut draft, &pod, request.waiting);
@@ -194,7 +193,9 @@ fn adopt(draft: &mut Draft) {
 /// Says whether the pod goes behind our gate, which can be added only now.
 fn queue(draft: &mut Draft, pod: &Arc<Pod>, waiting: usize) -> bool {
     let (cluster, spec) = (draft.cluster, &mut draft.object.spec);
-    spec.scheduling_gates.iter_mut().for_each(|gates| gates.retain(|gate| gate.name != keys::QUEUED));
+    if let Some(gates) = &mut spec.scheduling_gates {
+        gates.retain(|gate| gate.name != keys::QUEUED);
+    }
     let is_ours = spec.scheduler_name.as_deref() == Some(&cluster.settings.scheduler);
     let may_queue = waiting >= gate::DEPTH && is_ours && draft.object.node().is_none();
     let reason = if may_queue { gate::reason(cluster, draft.usage, pod, draft.now) } else { None };

@@ -41,7 +41,9 @@ pub fn note_replaced(before: &PodObject, after: &mut PodObject, is_second_pass: 
     let earlier = if is_second_pass { before.annotation(keys::REPLACED) } else { None };
     let mut replaced: Replaced = earlier.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
     for (old, new) in before.spec.volumes.iter().flatten().zip(after.spec.volumes.iter().flatten()) {
-        replaced.volumes.extend((old.ephemeral != new.ephemeral).then(|| old.name.clone()));
+        if old.ephemeral != new.ephemeral {
+            replaced.volumes.insert(old.name.clone());
+        }
     }
     for (old, new) in containers(&before.spec).zip(containers(&after.spec)) {
         let variables = old.env.iter().flatten().zip(new.env.iter().flatten());

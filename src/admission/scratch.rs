@@ -42,7 +42,9 @@ pub fn mount(
             .iter_mut()
             .flatten()
             .filter(|volume| volume.name == name && volume.ephemeral.is_some());
-        stale.for_each(|volume| (volume.ephemeral, volume.empty_dir) = (None, Some(json!({}))));
+        for volume in stale {
+            (volume.ephemeral, volume.empty_dir) = (None, Some(json!({})));
+        }
         return Ok(());
     };
     let size = amount.checked_mul(tiered.unit).filter(|&size| size <= quantity::MAX);

@@ -48,9 +48,9 @@ pub fn take_back(draft: &mut Draft) {
                 .and_then(|name| Some(&tiered.tier(name)?.resource)),
         };
         if let Some(resource) = requested {
-            draft
-                .containers()
-                .for_each(|container| _ = rename(container, resource, Some(&tiered.resource())));
+            for container in draft.containers() {
+                rename(container, resource, Some(&tiered.resource()));
+            }
             draft.forget_notes(&rule(tiered));
         }
     }
@@ -76,7 +76,9 @@ fn rename(container: &mut Container, from: &str, to: Option<&str>) -> bool {
 pub fn pick(draft: &mut Draft) -> Result<bool, Refused> {
     let (later, asks): (Vec<_>, Vec<_>) =
         asks(draft)?.into_iter().partition(|ask| ask.tiered.pick == Pick::AtPlacement);
-    later.iter().for_each(|ask| defer(draft, ask));
+    for ask in &later {
+        defer(draft, ask);
+    }
     if asks.is_empty() {
         return Ok(false);
     }

@@ -7,8 +7,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::scalar::{Scalar, TresMap, loose, loose_map};
 use super::selector::Selector;
-use super::{Scalar, TresMap, loose, loose_map};
 
 /// The most namespaces in `status.usage`. The ledger has them all.
 pub const MAX_USAGE_ROWS: usize = 1000;
@@ -200,7 +200,7 @@ pub struct Limits {
     /// The longest time limit, and that of a pod that has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_wall: Option<Scalar>,
-    /// Daily, Weekly, Monthly, Quarterly or Yearly. By default usage is never reset.
+    /// Daily, Weekly, Monthly, Quarterly, Yearly or Never (the default).
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub reset_period: Option<String>,

@@ -7,8 +7,8 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::scalar::{Scalar, TresMap, loose_map};
 use super::selector::Selector;
-use super::{Scalar, TresMap, loose_map};
 
 /// The most nodes in one booking. Its status then still fits in etcd.
 pub const MAX_NODES: usize = 5000;
@@ -103,7 +103,8 @@ pub struct GpuReservationSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 32))]
     pub repeat: Option<String>,
-    /// The days of a Weekly series, such as [Tue, Thu]. The default is the day of startTime.
+    /// The days of a Weekly series: any of Mon, Tue, Wed, Thu, Fri, Sat and Sun. The default is the
+    /// day of startTime.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 7), inner(length(max = 16)))]
     pub days: Vec<String>,

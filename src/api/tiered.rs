@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Scalar;
+use super::scalar::Scalar;
 use super::selector::Selector;
 
 /// The tiers, and when one is chosen.

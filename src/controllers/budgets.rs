@@ -37,7 +37,9 @@ impl Controller for Budgets {
             self.warnings(&cache)
         };
         ctx.changed.send_replace(());
-        events.into_iter().for_each(|event| ctx.recorder.post(event));
+        for event in events {
+            ctx.recorder.post(event);
+        }
     }
 }
 

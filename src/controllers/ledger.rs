@@ -32,7 +32,9 @@ impl Controller for Ledger {
             let mut cache = ctx.lock();
             cache.update_usage();
             let updates = self.statuses.due(&cache);
-            updates.iter().for_each(|update| cache.hurry_ledger(&update.name));
+            for update in &updates {
+                cache.hurry_ledger(&update.name);
+            }
             (updates, cache.due_writes(false))
         };
         let failed = &store(ctx, writes).await;

@@ -24,10 +24,20 @@ type Data = BTreeMap<String, String>;
 
 #[derive(Default)]
 pub struct Published {
-    /// A digest of what each ConfigMap holds, and since when.
-    stored: HashMap<String, (u64, Instant)>,
-    /// The cluster's revision in the last summary, and when the next may be made.
-    summarised: Option<(u64, Instant)>,
+    /// By the ConfigMap's name.
+    stored: HashMap<String, Written>,
+    summarised: Option<Summarised>,
+}
+
+struct Written {
+    digest: u64,
+    at: Instant,
+}
+
+struct Summarised {
+    /// The cluster's revision in the last summary.
+    revision: u64,
+    next_due: Instant,
 }
 
 impl Controller for Published {
@@ -37,8 +47,8 @@ impl Controller for Published {
         let mut wanted = Vec::new();
         let (fail_closed, snapshot) = {
             let cache = ctx.lock();
-            let is_due = self.summarised.is_none_or(|(revision, next)| {
-                revision != cache.cluster().revision() && next <= Instant::now()
+            let is_due = self.summarised.as_ref().is_none_or(|last| {
+                last.revision != cache.cluster().revision() && last.next_due <= Instant::now()
             });
             let waiting = cache.queue().for_other_schedulers();
             (cache.fail_closed().to_data(cache.cluster(), waiting), is_due.then(|| cache.cluster().clone()))
@@ -46,20 +56,22 @@ impl Controller for Published {
         wanted.push((FAIL_CLOSED.into(), fail_closed));
         if let Some(cluster) = snapshot {
             let (began, revision) = (Instant::now(), cluster.revision());
-            self.stored.retain(|_, (_, since)| since.elapsed() < FORGET_AFTER);
+            self.stored.retain(|_, written| written.at.elapsed() < FORGET_AFTER);
             let parts =
                 tokio::task::spawn_blocking(move || summary::write(&cluster)).await.unwrap_or_default();
             wanted.extend(
                 parts.into_iter().map(|(name, text)| (name, Data::from([(summary::KEY.into(), text)]))),
             );
-            self.summarised = Some((revision, began + BATCH.max(began.elapsed() * 50)));
+            self.summarised =
+                Some(Summarised { revision, next_due: began + BATCH.max(began.elapsed() * 50) });
         }
         for (name, data) in wanted {
             let digest = crate::parse::digest(&data);
-            if self.stored.get(&name).is_none_or(|(stored, _)| *stored != digest) {
-                match put(ctx, &name, data).await {
-                    true => drop(self.stored.insert(name, (digest, Instant::now()))),
-                    false => self.summarised = None,
+            if self.stored.get(&name).is_none_or(|written| written.digest != digest) {
+                if put(ctx, &name, data).await {
+                    self.stored.insert(name, Written { digest, at: Instant::now() });
+                } else {
+                    self.summarised = None;
                 }
             }
         }

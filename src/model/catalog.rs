@@ -214,7 +214,9 @@ impl Catalog {
             }
             for (name, kind) in &names {
                 add(name, None, amount);
-                kind.iter().for_each(|kind| add(name, Some(kind), amount));
+                if let Some(kind) = kind {
+                    add(name, Some(kind), amount);
+                }
             }
             if names.is_empty()
                 && !gpu::is_gpu(resource)

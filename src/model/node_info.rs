@@ -203,10 +203,9 @@ impl NodeInfo {
 
     /// This node as it will be once the pods that room is being made for have arrived.
     pub fn with_nominees_present(mut self) -> Self {
-        self.pods
-            .iter_mut()
-            .filter(|pod_info| pod_info.state == PodState::Nominated)
-            .for_each(|pod_info| pod_info.state = PodState::Assumed);
+        for pod_info in self.pods.iter_mut().filter(|pod_info| pod_info.state == PodState::Nominated) {
+            pod_info.state = PodState::Assumed;
+        }
         self.recount();
         self
     }
@@ -289,10 +288,9 @@ impl NodeInfo {
     /// What ungoverned pods leave of the node.
     pub fn usable(&self) -> ResourceList {
         let mut usable = self.node.allocatable.clone();
-        self.pods
-            .iter()
-            .filter(|pod_info| !pod_info.pod.governed)
-            .for_each(|pod_info| usable.subtract(&pod_info.pod.amounts));
+        for pod_info in self.pods.iter().filter(|pod_info| !pod_info.pod.governed) {
+            usable.subtract(&pod_info.pod.amounts);
+        }
         usable
     }
 

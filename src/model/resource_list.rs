@@ -66,16 +66,22 @@ impl ResourceList {
     }
 
     pub fn add(&mut self, other: &Self) {
-        other.iter().for_each(|(resource, amount)| self.add_one(resource, amount));
+        for (resource, amount) in other.iter() {
+            self.add_one(resource, amount);
+        }
     }
 
     /// Stops at zero.
     pub fn subtract(&mut self, other: &Self) {
-        other.iter().for_each(|(resource, amount)| self.add_one(resource, -amount));
+        for (resource, amount) in other.iter() {
+            self.add_one(resource, -amount);
+        }
     }
 
     pub fn raise_to(&mut self, other: &Self) {
-        other.iter().for_each(|(resource, amount)| self.set(resource, amount.max(self.get(resource))));
+        for (resource, amount) in other.iter() {
+            self.set(resource, amount.max(self.get(resource)));
+        }
     }
 
     pub fn covers(&self, other: &Self) -> bool {
@@ -107,7 +113,9 @@ pub fn is_extended(resource: &str) -> bool {
 impl FromIterator<(Name, i64)> for ResourceList {
     fn from_iter<I: IntoIterator<Item = (Name, i64)>>(entries: I) -> Self {
         let mut amounts = Self::default();
-        entries.into_iter().for_each(|(resource, amount)| amounts.add_one(&resource, amount));
+        for (resource, amount) in entries {
+            amounts.add_one(&resource, amount);
+        }
         amounts
     }
 }
@@ -115,7 +123,9 @@ impl FromIterator<(Name, i64)> for ResourceList {
 impl<'a> std::iter::Sum<&'a Self> for ResourceList {
     fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
         let mut sum = Self::default();
-        parts.for_each(|part| sum.add(part));
+        for part in parts {
+            sum.add(part);
+        }
         sum
     }
 }

@@ -1,7 +1,7 @@
 //! Amounts by TRES name, as a spec gives them and as Slurm prints them.
 
 use super::resource_list::{CPU, MEMORY};
-use crate::api::TresMap;
+use crate::api::scalar::TresMap;
 use crate::parse::tres::{self, BILLING, Tres};
 use crate::parse::{At, Invalid, Parsed};
 

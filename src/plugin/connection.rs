@@ -18,7 +18,7 @@ use crate::cache::objects::Objects;
 use crate::model::cluster::Cluster;
 use crate::model::labels::Labels;
 use crate::parse::time::Time;
-use crate::runtime::clock::{self};
+use crate::runtime::clock;
 use crate::status::summary::{self, Part};
 
 /// What the chart calls its objects.
@@ -76,8 +76,8 @@ pub async fn list_all<K: Resource<DynamicType = ()> + Clone + Debug + Deserializ
 pub async fn home(client: &Client) -> anyhow::Result<String> {
     // The webhooks would say so too, but their paths are secret.
     let api = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
-    let fail_closed = api.get_opt(&format!("{INSTALL}-fence")).await.context("cannot find the operator")?;
-    let namespace = fail_closed.and_then(|fail_closed| fail_closed.spec?.param_ref?.namespace);
+    let binding = api.get_opt(&format!("{INSTALL}-fence")).await.context("cannot find the operator")?;
+    let namespace = binding.and_then(|binding| binding.spec?.param_ref?.namespace);
     namespace.context("gres-operator is not installed in this cluster")
 }
 
@@ -100,7 +100,9 @@ pub async fn snapshot_at(client: &Client, home: &str) -> anyhow::Result<Snapshot
     let parts = summary(client, home).await?;
     let mut snapshot = rules_and_nodes(client).await?;
     snapshot.cluster.settings = parts.first().map(|part| part.settings.clone()).unwrap_or_default();
-    parts.iter().for_each(|part| part.load_into(&mut snapshot.cluster, snapshot.now));
+    for part in &parts {
+        part.load_into(&mut snapshot.cluster, snapshot.now);
+    }
     Ok(snapshot)
 }
 
@@ -114,10 +116,18 @@ pub async fn rules_and_nodes(client: &Client) -> anyhow::Result<Snapshot> {
     )?;
     let mut cache = Cache::default();
     cache.set_time(clock::read());
-    policies.iter().for_each(|policy| cache.apply_policy(policy));
-    tiered.iter().for_each(|tiered| cache.apply_tiered(tiered));
-    nodes.iter().for_each(|node| cache.apply_node(node));
-    reservations.iter().for_each(|reservation| cache.apply_reservation(reservation));
+    for policy in &policies {
+        cache.apply_policy(policy);
+    }
+    for tiered in &tiered {
+        cache.apply_tiered(tiered);
+    }
+    for node in &nodes {
+        cache.apply_node(node);
+    }
+    for reservation in &reservations {
+        cache.apply_reservation(reservation);
+    }
     let (now, (cluster, objects)) = (cache.now(), cache.into_parts());
     Ok(Snapshot { cluster, objects, now })
 }

@@ -145,10 +145,14 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
         list => format!("{list}: {text}"),
     };
     let mut why: Vec<_> = obstacles.iter().take(MOST).map(line).collect();
-    why.extend((obstacles.len() > MOST).then(|| format!("and {} other obstacles", obstacles.len() - MOST)));
+    if obstacles.len() > MOST {
+        why.push(format!("and {} other obstacles", obstacles.len() - MOST));
+    }
     let mut helps = Vec::new();
     for help in obstacles.iter().take(MOST).filter_map(|(_, (_, help))| help.clone()) {
-        helps.extend((!helps.contains(&help)).then_some(help));
+        if !helps.contains(&help) {
+            helps.push(help);
+        }
     }
     facts.push(("Why", why));
     if has_room {

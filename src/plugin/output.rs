@@ -46,26 +46,21 @@ impl Table {
         let cell = |value: &Value| {
             Some(printable(&plain(value))).filter(|text| !text.is_empty()).unwrap_or("-".into())
         };
-        let all = [self.keys().map(heading).collect::<Vec<String>>()]
-            .into_iter()
-            .chain(self.cells().map(|row| row.map(cell).collect()));
-        let shown = |row: Vec<String>| {
+        let is_shown = |key: &str| is_wide || !key.starts_with('+');
+        let shown = |row: Vec<String>| -> Vec<String> {
             row.into_iter()
                 .zip(&self.columns)
-                .filter(|(_, key)| is_wide || !key.starts_with('+'))
+                .filter(|(_, key)| is_shown(key))
                 .map(|(cell, _)| cell)
                 .collect()
         };
-        let lines: Vec<Vec<String>> = all.map(shown).collect();
-        let width =
-            |column: usize| lines.iter().map(|line| line[column].chars().count()).max().unwrap_or(0).min(200);
-        let widths: Vec<_> = (0..lines[0].len()).map(width).collect();
-        let line = |line: &Vec<String>| {
-            let padded: String =
-                line.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}   ")).collect();
-            format!("{}\n", padded.trim_end())
-        };
-        lines.iter().map(line).collect()
+        let mut table = comfy_table::Table::new();
+        table.load_style(comfy_table::presets::NOTHING).set_header(shown(self.keys().map(heading).collect()));
+        table.add_rows(self.cells().map(|row| shown(row.map(cell).collect())));
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 3));
+        }
+        table.trim_fmt() + "\n"
     }
 
     fn csv(&self) -> anyhow::Result<String> {

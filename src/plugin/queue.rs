@@ -102,7 +102,7 @@ pub fn time_left(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> String {
 /// Slurm's word for why a pod waits.
 pub fn reason<'a>(cluster: &Cluster, pod: &Arc<Pod>, object: &'a PodObject) -> &'a str {
     // A scheduler calls a node that is too small full.
-    unschedulable::never_fits(&cluster, pod).map_or_else(|| reason_given(object), |never| never.reason())
+    unschedulable::never_fits(cluster, pod).map_or_else(|| reason_given(object), |never| never.reason())
 }
 
 /// Slurm's word for why it is behind our gate, or for what the scheduler last said:

@@ -38,8 +38,22 @@ struct Spent {
     promised: Sums,
 }
 
-/// By policy, the period's start and end, and namespace. The present period starts and ends at [`NEVER`].
-type Usage = BTreeMap<(Name, Time, Time), BTreeMap<Name, Spent>>;
+/// One period of one policy. The present one starts and ends at [`NEVER`].
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct PeriodKey {
+    policy: Name,
+    start: Time,
+    end: Time,
+}
+
+impl PeriodKey {
+    fn present(policy: &Name) -> Self {
+        Self { policy: policy.clone(), start: NEVER, end: NEVER }
+    }
+}
+
+/// For each period, what each namespace has spent.
+type Periods = BTreeMap<PeriodKey, BTreeMap<Name, Spent>>;
 
 pub async fn run(target: &Target, topic: Option<Topic>, tres: &[Tres]) -> anyhow::Result<Vec<Table>> {
     let client = target.connect().await?;
@@ -58,17 +72,19 @@ pub async fn run(target: &Target, topic: Option<Topic>, tres: &[Tres]) -> anyhow
         add_unused_pools(&mut stored, &snapshot.cluster, only);
         tables.push(usage(&snapshot, &stored, tres, only));
     }
-    tables.extend((topic != Some(Topic::Usage)).then(|| reservations(&snapshot)));
+    if topic != Some(Topic::Usage) {
+        tables.push(reservations(&snapshot));
+    }
     Ok(tables)
 }
 
-async fn read(client: &Client, home: &str, cluster: &Cluster) -> anyhow::Result<Usage> {
+async fn read(client: &Client, home: &str, cluster: &Cluster) -> anyhow::Result<Periods> {
     let api = Api::<ConfigMap>::namespaced(client.clone(), home);
     let maps = api
         .list(&ListParams::default().labels(ledger_store::LABEL))
         .await
         .context("cannot read the ledgers")?;
-    let mut usage = Usage::new();
+    let mut usage = Periods::new();
     for map in maps {
         add_config_map(&mut usage, &map, cluster)
             .with_context(|| format!("cannot read ConfigMap {}", map.name_any()))?;
@@ -76,7 +92,7 @@ async fn read(client: &Client, home: &str, cluster: &Cluster) -> anyhow::Result<
     Ok(usage)
 }
 
-fn add_config_map(usage: &mut Usage, map: &ConfigMap, cluster: &Cluster) -> anyhow::Result<()> {
+fn add_config_map(usage: &mut Periods, map: &ConfigMap, cluster: &Cluster) -> anyhow::Result<()> {
     let text = text_of(map, ledger_store::KEY);
     let (policy, periods) =
         if map.labels().get(ledger_store::LABEL).is_some_and(|kind| kind == ledger_store::PAST) {
@@ -88,36 +104,38 @@ fn add_config_map(usage: &mut Usage, map: &ConfigMap, cluster: &Cluster) -> anyh
             let limits = cluster.policy(&shard.policy).and_then(Policy::limits);
             let horizon =
                 Horizon::new(&limits.map(|limits| limits.periods.clone()).unwrap_or_default(), shard.as_of);
-            let present = usage.entry((shard.policy.clone(), NEVER, NEVER)).or_default();
+            let present = usage.entry(PeriodKey::present(&shard.policy)).or_default();
             for (namespace, groups) in &shard.running {
                 let mut pool_usage = PoolUsage::default();
-                groups.iter().for_each(|group| {
-                    pool_usage.count(&group.rate, group.pods.values().copied(), 1, horizon)
-                });
+                for group in groups {
+                    pool_usage.count(&group.rate, group.pods.values().copied(), 1, horizon);
+                }
                 present.entry(namespace.clone()).or_default().promised = pool_usage.promised;
             }
             (shard.policy, shard.closed.into_iter().chain([shard.period]).collect())
         };
     for period in periods {
         // Shards agree on the present period, even if they were begun under other settings.
-        let key = (policy.clone(), period.end.map_or(NEVER, |_| period.start), period.end.unwrap_or(NEVER));
+        let key = match period.end {
+            Some(end) => PeriodKey { policy: policy.clone(), start: period.start, end },
+            None => PeriodKey::present(&policy),
+        };
         // A period can be in its shard and in an archive at once.
         let by_namespace = usage.entry(key).or_default();
-        period
-            .used
-            .into_iter()
-            .for_each(|(namespace, used)| by_namespace.entry(namespace).or_default().used = used);
+        for (namespace, used) in period.used {
+            by_namespace.entry(namespace).or_default().used = used;
+        }
     }
     Ok(())
 }
 
 /// A budget has a row before anything is used: for the namespace that is asked about, or those that its policy lists.
-fn add_unused_pools(usage: &mut Usage, cluster: &Cluster, only: Option<&str>) {
+fn add_unused_pools(usage: &mut Periods, cluster: &Cluster, only: Option<&str>) {
     for (policy, rules) in cluster.policies().filter_map(|policy| Some((policy, policy.pods.as_ref()?))) {
         if rules.limits.as_ref().is_none_or(|limits| limits.budgets.is_empty()) {
             continue;
         }
-        let present = usage.entry((policy.name.clone(), NEVER, NEVER)).or_default();
+        let present = usage.entry(PeriodKey::present(&policy.name)).or_default();
         let namespaces: Vec<_> = match only {
             Some(_) => cluster
                 .namespaces
@@ -139,9 +157,9 @@ fn in_minutes(tres: &Tres, seconds: i128) -> Value {
 }
 
 /// Budgets can change, so only the present period is set against one.
-fn usage(snapshot: &Snapshot, usage: &Usage, asked: &[Tres], only: Option<&str>) -> Table {
+fn usage(snapshot: &Snapshot, usage: &Periods, asked: &[Tres], only: Option<&str>) -> Table {
     let (cluster, gpu, mut rows) = (&snapshot.cluster, Tres::new("gpu", None), Vec::new());
-    for ((policy, start, end), by_namespace) in usage {
+    for (PeriodKey { policy, start, end }, by_namespace) in usage {
         if only.is_some_and(|only| !by_namespace.contains_key(only)) {
             continue;
         }

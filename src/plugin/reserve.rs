@@ -1,12 +1,13 @@
 //! `create`, `update`, `delete` and `when`.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use jiff::tz::TimeZone;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Request;
+use kube::runtime::wait::await_condition;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
@@ -112,7 +113,9 @@ pub async fn update(target: &Target, change: Change, format: Format) -> anyhow::
             Err(error) if error.is::<Conflict>() => continue,
             written => written?,
         };
-        warnings.iter().for_each(|warning| tell(&format!("Warning: {warning}")));
+        for warning in &warnings {
+            tell(&format!("Warning: {warning}"));
+        }
         return match change.dry_run {
             Some(_) => Ok(unsent),
             None => answer(
@@ -181,20 +184,26 @@ async fn write(
     Ok((serde_json::from_slice(&body)?, warnings.collect()))
 }
 
+/// Waits until the operator has judged the reservation as it was written.
 async fn await_booked(client: &Client, written: &GpuReservation) -> anyhow::Result<GpuReservation> {
-    let began = Instant::now();
-    while began.elapsed() < PATIENCE {
-        let object = Api::<GpuReservation>::all(client.clone()).get(&written.name_any()).await?;
+    let booked = |object: &GpuReservation| {
         let mut conditions = object.status.iter().flat_map(|status| &status.conditions);
-        match conditions
+        conditions
             .find(|found| found.type_ == "Booked" && found.observed_generation >= written.metadata.generation)
-        {
-            Some(booked) if booked.status == "True" => return Ok(object),
-            Some(booked) => bail!("it is not booked: {}", booked.message),
-            None => tokio::time::sleep(Duration::from_millis(100)).await,
-        }
+            .cloned()
+    };
+    let (api, name) = (Api::all(client.clone()), written.name_any());
+    let judged = await_condition(api, &name, |object: Option<&GpuReservation>| {
+        object.is_none_or(|object| booked(object).is_some())
+    });
+    let Ok(judged) = tokio::time::timeout(PATIENCE, judged).await else {
+        bail!("the operator gave no verdict in {} s; try kubectl gres doctor", PATIENCE.as_secs())
+    };
+    let object = judged?.with_context(|| format!("reservation {name} was deleted"))?;
+    match booked(&object) {
+        Some(booked) if booked.status != "True" => bail!("it is not booked: {}", booked.message),
+        _ => Ok(object),
     }
-    bail!("the operator gave no verdict in {} s; try kubectl gres doctor", PATIENCE.as_secs())
 }
 
 pub async fn when(target: &Target, words: &[String], format: Format) -> anyhow::Result<String> {

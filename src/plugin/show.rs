@@ -6,7 +6,8 @@ use serde_json::json;
 use super::connection::{Target, list_all};
 use super::output::{self, Format};
 use super::scontrol::{COMMENT, Words};
-use crate::api::{GpuReservation, Scalar};
+use crate::api::GpuReservation;
+use crate::api::scalar::Scalar;
 use crate::model::reservation::Reservation;
 use crate::model::resource_list::{CPU, ResourceList};
 use crate::parse::printable;
@@ -21,7 +22,9 @@ pub async fn run(target: &Target, words: &[String], format: Format) -> anyhow::R
         Some(name) => vec![Api::<GpuReservation>::all(client).get(name).await?],
         None => list_all(&client).await?,
     };
-    objects.iter_mut().for_each(|object| object.metadata.managed_fields = None);
+    for object in &mut objects {
+        object.metadata.managed_fields = None;
+    }
     let text = || match &objects[..] {
         [] => "No reservations in the system\n".into(),
         _ => Vec::from_iter(objects.iter().map(layout)).join("\n"),

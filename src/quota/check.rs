@@ -234,9 +234,9 @@ impl<'a, 'p> Pool<'a, 'p> {
         let Self { cluster, policy, limits, pod, policy_usage, now } = *self;
         let (pool, empty) = (limits.pool(&pod.namespace), PoolUsage::default());
         let (pool_usage, mut own) = (policy_usage.by_pool.get(pool).unwrap_or(&empty), PoolUsage::default());
-        policy_usage
-            .counted(pod)
-            .for_each(|(rate, run)| own.count(rate, [run].into_iter(), 1, policy_usage.horizon));
+        for (rate, run) in policy_usage.counted(pod) {
+            own.count(rate, [run].into_iter(), 1, policy_usage.horizon);
+        }
         let horizon = Horizon { now, ..policy_usage.horizon };
         let queue = if waits_for == WaitsFor::Nobody { None } else { policy_usage.queues.get(pool) };
         let like = (waits_for == WaitsFor::PodsInLineOrSimilar).then_some(pod);

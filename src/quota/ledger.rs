@@ -94,6 +94,14 @@ pub struct Archive {
     pub period: Period,
 }
 
+/// A charge that was stopped.
+pub struct Stopped {
+    pub rate: Rate,
+    pub run: Run,
+    /// What was given back to the present period.
+    pub seconds: Seconds,
+}
+
 impl Shard {
     pub fn new(policy: &Name, shard: usize, periods: &Periods, now: Time) -> Self {
         let period = Period { start: periods.around(now).0, ..Period::default() };
@@ -155,9 +163,9 @@ impl Shard {
             let to = boundary.min(now);
             for (namespace, groups) in &self.running {
                 let used = self.period.used.entry(namespace.clone()).or_default();
-                groups.iter().for_each(|group| {
-                    used.add(&group.rate, group.pods.len() as i128 * i128::from(to - self.as_of))
-                });
+                for group in groups {
+                    used.add(&group.rate, group.pods.len() as i128 * i128::from(to - self.as_of));
+                }
             }
             self.as_of = to;
             if to == boundary {
@@ -196,8 +204,7 @@ impl Shard {
         self.correct(namespace, rate, from, 1)
     }
 
-    /// Returns the pod's rate and run, and the seconds given back to the present period.
-    pub fn stop(&mut self, namespace: &Name, key: &Name, at: Time) -> Option<(Rate, Run, Seconds)> {
+    pub fn stop(&mut self, namespace: &Name, key: &Name, at: Time) -> Option<Stopped> {
         let groups = self.running.get_mut(namespace)?;
         let (rate, run) = groups
             .iter_mut()
@@ -207,7 +214,7 @@ impl Shard {
             self.running.remove(namespace);
         }
         let seconds = self.correct(namespace, &rate, at, -1);
-        Some((rate, run, seconds))
+        Some(Stopped { rate, run, seconds })
     }
 
     /// Closed periods that can no longer change.

@@ -27,7 +27,7 @@ fn billed(pod: &Pod, node: &Node) -> ResourceList {
 /// With `limits`, also `billing` and any resource that they call by its Kubernetes name.
 pub fn of(cluster: &Cluster, pod: &Pod, node: &Node, limits: Option<&Limits>) -> Rate {
     let mut rate = cluster.catalog.name_amounts(&billed(pod, node), node);
-    for limits in limits.iter() {
+    if let Some(limits) = limits {
         let more = limits
             .named()
             .map(|(tres, _)| tres.clone())
@@ -118,11 +118,15 @@ pub struct Sums(pub BTreeMap<Tres, i128>);
 
 impl Sums {
     pub fn add(&mut self, rate: &Rate, times: i128) {
-        rate.iter().for_each(|(tres, amount)| self.add_one(tres, i128::from(*amount).saturating_mul(times)));
+        for (tres, amount) in rate {
+            self.add_one(tres, i128::from(*amount).saturating_mul(times));
+        }
     }
 
     pub fn add_sums(&mut self, other: &Self, sign: i128) {
-        other.0.iter().for_each(|(tres, amount)| self.add_one(tres, sign * amount));
+        for (tres, amount) in &other.0 {
+            self.add_one(tres, sign * amount);
+        }
     }
 
     fn add_one(&mut self, tres: &Tres, amount: i128) {

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::ledger::{self, Period, Run, Shard, key_of, shard_of};
+use super::ledger::{self, Period, Run, Shard, Stopped, key_of, shard_of};
 use super::queue::{PoolEntry, PoolQueue, QueuePosition, Turn};
 use super::rate::{Rate, Sums};
 use crate::model::cluster::Cluster;
@@ -315,7 +315,7 @@ impl PolicyUsage {
     fn stop_key(&mut self, namespace: &Name, key: &Name, at: Time) -> Time {
         let Some(shard) = self.shards.get_mut(&shard_of(namespace)) else { return at };
         let (at, index) = (at.min(shard.as_of), shard.shard);
-        if let Some((rate, run, seconds)) = shard.stop(namespace, key, at) {
+        if let Some(Stopped { rate, run, seconds }) = shard.stop(namespace, key, at) {
             self.count(namespace, &rate, run, -1, seconds);
             self.dirty.insert(index);
         }

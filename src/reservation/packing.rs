@@ -109,6 +109,26 @@ struct Room {
     own_use: i64,
 }
 
+/// One way to place a part: so many units on each of some nodes.
+struct Plan {
+    merit: Merit,
+    variety: Option<Offer>,
+    counts: Vec<(Room, i64)>,
+}
+
+/// The least is the best, and the fields count from the top.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Merit {
+    /// The units that stay where the reservation has them or its pods run.
+    kept: Reverse<i64>,
+    /// The units that other pods must give up.
+    disturbed: i64,
+    /// For GPUs, the number of nodes. For a tiered resource, the tier's rank.
+    order: usize,
+    /// How many GPUs of this type are free in all.
+    spare: Reverse<i64>,
+}
+
 struct Packer<'a> {
     search: &'a Search<'a>,
     part: &'a Part,
@@ -137,15 +157,20 @@ impl Packer<'_> {
                     let disturbed: i64 = counts.iter().map(|(room, units)| (units - room.idle).max(0)).sum();
                     // Tiers come best first. Of GPU types, the most plentiful is the least missed.
                     let is_gpu = self.part.items.first().is_some_and(|(tres, _)| tres.is_gpu());
-                    let order = if is_gpu { (counts.len(), Reverse(spare)) } else { (rank, Reverse(0)) };
-                    plans.push(((Reverse(kept), disturbed, order), variety, counts));
+                    let (order, spare) = if is_gpu { (counts.len(), spare) } else { (rank, 0) };
+                    plans.push(Plan {
+                        merit: Merit { kept: Reverse(kept), disturbed, order, spare: Reverse(spare) },
+                        variety,
+                        counts,
+                    });
                 }
                 Err(placed) => found = found.max(placed),
             }
         }
         let tres = self.part.counted().map(|(tres, _)| tres.clone());
         let short = || Short { tres: tres.clone(), wanted: self.part.units, found };
-        let (_, variety, counts) = plans.into_iter().min_by_key(|(merit, ..)| *merit).ok_or_else(short)?;
+        let Plan { variety, counts, .. } =
+            plans.into_iter().min_by_key(|plan| plan.merit).ok_or_else(short)?;
         let mut done = 0;
         let allocation = |(room, units): (Room, i64)| {
             let candidate = &self.candidates[room.index];
@@ -244,7 +269,9 @@ impl Packer<'_> {
             };
             let offer = catalog.offers(tres, node).into_iter().find(suits)?;
             allocation.amounts.add_one(&offer.resource, amount);
-            allocation.tres.extend((amount > 0).then(|| (tres.clone(), amount)));
+            if amount > 0 {
+                allocation.tres.push((tres.clone(), amount));
+            }
         }
         if !self.part.items.is_empty() {
             let gpus = gpu_count(&allocation.amounts);
@@ -291,7 +318,9 @@ fn fewest(mut rooms: Vec<Room>, units: i64) -> Result<Vec<(Room, i64)>, i64> {
     // Running owners keep their GPUs first, then each node keeps what it had, then these grow.
     let mut counts: Vec<_> = rooms.drain(..familiar).map(|room| (room, 0)).collect();
     for goal in [|room: &Room| room.own_use, |room: &Room| room.had, |room: &Room| room.most] {
-        counts.iter_mut().for_each(|(room, count)| *count += take(goal(room).min(room.most) - *count));
+        for (room, count) in &mut counts {
+            *count += take(goal(room).min(room.most) - *count);
+        }
     }
     let mut next = 0;
     while rest > 0 {

@@ -152,10 +152,10 @@ fn allocation_on<'a>(allocations: &'a [NodeAllocation], node_info: &NodeInfo) ->
 /// What the search may book of a node. GPUs that are away for a moment count only where the booking is already.
 fn bookable(search: &Search, node_info: &NodeInfo, mut amounts: ResourceList) -> ResourceList {
     if allocation_on(search.preferred, node_info).is_some() {
-        node_info.node.gpus.iter().for_each(|gpu| {
+        for gpu in &node_info.node.gpus {
             let away = node_info.lasting(&gpu.resource) - node_info.node.allocatable.get(&gpu.resource);
             amounts.add_one(&gpu.resource, away);
-        });
+        }
     }
     amounts
 }

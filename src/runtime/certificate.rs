@@ -182,7 +182,9 @@ impl CertificateRotator {
         if is_unusable || is_due(secret, PROMOTE_AT) {
             let data = secret.data.get_or_insert_default();
             for (next, present) in [("next.crt", "tls.crt"), ("next.key", "tls.key")] {
-                data.remove(next).into_iter().for_each(|pem| drop(data.insert(present.into(), pem)));
+                if let Some(pem) = data.remove(next) {
+                    data.insert(present.into(), pem);
+                }
             }
             secret.annotations_mut().remove(PROMOTE_AT);
         }

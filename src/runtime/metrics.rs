@@ -91,7 +91,9 @@ impl Metrics {
         );
         for GaugeFamily { name, help, values } in gauges::read(cache) {
             let family = Family::<Labels, Gauge<f64, AtomicU64>>::default();
-            values.iter().for_each(|(labels, value)| _ = family.get_or_create(labels).set(*value));
+            for (labels, value) in &values {
+                family.get_or_create(labels).set(*value);
+            }
             registry.register(name, help, family);
         }
         let mut text = String::new();

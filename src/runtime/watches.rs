@@ -148,7 +148,9 @@ impl<K> Watch<K> {
             }
             watcher::Event::Delete(object) => (self.remove)(cache, &(self.key)(&object).into()),
             watcher::Event::InitDone => {
-                std::mem::take(unseen).iter().for_each(|key| (self.remove)(cache, key))
+                for key in &std::mem::take(unseen) {
+                    (self.remove)(cache, key);
+                }
             }
         }
     }

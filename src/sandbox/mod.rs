@@ -60,6 +60,8 @@ pub struct Options {
     pub api_server_flags: Vec<String>,
     /// The first replica takes every call, with no balancer in between for a benchmark to count.
     pub is_direct: bool,
+    /// The Kubernetes programs collect garbage less often. That saves CPU, and takes more memory than on a real cluster.
+    pub saves_cpu: bool,
 }
 
 impl Options {
@@ -75,6 +77,7 @@ impl Options {
             values: Vec::new(),
             api_server_flags: Vec::new(),
             is_direct: false,
+            saves_cpu: false,
         }
     }
 }
@@ -108,7 +111,10 @@ impl Sandbox {
     /// Returns once the rules are enforced.
     pub async fn start(options: Options) -> anyhow::Result<Self> {
         let folder = Folder::prepare(&options.dir)?;
-        let tools = Tools::find(options.tools.clone(), options.kubernetes.clone()).await?;
+        let mut tools = Tools::find(options.tools.clone(), options.kubernetes.clone()).await?;
+        if options.saves_cpu {
+            tools.gc_percent = 400;
+        }
         let ports = PortPool::default();
         let chart = Chart::render(&tools, &folder, &ports, &options).await?;
         let mut plane =

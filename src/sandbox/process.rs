@@ -19,7 +19,9 @@ type Job = (Command, mpsc::Sender<io::Result<Child>>);
 static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
     let (jobs, queue) = mpsc::channel::<Job>();
     std::thread::spawn(move || {
-        queue.into_iter().for_each(|(mut command, reply)| drop(reply.send(command.spawn())))
+        for (mut command, reply) in queue {
+            let _ = reply.send(command.spawn());
+        }
     });
     jobs
 });

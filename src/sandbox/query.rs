@@ -84,11 +84,16 @@ pub async fn eventually<T>(
 ) -> anyhow::Result<T> {
     let began = Instant::now();
     loop {
+        let asked = Instant::now();
         if let Some(answer) = ask().await? {
             return Ok(answer);
         }
         anyhow::ensure!(began.elapsed() < limit, "gave up after {limit:?} of waiting until {what}");
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        // A question that runs kubectl is costly, so it is asked less often.
+        tokio::time::sleep(
+            (asked.elapsed() * 3).clamp(Duration::from_millis(100), Duration::from_millis(700)),
+        )
+        .await;
     }
 }
 

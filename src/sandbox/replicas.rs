@@ -106,14 +106,18 @@ impl Replicas {
 
     /// While they are held, replicas that stop are not started again.
     pub fn hold(&self, is_held: bool) {
-        self.0.iter().for_each(|replica| replica.lock().is_held = is_held);
+        for replica in &self.0 {
+            replica.lock().is_held = is_held;
+        }
     }
 }
 
 impl Drop for Replicas {
     fn drop(&mut self) {
         self.hold(true);
-        self.0.iter().for_each(|replica| replica.lock().process = None);
+        for replica in &self.0 {
+            replica.lock().process = None;
+        }
     }
 }
 

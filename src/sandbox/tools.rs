@@ -22,6 +22,8 @@ const PROGRAMS: [&str; 6] =
 pub struct Tools {
     pub bin: PathBuf,
     pub version: &'static str,
+    /// `GOGC` for the Kubernetes programs. Go's default is 100.
+    pub gc_percent: u32,
 }
 
 impl Tools {
@@ -41,11 +43,13 @@ impl Tools {
             bin.display(),
             missing.join(", ")
         );
-        Ok(Self { bin: bin.canonicalize()?, version })
+        Ok(Self { bin: bin.canonicalize()?, version, gc_percent: 100 })
     }
 
     pub(super) fn command(&self, program: &str, folder: &Folder) -> Command {
-        isolated(self.bin.join(program), &folder.kubeconfig(), folder)
+        let mut command = isolated(self.bin.join(program), &folder.kubeconfig(), folder);
+        command.env("GOGC", self.gc_percent.to_string());
+        command
     }
 }
 

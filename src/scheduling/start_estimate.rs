@@ -40,7 +40,9 @@ pub fn expected_start(mut cluster: Cluster, pod: &Arc<Pod>, now: Time) -> Option
     events.chunk_by(|a, b| a.0 == b.0).find_map(|events| {
         let at = events[0].0;
         for (_, node, leaver) in events {
-            leaver.iter().for_each(|uid| cluster.set_pod(node, uid, None));
+            if let Some(uid) = leaver {
+                cluster.set_pod(node, uid, None);
+            }
         }
         cluster.advance(at);
         let pre_filter = PreFilterState::with(&cluster, pod, at, Pools::Ignored).ok()?;

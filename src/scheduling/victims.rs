@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use crate::model::cluster::Cluster;
 use crate::model::cluster::timed_pod::TimedPod;
@@ -80,6 +81,25 @@ pub fn choose<'a>(
         }
     }
     Some(chosen)
+}
+
+/// What it costs to evict a set of pods. Where several nodes would do, the one of least cost is cleared.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost {
+    /// Something that we cannot see may keep the pod off the node even then.
+    may_be_in_vain: bool,
+    owners: usize,
+    highest_priority: Option<i32>,
+    pods: usize,
+}
+
+pub fn cost(victims: &[Arc<Pod>], may_be_in_vain: bool) -> Cost {
+    Cost {
+        may_be_in_vain,
+        owners: victims.iter().filter(|victim| victim.inside.is_some()).count(),
+        highest_priority: victims.iter().map(|victim| victim.priority).max(),
+        pods: victims.len(),
+    }
 }
 
 /// Whether Kubernetes' priority preemption may take this pod's place for the applicant. Only a

@@ -26,6 +26,17 @@ pub struct Assessment {
     pub maintenance: Option<ConditionValue>,
 }
 
+impl Assessment {
+    /// Whether the two differ only in the wording or the numbers of their messages.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.phase == other.phase
+            && self.window == other.window
+            && self.booked.reason == other.booked.reason
+            && self.ready.reason == other.ready.reason
+            && self.maintenance.is_some() == other.maintenance.is_some()
+    }
+}
+
 /// `unmet` is why the present spec could not be booked, if that is so.
 pub fn assess(cluster: &Cluster, entry: &ReservationInfo, unmet: Option<&Unmet>, now: Time) -> Assessment {
     let unmet = unmet.map(|unmet| ConditionValue::no(unmet.reason, unmet.message.clone()));

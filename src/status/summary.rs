@@ -111,7 +111,9 @@ impl Part {
                     limit,
                     ..shape.clone()
                 });
-                cluster.exclusive_pods.extend(pod.traits.exclusive.then(|| (pod.uid.clone(), pod.clone())));
+                if pod.traits.exclusive {
+                    cluster.exclusive_pods.insert(pod.uid.clone(), pod.clone());
+                }
                 cluster.set_pod(node, &pod.uid.clone(), Some(PodInfo { pod, state: PodState::Bound }));
             }
         }

@@ -19,7 +19,9 @@ pub fn tiered_status(cluster: &Cluster, tiered: &Tiered) -> (Vec<TierUse>, Condi
             capacity += i128::from(tier.capacity(&node_info.node));
             used += i128::from(node_info.used().get(&tier.resource));
         }
-        absent.extend((capacity == 0).then(|| format!("{} ({})", tier.name, tier.resource)));
+        if capacity == 0 {
+            absent.push(format!("{} ({})", tier.name, tier.resource));
+        }
         tiers.push(TierUse {
             name: tier.name.to_string(),
             capacity: capacity.to_string(),

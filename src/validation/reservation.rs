@@ -119,9 +119,12 @@ fn overlaps(cluster: &Cluster, reservation: &Reservation, booking: &Booking, now
     trial.set_reservation(&reservation.name, Some(entry), now);
     let clashes = maintenance::clashes(&trial, reservation, booking, now);
     let list = maintenance::show(&clashes, now);
-    (!clashes.is_empty()).then(|| match reservation.has(Flag::Maint) {
-        true => format!("it overlaps reservation {list}, whose pods cannot start on its nodes then"),
-        false => format!("it overlaps maintenance {list}, and its pods cannot start on those nodes then"),
+    (!clashes.is_empty()).then(|| {
+        if reservation.has(Flag::Maint) {
+            format!("it overlaps reservation {list}, whose pods cannot start on its nodes then")
+        } else {
+            format!("it overlaps maintenance {list}, and its pods cannot start on those nodes then")
+        }
     })
 }
 

@@ -147,7 +147,7 @@ async fn racing_requests_never_get_the_same_gpu() {
 }
 
 #[tokio::test]
-async fn a_claim_whose_write_never_lands_is_given_back() {
+async fn an_assumed_pod_that_is_never_written_is_forgotten() {
     let cluster = Cluster::with_gpus(&[2]).await;
     cluster.book("r", json!({"tres": {"gpu": 1}})).await;
     cluster.add(build::pod("other", "twin").spec(json!({"schedulerName": "none"}))).await;

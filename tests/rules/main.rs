@@ -12,6 +12,7 @@ mod spelling;
 mod tiers;
 mod world;
 
+mod election;
 mod quota;
 mod reservations;
 mod scheduling;

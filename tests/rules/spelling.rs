@@ -48,7 +48,7 @@ fn a_pod_that_no_node_could_ever_take_is_told_so() {
         let cluster = world.cache.cluster();
         let pod = Arc::new(cluster.parse_pod(&from_value(world.admit(&pod).unwrap().0).unwrap()));
         let refusal =
-            unschedulable::never_fits(&cluster, &pod).map(|refusal| refusal.to_string()).unwrap_or_default();
+            unschedulable::never_fits(cluster, &pod).map(|refusal| refusal.to_string()).unwrap_or_default();
         assert_eq!(refusal.split(':').next(), Some(reason), "{refusal}");
     }
 }

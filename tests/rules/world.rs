@@ -7,6 +7,7 @@ use gres_operator::api::objects::PodObject;
 use gres_operator::api::{GpuReservation, keys};
 use gres_operator::cache::Cache;
 use gres_operator::model::labels::Labels;
+use gres_operator::model::pod::Pod;
 use gres_operator::model::pod::submitter::Submitter;
 use gres_operator::model::policy::Policy;
 use gres_operator::model::reservation::Reservation;
@@ -160,6 +161,18 @@ impl World {
             self.fit(&pod, node).inspect_err(|_| self.remove(pod.0["metadata"]["name"].as_str().unwrap()))?;
         self.bind(pod, node, &placement);
         Ok(placement.inside)
+    }
+
+    /// Creates a pod, and returns the cache's record of it.
+    pub fn create_record(&mut self, pod: Object) -> Arc<Pod> {
+        let pod = self.create(&pod).unwrap();
+        self.cache.pod(pod.0["metadata"]["uid"].as_str().unwrap()).unwrap().clone()
+    }
+
+    /// Creates a pod and has its binding approved, but never written.
+    pub fn approve(&mut self, pod: Object, node: &str) -> Result<(), String> {
+        let pod = self.create_record(pod);
+        self.cache.approve_binding(pod, &node.into(), false).map(drop).map_err(|denial| format!("{denial:?}"))
     }
 
     pub fn bind(&mut self, pod: Object, node: &str, placement: &Placement) -> Object {

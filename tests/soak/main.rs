@@ -88,7 +88,7 @@ async fn chaos_breaks_no_promise() {
 }
 
 #[tokio::test]
-async fn without_the_guard_the_checker_finds_outsiders_on_reserved_capacity() {
+async fn without_the_binding_webhook_the_checker_finds_outsiders_on_reserved_capacity() {
     let (sandbox, recorder, _dir) = start().await;
     for (kind, names) in
         [("mutating", ["guard", "other-schedulers"]), ("validating", ["gpu-pods", "placed-pods"])]

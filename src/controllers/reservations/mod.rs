@@ -45,9 +45,15 @@ struct Track {
     assessment: Option<Assessment>,
     /// When the standing was last worked out.
     judged_at: Time,
-    /// The booking and the resource version that the status was last compared for.
-    compared: Option<(Option<Arc<Booking>>, Option<String>)>,
+    compared: Option<Compared>,
     written_at: Option<Instant>,
+}
+
+/// The booking and the resource version for which we last checked that the status is right.
+#[derive(PartialEq)]
+struct Compared {
+    booking: Option<Arc<Booking>>,
+    version: Option<String>,
 }
 
 impl Controller for Reservations {
@@ -124,7 +130,7 @@ impl Track {
         let is_as_compared = self
             .compared
             .as_ref()
-            .is_some_and(|(booking, seen)| *booking == entry.booking && seen == version);
+            .is_some_and(|compared| compared.booking == entry.booking && compared.version == *version);
         if std::mem::replace(&mut self.judged_at, now) == now && is_as_compared && !has_searched {
             return None;
         }

@@ -7,7 +7,7 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::Track;
+use super::{Compared, Track};
 use crate::api::reservation::{Phase, ReservationStatus};
 use crate::api::{GpuReservation, keys};
 use crate::cache::Cache;
@@ -62,28 +62,15 @@ pub(super) fn update(
     now: Time,
 ) -> Option<Update> {
     let stored = objects.reservations.get(&entry.reservation.name)?;
-    let compared = Some((entry.booking.clone(), stored.reference.resource_version.clone()));
+    let compared =
+        Some(Compared { booking: entry.booking.clone(), version: stored.reference.resource_version.clone() });
     let is_use_as_stored = track.idle_since.and_then(api_time) == stored.status.idle_since
         && used_gpu_seconds(track) == stored.status.used_gpu_seconds;
-    if track.compared == compared
-        && is_use_as_stored
-        && let Some(old) = &track.assessment
-    {
-        let gist = |assessment: &Assessment| {
-            (
-                assessment.phase,
-                assessment.window,
-                assessment.booked.reason,
-                assessment.ready.reason,
-                assessment.maintenance.is_some(),
-            )
-        };
-        if *old == assessment
-            || (gist(old) == gist(&assessment)
-                && track.written_at.is_some_and(|at| at.elapsed() < REWORD_EVERY))
-        {
-            return None;
-        }
+    let is_too_soon_to_reword = track.written_at.is_some_and(|at| at.elapsed() < REWORD_EVERY);
+    let is_old_news =
+        |old: &Assessment| *old == assessment || (old.is_like(&assessment) && is_too_soon_to_reword);
+    if track.compared == compared && is_use_as_stored && track.assessment.as_ref().is_some_and(is_old_news) {
+        return None;
     }
     let status = status(track, stored, entry, &assessment, now);
     let mut events = std::mem::take(&mut track.searcher.events);
@@ -138,7 +125,9 @@ fn status(
     status.conditions.extend(assessment.maintenance.as_ref().map(|value| condition("Maintenance", value)));
     if let Some(booking) = &entry.booking {
         let mut total = Vec::new();
-        booking.allocations.iter().for_each(|allocation| add_tres(&mut total, &allocation.tres));
+        for allocation in &booking.allocations {
+            add_tres(&mut total, &allocation.tres);
+        }
         let mut node_list =
             hostlist::compress(booking.allocations.iter().map(|allocation| allocation.node.as_str()));
         if node_list.len() > MAX_NODE_LIST {

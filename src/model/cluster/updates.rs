@@ -80,7 +80,9 @@ impl Cluster {
             return;
         };
         if self.nodes_of(&booking).next().is_some_and(|node_info| node_info.hold(reservation).is_some()) {
-            booking.allocations.iter().for_each(|allocation| self.requeue_on(&allocation.node));
+            for allocation in &booking.allocations {
+                self.requeue_on(&allocation.node);
+            }
         }
     }
 
@@ -94,9 +96,9 @@ impl Cluster {
 
     pub fn requeue_on_all(&mut self) {
         self.changes += 1;
-        self.node_infos
-            .values_mut()
-            .for_each(|node_info| Arc::make_mut(node_info).requeued_at = self.changes);
+        for node_info in self.node_infos.values_mut() {
+            Arc::make_mut(node_info).requeued_at = self.changes;
+        }
     }
 
     /// Stores a node. One that is [`Health::Absent`] is a deletion.
@@ -254,7 +256,9 @@ fn recount<'a, K: Ord + Clone + 'a>(
     before: impl Iterator<Item = &'a K>,
     after: impl Iterator<Item = &'a K>,
 ) {
-    after.for_each(|key| *counts.entry(key.clone()).or_default() += 1);
+    for key in after {
+        *counts.entry(key.clone()).or_default() += 1;
+    }
     for key in before {
         match counts.get_mut(key) {
             Some(count) if *count > 1 => *count -= 1,

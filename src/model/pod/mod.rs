@@ -89,7 +89,9 @@ impl Pod {
         // Anyone could have written our annotations on a pod that we do not govern.
         let noted = |key: &str| if governed { object.annotation(key) } else { None };
         let settled = |key: &str| if node.is_some() { noted(key) } else { None };
-        pairs(settled(keys::HOLDS)).for_each(|(resource, amount)| amounts.add_one(resource, amount));
+        for (resource, amount) in pairs(settled(keys::HOLDS)) {
+            amounts.add_one(resource, amount);
+        }
         amounts.shrink_to_fit();
         // Bad keys are refused at creation. A pod from before the install is read as having none.
         let user_keys = PodKeys::parse(metadata).unwrap_or_default();

@@ -39,7 +39,9 @@ pub fn of_containers(pod: &PodObject) -> (ResourceList, ResourceList) {
             peak.raise_to(&amounts);
         }
     }
-    pod.spec.containers.iter().for_each(|container| running.add(&with_resize(pod, container)));
+    for container in &pod.spec.containers {
+        running.add(&with_resize(pod, container));
+    }
     (running, peak)
 }
 

@@ -65,10 +65,9 @@ impl EffectivePolicy {
         {
             effective.weight = rules.weight.unwrap_or(effective.weight);
             for definition in &rules.gres {
-                definition
-                    .count
-                    .iter()
-                    .for_each(|&count| effective.counts.set(&definition.gres.resource, count));
+                if let Some(count) = definition.count {
+                    effective.counts.set(&definition.gres.resource, count);
+                }
             }
             let sizes = rules
                 .per_gpu

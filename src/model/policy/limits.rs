@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use jiff::tz::TimeZone;
 
 use super::periods::Periods;
-use crate::api::{Scalar, policy as api};
+use crate::api::policy as api;
+use crate::api::scalar::Scalar;
 use crate::model::resource_list::CPU;
 use crate::model::tres_list::{TresList, parse_map};
 use crate::parse::time::{self, NEVER, Seconds, Time};

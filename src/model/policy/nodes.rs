@@ -1,6 +1,7 @@
 //! A policy's rules about nodes, and what all policies together make of one node.
 
-use crate::api::{TresMap, policy as api};
+use crate::api::policy as api;
+use crate::api::scalar::TresMap;
 use crate::model::gpu;
 use crate::model::gres::{Gres, gres_name, resource_name};
 use crate::model::labels::LabelSelector;
@@ -14,6 +15,12 @@ pub enum Size {
     Amount(i64),
     /// Thousandths of a percent of the node.
     Percent(i64),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum GresFlag {
+    Explicit,
+    NoConsume,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -84,14 +91,16 @@ impl Definition {
         let at = |name: &str| format!("{field}.{name}");
         let resource = resource_name(&spec.resource).at(at("resource"))?;
         let is_gpu = gpu::is_gpu(&resource);
-        let flags = spec.flags.iter().map(|flag| keyword(flag, &[("Explicit", true), ("NoConsume", false)]));
+        let flags = spec.flags.iter().map(|flag| {
+            keyword(flag, &[("Explicit", GresFlag::Explicit), ("NoConsume", GresFlag::NoConsume)])
+        });
         let flags: Vec<_> = flags.collect::<Result<_, _>>().at(at("flags"))?;
         let type_label = spec.type_label.as_deref().map(|label| label.trim().into());
         let gres = Gres {
             resource,
             type_label,
-            explicit: flags.contains(&true),
-            no_consume: flags.contains(&false),
+            explicit: flags.contains(&GresFlag::Explicit),
+            no_consume: flags.contains(&GresFlag::NoConsume),
         };
         if is_gpu && spec.count.is_some() {
             return Err(Invalid::new(

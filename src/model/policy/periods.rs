@@ -16,7 +16,15 @@ enum Step {
 
 /// The default never resets.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Periods(Option<(Step, Date, TimeZone)>);
+pub struct Periods(Option<Resets>);
+
+#[derive(Clone, Debug, PartialEq)]
+struct Resets {
+    step: Step,
+    /// The start of one period.
+    anchor: Date,
+    zone: TimeZone,
+}
 
 impl Periods {
     pub fn parse(spec: &api::Limits, zone: &TimeZone) -> Result<Self, Invalid> {
@@ -43,14 +51,18 @@ impl Periods {
             return Err(Invalid::new("spec.pods.limits.periodStart", "needs resetPeriod"));
         }
         // This year began on a Sunday, as Slurm's weeks do.
-        Ok(Self(step.map(|step| (step, anchor.unwrap_or(date(2023, 1, 1)), zone.clone()))))
+        Ok(Self(step.map(|step| Resets {
+            step,
+            anchor: anchor.unwrap_or(date(2023, 1, 1)),
+            zone: zone.clone(),
+        })))
     }
 
     /// The start and the end of the period that this time is in. Each is counted from the anchor,
     /// so one that starts on the 31st starts on the last day of a shorter month.
     pub fn around(&self, at: Time) -> (Time, Time) {
         let find = || {
-            let (step, anchor, zone) = self.0.as_ref()?;
+            let Resets { step, anchor, zone } = self.0.as_ref()?;
             let today = zone.to_datetime(time::timestamp(at)?).date();
             let start = |index: i64| {
                 let span = match *step {
@@ -74,7 +86,7 @@ impl Periods {
 
     /// No period is longer.
     pub fn longest(&self) -> Seconds {
-        match self.0.as_ref().map(|(step, ..)| *step) {
+        match self.0.as_ref().map(|resets| resets.step) {
             Some(Step::Days(days)) => days * DAY,
             Some(Step::Months(months)) => months * 31 * DAY,
             None => NEVER,

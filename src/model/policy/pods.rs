@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use super::limits::{Limits, time_limit};
-use crate::api::{Scalar, policy as api};
+use crate::api::policy as api;
+use crate::api::scalar::Scalar;
 use crate::model::labels::{LabelSelector, Labels};
 use crate::model::pod::traits::Traits;
 use crate::model::resource_list::{CPU, MEMORY, ResourceList};

@@ -84,7 +84,9 @@ impl Booking {
             // The spec is newer than the booking, so only the status knows what was booked, and for when.
             schedule = schedule.only(second(&status.start_time)?, second(&status.end_time).unwrap_or(NEVER));
             let mut total = Vec::new();
-            allocations.iter().for_each(|allocation| add_tres(&mut total, &allocation.tres));
+            for allocation in &allocations {
+                add_tres(&mut total, &allocation.tres);
+            }
             demand = Arc::new(Demand::exactly(
                 total,
                 allocations.iter().map(|allocation| allocation.node.clone()).collect(),

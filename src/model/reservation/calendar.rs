@@ -85,7 +85,9 @@ fn within(schedules: &[&Arc<Schedule>], whole: Span) -> Moments {
     }
     if !unskipped.is_empty() {
         let full: Vec<_> = schedules.iter().map(|schedule| Arc::new(schedule.without_skips())).collect();
-        merged(unskipped).into_iter().for_each(|span| sweep.run(&Vec::from_iter(&full), &next, span));
+        for span in merged(unskipped) {
+            sweep.run(&Vec::from_iter(&full), &next, span);
+        }
         sweep.moments.sort_by_key(|moment| moment.at);
     }
     Moments { list: sweep.moments, valid_until }

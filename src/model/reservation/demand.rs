@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use crate::api::TresMap;
 use crate::api::reservation::{GpuReservationSpec, MAX_NODES};
+use crate::api::scalar::TresMap;
 use crate::model::labels::LabelSelector;
 use crate::model::node::Node;
 use crate::model::tres_list::{TresList, parse_map, parse_tres};

@@ -14,7 +14,8 @@ use self::access::Access;
 use self::demand::Demand;
 use self::schedule::Timing;
 use super::pod::Pod;
-use crate::api::{GpuReservation, Scalar};
+use crate::api::GpuReservation;
+use crate::api::scalar::Scalar;
 use crate::parse::time::{DAY, Seconds, Time};
 use crate::parse::{At, Invalid, Name, Parsed, duration, keyword};
 

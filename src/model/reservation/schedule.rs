@@ -7,6 +7,7 @@ use jiff::civil::{Date, DateTime, Weekday};
 use jiff::tz::TimeZone;
 
 use crate::api::reservation::GpuReservationSpec;
+use crate::api::scalar::Scalar;
 use crate::parse::time::{self, DAY, HOUR, NEVER, Seconds, Time};
 use crate::parse::{At, Invalid, duration, keyword};
 
@@ -66,9 +67,8 @@ impl Timing {
     pub fn parse(spec: &GpuReservationSpec, now: Time) -> Result<Self, Invalid> {
         let zone = spec.time_zone.as_deref().map(time::parse_zone).transpose().at("spec.timeZone")?;
         let instant = |text: Option<&str>| text.map(|text| time::parse(text, zone.as_ref())).transpose();
-        let length = |text: &Option<crate::api::Scalar>| {
-            text.as_ref().map(|text| duration::parse(&text.text())).transpose()
-        };
+        let length =
+            |text: &Option<Scalar>| text.as_ref().map(|text| duration::parse(&text.text())).transpose();
         let start = spec.start_time.as_deref().filter(|text| !text.trim().eq_ignore_ascii_case("now"));
         let timing = Self {
             start: instant(start).at("spec.startTime")?,
@@ -200,9 +200,12 @@ impl Series {
             dates
                 .take_while(move |&date| goes_on(date))
                 .filter(move |date| days & bit(date.weekday()) != 0 && !self.skip.contains(date))
-                .map_while(move |date| match date == anchor.date() {
-                    true => Some(first),
-                    false => Some(self.zone.to_timestamp(date.to_datetime(anchor.time())).ok()?.as_second()),
+                .map_while(move |date| {
+                    if date == anchor.date() {
+                        Some(first)
+                    } else {
+                        Some(self.zone.to_timestamp(date.to_datetime(anchor.time())).ok()?.as_second())
+                    }
                 }),
         )
     }

@@ -4,8 +4,9 @@ use jiff::tz::TimeZone;
 use kube::ResourceExt;
 
 use super::{COMMENT, Operation, Words, resolve, squeezed};
+use crate::api::GpuReservation;
 use crate::api::reservation::GpuReservationSpec;
-use crate::api::{GpuReservation, Scalar, TresMap};
+use crate::api::scalar::{Scalar, TresMap};
 use crate::model::reservation::schedule::REPEATS;
 use crate::model::reservation::{FLAGS, Flag};
 use crate::parse::time::{self, NEVER, Time};
@@ -232,7 +233,9 @@ fn edit_flags(spec: &mut GpuReservationSpec, operation: Operation, value: &str) 
             _ => {
                 let flag = Flag::parse(name).map_err(|_| format!("{name} always holds here"))?;
                 spec.flags.retain(|set| Flag::parse(set) != Ok(flag));
-                spec.flags.extend(adds.then(|| format!("{flag:?}")));
+                if adds {
+                    spec.flags.push(format!("{flag:?}"));
+                }
             }
         }
     }

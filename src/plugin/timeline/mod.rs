@@ -99,7 +99,9 @@ impl Timeline {
             }
             let total = types.entry(gpu.label()).or_default();
             (total.gpu_type, total.gpus) = (lane.gpu_type.clone(), total.gpus.saturating_add(lane.gpus));
-            lane.bars.iter().for_each(|(bar, gpus)| total.add(bar.clone(), *gpus));
+            for (bar, gpus) in &lane.bars {
+                total.add(bar.clone(), *gpus);
+            }
             alike.entry(lane).or_default().push(&node_info.node.name);
         }
         let node_count = cluster.node_infos().filter(|node_info| !node_info.node.gpus.is_empty()).count();

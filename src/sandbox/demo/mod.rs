@@ -53,7 +53,9 @@ impl Demo<'_> {
     fn table<const N: usize>(&mut self, header: [&str; N], rows: &[[String; N]]) -> anyhow::Result<()> {
         let mut table = Table::new();
         table.load_style(presets::NOTHING).set_header(header).add_rows(rows.iter().cloned());
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((2, 1)));
+        for column in table.column_iter_mut() {
+            column.set_padding((2, 1));
+        }
         self.say(&format!("\n{}\n", table.trim_fmt()))
     }
 }

@@ -97,7 +97,9 @@ impl Pods {
             }
         }
         listed.sort_by_key(|pod| !pod.is_finished());
-        listed.into_iter().for_each(|pod| self.apply(pod));
+        for pod in listed {
+            self.apply(pod);
+        }
     }
 
     pub fn remove(&mut self, pod: &PodObject) {

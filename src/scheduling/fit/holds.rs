@@ -32,11 +32,9 @@ impl<'a> Check<'a> {
         let mut check = Self { cluster, node_info, own, others, now };
         // Too close to its end, an owner could no longer be sent away early for the next booking.
         if own.due != NEVER && !check.can_leave_by(own.due) {
-            check
-                .others
-                .iter_mut()
-                .chain([&mut check.own])
-                .for_each(|timed| *timed = cluster.with_grace(*timed, now));
+            for timed in check.others.iter_mut().chain([&mut check.own]) {
+                *timed = cluster.with_grace(*timed, now);
+            }
         }
         check
     }

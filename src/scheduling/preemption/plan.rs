@@ -166,15 +166,7 @@ impl<'a> Planner<'a> {
                     victims_on(cluster, pre_filter, node_info, *now, request.pdb_protected, eligible)?,
                 ))
             })
-            .min_by_key(|(node_info, victims)| {
-                let owners = victims.iter().filter(|victim| victim.inside.is_some()).count();
-                (
-                    is_doubtful(node_info),
-                    owners,
-                    victims.iter().map(|victim| victim.priority).max(),
-                    victims.len(),
-                )
-            })?;
+            .min_by_key(|(node_info, victims)| victims::cost(victims, is_doubtful(node_info)))?;
         let is_leaving = |other: &Pod| {
             cluster.leaves_soon(other, *now) || victims.iter().any(|victim| victim.uid == other.uid)
         };

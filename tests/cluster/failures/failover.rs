@@ -1,12 +1,13 @@
 //! The operator dies, and the counts stay the same.
 
-use std::time::Duration;
-
 use futures::StreamExt;
 use gres_operator::api::reservation::Phase;
 use gres_operator::sandbox::build::{self, Object};
 use gres_operator::sandbox::query::{eventually, is_running};
 use gres_operator::sandbox::samples;
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::api::{WatchEvent, WatchParams};
+use kube::{Api, ResourceExt};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -58,7 +59,24 @@ async fn a_leader_that_is_stopped_in_mid_burst_hands_over() {
     let cluster = Cluster::start_with(gpu_nodes(&[8; 5]), |options| options.replicas = 2).await;
     cluster.book("half", json!({"tresPerNode": {"gpu": 4}, "nodeCount": 5})).await;
     let first = cluster.leader().await;
+    let leases = Api::<Lease>::namespaced(cluster.client.clone(), "gres-system");
+    let (params, since) = (
+        WatchParams::default().fields("metadata.name=gres-operator"),
+        cluster.lease().await.resource_version().unwrap(),
+    );
+    let mut writes = leases.watch(&params, &since).await.unwrap().boxed();
     burst(&cluster, numbered(30, outsider), first, Signal::TERM).await;
+
+    // After a crash, the next holder's name would follow the first one's directly.
+    let mut holders = vec![Some(format!("operator-{first}"))];
+    while holders.len() < 3 {
+        let write = tokio::time::timeout(PATIENCE, writes.next()).await.unwrap().unwrap().unwrap();
+        if let WatchEvent::Modified(lease) = write {
+            holders.push(lease.spec.unwrap().holder_identity);
+            holders.dedup();
+            assert!(holders.get(1).is_none_or(Option::is_none), "the Lease was not handed back: {holders:?}");
+        }
+    }
     cluster.runs_exactly("other", 20).await;
     cluster.add_all(numbered(25, |name| owner(name, "half"))).await;
     cluster.runs_exactly("lab", 20).await;
@@ -81,11 +99,7 @@ async fn down_across_a_start_and_an_end_it_catches_up_and_blocks_only_gpu_work()
     cluster.book("starting", json!({"nodes": "n2", "startTime": time, "flags": ["Preempt"]})).await;
     cluster.stall_pod(owner("early", "starting")).await;
 
-    cluster.replicas.hold(true);
-    cluster.replicas.signal(0, Signal::TERM).unwrap();
-    eventually("it has stopped", PATIENCE, async || Ok(cluster.replicas.pid(0).is_none().then_some(())))
-        .await
-        .unwrap();
+    cluster.take_down(Signal::TERM).await;
     cluster
         .start_pod(
             build::pod("other", "ordinary").spec(json!({"nodeSelector": {"kubernetes.io/hostname": "n3"}})),
@@ -93,8 +107,7 @@ async fn down_across_a_start_and_an_end_it_catches_up_and_blocks_only_gpu_work()
         .await;
     cluster.run("delete pod -n other ordinary").await;
     cluster.refuses(outsider("gpu-work"), "failed calling webhook").await;
-    sleep_until(at).await;
-    tokio::time::sleep(Duration::from_secs(1)).await;
+    sleep_until(at + 1).await;
     assert!(cluster.pod("lab", "overdue").await.is_some());
     cluster.replicas.hold(false);
 

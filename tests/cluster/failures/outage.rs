@@ -1,7 +1,5 @@
 //! Bad days: no replica, a frozen one, or an API server that restarts.
 
-use std::time::Duration;
-
 use gres_operator::api::keys;
 use gres_operator::sandbox::build;
 use gres_operator::sandbox::query::eventually;
@@ -90,9 +88,13 @@ async fn with_every_replica_down_only_pods_under_a_rule_wait_and_what_slips_in_i
     for published in ["example.com/tmp1", ";foreign/"] {
         cluster.shows("get configmaps -n gres-system -o yaml", published).await;
     }
-    cluster.replicas.hold(true);
-    cluster.replicas.signal(0, Signal::KILL).unwrap();
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    cluster.take_down(Signal::KILL).await;
+    let is_in_force = async || {
+        let probe = build::pod("other", "probe").asks("example.com/tmp1", 1).0.to_string();
+        Ok((!cluster.kubectl(&["create", "--dry-run=server", "-f", "-"], &probe).await?.success)
+            .then_some(()))
+    };
+    eventually("the API server has read what was published", PATIENCE, is_in_force).await.unwrap();
 
     let plain = |name| build::pod("other", name);
     let stopped =

@@ -26,7 +26,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 /// Far below the five minutes after which the scheduler retries a pod by itself.
 pub const PATIENCE: Duration = Duration::from_secs(75);
-/// A sandbox takes most of a gigabyte.
+/// A sandbox takes about a gigabyte.
 static SANDBOXES: Semaphore = Semaphore::const_new(6);
 
 pub struct Cluster {
@@ -118,6 +118,7 @@ impl Cluster {
     ) -> Self {
         let (permit, dir) = (SANDBOXES.acquire().await.unwrap(), TempDir::new().unwrap());
         let mut options = Options::new(dir.path().into(), vec![env!("CARGO_BIN_EXE_gres-operator").into()]);
+        options.saves_cpu = true;
         adjust(&mut options);
         let cluster = Self {
             sandbox: Sandbox::start(options).await.unwrap(),
@@ -266,6 +267,14 @@ impl Cluster {
         let is_back =
             async || Ok((self.replicas.pid(replica) != pid && self.replicas.are_ready()).then_some(()));
         eventually("it is back", PATIENCE, is_back).await.unwrap();
+    }
+
+    /// Ends the only replica, and keeps it down until `replicas.hold(false)`.
+    pub async fn take_down(&self, signal: Signal) {
+        self.replicas.hold(true);
+        self.replicas.signal(0, signal).unwrap();
+        let has_stopped = async || Ok(self.replicas.pid(0).is_none().then_some(()));
+        eventually("it has stopped", PATIENCE, has_stopped).await.unwrap();
     }
 
     /// An API server forbids everything until it has read the roles, which says nothing of ours.

@@ -180,7 +180,7 @@ async fn gpu_types_are_tiers_and_a_pod_is_charged_for_the_one_it_got() {
 }
 
 #[tokio::test]
-async fn a_scratch_volume_is_bound_on_the_tiers_class_and_an_unstored_promise_expires() {
+async fn a_scratch_volume_is_bound_on_the_tiers_class_and_room_is_assumed_for_an_unstored_pod() {
     let cluster = Cluster::start([scratch_node("n1")]).await;
     for (class, size) in [("nvme", "700Gi"), ("ssd", "2000Gi")] {
         cluster.add(json!({"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "metadata": {"name": class}, "provisioner": "kubernetes.io/no-provisioner", "volumeBindingMode": "WaitForFirstConsumer"})).await;
@@ -216,7 +216,4 @@ async fn a_scratch_volume_is_bound_on_the_tiers_class_and_an_unstored_promise_ex
         .shows("describe pod -n lab queued", "TieredResource tmpx no longer has the pod's tier tmp3")
         .await;
     assert!(is_running(&cluster.pod("lab", "large").await.unwrap()));
-    eventually("the promise expires", PATIENCE, async || Ok((tier().await == "tmp1").then_some(())))
-        .await
-        .unwrap();
 }

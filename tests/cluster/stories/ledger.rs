@@ -23,9 +23,9 @@ async fn usage_survives_a_kill_and_the_deletion_of_its_policy() {
     cluster.start_pod(brief("ends-unseen", 2, 9)).await;
     cluster.start_pod(brief("outlasts", 1, 18)).await;
     usage(&cluster, "b", "other", |row| row.running["gpu"] == "3").await;
-    cluster.replicas.hold(true);
-    cluster.replicas.signal(0, Signal::KILL).unwrap();
+    cluster.take_down(Signal::KILL).await;
     cluster.pod_when("other", "ends-unseen", has_ended).await;
+    // The outage goes on, so that a charge up to its end would show.
     tokio::time::sleep(Duration::from_secs(3)).await;
     cluster.replicas.hold(false);
     eventually("it is back", PATIENCE, async || Ok(cluster.replicas.are_ready().then_some(())))

@@ -2,15 +2,12 @@
 
 use gres_operator::api::keys;
 use gres_operator::api::reservation::Phase;
-use gres_operator::runtime::clock::now;
 use gres_operator::sandbox::build::{self, Object};
 use gres_operator::sandbox::query::{annotation, is_running, node_of};
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::json;
 
-use crate::harness::{
-    Cluster, condition, layout, mentions, numbered, outsider, owner, reservation, sleep_until, soon,
-};
+use crate::harness::{Cluster, condition, layout, mentions, numbered, outsider, owner, reservation, soon};
 
 fn started(pod: &Pod) -> i64 {
     pod.status.as_ref().unwrap().start_time.as_ref().unwrap().0.as_second()
@@ -151,8 +148,9 @@ async fn edits_that_cannot_be_met_change_nothing_and_shrinking_or_deleting_evict
     cluster.add(owner("over-the-cap", "r")).await;
     cluster.run("delete pod -n lab p0").await;
     cluster.start_pod(outsider("gainer")).await;
+    cluster.shows("describe pod -n lab p1", "EvictionPlanned").await;
     cluster.run("delete resv r").await;
-    sleep_until(now() + 2).await;
+    cluster.shows("describe pod -n lab p1", "EvictionCancelled").await;
     assert_eq!(cluster.running("lab").await, ["p1", "p2"]);
 }
 

@@ -1,10 +1,10 @@
 //! Kubernetes' priority preemption beside a reservation.
 
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::sandbox::query::{is_running, node_of};
+use gres_operator::sandbox::query::{eventually, is_running, node_of};
 use serde_json::json;
 
-use crate::harness::{Cluster, numbered, outsider, owner};
+use crate::harness::{Cluster, PATIENCE, mentions, numbered, outsider, owner};
 
 fn ranked(pod: Object, class: &str) -> Object {
     pod.spec(json!({"priorityClassName": class})).grace(1).key("sandbox.gres.dev/stop-after", "1s")
@@ -32,14 +32,17 @@ async fn outsiders_preempt_each_other_and_never_an_owner() {
     assert_eq!(cluster.running("other").await, ["first", "second"]);
 
     // Evicting both outsiders would not be enough, so neither goes.
-    cluster.stall_pod(ranked(outsider("too-large").gpus(3), "high")).await;
-    tokio::time::sleep(std::time::Duration::from_secs(3)).await;
+    mentions(
+        &cluster.stall_pod(ranked(outsider("too-large").gpus(3), "high")).await,
+        "preemption: 0/1 nodes are available",
+    );
     assert_eq!(cluster.running("other").await, ["first", "second"]);
     assert_eq!(cluster.running("lab").await, ["p0", "p1"]);
 
     // An owner may displace a fellow owner.
     cluster.start_pod(ranked(owner("boss", "r"), "high")).await;
     assert_eq!((cluster.running("lab").await.len(), cluster.running("other").await.len()), (2, 2));
+    assert_eq!(cluster.running("other").await, ["first", "second"]);
 }
 
 #[tokio::test]
@@ -73,6 +76,10 @@ async fn a_pod_from_before_the_booking_spares_owners_and_finds_the_free_node() {
     cluster
         .pod_when("other", "pushy", |pod| pod.status.as_ref().unwrap().nominated_node_name.is_some())
         .await;
-    tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+    let log = cluster.logs().join("kube-scheduler.log");
+    let is_refused = async || {
+        Ok(std::fs::read_to_string(&log)?.contains("can be preempted only by a fellow owner").then_some(()))
+    };
+    eventually("the scheduler may not touch its victim", PATIENCE, is_refused).await.unwrap();
     assert_eq!(cluster.running("lab").await, ["job"]);
 }

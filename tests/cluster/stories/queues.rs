@@ -1,7 +1,5 @@
 //! Job arrays, which wait behind our gate.
 
-use std::time::Duration;
-
 use gres_operator::api::keys;
 use gres_operator::sandbox::build;
 use gres_operator::sandbox::query::{annotation, eventually};
@@ -94,7 +92,7 @@ async fn on_a_full_cluster_an_array_stays_gated_and_holds_up_no_pod_of_another_k
     let large = cluster.pod_when("other", "large", |pod| annotation(pod, keys::QUEUED).is_empty());
     assert!(json!(large.await.spec)["schedulingGates"].is_null());
     cluster.add(outsider("late")).await;
-    tokio::time::sleep(Duration::from_secs(2)).await;
+    cluster.shows("get events -n other --field-selector=involvedObject.name=late", "QOSGrpGRES").await;
     assert_eq!(queued(&cluster, "other").await.len(), 11);
 
     cluster.add(build::gpu_node("n2", 64, "A100")).await;

@@ -3,5 +3,6 @@
 mod booking;
 mod calendar;
 mod device_loss;
+mod idle;
 mod maintenance;
 mod schedules;

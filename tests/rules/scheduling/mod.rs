@@ -6,3 +6,4 @@ mod fit;
 mod gate;
 mod model;
 mod preemption;
+mod waiting;
