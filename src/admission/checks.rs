@@ -6,7 +6,8 @@ use crate::api::objects::PodObject;
 use crate::model::resource_list::is_extended;
 use crate::parse::{Invalid, quantity, quoted, tres};
 
-/// Each is gone through for every node or for every rule, under the state's lock.
+/// The most containers, tolerations and the like that a pod may have. Each is checked for every node or every
+/// rule, while the cache is locked.
 const MAX_PARTS: usize = 1000;
 
 pub fn sizes(object: &PodObject) -> Result<(), Invalid> {
@@ -33,7 +34,8 @@ pub fn sizes(object: &PodObject) -> Result<(), Invalid> {
     }
 }
 
-/// The API server validates only after we have edited, so we must not launder a bad amount.
+/// Refuses malformed quantities. The API server validates only after our edits, which could otherwise turn a
+/// bad amount into a valid one.
 pub fn quantities(object: &PodObject) -> Result<(), Invalid> {
     for (list, containers) in
         [("containers", &object.spec.containers), ("initContainers", &object.spec.init_containers)]

@@ -9,7 +9,8 @@ use crate::model::resource_list::{CPU, MEMORY};
 use crate::parse::time::{NEVER, Seconds};
 use crate::parse::{Name, duration, quantity, tres};
 
-/// Their controllers would only start another pod in place of one that timed out.
+/// Pods of these controllers get no default time limit, since the controller would only replace a pod that
+/// timed out.
 const SERVICES: [&str; 4] = ["ReplicaSet", "StatefulSet", "DaemonSet", "ReplicationController"];
 
 /// A time limit, and the rule that it comes from.
@@ -34,7 +35,7 @@ pub fn time(draft: &mut Draft, asked: Option<Seconds>, policies: &Selected) {
     }
 }
 
-/// The highest policy's default time, within every `maxWall`.
+/// The default time of the policy of highest precedence that has one, capped by every policy's `maxWall`.
 fn time_by_policy(draft: &Draft, policies: &Selected) -> Option<TimeLimit> {
     let limit =
         |seconds, policy: &Name, field| TimeLimit { seconds, rule: format!("GresPolicy {policy}: {field}") };
@@ -49,8 +50,9 @@ fn time_by_policy(draft: &Draft, policies: &Selected) -> Option<TimeLimit> {
     default.into_iter().chain(walls).filter(|limit| limit.seconds != NEVER).min_by_key(|limit| limit.seconds)
 }
 
-/// CPU and memory for each container that has GPUs and says nothing of them. A LimitRange for
-/// containers has already spoken by now, and one for pods caps what is added.
+/// Adds the default CPU and memory per GPU to each container that has GPUs and does not set them. A
+/// LimitRange's defaults for containers have been applied by now, and its maximum for pods caps what is
+/// added.
 pub fn per_gpu(draft: &mut Draft, policies: &Selected) {
     let cluster = draft.cluster;
     for (resource, field) in [(CPU, "cpuPerGpu"), (MEMORY, "memoryPerGpu")] {

@@ -34,7 +34,7 @@ pub struct Draft<'a> {
     /// The tiered resources whose tier is chosen with its node.
     pub wants: TresList,
     pub traits: Traits,
-    /// It is exclusive, and has been raised to a node's GRES.
+    /// The pod is exclusive, and its requests have been raised to all of a node's GRES.
     pub is_shaped: bool,
     /// Our own annotations as the pod came with them. Anyone could have written them.
     earlier: BTreeMap<String, String>,
@@ -93,7 +93,8 @@ impl<'a> Draft<'a> {
         self.earlier.get(key).map(String::as_str)
     }
 
-    /// The pod as it stands, governed whatever it claims to be.
+    /// The pod with the edits so far. It counts as governed, even if it presents itself as a DaemonSet's pod
+    /// or a static one.
     pub fn pod(&self) -> Pod {
         let mut pod = Pod {
             governed: true,
@@ -165,7 +166,8 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// Sets a request. The limit follows where Kubernetes wants the two equal, or where it is lower.
+/// Sets a container's request. It also sets the limit if Kubernetes requires the two to be equal, or if the
+/// limit would be below the request.
 pub fn set_amount(container: &mut Container, resource: &str, amount: i64) {
     let resources = container.resources.get_or_insert_default();
     let text = tres::show(resource, amount);

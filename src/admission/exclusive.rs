@@ -1,7 +1,8 @@
 //! Gives an exclusive pod all of a node's GRES.
 //!
-//! Requests cannot change after creation, so among unlike nodes the shape is chosen now: that of
-//! the lightest and smallest node that is free, or else the one with the shortest queue.
+//! Requests cannot change after creation, so if nodes differ, the kind of node must be chosen now. We take
+//! the free node of the lowest weight and then the smallest size. If none is free, we take the kind with the
+//! shortest queue.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -29,14 +30,14 @@ pub fn backlog_key(amounts: &ResourceList) -> Name {
     format!("exclusive/{}", show_pairs(amounts.extended())).into()
 }
 
-/// Nodes that would make the same of the pod, and cost it the same.
+/// A group of nodes that would give the pod the same requests, at the same cost.
 #[derive(Default)]
 struct Kind<'a> {
     node_infos: Vec<&'a NodeInfo>,
     free: Option<&'a NodeInfo>,
 }
 
-/// Tells kinds apart, and orders them: the lightest first, and then the smallest.
+/// Identifies a [`Kind`]. The lowest weight sorts first, and then the smallest node.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct KindKey {
     weight: i64,
@@ -52,7 +53,7 @@ pub fn take_a_node(draft: &mut Draft) -> Result<(), Invalid> {
         return Ok(());
     }
     let cluster = draft.cluster;
-    // A tier was picked for the room on one node, so that is the one.
+    // If a tier was picked because one node had room for it, size the pod for that node.
     let promised = draft.object.annotation(keys::PROMISED_NODE).and_then(|node| cluster.node_info(node));
     let (node_info, is_free) = promised.map_or_else(|| choose(draft), |node_info| Ok((node_info, true)))?;
     for (resource, amount) in node_info.exclusive_requests(&cluster.catalog).iter() {
@@ -65,6 +66,7 @@ pub fn take_a_node(draft: &mut Draft) -> Result<(), Invalid> {
     Ok(())
 }
 
+/// The node to size the pod for, and whether it is free now.
 fn choose<'a>(draft: &Draft<'a>) -> Result<(&'a NodeInfo, bool), Invalid> {
     let (cluster, pod) = (draft.cluster, Arc::new(draft.pod()));
     let pre_filter = PreFilterState::with(cluster, &pod, draft.now, Pools::Ignored).ok();

@@ -1,8 +1,9 @@
-//! The pods that must not be created while the operator is down, beyond those that the chart can
-//! name by itself: pods that a policy could change or limit, or that ask for a GRES it defines.
+//! Works out which pods must not be created while the operator is down, beyond those that the chart can
+//! select by itself. They are the pods that a GresPolicy could change or limit, and those that ask for a GRES
+//! or a tier that our custom resources define.
 //!
-//! We publish this in a ConfigMap. A ValidatingAdmissionPolicy in the chart reads it, and refuses
-//! any such pod that lacks our mark.
+//! We publish this in a ConfigMap. The chart's fail-closed policy, a ValidatingAdmissionPolicy, reads it and
+//! refuses any such pod that lacks the label `admission.gres.dev/via`.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -15,7 +16,8 @@ use crate::parse::Name;
 use crate::parse::time::{NEVER, Seconds, Time};
 use crate::parse::tres::BILLING;
 
-/// Some 8,000 pods, the oldest first. More would not leave the rules room in a ConfigMap.
+/// This is enough to list some 8,000 waiting pods, the oldest first. More would not leave room for the rules
+/// in a ConfigMap.
 const MAX_WAITING_BYTES: usize = 300_000;
 
 /// After a change, it may take this long until we have published it and every API server has read it.
@@ -28,14 +30,15 @@ struct Rule {
     selector: LabelSelector,
 }
 
-/// The pods that the policy refuses.
+/// The pods that the fail-closed policy refuses unless they have our label.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Scope {
     rules: Vec<Rule>,
     resources: BTreeSet<Name>,
 }
 
-/// A cap on GPUs does not touch a pod without one, and a pod with one is refused anyway.
+/// Whether the policy could affect a pod that has no GPU. A limit on GPUs alone does not count, since a pod
+/// with a GPU fails closed anyway.
 fn bears_on_any_pod(policy: &Policy) -> bool {
     let Some(rules) = policy.pods.as_ref().filter(|rules| !rules.opt_in) else { return false };
     let limits_any = rules.limits.as_ref().is_some_and(|limits| {
@@ -108,7 +111,7 @@ impl Scope {
 #[derive(Debug, Default)]
 pub struct FailClosed {
     scope: Scope,
-    /// Earlier scopes, each with the time until which an API server may still go by it.
+    /// Earlier scopes, each with the time until which an API server may still be enforcing it.
     earlier: Vec<(Scope, Time)>,
 }
 
@@ -129,8 +132,9 @@ impl FailClosed {
             || self.earlier.iter().any(|(scope, until)| *until > now && scope.stops(cluster, pod))
     }
 
-    /// The ConfigMap that the chart's `fail-closed-policy.yaml` reads. It also names the pods that ask for a GRES and are
-    /// `waiting` for another scheduler, whose bindings would pass unchecked while we are down.
+    /// The data of the ConfigMap that the chart's `fail-closed-policy.yaml` reads. It also names the pods
+    /// that ask for a GRES and are `waiting` for another scheduler, whose bindings would otherwise pass
+    /// unchecked while we are down.
     pub fn to_data<'a>(
         &self,
         cluster: &Cluster,

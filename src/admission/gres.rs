@@ -15,10 +15,12 @@ use crate::parse::tres::{self, Tres};
 use crate::parse::{At, Invalid, Name, Parsed, listed};
 use crate::scheduling::refusal::Refusal;
 
-/// No node has more GPUs or slices, and `gpu:2080` is more likely meant as a type.
+/// No node has more GPUs or GPU slices than this. A larger count, as in `gpu:2080`, is more likely meant as a
+/// type.
 const MAX_GPUS: i64 = 1024;
 
-/// A GRES that is never used up must not be requested, or the scheduler would count it. It becomes a need.
+/// Removes the requests for each `NoConsume` GRES, which the scheduler would otherwise count as used up. They
+/// are noted in `gres.dev/needs` instead, so that the pod's node must still have the GRES.
 pub fn spare_unconsumed(draft: &mut Draft) {
     let earlier = tres_pairs(draft.earlier(keys::NEEDS));
     for (name, gres) in draft.cluster.catalog.gres.iter().filter(|(_, gres)| gres.no_consume) {
@@ -52,6 +54,7 @@ fn check(draft: &Draft, tres: &Tres, field: &str) -> Result<(), Refused> {
     catalog.check(tres).at(field).map_err(|invalid| missing.because(invalid))
 }
 
+/// Turns the list in `gres.dev/gres` into requests. It refuses a pod whose containers ask for other amounts.
 pub fn add_listed(draft: &mut Draft, list: &[(Tres, i64)]) -> Result<(), Refused> {
     let mut totals = BTreeMap::<Name, i64>::new();
     for (tres, count) in list {
@@ -93,6 +96,8 @@ struct Minimum<'a> {
     minimum: i64,
 }
 
+/// Raises the pod to each policy's minimums, or refuses it if the policy says to deny a pod that is below
+/// one.
 pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refused> {
     let catalog = &draft.cluster.catalog;
     let mut minimums = Vec::new();
@@ -105,7 +110,8 @@ pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refuse
             minimum: *minimum,
         }));
     }
-    // Those that deny go first, so that they judge the pod as it came. Typed ones go next, as they count toward untyped ones.
+    // Minimums that deny go first, so that they judge the pod before any is added. Typed ones go before
+    // untyped ones, since they count toward those.
     minimums.sort_by_key(|one| (one.below == BelowMinimum::Add, one.tres.kind.is_none(), -one.minimum));
     for Minimum { policy, below, tres, minimum } in minimums {
         let tres = &catalog.spelled(tres);
@@ -118,7 +124,8 @@ pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refuse
             None => catalog.count(&tres.name, &amounts),
         };
         if asked >= minimum {
-            // What we added before must still be whole GPUs on a second pass, and in a copy.
+            // On a second pass, or in a copy of an admitted pod, the GPUs that we added are there already.
+            // Note again that they must be whole GPUs.
             if tres.is_gpu() && tres_pairs(draft.earlier(keys::NEEDS)).contains(&(Tres::new("gpu", None), 0))
             {
                 resolve(draft, tres).at(&rule)?;
@@ -136,7 +143,7 @@ pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refuse
             need(draft, tres, minimum);
             draft.note(format!("kept the pod to nodes that have {tres} ({rule})"));
         } else {
-            // A pod that asks for some is given more of the same.
+            // If the pod already requests a resource that counts as this TRES, raise that one.
             let own = amounts
                 .iter()
                 .map(|(resource, _)| resource)
@@ -151,7 +158,8 @@ pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refuse
     Ok(())
 }
 
-/// The resource to request for a TRES. Notes what its node must offer, if the resource does not say.
+/// The resource to request for a TRES. If the resource's name does not say all, as with the type in
+/// `gpu:a100`, it also notes what the pod's node must offer.
 fn resolve(draft: &mut Draft, tres: &Tres) -> Parsed<Name> {
     let cluster = draft.cluster;
     let (tiered, gres) = (cluster.catalog.tiered.get(&tres.name), cluster.catalog.gres.get(&tres.name));
@@ -188,6 +196,8 @@ fn resolve(draft: &mut Draft, tres: &Tres) -> Parsed<Name> {
     Ok(resource)
 }
 
+/// Chooses which GPU resource to request. It prefers one that the pod requests already, then one with which
+/// the pod could start, and then the one that most nodes have.
 fn choose_gpu(draft: &Draft, tres: &Tres) -> Parsed<Name> {
     let (cluster, pod) = (draft.cluster, draft.pod());
     let of_type: Vec<_> = cluster.gpus().filter(|(gpu, _)| gpu.answers_to(tres.kind.as_deref())).collect();

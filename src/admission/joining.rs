@@ -19,7 +19,7 @@ use crate::scheduling::fit::holds::cap;
 use crate::scheduling::fit::tiers::with_tiers;
 use crate::scheduling::refusal::Refusal;
 
-/// The policies that select a pod, the highest first.
+/// The policies that select a pod, the highest precedence first.
 pub type Selected<'a> = [(&'a Policy, &'a PodRules)];
 
 /// Records who submitted the pod, if a reservation could want to know.
@@ -35,6 +35,7 @@ pub fn identify(draft: &mut Draft, user_keys: &PodKeys, user: &Submitter) {
     }
 }
 
+/// Checks that the reservation that the pod names exists, admits the pod and has not ended.
 pub fn reservation(draft: &mut Draft, name: Option<&Name>) -> Result<(), Refused> {
     let Some(name) = name else { return Ok(()) };
     let (cluster, now, pod) = (draft.cluster, draft.now, draft.pod());
@@ -59,7 +60,8 @@ pub fn reservation(draft: &mut Draft, name: Option<&Name>) -> Result<(), Refused
     Ok(())
 }
 
-/// Also gives the pod the traits that they and its keys ask for.
+/// Finds the policies that select the pod, and checks its partition. It also makes the pod exclusive,
+/// protected or preemptible, as those policies and the pod's own keys ask.
 pub fn policies<'a>(
     draft: &mut Draft<'a>,
     user_keys: &PodKeys,

@@ -25,10 +25,11 @@ use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::refusal::Refusal;
 use crate::scheduling::{gate, unschedulable};
 
-/// A reservation is about to be booked for so long after it is made.
+/// For this long after it is created, a reservation with no booking is expected to get one soon, on any node.
 const FRESH: Seconds = 60;
 
-/// How a pod is to get its node. The chart's webhooks select by this label, which is cheaper than reading the pod.
+/// How a pod is to get its node: the value of the label `admission.gres.dev/via`. The chart's webhooks select
+/// by this label, which is cheaper than a match condition on the pod.
 enum Via {
     Scheduler,
     Node,
@@ -47,13 +48,15 @@ impl Via {
     }
 }
 
+/// Whether admission skips the pod: it is in an exempt namespace, or is the mirror of a static pod.
 pub fn is_let_alone(cluster: &Cluster, object: &PodObject, user: &Submitter) -> bool {
     // A kubelet runs its static pods whatever becomes of their mirrors.
     let is_mirror = object.annotation(MIRROR).is_some() && user.username.starts_with("system:node:");
     is_mirror || cluster.settings.exempts(object.metadata.namespace.as_deref().unwrap_or_default())
 }
 
-/// Whether the pod is what `kubectl debug node` or a tool like it makes: a shell on a named node, with no GRES.
+/// Whether the pod is what `kubectl debug node` or a tool like it makes: a shell on a named node, with no
+/// GRES.
 pub fn is_node_shell(cluster: &Cluster, object: &PodObject) -> bool {
     object.node().is_some()
         && (object.spec.host_pid || object.name_any().starts_with("node-debugger-"))
@@ -62,7 +65,8 @@ pub fn is_node_shell(cluster: &Cluster, object: &PodObject) -> bool {
         && !cluster.catalog.asks_for_gres(&requests::of_pod(object))
 }
 
-/// Frees an administrator's node shell from every rule, as a node under maintenance is where one is needed.
+/// Exempts an administrator's node shell from every rule, since a shell is needed most on a node that is
+/// under maintenance.
 pub fn let_go(object: &mut PodObject) {
     object.annotations_mut().retain(|key, _| !keys::is_ours(key));
     object.annotate(keys::TRAITS, UNGOVERNED);
@@ -79,12 +83,13 @@ fn has_our_keys(object: &PodObject) -> bool {
         .any(|(key, _)| keys::is_ours(key))
 }
 
-/// Whether the API server gave up on the pod webhook for a pod that cannot do without it.
+/// Whether a pod that needs the pod webhook has missed it, because the API server gave up on the call.
 pub fn was_missed(cluster: &Cluster, object: &PodObject) -> bool {
     !object.labels().contains_key(keys::VIA)
         && (has_our_keys(object) || cluster.catalog.asks_for_gres(&requests::of_pod(object)))
 }
 
+/// Runs every step of admission on a new pod, and edits it in place.
 pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Result<Admitted, Refused> {
     let namespace = Name::from(object.metadata.namespace.as_deref().unwrap_or_default());
     if is_let_alone(cluster, object, request.user) {
@@ -123,7 +128,8 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
         || !draft.wants.is_empty()
         || !draft.needs.is_empty();
     if let Some(node) = draft.object.node().map(Name::from) {
-        // A pod that names its node meets no scheduler, so it cannot wait. The guard counts its pools.
+        // A pod that names its node meets no scheduler, so it cannot wait. Its pools' limits are checked
+        // later, by `Cache::approve_creation`.
         let refuse = |refusal: Refusal| {
             Invalid::new("spec.nodeName", format!("the pod may not run on {node}: {refusal}"))
         };
@@ -169,7 +175,7 @@ fn could_gain_by_a_node_name(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
         || cluster.policies_for(pod).any(|(policy, _)| policy.limits().is_some() || policy.nodes.is_some())
 }
 
-/// Whether the pod could land on a node that a hold, headroom, a weight or an exclusive pod bears on.
+/// Whether the pod could land on a node that a hold, headroom, a weight or an exclusive pod affects.
 fn could_be_steered(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
     cluster.has_exclusive_pods()
         || cluster.policies().any(|policy| policy.pods.as_ref().is_some_and(|rules| rules.traits.exclusive))
@@ -182,6 +188,7 @@ fn could_be_steered(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
             .any(|entry| entry.booking.is_none() && now < entry.reservation.created + FRESH)
 }
 
+/// Sends the pod to our scheduler, unless it names a scheduler that we do not replace.
 fn adopt(draft: &mut Draft) {
     let settings = &draft.cluster.settings;
     let scheduler = &mut draft.object.spec.scheduler_name;
@@ -190,7 +197,8 @@ fn adopt(draft: &mut Draft) {
     }
 }
 
-/// Says whether the pod goes behind our gate, which can be added only now.
+/// Puts the pod behind our scheduling gate if it should wait there, and says whether it did. Kubernetes lets
+/// a gate be added only at creation.
 fn queue(draft: &mut Draft, pod: &Arc<Pod>, waiting: usize) -> bool {
     let (cluster, spec) = (draft.cluster, &mut draft.object.spec);
     if let Some(gates) = &mut spec.scheduling_gates {

@@ -1,7 +1,8 @@
 //! Lets a pod's manifest be applied a second time.
 //!
-//! We replace some values that the user set, and a pod's spec cannot change. So the pod notes what it came
-//! with, and an update that sets the same again is given our values again. Any other edit is the API server's to refuse.
+//! We replace some values that the user set, and a pod's spec cannot change. So we note the original values
+//! in `gres.dev/replaced`, and when an update sets them again, we put ours back. Any other edit is left for
+//! the API server to refuse.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -32,7 +33,8 @@ fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
     spec.containers.iter().chain(&spec.init_containers)
 }
 
-/// Notes on the edited pod what was replaced. What a controller makes is never applied.
+/// Notes on the edited pod which values we replaced. A controller's pods are skipped, since nobody applies a
+/// manifest to them.
 pub fn note_replaced(before: &PodObject, after: &mut PodObject, is_second_pass: bool) {
     if before.controller_kind().is_some() {
         return;

@@ -22,24 +22,26 @@ pub struct Request<'a> {
 pub struct Admitted {
     /// What was changed and by which rule.
     pub changes: Vec<String>,
-    /// What else its owner should know.
+    /// What else the user should know.
     pub warnings: Vec<String>,
-    /// The pod must be stamped, to find its promise, to keep it governed or to pass the fence.
+    /// The pod must get the annotation `gres.dev/admission`: to find the capacity that is assumed for it, to
+    /// keep it governed, or to pass the fail-closed policy.
     pub needs_stamp: bool,
-    /// What it was given depends on room that must now be promised to it.
+    /// Its tier or its exclusive requests were chosen for certain capacity, which must now be assumed for it.
     pub needs_capacity: bool,
     /// It was put behind our gate.
     pub is_queued: bool,
 }
 
-/// What the pod refers to, and a watch may not have shown yet.
+/// Something whose absence is why the pod was refused. It may exist already, or soon, without our having seen
+/// it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Missing {
     Namespace(Name),
     Reservation(Name),
     /// A policy, or a GRES that a policy or a TieredResource defines.
     Definition,
-    /// An edit of such a definition, which as it stands refuses the pod.
+    /// An edit of such a definition. The version that we have seen refuses the pod.
     Edit,
     /// Requests that a LimitRange adds to a pod, and that a template does not have yet.
     DefaultRequests,

@@ -11,7 +11,8 @@ pub fn variable(tiered: &str) -> String {
     format!("GRES_{}_TIER", tiered.to_ascii_uppercase().replace(['-', '.'], "_"))
 }
 
-/// With no tier yet, the kubelet reads it from the annotation that comes with the binding.
+/// Sets the environment variable that names the container's tier. If no tier is chosen yet, the kubelet reads
+/// it from the annotation that is written at binding.
 pub fn tell(container: &mut Container, tiered: &Tiered, tier: Option<&Tier>) {
     let from_annotation = || json!({"fieldRef": {"apiVersion": "v1", "fieldPath": format!("metadata.annotations['{}{}']", keys::TIER, tiered.name)}});
     let value = EnvVar {
@@ -36,7 +37,8 @@ pub fn mount(
 ) -> Result<(), Invalid> {
     let name = format!("gres-{}", tiered.name.replace('.', "-"));
     let (Some(class), Some(path)) = (&tier.storage_class, &tiered.mount_path) else {
-        // A patch goes by position, so a copy's volume is emptied rather than removed.
+        // This tier has no volume, but a copy of an admitted pod may have one from another tier. Our JSON
+        // patch goes by position, so that volume becomes an `emptyDir` and is not removed.
         let stale = spec
             .volumes
             .iter_mut()

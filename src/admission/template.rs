@@ -1,4 +1,5 @@
-//! Tries a workload's pod template, so that what would refuse its pods is said when it is applied.
+//! Runs admission on a workload's pod template, so that the user hears at `kubectl apply` why its pods would
+//! be refused.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
@@ -28,7 +29,7 @@ pub fn try_template(
         controller: Some(true),
         ..OwnerReference::default()
     }]);
-    // Whether a named node has room will be another matter by then.
+    // Ignore `nodeName`, since whether that node has room now says nothing about when the pods are created.
     pod.spec.node_name = None;
     let user = Submitter { username: "system:kube-controller-manager".into(), ..Submitter::default() };
     let admitted =

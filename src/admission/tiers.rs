@@ -18,6 +18,7 @@ use crate::parse::{Invalid, Name, listed, quoted};
 use crate::quota::check::{Pools, QuotaCheck};
 use crate::scheduling::fit::PreFilterState;
 
+/// A pod's request for one TieredResource, with the tiers that it may get.
 struct Ask<'a> {
     tiered: &'a Tiered,
     /// The resource as the pod spells it.
@@ -29,7 +30,7 @@ struct Ask<'a> {
 /// The pod with one tier for each ask.
 type Choice<'a> = (Arc<Pod>, Vec<&'a Tier>);
 
-/// Turns what an earlier pass did back into the request that it answered.
+/// Undoes the tiers that an earlier admission chose, so that the pod requests the TieredResource again.
 pub fn take_back(draft: &mut Draft) {
     let wanted = tres_pairs(draft.earlier(keys::WANTS));
     for (tres, amount) in wanted.iter().filter(|(_, amount)| *amount > 0) {
@@ -72,7 +73,8 @@ fn rename(container: &mut Container, from: &str, to: Option<&str>) -> bool {
     amount > 0
 }
 
-/// Says whether a tier was picked now.
+/// Picks a tier for each TieredResource that the pod asks for, except where the choice is left until
+/// placement. Says whether it picked any.
 pub fn pick(draft: &mut Draft) -> Result<bool, Refused> {
     let (later, asks): (Vec<_>, Vec<_>) =
         asks(draft)?.into_iter().partition(|ask| ask.tiered.pick == Pick::AtPlacement);
@@ -144,7 +146,8 @@ fn asks<'a>(draft: &Draft<'a>) -> Result<Vec<Ask<'a>>, Refused> {
     Ok(asks)
 }
 
-/// Tiers that share a resource are requested now. Counters are not requested at all: we count them.
+/// Leaves the choice of tier until the pod gets its node. If all tiers share one resource, that is requested
+/// now. Otherwise nothing is requested, and we count the tier's resource in place of the scheduler.
 fn defer(draft: &mut Draft, Ask { tiered, resource, amount, tiers }: &Ask) {
     let shared = tiered.shared_resource().map(Name::as_str);
     for container in draft.containers() {
@@ -182,7 +185,8 @@ fn node_with_room(draft: &Draft, (pod, tiers): &Choice) -> Option<Name> {
     draft.cluster.node_infos().find(has_room).map(|node_info| node_info.node.name.clone())
 }
 
-/// The tiers on which the pod would have the fewest turns to wait.
+/// The tiers with which the pod would wait least: those with the fewest waiting pods for each pod that they
+/// can run at once.
 fn shortest_backlog<'a, 'b>(
     draft: &Draft,
     asks: &[Ask],
@@ -218,7 +222,7 @@ fn shortest_backlog<'a, 'b>(
             .filter_map(|choice| Some((turns(choice, room)?, &choice.1)))
             .min_by(|(a, _), (b, _)| a.total_cmp(b))
     };
-    // If no node suits the pod today, any that is large enough may come to.
+    // If no node suits the pod today, consider every node that is large enough, since one may suit it later.
     let best = best(choices.iter().filter(within_limits).collect(), &usable)
         .or_else(|| best(choices.iter().collect(), &|_, node_info, tier| tier.capacity(&node_info.node)));
     best.map(|(_, tiers)| tiers).ok_or_else(|| {
@@ -229,8 +233,8 @@ fn shortest_backlog<'a, 'b>(
     })
 }
 
-/// How much of a tier the pod can hope for on a node: what its reservation holds of it if that
-/// holds any tier, and otherwise what other reservations leave.
+/// How much of a tier the pod can hope for on a node. If its reservation holds any tier of this resource,
+/// that is the amount in the hold. Otherwise it is what other reservations leave.
 fn room_of_its_own(draft: &Draft, pod: &Pod, node_info: &NodeInfo, tier: &Tier, asks: &[Ask]) -> i64 {
     let entry = pod.constraints().reservation.as_ref().and_then(|name| draft.cluster.reservation(name));
     let confined = entry.filter(|entry| entry.booking.is_some() && !entry.reservation.has(Flag::Flex));
@@ -249,6 +253,7 @@ fn room_of_its_own(draft: &Draft, pod: &Pod, node_info: &NodeInfo, tier: &Tier, 
     }
 }
 
+/// Edits the pod for the chosen tier: its requests, its variable, its volume and its annotation.
 fn apply(
     draft: &mut Draft,
     Ask { tiered, resource, amount, .. }: &Ask,

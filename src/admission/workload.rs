@@ -5,7 +5,8 @@ use serde_json::Value;
 use crate::api::keys;
 use crate::parse::listed;
 
-/// Whether it makes no pods for now, or another controller may change them or run them elsewhere.
+/// Whether the workload makes no pods for now, or is managed by another controller, which may change its pods
+/// or run them elsewhere.
 pub fn is_held_back(workload: &Value) -> bool {
     let job = &workload["spec"]["jobTemplate"]["spec"];
     [&workload["spec"], job].iter().any(|spec| {
@@ -16,7 +17,8 @@ pub fn is_held_back(workload: &Value) -> bool {
     })
 }
 
-/// A workload's own metadata does not reach its pods.
+/// A warning if our keys are on the workload and not on its pod template, since a workload's own metadata
+/// does not reach its pods.
 pub fn misplaced_keys(workload: &Value, template: &Value, field: &str) -> Option<String> {
     let has = |object: &Value, key: &str| {
         let lists = ["annotations", "labels"].iter().filter_map(|list| object["metadata"][list].as_object());
@@ -33,7 +35,8 @@ pub fn misplaced_keys(workload: &Value, template: &Value, field: &str) -> Option
     })
 }
 
-/// Leaves the template as if it had never had it.
+/// Removes an annotation and returns its value. An empty map is removed too, so that the template equals one
+/// that never had the annotation.
 pub fn take_annotation(template: &mut Value, key: &str) -> Option<Value> {
     let metadata = template.get_mut("metadata")?.as_object_mut()?;
     let annotations = metadata.get_mut("annotations")?.as_object_mut()?;
@@ -44,7 +47,8 @@ pub fn take_annotation(template: &mut Value, key: &str) -> Option<Value> {
     value
 }
 
-/// `kubectl rollout restart` changes the template, but not what it runs.
+/// Whether two templates are equal apart from the annotations that do not change what runs: the one that
+/// `kubectl rollout restart` sets, and `admission.gres.dev/vouched`.
 pub fn runs_the_same(old: &Value, new: &Value) -> bool {
     let [old, new] = [old, new].map(|template| {
         let mut template = template.clone();

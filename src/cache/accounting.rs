@@ -12,11 +12,13 @@ use crate::quota::charging::{Accountant, ChargedUntil};
 use crate::quota::ledger::{self, Archive, SHARDS, Shard};
 use crate::quota::usage::Usage;
 
-/// A follower reads the Lease twice a second. If it has not for this long, its watch of pods may be behind too.
+/// A follower reads the Lease twice a second. If it has not done so for this long, its watch of pods may be
+/// behind too.
 const FOLLOWING: Seconds = 5;
 
 impl Cache {
-    /// Says whether this replica accounts for usage. Each of its terms starts afresh from what is stored.
+    /// Says whether this replica accounts for usage. If it does not, or has begun a new term, this drops the
+    /// usage, so that each term starts afresh from the stored ledger.
     pub(super) fn is_accounting(&mut self) -> bool {
         let (term, is_leader) = (self.leadership.lease().term, self.leadership.was_last_to_lead());
         if self.ledgers.term() != term || !is_leader {
@@ -37,7 +39,8 @@ impl Cache {
         }
     }
 
-    /// The oldest goes first, which is the order in a pool's queue. Returns how many pods there were.
+    /// Accounts for the governed pods that `is_meant` picks, and returns how many there were. The oldest goes
+    /// first, which is the order in a pool's queue.
     pub(super) fn account_where(
         &mut self,
         is_meant: impl Fn(&Pod) -> bool,
@@ -61,7 +64,8 @@ impl Cache {
         self.usage.requeue_all_pools();
     }
 
-    /// Notes that a pod has finished or is gone. `recorded` is the end that the pod itself gives, if any.
+    /// Notes that a pod has finished or is gone. `recorded` is the end time in the pod's status, if it has
+    /// one.
     ///
     /// A follower remembers the ends that it sees, so that it need not estimate them if it has to take over.
     pub(super) fn account_for_end(&mut self, pod: &Arc<Pod>, recorded: Option<Time>) {
@@ -97,7 +101,8 @@ impl Cache {
         }
     }
 
-    /// Takes in the shards that were read or deleted, and charges up to now. The watches must have listed.
+    /// Takes in the ledger shards that were read or deleted, and charges up to now. Call it only after the
+    /// watches have finished their first lists.
     pub fn update_usage(&mut self) {
         if !self.is_accounting() {
             return;
@@ -115,6 +120,8 @@ impl Cache {
         }
     }
 
+    /// Merges shards that were read into the usage. Returns the time up to which each shard has charged its
+    /// pods.
     fn adopt(&mut self, incoming: Vec<(Id, Result<Shard, String>)>) -> ChargedUntil {
         // The shards that we have already are up to date.
         let known =
@@ -148,7 +155,8 @@ impl Cache {
         self.requeue_all();
     }
 
-    /// Deleting a shard is how an administrator resets its usage. However many went, the pods are gone through once.
+    /// Resets the usage of deleted shards, since deleting one is how an administrator asks for that. The pods
+    /// are accounted for again only once, however many shards were deleted.
     fn reset_deleted_shards(&mut self) {
         let mut deleted = self.ledgers.take_deleted(self.now.wall);
         deleted.retain(|(policy, _)| self.usage.knows_periods_of(&self.cluster, policy));
@@ -186,7 +194,7 @@ impl Cache {
         self.ledgers.hurry(policy);
     }
 
-    /// The shards to store now. With `at_once`, nothing waits for its batch.
+    /// The shards to store now. With `at_once`, changes are not delayed to be batched.
     pub fn due_writes(&mut self, at_once: bool) -> Vec<ShardWrite> {
         self.ledgers.due_writes(&mut self.usage, at_once, self.now.wall)
     }

@@ -15,7 +15,7 @@ use crate::scheduling::queue::QueuedPod;
 const VOLUME_WAIT: Duration = Duration::from_secs(120);
 
 impl Cache {
-    /// Which of these nodes the pod may take. Of equal nodes, the first are offered.
+    /// Which of these nodes the pod may take. Among equally good nodes, those that come first are offered.
     pub fn filter<'n>(&mut self, pod: &Arc<Pod>, nodes: impl Iterator<Item = &'n str>) -> Filtered<'n> {
         let mut filtered =
             filter_nodes(&self.cluster, &self.usage, pod, nodes, self.leadership.is_settled(), self.now());
@@ -31,7 +31,8 @@ impl Cache {
         filtered
     }
 
-    /// The nodes on which the scheduler may evict the victims that it has chosen. It gives their UIDs.
+    /// The nodes on which the scheduler may evict the victims that it has chosen. `victims` has their UIDs
+    /// for each node.
     pub fn allow_victims<'n>(&mut self, pod: &Arc<Pod>, victims: &[(&'n str, Vec<Name>)]) -> Vec<&'n str> {
         let (cluster, is_settled, now) = (&self.cluster, self.leadership.is_settled(), self.now());
         let pre_filter = PreFilterState::new(cluster, &self.usage, pod, now);
@@ -42,7 +43,7 @@ impl Cache {
         };
         let allowed: Vec<_> = victims.iter().filter(is_allowed).map(|&(node, _)| node).collect();
         if allowed.is_empty() {
-            // Other victims than the scheduler's choice may still do.
+            // We refuse the scheduler's victims, but our own preemption may find others on the same nodes.
             let is_limited = PreFilterState::is_limited(&pre_filter);
             self.note_refusal(pod, victims.iter().map(|&(node, _)| node)).is_limited |= is_limited;
         } else if let Some(waiting) = self.queue.get_mut(&pod.uid) {
@@ -51,7 +52,7 @@ impl Cache {
         allowed
     }
 
-    /// The pod was left with no node. On the `full` ones, evictions could change that.
+    /// Notes that every node was refused to the pod. On the `full` ones, evictions could change that.
     fn note_refusal<'n>(&mut self, pod: &Arc<Pod>, full: impl Iterator<Item = &'n str>) -> &mut QueuedPod {
         let waiting = self.queue.get_or_add(pod, self.now.monotonic);
         waiting.refused = Some(self.cluster.changes());
@@ -59,7 +60,8 @@ impl Cache {
         waiting
     }
 
-    /// It is the scheduler's turn again.
+    /// Notes that the scheduler was offered nodes for the pod, so we need not wake it. A pod with volumes may
+    /// have its offer cut to one node.
     fn note_offer(&mut self, pod: &Arc<Pod>, offered: &mut Vec<Feasible>) {
         let Some(Feasible { node, placement }) = offered.first() else { return };
         let tier_rank = placement.tier_rank;
@@ -67,7 +69,8 @@ impl Cache {
             .cluster
             .node_info(node)
             .is_some_and(|node_info| node_info.is_contested_for(pod) || pod.traits.exclusive);
-        // The scheduler binds a pod's volumes to the node before it binds the pod. A refusal would then come too late.
+        // The scheduler binds a pod's volumes to the node before it binds the pod, and a refusal would then
+        // come too late. So offer only one node, and keep room on it for the pod.
         if pod.constraints().has_volumes && could_be_refused {
             self.nominate(placement.on(&self.cluster, &Name::from(*node), self.now()), VOLUME_WAIT);
             offered.truncate(1);

@@ -1,4 +1,5 @@
-//! The last word on each way in which a pod comes to use part of a node: a binding, a `nodeName` and a resize.
+//! Makes the final decision on each way in which a pod comes to use part of a node: a binding, a `nodeName`
+//! and a resize.
 //!
 //! Each is checked and counted in one step, so that two cannot both take the same room.
 
@@ -17,7 +18,8 @@ use crate::scheduling::fit::{self, PreFilterState};
 use crate::scheduling::refusal::Refusal;
 
 impl Cache {
-    /// Judges the pod that the API server has stored, whichever scheduler sends the binding.
+    /// Judges a binding from any scheduler, and assumes the pod on the node if it is approved. `pod` is the
+    /// pod as the API server has stored it.
     pub fn approve_binding(
         &mut self,
         pod: Arc<Pod>,
@@ -57,7 +59,8 @@ impl Cache {
             return Err(Invalid::new("request.object.metadata.uid", "is not new").into());
         }
         let placement = self.judge(&pod, &node, true)?;
-        // It is too late to edit the pod, so it must already say how it runs.
+        // It is too late to edit the pod, so the annotations that the pod webhook wrote must match this
+        // placement.
         let annotations = placement.annotations(&self.cluster, &node);
         let expected =
             |key: &str| annotations.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str());
@@ -69,6 +72,7 @@ impl Cache {
         self.grant(&placement, &node, dry_run)
     }
 
+    /// Judges an in-place resize, and assumes the larger size if it is approved. Shrinking is always allowed.
     pub fn approve_resize(
         &mut self,
         namespace: &str,
@@ -106,7 +110,8 @@ impl Cache {
         Ok(())
     }
 
-    /// Our own record of the pod, with the largest of its sizes. Until the resize is written, it may have either.
+    /// Our own record of the pod, with the larger of its old and new request for each resource. Until the
+    /// resize is written, the pod may have either size.
     fn with_new_size(&self, namespace: &str, asked: &Pod) -> Option<Pod> {
         let assumed = self.assumed_pods.of(&asked.uid).iter().map(|assumed| &assumed.pod);
         let known: Vec<_> =
@@ -121,14 +126,16 @@ impl Cache {
             .map(|known| Pod { amounts, ..Pod::clone(known) })
     }
 
-    /// `is_final` says that no scheduler will try the pod again.
+    /// Checks the pod against the node and its limits. `is_final` says that no scheduler will try the pod
+    /// again, so there is no point in nominating a better node for it.
     fn judge(&mut self, pod: &Arc<Pod>, node: &Name, is_final: bool) -> Result<Placement, Denial> {
         let outcome = PreFilterState::new(&self.cluster, &self.usage, pod, self.now())?.fit_named(node);
         if outcome.is_err() && !is_final && !pod.constraints().ours {
             self.queue.get_or_add(pod, self.now.monotonic).needs_redirect = true;
         }
         let placement = outcome?;
-        // Another node may still have the faster tier that this one has just lost.
+        // The node was offered for a better tier than it has room for now. Another node may still have that
+        // tier.
         let advised = self.queue.get_mut(&pod.uid).and_then(|waiting| waiting.advised_tiers);
         if advised.is_some_and(|advised| advised < placement.tier_rank) {
             return Err(Denial::Unavailable(
@@ -149,8 +156,8 @@ impl Cache {
 
     /// Refuses what this replica may not approve just now.
     ///
-    /// A replica that does not lead lets through only what no rule bears on. It assumes that too, so that the next
-    /// binding that it is asked about does not get the same room.
+    /// A replica that does not lead approves only pods that no rule applies to. It assumes those too, so that
+    /// the next binding that it is asked about does not get the same room.
     fn check_may_assume(&self, pod: &Pod, is_contested: bool, dry_run: bool) -> Result<(), Denial> {
         let has_the_say = if dry_run { self.leadership.leads() } else { self.leadership.may_assume() };
         if !has_the_say && (is_contested || self.cluster.catalog.asks_for_gres(&pod.amounts)) {

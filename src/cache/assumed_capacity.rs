@@ -1,7 +1,9 @@
-//! Capacity that a pod's tier or exclusive requests were chosen for. It is kept from admission until the pod has a node.
+//! Capacity that a pod's tier or exclusive requests were chosen for. It is kept from admission until the pod
+//! has a node.
 //!
-//! At admission a pod has no UID, so an entry goes by the nonce in the pod's `gres.dev/admission`. It expires unless
-//! the pod is stored. A stored pod says in its annotations what was assumed for it, so a restart loses nothing.
+//! At admission a pod has no UID, so an entry is keyed by the nonce in the pod's `gres.dev/admission`. It
+//! expires unless the pod is stored. A stored pod says in its annotations what was assumed for it, so a
+//! restart loses nothing.
 
 use std::collections::HashMap;
 
@@ -41,7 +43,8 @@ impl AssumedCapacity {
 
     pub(super) fn add(&mut self, cluster: &mut Cluster, pod: &Pod, expires: Option<Monotonic>) {
         let Some(Assumption { nonce, node }) = &pod.constraints().assumption else { return };
-        // An entry that was moved by a trade stays where it is.
+        // An entry that `trade` has moved stays on its new node, although the pod's annotation names the old
+        // one.
         let node = self.by_nonce.get(nonce).map_or(node, |known| &known.node).clone();
         let mut amounts = pod.amounts.clone();
         if pod.traits.exclusive {
@@ -63,8 +66,9 @@ impl AssumedCapacity {
         self.by_nonce.insert(nonce.clone(), capacity);
     }
 
-    /// Releases the entry of a pod that has got a node. If it took what was assumed for another pod there, that one
-    /// gets this pod's capacity in exchange. Otherwise a third pod could be sent to it.
+    /// Releases the entry of a pod that has got a node. If the pod took capacity that was assumed for a
+    /// second pod, the second pod gets this one's capacity in exchange. Otherwise a third pod could be sent
+    /// there.
     pub(super) fn trade(&mut self, cluster: &mut Cluster, pod: &Pod) {
         if let Some((nonce, moved)) = self.displaced_by(cluster, pod) {
             self.insert(cluster, &nonce, moved);

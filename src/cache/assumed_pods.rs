@@ -1,4 +1,5 @@
-//! Pods that count against a node although the API server does not show them there yet, as in kube-scheduler's cache.
+//! Pods that count against a node although the API server does not show them there yet, as in
+//! kube-scheduler's cache.
 //!
 //! ```text
 //! approved --> assumed --the watch shows the pod there--> bound
@@ -17,8 +18,8 @@ use crate::model::pod::Pod;
 use crate::model::resource_list::ResourceList;
 use crate::parse::Name;
 
-/// Real approvals are confirmed within milliseconds, so these bounds are far above what a cluster needs. They limit
-/// what a caller who has learned a webhook's path can make us store.
+/// Real approvals are confirmed within milliseconds, so these bounds are far above what a cluster needs. They
+/// limit what a caller who has learned a webhook's path can make us store.
 pub const MAX_UNCONFIRMED: usize = 4096;
 const MAX_NODES_OF_A_POD: usize = 32;
 
@@ -37,7 +38,8 @@ pub struct AssumedPod {
 pub struct AssumedPods {
     /// By UID. A pod can be assumed on several nodes, since an earlier binding may still be written.
     by_uid: HashMap<Name, Vec<AssumedPod>>,
-    /// The new requests of pods that were resized while they had no node, by UID, until the watch must have shown them.
+    /// The new requests of pods that were resized while they had no node, by UID. Each counts until the time
+    /// given, by when the watch should have shown it.
     resized: HashMap<Name, (ResourceList, Monotonic)>,
 }
 
@@ -51,7 +53,7 @@ impl AssumedPods {
         self.by_uid.get(uid).map_or(&[], Vec::as_slice)
     }
 
-    /// The pod as it was last approved. A nomination is no approval.
+    /// The pod as it was last approved. A nomination does not count as an approval.
     pub fn approved(&self, uid: &str) -> Option<&Arc<Pod>> {
         self.of(uid).iter().rfind(|assumed| assumed.state == PodState::Assumed).map(|assumed| &assumed.pod)
     }
@@ -60,7 +62,8 @@ impl AssumedPods {
         self.by_uid.keys().any(|uid| self.approved(uid).is_some())
     }
 
-    /// Pods that the API server has not shown must not crowd out those that `exist`.
+    /// Whether another entry may be stored for this pod. A pod that `exists` in the API server is exempt from
+    /// [`MAX_UNCONFIRMED`], so that pods which were never stored cannot crowd it out.
     pub(super) fn has_room_for(&self, uid: &str, exists: bool) -> bool {
         self.of(uid).len() < MAX_NODES_OF_A_POD && (exists || self.by_uid.len() < MAX_UNCONFIRMED)
     }

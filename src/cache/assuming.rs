@@ -19,7 +19,7 @@ impl Cache {
         Request { user, second_pass, waiting: self.queue.pods().len(), usage, fail_closed, now: self.now() }
     }
 
-    /// Keeps the capacity that a pod which has just been admitted was fitted to.
+    /// Assumes the capacity that a newly admitted pod's tier or exclusive requests were chosen for.
     pub fn assume_capacity(&mut self, pod: &Pod) {
         self.assumed_capacity.add(&mut self.cluster, pod, Some(self.now.monotonic + WRITE_WINDOW));
     }
@@ -32,7 +32,8 @@ impl Cache {
         self.assumed_pods.has_room_for(uid, self.pods.contains_key(uid))
     }
 
-    /// Counts a pod against its node and its limits at once. Assuming it on the same node again changes nothing.
+    /// Counts a pod against its node and its limits at once. Assuming it on the same node again does not
+    /// count it twice.
     pub fn assume(&mut self, pod: Pod, is_resize: bool) {
         self.assumed_capacity.trade(&mut self.cluster, &pod);
         let uid = pod.uid.clone();
@@ -65,7 +66,8 @@ impl Cache {
         });
     }
 
-    /// Leaves on those nodes only what the watch shows.
+    /// Forgets the pod's assumed or nominated entries that `is_over` picks. Their nodes then have the pod
+    /// only if the watch shows it there.
     pub(super) fn forget_assumed(&mut self, uid: &Name, is_over: impl Fn(&AssumedPod) -> bool) {
         for AssumedPod { node, .. } in self.assumed_pods.remove(uid, is_over) {
             let seen = self.pods.get(uid).filter(|pod| pod.node.as_ref() == Some(&node));
@@ -73,8 +75,10 @@ impl Cache {
         }
     }
 
-    /// Lets go of what has run out, once a second. Returns the assumed pods that are overdue: the watch may only be
-    /// behind, so the caller asks the API server before it calls [`Self::expire`].
+    /// Drops what has expired. Call it once a second.
+    ///
+    /// It returns the assumed pods that are overdue, and does not forget them. The watch may only be behind,
+    /// so the caller asks the API server before it calls [`Self::expire`].
     pub fn sweep(&mut self) -> Vec<AssumedPod> {
         let now = self.now.monotonic;
         self.advance();

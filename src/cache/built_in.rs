@@ -19,7 +19,8 @@ impl Cache {
         self.cluster.set_node(Node { name: name.clone(), ..Node::default() });
     }
 
-    /// Catches up with the clock: drops the holds that are over, and accepts the device losses that have lasted.
+    /// Catches up with the clock: drops the holds that are over, and treats a device loss as permanent once
+    /// it has lasted for `repairDelay`.
     pub fn advance(&mut self) {
         self.cluster.advance(self.now.wall);
     }

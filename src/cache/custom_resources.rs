@@ -36,7 +36,8 @@ impl Cache {
             return;
         };
         let booking = match old {
-            // The leader decides bookings and the status only follows, so what it knows is newer.
+            // The leader makes bookings and writes the status afterwards, so its own booking is the newer
+            // one.
             Some(old) if self.leadership.was_last_to_lead() && self.leadership.is_current() => {
                 old.booking.clone()
             }
@@ -74,7 +75,7 @@ impl Cache {
         let name = Name::from(object.name_any());
         let parsed = Policy::parse(object, self.now());
         let stored = Stored::new(object, object.status.as_ref(), parsed.as_ref().err());
-        // One with a count is in force only once its nodes have it.
+        // A policy that gives a GRES a `count` is in force only once its nodes advertise that count.
         if !object.spec.nodes.iter().flat_map(|nodes| &nodes.gres).any(|gres| gres.count.is_some()) {
             self.pending_writes.fulfil(&object.uid().unwrap_or_default(), stored.generation);
         }
@@ -94,7 +95,8 @@ impl Cache {
         self.set_policy(name, None);
     }
 
-    /// Every node advertises what the policies say, so no pod need wait for one of them any longer.
+    /// Call it when every node advertises what the policies say. Pods then stop waiting for any write to a
+    /// policy.
     pub fn note_policies_in_force(&mut self) {
         for Stored { reference, generation, .. } in self.objects.policies.values() {
             self.pending_writes.fulfil(reference.uid.as_deref().unwrap_or_default(), *generation);
@@ -102,7 +104,7 @@ impl Cache {
     }
 
     fn set_policy(&mut self, name: &Name, policy: Option<Policy>) {
-        // The time so far is charged by the periods that held until now.
+        // Charge the time so far by the old policy's budget periods, before the policy changes.
         if self.usage.by_policy.contains_key(name) {
             self.accountant(None).of_policy(name);
         }
@@ -111,7 +113,7 @@ impl Cache {
         self.cluster.set_policy(name, policy);
         self.fail_closed.update(&self.cluster, self.now.wall);
         if is_tracked && self.is_accounting() && self.usage.is_open {
-            // Its ledger may have been waiting for it.
+            // Shards of this policy's ledger may have been read while the policy did not exist.
             self.update_usage();
             self.account_for_all(None);
         }

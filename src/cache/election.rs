@@ -1,7 +1,10 @@
 //! The rules of leader election. `runtime::lease` reads and writes the Lease.
 //!
-//! Each round is [`Election::observe`], and if that allows it, [`Election::propose`], a write that carries the resource
-//! version that was read, and [`Election::confirm`]. Every deadline is on this replica's own monotonic clock.
+//! Each round begins with [`Election::observe`]. If that allows it, there follow [`Election::propose`], a
+//! write that carries the resource version that was read, and [`Election::confirm`]. Every deadline is on
+//! this replica's own monotonic clock.
+//!
+//! The *flag* on the Lease says that the leader may have assumed pods. [`super::leadership`] explains why.
 
 use std::time::Duration;
 
@@ -59,7 +62,7 @@ impl Election {
         &self.lease
     }
 
-    /// Has the flag set by the next write, or kept. Says whether it is set already.
+    /// Asks for the flag to be set by the next write, or kept if it is set. Says whether it is set already.
     pub fn want_flag(&mut self, now: Monotonic) -> bool {
         self.flag_wanted_at = Some(now);
         self.lease.is_flagged
@@ -67,7 +70,7 @@ impl Election {
 
     /// Takes in the Lease as it was just read, and says whether this replica should write it.
     pub fn observe(&mut self, found: Option<&LeaseRecord>, is_leaving: bool, now: Now) -> bool {
-        // Others may have come and gone while this replica was frozen or cut off.
+        // Other replicas may have led while this one was frozen or cut off, so compare the transitions too.
         let is_as_we_left_it = found.is_some_and(|found| {
             found.holder.as_ref() == Some(&self.identity)
                 && self.written.is_some()
@@ -80,7 +83,8 @@ impl Election {
             Some(found) if found.holder.as_ref().is_some_and(|holder| *holder != self.identity) => {
                 self.follow(found, now)
             }
-            // It was handed back, or it has our name. An earlier process of this pod is surely gone.
+            // The Lease was handed back, or it has our name. If an earlier process in this pod wrote that, it
+            // is surely gone, so there is no need to wait.
             Some(_) => self.seen = None,
             None => {}
         }
@@ -96,8 +100,9 @@ impl Election {
         (self.lease.leader, self.lease.followed_at) = (found.address.clone(), now.wall);
     }
 
-    /// Call it with the cache locked, so that no pod is assumed after the flag was found unneeded. If the lock could
-    /// not be had, `has_assumed_pods` is `None` and the flag stays as it is.
+    /// Works out what to write to the Lease. Call it with the cache locked, so that no pod is assumed after
+    /// we have decided to clear the flag. If the lock could not be had, `has_assumed_pods` is `None` and the
+    /// flag stays as it is.
     pub fn propose(
         &mut self,
         found: &LeaseRecord,
@@ -127,7 +132,8 @@ impl Election {
     pub fn confirm(&mut self, proposal: &Proposal, now: Monotonic) -> Option<u64> {
         (self.seen, self.written) = (None, Some(proposal.transitions));
         let (lease, leads) = (&mut self.lease, proposal.holder.is_some());
-        // If the Lease ran out during the write, the controllers have dropped their work.
+        // If the Lease ran out during the write, the controllers have dropped their work, so a new term
+        // begins.
         let is_new_term = proposal.is_new_term || (leads && !lease.is_held(now));
         lease.until = leads.then_some(proposal.began + RENEW_DEADLINE);
         (lease.is_flagged, lease.leader) = (proposal.is_flagged, None);

@@ -22,7 +22,7 @@ const TIME_TO_BIND: Duration = Duration::from_secs(20);
 /// What to do for a pod that needs room.
 #[derive(Default)]
 pub struct Steps {
-    /// For the pod's `status.nominatedNodeName`, in order.
+    /// The nodes to write to the pod's `status.nominatedNodeName`, in order.
     pub nominate: Vec<Name>,
     /// Before anyone is evicted, find out whether the pod lacks only room.
     pub ask_scheduler: bool,
@@ -30,7 +30,8 @@ pub struct Steps {
 }
 
 impl Cache {
-    /// The pods that their scheduler may not be able to place alone: by priority, and then the oldest first.
+    /// The pods that their scheduler may not be able to place without our help. The highest priority comes
+    /// first, and then the oldest.
     pub fn pods_that_need_room(&self) -> Vec<Arc<Pod>> {
         let needs_room = |waiting: &&QueuedPod| {
             let may_evict = || !waiting.pod.governed || plan::lender(&self.cluster, &waiting.pod).is_some();
@@ -44,8 +45,10 @@ impl Cache {
         pods
     }
 
-    /// `is_vouched_for` says that an administrator made the pod's DaemonSet. Without `may_ask`, the pod waits for a later turn
-    /// to have the scheduler asked about it.
+    /// Decides what to do for one pod that needs room: nominate a node, ask the scheduler, or evict pods.
+    ///
+    /// `is_vouched_for` says that an administrator made the pod's DaemonSet. If `may_ask` is false, any
+    /// question to the scheduler is left for a later call.
     pub fn make_room(
         &mut self,
         pod: &Arc<Pod>,
@@ -80,14 +83,15 @@ impl Cache {
         Steps { evictions: preemption.victims.iter().map(evict).collect(), ..steps }
     }
 
-    /// Notes where a waiting pod's bound volumes can be reached, or with `None` that they could not be read.
+    /// Notes the node affinities of a waiting pod's bound volumes, or with `None` that they could not be
+    /// read.
     pub fn set_volumes(&mut self, pod: &Pod, affinities: Option<Vec<RequiredAffinity>>) {
         if let Some(waiting) = self.queue.get_mut(&pod.uid) {
             waiting.preemption.set_volumes(pod, affinities);
         }
     }
 
-    /// Says whether to go ahead, which is not so if the pod is being evicted already.
+    /// Notes that an eviction begins. Returns false if the pod is being evicted already.
     pub fn begin_eviction(&mut self, Eviction { pod, cause, .. }: &Eviction) -> bool {
         if let (Cause::Start { at, .. }, Some(node)) = (cause, &pod.node) {
             self.cluster

@@ -1,8 +1,8 @@
 //! Whether this replica may approve anything.
 //!
-//! A binding that a leader approved can be written long after that leader has died. So a leader sets a flag on its
-//! Lease before it assumes a pod, and clears the flag when it has no assumed pods left. A successor that finds the
-//! flag keeps off contested capacity until any such write must have happened or failed.
+//! A binding that a leader approved can be written long after that leader has died. So a leader sets a flag
+//! on its Lease before it assumes a pod, and clears the flag when it has no assumed pods left. A successor
+//! that finds the flag approves nothing contested until any such write must have happened or failed.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -11,7 +11,8 @@ use crate::model::now::Monotonic;
 use crate::parse::Name;
 use crate::parse::time::Time;
 
-/// The API server gives a write 34 s, admission included.
+/// How long after our approval a write may still be stored. The API server gives a write 34 s, admission
+/// included.
 pub const WRITE_WINDOW: Duration = Duration::from_secs(35);
 
 /// What this replica knows of the Lease.
@@ -65,7 +66,8 @@ impl Leadership {
         self.listed.insert(watch, None);
     }
 
-    /// Notes that a watch has finished a list. Says whether it is a required watch's first in this term.
+    /// Notes that a watch has finished a list. Returns true if the watch is required and this is its first
+    /// list in this term.
     pub fn note_list(&mut self, watch: &str, term: u64) -> bool {
         self.listed.get_mut(watch).is_some_and(|listed| listed.replace(term) != Some(term))
     }
@@ -74,7 +76,8 @@ impl Leadership {
         !self.listed.is_empty() && self.listed.values().all(Option::is_some)
     }
 
-    /// Whether it has seen all that was written before it last became leader.
+    /// Whether every required watch has listed in this term, so that the replica has seen all that was
+    /// written before it became leader.
     pub fn is_current(&self) -> bool {
         self.is_synced() && self.listed.values().all(|&term| term == Some(self.lease.term))
     }
@@ -96,7 +99,7 @@ impl Leadership {
         self.leads() && self.lease.is_flagged
     }
 
-    /// Whether it knows of every approved binding that could still be written.
+    /// Whether it leads and knows of every approved binding that could still be written.
     pub fn is_settled(&self) -> bool {
         self.leads() && self.lease.settled_at.is_none_or(|at| self.now >= at)
     }

@@ -19,10 +19,12 @@ pub const PAST: &str = "past";
 pub const KEY: &str = "ledger.json";
 const PREFIX: &str = "gres-ledger-";
 
-/// Starts and ends are batched for so long, and running pods are stored so often.
+/// The least time between two writes of a shard, so that the starts and ends of pods are batched.
 const BATCH: Seconds = 2;
+/// How often a shard with running pods is written when nothing else has changed.
 const HEARTBEAT: Seconds = 10;
-/// `kubectl replace --force` deletes and then creates, so a deletion is not a reset at once.
+/// A deleted shard resets its usage only after this long, since `kubectl replace --force` deletes and then
+/// creates.
 const DELETION_GRACE: Seconds = 10;
 
 /// A policy and a shard.
@@ -43,8 +45,9 @@ struct Stored {
     version: Option<String>,
     /// That version came with the answer to a write, and the watch has not shown it yet.
     is_ahead: bool,
-    /// The text that the watch last showed, and ours that it has yet to show.
+    /// The digest of the text that the watch last showed.
     seen: Option<u64>,
+    /// The digests of the texts that we have sent and that the watch has yet to show.
     sent: Vec<u64>,
     written_at: Time,
     deleted_at: Option<Time>,
@@ -54,7 +57,7 @@ struct Stored {
 pub struct LedgerStore {
     term: u64,
     stored: BTreeMap<Id, Stored>,
-    /// Read, and not yet in the books. The shards of a policy that does not exist stay here.
+    /// Shards that were read and are not in the usage yet. Those of a policy that does not exist stay here.
     incoming: BTreeMap<Id, Result<Shard, String>>,
 }
 
@@ -95,7 +98,8 @@ impl LedgerStore {
             .collect()
     }
 
-    /// Takes in a ConfigMap from the watch. Unless it is the echo of a write of ours, it becomes an incoming shard.
+    /// Takes in a ConfigMap from the watch. Unless it only shows a write of ours, it becomes an incoming
+    /// shard.
     pub(super) fn apply(&mut self, name: &str, version: Option<String>, text: &str) {
         let Some(id) = id_of(name) else { return };
         let (stored, digest) = (self.stored.entry(id.clone()).or_default(), digest(text));
@@ -122,7 +126,8 @@ impl LedgerStore {
         }
     }
 
-    /// The shards that were read, of the policies that are `known`. The others stay until their policy is made again.
+    /// Takes the shards that were read, for the policies that `is_known` accepts. The others stay until their
+    /// policy is created again.
     pub(super) fn take_incoming(
         &mut self,
         is_known: impl Fn(&str) -> bool,
@@ -130,7 +135,7 @@ impl LedgerStore {
         self.incoming.extract_if(.., |(policy, _), _| is_known(policy)).collect()
     }
 
-    /// Whether the pod is in a shard that waits for its policy to be made again.
+    /// Whether the pod is in a shard that waits for its policy to be created again.
     pub(super) fn awaits_policy_of(&self, pod: &Pod) -> bool {
         let mut policies = pod.charge.iter().flat_map(|charge| &charge.policies);
         policies.any(|policy| self.incoming.contains_key(&(policy.clone(), shard_of(&pod.namespace))))
@@ -144,7 +149,7 @@ impl LedgerStore {
         deleted.collect()
     }
 
-    /// Has a policy's shards stored with the next writes, without waiting for their batch.
+    /// Makes a policy's shards due at the next write, without the usual wait to batch changes.
     pub(super) fn hurry(&mut self, policy: &Name) {
         for (_, stored) in self.stored.range_mut((policy.clone(), 0)..(policy.clone(), SHARDS)) {
             stored.written_at = 0;
@@ -170,7 +175,7 @@ impl LedgerStore {
                 let text = shard.write();
                 policy_usage.dirty.remove(&index);
                 stored.written_at = now;
-                // The watch would not echo a write that changes nothing.
+                // Skip a write that changes nothing, since the watch would never show it.
                 if stored.sent.last().copied().or(stored.seen) != Some(digest(&text)) {
                     stored.sent.push(digest(&text));
                     writes.push(ShardWrite { id, version: stored.version.clone(), text });
@@ -180,6 +185,7 @@ impl LedgerStore {
         writes
     }
 
+    /// Notes how a write ended. Unless it was stored, the shard will be written again.
     pub(super) fn wrote(&mut self, usage: &mut Usage, write: &ShardWrite, outcome: WriteOutcome) {
         let (policy, index) = &write.id;
         let (Some(stored), Some(policy_usage)) =

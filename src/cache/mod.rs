@@ -1,9 +1,11 @@
 //! What a replica knows: the cluster as the watches show it, and what it has approved since.
 //!
-//! It is all behind one lock, so that a webhook can check a pod and count it in one step. All of it can be rebuilt
-//! from API objects, except for [`assumed_pods`], which [`leadership`] makes up for.
+//! It is all behind one lock, so that a webhook can check a pod and count it in one step. All of it can be
+//! rebuilt from API objects, except for [`assumed_pods`]. [`leadership`] says how a new leader stays safe
+//! without those.
 //!
-//! Nothing here does I/O or reads a clock. Whoever takes the lock calls [`Cache::set_time`], and so can a test.
+//! Nothing here does I/O or reads a clock. Whoever takes the lock calls [`Cache::set_time`], and so can a
+//! test.
 
 pub mod accounting;
 pub mod advice;

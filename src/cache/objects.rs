@@ -19,7 +19,8 @@ pub struct Stored<S> {
     pub reference: ObjectReference,
     pub generation: i64,
     pub status: S,
-    /// The webhook was bypassed. The last spec that made sense stays in force.
+    /// Why the spec is invalid, which means that our webhook was bypassed. The last valid spec stays in
+    /// force.
     pub invalid: Option<Invalid>,
     /// A pod has used or asked for it since the controller last looked.
     pub used: bool,
@@ -56,9 +57,9 @@ pub struct Objects {
 /// The copy of its booking that a reservation carries for backups.
 #[derive(Debug)]
 pub struct Backup {
-    /// Of its present name and spec.
+    /// The digest of the reservation's present name and spec.
     pub digest: Name,
-    /// `None` unless it is about those.
+    /// `None` unless the annotation has a record with that digest.
     pub record: Option<BackupRecord>,
 }
 

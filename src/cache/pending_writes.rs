@@ -1,7 +1,8 @@
 //! Writes to our resources that we approved, and that are not in force yet.
 //!
-//! A pod that is sent after such a write waits for it, so that one file can hold a rule and a pod that meets
-//! it. The write may have been refused after us, so nobody waits until the API server says that it is stored.
+//! A pod that is created after such a write waits for it, so that one manifest can have both a rule and a pod
+//! that depends on it. The write may have been refused after we approved it, so a pod waits only if the API
+//! server says that the write is stored.
 
 use std::time::Duration;
 
@@ -10,7 +11,8 @@ use crate::parse::Name;
 
 /// The longest that a stored write is waited for. A watch shows it within milliseconds.
 pub const EXPECT_FOR: Duration = Duration::from_millis(1500);
-/// A pod waits for the last few writes only, since each costs it a read. They come in order.
+/// A pod waits only for this many of the latest writes, since each costs a read. Writes arrive in order, so
+/// the earlier ones are in force by then.
 const LAST_FEW: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -19,7 +21,8 @@ pub struct PendingWrite {
     pub name: Name,
     pub uid: Name,
     pub generation: i64,
-    /// Only this user's pods wait for it. A booking takes time to decide, which is nobody else's concern.
+    /// If set, only this user's pods wait for the write. A booking takes time to decide, and that should not
+    /// delay other users.
     pub only_for: Option<Name>,
     pub approved: Monotonic,
 }
@@ -33,6 +36,7 @@ impl PendingWrites {
         self.0.push(write);
     }
 
+    /// Notes that the object is in force up to this generation, so that no pod waits for those writes.
     pub fn fulfil(&mut self, uid: &str, generation: i64) {
         self.0.retain(|write| write.uid != uid || write.generation > generation);
     }

@@ -10,13 +10,15 @@ use crate::parse::Name;
 use crate::parse::time::Seconds;
 use crate::quota::charge_end;
 
-/// A pod that has run out of time is deleted this long after we see it, by when the ledger has its end.
+/// A pod that has reached its time limit is deleted this long after we see that. By then the ledger has
+/// stored its end.
 const KEEP_TIMED_OUT: Seconds = 3;
 
 impl Cache {
     pub fn apply_pod(&mut self, object: &PodObject) {
         let mut pod = self.cluster.parse_pod(object);
-        // A map keeps its first key, so a second copy of the UID would stay in memory beside it.
+        // Reuse the UID that the map has as its key. A map keeps its first key, so a second copy would stay
+        // in memory beside it.
         if let Some((uid, _)) = self.pods.get_key_value(&pod.uid) {
             pod.uid = uid.clone();
         }
@@ -45,7 +47,8 @@ impl Cache {
         self.account(&pod.uid, None);
     }
 
-    /// Only a resize that the watch does not show yet stays assumed.
+    /// The watch shows the pod on its node, so it is no longer waiting or assumed. Only a resize that the
+    /// watch does not show yet stays assumed.
     fn confirm_binding(&mut self, pod: &Arc<Pod>, node: &Name) {
         self.queue.remove(&pod.uid);
         self.forget_assumed(&pod.uid, |assumed| {

@@ -10,7 +10,8 @@ use crate::scheduling::queue::wake::{Round, Scene};
 use crate::scheduling::refusal::Refusal;
 
 impl Cache {
-    /// For when we cannot know which pods were refused, as after a change of leader.
+    /// Requeues every pod of our scheduler. Use it when we cannot know which were refused, as after a change
+    /// of leader.
     pub fn requeue_all(&mut self) {
         self.cluster.requeue_on_all();
         self.queue.requeue_where(|pod| pod.constraints().ours);
@@ -57,7 +58,7 @@ impl Cache {
         round.advance(&mut self.queue, &scene, has_time)
     }
 
-    /// Why a pod waits, unless it has been told or is being given a node.
+    /// Why a pod waits. Returns `None` if it has been told that already, or is being given a node.
     pub fn new_reason(&mut self, uid: &str) -> Option<Refusal> {
         if !self.assumed_pods.of(uid).is_empty() {
             return None;

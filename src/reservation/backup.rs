@@ -14,13 +14,15 @@ use crate::model::reservation::booking::{Booking, NodeAllocation};
 use crate::parse::Name;
 use crate::parse::time::Time;
 
-/// An object's annotations may have 256 KiB together, and `kubectl apply` keeps a second copy of each.
+/// An object's annotations may have 256 KiB together, and `kubectl apply` keeps a second copy of each. A
+/// record that would be larger than this leaves out its nodes.
 const MAX_BYTES: usize = 100_000;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BackupRecord {
-    /// The [`digest`] of the name and the spec that this is about. An edited copy is a new reservation.
+    /// The [`digest`] of the name and the spec that this record belongs to. If a copy of the object has
+    /// another name or spec, it counts as a new reservation.
     digest: Name,
     /// When the reservation was first made, which gives its place among those that are Pending.
     pub created_at: Time,
@@ -30,12 +32,12 @@ pub struct BackupRecord {
     pub purged_at: Option<Time>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used_gpu_seconds: Option<i64>,
-    /// Nodes that hold the same share one entry, whose name lists them with commas.
+    /// Consecutive nodes with the same allocation have one entry, whose name lists them with commas.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     nodes: Vec<BookedNode>,
 }
 
-/// It is stored, so it must stay the same from release to release.
+/// A hash of the reservation's name and spec. It is stored, so it must not change from release to release.
 pub fn digest(object: &GpuReservation) -> Name {
     let text = serde_json::to_string(&(object.name_any(), &object.spec)).unwrap_or_default();
     let hash = ring::digest::digest(&ring::digest::SHA256, text.as_bytes());
@@ -70,7 +72,7 @@ impl BackupRecord {
         record
     }
 
-    /// The record on this object, if it is sound and is about this name and spec.
+    /// The record in this object's annotation, if it is valid and belongs to this name and spec.
     pub fn of(object: &GpuReservation) -> Option<Self> {
         let record: Self = serde_json::from_str(object.annotations().get(keys::BOOKING)?).ok()?;
         let mut numbers = [Some(record.created_at), record.booked_at, record.purged_at].into_iter().flatten();

@@ -12,8 +12,8 @@ use crate::model::reservation::booking::{Booking, NodeAllocation, ReservationInf
 use crate::model::reservation::calendar::Calendar;
 use crate::parse::time::Time;
 
-/// As [`book`], but a reservation that was restored from a backup has a `record` and no booking. It keeps its
-/// times, and keeps its nodes unless another booking has taken them since.
+/// As [`book`], but it also handles a reservation that was restored from a backup, which has a `record` and
+/// no booking. That keeps its times, and keeps its nodes unless another booking has taken them since.
 pub fn book_or_restore(
     cluster: &Cluster,
     reservation: &Reservation,
@@ -62,7 +62,7 @@ pub fn book(
         Some(previous) if previous.demand == reservation.demand && search.preferred_are_ours => {
             previous.allocations.clone()
         }
-        // An edit may end it at once.
+        // The edit ends the reservation at once, so there is nothing to search for.
         Some(previous) if search.schedule.windows(now).next().is_none() => previous.allocations.clone(),
         _ => search.run().ok_or_else(|| unmet::explain(&search))?,
     };
@@ -76,8 +76,8 @@ pub fn book(
     })
 }
 
-/// Whether a booking that was found on a snapshot can still be made. Only the nodes that have changed since are
-/// looked at.
+/// Whether a booking that was found on a snapshot can still be made. Only the nodes that have changed since
+/// are looked at.
 pub fn still_fits(
     cluster: &Cluster,
     snapshot: &Cluster,
@@ -104,7 +104,7 @@ pub fn still_fits(
         };
         let is = survey::survey(&search, node_info, level, &mut calendar);
         let was = survey::survey(&earlier, before, level, &mut calendar);
-        // Where there is a choice, another node may now spare a pod that has come.
+        // If a pod has arrived that the booking would disturb, another node may now be the better choice.
         let disturbs_no_more = allocation
             .amounts
             .iter()

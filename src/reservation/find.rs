@@ -1,4 +1,5 @@
-//! Runs a search: from the gentlest way to book up to the most that the flags allow.
+//! Runs a search. It tries the ways to book in order, from the one that disturbs no pod to the most
+//! disruptive that the flags allow.
 
 use super::packing;
 use super::search::Search;
@@ -8,12 +9,12 @@ use crate::model::reservation::calendar::Calendar;
 use crate::model::reservation::{Flag, Reservation};
 
 impl Search<'_> {
-    /// Tries idle capacity first, and then capacity whose pods may be disturbed. Each time, nodes that later
-    /// maintenance leaves alone come first.
+    /// Tries idle capacity first, and then capacity whose pods may be disturbed. At each level, it first
+    /// tries to avoid nodes that have maintenance later on.
     pub fn run(&self) -> Option<Vec<NodeAllocation>> {
         let mut calendar = Calendar::new(self.now);
         let is_maint = |reservation: &Reservation| reservation.has(Flag::Maint);
-        // An edit keeps its nodes rather than flee maintenance.
+        // An edited reservation keeps its nodes, and does not move to avoid maintenance.
         let may_avoid = self.preferred.is_empty()
             && !is_maint(self.reservation)
             && self.cluster.reservations().any(|entry| is_maint(&entry.reservation));
@@ -23,7 +24,8 @@ impl Search<'_> {
         })
     }
 
-    /// Nodes that any GPU pod may use come before those with a taint that owners might not tolerate.
+    /// Chooses nodes at one preemption level. It first tries without the nodes that have a taint which owners
+    /// might not tolerate.
     fn pack(&self, level: PreemptionLevel, calendar: &mut Calendar) -> Option<Vec<NodeAllocation>> {
         let mut all = survey::candidates(self, level, calendar);
         let is_plain = |candidate: &Candidate| {

@@ -9,11 +9,11 @@ use crate::scheduling::queue::SchedulingQueue;
 
 /// What is known of a reservation's use, apart from the pods that are on its nodes now.
 pub struct History {
-    /// Since when it had been idle at the last look, if it was.
+    /// When it became idle, if it was idle at the last check.
     pub idle_since: Option<Time>,
-    /// Since the last look, a pod has run in it or asked for it.
+    /// Since the last check, a pod has run in it or asked for it.
     pub was_used: bool,
-    /// At the last look it was open, or it has only just been restored from a backup.
+    /// It was open at the last check, or it has only just been restored from a backup.
     pub was_open: bool,
 }
 

@@ -1,4 +1,4 @@
-//! Where maintenance meets other bookings and running pods.
+//! Finds the bookings and the running pods that conflict with maintenance.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,8 +12,8 @@ use crate::parse::time::{self, Time};
 use crate::parse::{Name, listed};
 use crate::scheduling::load::excess;
 
-/// The bookings that cannot have all of their capacity because of this maintenance, or the maintenance
-/// that does so to this booking, each with the first time that it happens.
+/// For a maintenance reservation, the bookings that lose capacity to it. For any other, the maintenance that
+/// it loses capacity to. Each comes with the first time that this happens.
 pub fn clashes(
     cluster: &Cluster,
     reservation: &Reservation,
@@ -43,13 +43,13 @@ pub fn clashes(
     found
 }
 
-/// `a from 2027-01-04T09:00:00Z, b now`.
+/// Formats clashes as `a from 2027-01-04T09:00:00Z, b now`.
 pub fn show(clashes: &BTreeMap<Name, Time>, now: Time) -> String {
     let when = |at: Time| if at > now { format!("from {}", time::show(at)) } else { "now".into() };
     listed(clashes.iter().map(|(name, &at)| format!("{name} {}", when(at))))
 }
 
-/// The pods that will still be in the way of maintenance that starts then.
+/// The pods that will still be in the way of the maintenance hold `own` at `start`.
 pub fn outlasting<'a>(
     cluster: &'a Cluster,
     node_info: &'a NodeInfo,

@@ -6,7 +6,7 @@ use crate::model::node_info::NodeInfo;
 use crate::model::reservation::booking::{Booking, ReservationInfo};
 use crate::parse::time::{MINUTE, Seconds, Time};
 
-/// While owners run, the figure in the status is renewed this often, since each renewal is a write.
+/// While owners run, the figure in the status is updated only this often, since each update is a write.
 const REPORT_EVERY: Seconds = MINUTE;
 
 #[derive(Clone, Copy)]
@@ -44,7 +44,7 @@ impl Meter {
     }
 }
 
-/// The booked GPUs that a reservation's own pods hold.
+/// How many of the booked GPUs the reservation's owners use now.
 fn used_of(cluster: &Cluster, name: &str, booking: &Booking, now: Time) -> i64 {
     let on_node = |node_info: &NodeInfo| {
         cluster

@@ -1,8 +1,8 @@
 //! Finds nodes for a reservation, without ever booking the same capacity twice, and looks after the booking.
 //!
-//! [`booking`] sets up a [`search`]. To [`find`] an answer, [`survey`] works out what each node has free throughout
-//! the schedule, and [`packing`] chooses among the nodes. [`unmet`] explains a failure. Later, [`repair`] replaces
-//! nodes that fail, and [`idle`] ends an occurrence that nobody uses.
+//! [`booking`] sets up a [`search`]. To [`find`] an answer, [`survey`] works out what each node has free
+//! throughout the schedule, and [`packing`] chooses among the nodes. [`unmet`] explains a failure. Later,
+//! [`repair`] replaces nodes that fail, and [`idle`] ends an occurrence that nobody uses.
 
 pub mod backup;
 pub mod booking;

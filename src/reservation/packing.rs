@@ -1,7 +1,7 @@
 //! Chooses among surveyed nodes.
 //!
-//! Every demand is a number of units to place: GPUs of a total, or nodes. What else was asked for
-//! rides along with the units in proportion.
+//! Every demand is treated as a number of *units* to place. For a total such as 16 GPUs, a unit is one GPU.
+//! Otherwise it is a node. Anything else that was asked for is divided among the units in proportion.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -19,7 +19,7 @@ use crate::model::tres_list::{TresList, add_tres};
 use crate::parse::Name;
 use crate::parse::tres::Tres;
 
-/// A failure: how many units of which part could be placed.
+/// Why packing failed: how many units were wanted, and how many could be placed.
 pub struct Short {
     /// What is counted; nodes if `None`.
     pub tres: Option<Tres>,
@@ -27,8 +27,10 @@ pub struct Short {
     pub found: i64,
 }
 
+/// A piece of a demand that is placed by itself. A total has one part for each GPU entry in its list.
 struct Part {
-    /// The amounts that go with `per` units. The first leads: the nodes are grouped by its type.
+    /// The amounts that go with `per` units. The first is the *leading* TRES: nodes are grouped by which type
+    /// of it they have.
     items: TresList,
     per: i64,
     units: i64,
@@ -42,6 +44,8 @@ impl Part {
     }
 }
 
+/// Chooses nodes for the search's demand, and an allocation on each. What it takes is subtracted from
+/// `candidates`.
 pub fn pack(search: &Search, candidates: &mut [Candidate]) -> Result<Vec<NodeAllocation>, Short> {
     let mut allocations = BTreeMap::<usize, NodeAllocation>::new();
     for part in parts(search, candidates) {
@@ -64,7 +68,7 @@ fn parts(search: &Search, candidates: &[Candidate]) -> Vec<Part> {
             Hosts::Any => 1,
             Hosts::Named(names) if !demand.narrows() => names.len(),
             Hosts::Named(names) => {
-                // A named node that is missing or down is waited for, unless it is known not to match.
+                // A named node that is missing or down is still required, unless it is known not to match.
                 let left_out = |name: &&Name| {
                     search
                         .cluster
@@ -90,8 +94,9 @@ fn parts(search: &Search, candidates: &[Candidate]) -> Vec<Part> {
     leads.iter().map(part).collect()
 }
 
-/// The part of `amount` that falls to `units` of `all`, after `done`. The parts add up exactly,
-/// and none is larger than the first would be.
+/// The part of `amount` that goes with the next `units` out of `all`, when `done` units are placed already.
+/// The parts add up exactly, and none is larger than it would be if it came first. For example, 10 over three
+/// single units gives 4, 3 and 3.
 fn portion(amount: i64, done: i64, units: i64, all: i64) -> i64 {
     let up_to = |units: i64| (amount as u128 * units as u128).div_ceil(all as u128);
     (up_to(done + units) - up_to(done)) as i64
@@ -102,9 +107,9 @@ fn portion(amount: i64, done: i64, units: i64, all: i64) -> i64 {
 struct Room {
     index: usize,
     most: i64,
-    /// Without disturbing a pod.
+    /// How many it can take without disturbing a pod.
     idle: i64,
-    /// What it had before an edit.
+    /// How many the booking had here before an edit.
     had: i64,
     own_use: i64,
 }
@@ -116,7 +121,7 @@ struct Plan {
     counts: Vec<(Room, i64)>,
 }
 
-/// The least is the best, and the fields count from the top.
+/// How good a plan is. Lower is better, and the fields are compared in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Merit {
     /// The units that stay where the reservation has them or its pods run.
@@ -136,7 +141,8 @@ struct Packer<'a> {
 }
 
 impl Packer<'_> {
-    /// Tries each variety of the leading TRES, since an untyped booking keeps to one type.
+    /// Plans the part for each variety of the leading TRES, such as each GPU type, and takes the best plan. A
+    /// booking that names no type still keeps to one.
     fn place(&self) -> Result<Vec<(usize, NodeAllocation)>, Short> {
         let mut found = 0;
         let mut plans = Vec::new();
@@ -155,7 +161,8 @@ impl Packer<'_> {
                         .map(|(room, units)| room.had.min(*units).saturating_add(room.own_use))
                         .sum();
                     let disturbed: i64 = counts.iter().map(|(room, units)| (units - room.idle).max(0)).sum();
-                    // Tiers come best first. Of GPU types, the most plentiful is the least missed.
+                    // Prefer the best tier. Among GPU types, prefer the fewest nodes, and then the most
+                    // plentiful type, which others will miss least.
                     let is_gpu = self.part.items.first().is_some_and(|(tres, _)| tres.is_gpu());
                     let (order, spare) = if is_gpu { (counts.len(), spare) } else { (rank, 0) };
                     plans.push(Plan {
@@ -183,8 +190,8 @@ impl Packer<'_> {
         counts.into_iter().map(allocation).collect()
     }
 
-    /// The ways in which the leading TRES is offered, in the order that nodes offer them. With a
-    /// type given or with every node wanted, any match will do.
+    /// The varieties in which the candidates offer the leading TRES, with tiers sorted best first. If a type
+    /// is given or every node is wanted, the only entry is `None`, which stands for any match.
     fn varieties(&self) -> Vec<Option<Offer>> {
         let Some((lead, _)) = self.part.items.first() else { return vec![None] };
         if lead.kind.is_some() || self.search.demand.takes_every_node() {
@@ -203,6 +210,7 @@ impl Packer<'_> {
         varieties.into_iter().map(Some).collect()
     }
 
+    /// How many units one candidate can take, found by binary search. Returns `None` if it can take none.
     fn room(&self, index: usize, variety: Option<&Offer>) -> Option<Room> {
         let candidate = &self.candidates[index];
         let most_within = |free: &ResourceList| {
@@ -237,12 +245,14 @@ impl Packer<'_> {
                 .map_or(0, |&(_, amount)| amount),
             None => 1,
         });
-        // A node that could take more than is wanted keeps its true size, for the tightest fit.
+        // If the node could take more than is wanted, record its true size, so that the tightest fit can be
+        // chosen.
         let most = if most == self.part.units { most.max(bound) } else { most };
         Some(Room { index, most, idle, had, own_use: candidate.own_use })
     }
 
-    /// So many units on this node, if `free` has room for them.
+    /// The allocation for this many units on this node, if `free` has room for it. It includes the CPU and
+    /// memory that go with its GPUs, unless the demand gives those itself.
     fn allocation(
         &self,
         candidate: &Candidate,
@@ -302,8 +312,8 @@ impl Packer<'_> {
     }
 }
 
-/// As few nodes as possible, after those that the reservation has or runs on already. The error
-/// is how many units there is room for.
+/// Places the units on as few nodes as possible, but first on those where the reservation already has an
+/// allocation or pods. The error is how many units there is room for.
 fn fewest(mut rooms: Vec<Room>, units: i64) -> Result<Vec<(Room, i64)>, i64> {
     rooms.sort_by_key(|room| {
         (Reverse(room.own_use), Reverse(room.had), Reverse(room.most), Reverse(room.idle))
@@ -315,7 +325,7 @@ fn fewest(mut rooms: Vec<Room>, units: i64) -> Result<Vec<(Room, i64)>, i64> {
         rest -= taken;
         taken
     };
-    // Running owners keep their GPUs first, then each node keeps what it had, then these grow.
+    // First cover the GPUs of running owners, then give each node what it had, and then fill those nodes up.
     let mut counts: Vec<_> = rooms.drain(..familiar).map(|room| (room, 0)).collect();
     for goal in [|room: &Room| room.own_use, |room: &Room| room.had, |room: &Room| room.most] {
         for (room, count) in &mut counts {
@@ -335,7 +345,8 @@ fn fewest(mut rooms: Vec<Room>, units: i64) -> Result<Vec<(Room, i64)>, i64> {
     Ok(counts)
 }
 
-/// Exactly so many nodes, filled as evenly as they allow.
+/// Places the units on exactly `nodes` nodes, as evenly as their room allows. The error is how many units
+/// there is room for.
 fn spread(mut rooms: Vec<Room>, units: i64, nodes: usize) -> Result<Vec<(Room, i64)>, i64> {
     let even = (units as u64).div_ceil(nodes as u64) as i64;
     rooms.sort_by_key(|room| {

@@ -9,6 +9,7 @@ use crate::model::reservation::booking::{Booking, ReservationInfo};
 use crate::parse::time::Time;
 use crate::parse::{Name, hostlist};
 
+/// The work to do for one reservation. It owns its data, so that it can run on a copy of the cluster.
 #[derive(Clone)]
 pub struct Job {
     pub entry: ReservationInfo,

@@ -26,13 +26,14 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// Whether a restart of a device plugin or a labeller would look the same.
+    /// Whether the fault may be temporary, since a restart of a device plugin or a node labeller looks the
+    /// same.
     pub fn may_pass(&self) -> bool {
         matches!(self, Self::Relabelled | Self::Short { .. })
     }
 }
 
-/// Since when each faulty node of one booking has been so.
+/// When each faulty node of one booking was first seen to be faulty.
 #[derive(Debug, Default)]
 pub struct Faults(BTreeMap<Name, Time>);
 
@@ -77,7 +78,7 @@ impl fmt::Display for Fault {
     }
 }
 
-/// What is wrong with one share, if anything.
+/// What is wrong with one allocation, if anything.
 pub fn fault(
     cluster: &Cluster,
     reservation: &Reservation,
@@ -110,7 +111,8 @@ pub fn fault(
     .then_some(Fault::Relabelled)
 }
 
-/// When a node shrinks, it is first come, first served again.
+/// How much of a resource the node has left for this booking after those that were made before it. When a
+/// node shrinks, the earlier bookings keep their capacity.
 fn after_earlier_bookings(
     node_info: &NodeInfo,
     reservation: &Reservation,
@@ -143,8 +145,8 @@ fn after_earlier_bookings(
         .fold(capacity, i64::min)
 }
 
-/// The booking with one faulty share moved to a sound node of the same GPU type, if there is one. The share
-/// is never split, as its owners may need all of it on one node.
+/// The booking with one faulty allocation moved to a healthy node of the same GPU type, if there is one. The
+/// allocation is never split, since its owners may need all of it on one node.
 pub fn replace(
     cluster: &Cluster,
     reservation: &Reservation,

@@ -1,4 +1,4 @@
-//! The question that a search for capacity asks.
+//! The inputs of a search for capacity.
 
 use std::sync::Arc;
 
@@ -20,14 +20,16 @@ pub struct Search<'a> {
     pub now: Time,
     /// The time that the booking will record as when it was made.
     pub booked_at: Time,
-    /// Shares to keep if possible, as before an edit.
+    /// The allocations to keep if possible, such as those from before an edit.
     pub preferred: &'a [NodeAllocation],
-    /// They are the reservation's for all of this schedule, whatever has crowded in since.
+    /// The `preferred` allocations are already booked for all of this schedule. So they count as free for
+    /// this search, even if other pods or bookings have come since.
     pub preferred_are_ours: bool,
-    /// Shares of the same reservation that stay as they are.
+    /// Allocations of the same reservation that stay as they are.
     pub fixed: &'a [NodeAllocation],
     pub allows: &'a dyn Fn(&Node) -> bool,
-    /// All maintenance is in the way. Otherwise only that which covers the first start is.
+    /// If true, maintenance at any time in the schedule blocks a node. Otherwise only maintenance that covers
+    /// the first start does.
     pub avoids_maintenance: bool,
 }
 

@@ -18,7 +18,7 @@ use crate::parse::time::Time;
 use crate::parse::tres::Tres;
 use crate::scheduling::load::{left, load};
 
-/// Which pods a booking may look past.
+/// Which running pods a search may ignore when it counts free capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PreemptionLevel {
     None,
@@ -28,7 +28,8 @@ pub enum PreemptionLevel {
     Victims(i32),
     /// Pods outside any reservation, which run on under `IgnoreJobs`.
     Ordinary,
-    /// All governed pods and all holds: maintenance, or "could the empty nodes do it?".
+    /// All governed pods and all holds. This is for maintenance, and for asking whether the nodes would be
+    /// enough if they were empty.
     Everything,
 }
 
@@ -46,7 +47,8 @@ impl PreemptionLevel {
             .map_or(Self::Borrowers, |(_, level)| level)
     }
 
-    /// From the gentlest to that. Pods of low priority are looked past before those of high.
+    /// The levels to try, from the gentlest to [`Self::most`]. Pods of low priority are ignored before those
+    /// of high priority.
     pub fn levels(search: &Search) -> Vec<Self> {
         let most = Self::most(search.reservation);
         let mut levels = vec![Self::None, Self::Borrowers];
@@ -82,15 +84,19 @@ impl PreemptionLevel {
     }
 }
 
+/// A node that a search may choose, and what it has to offer.
 #[derive(Clone)]
 pub struct Candidate<'a> {
     pub node_info: &'a NodeInfo,
+    /// What ungoverned pods leave of the node.
     pub usable: ResourceList,
+    /// What is free throughout the schedule, ignoring the pods that the preemption level allows.
     pub free: ResourceList,
-    /// What is free without disturbing any pod, or under `Preempt` any but preemptible ones.
+    /// What is free without disturbing any pod. Under `Preempt`, what preemptible pods use counts as idle
+    /// too.
     pub idle: ResourceList,
     pub preferred: Option<&'a NodeAllocation>,
-    /// How much the reservation's own pods hold here.
+    /// How many GPUs the reservation's owners use here. An owner without a GPU counts as one.
     pub own_use: i64,
 }
 
@@ -149,7 +155,8 @@ fn allocation_on<'a>(allocations: &'a [NodeAllocation], node_info: &NodeInfo) ->
         .map(|at| &allocations[at])
 }
 
-/// What the search may book of a node. GPUs that are away for a moment count only where the booking is already.
+/// Adds to `amounts` the GPUs that the node has only just lost and may get back. They count only on a node
+/// that the booking already has.
 fn bookable(search: &Search, node_info: &NodeInfo, mut amounts: ResourceList) -> ResourceList {
     if allocation_on(search.preferred, node_info).is_some() {
         for gpu in &node_info.node.gpus {
@@ -160,6 +167,7 @@ fn bookable(search: &Search, node_info: &NodeInfo, mut amounts: ResourceList) ->
     amounts
 }
 
+/// Works out what one node has free throughout the search's schedule, at one preemption level.
 pub fn survey<'a>(
     search: &Search<'a>,
     node_info: &'a NodeInfo,
@@ -195,7 +203,7 @@ pub fn survey<'a>(
     let overlooks_any = level == PreemptionLevel::Everything
         || timed_pods.iter().any(|timed| level.overlooks(search.cluster, timed, search.now));
     let mut free = if overlooks_any { free_with(level) } else { idle.clone() };
-    // A whole node would be booked without the GPUs that are about to come back.
+    // Do not book a whole node while its GPUs are briefly missing, since the allocation would leave them out.
     let is_away =
         |gpu: &Gpu| !node_info.node.allocatable.has(&gpu.resource) && node_info.lasting(&gpu.resource) > 0;
     if search.demand.amount == Amount::WholeNodes
@@ -276,7 +284,7 @@ fn free_throughout(
     free
 }
 
-/// Whether the search's preferred shares could stand beside the bookings that their nodes have now.
+/// Whether the search's preferred allocations fit beside the bookings that their nodes have now.
 pub fn no_other_booking_has(search: &Search) -> bool {
     let mut calendar = Calendar::new(search.now);
     let is_left = |allocation: &NodeAllocation| {
@@ -284,14 +292,15 @@ pub fn no_other_booking_has(search: &Search) -> bool {
         let holds: Vec<_> =
             node_info.holds().iter().filter(|hold| !hold.reservation.has(Flag::Maint)).collect();
         let free = free_throughout(search, node_info, &[], &holds, &mut calendar);
-        // What the node itself has lost is for the repair to see to.
+        // Capacity that the node itself has lost is ignored here, since `repair` deals with it.
         let mut wanted = allocation.amounts.iter();
         wanted.all(|(resource, amount)| amount.min(node_info.lasting(resource)) <= free.get(resource))
     };
     search.reservation.has(Flag::Maint) || search.preferred.iter().all(is_left)
 }
 
-/// A quick test that is never wrongly negative: are enough GPUs free at the very start?
+/// A quick test of whether enough GPUs are free at the very start. If it says no, a full search would fail
+/// too.
 pub fn may_suffice(search: &Search, node_infos: &[&NodeInfo], level: PreemptionLevel) -> bool {
     let Some(Window { start, .. }) = search.schedule.current(search.now) else { return false };
     let asked = search

@@ -18,7 +18,8 @@ use crate::parse::{Name, listed, tres};
 /// How many occurrences of a series are looked at, at most.
 const OCCURRENCES: usize = 400;
 
-/// Few, so that `kubectl apply` and other bookings do not wait long.
+/// The `tries` for the start that a message suggests. They are few, so that `kubectl apply` and other
+/// bookings do not wait long.
 const QUICK_TRIES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +37,8 @@ impl Unmet {
     }
 }
 
+/// Says why a search failed: either even empty nodes would not be enough, or other bookings and pods are in
+/// the way.
 pub fn explain(search: &Search) -> Unmet {
     let mut calendar = Calendar::new(search.now);
     let mut attempt = |level| pack(search, &mut survey::candidates(search, level, &mut calendar)).err();
@@ -104,6 +107,7 @@ fn counted(search: &Search, short: &Short, state: &str) -> String {
     }
 }
 
+/// Explains a demand that the nodes could not meet even if they were empty.
 fn beyond_the_cluster(search: &Search, short: &Short) -> Unmet {
     let cluster = search.cluster;
     let mut message = counted(search, short, "among the nodes that it may use");
@@ -135,8 +139,11 @@ fn beyond_the_cluster(search: &Search, short: &Short) -> Unmet {
     Unmet { reason: "NotEnoughResources", message }
 }
 
-/// A later start at which the reservation could be booked as things stand. It is the earliest if it
-/// lies within `tries` changes in the bookings that it would meet. Beyond those the steps double.
+/// A later start at which the reservation could be booked as things stand.
+///
+/// The time ahead is cut into stretches, wherever the set of bookings that it would overlap changes. The
+/// first `tries` stretches are all tried, so an answer among them is the earliest. After those, the steps
+/// double.
 pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time, tries: usize) -> Option<Time> {
     let search = Search::new(cluster, reservation, None, now);
     let from = search.schedule.start.max(now);
@@ -157,7 +164,8 @@ pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time, t
         ends.insert(window.released);
         turns.extend([window.start.saturating_sub(length).saturating_add(1), window.released]);
     }
-    // Between two turns it meets the same bookings and ever fewer pods, so later is never worse.
+    // Between two `turns` the reservation overlaps the same bookings and ever fewer pods. So within a stretch
+    // a later start is never worse, and a binary search finds the earliest.
     let ends: Vec<_> = ends.range(from + 1..NEVER).copied().collect();
     let stretches: Vec<_> = ends.chunk_by(|&a, &b| turns.range(a + 1..=b).next().is_none()).collect();
     let (level, mut calendar) = (PreemptionLevel::most(reservation), Calendar::new(now));
@@ -173,7 +181,7 @@ pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time, t
     stretch.get(stretch.partition_point(|&start| !fits(start))).copied()
 }
 
-/// Adds when the reservation could start.
+/// Adds to the message when the reservation could start, if another time would help.
 pub fn with_earliest_start(
     cluster: &Cluster,
     reservation: &Reservation,

@@ -10,6 +10,7 @@ use crate::model::pod::Pod;
 use crate::parse::time::Time;
 use crate::quota::check::Pools;
 
+/// The pods that were bound without our approval and that break a rule, each with the reason.
 pub fn slipped_in(cluster: &Cluster, now: Time) -> Vec<(Arc<Pod>, Refusal)> {
     let mut found = Vec::new();
     for node_info in cluster.node_infos() {
@@ -25,7 +26,8 @@ pub fn slipped_in(cluster: &Cluster, now: Time) -> Vec<(Arc<Pod>, Refusal)> {
     found
 }
 
-/// Only a rule that is older than the pod's binding counts against it.
+/// Why the pod should not be on this node. Only a booking, a policy or an exclusive pod that was there before
+/// the pod's binding counts against it.
 fn objection(cluster: &Cluster, node_info: &NodeInfo, pod: &Arc<Pod>, now: Time) -> Option<Refusal> {
     let refusal = PreFilterState::with(cluster, pod, now, Pools::Ignored).ok()?.fit(node_info).err()?;
     let since = match &refusal {

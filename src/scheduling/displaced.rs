@@ -1,5 +1,6 @@
-//! Owners that run on after their node was replaced. They count against the booking unless that node is down,
-//! so that the owners on all nodes together stay within its total.
+//! Displaced owners: pods that keep running on a node after their booking has moved to another. They count
+//! against the booking unless their node is down, so that the owners on all nodes together stay within its
+//! total.
 
 use super::load::clamped;
 use super::victims::{self, PdbProtected};
@@ -11,7 +12,8 @@ use crate::model::resource_list::{ResourceList, is_extended};
 use crate::parse::Name;
 use crate::parse::time::{Seconds, Time};
 
-/// For so long after a node is back, owners above the total are put down to that. It outlasts a handover.
+/// For this long after a failed node is back, its return is taken to be why the owners exceed the booked
+/// total. It is longer than a change of leader takes.
 const JUST_BACK: Seconds = 120;
 
 /// One reservation's owners on all nodes, seen from one of its holds.
@@ -23,7 +25,7 @@ pub struct Owners<'a> {
 }
 
 impl<'a> Owners<'a> {
-    /// `None` if none is displaced, or the reservation is no cap.
+    /// `None` if no owner is displaced, or if the reservation has `Flex` and so does not cap its owners.
     pub fn of(cluster: &'a Cluster, hold: &'a Hold, now: Time) -> Option<Self> {
         let node_infos =
             cluster.displaced_from(&hold.reservation.name).filter(|node_info| !node_info.node.is_down());
@@ -40,7 +42,8 @@ impl<'a> Owners<'a> {
         self.on(node_info).filter(counts).map(|timed| i128::from(timed.pod.amounts.get(resource))).sum()
     }
 
-    /// What the owners that count leave of the share on one node, whether or not its devices are healthy now.
+    /// How much of the allocation on one node is left unused by the owners that `counts` picks. Devices that
+    /// are unhealthy now are included.
     fn idle_on(&self, node_info: &'a NodeInfo, resource: &str, counts: &impl Fn(&TimedPod) -> bool) -> i128 {
         let booked = self
             .hold
@@ -55,7 +58,8 @@ impl<'a> Owners<'a> {
         self.cluster.nodes_of(&self.hold.booking)
     }
 
-    /// What the owners that count leave of the booked total. It is negative if they are above it.
+    /// How much of the booked total is left unused by the owners that `counts` picks, displaced ones
+    /// included. It is negative if they use more than the total.
     pub fn left(&self, resource: &str, counts: impl Fn(&TimedPod) -> bool) -> i128 {
         let displaced: i128 =
             self.displaced.iter().map(|node_info| self.used_on(node_info, resource, &counts)).sum();
@@ -63,7 +67,8 @@ impl<'a> Owners<'a> {
             - displaced
     }
 
-    /// The part of the hold on this node that owners could use at a time. CPU and memory shrink with the GRES.
+    /// The part of this node's hold that owners could use at `at`, given what displaced owners use elsewhere.
+    /// CPU and memory shrink in proportion to the GRES.
     pub fn usable(&self, node_info: &'a NodeInfo, at: Time) -> ResourceList {
         let (mut usable, mut part) = (ResourceList::default(), 1f64);
         for (resource, held) in self.hold.amounts.extended() {
@@ -77,7 +82,8 @@ impl<'a> Owners<'a> {
         usable
     }
 
-    /// What is left of the total goes first to booked room that is free, and then to the nodes in order.
+    /// The same for one resource. What is left of the booked total is assigned first to booked capacity that
+    /// is free, and then to capacity that needs evictions, node by node.
     fn usable_of(&self, node_info: &'a NodeInfo, resource: &str, at: Time) -> i64 {
         let stays = |timed: &TimedPod| timed.until > at && timed.pod.deletion_timestamp.is_none();
         let free_and_taken = |node_info: &'a NodeInfo| {
@@ -94,8 +100,8 @@ impl<'a> Owners<'a> {
         clamped(self.used_on(node_info, resource, &stays) + free_and_taken(node_info).0 + to_clear)
     }
 
-    /// The owners that took the place of others on a node that was down, and are too many now that it is back.
-    /// They have the least work to lose.
+    /// The owners to evict because a failed node is back with its pods, so that the owners exceed the booked
+    /// total. They are chosen from those that started during the outage, which have the least work to lose.
     pub fn surplus(&self, pdb_protected: &PdbProtected) -> Vec<TimedPod<'a>> {
         let outages = self.displaced.iter().filter_map(|node_info| node_info.outage.as_ref());
         let outages: Vec<_> = outages.filter(|outage| self.now - JUST_BACK < outage.end).collect();

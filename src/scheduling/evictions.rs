@@ -1,7 +1,7 @@
 //! Foresees who must leave a node, and when.
 //!
-//! The plan is worked out afresh from the present state, so an operator that was down simply
-//! finds some of it overdue.
+//! The plan is worked out afresh each time. So an operator that was down has nothing to recover, and only
+//! finds that some evictions are overdue.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -29,17 +29,18 @@ use crate::quota::usage::Usage;
 pub enum Cause {
     /// The pod's reservation ends.
     End { reservation: Name, at: Time },
-    /// A reservation needs what the pod holds.
+    /// A reservation needs the resources that the pod uses.
     Start { reservation: Name, at: Time },
     /// An owner wants back what the pod borrowed.
     Recall { reservation: Name },
-    /// A node that was down is back, with the owners whose place the pod took.
+    /// A failed node is back, and the owners that this pod replaced are still running on it.
     Surplus { reservation: Name },
     /// The pod has no time limit, and its budget runs out.
     Budget { policy: Name, tres: Tres },
     /// A pod of higher priority needs its place.
     Priority { priority: i32 },
-    /// The same for a pod that no rule binds, whose own scheduler may not preempt an owner.
+    /// As `Priority`, but for an ungoverned pod. We evict for it, as its own scheduler may not preempt an
+    /// owner.
     System { priority: i32 },
 }
 
@@ -90,14 +91,17 @@ pub struct Eviction {
     pub cause: Cause,
     /// When to ask the Eviction API.
     pub at: Time,
-    /// When a disruption budget stops mattering.
+    /// From this time on, the pod is removed even if a PodDisruptionBudget objects.
     pub deadline: Time,
     pub grace: Seconds,
 }
 
 impl Eviction {
-    /// A kubelet stops a pod at its time limit with all of its own grace period, and then ignores a shorter one.
-    /// So a pod that would overstay in that way is evicted just before its limit, and keeps the time between.
+    /// Plans an eviction for `at`, or earlier if the pod reaches its time limit first.
+    ///
+    /// At the time limit, a kubelet stops the pod with the pod's full grace period, and from then on ignores
+    /// a shorter one. If that is longer than an eviction would give, the pod is evicted just before its limit
+    /// instead, and the time that it loses is added to its grace period.
     pub fn new(cluster: &Cluster, pod: &Arc<Pod>, cause: Cause, at: Time, deadline: Time) -> Self {
         let grace = cluster.eviction_grace(pod);
         let before_limit = pod.started.unwrap_or(at).saturating_add(pod.limit).saturating_sub(HEAD_START);
@@ -106,14 +110,15 @@ impl Eviction {
         Self { pod: pod.clone(), cause, at: at - early, deadline, grace: grace + early }
     }
 
-    /// The grace period to give if it is carried out now. A late eviction loses what it was to be early by.
+    /// The grace period to give if the eviction is carried out now. Any delay comes off the extra time that
+    /// [`Self::new`] added, but never off the normal grace period of an eviction.
     pub fn grace_at(&self, cluster: &Cluster, now: Time) -> Seconds {
         (self.grace - (now - self.at).max(0)).clamp(cluster.eviction_grace(&self.pod), self.pod.grace)
     }
 }
 
-/// The grace period for a pod that someone is deleting with `asked`, if that would keep it past its place. It is
-/// never less than an eviction could give.
+/// A shorter grace period for a pod that someone is deleting with a grace period of `asked`, if the pod would
+/// otherwise stay longer than a reservation or a budget allows. It is never less than an eviction could give.
 pub fn shorter_grace(
     cluster: &Cluster,
     usage: &Usage,
@@ -124,7 +129,8 @@ pub fn shorter_grace(
     let node_info = cluster.node_info(pod.node.as_ref()?)?;
     let plan =
         foresee(cluster, node_info, now, &PdbProtected::new()).into_iter().chain(for_budgets(cluster, usage));
-    // Nobody else should be evicted for a booking while this pod, which could have been, takes its time.
+    // If this pod could have been evicted for a booking, no other pod should be evicted only because this one
+    // is slow to terminate.
     let timed = cluster.timed_pods(node_info, now).find(|timed| timed.pod.uid == pod.uid)?;
     let could_go_instead = |other: &Eviction| {
         matches!(other.cause, Cause::Start { .. })
@@ -136,11 +142,11 @@ pub fn shorter_grace(
         .map(|eviction| eviction.at.saturating_add(eviction.grace))
         .collect();
     if !node_info.holds().is_empty() {
-        // Its place was given for no longer than its time limit and its own grace period.
+        // The pod was let onto this node for no longer than its time limit plus its own grace period.
         ends.push(pod.gone_by(now));
     }
     if pod.traits.preemptible && pod.inside.is_none() {
-        // An owner may want back at any time what is lent.
+        // The pod may be a borrower, and an owner can want its capacity back as soon as the booking is open.
         let lenders = node_info.holds().iter().filter(|hold| hold.reservation.max_start_delay.is_some());
         let opens =
             lenders.filter_map(|hold| hold.booking.schedule.current(now)).map(|window| window.start.max(now));
@@ -164,7 +170,7 @@ pub fn plan(
         );
     }
     all.extend(for_budgets(cluster, usage));
-    // Of two for one pod, the earlier is inserted last and so stays.
+    // If a pod has two evictions, the earlier one is inserted into the map last, and so is kept.
     all.sort_by_key(|eviction| Reverse(eviction.at));
     all.into_iter().map(|eviction| (eviction.pod.uid.clone(), eviction)).collect()
 }
@@ -237,7 +243,8 @@ pub fn foresee(
     plan
 }
 
-/// The pods that stand in the way of the holds of one moment, and may be evicted for them.
+/// Chooses the pods to evict so that the holds that are active at one moment get their capacity, and says
+/// which reservation is the cause. Returns `None` if the node has room for them already.
 fn clear<'a>(
     cluster: &Cluster,
     node_info: &NodeInfo,
@@ -254,7 +261,8 @@ fn clear<'a>(
     if active.iter().any(|(hold, _)| is_maint(hold) && hold.booking.demand.amount == Amount::WholeNodes) {
         active.retain(|(hold, _)| is_maint(hold));
     }
-    // Nobody leaves for what no owner could use, as displaced ones still have it elsewhere.
+    // Shrink each hold by what displaced owners still use elsewhere, so that no pod is evicted for capacity
+    // that no owner could take.
     let usable = |hold: &Hold| match Owners::of(cluster, hold, now) {
         Some(owners) => Hold { amounts: owners.usable(node_info, at), ..hold.clone() },
         None => hold.clone(),
@@ -289,14 +297,16 @@ fn clear<'a>(
                     && cluster.may_be_victim(timed))
         })
         .collect();
-    // We put up with the excess that no eviction could remove. A hold without `Preempt` also puts up with ordinary pods.
+    // We accept the excess that no eviction could remove. A hold without `Preempt` also accepts the excess
+    // that ordinary pods cause.
     let mut tolerated = excess_without(&candidates, &holds);
     tolerated.raise_to(&excess_without(&yielding, &not_preempting));
     let victims = victims::choose(candidates, at, &wanted, pdb_protected, |gone| {
         tolerated.covers(&excess_without(gone, &holds))
     });
     let victims = victims.unwrap_or_default();
-    // The hold that starts last brings the need about, but only one with `Preempt` can put out an ordinary pod.
+    // Name the hold that starts last, since it causes the shortage. But if an ordinary pod is evicted, name a
+    // hold with `Preempt`, since no other may do that.
     let is_preemption = !victims.iter().all(yields);
     let (blamed, _) = active
         .iter()

@@ -1,4 +1,4 @@
-//! Which of the nodes that a scheduler has found it may choose among.
+//! The extender's filter: narrows the nodes that the scheduler has found to the best that our rules allow.
 
 use std::collections::HashMap;
 use std::iter::repeat;
@@ -14,11 +14,11 @@ use crate::model::policy::combined;
 use crate::parse::time::Time;
 use crate::quota::usage::Usage;
 
-/// The scheduler is offered so many equally good nodes, which is the fewest that it would sample
-/// by itself. A pod that prefers some nodes to others is offered all.
+/// The scheduler is offered this many equally good nodes, which is the fewest that it would sample by itself.
+/// A pod that prefers some nodes to others is offered all of them.
 const ENOUGH: usize = 100;
 
-/// The least goes first.
+/// How good a node is for a pod. Lower is better, and the fields are compared in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
     tiers: usize,
@@ -39,13 +39,14 @@ pub struct Feasible<'n> {
 pub struct Filtered<'n> {
     /// Nodes that the pod may take and that we like equally well.
     pub best: Vec<Feasible<'n>>,
-    /// Empty unless all are.
+    /// It is empty unless every node was refused.
     pub refused: Refused<'n>,
-    /// A limit is, or may be, why some are refused.
+    /// A policy's limit is, or may be, the reason why some nodes were refused.
     pub is_limited: bool,
 }
 
-/// The first of equal nodes are taken. Until the leader is settled, contested ones are refused.
+/// Keeps the nodes of the best rank, and prefers those that come first in `nodes`. Contested placements are
+/// refused unless `is_settled`, which says that this replica leads and knows of every approved binding.
 pub fn filter_nodes<'n>(
     cluster: &Cluster,
     usage: &Usage,
@@ -71,7 +72,7 @@ pub fn filter_nodes<'n>(
     for (node, is_outside) in
         reserved.into_iter().zip(repeat(false)).chain(elsewhere.into_iter().zip(repeat(true)))
     {
-        // Judging a node is slow, so ask first if the best that it could turn out to be would add anything.
+        // `fit` is slow, so skip a node that would not be offered even with the best rank that it could get.
         let is_no_use = |hope: Rank| {
             best_rank.is_some_and(|best| best < hope || (best == hope && filtered.best.len() >= enough))
         };

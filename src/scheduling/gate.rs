@@ -1,8 +1,8 @@
 //! Which pods wait behind our scheduling gate.
 //!
-//! A kube-scheduler tries every waiting pod again whenever any pod ends, so a job array that waits
-//! for its limit or its reservation would hold up everyone else. Behind a gate it costs nothing.
-//! A pod that waits only for free nodes is not gated, since autoscalers must see it.
+//! A kube-scheduler retries every waiting pod whenever any pod ends. So a job array that waits for its limit
+//! or its reservation would slow down scheduling for everyone else, whereas a gated pod costs nothing. A pod
+//! that waits only for free nodes is not gated, since autoscalers must see it.
 
 use std::sync::Arc;
 
@@ -16,11 +16,14 @@ use crate::parse::time::Time;
 use crate::quota::check::Pools;
 use crate::quota::usage::Usage;
 
-/// Until so many pods wait, retrying them costs less than a gate's extra write.
+/// New pods are gated only once this many pods wait. With fewer, retrying them costs less than the extra
+/// write that lifts a gate.
 pub const DEPTH: usize = 32;
 
-/// The pod as the gate judges it. On a full cluster a pool's first pods step aside, and without
-/// counting them a whole array would pass its limit in turn, and all be left to the scheduler.
+/// Runs the pod's pre-filter checks for the gate, which also counts similar pods that have stepped aside.
+///
+/// On a full cluster, the first pods of a pool find no node and step aside. If they were not counted, each
+/// pod of a job array would pass the limit in turn, and the whole array would end up with the scheduler.
 pub fn pre_filter<'a>(
     cluster: &'a Cluster,
     usage: &'a Usage,
@@ -42,8 +45,8 @@ pub fn reason(cluster: &Cluster, usage: &Usage, pod: &Arc<Pod>, now: Time) -> Op
     }
 }
 
-/// Whether the scheduler should see the pod even if no node has room: it is not confined to a
-/// reservation, can use none of that one's nodes, or might preempt on one of these `sites`.
+/// Whether the scheduler should see the pod even if no node has room. It should if the pod is not confined to
+/// a reservation, can use none of that reservation's nodes, or might preempt a pod on one of `node_infos`.
 pub fn needs_scheduler<'a>(
     cluster: &Cluster,
     pre_filter: &PreFilterState,

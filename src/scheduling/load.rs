@@ -1,4 +1,4 @@
-//! Adds up what a node owes at one instant, to its pods and to its holds.
+//! Adds up how much of a node its pods and its holds take at one instant.
 //!
 //! A reservation's pods count within its hold, so the two together take whichever is more.
 
@@ -8,15 +8,17 @@ use crate::model::resource_list::{ALL_SLOTS, PODS, ResourceList};
 use crate::parse::Name;
 use crate::parse::time::Seconds;
 
-/// Slack between a grace period's end and the start that it makes way for.
+/// The margin between the end of an evicted pod's grace period and the start that it makes room for.
 pub const EVICTION_MARGIN: Seconds = 2;
 
-/// An eviction for a start is tried so long before its deadline, so that another pod can be
-/// chosen if a disruption budget objects.
+/// An eviction for a reservation's start is tried this long before its deadline, so that another pod can be
+/// chosen if a PodDisruptionBudget objects.
 pub const HEAD_START: Seconds = 2;
 
-/// How much of a resource these pods and active holds take together. What a hold leaves idle may
-/// be lent to borrowers, if it lends and they can leave fast enough.
+/// How much of a resource these pods and active holds take together.
+///
+/// A hold with `maxStartDelay` lends what its owners leave idle. Borrowers whose grace period is within that
+/// delay use the idle part first, and add to the load only what does not fit there.
 pub fn load<'a>(
     resource: &str,
     timed_pods: impl Iterator<Item = &'a TimedPod<'a>> + Clone,
@@ -56,12 +58,12 @@ pub fn left(capacity: i64, load: i128) -> i64 {
     clamped(i128::from(capacity) - load)
 }
 
-/// An amount that is never below zero.
+/// Clamps an amount to between zero and `i64::MAX`.
 pub fn clamped(amount: i128) -> i64 {
     amount.clamp(0, i64::MAX.into()) as i64
 }
 
-/// How far these pods and holds are over the node's capacity, in what the holds have.
+/// By how much these pods and holds exceed the node's capacity, for each resource that the holds have.
 pub fn excess<'a>(
     node_info: &NodeInfo,
     timed_pods: impl Iterator<Item = &'a TimedPod<'a>> + Clone,
@@ -70,7 +72,7 @@ pub fn excess<'a>(
     let held: ResourceList = holds.iter().map(|hold| &hold.amounts).sum();
     let over = |(resource, _): (&Name, i64)| {
         let capacity = node_info.lasting(resource);
-        // Where a node has none of a device left, no eviction would give an owner one.
+        // If the node has lost all devices of this kind, no eviction would get an owner one.
         let over = clamped(load(resource, timed_pods.clone(), holds) - i128::from(capacity));
         (capacity > 0).then(|| (resource.clone(), over))
     };

@@ -1,8 +1,9 @@
 //! Where a pod may run, who waits, and who must leave.
 //!
-//! - [`fit`] answers the question that every webhook asks: may this pod take this node now? [`filter`] asks it of
-//!   many nodes and keeps the best. A [`refusal`] says why not.
-//! - [`queue`] follows the pods that wait, and [`gate`] spares the scheduler those that it could do nothing for.
+//! - [`fit`] answers the question that every webhook asks: may this pod take this node now? [`filter`] asks
+//!   it of many nodes and keeps the best. A [`refusal`] says why not.
+//! - [`queue`] tracks the pods that wait, and [`gate`] keeps from the scheduler those that it could do
+//!   nothing for.
 //! - [`evictions`] foresees who must leave for a reservation or a budget, and [`preemption`] makes room for a
 //!   waiting pod. [`victims`] says who goes first in both.
 //!

@@ -1,7 +1,7 @@
 //! Steers the pods of other schedulers away from holds.
 //!
-//! A scheduler that cannot see holds would choose the same held node again and again. Every kube-scheduler tries a
-//! pod's nominated node first, so we nominate one that would take the pod.
+//! A scheduler that cannot see holds would choose the same held node again and again. Every kube-scheduler
+//! tries a pod's nominated node first, so we nominate one that would take the pod.
 
 use std::sync::Arc;
 
@@ -12,7 +12,8 @@ use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::quota::usage::Usage;
 
-/// One of the lightest nodes on which the pod could start now. `random` spreads pods over equal nodes.
+/// A node of the lowest weight among those on which the pod could start now. `random` spreads pods over equal
+/// nodes.
 pub fn better_node(
     cluster: &Cluster,
     usage: &Usage,

@@ -1,4 +1,4 @@
-//! Why a pod may not take a node, in the words that its owner reads.
+//! Why a pod may not take a node, in the words that its user reads.
 //!
 //! Each text starts with Slurm's name for the reason. None names the node, because the scheduler
 //! counts nodes by distinct text.
@@ -30,7 +30,7 @@ pub enum Refusal {
         reservation: Name,
         objection: &'static str,
     },
-    /// The pod names a reservation that has no share of this node.
+    /// The pod names a reservation that has no allocation on this node.
     Outside {
         reservation: Name,
     },
@@ -40,13 +40,13 @@ pub enum Refusal {
         held: i64,
         short: Shortfall,
     },
-    /// Fellow owners still hold that part of the reservation, on nodes that it has left.
+    /// Other owners still use that part of the reservation, on nodes that the booking has left.
     Displaced {
         reservation: Name,
         short: Shortfall,
     },
-    /// Another reservation holds so much of what the pod needs, now or `from` a later time. With
-    /// no amount, the whole node is at stake.
+    /// Another reservation holds what the pod needs, now or `from` a later time. `short` gives the amount
+    /// that is held and the shortfall. It is `None` if the pod or the reservation wants the whole node.
     Reserved {
         reservation: Name,
         maintenance: bool,
@@ -84,10 +84,10 @@ pub enum Refusal {
     Taken,
     /// The pod is exclusive, and others are on the node.
     NotEmpty,
-    /// The pod is exclusive, and the node has more than its requests were raised to.
+    /// The pod is exclusive, and the node has more GRES than admission raised the pod's requests to.
     OtherShape,
     Limit(Box<Exceeded>),
-    /// A new leader cannot know yet what its predecessor granted.
+    /// A new leader cannot know yet what its predecessor approved.
     Handover,
 }
 
@@ -119,7 +119,8 @@ impl Refusal {
         )
     }
 
-    /// Whether it says nothing new. The numbers change as other pods come and go, and that is no news.
+    /// Whether two refusals tell the user the same thing. Amounts are ignored, since they change as other
+    /// pods come and go.
     pub fn is_like(&self, other: &Self) -> bool {
         match self {
             Self::Limit(_) => self.reason() == other.reason(),

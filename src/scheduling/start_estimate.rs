@@ -19,13 +19,13 @@ pub fn is_candidate(pod: &Pod, node_info: &NodeInfo) -> bool {
     node_info.node.health == Health::Up && pod.constraints().affinity.allows(&node_info.node)
 }
 
-/// Our rules, and then the room that the scheduler checks itself.
+/// Why the pod cannot start on this node now: one of our rules, or else a lack of free room.
 pub fn obstacle(pre_filter: &PreFilterState, node_info: &NodeInfo) -> Option<Refusal> {
     pre_filter.fit(node_info).err().or_else(|| node_info.lacks(pre_filter.pod()).map(Refusal::NoRoom))
 }
 
-/// When the pod could start if no other came first. It plays the cluster forward, as pods reach
-/// their ends and bookings open and close. Shared limits are not counted.
+/// When the pod could start if no other pod came first. It plays the cluster forward, as pods end and
+/// bookings open and close. The limits that a pool shares are not counted.
 pub fn expected_start(mut cluster: Cluster, pod: &Arc<Pod>, now: Time) -> Option<Time> {
     let mut events = Vec::new();
     for node_info in cluster.node_infos().filter(|node_info| is_candidate(pod, node_info)) {

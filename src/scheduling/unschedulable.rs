@@ -12,7 +12,8 @@ use crate::model::policy::combined::Headroom;
 /// Why no node could take the pod even if it were empty and up, if that is so.
 pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {
     let variants = with_tiers(cluster, pod).ok()?;
-    // A cluster with no nodes is still being set up, and a node that has just lost its GPUs may get them back.
+    // A cluster with no nodes is still being set up, and a node that has just lost its GPUs may get them
+    // back.
     if cluster.node_infos().next().is_none() || cluster.has_unknown_device_losses() {
         return None;
     }

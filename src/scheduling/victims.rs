@@ -12,19 +12,20 @@ use crate::model::resource_list::ResourceList;
 use crate::parse::Name;
 use crate::parse::time::Time;
 
-/// Pods whose eviction a PodDisruptionBudget has refused, by UID. Their equals go first.
+/// The pods whose eviction a PodDisruptionBudget has refused, by UID. Pods that are otherwise equal to them
+/// are evicted first.
 pub type PdbProtected = HashSet<Name>;
 
 pub const CRITICAL_CLASSES: [&str; 2] = ["system-node-critical", "system-cluster-critical"];
-/// The lower of their priorities. No other class may have half as much.
+/// The lower of those two classes' priorities. Kubernetes caps user-defined classes at half of this.
 pub const CRITICAL: i32 = 2_000_000_000;
 
-/// What we sign to vouch for a DaemonSet.
+/// The text that we sign to record that an administrator made this DaemonSet.
 pub fn vouched_text(namespace: &str, name: &str) -> String {
     format!("DaemonSet {namespace}/{name}")
 }
 
-/// The order of eviction. The least goes first, and the fields count from the top.
+/// The order of eviction. The lowest is evicted first, and the fields are compared in order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Class {
     /// False for a pod whose own reservation ends by the time that the room is needed.
@@ -37,8 +38,9 @@ struct Class {
 
 /// The fewest of `candidates` that are `enough`, or `None` if all of them together are not.
 ///
-/// They are taken by [`Class`]. Within a class, the youngest pod that would finish the job goes first. If none would,
-/// the one that frees the most of what is `wanted` does. Last, any that turn out not to be needed are spared.
+/// They are taken in order of [`Class`]. Within a class, the youngest pod whose eviction would be enough goes
+/// first. If there is none, the pod that frees the most of what is `wanted` goes. At the end, any pod that
+/// turns out not to be needed is spared.
 pub fn choose<'a>(
     mut candidates: Vec<TimedPod<'a>>,
     at: Time,
@@ -102,8 +104,8 @@ pub fn cost(victims: &[Arc<Pod>], may_be_in_vain: bool) -> Cost {
     }
 }
 
-/// Whether Kubernetes' priority preemption may take this pod's place for the applicant. Only a
-/// fellow owner may displace an owner.
+/// Whether priority preemption may evict `victim` for this pod. An owner may be preempted only by another
+/// owner of the same reservation.
 pub fn may_preempt(pre_filter: &Pod, victim: &TimedPod) -> bool {
     let named = pre_filter.constraints().reservation.as_deref();
     victim.pod.priority < pre_filter.priority

@@ -1,4 +1,4 @@
-//! One pod against the holds and the headroom of one node, for as long as the pod may stay.
+//! Checks one pod against the holds and the headroom of one node, for as long as the pod may stay.
 
 use crate::model::cluster::Cluster;
 use crate::model::cluster::timed_pod::TimedPod;
@@ -15,6 +15,7 @@ use crate::scheduling::displaced::Owners;
 use crate::scheduling::load::{EVICTION_MARGIN, HEAD_START, clamped, left, load};
 use crate::scheduling::refusal::Refusal;
 
+/// One check of a pod, `own`, against a node and the `others` on it.
 pub struct Check<'a> {
     cluster: &'a Cluster,
     node_info: &'a NodeInfo,
@@ -30,7 +31,8 @@ impl<'a> Check<'a> {
             .filter(|timed| !node_info.may_have(own.pod) || timed.pod.uid != own.pod.uid)
             .collect();
         let mut check = Self { cluster, node_info, own, others, now };
-        // Too close to its end, an owner could no longer be sent away early for the next booking.
+        // An owner that starts this close to its reservation's end could not be evicted early enough for the
+        // next booking. So count the owners as staying for their grace periods after the end.
         if own.due != NEVER && !check.can_leave_by(own.due) {
             for timed in check.others.iter_mut().chain([&mut check.own]) {
                 *timed = cluster.with_grace(*timed, now);
@@ -39,7 +41,7 @@ impl<'a> Check<'a> {
         check
     }
 
-    /// Only these of the pod's amounts are judged.
+    /// Checks only the resources in `amounts`. For a resize, those are the ones that grow.
     pub fn run(&self, amounts: &ResourceList) -> Result<(), Refusal> {
         self.within_own_hold(amounts)?;
         if self.node_info.holds().is_empty() {
@@ -53,7 +55,8 @@ impl<'a> Check<'a> {
         ahead.try_for_each(|moment| self.at_moment(moment, amounts))
     }
 
-    /// A hold's GRES are a cap for its owners. Its CPU and memory are only a floor.
+    /// Owners together may not use more GRES than their hold has, unless the reservation has `Flex`. The
+    /// hold's CPU and memory are only a guarantee, and owners may use more.
     fn within_own_hold(&self, amounts: &ResourceList) -> Result<(), Refusal> {
         let own = self.own.member_of.and_then(|entry| self.node_info.hold(&entry.reservation.name));
         let Some(own @ Hold { reservation, amounts: held, .. }) =
@@ -77,6 +80,7 @@ impl<'a> Check<'a> {
         Ok(())
     }
 
+    /// Owners on all nodes together, displaced ones included, must stay within the booked total.
     fn within_total(&self, own: &Hold, resource: &Name, needs: i64) -> Result<(), Refusal> {
         let Some(owners) = Owners::of(self.cluster, own, self.now) else { return Ok(()) };
         let left = clamped(owners.left(resource, |timed| timed.pod.uid != self.own.pod.uid));
@@ -89,6 +93,8 @@ impl<'a> Check<'a> {
         })
     }
 
+    /// Checks that the pod leaves other reservations their capacity, and GPU pods their headroom, at one
+    /// moment.
     fn at_moment(&self, moment: &Moment, amounts: &ResourceList) -> Result<(), Refusal> {
         let at = moment.at.max(self.now);
         if self.own.as_of(at).is_borrower() && self.can_leave_by(at) {
@@ -100,12 +106,12 @@ impl<'a> Check<'a> {
             .filter(|&(hold, start)| self.is_own(hold) || !(in_maintenance || self.passes(hold, start)))
             .collect();
         let holds: Vec<_> = binding.iter().map(|&(hold, _)| hold).collect();
-        // A borrower that is here now will have been evicted by a later start, if it is in the way.
+        // At a future moment borrowers do not count, since any that are in the way will have been evicted.
         let present = self
             .others
             .iter()
             .filter(|timed| timed.until > at && !(at > self.now && timed.as_of(at).is_borrower()));
-        // GPUs first: they are what a user wants to hear about.
+        // Extended resources go first, since a shortage of GPUs is what a user most wants to hear about.
         for (resource, needs) in
             amounts.extended().chain(amounts.iter().filter(|(resource, _)| !is_extended(resource)))
         {
@@ -122,15 +128,16 @@ impl<'a> Check<'a> {
             );
             let (reservation, maintenance) =
                 (hold.reservation.name.clone(), hold.reservation.has(Flag::Maint));
-            // Within a hold, as its owner or its borrower, a pod adds nothing. Only maintenance on top
-            // of it can stop it then, or earlier pods that still occupy it.
+            // A pod that fits within a hold, as its owner or its borrower, adds nothing to the load. It is
+            // then refused only if maintenance overlaps that hold, or if earlier pods still occupy it.
             if after > capacity
                 && (after > before || maintenance || self.intrudes(resource, present.clone(), &holds))
             {
                 let from = Some(start).filter(|&start| start > self.now);
                 let short =
                     Shortfall { resource: resource.clone(), needs, left: left(needs, after - capacity) };
-                // Slots are short for a pod that wants the whole node, or where all of it is held.
+                // Pod slots run short if the pod is exclusive or the whole node is held. A count of slots
+                // would not explain that, so the refusal gives no amounts.
                 let short = (resource != PODS).then(|| (hold.amounts.get(resource), short));
                 return Err(Refusal::Reserved { reservation, maintenance, from, short });
             }
@@ -138,8 +145,8 @@ impl<'a> Check<'a> {
         self.leaves_headroom(amounts, present, &holds)
     }
 
-    /// Whether the pod would really take from another hold than the one that it counts within, as
-    /// pods that were there before still have part of that.
+    /// Whether the pod, although it counts within one hold, would in fact take capacity from another. That
+    /// happens when pods that were there before still occupy part of the first hold.
     fn intrudes<'s>(
         &'s self,
         resource: &str,
@@ -156,8 +163,8 @@ impl<'a> Check<'a> {
                 > self.node_info.node.allocatable.get(resource).into()
     }
 
-    /// Pods without a GPU, together, stay out of the headroom. A hold on some of the node's GPUs
-    /// stands in for those GPUs' part of it.
+    /// Checks that the pods without a GPU, taken together, leave the headroom free. A hold on some of the
+    /// node's GPUs already keeps CPU and memory for them, so it counts as those GPUs' part of the headroom.
     fn leaves_headroom<'s>(
         &'s self,
         amounts: &ResourceList,
@@ -187,7 +194,8 @@ impl<'a> Check<'a> {
                 load(resource, without_gpus.clone(), holds),
                 load(resource, without_gpus.clone().chain([&self.own]), holds),
             );
-            // What is lent is still the GPUs' headroom.
+            // Outsiders must also leave all of the headroom when holds are ignored. Otherwise a pod without a
+            // GPU could borrow the part that a hold stands in for.
             let bare = load(
                 resource,
                 without_gpus.clone().chain([&self.own]).filter(|timed| timed.member_of.is_none()),
@@ -207,7 +215,9 @@ impl<'a> Check<'a> {
         self.own.is_in(&hold.reservation.name)
     }
 
-    /// Whether a hold that starts later lets the pod in although it will not be gone in time.
+    /// Whether a hold that starts later lets the pod in although the pod will not be gone by then. It does if
+    /// the pod has no end and the start is more than `holdBefore` away, or if the hold has `Preempt` and
+    /// could evict the pod in time.
     fn passes(&self, hold: &Hold, start: Time) -> bool {
         let reservation = &hold.reservation;
         let early_enough =
@@ -218,19 +228,21 @@ impl<'a> Check<'a> {
                 && self.cluster.may_be_victim(&self.own.as_of(start)))
     }
 
-    /// Whether an eviction could still remove the pod in time, and would not undo an earlier one.
+    /// Whether the pod could still be evicted in time for `start`. The answer is also no once pods have been
+    /// evicted from this node for that start, since a new pod would take the room that they left.
     fn can_leave_by(&self, start: Time) -> bool {
         self.now + self.cluster.eviction_grace(self.own.pod) + EVICTION_MARGIN + HEAD_START < start
             && self.node_info.evicting_for < start
     }
 }
 
-/// Whether an outsider surely passes the [`Check`], as it does on most nodes.
+/// A quick test: whether an outsider is sure to pass the [`Check`], as it is on most nodes.
 pub fn cannot_matter(node_info: &NodeInfo, pod: &Pod) -> bool {
     !pod.traits.exclusive && !node_info.keeps_headroom_from(pod) && node_info.has_to_spare(&pod.amounts)
 }
 
-/// The most that owners may take of a resource where their reservation holds these amounts.
+/// The most of a resource that owners may use on a node where their hold has the amounts `held`, or `None` if
+/// there is no cap. A hold with GPUs caps every GPU resource, even one that it has none of.
 pub fn cap(held: &ResourceList, resource: &str) -> Option<i64> {
     (is_extended(resource) && (held.has(resource) || gpu::is_gpu(resource) && gpu_count(held) > 0))
         .then(|| held.get(resource))

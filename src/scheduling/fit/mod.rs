@@ -1,8 +1,8 @@
 //! May this pod take this node now, and if not, why?
 //!
-//! The pod webhook, the extender and the binding guard all ask [`PreFilterState::fit`]. It checks, in
-//! order: what no node could change (the pod's reservation, minimums and limits), what kind of
-//! node it is, who is on it, and what [`holds`] and headroom leave of it for the pod's whole life.
+//! The pod webhook, the extender and the binding webhook all ask [`PreFilterState::fit`]. The checks come in
+//! this order: what is the same on every node (the pod's reservation, minimums and limits), what kind of node
+//! it is, which pods are on it, and what [`holds`] and headroom leave of it for the pod's whole life.
 
 pub mod holds;
 pub mod placement;
@@ -27,7 +27,7 @@ use crate::parse::time::Time;
 use crate::quota::check::{Pools, QuotaCheck};
 use crate::quota::usage::Usage;
 
-/// A pod that has passed the checks that no node could change.
+/// A pod that has passed the checks that are the same on every node, as after kube-scheduler's PreFilter.
 pub struct PreFilterState<'a> {
     cluster: &'a Cluster,
     pod: &'a Arc<Pod>,
@@ -38,11 +38,12 @@ pub struct PreFilterState<'a> {
     now: Time,
 }
 
+/// The pod as it would be with one choice of tiers.
 struct Variant<'a> {
     pod: Arc<Pod>,
     rank: usize,
     quota_check: QuotaCheck<'a>,
-    /// The scheduler cannot count all that the pod asks for.
+    /// The scheduler's own count of some resource that the pod asks for may be wrong, so ours decides.
     counted_by_us: bool,
 }
 
@@ -97,14 +98,14 @@ impl<'a> PreFilterState<'a> {
         self.pod
     }
 
-    /// The only nodes that the pod could take, if its reservation limits it.
+    /// The only nodes that the pod could take, or `None` if it is not confined to a reservation's nodes.
     pub fn confined_to(&self) -> Option<impl Iterator<Item = &'a NodeInfo> + use<'a>> {
         let Role::Owner(ReservationInfo { booking: Some(booking), .. }) = self.role else { return None };
         let affinity = &self.pod.constraints().affinity;
         Some(self.cluster.nodes_of(booking).filter(|node_info| affinity.allows(&node_info.node)))
     }
 
-    /// Why the first of those nodes refuses the pod, if they all do.
+    /// If the pod is confined to a reservation and all of its nodes refuse the pod, why the first one does.
     pub fn refusal_in_reservation(&self) -> Option<Refusal> {
         let mut refusals = self.confined_to()?.map(|node_info| self.fit(node_info).err());
         let first = refusals.next()??;
@@ -129,8 +130,8 @@ impl<'a> PreFilterState<'a> {
         }
     }
 
-    /// With the best tiers that have room here. Free room is always checked, as a scheduler does not know
-    /// what another is binding.
+    /// Places the pod on this node with the best tiers that have room here, or says why it cannot. Free room
+    /// is always checked, since one scheduler does not know what another is binding.
     pub fn fit(&self, node_info: &NodeInfo) -> Result<Placement, Refusal> {
         if let Some(policy) = self.partitions.iter().find(|policy| !policy.has_node(&node_info.node)) {
             return Err(Refusal::OutsidePartition { partition: policy.name.clone() });
@@ -139,7 +140,7 @@ impl<'a> PreFilterState<'a> {
         for variant in &self.variants {
             match self.fit_variant(variant, node_info) {
                 Ok(placement) => return Ok(placement),
-                // That a node lacks one tier says less than that another is full.
+                // "The node lacks this tier" says less than "that tier is full", so the second is preferred.
                 Err(why @ Refusal::Lacks(_)) => refusal = refusal.or(Some(why)),
                 Err(why) => refusal = Some(why),
             }
@@ -147,7 +148,7 @@ impl<'a> PreFilterState<'a> {
         Err(refusal.unwrap_or(Refusal::Handover))
     }
 
-    /// The same for a node that we may never have heard of.
+    /// As [`Self::fit`], by name. A node that the watch has not shown is judged as a blank one.
     pub fn fit_named(&self, node: &str) -> Result<Placement, Refusal> {
         match self.cluster.node_info(node) {
             Some(node_info) => self.fit(node_info),
@@ -162,6 +163,7 @@ impl<'a> PreFilterState<'a> {
             && self.fit(node_info).is_ok()
     }
 
+    /// Checks one choice of tiers against one node, and works out which reservation the pod would run in.
     fn fit_variant(&self, variant: &Variant, node_info: &NodeInfo) -> Result<Placement, Refusal> {
         let pod = &variant.pod;
         let mut placement =
@@ -214,8 +216,8 @@ impl<'a> PreFilterState<'a> {
         Ok(placement)
     }
 
-    /// An exclusive pod shares a node with no other governed pod, and takes only the shape of node
-    /// that its requests were raised to.
+    /// Checks the rules for exclusive pods. Such a pod shares its node with no other governed pod, and takes
+    /// only a node whose GRES its requests cover, since admission raised them to those of one kind of node.
     fn has_company(&self, pod: &Pod, node_info: &NodeInfo) -> Result<(), Refusal> {
         if !pod.traits.exclusive && !self.cluster.has_exclusive_pods() {
             return Ok(());
@@ -254,8 +256,8 @@ pub fn resize(
         .run(&grown)
 }
 
-/// Admission adds the minimum. This catches a pod that got past it, and spares one that is older
-/// than the rule, since its requests cannot change.
+/// Checks the policies' minimums. Admission normally adds them, so this catches a pod that bypassed it. A pod
+/// that is older than the policy is spared, since its requests cannot change.
 fn meets_minimums(cluster: &Cluster, pod: &Pod, policies: &[&Policy]) -> Result<(), Refusal> {
     for policy in policies.iter().filter(|policy| policy.since < pod.created) {
         for (tres, minimum) in policy.pods.iter().flat_map(|rules| &rules.minimum) {

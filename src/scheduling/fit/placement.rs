@@ -1,4 +1,4 @@
-//! How a pod would run on a node, and what it is told when it does.
+//! How a pod would run on a node, and the annotations that record this on the pod.
 
 use std::sync::Arc;
 
@@ -13,12 +13,13 @@ use crate::quota::rate;
 
 #[derive(Clone, Debug)]
 pub struct Placement {
-    /// With the tiers that it would get.
+    /// The pod, with the tiers that it would get.
     pub pod: Arc<Pod>,
+    /// The reservation that it would run in.
     pub inside: Option<Name>,
     /// 0 for the best choice of tiers.
     pub tier_rank: usize,
-    /// The answer depends on claims, which only a settled leader knows all of.
+    /// The answer depends on other assumed pods, and only a settled leader knows all of those.
     pub is_contested: bool,
 }
 
@@ -43,7 +44,8 @@ impl Placement {
         (!policies.is_empty()).then_some(Charge { policies, funded_for: self.pod.limit })
     }
 
-    /// The annotations for the binding. A pod that no rule bears on gets none, as they would only repeat its requests.
+    /// The annotations for the binding. A pod that no rule applies to gets none, since they would only repeat
+    /// its requests.
     pub fn binding_annotations(&self, cluster: &Cluster, node: &str) -> Vec<(String, String)> {
         let (pod, annotations) = (&self.pod, self.annotations(cluster, node));
         let is_under_a_rule = annotations.len() > 1
@@ -57,7 +59,7 @@ impl Placement {
     pub fn annotations(&self, cluster: &Cluster, node: &str) -> Vec<(String, String)> {
         let node = cluster.node_info(node).map(|node_info| node_info.node.clone()).unwrap_or_default();
         let (pod, constraints) = (&self.pod, self.pod.constraints());
-        // The billing of the highest policy that has weights of its own.
+        // `billing` comes from the policy of highest precedence that has its own billing weights.
         let limits = cluster
             .policies_for(pod)
             .find_map(|(_, rules)| rules.limits.as_ref().filter(|limits| limits.has_weights()));

@@ -1,4 +1,4 @@
-//! What a pod is to the reservations.
+//! How a pod relates to reservations: as an outsider, an owner, or a pod that may be either.
 
 use crate::model::cluster::Cluster;
 use crate::model::node_info::{Hold, NodeInfo};
@@ -10,7 +10,8 @@ use crate::scheduling::refusal::Refusal;
 
 #[derive(Clone, Copy)]
 pub enum Role<'a> {
-    /// It names no reservation, or one that has let it go. A magnetic one may still take it.
+    /// It names no reservation, or one that is over and lets its pods run elsewhere. A `Magnetic` reservation
+    /// may still take it.
     Outsider,
     /// It runs only inside this reservation.
     Owner(&'a ReservationInfo),
@@ -44,7 +45,8 @@ impl<'a> Role<'a> {
         }
     }
 
-    /// The reservation that the pod runs in on this node because it names it.
+    /// The reservation that the pod names, if it would run in that on this node. An owner is refused a node
+    /// that is not in its reservation.
     pub fn on(self, node_info: &NodeInfo) -> Result<Option<&'a ReservationInfo>, Refusal> {
         match self {
             Self::Owner(entry) | Self::Flexible(entry)

@@ -9,7 +9,7 @@ use crate::parse::Name;
 use crate::parse::tres::Tres;
 use crate::scheduling::refusal::Refusal;
 
-/// The pod with each choice of the tiers that it still wants, best first.
+/// One copy of the pod for each combination of the tiers that are still to be chosen, best first.
 pub fn with_tiers(cluster: &Cluster, pod: &Arc<Pod>) -> Result<Vec<Arc<Pod>>, Refusal> {
     let constraints = pod.constraints();
     if let Some(gone) = constraints
@@ -26,7 +26,7 @@ pub fn with_tiers(cluster: &Cluster, pod: &Arc<Pod>) -> Result<Vec<Arc<Pod>>, Re
     let choices = |(wanted, amount): &(Tres, i64)| -> Result<Vec<(&Tiered, &Tier, i64)>, Refusal> {
         let tiered = cluster.catalog.tiered.get(&wanted.name).into_iter();
         let tiers = tiered.flat_map(|tiered| tiered.tiers.iter().map(move |tier| (tiered, tier, *amount)));
-        // With no amount left to add, the pod already requests the tiers' one resource.
+        // An amount of 0 means that the tiers share one resource, and the pod already requests it.
         let suits = |(_, tier, _): &(&Tiered, &Tier, i64)| {
             wanted.kind.as_ref().is_none_or(|only| *only == tier.name)
                 && (*amount > 0 || pod.amounts.has(&tier.resource))

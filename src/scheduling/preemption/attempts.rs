@@ -12,11 +12,12 @@ use crate::parse::Name;
 use crate::quota::usage::Usage;
 use crate::scheduling::victims::{self, PdbProtected};
 
-/// The scheduler's own preemption follows a refusal at once. We give it this long to go first.
+/// The scheduler tries its own preemption right after a refusal. We wait this long so that it goes first.
 const SCHEDULER_FIRST: Duration = Duration::from_millis(500);
-/// How often the scheduler is asked again whether the pod lacks only room. Each question costs a write.
+/// How often the scheduler is asked again whether room is all that the pod lacks. Each time costs a write.
 const ASK_EVERY: Duration = Duration::from_secs(30);
-/// How many nodes of one refusal are kept as places to preempt. Each costs a search for victims.
+/// How many of the nodes refused in one call are kept as candidates for preemption. Each costs a search for
+/// victims.
 const MAX_CONTESTED: usize = 64;
 
 #[derive(Debug, Default)]
@@ -28,14 +29,14 @@ pub struct Attempts {
     cleared: Vec<Cleared>,
 }
 
-/// Nodes that we refused the pod for lack of room, and that have a pod which it may preempt.
+/// Nodes that we refused to the pod for lack of room, and on which there is a pod that it may preempt.
 #[derive(Debug)]
 struct Contested {
     nodes: Vec<Name>,
     since: Monotonic,
 }
 
-/// Where the pod's bound volumes could be reached, when the scheduler was last asked.
+/// The node affinities of the pod's bound volumes, as read when the scheduler was last asked.
 #[derive(Debug)]
 struct Volumes {
     affinities: Vec<RequiredAffinity>,
@@ -71,7 +72,7 @@ impl Attempts {
         }
     }
 
-    /// The scheduler has found the pod a node, or victims that we allow.
+    /// Forgets the candidate nodes, because the scheduler has found the pod a node or victims that we allow.
     pub fn end_contest(&mut self) {
         self.contested = None;
     }
@@ -95,7 +96,8 @@ impl Attempts {
             affinities.map(|affinities| Volumes { affinities, unseen: pod.constraints().diagnosis.unseen });
     }
 
-    /// Plans the next attempt. One that evicts pods is remembered, so that it is not made twice in vain.
+    /// Plans the next attempt. If the plan evicts pods, its node is remembered, so that the same node is not
+    /// cleared twice for a pod that turns out to be unable to use it.
     pub fn next(
         &mut self,
         cluster: &Cluster,
@@ -105,7 +107,8 @@ impl Attempts {
     ) -> Option<PreemptionPlan> {
         let Preemptor { pod, is_vouched_for, pdb_protected } = preemptor;
         let unseen = pod.constraints().diagnosis.unseen;
-        // A PersistentVolumeClaim may have been bound, or made again, since it was read.
+        // Forget what we read of the volumes if it may be stale: a PersistentVolumeClaim may have been bound
+        // or recreated since.
         if self
             .volumes
             .as_ref()
@@ -135,7 +138,7 @@ impl Attempts {
 /// The pod that needs room, and whom it may evict.
 pub struct Preemptor<'a> {
     pub pod: &'a Arc<Pod>,
-    /// An administrator made its DaemonSet.
+    /// The pod belongs to a DaemonSet that an administrator made.
     pub is_vouched_for: bool,
     pub pdb_protected: &'a PdbProtected,
 }

@@ -1,7 +1,8 @@
 //! Makes room for a waiting pod by evicting others. [`super::victims`] says which of them go first.
 //!
-//! kube-scheduler preempts by itself where a node is full, and [`veto`] checks its choice. Where it sees room that a
-//! reservation holds, or may not touch the pods that are in the way, we [`plan`] the evictions ourselves.
+//! kube-scheduler preempts by itself when a node is full, and [`veto`] checks its choice. We [`plan`] the
+//! evictions ourselves when the room that it sees is held by a reservation, or when it may not evict the pods
+//! that are in the way.
 
 pub mod attempts;
 pub mod plan;

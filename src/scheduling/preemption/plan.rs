@@ -1,4 +1,5 @@
-//! Chooses a node to clear for a waiting pod, and who must leave it. Nobody leaves for a pod that could not then start.
+//! Chooses a node to clear for a waiting pod, and the pods to evict from it. No pod is evicted for one that
+//! could not start afterwards.
 
 use std::sync::Arc;
 
@@ -20,9 +21,9 @@ pub struct Request<'a> {
     /// Nodes that passed the scheduler's own filters, and where only our rules were in the way.
     pub contested: &'a [Name],
     pub cleared: &'a [Cleared],
-    /// Where its bound volumes can be reached, once that has been looked up.
+    /// The node affinities of the pod's bound volumes, once they have been looked up.
     pub volumes: Option<&'a [RequiredAffinity]>,
-    /// An administrator made its DaemonSet.
+    /// The pod belongs to a DaemonSet that an administrator made.
     pub is_vouched_for: bool,
     pub pdb_protected: &'a PdbProtected,
 }
@@ -42,9 +43,10 @@ pub struct PreemptionPlan {
     pub cause: Cause,
     /// The pod as it will be on that node.
     pub placed: Pod,
-    /// How long the last of those in its way may take to go.
+    /// The longest grace period among the pods that must leave first.
     pub takes: Seconds,
-    /// The scheduler has not said that the pod lacks only room. It may lack a volume, so ask before evicting.
+    /// The scheduler has not confirmed that room is all the pod lacks. It may also lack a volume, for
+    /// example, so ask the scheduler before evicting.
     pub is_unconfirmed: bool,
 }
 
@@ -61,6 +63,8 @@ pub fn lender<'a>(cluster: &'a Cluster, pod: &Pod) -> Option<&'a ReservationInfo
     entry.filter(|entry| entry.reservation.max_start_delay.is_some())
 }
 
+/// Plans the evictions for one pod. An owner takes back what its reservation has lent before it preempts by
+/// priority.
 pub fn plan(cluster: &Cluster, usage: &Usage, request: &Request, now: Time) -> Option<PreemptionPlan> {
     let planner = Planner {
         cluster,
@@ -78,6 +82,7 @@ pub fn plan(cluster: &Cluster, usage: &Usage, request: &Request, now: Time) -> O
 }
 
 impl<'a> Planner<'a> {
+    /// Evicts borrowers for an owner whose reservation is open and lends its idle capacity.
     fn recall(&self) -> Option<PreemptionPlan> {
         let pod = self.request.pod;
         let entry = lender(self.cluster, pod)?;
@@ -91,7 +96,8 @@ impl<'a> Planner<'a> {
         });
         let cause = Cause::Recall { reservation: entry.reservation.name.clone() };
         let preemption = self.cheapest(node_infos, &|timed| timed.is_borrower(), cause)?;
-        // The node where it lacks only room may be another than ours.
+        // If something that we cannot see keeps the pod off some nodes, ours may be one of them. So we must
+        // have checked the pod's volumes first.
         let is_confirmed = diagnosis.lacks_room && (diagnosis.unseen.is_none() || volumes.is_some());
         Some(PreemptionPlan { is_unconfirmed: !preemption.victims.is_empty() && !is_confirmed, ..preemption })
     }
@@ -106,12 +112,14 @@ impl<'a> Planner<'a> {
         )
     }
 
-    /// Its scheduler preempts by itself, unless its choice falls on an owner. Owners go only for a critical pod, and
-    /// only if nobody else's leaving would do on any node.
+    /// Makes room for an ungoverned pod. Its scheduler preempts by itself, but is refused if it chooses an
+    /// owner. Owners are evicted only for a system-critical pod, and only if evicting other pods would not be
+    /// enough on any node.
     fn for_system_pod(&self) -> Option<PreemptionPlan> {
         let (pod, constraints) = (self.request.pod, self.request.pod.constraints());
         let nominated = constraints.nominated.as_ref().and_then(|node| self.cluster.node_info(node));
-        // Where the scheduler knows more than we do, only the node that it chose is sure to suit.
+        // If the scheduler reports obstacles that we cannot see, only the node that it nominated is sure to
+        // suit.
         let node_infos: Vec<_> = match nominated {
             Some(node_info) if constraints.diagnosis.unseen.is_some() => vec![node_info],
             _ => self
@@ -138,6 +146,7 @@ impl<'a> Planner<'a> {
             .or_else(|| if is_critical { attempt(&|timed| timed.pod.priority < pod.priority) } else { None })
     }
 
+    /// The plan of the lowest [`victims::Cost`] among these nodes, evicting only `eligible` pods.
     fn cheapest(
         &self,
         node_infos: impl Iterator<Item = &'a NodeInfo>,
@@ -146,12 +155,14 @@ impl<'a> Planner<'a> {
     ) -> Option<PreemptionPlan> {
         let Self { cluster, request, pre_filter, now } = self;
         let (pod, unseen) = (request.pod, request.pod.constraints().diagnosis.unseen);
-        // If the pod did not come when a node was cleared, that is one of those that it cannot use.
+        // If we cleared a node before and the pod did not start there, an obstacle that we cannot see must
+        // keep it off that node.
         let was_no_use = |node_info: &NodeInfo| {
             unseen.is_some()
                 && request.cleared.contains(&Cleared { node: node_info.node.name.clone(), unseen })
         };
-        // What we cannot see is most often a sibling: its anti-affinity, its host port or its volume.
+        // Such an obstacle is most often a pod of the same namespace, through its anti-affinity, its host
+        // port or its volume.
         let is_doubtful = |node_info: &NodeInfo| {
             unseen.is_some()
                 && node_info.pods().iter().any(|pod_info| {
@@ -171,7 +182,7 @@ impl<'a> Planner<'a> {
             cluster.leaves_soon(other, *now) || victims.iter().any(|victim| victim.uid == other.uid)
         };
         let leaving = node_info.pods().iter().filter(|pod_info| is_leaving(&pod_info.pod));
-        // With nobody to wait for, the pod fits already and the scheduler will see to it.
+        // If no pod is leaving, the pod fits already and the scheduler will place it.
         let takes = leaving.map(|pod_info| cluster.eviction_grace(&pod_info.pod)).max()?;
         let node = node_info.node.name.clone();
         let placed = pre_filter.fit(&node_info.without(is_leaving)).ok()?.on(cluster, &node, *now);
@@ -179,8 +190,8 @@ impl<'a> Planner<'a> {
     }
 }
 
-/// The pods to evict so that the applicant can start on this node. None are needed if enough are
-/// already terminating.
+/// The pods to evict so that the waiting pod can start on this node. The list is empty if enough are already
+/// terminating, and `None` if no evictions would be enough.
 fn victims_on(
     cluster: &Cluster,
     pre_filter: &PreFilterState,
@@ -197,7 +208,7 @@ fn victims_on(
     let enough = |victims: &[TimedPod]| {
         let is_victim = |pod: &Pod| victims.iter().any(|victim| victim.pod.uid == pod.uid);
         let cleared = node_info.without(|pod| cluster.leaves_soon(pod, now) || is_victim(pod));
-        // Room that is being made for another pod is not this one's.
+        // Room that is being made for another nominated pod is not available to this one.
         pre_filter.could_start_on(&cleared.with_nominees_present())
     };
     let victims = victims::choose(candidates, now, &pre_filter.pod().amounts, pdb_protected, enough)?;

@@ -7,7 +7,8 @@ use crate::parse::time::Time;
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::victims;
 
-/// Whether evicting them would let the pod in, and takes no owner's place for an outsider.
+/// Whether evicting these victims would let the pod in. An owner may be a victim only of another owner of the
+/// same reservation.
 pub fn allows(
     cluster: &Cluster,
     pre_filter: &PreFilterState,

@@ -1,7 +1,7 @@
 //! The pods that wait for a node.
 //!
-//! The scheduler retries a pod when room comes free, but it cannot see holds or limits. So we remember the pods
-//! that we refused, *requeue* them when the answer may have changed, and [`wake`] those that now fit.
+//! The scheduler retries a pod when room comes free, but it cannot see holds or limits. So we remember the
+//! pods that we refused, *requeue* them when the answer may have changed, and [`wake`] those that now fit.
 
 pub mod reasons;
 pub mod step_aside;
@@ -25,8 +25,9 @@ const BEING_PLACED: Duration = Duration::from_millis(500);
 pub struct QueuedPod {
     pub pod: Arc<Pod>,
     pub since: Monotonic,
-    /// The value of [`Cluster::changes`] when the pod last fitted nowhere. It is 0 for a pod that was requeued
-    /// whatever has changed, and `None` while it is the scheduler's turn.
+    /// The value of [`Cluster::changes`](crate::model::cluster::Cluster::changes) when the pod last fitted
+    /// nowhere. 0 has the pod checked again whether or not anything has changed. `None` means that we are
+    /// waiting for the scheduler to try it.
     pub refused: Option<u64>,
     /// A limit may be what keeps it waiting, so it is requeued when its pool has more room.
     pub is_limited: bool,
@@ -35,7 +36,7 @@ pub struct QueuedPod {
     /// Another scheduler chose a node that the binding webhook refused.
     pub needs_redirect: bool,
     pub preemption: Attempts,
-    /// We have looked whether any node could ever take it.
+    /// We have checked whether any node could ever take it.
     is_judged: bool,
     /// What its last Event said.
     told: Option<Refusal>,
@@ -46,7 +47,7 @@ impl QueuedPod {
         now.since(self.since) > BEING_PLACED
     }
 
-    /// Has it looked at again, unless it is the scheduler's turn.
+    /// Has the pod checked again, unless we are waiting for the scheduler to try it.
     fn requeue(&mut self) {
         if self.refused.is_some() {
             self.refused = Some(0);
@@ -56,7 +57,7 @@ impl QueuedPod {
 
 #[derive(Debug, Default)]
 pub struct SchedulingQueue {
-    /// Pods that we may have to wake, make room for or give a reason, by UID.
+    /// The pods that we may have to wake, make room for, or tell why they wait, by UID.
     waiting: HashMap<Name, QueuedPod>,
     /// Governed pods that ask for devices and wait for another scheduler, by UID.
     for_other_schedulers: HashMap<Name, Arc<Pod>>,
@@ -98,14 +99,15 @@ impl SchedulingQueue {
         if pod.governed && !constraints.ours && pod.amounts.extended().next().is_some() {
             self.for_other_schedulers.insert(pod.uid.clone(), pod.clone());
         }
-        // Its own scheduler may choose an owner as its victim, and be refused.
+        // An ungoverned pod's scheduler may choose an owner as its victim, which we refuse. We must then make
+        // room for the pod ourselves.
         let may_need_room = !pod.governed && pod.priority > 0 && constraints.may_preempt;
         let is_ours_to_follow = pod.governed
             && (constraints.ours || constraints.reservation.is_some() || self.waiting.contains_key(&pod.uid));
         if may_need_room || is_ours_to_follow || constraints.queued.is_some() {
             let waiting = self.get_or_add(pod, now);
             waiting.pod = pod.clone();
-            // The scheduler never sees a pod behind our gate, so the next look is ours.
+            // The scheduler never sees a pod behind our gate, so we must check it ourselves.
             if constraints.queued.is_some() && !may_need_room {
                 waiting.refused = Some(0);
             }
@@ -121,7 +123,7 @@ impl SchedulingQueue {
         self.waiting.retain(|_, waiting| keeps(waiting));
     }
 
-    /// Requeues the pods that `is_meant` picks, even those that are in the scheduler's hands.
+    /// Requeues the pods that `is_meant` picks, even those that the scheduler has yet to try.
     pub fn requeue_where(&mut self, is_meant: impl Fn(&Pod) -> bool) {
         for waiting in self.waiting.values_mut().filter(|waiting| is_meant(&waiting.pod)) {
             waiting.refused = Some(0);

@@ -1,4 +1,4 @@
-//! What to tell a waiting pod where the scheduler tells it nothing of ours.
+//! Finds the reason to give a waiting pod when our refusal cannot reach it through the scheduler.
 //!
 //! The scheduler skips the extender when no node has room, and never sees a pod behind our gate.
 
@@ -27,7 +27,8 @@ impl QueuedPod {
                 || is_unexplained())
     }
 
-    /// How its reservation, its limits or a lost tier keep the pod waiting, unless it has been told that already.
+    /// Why the pod waits, if that is its reservation, a limit, a lost tier, or that no node could ever take
+    /// it. Returns `None` if it has been told that already.
     pub fn new_reason(&mut self, cluster: &Cluster, usage: &Usage, now: Time) -> Option<Refusal> {
         let pod = &self.pod;
         let is_first_look = !std::mem::replace(&mut self.is_judged, true);
@@ -42,7 +43,8 @@ impl QueuedPod {
         let refusal = match (pre_filter, lost_tier(cluster, pod)) {
             (Err(refusal), _) => refusal,
             (Ok(_), Some(tier)) => Refusal::TierGone(tier.clone()),
-            // A long queue would otherwise cost a look at every booked node for every pod.
+            // It was already told that it lacks room. Checking again would cost a look at every booked node
+            // for every pod of a long queue.
             (Ok(_), None) if self.told.as_ref().is_some_and(Refusal::is_about_room) => return None,
             (Ok(pre_filter), None) => pre_filter.refusal_in_reservation()?,
         };

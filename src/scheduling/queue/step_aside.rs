@@ -1,7 +1,7 @@
 //! Keeps each pool's queue moving.
 //!
-//! A pod must leave room in its pool for the pods ahead of it. But nobody should wait for a pod that could not start
-//! anyway, so such a pod *steps aside*: it keeps its place, and those behind it no longer count it.
+//! A pod must leave room in its pool for the pods ahead of it. But no pod should wait for one that could not
+//! start anyway, so such a pod *steps aside*: it keeps its place, and those behind it no longer count it.
 
 use crate::model::cluster::Cluster;
 use crate::parse::time::{Seconds, Time};
@@ -11,9 +11,10 @@ use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::refusal::Refusal;
 use crate::scheduling::unschedulable;
 
-/// A pod that its limits have let through for this long, and that still has no node, is waiting for something else.
+/// A pod that has been within its limits for this long and still has no node is waiting for something else,
+/// so it steps aside.
 const TURN: Seconds = 5;
-/// Only the head of a queue can hold others up, so we stop after this many pods that the limits block.
+/// Only the head of a queue can block others, so we stop after this many pods that the limits block.
 const HEAD: usize = 32;
 
 /// Works out again who steps aside. Call it once a second.
@@ -43,12 +44,14 @@ pub fn update(cluster: &Cluster, usage: &mut Usage, now: Time) {
             policy_usage.pools_to_requeue.insert(pool);
         }
     }
-    // Time alone changes how much of this period a pod would use, and which top-ups count.
+    // The passing of time changes how much of this budget period a pod would use, and which top-ups count. No
+    // event tells us of that, so requeue regularly.
     if now % TURN == 0 {
         usage.requeue_all_pools();
     }
 }
 
+/// Whether a pod steps aside now, and since when it has been within its limits.
 fn turn_of(cluster: &Cluster, usage: &Usage, PoolEntry { pod, turn, .. }: &PoolEntry, now: Time) -> Turn {
     let aside = Turn { is_aside: true, passing_since: None };
     if pod.constraints().gated {

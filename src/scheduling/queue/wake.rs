@@ -14,8 +14,8 @@ use crate::quota::usage::Usage;
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::gate;
 
-/// One look at every requeued pod. It may take several passes, and the next does not begin before it is over.
-/// Otherwise the tail of a long queue would never be reached.
+/// One check of every requeued pod. A round may take several calls of [`Self::advance`], and the next round
+/// does not begin before it is over. Otherwise the tail of a long queue would never be reached.
 #[derive(Default)]
 pub struct Round {
     /// The UIDs that are still to be looked at. The next is at the end.
@@ -26,7 +26,7 @@ pub struct Round {
 pub struct Scene<'a> {
     pub cluster: &'a Cluster,
     pub usage: &'a Usage,
-    /// The leader may grant contested capacity.
+    /// This replica leads and may approve contested placements.
     pub is_settled: bool,
     pub now: Time,
 }
@@ -36,9 +36,10 @@ impl Round {
         self.rest.is_empty()
     }
 
-    /// Goes on with this round, or begins the next, for as long as it `has_time`.
+    /// Continues this round, or begins the next, for as long as `has_time` is true. Returns the pods to wake.
     ///
-    /// It returns only as many pods as there is room for. The others stay requeued, in case these go to other nodes.
+    /// It returns only as many pods as there is room for. The others stay requeued, in case the scheduler
+    /// puts the woken ones on other nodes.
     pub fn advance(
         &mut self,
         queue: &mut SchedulingQueue,
@@ -68,7 +69,8 @@ impl Round {
     }
 }
 
-/// The pods that were refused before the last change. The one of highest priority, and then the oldest, is at the end.
+/// The pods that were refused before the last change. They are sorted to be popped from the end: the highest
+/// priority first, and then the oldest.
 fn requeued(queue: &SchedulingQueue, changes: u64) -> Vec<Name> {
     let due = queue.pods().filter(|waiting| waiting.refused.is_some_and(|at| at < changes));
     let mut pods: Vec<_> = due.map(|waiting| &waiting.pod).collect();
@@ -85,6 +87,7 @@ struct Trial<'a> {
 }
 
 impl Trial<'_> {
+    /// Whether to wake the pod. If not, it notes on the pod how far it has been checked.
     fn wakes(&mut self, waiting: &mut QueuedPod) -> bool {
         let &Scene { cluster, usage, is_settled, now } = self.scene;
         let Some(since) = waiting.refused else { return false };
@@ -101,7 +104,8 @@ impl Trial<'_> {
             .clone()
             .filter(|node_info| pre_filter.could_start_on(node_info) && may_be_granted(node_info))
         {
-            // If an earlier pod has this room on the copy, it may still go elsewhere. So this one stays requeued.
+            // A pod that was woken earlier may have taken this room on the copy, but the scheduler may yet
+            // put it elsewhere. So this pod stays requeued.
             waiting.refused = Some(since);
             let copy = self.filled.entry(&node_info.node.name).or_insert_with(|| node_info.clone());
             if place(cluster, &pre_filter, copy, now) {
@@ -111,7 +115,7 @@ impl Trial<'_> {
         if pod.constraints().queued.is_none() {
             return false;
         }
-        // No node has room, but the gate is lifted if the scheduler could do something about that.
+        // No node has room. Lift the gate anyway if the scheduler could help, for example by preempting.
         let at_the_gate = gate::pre_filter(cluster, usage, &pod, now);
         waiting.is_limited |= at_the_gate.is_err();
         at_the_gate.is_ok_and(|pre_filter| gate::needs_scheduler(cluster, &pre_filter, changed, now))
