@@ -21,17 +21,18 @@ pub const IN_RESERVATION: &str = "gres.dev/in-reservation";
 pub const TIER: &str = "gres.dev/tier.";
 /// The TRES that the pod's node must offer, where its requests alone do not say: `gpu:a100`.
 pub const NEEDS: &str = "gres.dev/needs";
-/// Tells one pass through admission from another.
+/// A nonce and our signature, which tell one pass through the pod webhook from another.
 pub const ADMISSION: &str = "gres.dev/admission";
-/// The node whose room justified the pod's tier.
+/// The node on which capacity was assumed for the pod, because its tier or its exclusive requests were chosen
+/// for that node.
 pub const PROMISED_NODE: &str = "gres.dev/promised-node";
 /// Who made the pod, or the workload that it comes from.
 pub const SUBMITTER: &str = "gres.dev/submitter";
-/// What policies and its reservation made of the pod when it was created: `exclusive,protected`.
+/// The traits that policies and its reservation gave the pod when it was created: `exclusive,protected`.
 pub const TRAITS: &str = "gres.dev/traits";
 /// The tiered resources whose tier is chosen with the pod's node: `tmpx=190`.
 pub const WANTS: &str = "gres.dev/wants";
-/// What the pod then holds beyond its requests: `example.com/tmp1=190`.
+/// What the pod uses beyond its requests, once those tiers are chosen: `example.com/tmp1=190`.
 pub const HOLDS: &str = "gres.dev/holds";
 /// The policies that are charged for the pod.
 pub const CHARGED_TO: &str = "gres.dev/charged-to";
@@ -44,13 +45,13 @@ pub const REPLACED: &str = "gres.dev/replaced";
 /// Changed to make the scheduler try a waiting pod again.
 pub const WOKEN: &str = "gres.dev/woken";
 
-/// A label on each pod that must not miss the pod webhook. It says how the pod is to get its node:
-/// by a `scheduler`, by naming a `node`, or `either` way, should a later webhook name one.
-/// It is outside our prefix, as it matters only at creation.
+/// A label on each pod that must pass through the pod webhook. Its value says how the pod will get its node:
+/// from a `scheduler`, by naming a `node`, or `either` way, in case a later webhook names one. It is outside
+/// our prefix, as it matters only at creation.
 pub const VIA: &str = "admission.gres.dev/via";
 
-/// On the pod template of a system-critical DaemonSet that an administrator made: our signature of its name.
-/// It is outside our prefix, so that its pods stay ungoverned.
+/// Our signature of a DaemonSet's name. We put it on the pod template of a system-critical DaemonSet that an
+/// administrator made. It is outside our prefix, so that the DaemonSet's pods stay ungoverned.
 pub const VOUCHED: &str = "admission.gres.dev/vouched";
 
 /// Whether the operator writes this key when the pod gets its node.
@@ -72,7 +73,7 @@ pub fn is_ours(key: &str) -> bool {
 /// On a GpuReservation: a copy of its booking, for backups.
 pub const BOOKING: &str = "gres.dev/booking";
 
-// On a node.
+// The labels and annotations on a node.
 pub const GPU_TYPE: &str = "gres.dev/gpu-type";
 /// Followed by the name of a feature.
 pub const FEATURE: &str = "feature.gres.dev/";

@@ -1,7 +1,7 @@
-//! What is stored in the API server: our three custom resources, the keys on a pod, and the
-//! parts of Pods and Nodes that we read.
+//! What is stored in the API server: our three custom resources, the keys on a pod, and the parts of Pods and
+//! Nodes that we read.
 //!
-//! These types hold text as the user wrote it. [`crate::model`] parses it.
+//! These types keep text as the user wrote it. [`crate::model`] parses it.
 
 // Clippy takes the printer columns of a CustomResource for repeated attributes.
 #![allow(clippy::duplicated_attributes)]

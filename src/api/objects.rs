@@ -1,7 +1,7 @@
 //! The parts of Pods and Nodes that we read.
 //!
-//! Everything else is skipped while parsing, which keeps a list of thousands small. A pod's patch
-//! is the difference between two of these, so it cannot touch a field that we do not know.
+//! Everything else is skipped while parsing, which keeps a list of thousands of objects small. The patch for
+//! a pod is the difference between two [`PodObject`]s, so it cannot touch a field that we do not know.
 
 use std::collections::BTreeMap;
 
@@ -40,7 +40,7 @@ pub struct PodSpec {
     pub volumes: Option<Vec<Volume>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduling_gates: Option<Vec<Gate>>,
-    // We never change the rest, so it stays out of the difference.
+    // We never change the fields below. They are not serialized, so they never appear in a patch.
     #[serde(skip_serializing)]
     pub resources: Option<Resources>,
     #[serde(skip_serializing)]
@@ -214,7 +214,7 @@ struct Times {
 
 impl ContainerState {
     pub fn finished_at(&self) -> Option<i64> {
-        // A runtime that never started the container gives the Unix epoch.
+        // If the runtime never started the container, it gives the Unix epoch as the time.
         second(&self.terminated.as_ref()?.finished_at).filter(|&at| at > 0)
     }
 
@@ -247,7 +247,7 @@ impl PodObject {
         self.spec.node_name.as_deref().filter(|name| !name.is_empty())
     }
 
-    /// Why it is behind our gate, if it is.
+    /// Why the pod is behind our scheduling gate, if it is.
     pub fn queued_for(&self) -> Option<&str> {
         let mut gates = self.spec.scheduling_gates.iter().flatten();
         gates.any(|gate| gate.name == keys::QUEUED).then(|| self.annotation(keys::QUEUED).unwrap_or_default())
@@ -304,7 +304,7 @@ pub struct NodeStatus {
     pub conditions: Vec<StatusCondition>,
 }
 
-/// One key of a ConfigMap, or nothing.
+/// The value of one key of a ConfigMap, or the empty string if the key is missing.
 pub fn text_of<'a>(map: &'a core::ConfigMap, key: &str) -> &'a str {
     map.data.as_ref().and_then(|data| data.get(key)).map_or("", String::as_str)
 }
@@ -313,7 +313,8 @@ pub fn second(time: &Option<Time>) -> Option<i64> {
     time.as_ref().map(|time| time.0.as_second())
 }
 
-/// `managedFields` can be half of an object, and a tree of small allocations.
+/// Reads only the metadata that we use. Above all it skips `managedFields`, which can be half of an object
+/// and takes many small allocations.
 fn without_managed_fields<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]

@@ -6,13 +6,15 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
-/// A number or a string. Kubernetes' own `IntOrString` stops at 32 bits, short of a node's memory.
+/// A number or a string. Kubernetes' own `IntOrString` has only 32 bits, which is too few for a node's
+/// memory.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Scalar {
     Number(serde_json::Number),
     Text(String),
-    /// The parsers refuse it. It must not stop a watch if it is stored all the same.
+    /// Any other JSON value. Our parsers refuse it, but it must deserialize, or a stored object that has one
+    /// would stop a watch.
     Other(serde_json::Value),
 }
 
@@ -39,7 +41,8 @@ impl JsonSchema for Scalar {
 /// Amounts by TRES name.
 pub type TresMap = BTreeMap<String, Scalar>;
 
-/// A schema that also takes 0.25, which an int-or-string does not. CEL cannot see such a field.
+/// A schema that also accepts a fraction such as 0.25, which an int-or-string does not. CEL rules cannot see
+/// such a field.
 pub fn loose(_: &mut SchemaGenerator) -> Schema {
     json_schema!({ "x-kubernetes-preserve-unknown-fields": true })
 }

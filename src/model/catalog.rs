@@ -11,7 +11,7 @@ use crate::api::keys;
 use crate::parse::tres::Tres;
 use crate::parse::{Name, Parsed, as_object_name, is_same_name, listed, quoted};
 
-/// One way in which a node supplies a TRES.
+/// One way in which a node supplies a TRES: a Kubernetes resource, and the type or tier that it has there.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Offer {
     pub resource: Name,
@@ -21,7 +21,8 @@ pub struct Offer {
 #[derive(Clone, Debug, Default)]
 pub struct Catalog {
     pub tiered: BTreeMap<Name, Tiered>,
-    /// `gpu` is here only if a policy gives it flags.
+    /// The GRES that policies define, by name. `gpu` is built in, so it is here only if a policy gives it
+    /// flags.
     pub gres: BTreeMap<Name, Gres>,
 }
 
@@ -34,7 +35,8 @@ impl Catalog {
         self.gres.get(self.defined_as(name))
     }
 
-    /// The name of a GRES as it is defined, if it was given with `_` for `-` or the other way round.
+    /// A GRES's name as its definition spells it. Users may write `_` for `-`, or the other way round. An
+    /// unknown name is returned unchanged.
     pub fn defined_as<'a>(&'a self, name: &'a str) -> &'a str {
         if !name.contains(['_', '-']) || self.tiered.contains_key(name) || self.gres.contains_key(name) {
             return name;
@@ -43,7 +45,7 @@ impl Catalog {
         defined.find(|defined| is_same_name(defined, name)).map_or(name, Name::as_str)
     }
 
-    /// The same for a GRES and its tier.
+    /// Like [`Self::defined_as`], but also corrects the spelling of the tier.
     pub fn spelled(&self, tres: &Tres) -> Tres {
         let tier = self
             .tiered_named(&tres.name)
@@ -55,7 +57,7 @@ impl Catalog {
         }
     }
 
-    /// Refuses a name that means nothing. Whether a node has it today is another matter.
+    /// Refuses a TRES that is neither built in nor defined. It does not check whether any node has it.
     pub fn check(&self, tres: &Tres) -> Parsed<()> {
         match (self.tiered_named(&tres.name), self.gres_named(&tres.name), &tres.kind) {
             _ if tres.is_gpu() || tres.is_resource() => Ok(()),
@@ -84,7 +86,8 @@ impl Catalog {
         }
     }
 
-    /// The same for what can be held, which a GRES that is never used up cannot.
+    /// Like [`Self::check`], but also refuses a `NoConsume` GRES. Pods never use such a GRES up, so it cannot
+    /// be reserved, limited or billed.
     pub fn check_consumable(&self, tres: &Tres) -> Parsed<()> {
         self.check(tres)?;
         match self.gres_named(&tres.name).filter(|gres| gres.no_consume) {
@@ -96,7 +99,7 @@ impl Catalog {
         }
     }
 
-    /// What this node has of a TRES, best first.
+    /// The ways in which this node supplies a TRES, best first.
     pub fn offers(&self, tres: &Tres, node: &Node) -> Vec<Offer> {
         let offer =
             |resource: &Name, kind: Option<&Name>| Offer { resource: resource.clone(), kind: kind.cloned() };
@@ -130,8 +133,10 @@ impl Catalog {
         }
     }
 
-    /// Whether the node meets a pod's need: for so much of a GRES that is not used up, or with an
-    /// amount of 0, that some of the pod's own amounts are this TRES.
+    /// Whether the node meets one of the `needs` of a pod that requests `amounts`.
+    ///
+    /// A need above 0 is for a `NoConsume` GRES, and the node must have at least that much. A need of 0, such
+    /// as `gpu:a100`, is met if a resource that the pod requests is that TRES on this node.
     pub fn supplies(&self, (tres, least): &(Tres, i64), amounts: &ResourceList, node: &Node) -> bool {
         let suits = |resource: &str| {
             if *least > 0 { node.installed.get(resource) >= *least } else { amounts.has(resource) }
@@ -139,7 +144,8 @@ impl Catalog {
         self.offers(tres, node).iter().any(|offer| suits(&offer.resource))
     }
 
-    /// How much of a TRES, of whatever type, is in these amounts. A tier still to be picked counts.
+    /// How much of a TRES, of whatever type, is in these amounts. A request for a TieredResource whose tier
+    /// is not picked yet counts too, if each of its tiers would.
     pub fn count(&self, name: &str, amounts: &ResourceList) -> i64 {
         let counted = amounts.iter().filter(|(resource, _)| self.counts_as(name, resource));
         counted.fold(0, |sum, (_, amount)| sum.saturating_add(amount))
@@ -158,7 +164,7 @@ impl Catalog {
         }
     }
 
-    /// How much of a TRES these amounts are on this node.
+    /// How much of a TRES these amounts come to on this node. The node decides their type or tier.
     pub fn count_on(&self, tres: &Tres, amounts: &ResourceList, node: &Node) -> i64 {
         if tres.kind.is_none() && self.tiered_named(&tres.name).is_none() {
             return self.count(&tres.name, amounts);
@@ -192,7 +198,8 @@ impl Catalog {
         amounts.extended().any(|(resource, _)| self.is_gres(resource))
     }
 
-    /// These amounts on this node by TRES name. A typed amount is listed under its untyped name too.
+    /// Translates amounts of Kubernetes resources on this node into amounts by TRES name. A typed amount is
+    /// listed under its untyped name too, so one A100 also gives `gpu=1`.
     pub fn name_amounts(&self, amounts: &ResourceList, node: &Node) -> BTreeMap<Tres, i64> {
         let mut named = BTreeMap::<Tres, i64>::new();
         let mut add = |name: &str, kind: Option<&str>, amount: i64| {

@@ -1,8 +1,8 @@
-//! Keeps a node's GPUs and their types in mind while they are missing for a moment.
+//! Remembers a node's GPUs and their types while they are briefly missing.
 //!
-//! A restarting device plugin sets `allocatable` to 0, a restarting kubelet `capacity` too, and a
-//! restarting labeller removes the type. Pods are placed by what is healthy now. But no decision that
-//! lasts is based on such a loss until it has gone on for `repairDelay`.
+//! A restarting device plugin sets `allocatable` to 0, a restarting kubelet sets `capacity` to 0 too, and a
+//! restarting labeller removes the type. Pods are placed by what is healthy now. But no lasting decision is
+//! based on such a loss until it has gone on for `repairDelay`.
 
 use super::gpu::Gpu;
 use super::node::Node;
@@ -16,7 +16,7 @@ pub struct DeviceLoss {
     pub reported: Node,
     /// The GPUs that were healthy before.
     healthy: ResourceList,
-    /// From then on, the loss counts as real.
+    /// The time from which the loss counts as real.
     pub until: Time,
 }
 
@@ -33,7 +33,8 @@ pub fn lasting(node: &Node, device_loss: Option<&DeviceLoss>, resource: &str) ->
 }
 
 impl DeviceLoss {
-    /// If the node has lost something for less than `repair_delay`, returns the node as if it had not, and the loss.
+    /// Detects a loss that has lasted for less than `repair_delay`. If there is one, returns the node as if
+    /// it had lost nothing, together with the loss.
     pub fn detect(
         reported: &Node,
         before: Option<Before>,

@@ -31,7 +31,7 @@ pub fn resource_pattern() -> String {
     format!("^({})", alternatives.join("|")).replace('.', "[.]")
 }
 
-/// GPUs and slices together.
+/// How many GPUs are in these amounts. A slice of a GPU counts as one too.
 pub fn gpu_count(amounts: &ResourceList) -> i64 {
     amounts
         .iter()
@@ -44,7 +44,8 @@ pub fn is_dra_driver(driver: &str) -> bool {
     driver.starts_with("gpu.")
 }
 
-/// How many cards a node has. If some are cut into slices, a label gives the number, and without it we assume one.
+/// How many physical cards a node has. If some are cut into slices, the label `nvidia.com/gpu.count` gives
+/// the number. Without that label we count the whole cards, and assume at least one.
 pub fn cards(gpus: &[Gpu], installed: &ResourceList, labels: &Labels) -> i64 {
     let whole = gpus.iter().filter(|gpu| !gpu.is_slice).map(|gpu| installed.get(&gpu.resource));
     let whole = whole.fold(0, i64::saturating_add);
@@ -59,7 +60,7 @@ pub fn cards(gpus: &[Gpu], installed: &ResourceList, labels: &Labels) -> i64 {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Gpu {
     pub resource: Name,
-    /// The product of a whole device, or a slice's MIG profile or `shared`.
+    /// Its type. For a whole device that is the product, and for a slice it is the MIG profile or `shared`.
     pub kind: Option<Name>,
     pub is_slice: bool,
 }
@@ -82,7 +83,8 @@ impl Gpu {
         let (_, product_label) = VENDORS.iter().find(|(whole, _)| whole == resource)?;
         let product = labels.get(product_label).filter(|product| !product.is_empty());
         if resource == NVIDIA {
-            // With time slicing, MPS or the single MIG strategy, slices go by the whole device's name.
+            // With time slicing, MPS or the `single` MIG strategy, slices are advertised under the same
+            // resource as whole devices. Only the labels tell them apart.
             let strategy = labels.get("nvidia.com/gpu.sharing-strategy");
             let replicas = labels.get("nvidia.com/gpu.replicas").and_then(|count| count.parse::<u32>().ok());
             let replicated =
@@ -103,7 +105,8 @@ impl Gpu {
         key.split('/').next() == self.resource.split('/').next()
     }
 
-    /// Whether asking for this type gets this GPU. A slice is only given when it is named.
+    /// Whether a request for this type, or for no type, matches this GPU. A slice matches only a request that
+    /// names its exact type.
     pub fn answers_to(&self, asked: Option<&str>) -> bool {
         match (asked, &self.kind) {
             (None, _) => !self.is_slice,
@@ -114,7 +117,8 @@ impl Gpu {
     }
 }
 
-/// Whether each word of `asked` is a whole word of `product`, in order and in any case.
+/// Whether each word of `asked` is a whole word of `product`, in the same order and in any letter case. So
+/// `a100-80gb` matches `NVIDIA-A100-SXM4-80GB`, and `a10` does not.
 pub fn type_matches(asked: &str, product: &str) -> bool {
     fn words(text: &str) -> impl Iterator<Item = &str> {
         text.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty())

@@ -5,7 +5,7 @@ use super::resource_list::{CPU, MEMORY};
 use crate::parse::tres::{BILLING, Tres};
 use crate::parse::{Name, Parsed, is_word, quoted};
 
-/// Names that mean something already.
+/// The names that a policy cannot give to a GRES, because they already mean something.
 const BUILT_IN: [&str; 7] = [CPU, MEMORY, "mem", "gpu", "pods", "node", BILLING];
 
 pub fn word(text: &str) -> Parsed<Name> {

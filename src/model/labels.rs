@@ -7,13 +7,15 @@ use std::sync::Arc;
 use crate::api::selector::{Requirement, Selector};
 use crate::parse::{At, Invalid, Name, Parsed, keyword, quoted};
 
-/// Lines of `key=value` in order of key. As separate strings they would be most of a pod's record.
+/// An object's labels, stored as one string of `key=value` lines in order of key. As separate strings, they
+/// would take most of the memory of a pod's record.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(Arc<str>);
 
 impl Labels {
     pub fn new(labels: Option<&BTreeMap<String, String>>) -> Self {
-        // The API server refuses any other, though only after the pod webhook has seen it.
+        // Skip a label that would break the line format. The API server refuses such a label, but only after
+        // the pod webhook has seen it.
         let sound = labels
             .into_iter()
             .flatten()
@@ -38,7 +40,7 @@ impl Labels {
         }
     }
 
-    /// These, and those of `others` that are meant and missing here.
+    /// These labels, plus those of `others` whose key passes `is_meant` and is missing here.
     pub fn with(&self, others: &Self, is_meant: impl Fn(&str) -> bool) -> Self {
         let all = others.iter().filter(|(key, _)| is_meant(key)).chain(self.iter());
         Self::new(Some(&all.map(|(key, value)| (key.into(), value.into())).collect()))
@@ -59,7 +61,7 @@ enum Operator {
     Lt,
 }
 
-/// The first four are a label selector's; node affinity has all six.
+/// A label selector may use the first four of these operators. Node affinity may use all six.
 const OPERATORS: [(&str, Operator); 6] = [
     ("In", Operator::In),
     ("NotIn", Operator::NotIn),
@@ -105,7 +107,7 @@ impl Test {
     }
 }
 
-/// Tests that must all pass. The default has none.
+/// A list of tests on labels, all of which must pass. The default has no tests, so it matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct LabelSelector(Vec<Test>);
 
@@ -148,7 +150,7 @@ impl LabelSelector {
             .map(Self)
     }
 
-    /// `key is a|b,key not *`, for the chart's fence.
+    /// Writes the selector in the form that the chart's fail-closed policy reads: `key is a|b,key not *`.
     pub fn to_terms(&self) -> String {
         let term = |test: &Test| {
             let sense = if matches!(test.operator, Operator::In | Operator::Exists) { "is" } else { "not" };

@@ -1,8 +1,8 @@
-//! Small records, parsed once from API objects, and the [`cluster::Cluster`] that holds them all.
+//! Small records, parsed once from API objects, and the [`cluster::Cluster`] that contains them all.
 //!
-//! The records are [`node`], [`pod`], [`policy`], [`reservation`] and [`tiered`]. A
-//! [`node_info::NodeInfo`] joins a node with its pods and with the holds of reservations.
-//! [`gpu`] says what counts as a GPU, and [`catalog`] what every other TRES name means.
+//! The records are [`node`], [`pod`], [`policy`], [`reservation`] and [`tiered`]. A [`node_info::NodeInfo`]
+//! joins a node with its pods and with the holds of reservations. [`gpu`] says what counts as a GPU, and
+//! [`catalog`] what every other TRES name means.
 
 pub mod catalog;
 pub mod cluster;

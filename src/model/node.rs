@@ -23,15 +23,17 @@ pub struct Node {
     pub uid: Name,
     pub health: Health,
     pub labels: Labels,
-    /// Only those that keep pods off.
+    /// The taints that keep pods off. Those with the effect `PreferNoSchedule` are left out.
     pub taints: Vec<Taint>,
     /// What pods can have now.
     pub allocatable: ResourceList,
-    /// The same with the devices that are unhealthy, as all are while their plugin restarts.
+    /// Like `allocatable`, but it includes unhealthy devices. All of a device plugin's devices are unhealthy
+    /// while it restarts.
     pub installed: ResourceList,
-    /// The kinds that are installed.
+    /// The kinds of GPU that are installed.
     pub gpus: Vec<Gpu>,
-    /// It carries our mark for autoscalers.
+    /// Whether it has the annotation `gres.dev/booked`. We set that together with the annotations that stop
+    /// autoscalers from removing the node.
     pub is_scale_down_disabled: bool,
     /// The resources that we advertise on it.
     pub advertised: Vec<Name>,
@@ -81,7 +83,7 @@ impl Node {
         }
     }
 
-    /// Whether no kubelet is heard from.
+    /// Whether the node is NotReady or deleted, so that no kubelet reports on its pods.
     pub fn is_down(&self) -> bool {
         matches!(self.health, Health::Absent | Health::NotReady)
     }
@@ -90,7 +92,8 @@ impl Node {
         self.gpus.iter().find(|gpu| gpu.resource == resource)
     }
 
-    /// A taint other than the usual ones, which are named after a GPU resource or tell of its health.
+    /// The first taint that is not one of the usual ones. Those are named after a GPU resource, or are under
+    /// `node.kubernetes.io/` and report the node's health.
     pub fn special_taint(&self) -> Option<&Taint> {
         self.taints
             .iter()
@@ -102,7 +105,8 @@ impl Node {
         self.gpus.iter().find(|gpu| amounts.has(&gpu.resource))?.kind.clone()
     }
 
-    /// A feature is a label under `feature.gres.dev/` that is not "false", or a GPU type.
+    /// Whether the node has a feature. It does if it has the label `feature.gres.dev/NAME` with any value but
+    /// "false", or a GPU of that type.
     pub fn has_feature(&self, feature: &str) -> bool {
         let labelled = |(key, value): (&str, &str)| {
             key.strip_prefix(keys::FEATURE).is_some_and(|name| is_same_name(name, feature))

@@ -24,9 +24,10 @@ use crate::parse::time::Time;
 pub enum PodState {
     /// The API server shows the pod here.
     Bound,
-    /// We approved a write that has not been seen yet.
+    /// We approved the pod here, and the API server does not show that yet.
     Assumed,
-    /// Pods are being evicted for it. It keeps outsiders off, but takes no room yet.
+    /// Other pods are being evicted to make room for it. It keeps outsiders off the node, but does not count
+    /// as using resources yet.
     Nominated,
 }
 
@@ -37,7 +38,8 @@ pub struct PodInfo {
 }
 
 impl PodInfo {
-    /// A pod that no rule binds has only its size to keep others from the room that is made for it.
+    /// Whether the pod's requests count as used. A nominated pod's do not, unless it is ungoverned. No rule
+    /// protects the room that is made for an ungoverned pod, so only its requests keep other pods out of it.
     fn takes_room(&self) -> bool {
         self.state != PodState::Nominated || !self.pod.governed
     }
@@ -47,12 +49,12 @@ impl PodInfo {
     }
 }
 
-/// One reservation's share of this node.
+/// One booking's allocation on this node.
 #[derive(Clone, Debug)]
 pub struct Hold {
     pub reservation: Arc<Reservation>,
     pub booking: Arc<Booking>,
-    /// The share, after what ungoverned pods have taken since it was booked.
+    /// The allocation, less what ungoverned pods have taken from it since it was booked.
     pub amounts: ResourceList,
 }
 
@@ -61,7 +63,8 @@ impl Hold {
         self.booking.schedule.is_open(now)
     }
 
-    /// Whether it is magnetic for this pod, which must ask for one of its GRES if it has any.
+    /// Whether this hold takes in the pod without being named, as its reservation is `Magnetic`. If the hold
+    /// includes any GRES, the pod must request one of them.
     pub fn draws(&self, pod: &Pod) -> bool {
         let mut held = self.amounts.extended().peekable();
         self.reservation.draws(pod)
@@ -74,22 +77,27 @@ pub struct NodeInfo {
     pub node: Arc<Node>,
     pub effective: EffectivePolicy,
     pub(super) device_loss: Option<Arc<DeviceLoss>>,
-    /// When we last saw the node down. It ends `NEVER` while the node still is.
+    /// The last period in which we saw the node down. Its end is `NEVER` while the node is still down.
     pub outage: Option<Range<Time>>,
     pods: Vec<PodInfo>,
     used: ResourceList,
-    /// Every pod and every hold together, which is no less than the node owes at any one time.
+    /// The sum of all pods' requests and all holds. The node's load is never higher than this at any one
+    /// time.
     owed_at_most: ResourceList,
-    /// These spare most questions a look at each tenant.
+    /// Whether any pod here is assumed or nominated. This flag and the next save most checks from looking at
+    /// each pod.
     has_unbound: bool,
     has_members: bool,
     holds: Vec<Hold>,
     moments: Option<Arc<Moments>>,
-    /// Room that justified the tiers of pods that have no node yet, by promise.
+    /// The capacity that is assumed here for pods that have no node yet, because their tier or their
+    /// exclusive requests were chosen for it. Each entry has the pod's admission nonce.
     pub assumed_capacity: Vec<(Name, ResourceList)>,
-    /// Pods have been evicted for a start at this time, so nothing is lent until then.
+    /// The latest start of an occurrence for which pods here have been evicted. No capacity is lent to
+    /// borrowers until then.
     pub evicting_for: Time,
-    /// The cluster's count of changes when a refused pod last had a new chance here.
+    /// The value of [`Cluster::changes`](super::cluster::Cluster::changes) when something last happened here
+    /// that may let a refused pod fit.
     pub requeued_at: u64,
 }
 
@@ -106,12 +114,13 @@ impl NodeInfo {
         self.holds.iter().find(|hold| hold.reservation.name == reservation)
     }
 
-    /// The node without anything that is only remembered.
+    /// The node as the API server shows it, without the lost devices that we still remember.
     pub fn reported(&self) -> &Node {
         self.device_loss.as_ref().map_or(&self.node, |device_loss| &device_loss.reported)
     }
 
-    /// What is allocatable, or was until a moment ago. Decisions that outlast a restart of a device plugin go by this.
+    /// How much of a resource is allocatable, or was until a recent device loss. Decisions that outlast a
+    /// restart of a device plugin use this.
     pub fn lasting(&self, resource: &str) -> i64 {
         device_loss::lasting(&self.node, self.device_loss.as_deref(), resource)
     }
@@ -125,8 +134,8 @@ impl NodeInfo {
         !self.effective.headroom.is_empty() && gpu_count(&pod.amounts) == 0
     }
 
-    /// What the node has of a resource. One that we advertise counts as its policy says, although
-    /// it may be missing while a kubelet restarts, or be kept higher for the pods that use it.
+    /// How much of a resource the node has. For one that we advertise, this is the count in its policy. The
+    /// node may show another amount: none while its kubelet restarts, or more while pods still use more.
     pub fn capacity(&self, resource: &str) -> i64 {
         if self.node.advertised.iter().any(|ours| ours == resource) {
             self.effective.counts.get(resource)
@@ -135,7 +144,8 @@ impl NodeInfo {
         }
     }
 
-    /// What we should advertise on the node, if that is not what it has now. It is never less than pods are using.
+    /// What we should advertise on the node, or `None` if it has that already. It is never less than pods are
+    /// using.
     pub fn stale_advertisement(&self) -> Option<ResourceList> {
         let (node, mut wanted) = (&self.node, self.effective.counts.clone());
         for resource in &node.advertised {
@@ -150,8 +160,9 @@ impl NodeInfo {
         &self.used
     }
 
-    /// What an exclusive pod is given of a node: all its GRES, but for Explicit ones and tiers.
-    /// Devices that have been unhealthy for long are left out, unless all of their kind are.
+    /// What an exclusive pod requests on this node: all of its GRES, except for `Explicit` ones, `NoConsume`
+    /// ones and tiers. Devices that have been unhealthy for longer than `repairDelay` are left out, unless
+    /// all of their kind are unhealthy.
     pub fn exclusive_requests(&self, catalog: &Catalog) -> ResourceList {
         let is_given = |resource: &str| match catalog.gres_of(resource) {
             Some((_, gres)) if gres.explicit || gres.no_consume => false,
@@ -176,7 +187,7 @@ impl NodeInfo {
         })
     }
 
-    /// Whether its pods and its holds can never be in each other's way.
+    /// Whether the node has room for all its pods and all its holds at once, so that they can never conflict.
     pub fn has_room_for_all(&self) -> bool {
         self.node.allocatable.covers(&self.owed_at_most)
     }
@@ -186,7 +197,7 @@ impl NodeInfo {
         self.recount();
     }
 
-    /// Puts a pod here in place of any earlier record of it, or takes it away.
+    /// Stores a pod here in place of any earlier record of it. `None` removes the pod.
     pub fn set_pod(&mut self, uid: &str, pod_info: Option<PodInfo>) {
         self.pods.retain(|pod_info| pod_info.pod.uid != uid);
         self.pods.extend(pod_info);
@@ -201,7 +212,7 @@ impl NodeInfo {
         node_info
     }
 
-    /// This node as it will be once the pods that room is being made for have arrived.
+    /// This node as it will be once its nominated pods have arrived.
     pub fn with_nominees_present(mut self) -> Self {
         for pod_info in self.pods.iter_mut().filter(|pod_info| pod_info.state == PodState::Nominated) {
             pod_info.state = PodState::Assumed;
@@ -233,7 +244,8 @@ impl NodeInfo {
         self.moments.as_ref().is_some_and(|moments| now >= moments.valid_until)
     }
 
-    /// The instants at which this node must be checked. They are right even if no timer has fired.
+    /// The instants at which this node must be checked. If the stored ones are out of date, they are computed
+    /// afresh, so the answer does not depend on a timer having fired.
     pub fn moments(&self, now: Time) -> Cow<'_, Arc<Moments>> {
         match &self.moments {
             Some(moments) if now < moments.valid_until => Cow::Borrowed(moments),
@@ -285,7 +297,7 @@ impl NodeInfo {
         }
     }
 
-    /// What ungoverned pods leave of the node.
+    /// What is allocatable on the node, less the requests of its ungoverned pods.
     pub fn usable(&self) -> ResourceList {
         let mut usable = self.node.allocatable.clone();
         for pod_info in self.pods.iter().filter(|pod_info| !pod_info.pod.governed) {
@@ -294,12 +306,14 @@ impl NodeInfo {
         usable
     }
 
-    /// Whether a pod could be among the tenants. One that has no node can only be claimed or nominated.
+    /// A quick check of whether this pod could be among the node's pods. A pod that has no node can be here
+    /// only if it is assumed or nominated.
     pub fn may_have(&self, pod: &Pod) -> bool {
         self.has_unbound || pod.node.is_some()
     }
 
-    /// What is physically free of a resource for this pod, which may be counted here already.
+    /// How much of a resource is free for this pod, ignoring holds and headroom. If the pod is already
+    /// counted here, its own request counts as free.
     pub fn free_for(&self, pod: &Pod, resource: &str) -> i64 {
         let pods = if self.may_have(pod) { self.pods() } else { &[] };
         let own = pods.iter().find(|pod_info| pod_info.takes_room() && pod_info.pod.uid == pod.uid);
@@ -307,13 +321,14 @@ impl NodeInfo {
         self.capacity(resource).min(self.node.allocatable.get(resource)) - (self.used.get(resource) - own)
     }
 
-    /// The first resource that the node is physically short of for this pod.
+    /// The first resource of which too little is free for this pod, ignoring holds and headroom.
     pub fn lacks(&self, pod: &Pod) -> Option<Shortfall> {
         self.shortfalls(pod).next()
     }
 
-    /// The same without the resources that the node does not list. A kubelet ignores those, and another
-    /// scheduler may have an extender that gives them out. Ours has none but us.
+    /// Like [`Self::lacks`], but it skips the resources that the node does not list. A kubelet ignores those,
+    /// and another scheduler may have an extender that gives them out. Our scheduler has no extender but us,
+    /// so for its pods only our own `gres.dev/` resources are skipped.
     pub fn would_reject(&self, pod: &Pod) -> Option<Shortfall> {
         let is_needed = |resource: &str| pod.constraints().ours && !keys::is_ours(resource);
         self.shortfalls(pod)
@@ -327,7 +342,7 @@ impl NodeInfo {
         })
     }
 
-    /// The reservations that have pods here and no hold, as after the node was replaced.
+    /// The reservations that have pods here but no hold. That happens when a booking moves to another node.
     pub(super) fn displaced(&self) -> BTreeSet<Name> {
         if !self.has_members {
             return BTreeSet::new();
@@ -336,7 +351,7 @@ impl NodeInfo {
         inside.filter(|name| self.hold(name).is_none()).cloned().collect()
     }
 
-    /// Whether the pod has room without taking what was promised to others.
+    /// Whether the pod has room without using the capacity that is assumed for other pods.
     pub fn has_unassumed_room(&self, pod: &Pod) -> bool {
         let own = pod.constraints().assumption.as_ref().map(|assumption| &assumption.nonce);
         if pod.traits.exclusive && self.assumed_capacity.iter().any(|(nonce, _)| Some(nonce) != own) {
@@ -350,7 +365,8 @@ impl NodeInfo {
     }
 }
 
-/// The CPU and memory that go with so many of a node's GPUs, in whole millicores and MiB.
+/// The part of the `usable` CPU and memory that is in proportion to this many of the node's GPUs. It is
+/// rounded down to whole millicores and MiB.
 pub fn pro_rata(node: &Node, usable: &ResourceList, gpus: i64) -> ResourceList {
     let all = gpu_count(&node.installed).max(gpus).max(1);
     let part =
@@ -358,8 +374,10 @@ pub fn pro_rata(node: &Node, usable: &ResourceList, gpus: i64) -> ResourceList {
     [(CPU.into(), part(CPU)), (MEMORY.into(), part(MEMORY) >> 20 << 20)].into_iter().collect()
 }
 
-/// An amount that would be within the GPUs' share of an empty node shrinks to their share of what
-/// ungoverned pods leave, so that a DaemonSet never blocks a booking.
+/// Shrinks a booking's CPU or memory, so that a DaemonSet never blocks the booking.
+///
+/// If `amount` is within the [`pro_rata`] part of the empty node, it is capped at the same part of what
+/// ungoverned pods leave. A larger amount is returned unchanged.
 pub fn capped_pro_rata(node: &Node, usable: &ResourceList, gpus: i64, resource: &str, amount: i64) -> i64 {
     let allocation = |of: &ResourceList| pro_rata(node, of, gpus).get(resource);
     if amount <= allocation(&node.allocatable) { amount.min(allocation(usable)) } else { amount }

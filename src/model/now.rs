@@ -27,7 +27,7 @@ impl Add<Duration> for Monotonic {
 /// Both clocks, read together.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Now {
-    /// Reservations and charges follow this one.
+    /// The wall clock, which reservations and charges follow.
     pub wall: Time,
     pub monotonic: Monotonic,
 }

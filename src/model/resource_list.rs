@@ -8,19 +8,21 @@ use crate::parse::{Name, tres};
 
 pub const CPU: &str = "cpu";
 pub const MEMORY: &str = "memory";
-/// A node's pod slots. Every pod takes one, so even a pod with no requests meets a hold.
+/// A node's pod slots. Every pod takes one, so even a pod with no requests can conflict with a hold.
 pub const PODS: &str = "pods";
 
-/// An exclusive pod takes more pod slots than any node has, so it clashes with every hold but its own.
+/// The pod slots that an exclusive pod counts for. This is more than any node has, so the pod conflicts with
+/// every hold but that of its own reservation.
 pub const ALL_SLOTS: i64 = 1 << 40;
 
-/// Millicores of `cpu`, and whole units of everything else. No amount is negative, and sums
-/// saturate.
+/// Amounts by resource name: millicores of `cpu`, and whole units of everything else. No amount is negative,
+/// and sums saturate.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ResourceList(Vec<(Name, i64)>);
 
 impl ResourceList {
-    /// Reads what the API server has accepted. An amount too large to count fits on no node.
+    /// Reads quantities that the API server has accepted. One that is too large to count becomes
+    /// [`quantity::MAX`], which fits on no node.
     pub fn parse(quantities: &Quantities) -> Self {
         let amount = |resource: &str, text: &str| match quantity::parse(text, tres::decimals(resource)) {
             Ok(scaled) => scaled.value,
@@ -35,7 +37,8 @@ impl ResourceList {
     }
 
     pub fn get(&self, resource: &str) -> i64 {
-        // Nearly every list is short, and comparing lengths is quicker than ordering names.
+        // Nearly every list is short, and then a scan is quicker than a binary search, because most names
+        // already differ in length.
         let at = if self.0.len() <= 16 {
             self.0.iter().position(|(name, _)| name == resource)
         } else {
@@ -71,7 +74,7 @@ impl ResourceList {
         }
     }
 
-    /// Stops at zero.
+    /// Subtracts each amount of `other`. No amount goes below zero.
     pub fn subtract(&mut self, other: &Self) {
         for (resource, amount) in other.iter() {
             self.add_one(resource, -amount);
@@ -100,7 +103,7 @@ impl ResourceList {
         self.0.iter().map(|(resource, amount)| (resource, *amount))
     }
 
-    /// The devices and counters: everything with a vendor's domain in its name.
+    /// The extended resources, such as devices and counters: everything with a domain in its name.
     pub fn extended(&self) -> impl Iterator<Item = (&Name, i64)> {
         self.iter().filter(|(resource, _)| is_extended(resource))
     }
@@ -130,7 +133,7 @@ impl<'a> std::iter::Sum<&'a Self> for ResourceList {
     }
 }
 
-/// How much of a resource a pod needs, and how much it may have.
+/// How much of a resource a pod needs, and how much is left for it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Shortfall {
     pub resource: Name,

@@ -9,7 +9,7 @@ use super::node::Node;
 use crate::api::{TieredResource, keys};
 use crate::parse::{At, Invalid, Name, is_same_name, keyword, quantity, quoted};
 
-/// Each combination of a pod's tiers may cost a look at every node.
+/// The most combinations of tiers that are tried for one pod. Each may cost a look at every node.
 pub const MAX_COMBINATIONS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ pub struct Tiered {
     /// Best first.
     pub tiers: Vec<Tier>,
     pub mount_path: Option<String>,
-    /// The bytes of a volume for each unit asked.
+    /// The size of the pod's volume, in bytes, for each unit that it requests.
     pub unit: i64,
 }
 
@@ -119,7 +119,7 @@ impl Tiered {
         }
     }
 
-    /// The resource that a pod asks for.
+    /// The name of the resource that a pod requests: `gres.dev/NAME`.
     pub fn resource(&self) -> String {
         format!("{}{}", keys::PREFIX, self.name)
     }
@@ -129,19 +129,20 @@ impl Tiered {
         exact.or_else(|| self.tiers.iter().find(|tier| is_same_name(&tier.name, name)))
     }
 
-    /// The tier that a resource is on this node. Where selectors overlap, it is the best.
+    /// The tier that a resource belongs to on this node. If the selectors of several tiers match the node, it
+    /// is the best of them.
     pub fn tier_on(&self, resource: &str, node: &Node) -> Option<&Tier> {
         self.tiers.iter().find(|tier| tier.resource == resource && tier.capacity(node) > 0)
     }
 
-    /// The one resource of all its tiers, if they differ only by node.
+    /// The resource that all its tiers share, if they differ only in their nodes.
     pub fn shared_resource(&self) -> Option<&Name> {
         let (first, others) = self.tiers.split_first()?;
         others.iter().all(|tier| tier.resource == first.resource).then_some(&first.resource)
     }
 }
 
-/// One of each list, in order of preference.
+/// The ways to pick one item from each list, in order of preference. There are at most [`MAX_COMBINATIONS`].
 pub fn combinations<T: Copy>(lists: impl Iterator<Item = Vec<T>>) -> Vec<Vec<T>> {
     lists.fold(vec![vec![]], |so_far, list| {
         so_far

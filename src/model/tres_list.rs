@@ -5,7 +5,8 @@ use crate::api::scalar::TresMap;
 use crate::parse::tres::{self, BILLING, Tres};
 use crate::parse::{At, Invalid, Parsed};
 
-/// GPUs come first, typed before untyped; then other GRES; then CPU and memory.
+/// Amounts by TRES. When sorted, GPUs come first, typed before untyped. Other GRES follow, and then CPU and
+/// memory.
 pub type TresList = Vec<(Tres, i64)>;
 
 /// Reads a map whose keys are TRES names.

@@ -5,7 +5,7 @@ use super::{Parsed, is_digits, quoted};
 
 const LONGEST: Seconds = 100 * 365 * DAY;
 
-/// Whole seconds, or [`NEVER`] for `UNLIMITED`.
+/// Reads a duration as whole seconds. `UNLIMITED` gives [`NEVER`].
 pub fn parse(text: &str) -> Parsed<Seconds> {
     let clean = text.trim().to_ascii_lowercase();
     if ["unlimited", "infinite", "-1"].contains(&clean.as_str()) {
@@ -22,7 +22,7 @@ pub fn parse(text: &str) -> Parsed<Seconds> {
     }
 }
 
-/// `m`, `m:s`, `h:m:s`, `d-`, `d-h`, `d-h:m` or `d-h:m:s`.
+/// Reads Slurm's forms: `m`, `m:s`, `h:m:s`, `d-`, `d-h`, `d-h:m` or `d-h:m:s`.
 fn slurm(text: &str) -> Option<Seconds> {
     let (days, clock) = text.split_once('-').map_or((None, text), |(days, clock)| (Some(days), clock));
     let fields: Vec<_> = if days.is_some() && clock.is_empty() { vec![] } else { clock.split(':').collect() };
@@ -63,7 +63,7 @@ fn times(digits: &str, unit: Seconds) -> Option<Seconds> {
     is_digits(digits).then(|| digits.parse().unwrap_or(Seconds::MAX).saturating_mul(unit))
 }
 
-/// `1d2h30m`, which [`parse`] reads back.
+/// Prints a duration in the form `1d2h30m`, which [`parse`] reads back.
 pub fn show(seconds: Seconds) -> String {
     match seconds {
         NEVER => "UNLIMITED".into(),

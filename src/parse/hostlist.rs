@@ -7,10 +7,10 @@ use super::{Name, Parsed, is_digits, quoted};
 /// The most names that one list may stand for.
 pub const MAX_NAMES: usize = 65_536;
 const MAX_NAME_LENGTH: usize = 253;
-/// Of a number in brackets, with its leading zeros.
+/// The most digits that a number in brackets may have, counting its leading zeros. A `u64` has up to 20.
 const MAX_DIGITS: usize = 20;
 
-/// The names, in lower case and in order, each once.
+/// The names that a hostlist stands for, in lower case and in the order given. Repeats are dropped.
 pub fn expand(text: &str) -> Parsed<Vec<Name>> {
     let refuse = |cause: String| format!("{} is not a hostlist: {cause}", quoted(text));
     let mut names = Vec::new();
@@ -57,7 +57,8 @@ fn expand_one(pattern: &str, room: usize) -> Parsed<Vec<String>> {
     if names.len() > room { Err(too_many()) } else { Ok(names) }
 }
 
-/// The inside of one pair of brackets. A range's low bound sets its width.
+/// Expands the inside of one pair of brackets, to at most `room` numbers. Each is padded to the width of its
+/// range's low bound, so `08-10` gives 08, 09 and 10.
 fn numbers(ranges: &str, room: usize) -> Parsed<Vec<String>> {
     let mut numbers = Vec::new();
     for range in ranges.split(',') {
@@ -84,7 +85,8 @@ fn too_many() -> String {
     format!("it names more than {MAX_NAMES} nodes")
 }
 
-/// A short hostlist for these names, folded on the last number in each.
+/// A short hostlist for these names. Names that differ only in their last number are joined, so `g01` and
+/// `g02` become `g[01-02]`.
 pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let mut groups = BTreeMap::<(&str, &str), Vec<&str>>::new();
     for name in names {

@@ -1,7 +1,7 @@
 //! Parsers for what people type: quantities, durations, times, TRES and hostlists.
 //!
-//! Each returns the cause of a refusal as a sentence. The caller knows the field, and adds it
-//! with [`At::at`].
+//! A parser that refuses its input says why in a sentence. Only the caller knows which field the input came
+//! from, and adds that with [`At::at`].
 
 pub mod duration;
 pub mod hostlist;
@@ -15,10 +15,10 @@ use std::fmt;
 /// A short string that is cheap to clone.
 pub type Name = smol_str::SmolStr;
 
-/// A value, or why the text is not one.
+/// A parsed value, or a sentence that says why the text was refused.
 pub type Parsed<T> = Result<T, String>;
 
-/// Bad input, with the field that holds it.
+/// Why some input was refused, and the field that it came from.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Invalid {
     pub field: String,
@@ -39,7 +39,7 @@ impl fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
-/// Names the field that a parser was given.
+/// Adds the name of the field to a parser's error.
 pub trait At<T> {
     fn at(self, field: impl fmt::Display) -> Result<T, Invalid>;
 }
@@ -58,7 +58,8 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
-/// With nothing that a terminal would act on.
+/// Escapes the characters that a terminal would act on: control characters, and those that change the
+/// direction of text.
 pub fn printable(text: &str) -> String {
     let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(acts) {
@@ -67,7 +68,8 @@ pub fn printable(text: &str) -> String {
     text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
-/// Up to ten items for a message, or "none".
+/// Joins items with commas for a message. It shows up to ten and counts the rest. With no items it gives
+/// "none".
 pub fn listed(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(10).map(|item| item.to_string()).collect();
@@ -78,7 +80,8 @@ pub fn listed(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
     }
 }
 
-/// One of a fixed set of words, whatever its case and however its parts are joined.
+/// Looks a word up among `choices`, ignoring letter case, spaces, `_` and `-`. So `IGNORE_JOBS` matches
+/// `IgnoreJobs`.
 pub fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     let word = text.replace([' ', '_', '-'], "");
     let found = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(&word));
@@ -87,18 +90,19 @@ pub fn keyword<T: Copy>(text: &str, choices: &[(&str, T)]) -> Parsed<T> {
     })
 }
 
-/// A letter or a digit, and then any of those or of `others`.
+/// Whether the text starts with a letter or a digit, and has only letters, digits and the characters of
+/// `others`.
 pub fn is_word(text: &str, others: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
 }
 
-/// A name as Kubernetes would have it: Slurm's `Lab_1` is `lab-1`.
+/// Spells a name as Kubernetes requires: Slurm's `Lab_1` becomes `lab-1`.
 pub fn as_object_name(text: &str) -> String {
     text.trim().to_ascii_lowercase().replace('_', "-")
 }
 
-/// A namespace's name as Kubernetes has it.
+/// Like [`as_object_name`], but refuses text that cannot be the name of a namespace.
 pub fn namespace_name(text: &str) -> Parsed<Name> {
     let name = as_object_name(text);
     if name.len() <= 63 && is_word(&name, "-") {
@@ -114,12 +118,13 @@ pub fn is_same_name(a: &str, b: &str) -> bool {
     a.bytes().map(plain).eq(b.bytes().map(plain))
 }
 
-/// Whether an object could have this name, which then is safe in a URL.
+/// Whether a Kubernetes object could have this name. Such a name is safe to put in a URL.
 pub fn is_object_name(text: &str) -> bool {
     text.len() <= 253 && is_word(text, "-.")
 }
 
-/// Stands for a value within one release. It is no secret, and not for storing.
+/// A hash for comparing values. It is not cryptographic, and it may change between releases, so do not store
+/// it.
 pub fn digest(value: impl std::hash::Hash) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     BuildHasherDefault::<DefaultHasher>::new().hash_one(value)

@@ -1,4 +1,4 @@
-//! Kubernetes quantities, on integers only.
+//! Reads and prints Kubernetes quantities, using only integer arithmetic.
 
 use super::quoted;
 
@@ -67,7 +67,7 @@ pub fn parse(text: &str, decimals: i32) -> Result<Scaled, Fault> {
     Ok(Scaled { value, exact })
 }
 
-/// A suffix as a power of two and a power of ten.
+/// What a suffix multiplies by, as a power of two and a power of ten: `Ki` is `(10, 0)` and `k` is `(0, 3)`.
 fn multiplier(suffix: &str) -> Option<(u32, i32)> {
     match suffix {
         "" => return Some((0, 0)),
@@ -94,12 +94,12 @@ pub fn cores(milli: i64) -> String {
     if milli % 1000 == 0 { (milli / 1000).to_string() } else { format!("{milli}m") }
 }
 
-/// Thousandths as a decimal number.
+/// Prints thousandths as a decimal number, so 1500 gives `1.5`.
 pub fn decimal(milli: i128) -> String {
     format!("{}.{:03}", milli / 1000, (milli % 1000).abs()).trim_end_matches('0').trim_end_matches('.').into()
 }
 
-/// Bytes with the largest binary suffix that loses nothing.
+/// Prints bytes with the largest binary suffix that needs no rounding, as in `1536Mi`.
 pub fn bytes(value: i64) -> String {
     let units = [(40, "Ti"), (30, "Gi"), (20, "Mi"), (10, "Ki")];
     match units.iter().find(|(shift, _)| value != 0 && value % (1 << shift) == 0) {

@@ -9,7 +9,7 @@ use super::{Parsed, duration, is_digits, quoted};
 const NAMED: [(&str, i8); 5] =
     [("midnight", 0), ("elevenses", 11), ("noon", 12), ("fika", 15), ("teatime", 16)];
 
-/// A time with no date, or a date with no year, is the next such one.
+/// Reads a time. One with no date, or a date with no year, means the next time that it comes round.
 pub fn parse(text: &str, zone: &TimeZone, now: Time) -> Parsed<Time> {
     let clean = text.trim().to_ascii_lowercase();
     let found = match (clean.strip_prefix("now"), clean.strip_prefix("uts")) {
@@ -31,7 +31,7 @@ fn from_now(offset: &str, now: Time) -> Option<Time> {
     }
     let (sign, length) =
         offset.strip_prefix('+').map(|rest| (1, rest)).or(offset.strip_prefix('-').map(|rest| (-1, rest)))?;
-    // Unlike a duration, a bare number is seconds.
+    // A bare number means seconds here, although in a duration it means minutes.
     let seconds = if is_digits(length) { length.parse().ok()? } else { duration::parse(length).ok()? };
     now.checked_add(sign * Some(seconds).filter(|&seconds| seconds != NEVER)?)
 }

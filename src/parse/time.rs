@@ -8,13 +8,14 @@ use super::{Parsed, quoted};
 pub type Time = i64;
 pub type Seconds = i64;
 
-/// The end of what has no end. Saturating addition keeps it so.
+/// The end time of something that never ends. A saturating addition to it still gives `NEVER`.
 pub const NEVER: Time = Time::MAX;
 pub const MINUTE: Seconds = 60;
 pub const HOUR: Seconds = 60 * MINUTE;
 pub const DAY: Seconds = 24 * HOUR;
 
-/// An RFC 3339 time. One without an offset is local to `zone`, and ambiguous without a zone.
+/// Reads an RFC 3339 time. One without an offset is taken as local time in `zone`, and is refused if no zone
+/// is given.
 pub fn parse(text: &str, zone: Option<&TimeZone>) -> Parsed<Time> {
     if let Ok(time) = text.trim().parse::<Timestamp>() {
         return Ok(time.as_second());
@@ -38,7 +39,7 @@ pub fn parse_zone(text: &str) -> Parsed<TimeZone> {
     zone.ok_or_else(|| format!("{} is not an IANA time zone, such as Europe/Prague", quoted(text)))
 }
 
-/// `None` for [`NEVER`].
+/// Converts a time to a [`Timestamp`]. It gives `None` for [`NEVER`], or any other time that is out of range.
 pub fn timestamp(time: Time) -> Option<Timestamp> {
     Timestamp::from_second(time).ok()
 }

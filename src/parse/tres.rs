@@ -7,18 +7,19 @@ use std::fmt;
 use super::quantity::{self, Scaled};
 use super::{Name, Parsed, is_digits, quoted};
 
-/// The weighted sum of what a pod holds, in thousandths. Only a policy's limits know it.
+/// The TRES that is the weighted sum of a pod's resources, counted in thousandths. It exists only in a
+/// policy's limits.
 pub const BILLING: &str = "billing";
 
-/// More GPUs or cores than this is a slip of the finger, not a cluster.
+/// A count of GPUs or cores above this is taken for a typing error.
 const MAX_COUNT: i64 = 1_000_000;
 const MAX_ENTRIES: usize = 32;
 
-/// `cpu`, `gpu:a100`, `tmpx` or `example.com/fpga`, in lower case.
+/// The name of a TRES, in lower case: `cpu`, `gpu:a100`, `tmpx` or `example.com/fpga`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Tres {
     pub name: Name,
-    /// A GPU's type, or a tier.
+    /// The part after the colon: a type, such as a GPU's, or a tier.
     pub kind: Option<Name>,
 }
 
@@ -78,7 +79,8 @@ impl Tres {
             "gpu" | "cpu" if value > MAX_COUNT * 10i64.pow(decimals(&self.name) as u32) => {
                 Err(format!("{} is too large; the most is {MAX_COUNT}", quoted(text)))
             }
-            // Slurm would read a bare number as MiB, and Kubernetes as bytes.
+            // A number with no unit is probably a mistake: Slurm would read it as MiB, and Kubernetes as
+            // bytes.
             "memory" if (1..1 << 20).contains(&value) => {
                 Err(format!("{} is less than 1Mi; give a unit, as in 4096Mi or 4Gi", quoted(text)))
             }
@@ -100,7 +102,7 @@ impl serde::Serialize for Tres {
     }
 }
 
-/// Reads back whatever was written, without judging it.
+/// Reads back whatever was serialized, without the checks of [`Tres::parse`].
 impl<'de> serde::Deserialize<'de> for Tres {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Name::deserialize(deserializer)?;
@@ -110,7 +112,7 @@ impl<'de> serde::Deserialize<'de> for Tres {
     }
 }
 
-/// How many decimal places of this resource are counted.
+/// How many decimal places of this resource are counted. CPU and billing are counted in thousandths.
 pub fn decimals(resource: &str) -> i32 {
     if resource == "cpu" || resource == BILLING { 3 } else { 0 }
 }
@@ -129,7 +131,8 @@ pub fn show(name: &str, amount: i64) -> String {
     }
 }
 
-/// `gpu:a100:2,Process,TmpX=190`. A missing count is 1, and an entry of 0 is dropped.
+/// Reads a list such as `gpu:a100:2,Process,TmpX=190`. A missing count means 1, and an entry with a count of
+/// 0 is dropped.
 pub fn parse_list(text: &str) -> Parsed<Vec<(Tres, i64)>> {
     let mut list: Vec<(Tres, i64)> = Vec::new();
     for entry in text.split(',').map(str::trim).filter(|entry| !entry.is_empty()) {
@@ -163,14 +166,15 @@ fn parse_entry(entry: &str) -> Parsed<(Tres, i64)> {
     tres.amount("1").map(|one| (tres, one))
 }
 
-/// Slurm's counts, where `10K` is 10240 and `10KB` is 10000. Anything else is a type.
+/// Reads a count as Slurm does, where `10K` is 10240 and `10KB` is 10000. Returns `None` if the text is not a
+/// count, and the caller then takes it for a type.
 fn count(text: &str) -> Option<Result<i64, quantity::Fault>> {
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let suffix = text[number.len()..].to_ascii_lowercase();
     let unit = match suffix.as_bytes() {
         [] => "",
         [b'k' | b'm' | b'g' | b't' | b'p'] => "i",
-        // 2080ti is a GPU.
+        // The suffix `ti` is left out, because `2080ti` is a type of GPU.
         [b'k' | b'm' | b'g' | b'p', b'i']
         | [b'k' | b'm' | b'g' | b't' | b'p', b'b']
         | [b'k' | b'm' | b'g' | b't' | b'p', b'i', b'b'] => "",

@@ -1,7 +1,7 @@
 //! Which policies a pod is charged to, at what rate, and from when. [`charge_end`] says until when.
 //!
-//! A pod counts against its limits from its approval. It is charged only once its kubelet has accepted it, and then
-//! from its binding, so that no charge ever has to be given back.
+//! A pod counts against its limits from its approval. It is charged only once its kubelet has accepted it,
+//! and then from its binding, so that no charge ever has to be given back.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -25,7 +25,8 @@ pub type ChargedUntil = HashMap<(Name, usize), Time>;
 pub struct Accountant<'a> {
     pub cluster: &'a Cluster,
     pub usage: &'a mut Usage,
-    /// Given while we catch up with shards that were just read. Otherwise every shard is charged up to now.
+    /// Set while we catch up with shards that were just read from the ledger. With `None`, every shard is
+    /// charged up to now.
     pub charged_until: Option<&'a ChargedUntil>,
     pub now: Time,
 }
@@ -35,14 +36,15 @@ impl Accountant<'_> {
     pub fn of_policy(&mut self, policy: &Name) -> &mut PolicyUsage {
         let policy_usage =
             self.usage.by_policy.entry(policy.clone()).or_insert_with(|| PolicyUsage::new(policy));
-        // A deleted policy keeps its periods, in case it is made again.
+        // The usage of a deleted policy keeps its periods, in case the policy is made again.
         let limits = self.cluster.policy(policy).and_then(Policy::limits);
         let periods = limits.map_or(&policy_usage.periods, |limits| &limits.periods).clone();
         policy_usage.advance(&periods, self.now);
         policy_usage
     }
 
-    /// Brings every policy up to date about one pod: as the watch has `seen` it, and as we have `assumed` it will be.
+    /// Updates every policy's usage and queue for one pod. `seen` is the pod as the watch shows it, and
+    /// `assumed` is the pod as it will be once a write that we approved is stored.
     pub fn update(&mut self, uid: &Name, mut seen: Option<Arc<Pod>>, assumed: Option<Arc<Pod>>) {
         if let Some(pod) = &seen
             && let Some(end) = charge_end::written_off_at(self.cluster, pod, self.now)
@@ -81,7 +83,7 @@ impl Accountant<'_> {
             .collect();
         let Some(pod) = seen else { return policies };
         policies.extend(self.charged_at_binding(pod));
-        // Once a pod is charged to a policy it stays so, whatever becomes of its labels.
+        // A pod that is charged to a policy stays charged to it, even if its labels change.
         let is_charged = |policy_usage: &PolicyUsage| {
             pod.node.is_some()
                 && (policy_usage.pods.contains_key(&pod.uid)
@@ -97,13 +99,14 @@ impl Accountant<'_> {
         policies
     }
 
-    /// The policies that the binding webhook named on the pod, as far as we keep their usage.
+    /// The policies that the binding webhook named on the pod, without those whose usage we do not track.
     fn charged_at_binding(&self, pod: &Pod) -> Vec<Name> {
         let named = pod.charge.iter().flat_map(|charge| &charge.policies);
         named.filter(|policy| self.usage.knows_periods_of(self.cluster, policy)).cloned().collect()
     }
 
-    /// Charges the pod if its kubelet has accepted it. Returns what it counts for beyond that charge.
+    /// Charges the pod if its kubelet has accepted it. Returns what it counts for against the limits on top
+    /// of that charge: all of a pod that is not charged yet, or the growth of one that is being resized.
     fn charge_or_assume(
         &mut self,
         policy: &Name,
@@ -157,7 +160,8 @@ impl Accountant<'_> {
         }
     }
 
-    /// Up to when the pod's shard has recorded all that happened. A shard that was never stored has recorded nothing.
+    /// The time up to which the pod's shard has recorded everything. It is 0 for a shard that was never
+    /// stored.
     fn known_until(&self, policy: &Name, pod: &Pod) -> Time {
         match self.charged_until {
             Some(shards) => shards.get(&(policy.clone(), shard_of(&pod.namespace))).copied().unwrap_or(0),
@@ -170,7 +174,8 @@ impl Accountant<'_> {
         let (rate, now) = (self.rate(policy, pod), self.now);
         let (mut from, known_until) = (pod.bound.unwrap_or(now), self.known_until(policy, pod));
         if !pod.charge.as_ref().is_some_and(|charge| charge.policies.contains(policy)) {
-            // The pod is older than the policy, or was bound while we were down.
+            // The binding webhook did not name this policy on the pod. The pod is older than the policy, or
+            // was bound while the operator was down.
             from =
                 from.max(known_until).max(self.cluster.policy(policy).map_or(now, |policy| policy.created));
         } else if !self.of_policy(policy).has_missed(pod, known_until) {
@@ -189,7 +194,7 @@ impl Accountant<'_> {
             let end = charge_end::final_end(end, bound, self.known_until(&policy, pod));
             self.of_policy(&policy).stop(pod, end);
         }
-        // It may have run from start to end without our seeing it.
+        // The pod may have run from start to end without our seeing it. If so, charge its whole run now.
         let Some(end) = end else { return };
         for policy in self.charged_at_binding(pod) {
             let known_until = self.known_until(&policy, pod);

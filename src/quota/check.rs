@@ -1,4 +1,4 @@
-//! What a pod's limits leave it.
+//! Checks whether a pod is within the limits of its policies.
 
 use super::exceeded::{Exceeded, Kind};
 use super::ledger::Run;
@@ -17,7 +17,8 @@ use crate::parse::tres::Tres;
 #[derive(Clone, Copy)]
 pub enum Pools<'a> {
     Counted(&'a Usage),
-    /// Also counts the similar pods that are ahead in the pool's queue, even those that have stepped aside.
+    /// Also leaves room for the similar pods that are ahead in the pool's queue, even those that have stepped
+    /// aside.
     CountedWithSimilarPods(&'a Usage),
     Ignored,
 }
@@ -30,16 +31,19 @@ enum WaitsFor {
     PodsInLineOrSimilar,
 }
 
-/// One limit: the pod's amount of `tres`, times `seconds`, must be within `left` less `ahead`.
+/// One limit as it applies to one pod. The pod's amount of `tres`, times `seconds`, must be at most `left`
+/// minus `ahead`, which is what the pods ahead of it in the queue need.
 struct Bound<'a> {
     policy: &'a Policy,
     limits: &'a Limits,
     kind: Kind,
     tres: &'a Tres,
     limit: i128,
-    /// 1 for a limit on amounts. 0 for a pod with no time limit, which needs only something to be left.
+    /// For a budget, the seconds of the pod's run that must be funded. That is 0 for a pod with no time
+    /// limit, which needs only that something is left. For a limit on amounts it is 1.
     seconds: i128,
-    /// `None` for a limit on the pod alone.
+    /// What other pods leave of `limit`. It is `None` for a check of the pod alone, which uses all of
+    /// `limit`.
     left: Option<i128>,
     ahead: i128,
 }
@@ -71,7 +75,8 @@ impl Bound<'_> {
     }
 }
 
-/// The limits that are left to check once the node is known.
+/// The result of checking a pod's limits before its node is known. It keeps the limits that depend on the
+/// node, for [`Self::check_on`].
 pub struct QuotaCheck<'a> {
     cluster: &'a Cluster,
     by_node: Vec<Bound<'a>>,
@@ -79,7 +84,8 @@ pub struct QuotaCheck<'a> {
 }
 
 impl<'a> QuotaCheck<'a> {
-    /// With [`Pools::Ignored`], only refuses a pod that could never fit.
+    /// Checks the pod against the limits of these policies. With [`Pools::Ignored`], it refuses only a pod
+    /// that could never fit.
     pub fn new(
         cluster: &'a Cluster,
         pod: &Pod,
@@ -109,7 +115,8 @@ impl<'a> QuotaCheck<'a> {
                 let until = (pod.limit != NEVER).then(|| now + pod.limit);
                 bounds.extend(Pool::open(cluster, usage, policy, limits, pod, now)?.bounds(until, waits_for));
             }
-            // A budget that is spent outlasts a pool that is full, so it is the one to name.
+            // If the budget is spent and the pool is full too, report the budget, as it blocks the pod for
+            // longer.
             bounds.sort_by_key(|bound| (bound.left.is_some(), !bound.is_spent(cluster, pod)));
             for bound in bounds {
                 bound.check(cluster, pod, None)?;
@@ -131,7 +138,8 @@ impl<'a> QuotaCheck<'a> {
         self.is_pooled
     }
 
-    /// A running pod may grow within the limits that it is charged to, for the rest of its run.
+    /// Checks the resize of a running pod. What grows must stay within the pod's limits for the rest of its
+    /// run.
     pub fn for_growth(
         cluster: &Cluster,
         usage: &Usage,
@@ -160,8 +168,8 @@ impl<'a> QuotaCheck<'a> {
     }
 }
 
-/// When a placed pod's funding ends, and when it is gone. A time limit that was added after it
-/// started was never funded.
+/// When a placed pod's funding ends, and when it is gone. A time limit that was added after the pod started
+/// does not count as funded, since no budget was checked for it.
 pub fn run_of(pod: &Pod, now: Time) -> Run {
     let funded_for = pod.charge.as_ref().map_or(pod.limit, |charge| charge.funded_for);
     let funded_until =
@@ -170,7 +178,7 @@ pub fn run_of(pod: &Pod, now: Time) -> Run {
     Run { funded_until: funded_until.filter(plausible), gone_by: Some(pod.gone_by(now)).filter(plausible) }
 }
 
-/// The limits that the pod must keep even in an empty pool with an untouched budget.
+/// The limits that the pod must meet by itself, even in an empty pool with an unused budget.
 fn alone<'a>(policy: &'a Policy, limits: &'a Limits, pod: &Pod, now: Time) -> Vec<Bound<'a>> {
     let bound = |kind, tres, limit, seconds| Bound {
         policy,
@@ -198,7 +206,7 @@ fn alone<'a>(policy: &'a Policy, limits: &'a Limits, pod: &Pod, now: Time) -> Ve
     bounds
 }
 
-/// A pool as one pod finds it.
+/// A pool's usage and queue, from the point of view of one pod.
 struct Pool<'a, 'p> {
     cluster: &'a Cluster,
     policy: &'a Policy,
@@ -229,7 +237,7 @@ impl<'a, 'p> Pool<'a, 'p> {
         }
     }
 
-    /// The pool's limits for a pod that would run `until` then, or with no time limit.
+    /// The pool's limits for a pod that would run until `until`. `None` means that it has no time limit.
     fn bounds(&self, until: Option<Time>, waits_for: WaitsFor) -> Vec<Bound<'a>> {
         let Self { cluster, policy, limits, pod, policy_usage, now } = *self;
         let (pool, empty) = (limits.pool(&pod.namespace), PoolUsage::default());
@@ -240,7 +248,7 @@ impl<'a, 'p> Pool<'a, 'p> {
         let horizon = Horizon { now, ..policy_usage.horizon };
         let queue = if waits_for == WaitsFor::Nobody { None } else { policy_usage.queues.get(pool) };
         let like = (waits_for == WaitsFor::PodsInLineOrSimilar).then_some(pod);
-        // Nobody is in anybody's way if all that wait fit together.
+        // If the pod is in the queue and all waiting pods fit together, it need not leave room for any.
         let ahead = |most: i128, left: i128, need: &dyn Fn(&PoolEntry) -> i128| match queue {
             Some(queue) if most > left || !queue.pods().contains_key(&policy_usage.position(pod)) => {
                 queue.ahead(policy_usage.position(pod), like, left, need)
@@ -275,7 +283,8 @@ impl<'a, 'p> Pool<'a, 'p> {
             let limit = limits.topped_up(budget, &pod.namespace, now);
             let unused = limit - pool_usage.used.get(cluster, tres);
             let left = unused - pool_usage.promised.get(cluster, tres) + own.promised.get(cluster, tres);
-            // Nobody waits for a pod that could not be funded even if all promised time came back.
+            // Leave no room for a queued pod that the budget could not fund even if all the promised minutes
+            // came back.
             let need = |queued: &PoolEntry| {
                 let seconds = if queued.pod.limit == NEVER {
                     0

@@ -15,7 +15,8 @@ pub const BUDGET: [&str; 4] =
 const WALL: &str = "QOSMaxWallDurationPerJobLimit";
 pub const LEDGER: &str = "AccountingPolicy";
 
-/// What a message says of a pod that no other pod's end would let through.
+/// The words in a message that say that the pod is over a limit by itself, so waiting for other pods to end
+/// would not help.
 pub const ALONE: &str = "the pod alone needs";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,12 +32,12 @@ pub enum Exceeded {
         policy: Name,
         kind: Kind,
         tres: Tres,
-        /// TRES-seconds for a budget.
+        /// For a budget, `limit`, `needs` and `left` are in TRES-seconds.
         limit: i128,
         needs: i128,
         /// `None` if the pod alone is over the limit.
         left: Option<i128>,
-        /// It would fit, but for pods that have waited longer.
+        /// Whether the pod would fit if it did not have to leave room for the pods ahead of it in the queue.
         is_behind: bool,
     },
     Wall {
@@ -51,7 +52,7 @@ pub enum Exceeded {
 }
 
 impl Exceeded {
-    /// Whether other pods' ending could let the pod through.
+    /// Whether the pod could pass this limit once other pods have ended.
     pub fn could_pass(&self) -> bool {
         matches!(self, Self::Amount { left: Some(_), .. })
     }
@@ -73,7 +74,7 @@ pub fn reasons() -> impl Iterator<Item = &'static str> {
     [PER_POD, AT_ONCE, BUDGET].into_iter().flatten().chain([WALL, LEDGER])
 }
 
-/// TRES-seconds as TRES-minutes.
+/// Prints TRES-seconds as TRES-minutes.
 pub fn minutes(tres: &Tres, seconds: i128) -> String {
     match tres::decimals(&tres.name) {
         _ if tres::is_in_bytes(&tres.name) => {

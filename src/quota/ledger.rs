@@ -15,28 +15,32 @@ use crate::parse::time::{MINUTE, Seconds, Time};
 
 pub const VERSION: u32 = 1;
 pub const SHARDS: usize = 16;
-/// How long a pod's end is remembered, and a closed period stays open to corrections.
+/// How long a shard remembers that a pod has ended, so that the pod is not charged twice. A closed period can
+/// be corrected for the same time.
 pub const MEMORY: Seconds = 2 * MINUTE;
 
-/// FNV-1a. This is part of the format.
+/// The shard that a namespace is in, by the 32-bit FNV-1a hash of its name. This is part of the stored
+/// format.
 pub fn shard_of(namespace: &str) -> usize {
     namespace.bytes().fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
         as usize
         % SHARDS
 }
 
-/// The random end of a pod's UID, which is enough to tell the pods of one shard apart.
+/// A pod's key in the ledger: the last 12 characters of its UID. They are random, and enough to tell the pods
+/// of one shard apart.
 pub fn key_of(uid: &str) -> Name {
     uid.get(uid.len().saturating_sub(12)..).unwrap_or(uid).into()
 }
 
-/// The times of a running pod. It is stored as a list of the two.
+/// Two times of a running pod, which are `None` if it has no time limit. They are stored as a two-element
+/// list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "[Option<Time>; 2]", into = "[Option<Time>; 2]")]
 pub struct Run {
     /// The end of the time limit that its budgets were checked for.
     pub funded_until: Option<Time>,
-    /// The latest that it can be gone.
+    /// The time by which it will be gone at the latest.
     pub gone_by: Option<Time>,
 }
 
@@ -52,7 +56,7 @@ impl From<Run> for [Option<Time>; 2] {
     }
 }
 
-/// Running pods that hold the same.
+/// Running pods that are charged at the same rate.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Group {
@@ -64,7 +68,7 @@ pub struct Group {
 #[serde(deny_unknown_fields)]
 pub struct Period {
     pub start: Time,
-    /// `None` for the present one.
+    /// `None` for the present period.
     pub end: Option<Time>,
     /// TRES-seconds by namespace, with CPU and billing in thousandths and memory in bytes.
     pub used: BTreeMap<Name, Sums>,
@@ -80,9 +84,9 @@ pub struct Shard {
     pub period: Period,
     /// Periods that have ended and are not archived yet.
     pub closed: Vec<Period>,
-    /// By namespace.
+    /// The running pods, by namespace.
     pub running: BTreeMap<Name, Vec<Group>>,
-    /// Pods that were charged in full a moment ago.
+    /// The pods whose charge ended within the last [`MEMORY`], by key. They must not be charged again.
     pub ended: BTreeMap<Name, Time>,
 }
 
@@ -98,7 +102,7 @@ pub struct Archive {
 pub struct Stopped {
     pub rate: Rate,
     pub run: Run,
-    /// What was given back to the present period.
+    /// The seconds after the pod's end that had been charged to the present period, and were taken off again.
     pub seconds: Seconds,
 }
 
@@ -109,7 +113,7 @@ impl Shard {
         Self { version: VERSION, policy: policy.clone(), shard, as_of: now, period, closed, running, ended }
     }
 
-    /// Refuses what is damaged or newer, rather than guess.
+    /// Parses a stored shard. It refuses one that is damaged or has a newer format, rather than guess.
     pub fn read(text: &str, policy: &str, shard: usize) -> Result<Self, String> {
         #[derive(Deserialize)]
         struct Versioned {
@@ -155,7 +159,8 @@ impl Shard {
         serde_json::to_string(self).unwrap_or_default()
     }
 
-    /// Charges the running pods up to `now`, each period for its part. Says whether one ended.
+    /// Charges the running pods up to `now`, and splits the time between periods at a reset. Returns whether
+    /// a period ended.
     pub fn advance(&mut self, periods: &Periods, now: Time) -> bool {
         let mut has_reset = false;
         while self.as_of < now {
@@ -177,8 +182,8 @@ impl Shard {
         has_reset
     }
 
-    /// Adds or takes back a pod's use from `from` until `asOf`. Returns the seconds that fall in
-    /// the present period.
+    /// Adds a pod's use between `from` and `asOf`, or subtracts it if `sign` is -1. Returns the seconds that
+    /// fall in the present period.
     fn correct(&mut self, namespace: &Name, rate: &Rate, from: Time, sign: i128) -> Seconds {
         let mut seconds = 0;
         for period in self.closed.iter_mut().chain([&mut self.period]) {
@@ -194,7 +199,7 @@ impl Shard {
         self.running.get(namespace)?.iter().find_map(|group| Some((&group.rate, *group.pods.get(key)?)))
     }
 
-    /// Returns the seconds charged to the present period.
+    /// Starts charging a pod from the time `from`. Returns the seconds that this adds to the present period.
     pub fn start(&mut self, namespace: &Name, key: Name, rate: &Rate, run: Run, from: Time) -> Seconds {
         let groups = self.running.entry(namespace.clone()).or_default();
         match groups.iter_mut().find(|group| group.rate == *rate) {

@@ -1,9 +1,9 @@
 //! Limits and budgets.
 //!
 //! A policy's limits cap a *pool*: all of its pods, or those of one namespace. What a pod is charged for each
-//! second is its [`rate`]. [`charging`] starts a charge, and [`charge_end`] says when it ends. The [`ledger`] is the
-//! stored record of usage. [`usage`] adds what only the leader knows: assumed pods, and each pool's [`queue`].
-//! [`check`] says whether a pod is within its limits, and [`spending`] watches budgets run out.
+//! second is its [`rate`]. [`charging`] starts a charge, and [`charge_end`] says when it ends. The [`ledger`]
+//! is the stored record of usage. [`usage`] adds what only the leader knows: assumed pods, and each pool's
+//! [`queue`]. [`check`] says whether a pod is within its limits, and [`spending`] says when budgets run out.
 
 pub mod charge_end;
 pub mod charging;

@@ -1,7 +1,7 @@
 //! The pods that wait in one pool, in order of priority and then age.
 //!
-//! A pod may take only what is left after the pods ahead of it have had theirs, so a large pod is
-//! not starved by small ones.
+//! A pod may take only what is left after the needs of the pods ahead of it, so a large pod is not starved by
+//! small ones.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::model::pod::Pod;
 use crate::parse::time::{NEVER, Time};
 
-/// A pod's place in the queue. The least goes first.
+/// A pod's position in the queue. The smallest goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueuePosition {
     pub priority: Reverse<i32>,
@@ -30,25 +30,28 @@ pub struct Total {
 #[derive(Clone, Debug)]
 pub struct PoolEntry {
     pub pod: Arc<Pod>,
-    /// The least that it holds of each TRES of `grpTres`, and then of `grpTresMins`.
+    /// The least that the pod would use on any node. There is one amount for each TRES of `grpTres`, and then
+    /// one for each TRES of `grpTresMins`.
     pub amounts: Vec<i64>,
     pub turn: Turn,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Turn {
-    /// It could not start even within the limits, so nobody waits for it.
+    /// Whether the pod has stepped aside. It could not start even if the limits allowed it, so the pods
+    /// behind it leave no room for it.
     pub is_aside: bool,
-    /// Since when the limits have let it through.
+    /// Since when the limits have allowed the pod to start, if they do.
     pub passing_since: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct PoolQueue {
     pods: BTreeMap<QueuePosition, PoolEntry>,
-    /// Those that have not stepped aside, which may be few among many.
+    /// The pods that have not stepped aside. They have an index of their own because they may be few among
+    /// many.
     in_line: BTreeSet<QueuePosition>,
-    /// One for each limit.
+    /// One total for each limit, in the order of [`PoolEntry::amounts`].
     totals: Vec<Total>,
 }
 
@@ -85,8 +88,8 @@ impl PoolQueue {
         self.totals.get(limit).copied().unwrap_or_default()
     }
 
-    /// What the pods ahead of a ticket need, counted only until it is more than `enough`. Of those
-    /// that have stepped aside, only the ones that are `like` a pod count.
+    /// What the pods ahead of `position` need. The sum stops as soon as it is more than `enough`. A pod that
+    /// has stepped aside counts only if it is similar to the pod `like`.
     pub fn ahead(
         &self,
         position: QueuePosition,

@@ -1,4 +1,4 @@
-//! What a pod holds and is charged for each second, and sums of that.
+//! A pod's rate, which is what it is charged for each second, and sums of rates.
 
 use std::collections::BTreeMap;
 
@@ -12,7 +12,8 @@ use crate::model::policy::limits::Limits;
 use crate::model::resource_list::{CPU, ResourceList};
 use crate::parse::tres::{BILLING, Tres};
 
-/// By TRES, with each type under the name that its node gives it.
+/// What a pod is charged for each second, by TRES. A type has the full name that its node gives it, such as
+/// `gpu:nvidia-a100-sxm4-80gb`.
 pub type Rate = BTreeMap<Tres, i64>;
 
 /// An exclusive pod pays for all of its node's CPUs.
@@ -24,7 +25,8 @@ fn billed(pod: &Pod, node: &Node) -> ResourceList {
     amounts
 }
 
-/// With `limits`, also `billing` and any resource that they call by its Kubernetes name.
+/// A pod's rate on this node. With `limits`, it also includes `billing`, and any resource that the limits
+/// call by its Kubernetes name.
 pub fn of(cluster: &Cluster, pod: &Pod, node: &Node, limits: Option<&Limits>) -> Rate {
     let mut rate = cluster.catalog.name_amounts(&billed(pod, node), node);
     if let Some(limits) = limits {
@@ -42,8 +44,8 @@ pub fn of(cluster: &Cluster, pod: &Pod, node: &Node, limits: Option<&Limits>) ->
     rate
 }
 
-/// The rate of a pod that is being charged at `known`. Its devices keep the names and types that they had,
-/// whatever its node says of itself now.
+/// The new rate of a pod that is already being charged at the rate `known`. Its devices keep the names and
+/// types that they had, even if its node now reports others.
 pub fn carried_on(cluster: &Cluster, pod: &Pod, node: &Node, limits: &Limits, known: &Rate) -> Rate {
     let fresh = of(cluster, pod, node, Some(limits));
     let mut rate = fresh.clone();
@@ -63,7 +65,7 @@ pub fn carried_on(cluster: &Cluster, pod: &Pod, node: &Node, limits: &Limits, kn
     rate
 }
 
-/// How much of a TRES the pod holds on this node. With no node, the least that it would on any.
+/// How much of a TRES the pod uses on this node. With no node, it is the least that the pod would use on any.
 pub fn amount_of(cluster: &Cluster, limits: &Limits, tres: &Tres, pod: &Pod, node: Option<&Node>) -> i64 {
     let catalog = &cluster.catalog;
     match (node, &tres.kind) {
@@ -74,7 +76,7 @@ pub fn amount_of(cluster: &Cluster, limits: &Limits, tres: &Tres, pod: &Pod, nod
         (Some(node), _) => catalog.count_on(tres, &pod.amounts, node),
         (None, None) if catalog.tiered_named(&tres.name).is_none() => catalog.count(&tres.name, &pod.amounts),
         (None, _) if tres.is_gpu() => {
-            // Every GPU that the pod could get is of that type.
+            // A request counts only if every GPU that the pod could get for it is of that type.
             let is_certain = |resource: &str| {
                 let is_allowed = |gpu: &gpu::Gpu| {
                     let mut needs = pod.constraints().needs.iter().filter(|(need, _)| need.is_gpu());
@@ -100,7 +102,7 @@ pub fn amount_of(cluster: &Cluster, limits: &Limits, tres: &Tres, pod: &Pod, nod
     }
 }
 
-/// Whether [`amount_of`] may be more on some node than with none.
+/// Whether [`amount_of`] may be higher on some node than it is when no node is given.
 pub fn depends_on_node(cluster: &Cluster, tres: &Tres, pod: &Pod) -> bool {
     match tres.name.as_str() {
         BILLING => true,
@@ -112,7 +114,7 @@ pub fn depends_on_node(cluster: &Cluster, tres: &Tres, pod: &Pod) -> bool {
     }
 }
 
-/// Amounts or TRES-seconds. None is negative.
+/// Sums by TRES, either of amounts or of TRES-seconds. No sum is negative.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Sums(pub BTreeMap<Tres, i128>);
 
@@ -138,7 +140,7 @@ impl Sums {
         }
     }
 
-    /// The sum under a name as a limit has it, where `gpu:a100` takes in every A100.
+    /// The sum for a TRES as a limit names it. For example, `gpu:a100` adds up every recorded type of A100.
     pub fn get(&self, cluster: &Cluster, tres: &Tres) -> i128 {
         self.0
             .iter()

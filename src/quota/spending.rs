@@ -1,4 +1,4 @@
-//! Watches budgets run out: who is warned, who must leave, and what the status shows.
+//! What happens as budgets run out: who is warned, which pods must leave, and what the status shows.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,15 +15,17 @@ use crate::parse::time::{self, MINUTE, NEVER, Seconds, Time};
 use crate::parse::tres::{BILLING, Tres};
 use crate::parse::{Name, listed};
 
-/// An eviction is announced when 90% of the budget is used or promised, or else so long before.
+/// An eviction is announced this long ahead, or when 90% of the budget is used or promised, whichever is
+/// first.
 const NOTICE: Seconds = 10 * MINUTE;
 
-/// What is neither used nor promised.
+/// How much of a budget is neither used nor promised.
 pub fn left(budget: i128, used: i128, promised: i128) -> i128 {
     budget.saturating_sub(used).saturating_sub(promised).max(0)
 }
 
-/// One budget as one namespace has it.
+/// One budget and its use in TRES-seconds, for the pool that a namespace is in and with that namespace's
+/// top-ups.
 pub struct BudgetUse<'a> {
     pub namespace: &'a Name,
     pub tres: &'a Tres,
@@ -44,7 +46,8 @@ impl BudgetUse<'_> {
         left(self.budget, self.used, self.promised)
     }
 
-    /// When pods without a time limit have used all that is not promised, if that is worth saying.
+    /// When pods without a time limit will have used all that is not promised. Returns `None` if there are no
+    /// such pods, or if it is too early to announce (see [`NOTICE`]).
     fn runs_out(&self, now: Time) -> Option<Time> {
         let taken = self.used + self.promised;
         let seconds = Seconds::try_from(self.left().checked_div(self.burn)?).ok()?;
@@ -125,7 +128,7 @@ pub fn out_of_budget<'a>(
     policy_usage.pods.values().filter_map(end_of).collect()
 }
 
-/// For the Event that says that a budget is nearly spent.
+/// The message of the Event that says that a budget is nearly spent.
 pub fn nearly_spent_message(limits: &Limits, policy_usage: &PolicyUsage, budget_use: &BudgetUse) -> String {
     let (whose, budget) =
         (pool_name(limits, budget_use.namespace), minutes(budget_use.tres, budget_use.budget));
@@ -176,7 +179,7 @@ pub fn warnings(cluster: &Cluster, usage: &Usage, policy: &Policy, now: Time) ->
     warnings
 }
 
-/// A few words for the policy's `Ready`.
+/// A few words for the policy's `Ready` condition, if a budget is spent.
 pub fn summary(cluster: &Cluster, usage: &Usage, policy: &Policy) -> Option<String> {
     let (limits, policy_usage) = (policy.limits()?, usage.by_policy.get(&policy.name)?);
     let mut spent =
@@ -193,7 +196,8 @@ pub fn summary(cluster: &Cluster, usage: &Usage, policy: &Policy) -> Option<Stri
     Some(format!("the {} budget is spent{whose}{}", first.tres, until_reset(policy_usage)))
 }
 
-/// Every untyped TRES that was used, and each typed one that is limited.
+/// The rows of a policy's `status.usage`. Each lists every untyped TRES that was used, and each typed one
+/// that has a limit.
 pub fn usage<'a>(
     cluster: &'a Cluster,
     limits: &'a Limits,

@@ -1,4 +1,5 @@
-//! The leader's accounts: each policy's ledger, with the claims and the queues that are not stored.
+//! The leader's record of usage: each policy's ledger, plus the assumed pods and the queues, which are not
+//! stored.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -17,9 +18,9 @@ use crate::parse::time::{NEVER, Time};
 
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
-    /// Only the leader's are, once it has read the ledger.
+    /// Whether the usage is known. That is true only on the leader, once it has read the ledger.
     pub is_open: bool,
-    /// By the policy's name. A book outlives its policy.
+    /// The usage of each policy, by name. It is kept after the policy is deleted.
     pub by_policy: BTreeMap<Name, PolicyUsage>,
 }
 
@@ -32,8 +33,8 @@ impl Usage {
 
     /// Whether we know when a policy's usage is reset.
     ///
-    /// We do not if the policy was deleted before this replica became leader. Its ledger then stays as it is. If the
-    /// policy is made again, the ledger catches up as it does after an outage.
+    /// We do not if the policy was deleted before this replica became leader. Its ledger then stays as it
+    /// is. If the policy is made again, the ledger catches up as it does after an outage.
     pub fn knows_periods_of(&self, cluster: &Cluster, policy: &str) -> bool {
         self.by_policy.contains_key(policy)
             || cluster.policy(policy).is_some_and(|policy| policy.limits().is_some())
@@ -49,20 +50,21 @@ impl Usage {
             .filter_map(|policy| Some((policy, policy.limits()?, self.by_policy.get(&policy.name)?)))
     }
 
-    /// Has every pod that waits in a pool looked at again.
+    /// Requeues every pod that waits in a pool.
     pub fn requeue_all_pools(&mut self) {
         self.by_policy.values_mut().for_each(PolicyUsage::requeue_all_pools);
     }
 }
 
-/// The state of one namespace, or of a whole policy, in the present period.
+/// The usage of one namespace, or of a whole policy, in the present period.
 #[derive(Clone, Debug, Default)]
 pub struct PoolUsage {
     pub used: Sums,
     pub running: Sums,
-    /// The part of `running` that has no time limit.
+    /// The part of `running` that is used by pods that were not funded for a time limit.
     pub unfunded: Sums,
-    /// What funded pods may still use in this period, and in the next.
+    /// The TRES-seconds that funded pods may still use in this period. `promised_next` is the same for the
+    /// next.
     pub promised: Sums,
     pub promised_next: Sums,
 }
@@ -88,7 +90,7 @@ impl Horizon {
         Self { now, reset, next_reset: if reset == NEVER { NEVER } else { periods.around(reset).1 } }
     }
 
-    /// How much of a run that ends then falls in this period, and how much in the next.
+    /// How much of a run from now to `until` falls in this period, and how much in the next.
     pub fn split(&self, until: Time) -> Split {
         let part = |from: Time, to: Time| (i128::from(until.min(to)) - i128::from(from)).max(0);
         Split { this_period: part(self.now, self.reset), next_period: part(self.reset, self.next_reset) }
@@ -132,20 +134,21 @@ pub struct PolicyUsage {
     pub periods: Periods,
     pub horizon: Horizon,
     pub shards: BTreeMap<usize, Shard>,
-    /// Why a shard cannot be read. It is then neither written nor taken for empty.
+    /// The shards that cannot be read, each with the reason. Such a shard is neither overwritten nor read as
+    /// empty.
     pub damaged: BTreeMap<usize, String>,
-    /// Why the API server refuses to store a shard.
+    /// The shards that the API server refuses to store, each with the reason.
     pub unwritable: BTreeMap<usize, String>,
     /// Shards in which a pod has started or ended since they were stored.
     pub dirty: BTreeSet<usize>,
     /// The running pods, by UID.
     pub pods: HashMap<Name, Arc<Pod>>,
-    /// What each claimed pod adds, by UID.
+    /// What each assumed pod adds to the usage, by UID.
     assumed: HashMap<Name, AssumedUse>,
-    /// By namespace. The empty name is for the whole policy.
+    /// The usage of each namespace. The empty name has the total of the whole policy.
     pub by_pool: BTreeMap<Name, PoolUsage>,
     pub queues: HashMap<Name, PoolQueue>,
-    /// Each waiting pod's pool and place, by UID.
+    /// Each waiting pod's pool and queue position, by UID.
     positions: HashMap<Name, (Name, QueuePosition)>,
     arrivals: u64,
     /// Namespaces or pools where a waiting pod may fit now.
@@ -157,7 +160,8 @@ impl PolicyUsage {
         Self { name: name.clone(), ..Self::default() }
     }
 
-    /// Charges up to `now`. Usage so far counts until the next reset of these periods.
+    /// Charges the running pods up to `now`. If `periods` has changed, the usage so far still counts until
+    /// the next reset of the new periods.
     pub fn advance(&mut self, periods: &Periods, now: Time) {
         if now <= self.horizon.now && *periods == self.periods {
             return;
@@ -214,17 +218,18 @@ impl PolicyUsage {
         }
     }
 
-    /// Whether a damaged shard has part of this pool's usage.
+    /// If a damaged shard has part of this pool's usage, the reason why it cannot be read.
     pub fn damage_in(&self, pool: &str) -> Option<&String> {
         fault_in(&self.damaged, pool)
     }
 
-    /// Why what a new pod used would not be recorded.
+    /// Why the usage of a new pod in this pool could not be recorded, if a shard is damaged or unwritable.
     pub fn trouble_in(&self, pool: &str) -> Option<&String> {
         self.damage_in(pool).or_else(|| fault_in(&self.unwritable, pool))
     }
 
-    /// Puts a shard in force as it was stored. Its running pods are taken to have run on.
+    /// Takes over a shard that was read from the ledger. The pods that it lists as running are charged as if
+    /// they had kept running until now.
     pub fn adopt(&mut self, mut shard: Shard) {
         shard.advance(&self.periods, self.horizon.now);
         self.damaged.remove(&shard.shard);
@@ -258,13 +263,14 @@ impl PolicyUsage {
         self.shards.get(&shard_of(&pod.namespace))?.find(&pod.namespace, &key_of(&pod.uid))
     }
 
-    /// What this pod is counted for already.
+    /// What this pod already adds to its pool's usage, as an assumed pod and as a running one.
     pub fn counted(&self, pod: &Pod) -> impl Iterator<Item = (&Rate, Run)> {
         let running = if self.pods.contains_key(&pod.uid) { self.run_of(pod) } else { None };
         self.assumed.get(&pod.uid).map(|assumed| (&assumed.rate, assumed.run)).into_iter().chain(running)
     }
 
-    /// Charges a pod from `from`. If it is being charged already, a change takes effect now.
+    /// Charges a pod from the time `from`. If it is being charged already, a new rate or run takes effect
+    /// now.
     pub fn run(&mut self, pod: &Arc<Pod>, rate: &Rate, run: Run, mut from: Time) {
         let index = shard_of(&pod.namespace);
         if self.damaged.contains_key(&index) {
@@ -286,9 +292,12 @@ impl PolicyUsage {
         self.dirty.insert(index);
     }
 
-    /// Whether the pod may have run without this book's knowledge, if the book knows all until a time.
+    /// Whether the pod may have run without being charged to this policy, given that the ledger is complete
+    /// up to `known_until`.
     ///
-    /// It forgets a pod some time after its end, but never sooner than that after its start.
+    /// A shard forgets a pod [`ledger::MEMORY`] after its end, and so never sooner than that after its start.
+    /// A pod that started within that time and is listed neither as running nor as ended was therefore
+    /// missed.
     pub fn has_missed(&self, pod: &Pod, known_until: Time) -> bool {
         let shard = self.shards.get(&shard_of(&pod.namespace));
         pod.started.max(pod.bound).is_some_and(|began| began.saturating_add(ledger::MEMORY) > known_until)
@@ -303,7 +312,8 @@ impl PolicyUsage {
         }
     }
 
-    /// Stops a charge for good. The end is remembered from now, or from the pod's start if its node's clock is ahead.
+    /// Stops a charge for good, and lists the pod as ended. The time for which it stays listed counts from
+    /// now, or from the pod's start if its node's clock is ahead of ours.
     pub fn close(&mut self, namespace: &Name, key: &Name, at: Time, started: Time) {
         self.stop_key(namespace, key, at);
         if let Some(shard) = self.shards.get_mut(&shard_of(namespace)) {
@@ -322,7 +332,8 @@ impl PolicyUsage {
         at
     }
 
-    /// Counts what a claim adds against the limits. It is charged only once the pod is seen bound.
+    /// Sets or clears what an assumed pod counts for against the limits. It is charged only after it is seen
+    /// bound.
     pub fn set_assumed(&mut self, uid: &Name, assumed_use: Option<AssumedUse>) {
         if let Some(AssumedUse { namespace, rate, run }) = self.assumed.remove(uid) {
             self.count(&namespace, &rate, run, -1, 0);
@@ -333,7 +344,8 @@ impl PolicyUsage {
         }
     }
 
-    /// A pod that we have not seen yet comes last among its equals.
+    /// The pod's position in its pool's queue. A pod that we have not seen yet comes last among those of its
+    /// priority.
     pub fn position(&self, pod: &Pod) -> QueuePosition {
         self.positions.get(&pod.uid).map_or(
             QueuePosition { priority: Reverse(pod.priority), created: NEVER, arrival: u64::MAX },
@@ -341,7 +353,7 @@ impl PolicyUsage {
         )
     }
 
-    /// Puts a pod in its pool's queue, in the place that it had if it was there before.
+    /// Puts a pod in its pool's queue. If it was there before, it gets its old position back.
     pub fn enqueue(&mut self, pod: &Arc<Pod>, pool: &str, amounts: Vec<i64>) {
         self.arrivals += 1;
         let old = self.leave_queue(&pod.uid);
@@ -358,7 +370,8 @@ impl PolicyUsage {
             .insert(position, PoolEntry { pod: pod.clone(), amounts, turn });
     }
 
-    /// The pod keeps its ticket, in case its claim fails.
+    /// Takes a pod out of its queue but remembers its position, in case the binding that we assumed is never
+    /// written.
     pub fn leave_queue(&mut self, uid: &str) -> Option<PoolEntry> {
         let (pool, position) = self.positions.get(uid)?;
         let queue = self.queues.get_mut(pool)?;

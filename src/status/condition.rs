@@ -33,7 +33,8 @@ pub fn api_time(at: Time) -> Option<meta::Time> {
     time::timestamp(at).map(meta::Time)
 }
 
-/// Keeps the time of the last transition for as long as the answer stays the same.
+/// Builds a condition. It keeps the `lastTransitionTime` from `earlier` for as long as the condition's status
+/// stays the same.
 pub fn condition(
     type_: &str,
     value: &ConditionValue,

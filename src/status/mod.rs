@@ -1,4 +1,5 @@
-//! What the cluster is told about itself: the status of our resources, the use of GPUs, and a summary for the plugin.
+//! What the operator reports: the status of our resources, the use of GPUs, and a summary of pods for the
+//! plugin.
 
 pub mod condition;
 pub mod occupancy;

@@ -8,7 +8,8 @@ use crate::model::reservation::Flag;
 use crate::parse::time::Time;
 use crate::scheduling::load::{left, load};
 
-/// `used`, `idle`, `maintenance`, `unavailable` and `free` add up to `total`.
+/// Counts of GPUs by how they are used. `used`, `idle`, `maintenance`, `unavailable` and `free` add up to
+/// `total`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Gpus {
     /// Installed, whether healthy or not.
@@ -16,12 +17,12 @@ pub struct Gpus {
     pub used: i64,
     /// In reservations that are active now, used or not.
     pub reserved: i64,
-    /// The part of those that is there for owners, and that no pod holds.
+    /// The part of `reserved` that is available to owners and that no pod uses.
     pub idle: i64,
     pub maintenance: i64,
-    /// Unhealthy, on a node that is down or cordoned, or beside an exclusive pod.
+    /// Unhealthy, on a node that is down or cordoned, or on a node that an exclusive pod has to itself.
     pub unavailable: i64,
-    /// For an outsider with a short enough time limit.
+    /// Available to an outsider, provided that its time limit is short enough.
     pub free: i64,
 }
 
@@ -61,7 +62,7 @@ pub fn gpus<'a>(
             left(hold.amounts.get(resource), load(resource, members, &[]))
         };
         let healthy = if is_open { node_info.node.allocatable.get(resource) } else { 0 };
-        // Each GPU goes to the first of these that has a claim to it.
+        // Each GPU is counted once, in the first of the following groups that it belongs to.
         let mut rest = total;
         let mut take = |wanted: i64| {
             let taken = wanted.min(rest);

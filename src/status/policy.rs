@@ -46,7 +46,7 @@ pub fn policy_readiness(cluster: &Cluster, usage: &Usage, policy: &Policy) -> Co
     ConditionValue::yes("InForce", notes.join("; "))
 }
 
-/// Why a TRES cannot be had anywhere, if it cannot.
+/// A false `Ready` condition if the TRES is unknown or no node has it, and otherwise `None`.
 fn absence(cluster: &Cluster, tres: &Tres) -> Option<ConditionValue> {
     if let Err(cause) = cluster.catalog.check(tres) {
         return Some(ConditionValue::no("UnknownGres", cause));

@@ -22,7 +22,7 @@ pub struct Assessment {
     pub window: Option<Window>,
     pub booked: ConditionValue,
     pub ready: ConditionValue,
-    /// The maintenance that takes part of it, if any does.
+    /// The condition that names the maintenance which overlaps the booking, if any does.
     pub maintenance: Option<ConditionValue>,
 }
 
@@ -37,7 +37,7 @@ impl Assessment {
     }
 }
 
-/// `unmet` is why the present spec could not be booked, if that is so.
+/// Works out a reservation's phase and conditions. If its present spec could not be booked, `unmet` says why.
 pub fn assess(cluster: &Cluster, entry: &ReservationInfo, unmet: Option<&Unmet>, now: Time) -> Assessment {
     let unmet = unmet.map(|unmet| ConditionValue::no(unmet.reason, unmet.message.clone()));
     let Some(booking) = &entry.booking else {
@@ -175,7 +175,7 @@ fn readiness(
         let timed_pods: Vec<_> =
             cluster.timed_pods(node_info, now).filter(|timed| timed.state == PodState::Bound).collect();
         let over = excess(node_info, timed_pods.iter(), &holds);
-        // Owners that have all that was booked are short of nothing.
+        // Only the part of the hold that its owners are not using yet can be missing.
         let unused = |resource: &str| {
             let members = timed_pods.iter().filter(|timed| timed.is_in(&reservation.name));
             left(own.amounts.get(resource), load(resource, members, &[]))

@@ -1,5 +1,5 @@
-//! What runs where, with no names: all that someone without the right to list every pod needs to
-//! ask the rules a question.
+//! A summary of what runs on each node, without the pods' names. The leader publishes it in ConfigMaps, so
+//! that the plugin can apply the rules for a user who may not list every pod.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -18,14 +18,16 @@ use crate::parse::time::{NEVER, Seconds, Time};
 use crate::quota::ledger::shard_of;
 
 pub const KEY: &str = "summary.json";
-/// The chart's view role lists these by name.
+/// How many ConfigMaps the summary is split into. The chart's view role lists them by name, so it must agree
+/// with this number.
 pub const PARTS: usize = 8;
 
 pub fn name_of(part: usize) -> String {
     format!("gres-summary-{part}")
 }
 
-/// What the rules need of a pod, apart from its node and its end.
+/// What the rules need to know about a pod, apart from its node and its end. Pods that are alike share one
+/// shape.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 struct Shape {
     amounts: Quantities,
@@ -42,11 +44,11 @@ pub struct Part {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     with_device_loss: Vec<Name>,
     shapes: Vec<Shape>,
-    /// For each node, its pods' shapes and the times by which they are gone.
+    /// The pods on each node. Each is an index into `shapes`, and the time by which the pod is gone.
     nodes: BTreeMap<Name, Vec<(usize, Option<Time>)>>,
 }
 
-/// Each part's name and text.
+/// The name and the text of each of the summary's ConfigMaps.
 pub fn write(cluster: &Cluster) -> Vec<(String, String)> {
     let mut parts: Vec<_> = (0..PARTS)
         .map(|_| (Part { settings: cluster.settings.clone(), ..Part::default() }, HashMap::new()))

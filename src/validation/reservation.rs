@@ -22,7 +22,8 @@ pub fn check_reservation_names(cluster: &Cluster, reservation: &Reservation) -> 
     for (tres, _) in demand.tres() {
         cluster.catalog.check_consumable(tres).at(demand.field())?;
     }
-    // A booking outlives its partition, and may still be edited.
+    // A booking outlives the policy that is its partition, and must stay editable. So an unchanged partition
+    // is not checked.
     let is_unchanged = cluster
         .reservation(&reservation.name)
         .is_some_and(|old| old.reservation.demand.partition == demand.partition);
@@ -38,8 +39,9 @@ pub fn check_reservation_names(cluster: &Cluster, reservation: &Reservation) -> 
     }
 }
 
-/// A new reservation that cannot be met waits. An edit to a booked one that cannot be met is
-/// refused, so that the booking stays whole.
+/// Tries to book the reservation, and returns the warnings for `kubectl apply`. A new reservation that cannot
+/// be met is accepted, and waits. An edit that cannot be met is refused if the reservation is booked, so that
+/// the booking stays as it is.
 pub fn validate_reservation(
     cluster: &Cluster,
     reservation: &Reservation,

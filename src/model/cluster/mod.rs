@@ -21,10 +21,14 @@ use super::tiered::Pick;
 use crate::api::objects::PodObject;
 use crate::parse::{Name, listed};
 
-/// Up to so many exclusive pods are each set against a node. Beyond that, one is taken to want it.
+/// Up to this many exclusive pods are checked one by one against a node. If there are more, we assume without
+/// checking that one of them wants the node.
 const FEW_EXCLUSIVE: usize = 64;
 
-/// A clone shares its nodes' records with the original. So it is a cheap snapshot for work that is too slow to do under the lock.
+/// The nodes, pods, policies and reservations, with indexes over them.
+///
+/// A clone shares its nodes' records with the original. So it is a cheap snapshot for work that is too slow
+/// to do under the cache's lock.
 #[derive(Clone, Debug, Default)]
 pub struct Cluster {
     pub settings: Settings,
@@ -38,20 +42,21 @@ pub struct Cluster {
     pub namespaces: HashMap<Name, Labels>,
     /// The DRA driver of each ResourceSlice that serves GPUs.
     pub dra_gpus: BTreeMap<Name, Name>,
-    /// What pods that found no tier with room are waiting for, by resource.
+    /// By resource, the total requests of the waiting pods for which no node had room at admission. It helps
+    /// to estimate the wait for a tier, or for a kind of node that an exclusive pod could take.
     pub backlog: HashMap<Name, i128>,
     /// Shared with snapshots, and copied only when they change.
     node_infos: HashMap<Name, Arc<NodeInfo>>,
-    /// The names of `sites`, in order.
+    /// The keys of `node_infos`, in order.
     names: BTreeSet<Name>,
     held: BTreeSet<Name>,
-    /// Nodes whose loss of GPUs may yet pass.
+    /// The nodes that have lost GPUs or their type so recently that these may yet come back.
     pub with_device_loss: BTreeSet<Name>,
-    /// For each reservation, the nodes where its pods run although it no longer holds any of them.
+    /// For each reservation, the nodes where its pods still run although it has no hold there any more.
     displaced: BTreeMap<Name, BTreeSet<Name>>,
-    /// Nodes with a weight or headroom.
+    /// The nodes to which a policy gives headroom, or a weight other than the default.
     steered: BTreeSet<Name>,
-    /// How many nodes we advertise each resource on.
+    /// For each resource that we advertise, the number of nodes that we advertise it on.
     advertised: BTreeMap<Name, usize>,
     reservations: BTreeMap<Name, ReservationInfo>,
     magnetic: BTreeSet<Name>,
@@ -68,14 +73,14 @@ impl Cluster {
     }
 
     pub fn parse_pod(&self, object: &PodObject) -> Pod {
-        // The node's own copy of its name is shared, so that a long name is not stored again for each pod.
+        // Share the node's own copy of its name, so that a long name is not stored again for each pod.
         let node = object.node().map(|name| {
             self.node_info(name).map_or_else(|| name.into(), |node_info| node_info.node.name.clone())
         });
         Pod::parse(object, node, &self.settings, &self.catalog)
     }
 
-    /// The pod as it stands before it is given a node, even if it names one.
+    /// Parses a pod as if it had no node yet, even if it names one.
     pub fn parse_unplaced_pod(&self, object: &PodObject) -> Pod {
         Pod::parse(object, None, &self.settings, &self.catalog)
     }
@@ -94,7 +99,8 @@ impl Cluster {
         self.node_infos.values().map(Arc::as_ref).filter(|node_info| node_info.node.is_down())
     }
 
-    /// Whether some node has lost more than we can tell. The plugin hears which nodes have a lapse, and no more.
+    /// Whether some node has a device loss whose details we do not know. This happens in the plugin, which is
+    /// told only the names of such nodes.
     pub fn has_unknown_device_losses(&self) -> bool {
         self.with_device_loss
             .iter()
@@ -107,7 +113,7 @@ impl Cluster {
         self.displaced.get(reservation).into_iter().flatten().filter_map(|name| self.node_info(name))
     }
 
-    /// The nodes that exist, by name.
+    /// The nodes that exist, in order of name.
     pub fn node_infos(&self) -> impl Iterator<Item = &NodeInfo> {
         self.names
             .iter()
@@ -115,12 +121,12 @@ impl Cluster {
             .filter(|node_info| node_info.node.health != Health::Absent)
     }
 
-    /// The nodes that a booking has a share of, now or later.
+    /// The nodes on which some booking has an allocation, for now or for later.
     pub fn held_nodes(&self) -> impl Iterator<Item = &NodeInfo> {
         self.held.iter().filter_map(|name| self.node_info(name))
     }
 
-    /// The nodes that one booking has a share of.
+    /// The nodes on which this booking has an allocation.
     pub fn nodes_of<'a>(&'a self, booking: &'a Booking) -> impl Iterator<Item = &'a NodeInfo> {
         booking.allocations.iter().filter_map(|allocation| self.node_info(&allocation.node))
     }
@@ -138,34 +144,36 @@ impl Cluster {
         self.gpus.iter().map(|(gpu, nodes)| (gpu, *nodes))
     }
 
-    /// The names that `gpu:TYPE` can match, for a message.
+    /// The GPU types in the cluster, listed for a message. These are what `gpu:TYPE` can match.
     pub fn gpu_types(&self) -> String {
         listed(self.gpus.keys().filter_map(|gpu| gpu.kind.as_ref()).collect::<BTreeSet<_>>())
     }
 
-    /// A sentence for an object that lacks GPUs, if there are some that we cannot see.
+    /// A sentence that says that GPUs served through DRA are not counted, if the cluster has any. It is added
+    /// to messages about missing GPUs.
     pub fn dra_note(&self) -> Option<String> {
         let drivers: BTreeSet<_> = self.dra_gpus.values().collect();
         (!drivers.is_empty())
             .then(|| format!("GPUs served through DRA ({}) are not counted", listed(drivers)))
     }
 
-    /// A resource as nodes spell it, if any has it.
+    /// A resource's name in the letter case that nodes use, if any node has the resource.
     pub fn resource_named(&self, name: &str) -> Option<&Name> {
         self.resources.keys().find(|resource| resource.eq_ignore_ascii_case(name))
     }
 
-    /// Rises whenever room may have come free.
+    /// A counter that rises whenever room may have become free.
     pub fn changes(&self) -> u64 {
         self.changes
     }
 
-    /// Rises whenever anything on a node changes.
+    /// A counter that rises whenever anything on a node changes.
     pub fn revision(&self) -> u64 {
         self.revision + self.changes
     }
 
-    /// Whether a reservation may take pods that do not name it, depending on who submitted them.
+    /// Whether some `Magnetic` reservation admits pods by user or group. If so, a pod's submitter matters
+    /// even when the pod names no reservation.
     pub fn attracts_by_submitter(&self) -> bool {
         self.magnetic().any(|entry| entry.reservation.access.needs_submitter())
     }
@@ -178,7 +186,7 @@ impl Cluster {
         self.steered.iter().filter_map(|name| self.node_info(name))
     }
 
-    /// Whether we advertise, or are to advertise, anything on any node.
+    /// Whether we advertise a resource on any node, or a policy's `count` asks us to.
     pub fn advertises(&self) -> bool {
         let mut definitions =
             self.policies.iter().flat_map(|policy| &policy.nodes).flat_map(|rules| &rules.gres);
@@ -195,7 +203,8 @@ impl Cluster {
         !self.exclusive_pods.is_empty()
     }
 
-    /// Whether an exclusive pod that still waits may have been given this node by an earlier leader.
+    /// Whether an exclusive pod that still waits may have been approved for this node by an earlier leader.
+    /// The binding of such a pod may not have been written yet.
     pub fn may_be_given_whole(&self, node_info: &NodeInfo) -> bool {
         self.has_exclusive_pods()
             && !node_info
@@ -210,7 +219,9 @@ impl Cluster {
                 }))
     }
 
-    /// Whether the scheduler's count of a resource may be short of ours, or its capacity above ours.
+    /// Whether kube-scheduler may see more of this resource free than we do. That is so for a resource that
+    /// we advertise, whose advertised capacity may be above its policy's count. It is also so for a tier that
+    /// is picked at placement, whose use does not show in pods' requests.
     pub fn is_counted_by_us(&self, resource: &str) -> bool {
         let mut late = self
             .catalog

@@ -17,13 +17,14 @@ impl Cluster {
             .filter(|(policy, rules)| !rules.opt_in || pod.partition.as_ref() == Some(&policy.name))
     }
 
-    /// Whether the pod's own affinity and its partitions let it onto a node.
+    /// Whether both the pod's own affinity and the policies that select it allow it on this node.
     pub fn is_open_to(&self, pod: &Pod, node: &Node) -> bool {
         pod.constraints().affinity.allows(node)
             && self.policies_for(pod).all(|(policy, _)| policy.has_node(node))
     }
 
-    /// Whether a reservation may use this node. If its partition was deleted, it keeps the nodes that it has.
+    /// Whether a reservation may use this node. A partition whose policy was deleted rules out no node, so
+    /// the reservation keeps the nodes that it has.
     pub fn may_book(&self, demand: &Demand, node: &Node) -> bool {
         let partition = demand.partition.as_ref().and_then(|name| self.policy(name));
         demand.matches(node) && partition.is_none_or(|policy| policy.has_node(node))

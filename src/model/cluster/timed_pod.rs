@@ -9,16 +9,16 @@ use crate::model::reservation::Flag;
 use crate::model::reservation::booking::{Booking, ReservationInfo};
 use crate::parse::time::{NEVER, Seconds, Time};
 
-/// A pod on a node, seen over time.
+/// A pod on a node, with the reservation that it runs in and the times at which it leaves.
 #[derive(Clone, Copy, Debug)]
 pub struct TimedPod<'a> {
     pub pod: &'a Arc<Pod>,
     pub state: PodState,
     /// The reservation that it runs in.
     pub member_of: Option<&'a ReservationInfo>,
-    /// When that reservation puts it out.
+    /// When that reservation requires it to leave, or [`NEVER`].
     pub due: Time,
-    /// When it no longer counts.
+    /// When it stops counting against its node. This is always later than now.
     pub until: Time,
 }
 
@@ -30,13 +30,14 @@ impl<'a> TimedPod<'a> {
         now: Time,
     ) -> Self {
         let due = member_of.map_or(NEVER, |entry| due(entry, pod.bound.unwrap_or(now)));
-        // Once it is terminating, only its grace period says when it goes.
+        // A terminating pod goes at the end of its grace period, whenever its reservation ends.
         let until =
             if pod.deletion_timestamp.is_some() { pod.gone_by(now) } else { pod.gone_by(now).min(due) };
         Self { pod, state, member_of, due, until: until.max(now + 1) }
     }
 
-    /// A `Flex` pod is an ordinary one between its reservation's occurrences, and after the last.
+    /// The pod as it counts at the time `at`. A pod of a `Flex` reservation that outlives its occurrence is
+    /// an ordinary pod between occurrences, and after the last one.
     pub fn as_of(mut self, at: Time) -> Self {
         let started = self.pod.started.unwrap_or(at);
         let has_outlived = |entry: &&ReservationInfo| {
@@ -54,7 +55,7 @@ impl<'a> TimedPod<'a> {
         self.member_of.is_some_and(|entry| entry.reservation.name == reservation)
     }
 
-    /// Whether any hold may put it out.
+    /// Whether it is preemptible and runs in no reservation, so that it may be evicted for any hold.
     pub fn is_borrower(&self) -> bool {
         self.pod.traits.preemptible && self.member_of.is_none()
     }
@@ -65,10 +66,12 @@ impl<'a> TimedPod<'a> {
     }
 }
 
-/// The API server notes a write up to 35 s after we approve it, and by its own clock.
+/// How far a time that the API server records may be from the time of our approval. It records a write up to
+/// 35 s after we approve it, and by its own clock.
 pub const SLACK: Seconds = 40;
 
-/// When a member that started at this time must leave.
+/// When an owner that started at this time must leave its reservation. That is when the occurrence in which
+/// it started is released. The pods of a `Flex` reservation never have to leave.
 fn due(entry: &ReservationInfo, started: Time) -> Time {
     match &entry.booking {
         Some(booking) if !entry.reservation.has(Flag::Flex) => {
@@ -90,8 +93,8 @@ fn due(entry: &ReservationInfo, started: Time) -> Time {
 }
 
 impl Cluster {
-    /// The reservation that a placed pod runs in. A pod that is older than a reservation of that
-    /// name belongs to it only if it could join it today.
+    /// The reservation that a placed pod runs in. A reservation may have been deleted and made again under
+    /// the same name. So a pod that is older than it belongs to it only if its access rules admit the pod.
     pub fn membership(&self, pod: &Pod) -> Option<&ReservationInfo> {
         self.reservation(pod.inside.as_ref()?).filter(|ReservationInfo { reservation, .. }| {
             pod.started.is_some_and(|started| started > reservation.created)
@@ -109,12 +112,13 @@ impl Cluster {
         })
     }
 
-    /// Whether a `Preempt` hold may put this pod out.
+    /// Whether this pod may be evicted for a reservation with the flag `Preempt`.
     pub fn may_be_victim(&self, timed: &TimedPod) -> bool {
         timed.is_borrower() || (timed.is_ordinary() && !self.is_protected(timed.pod))
     }
 
-    /// Unless it is sent away early, an owner uses its grace period after the end.
+    /// Extends the pod's `until` by the grace period of an eviction. An owner that is not evicted ahead of
+    /// time stays for that long after its reservation has ended.
     pub fn with_grace<'a>(&self, timed: TimedPod<'a>, now: Time) -> TimedPod<'a> {
         if timed.pod.deletion_timestamp.is_some() {
             return timed;
@@ -123,8 +127,9 @@ impl Cluster {
         TimedPod { until: timed.pod.gone_by(now).min(lingers).max(now + 1), ..timed }
     }
 
-    /// Whether the pod was deleted with more grace than an eviction would give it. Nothing can hurry it then:
-    /// a kubelet that has begun to stop a container ignores a shorter grace period.
+    /// Whether the pod was deleted with a longer grace period than an eviction would give it. Nothing can
+    /// make it leave sooner, because a kubelet that has begun to stop a container ignores a shorter grace
+    /// period.
     pub fn lingers(&self, pod: &Pod, now: Time) -> bool {
         pod.deletion_timestamp
             .is_some_and(|by| by > now.saturating_add(self.settings.max_grace).saturating_add(SLACK))

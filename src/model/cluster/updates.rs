@@ -1,4 +1,4 @@
-//! Changes to the cluster, each of which keeps its indexes in step.
+//! The methods that change a [`Cluster`]. Each keeps the cluster's indexes up to date.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 
 impl Cluster {
-    /// Stores or removes a policy, and works out again what all of them make of each node.
+    /// Stores or removes a policy, and recomputes each node's [`EffectivePolicy`].
     pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
         let concerns_nodes =
             self.policy(name).into_iter().chain(&policy).any(|policy| policy.nodes.is_some());
@@ -38,7 +38,8 @@ impl Cluster {
         self.requeue_on_all();
     }
 
-    /// Changes one site, which exists for as long as its node does or anything is on it.
+    /// Edits one node's [`NodeInfo`], and creates it if needed. The record is kept for as long as the node
+    /// exists, or has a pod, a hold or assumed capacity on it.
     pub fn edit_node(&mut self, name: &Name, edit: impl FnOnce(&mut NodeInfo)) {
         let node_info = self.node_infos.entry(name.clone()).or_insert_with(|| {
             self.names.insert(name.clone());
@@ -71,7 +72,8 @@ impl Cluster {
         }
     }
 
-    /// What displaced pods give up, the reservation's other pods may have on its present nodes.
+    /// Removes a node from the reservation's entry in `displaced`, and requeues on the nodes that the
+    /// reservation holds now. What its displaced pods give up, its other pods may use there.
     fn leave_displaced(&mut self, reservation: &Name, node: &Name) {
         if self.displaced.get_mut(reservation).is_some_and(|nodes| nodes.remove(node) && nodes.is_empty()) {
             self.displaced.remove(reservation);
@@ -108,7 +110,7 @@ impl Cluster {
             self.edit_node(&name, |node_info| node_info.device_loss = None);
         }
         if !node.advertised.is_empty() {
-            // A restarting kubelet may zero what we advertise.
+            // A restarting kubelet may set what we advertise to zero, so go by the policies' counts.
             node.installed.raise_to(&EffectivePolicy::of(&node, self.policies.iter()).counts);
         }
         let old = self.node_infos.get(&name).map(|node_info| node_info.node.clone()).unwrap_or_default();
@@ -190,7 +192,8 @@ impl Cluster {
         self.changes += 1;
     }
 
-    /// Catches up with the clock: drops the holds that are over, and looks ahead again.
+    /// Catches up with the clock. It accepts the device losses that have lasted, drops the holds that are
+    /// over, and recomputes the moments that are out of date.
     pub fn advance(&mut self, now: Time) {
         self.accept_lasting_losses(now);
         let stale: Vec<_> = self
@@ -211,7 +214,8 @@ impl Cluster {
         }
     }
 
-    /// Stores a node that a watch has shown. GPUs that it has only just lost are remembered.
+    /// Stores a node that a watch has shown. GPUs that it has only just lost are remembered as a
+    /// [`DeviceLoss`].
     pub fn observe_node(&mut self, reported: Node, now: Time) {
         self.note_outage(&reported, now);
         let known = self.node_info(&reported.name).filter(|node_info| {
@@ -240,7 +244,8 @@ impl Cluster {
         self.edit_node(&reported.name, |node_info| node_info.outage = Some(outage));
     }
 
-    /// Accepts the losses that have lasted.
+    /// Treats each device loss that has lasted for `repairDelay` as real, by storing the node as it is
+    /// reported.
     fn accept_lasting_losses(&mut self, now: Time) {
         let device_losses =
             self.with_device_loss.iter().filter_map(|name| self.node_info(name)?.device_loss.clone());

@@ -1,14 +1,15 @@
 //! Which nodes a pod's own selector, affinity and tolerations allow.
 //!
-//! kube-scheduler enforces these. We only need them to look ahead: to pick a tier or a vendor,
-//! and to know whether a pod could meet a hold.
+//! kube-scheduler enforces these. We only need them to look ahead: to pick a tier or a vendor, and to know
+//! whether a pod could land on a node that has a hold.
 
 use crate::api::objects::{NodeTerm, NodeTerms, PodSpec, Taint, Toleration};
 use crate::model::labels::LabelSelector;
 use crate::model::node::{Health, Node};
 use crate::parse::Name;
 
-/// A required node affinity, of a pod or a volume. Any one term must match, by labels and by name.
+/// The required node affinity of a pod or a volume. A node must match at least one term. Each term has a
+/// selector for the node's labels and one for its name.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RequiredAffinity(Vec<(LabelSelector, LabelSelector)>);
 
@@ -53,14 +54,15 @@ impl Affinity {
         }
     }
 
-    /// Whether the pod asks for this node, whatever its present state.
+    /// Whether the pod's `nodeName`, selector and required affinity match this node. Taints and the node's
+    /// health are ignored.
     pub fn selects(&self, node: &Node) -> bool {
         self.node_name.as_ref().is_none_or(|name| *name == node.name)
             && self.selector.matches(&node.labels)
             && self.required.as_ref().is_none_or(|required| required.matches(node))
     }
 
-    /// Whether the pod could start on this node now, given room.
+    /// Whether the pod could start on this node now, if there were room.
     pub fn allows(&self, node: &Node) -> bool {
         let mut taints = node.taints.iter().filter(|taint| !has_twin(&taint.key, &taint.effect));
         self.selects(node)
@@ -94,7 +96,9 @@ impl Affinity {
     }
 }
 
-/// Every pod has two timed tolerations. Their taints always come with a `NoSchedule` twin, which is what counts.
+/// Whether this is one of the two `NoExecute` taints that every pod tolerates for a limited time. We ignore
+/// both the taint and its toleration. The taint always comes with a `NoSchedule` twin, and that one decides
+/// whether a pod may start.
 fn has_twin(key: &str, effect: &str) -> bool {
     effect == "NoExecute" && ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&key)
 }

@@ -18,34 +18,37 @@ use crate::parse::tres::Tres;
 pub struct SchedulingConstraints {
     /// The reservation that it names.
     pub reservation: Option<Name>,
-    /// What its node must offer. An amount above 0 is of a GRES that is not used up.
+    /// The TRES that its node must offer. An amount of 0 asks only for a type, such as `gpu:a100`. An amount
+    /// above 0 is of a `NoConsume` GRES.
     pub needs: TresList,
-    /// Tiered resources whose tier is still to be chosen, and how much is to be added of it.
+    /// The TieredResources whose tier will be picked together with its node. Each has the amount to add to
+    /// the pod's requests then.
     pub wants: TresList,
-    /// The tiers that it has, as `tmpx:tmp1`.
+    /// The tiers that it has been given, each in the form `tmpx:tmp1`.
     pub tiers: Vec<Tres>,
     /// What those tiers add to its requests.
     pub tier_amounts: ResourceList,
     pub affinity: Affinity,
     pub submitter: Option<Submitter>,
-    /// Our scheduler places it.
+    /// Whether it names our scheduler.
     pub ours: bool,
-    /// It has a scheduling gate of someone else's.
+    /// Whether it has a scheduling gate other than ours.
     pub gated: bool,
-    /// It is behind our own gate, and was told this.
+    /// If it is behind our own scheduling gate, the reason that it was given.
     pub queued: Option<Name>,
     pub has_volumes: bool,
-    /// The scheduler scores nodes by wishes of its own.
+    /// Whether it has preferred node affinity, pod affinity or a topology spread, by which the scheduler
+    /// scores nodes.
     pub has_preferences: bool,
     pub may_preempt: bool,
     pub diagnosis: Diagnosis,
     /// The node that its scheduler is making room on.
     pub nominated: Option<Name>,
-    /// The name of its DaemonSet, and what claims to be our signature of that.
+    /// The name of its DaemonSet and our supposed signature of that name, which has not been verified.
     pub vouched: Option<Box<Voucher>>,
-    /// It is exclusive, and its requests have not been raised to a node's yet.
+    /// Whether it is an exclusive pod whose requests have not yet been raised to those of a whole node.
     pub unshaped: bool,
-    /// The key of its promise, and the node that was promised if one had room.
+    /// Identifies the capacity that was assumed for it at admission, and names the node if one had room.
     pub assumption: Option<Assumption>,
 }
 
@@ -89,14 +92,16 @@ impl SchedulingConstraints {
     }
 }
 
-/// What a pod shows as proof that an administrator made its DaemonSet. Anyone can write one, so check the signature.
+/// A pod's evidence that an administrator made its DaemonSet. Anyone can write the annotation, so check the
+/// signature before you trust it.
 #[derive(Clone, Debug)]
 pub struct Voucher {
     pub daemon_set: Name,
     pub signature: Name,
 }
 
-/// The capacity that was assumed for a pod at admission, because its tier or its exclusive requests depend on it.
+/// The capacity that was assumed for a pod at admission, because its tier or its exclusive requests
+/// depend on it.
 #[derive(Clone, Debug)]
 pub struct Assumption {
     /// Identifies the pod from admission on, when it has no UID yet.

@@ -1,23 +1,25 @@
-//! What a scheduler said of a pod that it found no node for.
+//! What a scheduler said about a pod that it found no node for.
 //!
-//! Only the scheduler knows of volumes, ports and affinity between pods. Ours checks room last, so if it says that
-//! some node is short of room, nothing else keeps the pod off that node.
+//! Only the scheduler knows about volumes, ports and affinity between pods. Our scheduler checks room last.
+//! So if it says that some node is short of room, nothing else keeps the pod off that node.
 
 use crate::api::objects::PodObject;
 
-/// kube-scheduler's words for a lack of room, and our own.
+/// The phrases that mean a lack of room in a scheduler's message. Two are kube-scheduler's, and two are ours.
 const ROOM: [&str; 4] = ["Insufficient ", "Too many pods", "Resources: ", "ReqNodeNotAvail, "];
-/// Its words for what we cannot see.
+/// kube-scheduler's phrases for the obstacles that we cannot see.
 const UNSEEN: [&str; 4] = ["affinity rules", "volume", "free ports", "topology spread"];
 const NO_VICTIMS: [&str; 2] = ["preemption: 0/", "preemptionPolicy=Never"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Diagnosis {
-    /// On some node the pod lacks only room.
+    /// On some node, a lack of room is the pod's only obstacle.
     pub lacks_room: bool,
-    /// It tried the pod without every pod that it might preempt, and found no node even so, or it may preempt none.
+    /// Preemption by the scheduler cannot help. Either it found no node even without all the pods that this
+    /// pod may preempt, or this pod may not preempt at all.
     pub is_beyond_preemption: bool,
-    /// Stands for what else is in the way on other nodes, if that is something we cannot see. We are not told which nodes.
+    /// A hash of the obstacles on other nodes that we cannot see, such as volumes or ports, if the message
+    /// names any. The message does not say which nodes have them.
     pub unseen: Option<u64>,
 }
 
@@ -40,7 +42,8 @@ fn whole_message(object: &PodObject) -> &str {
     object.condition("PodScheduled").map_or("", |said| &said.message)
 }
 
-/// Without what follows about DRA claims and preemption.
+/// The message of the pod's `PodScheduled` condition, without its last part about ResourceClaims and
+/// preemption.
 pub fn scheduler_said(object: &PodObject) -> &str {
     [" no new claims", " preemption:"]
         .iter()

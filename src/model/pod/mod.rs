@@ -34,9 +34,9 @@ pub struct Pod {
     pub name: Name,
     pub node: Option<Name>,
     pub amounts: ResourceList,
-    /// Our rules bind it. Every pod counts against its node, governed or not.
+    /// Whether our rules apply to it. Every pod counts against its node, governed or not.
     pub governed: bool,
-    /// It is known to have passed the binding guard.
+    /// Whether it is known to have passed the binding webhook.
     pub is_approved: bool,
     pub traits: Traits,
     pub labels: Labels,
@@ -44,14 +44,14 @@ pub struct Pod {
     pub created: Time,
     /// When it got its node.
     pub bound: Option<Time>,
-    /// Its kubelet has taken it in. One that is turned away first costs nothing.
+    /// Whether its kubelet has accepted it. A pod that the kubelet rejects instead is not charged.
     pub is_accepted: bool,
     /// When its time limit began to run.
     pub started: Option<Time>,
-    /// [`NEVER`] if it has none.
+    /// Its time limit, or [`NEVER`] if it has none.
     pub limit: Seconds,
     pub grace: Seconds,
-    /// It is terminating, and its grace period ends then.
+    /// If it is terminating, the time at which its grace period ends.
     pub deletion_timestamp: Option<Time>,
     /// The reservation that it was placed in.
     pub inside: Option<Name>,
@@ -62,16 +62,17 @@ pub struct Pod {
     pub constraints: Option<Arc<SchedulingConstraints>>,
 }
 
-/// What was settled with its budgets when a pod got its node.
+/// Which policies a pod is charged to and how long it is funded for, as decided when it got its node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Charge {
     pub policies: Vec<Name>,
-    /// [`NEVER`] if it had no time limit then.
+    /// The time limit for which its budgets were checked, or [`NEVER`] if it had none then.
     pub funded_for: Seconds,
 }
 
 impl Pod {
-    /// Reads the pod as if it were on `node`. Most callers want [`Cluster::parse_pod`](super::cluster::Cluster::parse_pod).
+    /// Reads the pod as if it were on `node`. Most callers want
+    /// [`Cluster::parse_pod`](super::cluster::Cluster::parse_pod).
     pub(super) fn parse(
         object: &PodObject,
         node: Option<Name>,
@@ -93,7 +94,8 @@ impl Pod {
             amounts.add_one(resource, amount);
         }
         amounts.shrink_to_fit();
-        // Bad keys are refused at creation. A pod from before the install is read as having none.
+        // Bad keys are refused at creation, but a pod from before the operator was installed may have some.
+        // It is then read as if it had no keys.
         let user_keys = PodKeys::parse(metadata).unwrap_or_default();
         let mut traits = noted(keys::TRAITS).map(Traits::from_annotation).unwrap_or_default();
         traits.preemptible |= governed && user_keys.preemptible;
@@ -119,7 +121,7 @@ impl Pod {
             bound,
             is_accepted: started.is_some() || status.phase == "Running",
             started: bound.map(|bound| started.unwrap_or(bound)),
-            // The API server refuses any other, though only after the pod webhook has seen it.
+            // The API server refuses a value outside this range, but only after the pod webhook has seen it.
             limit: spec.active_deadline_seconds.map_or(NEVER, |limit| limit.clamp(0, i32::MAX.into())),
             grace: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE).max(0),
             deletion_timestamp: second(&metadata.deletion_timestamp),
@@ -153,8 +155,8 @@ impl Pod {
             && own.gated == theirs.gated
     }
 
-    /// When it is gone by its own time limit, if it starts no later than now. Once it is deleted, a kubelet
-    /// goes by the grace period alone.
+    /// The time by which the pod is gone: the end of its time limit plus its grace period. A pod that has not
+    /// started is taken to start now. Once a pod is deleted, its kubelet goes by the grace period alone.
     pub fn gone_by(&self, now: Time) -> Time {
         let by_limit = self.started.unwrap_or(now).saturating_add(self.limit).saturating_add(self.grace);
         self.deletion_timestamp.unwrap_or(by_limit)
@@ -163,8 +165,9 @@ impl Pod {
 
 /// When a pod that has a node was bound to it.
 ///
-/// The `PodScheduled` condition is the best guide, since `startTime` follows the node's own clock. But a kubelet that
-/// rejects a pod drops that condition, and writes a new one if it restarts. So a finished pod goes by the earlier of the two.
+/// The `PodScheduled` condition is the best guide, since `startTime` follows the node's own clock. But a
+/// kubelet that rejects a pod drops that condition, and writes a new one if it restarts. So for a finished
+/// pod we take the earlier of the two times.
 fn bound_at(object: &PodObject) -> Option<Time> {
     let scheduled =
         object.condition("PodScheduled").and_then(|condition| second(&condition.last_transition_time));
@@ -174,12 +177,13 @@ fn bound_at(object: &PodObject) -> Option<Time> {
     }
 }
 
-/// Whether it presents itself as a DaemonSet's pod or a static one.
+/// Whether the pod's metadata says that it is a DaemonSet's pod or a static pod.
 pub fn is_per_node(object: &PodObject) -> bool {
     object.controller_kind() == Some("DaemonSet") || object.annotation(MIRROR).is_some()
 }
 
-/// Whether the pod failed at a time limit that we gave it, and its controller will make another and leave this one for ever.
+/// Whether the pod failed at a time limit that we gave it, and nothing will clean it up. A ReplicaSet or a
+/// ReplicationController makes another pod, but never deletes the failed one.
 pub fn is_left_behind(object: &PodObject) -> bool {
     object.status.reason == "DeadlineExceeded"
         && matches!(object.controller_kind(), Some("ReplicaSet" | "ReplicationController"))

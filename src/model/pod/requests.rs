@@ -15,7 +15,8 @@ pub fn of_pod(pod: &PodObject) -> ResourceList {
     total
 }
 
-/// The requests that stand for the whole pod, in place of its containers'.
+/// The pod-level requests in `spec.resources`. For the resources that they name, they replace the containers'
+/// requests.
 pub fn pod_level(pod: &PodObject) -> ResourceList {
     let requests = pod.spec.resources.as_ref().and_then(|resources| resources.requests.as_ref());
     let all = requests.map(ResourceList::parse).unwrap_or_default();
@@ -27,7 +28,8 @@ pub fn pod_level(pod: &PodObject) -> ResourceList {
         .collect()
 }
 
-/// The sum of what runs side by side, and the peak while init containers run.
+/// Returns the sum of the containers and sidecars that run side by side, and the peak while init containers
+/// run.
 pub fn of_containers(pod: &PodObject) -> (ResourceList, ResourceList) {
     let (mut running, mut peak) = (ResourceList::default(), ResourceList::default());
     for container in &pod.spec.init_containers {
@@ -45,7 +47,8 @@ pub fn of_containers(pod: &PodObject) -> (ResourceList, ResourceList) {
     (running, peak)
 }
 
-/// During a resize a container holds the most of what it asks for, was given and has.
+/// A container's requests. During a resize, these are the largest of what its spec asks for, what the kubelet
+/// has allocated and what it has now. The spec is ignored if the resize is infeasible.
 fn with_resize(pod: &PodObject, container: &Container) -> ResourceList {
     let mut statuses = pod.status.container_statuses.iter().chain(&pod.status.init_container_statuses);
     let status =
@@ -59,7 +62,7 @@ fn with_resize(pod: &PodObject, container: &Container) -> ResourceList {
     amounts
 }
 
-/// A limit stands for a request that is left out.
+/// The requests in `resources`. Where a resource has a limit but no request, the limit counts as its request.
 pub fn asked(resources: Option<&Resources>) -> ResourceList {
     let Some(Resources { requests, limits }) = resources else { return ResourceList::default() };
     let mut amounts = requests.as_ref().map(ResourceList::parse).unwrap_or_default();

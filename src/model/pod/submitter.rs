@@ -12,7 +12,7 @@ use crate::parse::Name;
 pub struct Submitter {
     pub username: Name,
     pub groups: Vec<Name>,
-    /// Only an authorizer needs these, so they are not kept on the pod.
+    /// The UID and `extra` are needed only by an authorizer, so they are not stored on the pod.
     #[serde(skip_serializing)]
     pub uid: Option<Name>,
     #[serde(skip_serializing)]
@@ -36,8 +36,8 @@ impl Submitter {
                 .is_some_and(|controller| controllers.contains(&controller))
     }
 
-    /// Whether it copies pod templates on behalf of whoever wrote them. The submitter in such a
-    /// template was put there by our own webhook.
+    /// Whether this is a controller that copies pod templates on behalf of whoever wrote them. The submitter
+    /// that such a template names was put there by our own webhook.
     pub fn acts_for_others(&self) -> bool {
         self.is_controller(&["job", "cronjob", "deployment", "replicaset", "statefulset"])
     }

@@ -1,6 +1,7 @@
 //! The annotation `gres.dev/traits`.
 
-/// In `gres.dev/traits`: an administrator made the pod to look into a node, and no rule binds it.
+/// The value of `gres.dev/traits` on a node shell: a pod that an administrator made to look into a node, as
+/// `kubectl debug node` does. No rule applies to such a pod.
 pub const UNGOVERNED: &str = "ungoverned";
 
 /// What was decided about a pod when it was created. Later edits to a policy do not change it, so

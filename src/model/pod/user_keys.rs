@@ -25,7 +25,7 @@ impl PodKeys {
     pub fn parse(meta: &ObjectMeta) -> Result<Self, Invalid> {
         let given = Given::collect(meta)?;
         let name = |text: &str| Ok(Some(Name::from(as_object_name(text))).filter(|name| !name.is_empty()));
-        // As for sbatch, 0 is no limit.
+        // A time limit of 0 means no limit, as it does for sbatch.
         let limit =
             |text: &str| duration::parse(text).map(|limit| Some(if limit == 0 { NEVER } else { limit }));
         Ok(Self {

@@ -12,7 +12,7 @@ use crate::parse::Name;
 
 const DEFAULT_WEIGHT: i64 = 1;
 
-/// Every policy's definitions together. A flag that one of them sets holds everywhere.
+/// Merges the GRES definitions of all policies. A flag that one of them sets applies everywhere.
 pub fn definitions<'a>(by_rank: impl Iterator<Item = &'a Policy>) -> BTreeMap<Name, Gres> {
     let mut all = BTreeMap::<Name, Gres>::new();
     for Definition { name, gres, .. } in
@@ -26,12 +26,12 @@ pub fn definitions<'a>(by_rank: impl Iterator<Item = &'a Policy>) -> BTreeMap<Na
     all
 }
 
-/// No node has a lower one.
+/// A lower bound on the weight of any node.
 pub fn lowest_weight<'a>(policies: impl Iterator<Item = &'a Policy>) -> i64 {
     policies.filter_map(|policy| policy.nodes.as_ref()?.weight).fold(DEFAULT_WEIGHT, i64::min)
 }
 
-/// What is kept of one resource for pods with GPUs, and by which policy.
+/// How much of one resource is kept for pods with GPUs, and which policy says so.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Headroom {
     pub resource: Name,
@@ -39,12 +39,12 @@ pub struct Headroom {
     pub policy: Name,
 }
 
-/// What all policies make of one node.
+/// The combined effect of all policies on one node.
 #[derive(Clone, Debug, PartialEq)]
 pub struct EffectivePolicy {
     pub weight: i64,
     pub headroom: Vec<Headroom>,
-    /// What we are to advertise on it.
+    /// The resources that we should advertise on the node.
     pub counts: ResourceList,
 }
 
@@ -57,7 +57,7 @@ impl Default for EffectivePolicy {
 impl EffectivePolicy {
     pub fn of<'a>(node: &Node, by_rank: impl DoubleEndedIterator<Item = &'a Policy>) -> Self {
         let (mut effective, gpus) = (Self::default(), gpu::cards(&node.gpus, &node.installed, &node.labels));
-        // The highest comes last, and overwrites.
+        // The policy of the highest rank comes last, so its values overwrite the others'.
         for (policy, rules) in by_rank
             .rev()
             .filter(|policy| policy.has_node(node))
@@ -99,7 +99,8 @@ impl EffectivePolicy {
         }
     }
 
-    /// Whether a scheduler that cannot see these would choose badly.
+    /// Whether the node has headroom or a weight other than the default. A scheduler that cannot see those
+    /// would place pods badly.
     pub fn steer(&self) -> bool {
         self.weight != DEFAULT_WEIGHT || !self.headroom.is_empty()
     }

@@ -26,21 +26,21 @@ struct Extra {
 pub struct Limits {
     pub per_namespace: bool,
     pub at_once: TresList,
-    /// In TRES-seconds.
+    /// The budgets of `grpTresMins`, in TRES-seconds.
     pub budgets: Vec<(Tres, i128)>,
     pub per_pod: TresList,
-    /// [`NEVER`] if there is none.
+    /// The longest time limit that a pod may have, or [`NEVER`] if any is allowed.
     pub max_wall: Seconds,
     pub periods: Periods,
-    /// By namespace. The empty name is for all.
+    /// The top-ups, by namespace. Those under the empty name apply to every namespace.
     extras: BTreeMap<Name, Vec<Extra>>,
     pub evicts_when_spent: bool,
-    /// In millionths, for each core, GiB or device.
+    /// The billing weights, in millionths for each core, GiB or device.
     weights: TresList,
 }
 
 impl Limits {
-    /// `None` for a policy that records no usage.
+    /// Returns `None` for a policy that has neither limits nor billing weights, and so records no usage.
     pub fn parse(pods: &api::PodRules) -> Result<Option<Self>, Invalid> {
         if pods.limits.is_none() && pods.billing_weights.is_empty() {
             return Ok(None);
@@ -91,12 +91,13 @@ impl Limits {
         Ok(Some(limits))
     }
 
-    /// The pool of a namespace's pods. The empty name is the whole policy's.
+    /// The name of the pool that a namespace's pods are in. The empty name means the pool of the whole
+    /// policy.
     pub fn pool<'a>(&self, namespace: &'a str) -> &'a str {
         if self.per_namespace { namespace } else { "" }
     }
 
-    /// Whether one pod's start depends on what others hold or have used.
+    /// Whether one pod's start depends on what other pods are using or have used.
     pub fn is_pooled(&self) -> bool {
         !(self.at_once.is_empty() && self.budgets.is_empty())
     }
@@ -126,7 +127,8 @@ impl Limits {
             .chain(self.budgets.iter().map(|(tres, _)| tres))
     }
 
-    /// Every TRES that it names, with the field. `billing` is made of the others.
+    /// Every TRES that the limits or the weights name, with the field that names it. `billing` is left out,
+    /// because it is computed from the others.
     pub fn named(&self) -> impl Iterator<Item = (&Tres, &'static str)> {
         fn of<'a, T>(
             list: &'a [(Tres, T)],
@@ -145,7 +147,7 @@ impl Limits {
         !self.weights.is_empty()
     }
 
-    /// Thousandths of `billing`, rounded up, for a pod that holds so much of each TRES.
+    /// A pod's `billing` in thousandths, rounded up. `held` gives the pod's amount of each TRES.
     pub fn billing(&self, held: impl Fn(&Tres) -> i64) -> i64 {
         let default = [(Tres::new(CPU, None), 1_000_000)];
         let weights = if self.weights.is_empty() { &default[..] } else { &self.weights };
@@ -161,7 +163,8 @@ impl Limits {
     }
 }
 
-/// TRES-minutes may have three decimals, and be far more than any cluster has at once.
+/// Reads TRES-minutes as TRES-seconds. Unlike a plain amount, they may have three decimals, and may be far
+/// more than any cluster has at once.
 fn tres_seconds(tres: &Tres, text: &str) -> Parsed<i128> {
     if tres::is_in_bytes(&tres.name) {
         return Ok(i128::from(tres.amount(text)?) * 60);
@@ -187,7 +190,7 @@ pub fn time_limit(given: &Scalar) -> Result<Seconds, String> {
     match duration::parse(&given.text())? {
         0 => Err("is 0; for no limit, write UNLIMITED".into()),
         NEVER => Ok(NEVER),
-        // The most that activeDeadlineSeconds takes.
+        // This is the largest value that `activeDeadlineSeconds` accepts.
         seconds => Ok(seconds.min(i32::MAX.into())),
     }
 }

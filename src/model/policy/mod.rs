@@ -22,7 +22,7 @@ use crate::parse::{Invalid, Name};
 pub struct Policy {
     pub name: Name,
     pub created: Time,
-    /// Since when it has been as it is, as far as this replica knows.
+    /// When its spec last changed, as far as this replica knows.
     pub since: Time,
     pub precedence: i32,
     pub nodes: Option<NodeRules>,
@@ -49,7 +49,8 @@ impl Policy {
         Ok(policy)
     }
 
-    /// The greatest goes first, whatever the order in which policies were made.
+    /// The key that orders policies. The greatest goes first: the highest precedence, and then the first name
+    /// in alphabetical order. The order in which policies were made does not matter.
     pub fn rank(&self) -> (i32, Reverse<&Name>) {
         (self.precedence, Reverse(&self.name))
     }
@@ -58,7 +59,7 @@ impl Policy {
         self.pods.as_ref()?.limits.as_ref()
     }
 
-    /// With no `nodes`, it has them all.
+    /// Whether the policy selects this node. A policy with no `nodes` selects every node.
     pub fn has_node(&self, node: &Node) -> bool {
         self.nodes.as_ref().is_none_or(|rules| rules.selector.matches(&node.labels))
     }

@@ -1,4 +1,4 @@
-//! A policy's rules about nodes, and what all policies together make of one node.
+//! A policy's rules about nodes: their weight, their headroom and the GRES that they have.
 
 use crate::api::policy as api;
 use crate::api::scalar::TresMap;
@@ -127,7 +127,7 @@ impl Definition {
         Ok(Self { name, gres, count })
     }
 
-    /// The field that cannot stand beside the other definition, and why.
+    /// If this definition conflicts with the other one, returns the field at fault and the reason.
     pub fn contradicts(&self, other: &Self) -> Option<(&'static str, String)> {
         let (own, theirs) = (&self.gres, &other.gres);
         match (self.name == other.name, own.resource == theirs.resource) {

@@ -14,14 +14,14 @@ enum Step {
     Months(i64),
 }
 
-/// The default never resets.
+/// The periods into which usage is divided. The default is a single period that never ends.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Periods(Option<Resets>);
 
 #[derive(Clone, Debug, PartialEq)]
 struct Resets {
     step: Step,
-    /// The start of one period.
+    /// The first day of any one period. All the others are counted from it.
     anchor: Date,
     zone: TimeZone,
 }
@@ -50,7 +50,7 @@ impl Periods {
         if step.is_none() && anchor.is_some() {
             return Err(Invalid::new("spec.pods.limits.periodStart", "needs resetPeriod"));
         }
-        // This year began on a Sunday, as Slurm's weeks do.
+        // 1 January 2023 was a Sunday, so by default weeks begin on Sunday, as Slurm's do.
         Ok(Self(step.map(|step| Resets {
             step,
             anchor: anchor.unwrap_or(date(2023, 1, 1)),
@@ -58,8 +58,8 @@ impl Periods {
         })))
     }
 
-    /// The start and the end of the period that this time is in. Each is counted from the anchor,
-    /// so one that starts on the 31st starts on the last day of a shorter month.
+    /// The start and the end of the period that this time is in. Each period is counted from the anchor. So
+    /// with an anchor on the 31st, a period starts on the last day of a shorter month.
     pub fn around(&self, at: Time) -> (Time, Time) {
         let find = || {
             let Resets { step, anchor, zone } = self.0.as_ref()?;
@@ -84,7 +84,7 @@ impl Periods {
         find().unwrap_or((0, NEVER))
     }
 
-    /// No period is longer.
+    /// The length of the longest period, taking each month as 31 days.
     pub fn longest(&self) -> Seconds {
         match self.0.as_ref().map(|resets| resets.step) {
             Some(Step::Days(days)) => days * DAY,

@@ -7,7 +7,7 @@ use crate::model::labels::LabelSelector;
 use crate::model::pod::Pod;
 use crate::parse::{At, Invalid, Name, Parsed, namespace_name, quoted};
 
-/// Either only these names, or all but these.
+/// A list that admits either only these names or, if it `denies`, all but these.
 #[derive(Clone, Debug, PartialEq)]
 struct NameList {
     denies: bool,
@@ -31,7 +31,7 @@ impl NameList {
     }
 }
 
-/// The default admits nobody, which suits maintenance.
+/// The rules of `spec.access`. The default admits nobody, which suits a maintenance reservation.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Access {
     namespaces: Option<NameList>,
@@ -44,7 +44,7 @@ impl Access {
     pub fn parse(spec: &reservation::Access) -> Result<Self, Invalid> {
         let any_name = |text: &str| match text {
             "" => Err("\"-\" names nobody".into()),
-            // An LDAP name has commas, but also equals signs.
+            // A comma suggests several names, except in an LDAP name, which also has equals signs.
             _ if text.contains(',') && !text.contains('=') => {
                 Err(format!("{} is several names; give each an entry of its own", quoted(text)))
             }
@@ -88,7 +88,7 @@ impl Access {
         self.namespaces.as_ref().filter(|list| !list.denies).map(|list| &list.names)
     }
 
-    /// What keeps the pod out, if anything does.
+    /// Why the reservation does not admit this pod, or `None` if it does.
     pub fn objection(&self, pod: &Pod) -> Option<&'static str> {
         let constraints = pod.constraints();
         let submitter = constraints.submitter.as_ref();

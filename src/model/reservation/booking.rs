@@ -17,7 +17,7 @@ use crate::parse::{Name, quantity};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeAllocation {
     pub node: Name,
-    /// By the names that were asked for.
+    /// The amounts under the TRES names that the spec asked for.
     pub tres: TresList,
     pub amounts: ResourceList,
     pub gpu_type: Option<Name>,
@@ -61,10 +61,10 @@ impl NodeAllocation {
     }
 }
 
-/// Capacity that has been promised to a reservation.
+/// The capacity that a reservation was given: a schedule, and an allocation on each of some nodes.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Booking {
-    /// The generation of the spec that this answers, and that spec's demand.
+    /// The generation of the spec that was booked. `demand` is that spec's demand.
     pub generation: i64,
     pub demand: Arc<Demand>,
     pub booked_at: Time,
@@ -121,7 +121,8 @@ impl ReservationInfo {
         self.booking.as_ref().is_some_and(|booking| booking.generation == self.reservation.generation)
     }
 
-    /// The occurrence that is open now or next, as booked or else as asked for.
+    /// The occurrence that is open now, or else the next one. It comes from the booking, or from the spec if
+    /// there is no booking.
     pub fn next_window(&self, now: Time) -> Option<Window> {
         match &self.booking {
             Some(booking) => booking.schedule.current(now),

@@ -1,7 +1,7 @@
 //! Reduces overlapping schedules to the few instants at which a node must be checked.
 //!
-//! Pods only ever leave a node, so of all the instants at which the same holds are active, the
-//! first is the fullest. Even two endless series have just three such instants.
+//! Pods only ever leave a node, so of all the instants at which the same holds are active, the first is the
+//! fullest. Even two endless series have just three such instants: one for each alone, and one for both.
 //!
 //! Series repeat themselves within a week, until another schedule begins or a clock changes. So only a short
 //! stretch after each such event is looked at, and a date that is years ahead costs no more than tomorrow.
@@ -12,12 +12,13 @@ use std::sync::Arc;
 use super::schedule::{Schedule, Window};
 use crate::parse::time::{DAY, NEVER, Seconds, Time};
 
-/// Clock changes take a year to repeat, and their dates move by up to a week.
+/// How far ahead to look for clock changes. They take a year to repeat, and their dates move by up to a week.
 const YEAR: Seconds = 380 * DAY;
-/// So many occurrences are looked at in search of a period with no skipped date: twelve weeks of 100 hourly series.
+/// The most occurrences that we go through in search of a period with no skipped date. It is about twelve
+/// weeks of 100 hourly series.
 const MOST_OCCURRENCES: i64 = 200_000;
 
-/// The first instant from now at which just these holds are active.
+/// The first instant from now at which exactly this set of holds is active.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Moment {
     pub at: Time,
@@ -27,25 +28,27 @@ pub struct Moment {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Moments {
-    /// A set of holds may be left out if a larger one comes no later.
+    /// The moments in order of time. A set of holds may be left out if a set that includes it is active no
+    /// later.
     pub list: Vec<Moment>,
-    /// When the first occurrence is released, and these must be worked out again.
+    /// When the first of the occurrences is released. The moments must then be computed again.
     pub valid_until: Time,
 }
 
-/// Works out moments as of one time. Nodes share schedules, so it remembers what it has done.
+/// Computes moments as of one time. Many nodes have the same schedules, so it caches its results.
 pub struct Calendar {
     now: Time,
     known: HashMap<Vec<*const Schedule>, Known>,
 }
 
 struct Known {
-    /// Keeps the addresses that are our key from being reused.
+    /// The map's key is the addresses of these schedules. Keeping them alive stops the addresses from being
+    /// reused.
     _schedules: Vec<Arc<Schedule>>,
     moments: Arc<Moments>,
 }
 
-/// A stretch of time to look at, with both ends.
+/// A stretch of time to look at. It includes both of its ends.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Span {
     from: Time,
@@ -66,7 +69,7 @@ impl Calendar {
         self.known.entry(key).or_insert_with(work_out).moments.clone()
     }
 
-    /// The same for one stretch of time.
+    /// Like [`Self::moments`], but only for the time of one occurrence, and not cached.
     pub fn during(&self, schedules: &[&Arc<Schedule>], window: Window) -> Moments {
         within(schedules, Span { from: window.start.max(self.now), to: window.released - 1 })
     }
@@ -93,9 +96,11 @@ fn within(schedules: &[&Arc<Schedule>], whole: Span) -> Moments {
     Moments { list: sweep.moments, valid_until }
 }
 
-/// The parts of `whole` in which holds can meet in a new way, in order. `next` has each schedule's next occurrence.
+/// The parts of `whole` in which a new set of holds can be active together, in order. `next` has each
+/// schedule's next occurrence.
 ///
-/// Where skipped dates go on for too long to follow, `unskipped` gets a period in which to take them as held.
+/// If skipped dates go on for too long to follow, one period is added to `unskipped`. The caller checks that
+/// period as if no date were skipped.
 fn spans(
     schedules: &[&Arc<Schedule>],
     next: &[Option<Window>],
@@ -106,7 +111,8 @@ fn spans(
     let series: Vec<&Schedule> =
         alive().map(|(schedule, _)| &**schedule).filter(|one| one.repeats()).collect();
     let period = series.iter().map(|one| one.period()).max().unwrap_or(0);
-    // One whole period in which no occurrence is left out, as a gap could hide a meeting.
+    // `one_period` extends a span until it includes one whole period in which no occurrence is left out. A
+    // missing occurrence could hide an overlap of holds.
     let each_day: i64 = series.iter().map(|one| (DAY / one.period()).max(1)).sum();
     let mut one_period = |from: Time, last: Time| {
         let mut clear_from = from;
@@ -141,7 +147,7 @@ fn spans(
             changes.push(Span { from, to: last.min(span.to + YEAR) });
         }
     }
-    // A clock change moves a series against those of other zones.
+    // A clock change shifts a series relative to those in other time zones, so they may overlap in new ways.
     let changes = merged(changes);
     let mut changes: Vec<_> = changes
         .iter()

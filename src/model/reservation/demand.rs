@@ -31,7 +31,7 @@ pub struct Demand {
     pub node_count: Option<usize>,
     pub hosts: Hosts,
     pub partition: Option<Name>,
-    /// CPU or memory that is given as 0, so that no share of it is held.
+    /// CPU or memory that the spec gives as 0. None of it is held, not even in proportion to the GPUs.
     none_of: Vec<Name>,
     selector: LabelSelector,
     features: Vec<Name>,
@@ -95,7 +95,7 @@ impl Demand {
         demand.check().map(|()| demand)
     }
 
-    /// These amounts on these nodes, and no others.
+    /// A demand for exactly these amounts, on these nodes and no others.
     pub fn exactly(total: TresList, nodes: BTreeSet<Name>) -> Self {
         let (none_of, selector, features) = Default::default();
         let (amount, hosts) = (Amount::Total(total), Hosts::Named(nodes));
@@ -143,7 +143,7 @@ impl Demand {
         }
     }
 
-    /// Whether it leaves no choice among the nodes that it selects.
+    /// Whether it books every node that it selects, so that there is no choice of nodes to make.
     pub fn takes_every_node(&self) -> bool {
         !matches!(self.amount, Amount::Total(_)) && self.node_count.is_none() && self.hosts != Hosts::Any
     }
@@ -156,7 +156,8 @@ impl Demand {
         self.tres().iter().any(|(tres, _)| tres.name == name) || self.none_of.iter().any(|zero| zero == name)
     }
 
-    /// Whether `nodes`, `nodeSelector` and `features` allow the node. The cluster knows about the partition.
+    /// Whether `nodes`, `nodeSelector` and `features` allow the node. `Cluster::may_book` also checks the
+    /// partition.
     pub fn matches(&self, node: &Node) -> bool {
         !matches!(&self.hosts, Hosts::Named(names) if !names.contains(&node.name))
             && self.selector.matches(&node.labels)
@@ -169,7 +170,8 @@ impl Demand {
     }
 }
 
-/// A typed amount also counts toward the untyped name, so only the rest of that is left to find.
+/// Reads the amounts to reserve. A typed amount also counts toward its untyped name, so it is subtracted from
+/// that: `{gpu: 4, "gpu:a100": 1}` asks for one A100 and three more GPUs of any type.
 fn reserved(map: &TresMap, field: &str) -> Result<TresList, Invalid> {
     let given = parse_tres(map, field)?;
     let typed = |name: &Name| {

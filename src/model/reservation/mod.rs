@@ -1,4 +1,4 @@
-//! A GpuReservation as its spec asks for it. [`booking`] is the answer.
+//! A GpuReservation as its spec asks for it. [`booking`] has the capacity that it was given.
 
 pub mod access;
 pub mod booking;
@@ -106,12 +106,12 @@ impl Reservation {
         self.flags.contains(&flag)
     }
 
-    /// Whether it may take this pod without being named.
+    /// Whether it is `Magnetic` and admits this pod, so that the pod may run in it without naming it.
     pub fn draws(&self, pod: &Pod) -> bool {
         self.has(Flag::Magnetic) && self.access.objection(pod).is_none()
     }
 
-    /// Whether it lets outsiders be on its capacity at its start.
+    /// Whether outsiders may still be using its capacity when it starts.
     pub fn may_start_occupied(&self) -> bool {
         self.has(Flag::IgnoreJobs) || self.has(Flag::Preempt) || self.hold_before.is_some()
     }

@@ -11,7 +11,7 @@ use crate::api::scalar::Scalar;
 use crate::parse::time::{self, DAY, HOUR, NEVER, Seconds, Time};
 use crate::parse::{At, Invalid, duration, keyword};
 
-/// A date beyond this is a slip of the finger.
+/// How far ahead a date may be. One that is more than ten years away is taken for a typing error.
 const FURTHEST: Seconds = 10 * 366 * DAY;
 
 /// One occurrence. Owners may start from `start` until `end`, and must leave at `released`.
@@ -31,7 +31,8 @@ impl Window {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Repeat {
     Hourly,
-    /// A bit for each day from Monday. With none, the day of the start.
+    /// One bit for each day of the week, with Monday as the lowest. If no bit is set, the series repeats on
+    /// the weekday of its start.
     OnDays(u8),
 }
 
@@ -53,7 +54,7 @@ struct Series {
     skip: BTreeSet<Date>,
 }
 
-/// The times of a spec, which may leave the start to the moment of booking.
+/// The times in a reservation's spec. If the spec gives no start, the reservation starts when it is booked.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Timing {
     pub start: Option<Time>,
@@ -120,7 +121,7 @@ impl Timing {
         Ok(())
     }
 
-    /// Whether it has an occurrence that starts then, if it is booked at this time.
+    /// Whether it has an occurrence that begins at `start`, if it is booked at `booked_at`.
     pub fn recurs_at(&self, booked_at: Time, start: Time) -> bool {
         let schedule = self.schedule(booked_at);
         schedule.windows(start).take_while(|window| window.start <= start).any(|window| window.start == start)
@@ -176,8 +177,9 @@ impl Series {
         Some(date.tomorrow().ok()?.to_zoned(self.zone.clone()).ok()?.timestamp().as_second())
     }
 
-    /// The starts from shortly before `from`, in order. A local time that a clock change skips is
-    /// moved on by the change; one that it repeats is taken the first time.
+    /// The starts of the occurrences in order, beginning shortly before `from`. A local time that a clock
+    /// change skips is moved later by the size of the change. For a local time that happens twice, the first
+    /// is taken.
     fn starts(&self, first: Time, from: Time) -> Box<dyn Iterator<Item = Time> + '_> {
         let goes_on = |date: Date| date <= self.until.unwrap_or(Date::MAX);
         let from = from.max(first);
@@ -226,7 +228,7 @@ pub struct Schedule {
     pub length: Seconds,
     overrun: Seconds,
     series: Option<Arc<Series>>,
-    /// The occurrence that was open at this time ended then, for want of use.
+    /// When `purgeAfterIdle` ended an idle occurrence. The occurrence that was open at this time ends here.
     pub purged: Option<Time>,
 }
 
@@ -277,7 +279,7 @@ impl Schedule {
         self.current(now).is_some_and(|window| window.is_open(now))
     }
 
-    /// Whether it holds nothing from `now` on that `other` did not.
+    /// Whether, from `now` on, this schedule covers no time that `other` does not.
     pub fn is_within(&self, other: &Self, now: Time) -> bool {
         let inside = |own: Window| {
             let mut theirs = other.windows(now.max(own.start));
@@ -292,7 +294,7 @@ impl Schedule {
         self.series.is_some()
     }
 
-    /// The time after which a series has repeated itself, with room for a clock change.
+    /// The time after which a series has repeated itself, with a margin for a clock change.
     pub fn period(&self) -> Seconds {
         match self.series.as_ref().map(|series| series.repeat) {
             None => 0,
@@ -302,8 +304,8 @@ impl Schedule {
         }
     }
 
-    /// If an occurrence that was skipped or purged might have held anything after `from` and until `to`, a time
-    /// after `from` by which it would have been released.
+    /// Looks for a skipped or purged occurrence that might have been active between `from` and `to`. If there
+    /// is one, returns a time after `from` by which it would have been released.
     pub fn end_of_gap(&self, from: Time, to: Time) -> Option<Time> {
         let (series, held) = (self.series.as_ref()?, self.length.saturating_add(self.overrun));
         let skipped = if series.skip.is_empty() {
@@ -319,7 +321,7 @@ impl Schedule {
         skipped.max(purged).map(|last_start| last_start.saturating_add(held)).filter(|&end| end > from)
     }
 
-    /// The clock changes between two times that move this series.
+    /// The clock changes between two times that shift this series, such as those for daylight saving time.
     pub fn clock_changes(&self, from: Time, to: Time) -> impl Iterator<Item = Time> {
         let series = self.series.as_ref().filter(|series| series.repeat != Repeat::Hourly);
         let changes = series
