@@ -37,11 +37,12 @@ exemptNamespaces:
 - topolvm-system
 
 # Pods are sent to our scheduler only from the default one and from these, such as JupyterHub's
-# user scheduler. Other schedulers keep their pods, and the binding guard checks their choices.
+# user scheduler. Other schedulers keep their pods, and the binding webhook checks their choices.
 adoptSchedulers: []
 
-# Users, such as system:serviceaccount:volcano-system:volcano-scheduler, all of whose bindings fail
-# while the operator is down. Without that, only those of pods that ask for a GRES do.
+# The users that other schedulers run as, such as system:serviceaccount:volcano-system:volcano-scheduler.
+# While the operator is down, every binding by these users is refused. For a scheduler that is not
+# listed, only the bindings of pods that ask for a GRES are refused.
 guardedSchedulerUsers: []
 
 # The longest grace period that an eviction honours: 1s to 7 days, as in 90s or 1h30m.
@@ -74,11 +75,12 @@ ports:
   health: 8080
 
 certificates:
-  # The operator makes its own, and replaces each after two thirds of this.
+  # The operator makes its own certificates, and replaces each after two thirds of this lifetime.
   lifetime: 365d
   # Have cert-manager issue them instead.
   certManager: false
-  # If your API server shows webhooks a client certificate, its CA in PEM. Nobody else can then call them.
+  # If your API server presents a client certificate to webhooks, put that certificate's CA here, in PEM.
+  # Only that CA's clients and the operator's replicas can then call the webhooks.
   clientCA: ""
 
 log:
@@ -94,7 +96,7 @@ tolerations: []
 # The default is a class that the chart makes, above every workload's.
 priorityClassName: ""
 
-# These need the Prometheus Operator, and for the dashboard Grafana's sidecar.
+# serviceMonitor and alerts need the Prometheus Operator. dashboard needs Grafana's dashboard sidecar.
 monitoring:
   serviceMonitor: false
   alerts: false

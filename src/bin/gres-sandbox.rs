@@ -73,7 +73,7 @@ fn main() -> ExitCode {
     )
 }
 
-/// A signal drops the work, and with it every process that it started.
+/// Runs `work` until SIGTERM or SIGINT. A signal drops the work, which ends every process that it started.
 #[tokio::main]
 async fn until_stopped(
     work: impl Future<Output = anyhow::Result<()>>,

@@ -18,7 +18,8 @@ use crate::runtime::writes::{each, succeeded};
 pub struct Advertise;
 
 impl Controller for Advertise {
-    // A restarting kubelet may zero these, and then judges its running pods by them.
+    // A kubelet that restarts may set these resources to 0 and then check its running pods against them, so
+    // they must be put back at once.
     const EAGER: bool = true;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
@@ -48,7 +49,8 @@ impl Controller for Advertise {
     }
 }
 
-/// What is no longer wanted is removed, because a kubelet ignores a resource that it does not have but enforces one that is 0.
+/// The patch that makes a node advertise `wanted`. A resource that is no longer wanted is removed and not set
+/// to 0, because a kubelet ignores a resource that its node does not list, but enforces one that is 0.
 fn patch(node: &Node, wanted: &ResourceList) -> Value {
     let removed = node.advertised.iter().map(|resource| (resource.to_string(), Value::Null));
     let set = wanted.iter().map(|(resource, count)| (resource.to_string(), count.to_string().into()));

@@ -1,4 +1,4 @@
-//! Finds pods that were placed while the guard could not be asked, and that it would have refused.
+//! Finds pods that were placed while the binding webhook could not be asked, and that it would have refused.
 //! They are reported, and left to run.
 
 use std::collections::HashSet;

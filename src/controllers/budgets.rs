@@ -1,4 +1,4 @@
-//! Keeps the books, keeps each pool's queue moving, and warns of budgets that are nearly spent.
+//! Keeps usage up to date, keeps each pool's queue moving, and warns of budgets that are nearly spent.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub struct Budgets {
     warned: HashSet<Budget>,
 }
 
-/// One budget of one pool. If its size changes, it is warned of again.
+/// Identifies one budget of one pool. The size is included, so that a resized budget gets a new warning.
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Budget {
     policy: Name,

@@ -1,4 +1,5 @@
-//! Evicts one pod: announced, graceful, and through the Eviction API until the deadline.
+//! Evicts one pod. The eviction is announced in an Event, gives a grace period, and goes through the Eviction
+//! API. If that still refuses at the eviction's deadline, the pod is deleted instead.
 //!
 //! Each eviction has a task of its own, so one that hangs delays no other.
 
@@ -19,7 +20,8 @@ use crate::runtime::events::NewEvent;
 use crate::runtime::writes::{is_stale, succeeded};
 use crate::scheduling::evictions::{Cause, Eviction};
 
-/// Enough to clear a large booking in seconds, and few enough not to flood the API server.
+/// Limits the evictions in flight. It allows enough to clear a large booking in seconds, and few enough not
+/// to flood the API server.
 static IN_FLIGHT: Semaphore = Semaphore::const_new(32);
 
 pub fn announce(ctx: &Context, Eviction { pod, cause, at, .. }: &Eviction) {
@@ -30,7 +32,7 @@ pub fn announce(ctx: &Context, Eviction { pod, cause, at, .. }: &Eviction) {
     );
 }
 
-/// Does nothing if the pod is being evicted already.
+/// Starts the eviction in a task of its own, unless the pod is being evicted already.
 pub fn begin(ctx: &Arc<Context>, cache: &mut Cache, eviction: Eviction) {
     if cache.begin_eviction(&eviction) {
         let (ctx, term) = (ctx.clone(), cache.leadership().lease().term);
@@ -51,7 +53,8 @@ async fn carry_out(ctx: &Context, eviction @ Eviction { pod, cause, deadline, ..
         ..DeleteParams::default()
     };
     let is_evicted = if matches!(cause, Cause::System { .. }) {
-        // With this reason on its victim, the other pod's scheduler waits for the room and looks for no more.
+        // When the victim has this reason, the system pod's scheduler waits for it to go, and does not look
+        // for more victims.
         delete(&api, eviction, "PreemptionByScheduler", &options).await
     } else {
         let params = EvictParams { delete_options: Some(options.clone()), ..EvictParams::default() };
@@ -74,7 +77,8 @@ async fn carry_out(ctx: &Context, eviction @ Eviction { pod, cause, deadline, ..
     }
 }
 
-/// A busy API server also answers 429, and a failing webhook 500. Those are no reason to choose another pod.
+/// Whether a PodDisruptionBudget refused the eviction. The status code cannot tell: a busy API server also
+/// answers 429, and a failing webhook 500, and neither is a reason to choose another victim.
 fn is_disruption_budget(status: &kube::core::Status) -> bool {
     status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "DisruptionBudget")
         || status.message.contains("more than one PodDisruptionBudget")

@@ -9,12 +9,13 @@ use crate::runtime::context::Context;
 use crate::runtime::events::NewEvent;
 use crate::scheduling::evictions::{self, Cause};
 
-/// So many are announced ahead in one pass, which leaves room in the outbox for other Events.
+/// The most evictions that one pass announces ahead of time. The limit leaves room in the event recorder's
+/// queue for other Events.
 const MAX_ANNOUNCEMENTS: usize = 200;
 
 #[derive(Default)]
 pub struct Evictions {
-    /// By the pod's UID.
+    /// The cause that each pod was last told of, by the pod's UID.
     announced: HashMap<Name, Cause>,
 }
 

@@ -1,5 +1,5 @@
-//! Lets go of what was granted and never happened. It runs on every replica, since one that has
-//! stopped leading may still hold claims.
+//! Forgets assumed pods and assumed capacity that the API server never came to show. This runs on every
+//! replica, since one that has stopped leading may still have assumed pods.
 
 use std::time::Duration;
 
@@ -24,7 +24,8 @@ pub async fn run(ctx: &Context) {
     }
 }
 
-/// Asks the API server, because the watch may only be behind.
+/// Whether the approved write never happened, or the pod has ended since. This asks the API server, because
+/// the watch may only be behind.
 async fn never_landed(ctx: &Context, assumed: &AssumedPod) -> bool {
     match Api::<PodObject>::namespaced(ctx.client.clone(), &assumed.pod.namespace)
         .get_opt(&assumed.pod.name)

@@ -1,5 +1,5 @@
-//! Says why a pod waits, where the scheduler does not: it skips the extender when no node has room,
-//! and never sees a pod behind our gate.
+//! Says why a pod waits, in the cases where the scheduler cannot. The scheduler skips the extender when no
+//! node has room, and it never tries a pod that is behind our scheduling gate.
 
 use std::sync::Arc;
 
@@ -31,7 +31,8 @@ impl Controller for Explain {
                 .filter(|waiting| waiting.may_have_new_reason(cache.cluster(), cache.monotonic()));
             untold.map(|waiting| waiting.pod.clone()).collect()
         };
-        // Each is judged only when its turn to be told comes, so that none hears what is over.
+        // A pod's reason is worked out just before it is written, so that no pod gets one
+        // that is out of date.
         each(pods, |pod| async move {
             let refusal = ctx.lock().new_reason(&pod.uid);
             if let Some(refusal) = refusal {
@@ -44,7 +45,8 @@ impl Controller for Explain {
 
 async fn tell(ctx: &Context, pod: &Pod, refusal: &Refusal) {
     let text = refusal.to_string();
-    // An Event expires, so a pod behind our gate also carries its reason. The test fails once the gate is lifted.
+    // An Event expires, so a pod behind our gate also carries its reason in an annotation. The patch's `test`
+    // fails once the gate is lifted, so the annotation is never put back.
     if let Some(old) = pod.constraints().queued.as_ref().filter(|old| **old != text) {
         let path = format!("/metadata/annotations/{}", keys::QUEUED.replace('/', "~1"));
         let steps = json!([{"op": "test", "path": path, "value": old}, {"op": "replace", "path": path, "value": text}]);

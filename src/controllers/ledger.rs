@@ -1,6 +1,7 @@
 //! Stores the ledger, and moves past periods out of it into ConfigMaps of their own.
 //!
-//! A policy's status is written only after the usage that it shows is stored, so no successor shows less.
+//! It also writes each policy's status, but only after the usage that the status shows is stored. That way
+//! the next leader never shows less usage than this one did.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -68,7 +69,7 @@ pub async fn flush(ctx: &Context) {
     store(ctx, writes).await;
 }
 
-/// Returns the policies for which a write failed.
+/// Writes the shards of the ledger, and returns the policies for which a write failed.
 async fn store(ctx: &Context, writes: Vec<ShardWrite>) -> HashSet<Name> {
     let api = &Api::<ConfigMap>::namespaced(ctx.client.clone(), &ctx.namespace);
     let failed = &Mutex::new(HashSet::new());
@@ -95,7 +96,7 @@ fn outcome_of(result: kube::Result<ConfigMap>) -> WriteOutcome {
     }
     match result {
         Ok(stored) => WriteOutcome::Stored { version: stored.resource_version() },
-        // With 429, the API server is only busy.
+        // A 4xx code is a definite rejection, except for 429, which only means that the API server is busy.
         Err(kube::Error::Api(status)) if (400..500).contains(&status.code) && status.code != 429 => {
             WriteOutcome::Rejected(status.message)
         }
@@ -103,7 +104,8 @@ fn outcome_of(result: kube::Result<ConfigMap>) -> WriteOutcome {
     }
 }
 
-/// A period leaves its shard only once its own ConfigMap exists.
+/// Moves each past period to a ConfigMap of its own. The period leaves its shard only once that
+/// ConfigMap exists.
 async fn archive(ctx: &Context) {
     let api = &Api::<ConfigMap>::namespaced(ctx.client.clone(), &ctx.namespace);
     let mut due = Vec::new();

@@ -1,8 +1,7 @@
-//! The leader's loops. Each one decides under the state's lock, and then writes to the API server
-//! without it.
+//! The leader's loops. Each one decides under the cache's lock, and then writes to the API server without it.
 //!
-//! A pass looks at the whole of its concern and writes only what differs, so a failed write needs
-//! no queue: the next pass finds it still to do.
+//! A pass looks at everything that its controller is responsible for, and writes only what differs. So a
+//! failed write needs no retry queue: the next pass finds it still to do.
 
 mod advertise;
 pub mod audit;
@@ -40,7 +39,7 @@ trait Controller: Default + Send + 'static {
     fn pass(&mut self, ctx: &Arc<Context>) -> impl Future<Output = ()> + Send;
 }
 
-/// Each has a task of its own, so that a slow one holds up no other.
+/// Runs every controller in a task of its own, so that a slow one delays no other.
 pub async fn run(ctx: Arc<Context>) {
     let mut tasks = JoinSet::new();
     tasks.spawn(drive::<reservations::Reservations>(ctx.clone()));
@@ -60,7 +59,8 @@ pub async fn run(ctx: Arc<Context>) {
     tasks.join_next().await;
 }
 
-/// Drops the work if the term is over whenever it could go on, so that a leader that thaws finishes no old write.
+/// Runs `work` only while this term lasts. The term is checked before each poll, so a leader that was frozen
+/// and has lost its Lease does not finish an old write when it resumes.
 async fn while_leading(ctx: &Context, term: u64, work: impl Future<Output = ()>) {
     let mut work = pin!(work);
     poll_fn(|context| if ctx.is_in_term(term) { work.as_mut().poll(context) } else { Poll::Ready(()) }).await;
@@ -76,7 +76,7 @@ async fn drive<C: Controller>(ctx: Arc<Context>) {
             cache.leadership().leads().then(|| cache.leadership().lease().term)
         };
         let began = Instant::now();
-        // Windows open on whole seconds, so that is when a pass is due.
+        // Reservations start and end on whole seconds, so that is when a pass is due.
         let due = (began + until_next_second()).into();
         if let Some(current) = leading {
             if std::mem::replace(&mut term, current) != current {
@@ -85,7 +85,8 @@ async fn drive<C: Controller>(ctx: Arc<Context>) {
             while_leading(&ctx, term, controller.pass(&ctx)).await;
         }
         drop(running);
-        // Under a flood of changes, leave the lock to the doors most of the time.
+        // Rest between passes, so that under a flood of changes the webhooks and the extender have the lock
+        // most of the time.
         let rest = (began.elapsed() * 2).clamp(Duration::from_millis(5), Duration::from_millis(100));
         let woken = async {
             tokio::time::sleep(rest).await;

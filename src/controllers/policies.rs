@@ -1,4 +1,5 @@
-//! Works out the status of policies. It shows usage, so the ledger's controller writes it.
+//! Works out the status of policies. A status shows usage, which must be stored first, so the controller in
+//! [`super::ledger`] writes it.
 
 use std::collections::HashMap;
 
@@ -13,7 +14,8 @@ use crate::quota::spending;
 use crate::status::condition::{ConditionValue, api_time, condition};
 use crate::status::policy::policy_readiness;
 
-/// Usage is shown so soon after a pod starts or ends, and so often while it only grows.
+/// The least time between two writes of a policy's status: `SOON` if a pod has started or ended, and `OFTEN`
+/// if the usage has only grown.
 const SOON: Seconds = 2;
 const OFTEN: Seconds = 5;
 
@@ -27,7 +29,7 @@ pub struct Update {
     pub name: Name,
     pub seen: ObjectReference,
     pub status: PolicyStatus,
-    /// What the status shows now.
+    /// The usage that the stored status shows. It is kept if the ledger cannot be written.
     pub old_usage: Vec<NamespaceUsage>,
 }
 
@@ -72,7 +74,8 @@ fn status_of(cache: &Cache, name: &str, stored: &Stored<PolicyStatus>) -> Option
     if let Some((limits, policy_usage)) =
         policy.and_then(|policy| policy.limits()).zip(cache.usage().by_policy.get(name))
     {
-        // What cannot be read is not shown as zero.
+        // If part of the ledger cannot be read, keep the last figures, so that its usage is
+        // not shown as zero.
         status.usage = if policy_usage.damaged.is_empty() {
             spending::usage(cluster, limits, policy_usage)
         } else {

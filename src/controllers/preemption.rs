@@ -1,9 +1,13 @@
-//! Finds room for waiting pods where the scheduler cannot.
+//! Finds room for waiting pods where their scheduler cannot. The cache decides, in [`make_room`], and this
+//! controller makes the writes. There are four cases:
 //!
-//! It steers the pods of other schedulers away from holds, and recalls what borrowers have of an
-//! owner's reservation. It preempts by priority where only a hold is in the way, since there the
-//! scheduler sees room and evicts nobody. And it preempts for system pods on nodes that have owners, whom
-//! their own scheduler may not touch.
+//! - A pod of another scheduler is steered away from holds, by nominating another node for it.
+//! - Borrowers are evicted when an owner needs its reservation.
+//! - Pods are preempted by priority where only a hold is in the way. The scheduler sees free room there,
+//!   and so evicts nobody.
+//! - Pods are preempted for a system pod on a node that has owners, which its own scheduler may not preempt.
+//!
+//! [`make_room`]: crate::cache::Cache::make_room
 
 use std::sync::Arc;
 
@@ -62,7 +66,8 @@ fn is_vouched_for(ctx: &Context, pod: &Pod) -> bool {
     })
 }
 
-/// Finds out what else may keep an owner off the node that would be cleared for it.
+/// Before anyone is evicted for an owner, finds out whether anything but room keeps it off the node. This
+/// reads where its volumes can be reached, and wakes it so that the scheduler judges it again.
 async fn ask(ctx: &Context, pod: Arc<Pod>) {
     let volumes = volume_affinities(ctx, &pod).await;
     succeeded("read a pod's volumes", &volumes);

@@ -1,5 +1,5 @@
-//! ConfigMaps that the leader keeps for others to read: the fence for the API server, and the
-//! summary for `kubectl gres`.
+//! ConfigMaps that the leader keeps for others to read: the parameters of the fail-closed policy for the API
+//! server, and the summary of pods for `kubectl gres`.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -15,16 +15,16 @@ use crate::runtime::writes::succeeded;
 use crate::status::summary;
 
 const FAIL_CLOSED: &str = "gres-fence";
-/// The summary is published at most so often, and less often where it is slow to make.
+/// The least time between two summaries. The pause is longer on a cluster whose summary is slow to make.
 const BATCH: Duration = Duration::from_millis(1900);
-/// All is written again so often if a pod has changed, in case someone deleted it.
+/// After this long, the next summary rewrites even an unchanged ConfigMap, in case someone has deleted it.
 const FORGET_AFTER: Duration = Duration::from_secs(300);
 
 type Data = BTreeMap<String, String>;
 
 #[derive(Default)]
 pub struct Published {
-    /// By the ConfigMap's name.
+    /// What was last written to each ConfigMap, by its name.
     stored: HashMap<String, Written>,
     summarised: Option<Summarised>,
 }

@@ -1,5 +1,5 @@
-//! Wakes refused pods when there is room for them, and lifts our gate. Any change to a pod makes the
-//! scheduler retry it.
+//! Wakes refused pods when there is room for them, and lifts our scheduling gate. Waking a pod changes one of
+//! its annotations, since any change to a pod makes the scheduler try it again.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -19,7 +19,8 @@ use crate::scheduling::queue::wake::Round;
 
 /// The longest that one pass keeps the lock.
 const BUDGET: Duration = Duration::from_millis(20);
-/// The scheduler retries any pod so often, whatever has changed. We do the same for gated ones.
+/// How often the pods behind our gate are requeued even if nothing has changed. kube-scheduler retries its
+/// own unschedulable pods at the same interval.
 const REVIEW: Seconds = 5 * MINUTE;
 
 #[derive(Default)]

@@ -1,4 +1,4 @@
-//! ScaleDownProtection booked nodes, so that autoscalers do not remove them while they look idle.
+//! Annotates booked nodes, so that Cluster Autoscaler and Karpenter do not remove them while they look idle.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -30,8 +30,8 @@ impl Controller for ScaleDownProtection {
             cache.cluster().node_infos().filter(is_wrong).map(|node_info| node_info.node.clone()).collect()
         };
         each(stale, |node| async move {
-            // Server-side apply takes away only what nobody else has set too. The UID keeps it
-            // from bringing a deleted node back.
+            // With server-side apply, leaving out our annotations removes only those that nobody else has set
+            // too. The UID keeps the apply from creating a deleted node again.
             let mut wanted =
                 json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name, "uid": node.uid}});
             if !node.is_scale_down_disabled {

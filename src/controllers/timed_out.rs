@@ -1,5 +1,5 @@
-//! Deletes the pods of a ReplicaSet that have failed at a time limit of ours. Its controller makes new ones, and
-//! would leave one failed pod for each replica and each limit.
+//! Deletes the pods of a ReplicaSet that have failed at a time limit of ours. The ReplicaSet replaces such
+//! pods but does not delete them, so one more would be left behind each time a replica reached its limit.
 
 use std::sync::Arc;
 

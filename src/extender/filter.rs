@@ -22,7 +22,8 @@ pub struct Filter<'a> {
     node_names: Vec<&'a str>,
 }
 
-/// Refused nodes are all "unresolvable", since the scheduler cannot preempt for a hold.
+/// Every refused node is reported as "unresolvable", which tells the scheduler not to preempt there. It knows
+/// nothing of holds, so it cannot choose victims for one.
 #[derive(Serialize)]
 #[serde(rename_all = "PascalCase")]
 struct FilterResult<'a> {
@@ -31,7 +32,8 @@ struct FilterResult<'a> {
     failed_and_unresolvable_nodes: Refused<'a>,
 }
 
-/// Thousands of nodes may share a text, so each text is written out and escaped once.
+/// Serializes the refusals as a map from node to message. Thousands of nodes may share a message, so each
+/// message is formatted and escaped only once.
 fn by_node<S: Serializer>(refused: &Refused, serializer: S) -> Result<S::Ok, S::Error> {
     let mut map = serializer.serialize_map(None)?;
     for (refusal, nodes) in refused {
@@ -44,7 +46,8 @@ fn by_node<S: Serializer>(refused: &Refused, serializer: S) -> Result<S::Ok, S::
 pub async fn answer(ctx: &Context, body: &[u8], mode: Mode) -> Answer {
     let filter = Filter::parse(body).map_err(Unanswered::Malformed)?;
     require_leader(ctx, mode).await?;
-    // If we have not seen its victims go yet, a refusal would make the scheduler preempt others.
+    // The scheduler has preempted pods on the nominated node, and our watch may not have shown them go yet.
+    // Wait a moment for that, because a refusal would make the scheduler preempt others.
     if let Some(node) = filter.node_names.iter().find(|node| **node == filter.pod.status.nominated_node_name)
     {
         let pod = ctx.lock().cluster().parse_unplaced_pod(&filter.pod);
@@ -63,10 +66,11 @@ impl<'a> Filter<'a> {
         parse(body, "ExtenderArgs")
     }
 
-    /// In JSON, with a reason if no node is left.
+    /// The answer in JSON. If no node is left, also the reason that refused the most nodes, for the metrics.
     pub fn answer(&self, cache: &mut Cache) -> (Vec<u8>, Option<&'static str>) {
         let pod = Arc::new(cache.cluster().parse_unplaced_pod(&self.pod));
-        // Every node gets its turn among the first.
+        // Start at a random node. Only the first of equally good nodes are offered, and each
+        // should get its turn.
         let (head, tail) = self.node_names.split_at(fastrand::usize(..=self.node_names.len()));
         let nodes = tail.iter().chain(head).copied();
         let Filtered { best, refused, .. } = cache.filter(&pod, nodes);

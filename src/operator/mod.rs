@@ -26,7 +26,8 @@ pub enum Command {
 
 /// Runs until SIGTERM or SIGINT.
 pub fn main(command: Command) -> anyhow::Result<()> {
-    // The client would log each failed call, and whoever makes one says what it means.
+    // kube's client would log each failed call. That is turned off, since the caller logs what
+    // a failure means.
     let level = std::env::var("RUST_LOG").unwrap_or("info".into());
     let filter = EnvFilter::new(format!("kube_client::client::builder=off,{level}"));
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
@@ -35,7 +36,7 @@ pub fn main(command: Command) -> anyhow::Result<()> {
         _ => logs.with_ansi(std::io::IsTerminal::is_terminal(&std::io::stderr())).init(),
     }
     process::exit_on_panic();
-    // The state is behind one lock, so more threads would only cost memory.
+    // The cache is behind one lock, so more threads would only cost memory.
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?;
     match command {
         Command::Serve(options) => runtime.block_on(run(*options)),

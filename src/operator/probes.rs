@@ -1,4 +1,4 @@
-//! The kubelet's probes and the metrics. The probes never wait for the state's lock.
+//! The kubelet's probes and the metrics. The probes never wait for the cache's lock.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use tokio::sync::Semaphore;
 
 use crate::runtime::context::Context;
 
-/// However many scrape at once, one at a time has the state.
+/// Scrapes take turns, so that at most one of them has or waits for the cache's lock.
 static SCRAPES: Semaphore = Semaphore::const_new(1);
 
 pub fn router(ctx: Arc<Context>) -> Router {

@@ -27,7 +27,7 @@ pub struct Replica {
 }
 
 impl Replica {
-    /// Waits until the API server has given it a certificate.
+    /// Waits until the serving certificate has been read from its Secret, or made and stored there.
     pub async fn new(mut config: kube::Config, options: Options) -> anyhow::Result<Self> {
         set_deadlines(
             &mut config,
@@ -43,7 +43,7 @@ impl Replica {
         Ok(Self { ctx, options, config, rotator, credentials })
     }
 
-    /// Serves until `stop` resolves. Then it stores what it has counted, and hands the Lease back.
+    /// Serves until `stop` resolves. Then it stores the usage in the ledger, and hands the Lease back.
     pub async fn run_until(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
         let Self { ctx, options, config, rotator, credentials } = self;
         let tls = RustlsConfig::from_config(credentials.server_config(options.client_ca.as_deref())?);

@@ -1,4 +1,5 @@
-//! The three listeners, and the limits on what a caller can make us hold.
+//! The listeners for webhooks, the extender and probes, and the limits on the memory and time that a
+//! caller can take up.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -24,13 +25,13 @@ use crate::runtime::context::Context;
 use crate::runtime::endpoint::Endpoint;
 use crate::runtime::peers;
 
-/// The API server takes objects of 3 MiB, and a review of an update holds two.
+/// The API server accepts objects of up to 3 MiB, and the review of an update carries two of them.
 const MAX_BODY: usize = 8 << 20;
-/// For a handshake, and for a body.
+/// How long a caller may take over a TLS handshake, or over sending a body.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// A connection that is kept alive and not used. The API server drops its own after 90 s.
+/// How long an unused connection is kept open. It outlasts the 90 s after which the API server drops its own.
 const IDLE: Duration = Duration::from_secs(120);
-/// The bytes of all requests that are being read or answered.
+/// Limits the total size of the requests that are being read or answered. One permit is one byte.
 static BUFFERED: Semaphore = Semaphore::const_new(32 << 20);
 
 pub struct Addresses {
@@ -60,7 +61,8 @@ pub async fn serve(
         };
         on_loopback = on_loopback.route(endpoint.path(), post(handler));
     }
-    // In a burst the API server opens spare connections for later. A call fails if we close one just as it is used.
+    // In a burst, the API server opens spare connections and uses them later. A call fails if we close one
+    // just as it is used, so a new connection may stay unused as long as an idle one.
     let webhook_server = listen(webhooks).first_request_timeout(IDLE);
     let over_tls = webhook_server.acceptor(tls).serve(over_tls.with_state(ctx.clone()).into_make_service());
     let on_loopback = listen(extender).serve(on_loopback.with_state(ctx).into_make_service());
@@ -82,7 +84,8 @@ fn listen(address: SocketAddr) -> Server<SocketAddr, NoDelayAcceptor> {
     server.acceptor(NoDelayAcceptor::new())
 }
 
-/// A stranger is turned away before its body is read, so it can hold neither GPUs nor memory.
+/// Answers only other replicas and the API server. Anyone else is turned away before the body is read, and so
+/// can neither have GPUs assumed nor use up our memory.
 async fn from_the_network(ctx: Arc<Context>, endpoint: Endpoint, request: Request) -> Response {
     let signature = request.headers().get(peers::HEADER);
     if signature.is_some_and(|value| ctx.peers.verify(peers::HEADER, value.as_bytes())) {
@@ -95,14 +98,16 @@ async fn from_the_network(ctx: Arc<Context>, endpoint: Endpoint, request: Reques
     let call = Unfinished(&ctx.callers);
     let mut response = answer(&ctx, endpoint, false, request.into_body()).await;
     std::mem::forget(call);
-    // A Service sends no new connections to a replica that is not ready, but the API server would keep using this one.
+    // A Service sends no new connections to a replica that is not ready, but the API server would keep using
+    // the connection that it has. Closing it sends the next call to another replica.
     if !ctx.is_ready() {
         response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
     response
 }
 
-/// Dropped if the API server gives up on a call, and then shows the user its URL.
+/// Lives for the length of one call, and is dropped only if the API server gives up before we answer. The API
+/// server then shows the call's URL to the user, so the secret paths must change.
 struct Unfinished<'a>(&'a Callers);
 
 impl Drop for Unfinished<'_> {
@@ -119,7 +124,8 @@ async fn answer(ctx: &Context, endpoint: Endpoint, from_peer: bool, body: Body) 
     }
 }
 
-/// Room is taken only as bytes arrive, so a caller that sends none holds none.
+/// Reads a body, and returns it with its permits from [`BUFFERED`]. They are taken only as bytes arrive, so a
+/// caller that sends nothing ties up none.
 async fn read(body: Body) -> Result<(Bytes, Vec<SemaphorePermit<'static>>), (StatusCode, &'static str)> {
     const TOO_LARGE: (StatusCode, &str) =
         (StatusCode::PAYLOAD_TOO_LARGE, "the body may have at most 8 MiB\n");

@@ -32,8 +32,8 @@ pub struct Options {
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
     let (client, params) = (Client::try_default().await?, DeleteParams::default());
-    // The fence goes first, and the API server needs a moment to notice: it would refuse every pod
-    // that the webhook has not marked.
+    // The fail-closed policy goes first, and the API server needs a moment to notice. Otherwise, once the pod
+    // webhook is gone, the policy would refuse every pod that it selects for lacking the webhook's label.
     Api::<ValidatingAdmissionPolicyBinding>::all(client.clone())
         .delete_opt(&format!("{}-fence", options.name), &params)
         .await?;
@@ -49,7 +49,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     let stranded = loop {
         tokio::time::sleep(Duration::from_secs(2)).await;
         let pods = Api::<PodObject>::all(client.clone()).list(&ours).await?.items;
-        // The operator takes its marks off when it finds the webhooks gone.
+        // The operator removes its scale-down annotations from nodes when it finds the webhooks gone.
         let nodes = Api::<NodeObject>::all(client.clone()).list_metadata(&ListParams::default()).await?;
         let is_done = pods.iter().all(|pod| pod.condition("PodScheduled").is_some())
             && !nodes.iter().any(|node| node.annotations().contains_key(keys::BOOKED));
@@ -68,7 +68,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     );
     let pods: Vec<_> = stranded.iter().map(|object| Cluster::default().parse_pod(object)).collect();
     list.extend(pods.iter().map(|pod| format!("{}/{}\n", pod.namespace, pod.name)));
-    // The pods are told even if nobody reads the list.
+    // The pods get their Events even if the list cannot be printed, so that error is returned last.
     let written = std::io::stdout().write_all(list.as_bytes());
     for pod in &pods {
         NewEvent::warning("SchedulerRemoved", message.clone()).about_pod(pod).publish(&client).await;

@@ -16,7 +16,8 @@ fn shorten(pod: &Pod, seconds: impl std::fmt::Display) -> String {
     )
 }
 
-/// A time limit with which the pod is gone by then, if there is time for one. A minute is left to type it.
+/// Suggests a time limit with which the pod would be gone by `end`, if there is enough time for one. It
+/// leaves the user a minute to type the command.
 fn be_gone_by(pod: &Pod, end: Time, now: Time, purpose: &str) -> Option<String> {
     let limit: Seconds = (end - now).saturating_sub(pod.grace) / MINUTE * MINUTE - MINUTE;
     (MINUTE..pod.limit).contains(&limit).then(|| {
@@ -24,7 +25,7 @@ fn be_gone_by(pod: &Pod, end: Time, now: Time, purpose: &str) -> Option<String> 
     })
 }
 
-/// For a reason that depends on the pod's pool. `said` quotes the limit that is in the way.
+/// Advice for a pod that waits on a limit of its pool. `said` is the message that names the limit.
 pub fn for_pool(cluster: &Cluster, pod: &Pod, reason: &str, said: &str, now: Time) -> Option<String> {
     let is_alone = said.contains(exceeded::ALONE);
     if exceeded::AT_ONCE.contains(&reason) {
@@ -95,7 +96,8 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
     })
 }
 
-/// For a pod that another's reservation keeps out.
+/// Advice for a pod that is kept out by a reservation that it does not run in: wait for its end, or join it
+/// if the pod has access.
 fn join(cluster: &Cluster, pod: &Pod, name: &str, now: Time) -> String {
     let wait = format!("the end of reservation {name}");
     let Some(entry) =

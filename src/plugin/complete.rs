@@ -4,7 +4,7 @@ use clap::CommandFactory;
 
 use super::{Args, scontrol};
 
-/// The answer, if we were run under that name.
+/// The completions, or `None` if this program was not run under that name.
 pub fn candidates() -> Option<String> {
     let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
     words.next().filter(|program| program.ends_with("kubectl_complete-gres"))?;

@@ -21,7 +21,7 @@ use crate::parse::time::Time;
 use crate::runtime::clock;
 use crate::status::summary::{self, Part};
 
-/// What the chart calls its objects.
+/// The name that the chart gives its objects.
 pub const INSTALL: &str = "gres-operator";
 
 #[derive(clap::Args)]
@@ -74,7 +74,8 @@ pub async fn list_all<K: Resource<DynamicType = ()> + Clone + Debug + Deserializ
 
 /// The namespace that the operator runs in.
 pub async fn home(client: &Client) -> anyhow::Result<String> {
-    // The webhooks would say so too, but their paths are secret.
+    // The fail-closed policy's binding names it. So do the webhook configurations, but users may not read
+    // those, since their paths are secret.
     let api = Api::<ValidatingAdmissionPolicyBinding>::all(client.clone());
     let binding = api.get_opt(&format!("{INSTALL}-fence")).await.context("cannot find the operator")?;
     let namespace = binding.and_then(|binding| binding.spec?.param_ref?.namespace);
@@ -91,7 +92,7 @@ async fn summary(client: &Client, home: &str) -> anyhow::Result<Vec<Part>> {
         .context("cannot read the operator's summary of pods")
 }
 
-/// The cluster as the operator sees it, but with pods that have no names, and no budgets.
+/// The cluster as the operator sees it, except that pods have no names and budget usage is left out.
 pub async fn snapshot(client: &Client) -> anyhow::Result<Snapshot> {
     snapshot_at(client, &home(client).await?).await
 }

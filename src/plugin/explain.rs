@@ -24,7 +24,7 @@ use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::refusal::Refusal;
 use crate::scheduling::{start_estimate, unschedulable};
 
-/// How many different obstacles are listed.
+/// The most obstacles that are listed.
 const MOST: usize = 8;
 
 /// A heading, and its lines.
@@ -97,7 +97,7 @@ fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> F
         object.queued_for().unwrap_or(diagnosis::scheduler_said(object)),
     );
     let mut facts = vec![("Reason", vec![reason.to_owned()])];
-    // Only the leader knows what a pool holds, and the scheduler has quoted it.
+    // Only the leader knows how much of a pool is in use, so go by its message, which the pod carries.
     if let Some(help) = advice::for_pool(&cluster, pod, reason, said, now) {
         return [facts, vec![("Why", vec![said.into()]), ("What would help", vec![help])]].concat();
     }

@@ -1,4 +1,4 @@
-//! `kubectl gres`. It loads the cluster into the operator's own state, and asks the same rules.
+//! `kubectl gres`. It loads the cluster into the same cache as the operator's, and calls the same rules.
 
 mod advice;
 mod complete;
@@ -127,7 +127,7 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// The chain of causes, up to the API server's own words.
+/// Joins an error's causes into one line, ending with the API server's own message if there is one.
 fn describe(error: &anyhow::Error) -> String {
     let mut causes = Vec::new();
     for cause in error.chain() {
@@ -141,7 +141,7 @@ fn describe(error: &anyhow::Error) -> String {
     causes.join(": ")
 }
 
-/// A line on standard error.
+/// Prints a line on standard error.
 fn tell(line: &str) {
     let _ = writeln!(std::io::stderr(), "{}", printable(line));
 }

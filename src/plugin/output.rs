@@ -1,4 +1,5 @@
-//! Tables and documents, in each format. Users' text stays text in all of them.
+//! Prints tables and documents in each format. Text that users wrote is escaped, so that neither a terminal
+//! nor a spreadsheet acts on it.
 
 use anyhow::bail;
 use clap::ValueEnum;
@@ -24,7 +25,7 @@ pub struct Table {
     pub name: &'static str,
     /// Keys in camel case. One that starts with `+` is shown in text only with `-o wide`.
     pub columns: Vec<&'static str>,
-    /// Each an array.
+    /// Each row is a JSON array, with one value for each column.
     pub rows: Vec<Value>,
 }
 
@@ -64,7 +65,8 @@ impl Table {
     }
 
     fn csv(&self) -> anyhow::Result<String> {
-        // A spreadsheet would run such a cell as a formula.
+        // A spreadsheet would run text that starts with one of these as a formula, so it gets
+        // a leading quote.
         let cell = |value: &Value| match value {
             Value::String(text) if text.starts_with(['=', '+', '-', '@', '\t', '\r']) => format!("'{text}"),
             _ => plain(value),
@@ -84,7 +86,7 @@ fn plain(value: &Value) -> String {
     }
 }
 
-/// CSV holds only the first.
+/// Prints the tables in this format. CSV has only the first table.
 pub fn tables(tables: &[Table], format: Format) -> anyhow::Result<String> {
     match format {
         Format::Text | Format::Wide => {
@@ -120,7 +122,7 @@ pub fn document(
     })
 }
 
-/// In the user's time zone, as Slurm prints it.
+/// Formats a time as Slurm does, in the user's time zone.
 pub fn local(at: Time) -> String {
     local_as(at, "%Y-%m-%dT%H:%M:%S")
 }
@@ -130,7 +132,7 @@ pub fn local_as(at: Time, pattern: &str) -> String {
         .map_or("UNLIMITED".into(), |at| at.to_zoned(TimeZone::system()).strftime(pattern).to_string())
 }
 
-/// `[d-]HH:MM:SS`.
+/// Formats a duration as `[d-]HH:MM:SS`.
 pub fn clock(seconds: Seconds) -> String {
     if seconds == NEVER {
         return "UNLIMITED".into();

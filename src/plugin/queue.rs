@@ -83,7 +83,7 @@ pub fn state<'a>(pod: &Pod, object: &'a PodObject) -> &'a str {
     }
 }
 
-/// What it holds, or else what it asks for.
+/// The TRES that the pod was given at its binding, or else what it asks for.
 pub fn tres(cluster: &Cluster, pod: &Pod, object: &PodObject) -> String {
     object.annotation(keys::ALLOC_TRES).map(Into::into).unwrap_or_else(|| {
         let mut named = cluster.catalog.name_amounts(&pod.amounts, &Node::default());
@@ -92,7 +92,7 @@ pub fn tres(cluster: &Cluster, pod: &Pod, object: &PodObject) -> String {
     })
 }
 
-/// By its own limit or, once it runs, by its reservation's end.
+/// The time until the pod's own limit or, once it runs, the end of its reservation, whichever comes first.
 pub fn time_left(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> String {
     let by_limit = pod.started.unwrap_or(now).min(now).saturating_add(pod.limit);
     let end = by_limit.min(TimedPod::new(pod, PodState::Bound, cluster.membership(pod), now).due);
@@ -101,12 +101,13 @@ pub fn time_left(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> String {
 
 /// Slurm's word for why a pod waits.
 pub fn reason<'a>(cluster: &Cluster, pod: &Arc<Pod>, object: &'a PodObject) -> &'a str {
-    // A scheduler calls a node that is too small full.
+    // First check whether any node could ever fit the pod. A scheduler's message does not tell a node that is
+    // too small from one that is full.
     unschedulable::never_fits(cluster, pod).map_or_else(|| reason_given(object), |never| never.reason())
 }
 
-/// Slurm's word for why it is behind our gate, or for what the scheduler last said:
-/// `0/9 nodes are available: 2 Reason: ..., 7 ...`.
+/// Slurm's word for why the pod is behind our gate, or for what the scheduler last said. A scheduler's
+/// message looks like `0/9 nodes are available: 2 Reason: ..., 7 ...`.
 fn reason_given(object: &PodObject) -> &str {
     if let Some(why) = object.queued_for() {
         return why.split([':', ',']).next().unwrap_or(why);
@@ -119,7 +120,7 @@ fn reason_given(object: &PodObject) -> &str {
         counted.map(|(_, word)| word).filter(|word| word.starts_with(char::is_uppercase)).collect();
     let mut ours: Vec<_> = words.iter().filter_map(|word| word.strip_suffix([':', ','])).collect();
     ours.extend(words.iter().any(|word| ["Insufficient", "Too"].contains(word)).then_some("Resources"));
-    // Nodes that the pod could never take say the least.
+    // Prefer any other reason to these two, which are about nodes that the pod could never use.
     let telling = ours.into_iter().min_by_key(|word| ["BadConstraints", "PartitionConfig"].contains(word));
     telling.unwrap_or(if said.reason == "Unschedulable" { "BadConstraints" } else { &said.reason })
 }

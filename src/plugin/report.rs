@@ -38,7 +38,7 @@ struct Spent {
     promised: Sums,
 }
 
-/// One period of one policy. The present one starts and ends at [`NEVER`].
+/// Identifies one period of one policy. For the present period, both `start` and `end` are [`NEVER`].
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct PeriodKey {
     policy: Name,
@@ -61,7 +61,7 @@ pub async fn run(target: &Target, topic: Option<Topic>, tres: &[Tres]) -> anyhow
     let (mut snapshot, mut tables) = (snapshot_at(&client, &home).await?, Vec::new());
     if topic != Some(Topic::Reservations) {
         let only = target.namespace.as_deref();
-        // A namespace that was deleted still has its past.
+        // A deleted namespace still has past usage, so it is no error if it is not found.
         if let Some(name) = only
             && let Err(error) = load_namespace(&client, &mut snapshot.cluster, name).await
             && !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_not_found())
@@ -115,12 +115,12 @@ fn add_config_map(usage: &mut Periods, map: &ConfigMap, cluster: &Cluster) -> an
             (shard.policy, shard.closed.into_iter().chain([shard.period]).collect())
         };
     for period in periods {
-        // Shards agree on the present period, even if they were begun under other settings.
+        // Every shard's open period gets the same key, even if the shards began it under different settings.
         let key = match period.end {
             Some(end) => PeriodKey { policy: policy.clone(), start: period.start, end },
             None => PeriodKey::present(&policy),
         };
-        // A period can be in its shard and in an archive at once.
+        // A period can be in its shard and in an archive at once, so its usage is assigned and not added.
         let by_namespace = usage.entry(key).or_default();
         for (namespace, used) in period.used {
             by_namespace.entry(namespace).or_default().used = used;
@@ -129,7 +129,8 @@ fn add_config_map(usage: &mut Periods, map: &ConfigMap, cluster: &Cluster) -> an
     Ok(())
 }
 
-/// A budget has a row before anything is used: for the namespace that is asked about, or those that its policy lists.
+/// Adds empty entries, so that a budget has a row before anything is used. They are for the namespace that
+/// `only` names, or else for the namespaces that each policy lists.
 fn add_unused_pools(usage: &mut Periods, cluster: &Cluster, only: Option<&str>) {
     for (policy, rules) in cluster.policies().filter_map(|policy| Some((policy, policy.pods.as_ref()?))) {
         if rules.limits.as_ref().is_none_or(|limits| limits.budgets.is_empty()) {
@@ -156,7 +157,7 @@ fn in_minutes(tres: &Tres, seconds: i128) -> Value {
     text.parse().map_or(Value::String(text), Value::Number)
 }
 
-/// Budgets can change, so only the present period is set against one.
+/// The table of usage. Budgets can change, so only the present period is compared with one.
 fn usage(snapshot: &Snapshot, usage: &Periods, asked: &[Tres], only: Option<&str>) -> Table {
     let (cluster, gpu, mut rows) = (&snapshot.cluster, Tres::new("gpu", None), Vec::new());
     for (PeriodKey { policy, start, end }, by_namespace) in usage {
@@ -202,7 +203,8 @@ fn usage(snapshot: &Snapshot, usage: &Periods, asked: &[Tres], only: Option<&str
     Table { name: "usage", columns, rows }
 }
 
-/// GPU-minutes so far, over all occurrences, at the present size.
+/// The table of each reservation's used and idle GPU-minutes, over all occurrences so far. It counts as if
+/// the reservation had always had its present size.
 fn reservations(snapshot: &Snapshot) -> Table {
     let gpu = Tres::new("gpu", None);
     let rows = snapshot.cluster.reservations().filter_map(|entry| {

@@ -22,7 +22,7 @@ use crate::reservation::{booking, unmet};
 use crate::runtime::clock::now;
 use crate::validation::reservation;
 
-/// Longer than a failover takes.
+/// How long to wait for the operator's verdict. It is longer than a change of leader takes.
 const PATIENCE: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -81,7 +81,8 @@ pub async fn create(target: &Target, change: Change, format: Format) -> anyhow::
     }
 }
 
-/// As in Slurm, after the first who has access.
+/// Picks an unused name as Slurm does, after the first namespace, user or group that has access: `physics-1`,
+/// `physics-2` and so on.
 fn free_name(object: &GpuReservation, taken: &[GpuReservation]) -> Option<String> {
     let lists =
         object.spec.access.iter().flat_map(|access| [&access.namespaces, &access.users, &access.groups]);
@@ -152,7 +153,8 @@ impl std::fmt::Display for Conflict {
     }
 }
 
-/// Creates or replaces it. `Api` would drop the warnings, which are the operator's advice.
+/// Creates or replaces the reservation, and returns it with the operator's warnings. It makes the request by
+/// hand, because kube's `Api` drops warnings.
 async fn write(
     client: &Client,
     object: &GpuReservation,
@@ -177,7 +179,7 @@ async fn write(
                 .unwrap_or(head.status.to_string())
         );
     }
-    // Each is `299 - "text"`.
+    // Each Warning header has the form `299 - "text"`.
     let warnings = head.headers.get_all(http::header::WARNING).into_iter();
     let warnings =
         warnings.filter_map(|header| serde_json::from_slice(header.as_bytes().strip_prefix(b"299 - ")?).ok());
@@ -212,7 +214,7 @@ pub async fn when(target: &Target, words: &[String], format: Format) -> anyhow::
         words.has("Duration") && !words.has("EndTime"),
         "give a Duration and no EndTime, as in: when TRES=gpu=4 Duration=2h"
     );
-    // No reservation has this name, so none is taken for an earlier booking of this one.
+    // The name is empty so that no existing reservation's booking is mistaken for this one's.
     let mut object = GpuReservation::new("", Default::default());
     words.apply(&mut object, &TimeZone::system(), now())?;
     object.spec.access = Some(serde_json::from_value(json!({"users": ["anyone"]}))?);

@@ -91,7 +91,7 @@ fn layout(object: &GpuReservation) -> String {
         + "\n"
 }
 
-/// `IgnoreJobs` as `IGNORE_JOBS`.
+/// Spells a flag as Slurm does: `IgnoreJobs` becomes `IGNORE_JOBS`.
 fn shouted(flag: &str) -> String {
     let mut text = String::new();
     for (before, c) in std::iter::once('_').chain(flag.chars()).zip(flag.chars()) {

@@ -1,8 +1,8 @@
-//! Tells the API server's calls from a stranger's, by a secret in each webhook's path.
+//! Tells the API server's calls from anyone else's, by a secret in each webhook's path.
 //!
-//! A path is `/DOOR/EPOCH-SIGNATURE`. The epoch is the time in milliseconds at which the paths were last changed, and
-//! only a replica can sign it. A call that fails shows its URL to the user, so the paths change whenever one may
-//! have failed, and older ones are refused soon afterwards.
+//! A path is `/ENDPOINT/EPOCH-SIGNATURE`. The epoch is the time in milliseconds at which the paths were last
+//! changed, and only a replica can sign it. When a call fails, the API server shows its URL to the user. So
+//! the paths change whenever a call may have failed, and older paths are refused soon afterwards.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -12,11 +12,11 @@ use parking_lot::Mutex;
 use super::endpoint::Endpoint;
 use super::peers::Peers;
 
-/// Every API server has taken up a new path by then.
+/// How long an old path still works after a change. By then every API server has taken up the new one.
 const OVERLAP: Duration = Duration::from_secs(10);
-/// Some calls fail without our knowledge, so no path is kept for longer.
+/// The paths are changed at least this often, because some calls fail without our knowledge.
 const LONGEST: Duration = Duration::from_secs(300);
-/// By then every replica has seen a new path, and its own overlap is over.
+/// This long after a change, every replica has seen the new paths and has stopped accepting the old ones.
 const SETTLED: Duration = Duration::from_secs(60);
 
 pub type Epoch = u64;
@@ -24,15 +24,15 @@ pub type Epoch = u64;
 #[derive(Default)]
 pub struct Callers {
     epochs: Mutex<Epochs>,
-    /// The paths were changed after the last call that may have failed.
+    /// Whether the paths are still secret: they were changed after the last call that may have failed.
     is_private: AtomicBool,
 }
 
 #[derive(Default)]
 struct Epochs {
-    /// Older paths are refused.
+    /// Paths with an epoch before this one are refused.
     oldest: Epoch,
-    /// The epoch that every webhook has had since then.
+    /// The newest epoch that every webhook is known to have, and when this replica learned that.
     published: Option<(Epoch, Instant)>,
 }
 
@@ -42,16 +42,16 @@ fn clock() -> Epoch {
 
 pub fn path(peers: &Peers, endpoint: Endpoint, epoch: Epoch) -> String {
     let signed = format!("{}/{epoch}", endpoint.path());
-    // A Service's path may have only what a DNS name may.
+    // The signature is in hex, because a webhook's Service path may have only the characters of a DNS name.
     let signature: String =
         peers.mac(&signed).as_ref()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
     format!("{signed}-{signature}")
 }
 
-/// The epoch of a path that a replica made for this door.
+/// The epoch in the `given` path, or `None` unless a replica made that path for this endpoint.
 pub fn epoch_of(peers: &Peers, endpoint: Endpoint, given: &str) -> Option<Epoch> {
     let epoch = given.rsplit_once('/')?.1.split_once('-')?.0.parse().ok()?;
-    // Signing both sides hides from a caller how much of its guess was right.
+    // Comparing MACs of the two paths keeps the time taken from showing how much of a guess was right.
     (peers.mac(given).as_ref() == peers.mac(&path(peers, endpoint, epoch)).as_ref()).then_some(epoch)
 }
 
@@ -60,16 +60,17 @@ impl Callers {
         epoch_of(peers, endpoint, path).is_some_and(|epoch| epoch >= self.epochs.lock().honoured_from())
     }
 
-    /// Has the paths changed at the next chance.
+    /// Notes that a user may have seen a path, so that the paths are changed at the next chance.
     pub fn suspect_leak(&self) {
         self.is_private.store(false, Ordering::Relaxed);
     }
 
-    /// The epoch that the webhooks should have, given the newest that one of them has.
+    /// The epoch that the webhooks should have. `found` is the newest epoch that any of them has now.
     pub fn wanted(&self, found: Option<Epoch>) -> Epoch {
         let published = self.epochs.lock().published;
         let newest = found.max(published.map(|(epoch, _)| epoch)).unwrap_or(0);
-        // One change at a time, so that a user who makes calls fail cannot keep an old path alive.
+        // A change waits until the last one's overlap is over. Otherwise a user who keeps making calls fail
+        // could restart the overlap for ever, and so keep an old path working.
         let may_change = published.is_none_or(|(_, since)| since.elapsed() > OVERLAP);
         let is_old = clock().saturating_sub(newest) > LONGEST.as_millis() as Epoch;
         if may_change && (!self.is_private.swap(true, Ordering::Relaxed) || is_old) {
@@ -78,10 +79,10 @@ impl Callers {
         newest
     }
 
-    /// Notes that every webhook now has this epoch. Until then they had `before`, or a later one.
+    /// Notes that every webhook now has `epoch`. `before` is the oldest epoch that any had until now.
     pub fn published(&self, epoch: Epoch, before: Option<Epoch>) {
         let mut epochs = self.epochs.lock();
-        // A new replica need not honour what had been replaced long before it started.
+        // A replica that has just started need not accept paths that were replaced long ago.
         let is_settled = |before: &Epoch| clock().saturating_sub(*before) > SETTLED.as_millis() as Epoch;
         epochs.oldest = epochs.honoured_from().max(before.filter(is_settled).unwrap_or(0));
         if epochs.published.is_none_or(|(known, _)| known < epoch) {

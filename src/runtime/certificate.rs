@@ -49,7 +49,7 @@ impl CertificateRotator {
         Api::namespaced(self.client.clone(), &self.options.namespace)
     }
 
-    /// Waits for them, as cert-manager may take a moment.
+    /// Retries until the credentials can be read, as cert-manager may take a moment to issue them.
     pub async fn obtain(&mut self) -> Credentials {
         loop {
             match self.read().await {
@@ -66,12 +66,13 @@ impl CertificateRotator {
             let mut pause = Duration::from_secs((self.options.certificate_lifetime as u64 / 30).clamp(1, 5));
             if let Err(error) = self.refresh(ctx, &tls, &mut serving).await {
                 pause = Duration::from_secs(1);
-                // Another replica was first, and the next look will show what it wrote.
+                // A conflict means that another replica wrote first. The next round reads what it wrote.
                 if !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_conflict()) {
                     tracing::warn!("cannot refresh the serving certificate and the webhooks: {error:#}");
                 }
             }
-            // Calls to the last leader may have failed.
+            // This replica has become leader. Calls to the last leader may have failed, and so shown
+            // their paths to users.
             if tokio::time::timeout(pause, terms.changed()).await.is_ok() {
                 ctx.callers.suspect_leak();
             }
@@ -145,7 +146,7 @@ impl CertificateRotator {
         Ok(secret)
     }
 
-    /// If another replica was first, returns what that one stored.
+    /// Writes the Secret and returns it. If another replica wrote first, returns what that one stored.
     async fn store(&self, secret: Secret) -> kube::Result<Secret> {
         let (api, params) = (self.secrets(), PostParams::default());
         let stored = if secret.resource_version().is_some() {
@@ -159,7 +160,7 @@ impl CertificateRotator {
         }
     }
 
-    /// Takes the steps that are due, and says whether there was one.
+    /// Applies to `secret` the steps of a rotation that are due, and says whether it changed.
     fn rotate(&self, secret: &mut Secret) -> anyhow::Result<bool> {
         let is_due = |secret: &Secret, key| annotated(secret, key).is_some_and(|at| at <= now());
         let is_unusable = value(secret, "tls.crt").is_err() || is_due(secret, EXPIRES_AT);
@@ -167,7 +168,7 @@ impl CertificateRotator {
         if is_unusable || (is_due(secret, RENEW_AT) && value(secret, "next.crt").is_err()) {
             let authority = CertificateAuthority::new(&self.options.name, lifetime)?;
             let (certificate, key) = authority.issue(&[&self.options.server_name()])?;
-            // The CA before the present one is dropped.
+            // The bundle keeps the present CA and gains the new one. Any older CA is dropped.
             let bundle = value(secret, "ca.crt").unwrap_or_default();
             let bundle =
                 format!("{}{}", bundle.rfind(PEM_START).map_or("", |last| &bundle[last..]), authority.pem());

@@ -16,17 +16,19 @@ use super::options::Options;
 use super::peers::Peers;
 use crate::cache::Cache;
 
-/// How long a request waits for this replica's own watches or Lease. The API server gives an open webhook 4 s.
+/// How long a request waits for this replica's own watches or Lease. It must be well under the 4 s that the
+/// API server gives a webhook that fails open.
 pub const SHORT_WAIT: Duration = Duration::from_secs(2);
 
 pub struct Context {
     pub client: Client,
-    /// Its connections may be silent for as long as a watch lasts.
+    /// The client for watches. Its read timeout is longer, since a watch may be silent until it ends.
     pub watch_client: Client,
     pub namespace: String,
     pub(super) cache: Mutex<Cache>,
     pub health: Mutex<ReplicaHealth>,
-    /// Each pass of a controller holds this for reading, so that a clean stop can wait for them all.
+    /// Each pass of a controller takes a read lock. A clean stop takes the write lock, and so
+    /// waits for them all.
     pub passes: RwLock<()>,
     /// Fires when a controller may have something to do.
     pub changed: watch::Sender<()>,
@@ -82,7 +84,7 @@ impl Context {
         lease.term == term && lease.is_held(clock::monotonic())
     }
 
-    /// Waits a bounded time for a watch or another task to make something true.
+    /// Polls the cache until `is_so` is true, for at most `limit`, and says whether it came true.
     pub async fn wait_until(&self, limit: Duration, is_so: impl Fn(&mut Cache) -> bool) -> bool {
         let deadline = Instant::now() + limit;
         loop {
@@ -96,7 +98,8 @@ impl Context {
         }
     }
 
-    /// Whether this replica leads, once a new leader has had a moment to list.
+    /// Whether this replica leads. If it has only just won the Lease, this first waits a moment for its
+    /// watches to list the cluster again.
     pub async fn leads(&self) -> bool {
         self.wait_until(SHORT_WAIT, |cache| cache.leadership().leads() || !cache.leadership().holds_lease())
             .await;
@@ -107,7 +110,9 @@ impl Context {
         cache.leadership().leads()
     }
 
-    /// Has the flag set on the Lease, without which no pod may be assumed. That can fail, so check again under the lock.
+    /// Asks for the Lease's flag, which tells a successor that there may be assumed pods, and waits a moment
+    /// for the write. No pod may be assumed without the flag. The write can fail, so the caller must check
+    /// again under the cache's lock.
     pub async fn flag_lease(&self) {
         if self.health.lock().election.want_flag(clock::monotonic()) {
             return;

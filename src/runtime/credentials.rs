@@ -1,4 +1,4 @@
-//! What a replica serves with, and what it trusts.
+//! A replica's certificate and key, the CAs that it trusts, and the secret that all replicas share.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use rustls::{RootCertStore, ServerConfig};
 
 #[derive(Clone, PartialEq)]
 pub struct Credentials {
-    /// Every CA that a replica may be serving under.
+    /// The CA bundle, in PEM. It has every CA that may have signed a replica's present certificate.
     pub ca: String,
     pub certificate: String,
     pub key: String,
@@ -28,7 +28,7 @@ impl Credentials {
             .context("ca.crt is not PEM")
     }
 
-    /// With a CA for clients, only its clients and other replicas get through the handshake.
+    /// With a `client_ca`, a caller needs a certificate from that CA or, like another replica, from ours.
     pub fn server_config(&self, client_ca: Option<&str>) -> anyhow::Result<Arc<ServerConfig>> {
         #[expect(deprecated, reason = "no post-quantum key exchange, but kube and rcgen already link ring")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());

@@ -2,13 +2,15 @@
 
 use std::time::Duration;
 
-/// The longest that a call waits for the API server's next byte. A webhook of someone else's may take 10 s of that.
+/// The longest that a call waits for the API server's next byte. Someone else's admission webhook may use
+/// up 10 s of that.
 pub const CALL_DEADLINE: Duration = Duration::from_secs(15);
 
-/// A connection that has gone silent is given up, whether it is in use or idle in the pool.
+/// Makes a client give up a connection after this much `silence`, whether it is in use or idle in the pool.
 pub fn set_deadlines(config: &mut kube::Config, silence: Duration) {
     (config.read_timeout, config.write_timeout) = (Some(silence), Some(CALL_DEADLINE));
     (config.connect_timeout, config.reset_reader_on_write) = (Some(Duration::from_secs(5)), true);
-    // A 429 from the Eviction API is an answer, and everything else is retried by its own loop.
+    // The client must not retry by itself. A 429 from the Eviction API is an answer that we need to see, and
+    // every other call is retried by the loop that made it.
     config.default_retry = false;
 }

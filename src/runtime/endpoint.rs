@@ -24,7 +24,7 @@ impl Endpoint {
 
     pub const EXTENDER: [Self; 2] = [Self::Filter, Self::Preempt];
 
-    /// The door for one of the chart's webhooks.
+    /// The endpoint that serves the chart's webhook of this name, such as `guard.gres.dev`.
     pub fn of_webhook(name: &str) -> Option<Self> {
         Some(match name.strip_suffix(".gres.dev")? {
             "pods" | "marked-pods" => Self::Pods,
@@ -53,7 +53,8 @@ impl Endpoint {
     }
 }
 
-/// How long a scheduler may have known of free room before our own watch shows it.
+/// How far a scheduler's watches may be ahead of ours. If it picks a node that looks full to us, we wait this
+/// long for our own watch to show the free room.
 pub const WATCH_LEAD: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,7 +65,7 @@ pub enum Mode {
     Alone,
 }
 
-/// Why a door has no answer.
+/// Why an endpoint could not answer a request.
 #[derive(Debug)]
 pub enum Unanswered {
     Malformed(Invalid),
@@ -73,9 +74,9 @@ pub enum Unanswered {
 
 pub type Answer = Result<Vec<u8>, Unanswered>;
 
-/// Parses JSON, and names the field that is wrong.
+/// Parses JSON. An error names the field that is wrong, as a path that starts with `root`.
 pub fn parse<'a, T: Deserialize<'a>>(json: &'a [u8], root: &str) -> Result<T, Invalid> {
-    // Tracking the path is slow, so it waits for a failure.
+    // Tracking the field's path is slow, so it is done in a second parse, only after a failure.
     serde_json::from_slice(json).map_err(|error| {
         let traced =
             serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_slice(json));

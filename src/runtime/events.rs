@@ -1,4 +1,5 @@
-//! Events. Each is named after what it says, so a new leader cannot say the same thing twice.
+//! Writes Kubernetes Events. An Event's name has a digest of its object, reason and message, so a new leader
+//! cannot repeat what the last one said.
 
 use std::time::Duration;
 
@@ -12,7 +13,7 @@ use tokio::sync::mpsc;
 use super::writes::{PARALLEL, succeeded};
 use crate::model::pod::Pod;
 
-/// Beyond so many that wait to be written, Events are dropped.
+/// The most Events that may wait to be written. Any more are dropped.
 const MAX_WAITING: usize = 10_000;
 
 /// Writes Events in the background, so that no eviction or booking waits for one.
@@ -34,7 +35,7 @@ impl EventRecorder {
         }
     }
 
-    /// Gives the Events that wait a moment to be written.
+    /// Waits until the queue of Events is empty, for at most `limit`.
     pub async fn drain(&self, limit: Duration) {
         let _ = tokio::time::timeout(limit, self.0.reserve_many(MAX_WAITING)).await;
     }

@@ -1,10 +1,12 @@
-//! What the Lease and the probes go by. It has a lock of its own, which nobody holds for long.
+//! The state that leader election and the probes need. It has a lock of its own, which is only ever held
+//! briefly, so that neither has to wait for the cache.
 
 use std::time::{Duration, Instant};
 
 use crate::cache::election::Election;
 
-/// By then a leader has lost its Lease, so a replica that is cut off is of no more use.
+/// A replica that has not heard from the API server for this long is no longer ready. By then a leader has
+/// lost its Lease, so a replica that is cut off is of no more use.
 const DEAF_AFTER: Duration = Duration::from_secs(15);
 
 pub struct ReplicaHealth {
@@ -13,9 +15,9 @@ pub struct ReplicaHealth {
     pub heard_at: Instant,
     /// The watches have read the whole cluster.
     pub is_synced: bool,
-    /// It grants nothing more.
+    /// The replica has been told to stop, and approves nothing more.
     pub is_stopping: bool,
-    /// It has finished its work, and hands the Lease back.
+    /// The replica has finished its last work, so the Lease is to be handed back.
     pub is_leaving: bool,
 }
 

@@ -17,15 +17,17 @@ use super::options::Options;
 use crate::cache::election::{LEASE_DURATION, LeaseRecord, Proposal, RENEW_DEADLINE};
 use crate::parse::Name;
 
-/// A leader has five tries before its deadline.
+/// This gives a leader five tries before [`RENEW_DEADLINE`].
 const RENEW_EVERY: Duration = Duration::from_secs(2);
-/// A follower looks more often, since this is the pause after a clean stop.
+/// How often a follower reads the Lease. It is short because, after a leader stops cleanly, nobody leads
+/// until a follower's next read.
 const LOOK_EVERY: Duration = Duration::from_millis(500);
 /// The longest that a renewal waits for the cache's lock.
 const LOCK_WAIT: Duration = Duration::from_millis(50);
 
 const ADDRESS: &str = "gres.dev/address";
-/// Says that the leader may have assumed pods. Replicas of other releases read it, so the name must stay.
+/// The annotation that says the leader may have assumed pods. Replicas of other releases read it, so its name
+/// must not change.
 const FLAG: &str = "gres.dev/open-claims";
 
 /// Runs until the replica stops, and then hands the Lease back.

@@ -1,5 +1,5 @@
-//! Prometheus metrics. No label takes a pod's, a namespace's or a reservation's name, so their
-//! number stays bounded.
+//! Prometheus metrics. No label has the name of a pod, a namespace or a reservation, so the number of
+//! series stays bounded.
 
 use std::sync::atomic::AtomicU64;
 
@@ -35,7 +35,8 @@ impl Default for Metrics {
             slipped_in,
             latency: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 4.0, 8))),
         };
-        // Prometheus sees no increase in a series that is born above 0.
+        // Create each series at 0, because Prometheus sees no increase in a series whose first
+        // sample is above 0.
         for reason in refusal::REASONS.into_iter().chain(exceeded::reasons()).chain(["Invalid"]) {
             drop(metrics.refusals.get_or_create(&vec![("reason", reason.into())]));
         }

@@ -1,4 +1,5 @@
-//! What every webhook and controller of a replica shares: its [`context`], and the tasks that keep that up to date.
+//! What every webhook and controller of a replica shares: its [`context`], and the tasks that keep
+//! that up to date.
 
 pub mod callers;
 pub mod certificate;

@@ -23,7 +23,7 @@ pub struct Peers {
     key: RwLock<hmac::Key>,
     server_name: String,
     link: Mutex<Link>,
-    /// Of a run of failures, only the first is logged.
+    /// Whether the last request to the leader failed. Of several failures in a row, only the first is logged.
     is_failing: AtomicBool,
 }
 

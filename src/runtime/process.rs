@@ -7,7 +7,8 @@ use anyhow::Context as _;
 
 use super::context::Context;
 
-/// The longest honest hold on the state's lock is a few seconds, on the largest cluster.
+/// A cache that stays locked for this long is stuck. Real work keeps the lock for a few seconds at most, even
+/// on the largest cluster.
 const STUCK_SECONDS: u32 = 60;
 
 /// Runs work on a thread and a runtime of its own. The returned future gives its result.
@@ -21,7 +22,8 @@ pub fn apart<W: Future<Output = anyhow::Result<()>>>(
     Ok(async move { result.await.with_context(|| format!("the thread for {name} is gone"))? })
 }
 
-/// A panic may leave the state half updated, and a replica that starts again rebuilds it.
+/// Makes a panic on any thread end the process. A panic may leave the cache half updated, and a replica that
+/// restarts rebuilds it.
 pub fn exit_on_panic() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -30,8 +32,8 @@ pub fn exit_on_panic() {
     }));
 }
 
-/// Ends the replica if its state stays locked, as it would otherwise keep the Lease and answer nothing. It counts
-/// tries and not time, so a process that was frozen is not taken for stuck.
+/// Ends the replica if its cache stays locked, as it would otherwise keep the Lease and answer nothing. This
+/// counts failed tries and not elapsed time, so a process that was frozen is not mistaken for a stuck one.
 pub fn exit_when_stuck(ctx: Arc<Context>) -> std::io::Result<()> {
     let watch = move || {
         while (0..STUCK_SECONDS).any(|_| ctx.cache.try_lock_for(Duration::from_secs(1)).is_some()) {
@@ -45,7 +47,7 @@ pub fn exit_when_stuck(ctx: Arc<Context>) -> std::io::Result<()> {
 
 #[cfg(test)]
 mod tests {
-    /// It runs itself again as the process that panics.
+    /// The test runs itself again in a child process, which is the one that panics.
     #[test]
     #[allow(clippy::panic)]
     fn a_panic_on_any_thread_ends_the_process() {

@@ -1,4 +1,4 @@
-//! Keeps in the webhook configurations what the chart leaves out: the CAs, and the secret paths.
+//! Fills in what the chart leaves out of the webhook configurations: the CA bundle and the secret paths.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -13,17 +13,18 @@ use super::callers;
 use super::context::Context;
 use super::endpoint::Endpoint;
 
-/// With this annotation the chart leaves the paths to us. A rollback may bring a chart that sets its own.
+/// The chart sets this annotation to say that it leaves the paths to us. A configuration without it is left
+/// alone, because a rollback may bring back a chart that sets its own paths.
 const SECRET_PATHS: &str = "admission.gres.dev/secret-paths";
 
-/// The webhooks that are ours to fill in, each with its door.
+/// The webhooks that are ours to fill in, each with its endpoint.
 fn webhooks(configuration: &DynamicObject) -> impl Iterator<Item = (&Value, Endpoint)> {
     let is_ours = configuration.annotations().contains_key(SECRET_PATHS);
     let all = configuration.data["webhooks"].as_array().into_iter().flatten().take_while(move |_| is_ours);
     all.filter_map(|webhook| Some((webhook, Endpoint::of_webhook(webhook["name"].as_str()?)?)))
 }
 
-/// Says whether the configurations exist.
+/// Brings every webhook's CA bundle and path up to date. Returns `false` if neither configuration exists.
 pub async fn publish(ctx: &Context, name: &str, ca: &str) -> kube::Result<bool> {
     let mut found = Vec::new();
     for kind in [
@@ -51,7 +52,7 @@ pub async fn publish(ctx: &Context, name: &str, ca: &str) -> kube::Result<bool> 
             }
         }
         if !stale.is_empty() {
-            // The version keeps a slow replica from putting back older paths.
+            // The resource version keeps a slow replica from putting back older paths.
             let patch =
                 json!({"metadata": {"resourceVersion": configuration.resource_version()}, "webhooks": stale});
             let written = api.patch(name, &PatchParams::default(), &Patch::Strategic(patch)).await;

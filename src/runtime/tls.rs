@@ -10,7 +10,7 @@ use time::{Duration, OffsetDateTime};
 pub struct CertificateAuthority(CertifiedIssuer<'static, KeyPair>, Duration);
 
 impl CertificateAuthority {
-    /// It and what it issues last for so many seconds.
+    /// The CA, and each certificate that it issues, is valid for `lifetime` seconds.
     pub fn new(name: &str, lifetime: i64) -> Result<Self, rcgen::Error> {
         let lifetime = Duration::seconds(lifetime);
         let mut params = params(&format!("{name}-ca-{:x}", fastrand::u32(..)), &[], lifetime)?;
@@ -37,7 +37,7 @@ impl CertificateAuthority {
 fn params(common_name: &str, hosts: &[&str], lifetime: Duration) -> Result<CertificateParams, rcgen::Error> {
     let mut params = CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>())?;
     params.distinguished_name.push(DnType::CommonName, common_name);
-    // An hour back, for clocks that differ.
+    // It is valid from an hour ago, in case another machine's clock is behind ours.
     params.not_before = OffsetDateTime::now_utc() - Duration::HOUR;
     params.not_after = OffsetDateTime::now_utc() + lifetime;
     Ok(params)

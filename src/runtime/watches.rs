@@ -1,7 +1,7 @@
-//! The watches that feed the state.
+//! The watches that keep the cache up to date.
 //!
-//! Each object is reduced to a record as it arrives. A relist updates records in place and then
-//! removes those that it did not see, so it never holds two copies of the cluster.
+//! Each object is reduced to a record as it arrives. A relist updates records in place and then removes those
+//! that it did not see, so there are never two copies of the cluster in memory.
 
 use std::collections::HashSet;
 use std::fmt::Debug;
@@ -25,17 +25,20 @@ use crate::cache::{Cache, ledger_store};
 use crate::model::labels::Labels;
 use crate::parse::Name;
 
-/// Rules are judged by what the watches show, so a failed one is retried sooner than is usual.
+/// The first pause before a failed watch is retried. It is shorter than usual, because every decision depends
+/// on what the watches show.
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
-/// The API server ends each watch after so long, and it is resumed. Silence for longer means a dead connection.
+/// We ask the API server to end each watch after this long, and then resume it. So a connection that is
+/// silent for longer must be dead.
 pub const WATCH_SECONDS: u32 = 20;
 
-/// DRA comes with an upgrade of the cluster, so there is no hurry to notice it.
+/// Dynamic Resource Allocation (DRA) only appears with an upgrade of the cluster, so there is no
+/// hurry to notice it.
 const LOOK_FOR_DRA_EVERY: Duration = Duration::from_secs(300);
 
-/// How one kind of object enters the state.
+/// How one kind of object enters and leaves the cache.
 pub struct Watch<K> {
     name: &'static str,
     labels: Option<&'static str>,
@@ -138,7 +141,8 @@ pub async fn run(ctx: Arc<Context>) {
 }
 
 impl<K> Watch<K> {
-    /// `unseen` holds the keys that the present list has yet to show.
+    /// Applies one watch event to the cache. During a list, `unseen` has the cached keys that the list has
+    /// not shown yet. Those that remain at its end are removed.
     pub fn take(&self, cache: &mut Cache, unseen: &mut HashSet<Name>, event: watcher::Event<K>) {
         match event {
             watcher::Event::Init => *unseen = (self.keys)(cache),
@@ -171,7 +175,8 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Watch<K> {
         self.follow(ctx, api).boxed()
     }
 
-    /// A new leader lists again, as its watch may be behind what its predecessor knew.
+    /// Runs the watch, and restarts it with a fresh list whenever this replica becomes leader, because the
+    /// old watch may be behind what the last leader knew.
     async fn follow(&self, ctx: &Context, api: Api<K>) {
         let mut terms = ctx.term.subscribe();
         loop {
@@ -201,7 +206,8 @@ impl<K: Resource + Clone + Debug + DeserializeOwned + Send + 'static> Watch<K> {
                     continue;
                 }
             };
-            // Each try at a list begins with `Init`. kube's own backoff would take that for success, and never slow down.
+            // Each attempt at a list begins with `Init`, even one that then fails. kube's own backoff would
+            // count that as a success and never slow down.
             if !matches!(event, watcher::Event::Init) {
                 pause = FIRST_PAUSE;
             }

@@ -2,7 +2,7 @@
 
 use futures::StreamExt;
 
-/// Writes in flight for one controller.
+/// The most writes that one controller has in flight at once.
 pub const PARALLEL: usize = 8;
 
 pub async fn each<T, F: Future<Output = ()>>(items: Vec<T>, act: impl FnMut(T) -> F) {

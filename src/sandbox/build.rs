@@ -29,7 +29,7 @@ pub fn tiered(name: &str, spec: Value) -> Value {
     ours("TieredResource", name, spec)
 }
 
-/// With 64 cores and 256Gi.
+/// A node with 64 cores and 256Gi of memory.
 pub fn node(name: &str) -> Object {
     let allocatable = json!({"cpu": "64", "memory": "256Gi", "pods": "110"});
     Object(
@@ -41,7 +41,7 @@ pub fn gpu_node(name: &str, gpus: i64, product: &str) -> Object {
     node(name).has(NVIDIA, gpus).label("nvidia.com/gpu.product", product)
 }
 
-/// With one container that asks for nothing.
+/// A pod with one container that asks for nothing.
 pub fn pod(namespace: &str, name: &str) -> Object {
     let spec = json!({"containers": [{"name": "main", "image": "example.com/work"}]});
     Object(

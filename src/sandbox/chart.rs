@@ -64,7 +64,8 @@ impl Chart {
         Ok(serde_saphyr::from_str(text)?)
     }
 
-    /// The arguments of one of the Deployment's containers, less those that start as given.
+    /// The arguments of one of the Deployment's containers, except those that start with a
+    /// prefix in `without`.
     pub fn args(&self, container: &str, without: &[&str]) -> anyhow::Result<Vec<String>> {
         let containers = self.object("Deployment")?["spec"]["template"]["spec"]["containers"]
             .as_array()

@@ -21,7 +21,7 @@ use crate::runtime::tls::CertificateAuthority;
 
 const START_LIMIT: Duration = Duration::from_secs(120);
 
-/// A program that stops so soon after its start, so many times in a row, is not going to work.
+/// A program that stops within this time of its start, this many times in a row, is not restarted again.
 const CRASH_LOOP: (Duration, u32) = (Duration::from_secs(5), 5);
 
 struct Program {
@@ -66,7 +66,7 @@ impl ControlPlane {
         let client = plane.client.clone();
         plane.await_true("the API server", async || is_serving(&client).await).await?;
         plane.start_controller_manager(&manager)?;
-        // As a baseline it must be as free to write as ours is.
+        // The default scheduler is the baseline for ours, so it gets the same rate limits.
         let connection = &chart.scheduler_config()?["clientConnection"];
         let config = json!({
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -96,7 +96,8 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// Starts again each program that has stopped, as a kubelet would. A scheduler stops when it loses its Lease.
+    /// Starts again each program that has stopped, as a kubelet would. A scheduler stops when it
+    /// loses its Lease.
     pub fn revive(&mut self) -> anyhow::Result<()> {
         for index in 0..self.programs.len() {
             let program = &mut self.programs[index];
@@ -128,7 +129,7 @@ impl ControlPlane {
             format!("--listen-peer-urls={peer}"),
             format!("--initial-advertise-peer-urls={peer}"),
             format!("--initial-cluster=default={peer}"),
-            // The data does not outlive the sandbox.
+            // Syncing to disk is not needed, as the data does not outlive the sandbox.
             "--unsafe-no-fsync".into(),
         ];
         self.spawn("etcd", "etcd", &args).map(|()| url)
@@ -165,7 +166,7 @@ impl ControlPlane {
             ),
             "--service-cluster-ip-range=10.96.0.0/16".into(),
             "--allow-privileged".into(),
-            // With these, a new node or namespace would be unusable until a controller had seen it.
+            // These plugins would make a new node or namespace unusable until a controller had seen it.
             "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount".into(),
         ];
         self.spawn("kube-apiserver", "kube-apiserver", &[more_flags, &args].concat())

@@ -12,7 +12,7 @@ const LOCK: &str = "sandbox.lock";
 const STATE: &str = "sandbox-state";
 const LOGS: &str = "sandbox-logs";
 const KUBECONFIG: &str = "kubeconfig";
-/// These have a file with their process id, as each replica does.
+/// The programs that have a file with their process id. Each replica has one too.
 const PROGRAMS: [&str; 5] =
     ["etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "gres-scheduler"];
 
@@ -23,7 +23,8 @@ pub struct Folder {
 }
 
 impl Folder {
-    /// Every start is a fresh cluster. Only what an earlier sandbox wrote is removed.
+    /// Locks the folder and clears it, so that every start is a fresh cluster. Only what an earlier sandbox
+    /// wrote is removed.
     pub fn prepare(dir: &Path) -> anyhow::Result<Self> {
         fs::create_dir_all(dir).with_context(|| format!("cannot create the folder {}", dir.display()))?;
         let root = dir.canonicalize()?;
@@ -78,7 +79,8 @@ impl Folder {
     }
 }
 
-/// Keys and tokens are for their owner alone. The file appears whole or not at all.
+/// Writes a file that only the user can read, since it may have keys or tokens. The file appears
+/// whole or not at all.
 pub fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
     let draft = path.with_added_extension("new");
     let write = || {

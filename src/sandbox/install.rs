@@ -89,7 +89,8 @@ impl Sandbox {
         Ok(reply["status"]["token"].as_str().context("the API server gave no token")?.into())
     }
 
-    /// Tries each part through the API server, as it takes up new webhooks and policies in its own time.
+    /// Waits until the rules are enforced. It tries each part with a request to the API server, which takes a
+    /// while to start using new webhooks and policies.
     async fn await_enforcement(&self, plane: &mut ControlPlane, scheduler_lease: &str) -> anyhow::Result<()> {
         plane.await_true("the operator", async || self.replicas.are_ready()).await?;
         let dry_run = PostParams { dry_run: true, ..PostParams::default() };

@@ -58,9 +58,10 @@ pub struct Options {
     pub values: Vec<String>,
     /// More flags for kube-apiserver.
     pub api_server_flags: Vec<String>,
-    /// The first replica takes every call, with no balancer in between for a benchmark to count.
+    /// The first replica takes every call directly, so that a benchmark does not also measure the balancer.
     pub is_direct: bool,
-    /// The Kubernetes programs collect garbage less often. That saves CPU, and takes more memory than on a real cluster.
+    /// The Kubernetes programs collect garbage less often. That saves CPU, and takes more memory than
+    /// on a real cluster.
     pub saves_cpu: bool,
 }
 
@@ -89,13 +90,13 @@ pub struct Sandbox {
     pub replicas: Replicas,
     pub ports: PortPool,
     tasks: JoinSet<()>,
-    /// `None` until it has started.
+    /// This is `None` until the sandbox has finished starting.
     control_plane: Arc<Mutex<Option<ControlPlane>>>,
     /// Why the control plane could not be kept running.
     failure: watch::Receiver<Option<String>>,
     tools: Tools,
     folder: Folder,
-    /// Where kubectl finds our plugin: beside the operator.
+    /// The folder in which kubectl finds our plugin, which is the one that has the operator's program.
     plugins: PathBuf,
 }
 
@@ -108,7 +109,7 @@ pub struct Output {
 }
 
 impl Sandbox {
-    /// Returns once the rules are enforced.
+    /// Starts a sandbox, and returns once the operator's rules are enforced.
     pub async fn start(options: Options) -> anyhow::Result<Self> {
         let folder = Folder::prepare(&options.dir)?;
         let mut tools = Tools::find(options.tools.clone(), options.kubernetes.clone()).await?;
@@ -164,7 +165,7 @@ impl Sandbox {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
         let mut child = command.spawn().context("cannot run kubectl")?;
         let mut stdin = child.stdin.take().context("kubectl has no standard input")?;
-        // If kubectl leaves its input unread, what it printed says why.
+        // A failed write is ignored. If kubectl leaves its input unread, its own output says why.
         let feed = async move { drop(stdin.write_all(input.as_bytes()).await) };
         let output = tokio::join!(feed, child.wait_with_output()).1?;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
@@ -191,7 +192,8 @@ impl Sandbox {
             .signal(program, signal)
     }
 
-    /// Kills it and waits until it is back, which cuts every watch and makes it too old to resume.
+    /// Kills the API server and waits until it is back. That cuts every watch, and leaves each
+    /// too old to resume.
     pub async fn restart_api_server(&self) -> anyhow::Result<()> {
         self.signal("kube-apiserver", Signal::KILL)?;
         for is_up in [false, true] {
@@ -209,7 +211,8 @@ impl Sandbox {
     }
 }
 
-/// The reference is weak, so that dropping the sandbox ends the programs at once.
+/// Restarts the programs of the control plane that stop. The reference is weak, so that dropping the sandbox
+/// ends them at once.
 async fn supervise(plane: Weak<Mutex<Option<ControlPlane>>>, failed: watch::Sender<Option<String>>) {
     loop {
         tokio::time::sleep(Duration::from_millis(500)).await;

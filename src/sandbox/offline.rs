@@ -17,7 +17,7 @@ pub fn leader(settings: Settings, now: Time) -> Cache {
     cache
 }
 
-/// As after a restart or a change of leader: the usage is read again from the ledger.
+/// Begins a new term, as after a restart or a change of leader. The usage is then read again from the ledger.
 pub fn begin_term(cache: &mut Cache) {
     let leadership = cache.leadership_mut();
     let (term, until) = (leadership.lease().term + 1, Some(Monotonic::default() + Duration::MAX));
@@ -25,7 +25,7 @@ pub fn begin_term(cache: &mut Cache) {
     leadership.note_list("all", term);
 }
 
-/// Moves both clocks together.
+/// Sets the wall clock and the monotonic clock together.
 pub fn set_time(cache: &mut Cache, now: Time) {
     let monotonic = Monotonic::default() + Duration::from_secs(now.unsigned_abs());
     cache.set_time(Now { wall: now, monotonic });

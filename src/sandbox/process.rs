@@ -14,8 +14,8 @@ use super::folder::{Folder, write_private};
 
 type Job = (Command, mpsc::Sender<io::Result<Child>>);
 
-/// Linux sends the death signal when the spawning *thread* ends, so one thread that lives as long
-/// as we do spawns everything.
+/// The thread that spawns every child. Linux sends the parent-death signal when the spawning *thread* ends,
+/// so that thread must live as long as the process.
 static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
     let (jobs, queue) = mpsc::channel::<Job>();
     std::thread::spawn(move || {
@@ -36,7 +36,8 @@ impl Process {
     pub fn spawn(name: &str, mut command: Command, folder: &Folder) -> anyhow::Result<Self> {
         let log = folder.logs().join(format!("{name}.log"));
         let file = File::options().create(true).append(true).open(&log)?;
-        // In a group of its own, Ctrl-C reaches only the sandbox, which then ends it.
+        // The child gets its own process group, so that Ctrl-C reaches only the sandbox, which
+        // then ends the child.
         command.stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).process_group(0);
         let parent = getpid();
         let die_with_parent = move || {
@@ -61,7 +62,7 @@ impl Process {
     }
 
     pub fn signal(&mut self, signal: Signal) -> anyhow::Result<()> {
-        // Once it has been waited for, its id may be someone else's.
+        // Check that it still runs. Once a child has been waited for, its id may belong to another process.
         self.check()?;
         Ok(kill_process(Pid::from_child(&self.child), signal)?)
     }

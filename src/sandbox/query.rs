@@ -16,7 +16,7 @@ use crate::api::{GpuReservation, keys};
 const CLIENTS: usize = 16;
 
 impl Sandbox {
-    /// Returns the object as it was stored.
+    /// Creates the object, and returns it as it was stored.
     pub async fn create(&self, object: impl Into<Value>) -> anyhow::Result<Value> {
         let object: DynamicObject = serde_json::from_value(object.into())?;
         let types: &TypeMeta = object.types.as_ref().context("an object needs a kind")?;
@@ -30,7 +30,7 @@ impl Sandbox {
         Ok(serde_json::to_value(api.create(&PostParams::default(), &object).await?)?)
     }
 
-    /// Sends them all at once, from 16 clients.
+    /// Creates the objects concurrently, 16 at a time.
     pub async fn create_all(
         &self,
         objects: impl IntoIterator<Item = impl Into<Value>>,
@@ -76,7 +76,7 @@ impl Sandbox {
     }
 }
 
-/// Asks until there is an answer.
+/// Calls `ask` until it returns `Some`, and fails after `limit`. `what` names the wait in that error.
 pub async fn eventually<T>(
     what: &str,
     limit: Duration,
@@ -89,7 +89,8 @@ pub async fn eventually<T>(
             return Ok(answer);
         }
         anyhow::ensure!(began.elapsed() < limit, "gave up after {limit:?} of waiting until {what}");
-        // A question that runs kubectl is costly, so it is asked less often.
+        // The pause grows with the time that `ask` took, so a costly one, such as a run of kubectl, is
+        // called less often.
         tokio::time::sleep(
             (asked.elapsed() * 3).clamp(Duration::from_millis(100), Duration::from_millis(700)),
         )

@@ -39,7 +39,7 @@ pub struct Ports {
 }
 
 impl Replicas {
-    /// Starts one, and returns the task that looks after it.
+    /// Starts a replica, and returns the task that probes and restarts it.
     pub(super) fn add(
         &mut self,
         command: Vec<OsString>,
@@ -104,7 +104,7 @@ impl Replicas {
         replica.process.as_mut().context("the replica is not running")?.signal(signal)
     }
 
-    /// While they are held, replicas that stop are not started again.
+    /// While `is_held` is set, replicas that stop are not started again.
     pub fn hold(&self, is_held: bool) {
         for replica in &self.0 {
             replica.lock().is_held = is_held;
@@ -135,7 +135,8 @@ impl Replica {
         Ok(())
     }
 
-    /// A replica that has stopped is started at the next look, so that a crash loop stays slow.
+    /// Restarts a replica that has stopped, but only on the call after the one that notices, so that a crash
+    /// loop stays slow.
     fn keep_running(&mut self) {
         if let Some(Err(error)) = self.process.as_mut().map(Process::check) {
             tracing::warn!("{}", error.to_string().lines().next().unwrap_or_default());
@@ -164,7 +165,7 @@ async fn supervise(replica: Arc<Mutex<Replica>>, probe: Client) {
                 (failures, replica.lock().is_ready) =
                     (0, response.is_some_and(|response| response.status().is_success()))
             }
-            // As with a kubelet, one slow answer is forgiven.
+            // As with a kubelet's probe, it takes three timeouts in a row to make the replica not ready.
             Err(_) => {
                 failures += 1;
                 replica.lock().is_ready &= failures < 3;

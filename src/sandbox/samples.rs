@@ -7,9 +7,9 @@ use super::Sandbox;
 
 static FILES: Dir = include_dir!("$CARGO_MANIFEST_DIR/config/samples");
 
-/// Nodes and namespaces.
+/// The sample with the nodes and namespaces.
 pub const CLUSTER: &str = "sandbox-cluster.yaml";
-/// What an administrator would set up once.
+/// The samples with the rules that an administrator would set up once.
 const RULES: [&str; 6] =
     ["reservations.yaml", "minimum-gpu.yaml", "budget.yaml", "exclusive.yaml", "headroom.yaml", "tmpx.yaml"];
 
@@ -20,7 +20,7 @@ pub fn text(name: &str) -> anyhow::Result<&'static str> {
         .with_context(|| format!("there is no sample {name}"))
 }
 
-/// Furnishes a sandbox to play in.
+/// Applies the sample nodes and namespaces, and with `with_rules` the sample rules too.
 pub async fn furnish(sandbox: &Sandbox, with_rules: bool) -> anyhow::Result<()> {
     let rules = if with_rules { &RULES[..] } else { &[] };
     for name in [CLUSTER].iter().chain(rules) {

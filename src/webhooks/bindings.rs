@@ -1,6 +1,7 @@
 //! The binding webhook, which has the last word on where a pod runs, whichever scheduler asks.
 //!
-//! It also sees the other two ways in which a pod comes to use part of a node: a `nodeName` at creation, and a resize.
+//! It also sees the other two ways in which a pod comes to use part of a node: a `nodeName` at
+//! creation, and a resize.
 
 use std::sync::Arc;
 
@@ -56,7 +57,8 @@ async fn bind(ctx: &Context, request: &Request<'_>) -> Decision {
     if pod.node.is_some() {
         return Err(Denial::Refused("the pod already has a node".into()));
     }
-    // The scheduler's watches may be ahead of ours: it has seen a new node, or a pod's end.
+    // The scheduler's watches may be ahead of ours, and have shown it a new node or a pod's end. So if we see
+    // no room, we give our own watches a moment.
     let has_room = |cache: &mut Cache| {
         cache.cluster().node_info(&node).is_some_and(|node_info| {
             node_info.node.health != Health::Absent && node_info.would_reject(&pod).is_none()
@@ -87,8 +89,8 @@ async fn bind(ctx: &Context, request: &Request<'_>) -> Decision {
     Ok(Approval::changing(&json!(original), &json!(binding)))
 }
 
-/// The API server copies a binding's annotations and labels to the pod. Those that we write are
-/// worked out afresh.
+/// Refuses a binding that carries our keys, because the API server copies a binding's annotations and labels
+/// to the pod. The keys that we set at binding may pass, since they are worked out afresh.
 fn check_copied_keys(meta: &ObjectMeta) -> Result<(), Invalid> {
     let mut copied = meta.annotations.iter().chain(&meta.labels).flatten().map(|(key, _)| key.as_str());
     match copied.find(|key| keys::is_ours(key) && !keys::is_set_at_binding(key)) {
@@ -97,7 +99,7 @@ fn check_copied_keys(meta: &ObjectMeta) -> Result<(), Invalid> {
     }
 }
 
-/// Our watch may be behind the scheduler's.
+/// Reads a pod that is not in the cache from the API server. Our watch may be behind the scheduler's.
 async fn read_pod(ctx: &Context, namespace: &str, name: &str) -> Result<Arc<Pod>, Denial> {
     let pods = Api::<PodObject>::namespaced(ctx.client.clone(), namespace);
     let found =

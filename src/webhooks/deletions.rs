@@ -1,7 +1,9 @@
-//! Shortens the grace period of a pod that someone deletes or evicts, if it would otherwise overstay its place.
+//! Shortens the grace period of a pod that someone deletes or evicts, if the pod would otherwise still run
+//! when a reservation or a budget needs it gone.
 //!
-//! A kubelet keeps to the first grace period that it hears of, and a webhook cannot edit a deletion. So we make
-//! the same request first, with less grace, and the user's then finds the pod already terminating. Nothing is refused.
+//! A kubelet keeps to the first grace period that it hears of, and a webhook cannot edit a deletion. So we
+//! make the same request first, with less grace, and the user's request then finds the pod already
+//! terminating. Nothing is refused.
 
 use kube::Api;
 use kube::api::{DeleteParams, PostParams};
@@ -52,7 +54,7 @@ async fn shorten(ctx: &Context, request: &Request<'_>) -> anyhow::Result<Option<
     json_patch::merge(&mut options, &json!({"gracePeriodSeconds": grace, "preconditions": {"uid": uid}}));
     if is_eviction {
         let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name}, "deleteOptions": options});
-        // A disruption budget that refuses this refuses the user's too.
+        // An error is ignored: a PodDisruptionBudget that refuses our eviction refuses the user's too.
         let evicted = api
             .create_subresource::<_, Value>("eviction", &pod.name, &PostParams::default(), &eviction)
             .await;

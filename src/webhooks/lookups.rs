@@ -23,7 +23,8 @@ use crate::runtime::context::Context;
 /// How long a watch is given to show what the API server has.
 const WATCH_LAG: Duration = Duration::from_secs(2);
 
-/// Waits for the rules that were stored just before this request.
+/// Waits until the cache reflects the writes to our custom resources that were stored just before this
+/// request. That lets one file have both a rule and a pod that depends on it.
 pub async fn catch_up(ctx: &Context, request: &Request<'_>) {
     let writes = ctx.lock().pending_writes().awaited_by(&request.user_info.username, clock::monotonic());
     let wait = async |write: PendingWrite| {
@@ -43,7 +44,8 @@ pub async fn catch_up(ctx: &Context, request: &Request<'_>) {
     }
 }
 
-/// Reads what a pod refers to. If it exists, waits for the watch, which alone writes the state.
+/// Asks the API server for an object that a pod refers to and the cache lacks. If it exists, waits for the
+/// watch to show it, since only watches put objects in the cache.
 pub async fn await_watch(ctx: &Context, missing: &Missing) -> kube::Result<()> {
     let client = ctx.client.clone();
     match missing {
@@ -84,7 +86,8 @@ pub async fn await_definitions(ctx: &Context) -> kube::Result<()> {
     Ok(())
 }
 
-/// Whether the user who sent the request may cordon and label nodes, and so gains nothing from getting past our rules.
+/// Whether the user who sent the request may cordon and label nodes, and so gains nothing from
+/// getting past our rules.
 pub async fn administers_nodes(ctx: &Context, request: &Request<'_>) -> kube::Result<bool> {
     let user = &request.user_info;
     let spec = json!({

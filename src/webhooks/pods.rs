@@ -1,4 +1,4 @@
-//! The pod webhook.
+//! The pod webhook. It edits a new pod as [`admit`] says, and keeps those edits when the pod is updated.
 
 use serde_json::json;
 
@@ -16,7 +16,9 @@ use crate::runtime::clock::now;
 use crate::runtime::context::Context;
 use crate::runtime::endpoint::Mode;
 
-/// A stamp that is older than a request can be belongs to a copy of the pod.
+/// The longest that one request to the API server can last. The *stamp* is the signed annotation
+/// `gres.dev/admission`, by which we recognise a pod when the API server calls again for the same request. A
+/// stamp that is older than this was copied from another pod.
 const ONE_REQUEST: Seconds = 35;
 
 pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decision {
@@ -60,7 +62,8 @@ fn decide(ctx: &Context, request: &Request, original: &PodObject, mode: Mode) ->
     }
     let context = cache.admission_request(&request.user_info, earlier_pass.is_some());
     let admitted = admit(cache.cluster(), &mut object, &context)?;
-    // Only the leader knows what a pool holds. With no leader, the pod can as well wait at the gate.
+    // Only the leader can assume capacity, and only it knows how much of a pool is in use. If no leader
+    // answers, a pod that would be queued can just as well wait behind our scheduling gate.
     let is_for_the_leader = admitted.needs_capacity || (admitted.is_queued && mode == Mode::WithLeader);
     if is_for_the_leader && !cache.leadership().leads() {
         return Ok(Err(if mode == Mode::Alone { Denial::no_leader() } else { Denial::NeedsLeader }));
@@ -73,7 +76,8 @@ fn decide(ctx: &Context, request: &Request, original: &PodObject, mode: Mode) ->
         let signature = ctx.peers.sign(&signed_text(&object, &nonce));
         object.annotate(keys::ADMISSION, format!("{nonce}.{signature}"));
     }
-    // A pod that names its node is claimed by the guard, within this same request.
+    // A pod that names its node needs no assumed capacity. The binding webhook assumes the pod itself, later
+    // in this same request.
     if admitted.needs_capacity && !request.dry_run && object.node().is_none() {
         let pod = cache.cluster().parse_pod(&object);
         cache.assume_capacity(&pod);
@@ -86,7 +90,7 @@ fn decide(ctx: &Context, request: &Request, original: &PodObject, mode: Mode) ->
     }))
 }
 
-/// The nonce of a stamp that a replica put on this same pod a moment ago.
+/// The nonce in the pod's stamp, if a replica stamped this same pod earlier in this request.
 fn own_stamp<'a>(ctx: &Context, object: &'a PodObject, now: Time) -> Option<&'a str> {
     let (nonce, signature) = object.annotation(keys::ADMISSION)?.split_once('.')?;
     let made: Time = nonce.split_once('-')?.0.parse().ok()?;
@@ -101,7 +105,7 @@ fn signed_text(object: &PodObject, nonce: &str) -> String {
         .to_string()
 }
 
-/// Keeps what we made of a pod when its manifest is applied again.
+/// Keeps our edits to a pod when its original manifest is applied again.
 pub fn review_update(ctx: &Context, request: &Request) -> Decision {
     let original: PodObject = request.object()?;
     let stored: PodObject =

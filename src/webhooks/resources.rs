@@ -21,7 +21,8 @@ use crate::validation::policy::{policy_warnings, validate_policy};
 use crate::validation::reservation::{check_reservation_names, validate_reservation};
 use crate::validation::tiered::validate_tiered;
 
-/// Trial bookings take turns, so that many at once cost one core and one copy of the cluster.
+/// Trial bookings run one at a time, so that many requests together cost only one core and one
+/// copy of the cluster.
 static TRIALS: Semaphore = Semaphore::const_new(1);
 
 pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decision {
@@ -29,7 +30,8 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
         return Err(Denial::NeedsLeader);
     }
     let meta = request.object::<PartialObjectMeta>()?.metadata;
-    // Labels, annotations and finalizers can always be changed.
+    // An update that keeps the generation changes only labels, annotations or finalizers, and
+    // is always allowed.
     if request
         .old_object::<PartialObjectMeta>()?
         .is_some_and(|old| old.metadata.generation == meta.generation)
@@ -83,7 +85,8 @@ fn tiered(ctx: &Context, object: &TieredResource) -> Result<Vec<String>, Denial>
     Ok(Vec::new())
 }
 
-/// What a check misses may only have been applied a moment ago.
+/// Runs `check`. If it fails, lets the watches catch up and runs it again, because the policy or
+/// TieredResource that it needs may have been applied only a moment ago.
 async fn check_definitions(
     ctx: &Context,
     check: impl Fn(&Cluster) -> Result<(), Invalid>,

@@ -1,4 +1,4 @@
-//! The AdmissionReview envelope. Objects stay raw until a door says what it wants of them.
+//! The AdmissionReview envelope. Its objects stay raw JSON until a webhook parses them as the type it needs.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -28,7 +28,7 @@ pub struct Request<'a> {
     pub namespace: String,
     #[serde(default)]
     pub name: String,
-    /// Those of the operation, such as a deletion's grace period.
+    /// The options of the operation, such as a deletion's grace period.
     #[serde(default)]
     pub options: Value,
     #[serde(default)]

@@ -1,8 +1,8 @@
-//! The webhook for Jobs, Deployments and the like. It writes into a pod template who submitted it, and
-//! says at once if the pods would be refused.
+//! The webhook for Jobs, Deployments and the like. It writes into a pod template who submitted it, and says
+//! at once if the pods would be refused.
 //!
-//! A Job's pods are created by a controller, so the API server cannot say whose they are. Whoever
-//! last changed the template is, and no template reaches a controller without passing here.
+//! A Job's pods are created by a controller, so the API server cannot say which user they belong to. We take
+//! that to be whoever last changed the template. No template reaches a controller without passing here.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
@@ -44,7 +44,8 @@ pub async fn review(ctx: &Context, request: &Request<'_>) -> Decision {
         Ok(more) => warnings.extend(more),
         Err(Refused { invalid, missing }) => {
             let message = format!("its pods would be refused: {invalid}");
-            // An edit that leaves the cause as it was, such as a new image, is let through.
+            // An edit is let through if the old template was refused for the same reason, as when only
+            // the image changes.
             let is_as_before = match &old {
                 Some(old) => {
                     try_template(ctx, request, old).await?.is_err_and(|before| before.invalid == invalid)
@@ -73,7 +74,7 @@ fn note_submitter(
     take_annotation(template, keys::SUBMITTER);
     let old = old.as_mut().map(|old| (take_annotation(old, keys::SUBMITTER), old));
     let submitter = match old {
-        // What a Job runs cannot change, so it stays its creator's when Kueue or the like edits it.
+        // What a Job runs cannot change, so its creator stays the submitter when Kueue or the like edits it.
         Some((submitter, old)) if runs_the_same(old, template) || request.kind.kind == "Job" => submitter,
         _ => {
             let metadata: Option<ObjectMeta> =
@@ -90,7 +91,8 @@ fn note_submitter(
     Ok(())
 }
 
-/// Anyone can make a DaemonSet that names a system-critical class. Only an administrator's may displace an owner.
+/// Signs the template of a system-critical DaemonSet if its author administers nodes. Anyone can name a
+/// system-critical priority class, so only pods with this signature may displace a reservation's owner.
 async fn vouch(ctx: &Context, request: &Request<'_>, template: &mut Value) -> Result<(), Denial> {
     take_annotation(template, keys::VOUCHED);
     let class = template["spec"]["priorityClassName"].as_str().unwrap_or_default();
@@ -106,7 +108,7 @@ async fn try_template(
     request: &Request<'_>,
     template: &Value,
 ) -> Result<Result<Vec<String>, Refused>, Denial> {
-    // The API server will say what is wrong with a template that is no pod.
+    // If the template is not a valid pod, the API server's own validation will say why.
     let Ok(pod) = serde_json::from_value::<PodObject>(template.clone()) else { return Ok(Ok(Vec::new())) };
     let attempt = || {
         let cache = ctx.lock();

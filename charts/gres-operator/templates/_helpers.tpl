@@ -1,4 +1,4 @@
-{{/* A cluster has one install, so its objects have one name. */}}
+{{/* A cluster has only one install, so the objects' name does not depend on the release. */}}
 {{- define "gres.name" -}}gres-operator{{- end }}
 
 {{- define "gres.user" -}}
@@ -65,10 +65,10 @@ namespaceSelector:
     values: {{ append .Values.exemptNamespaces .Release.Namespace | uniq | toJson }}
 {{- end }}
 
-{{/* The label with which the pod webhook marks the pods that must not miss it. */}}
+{{/* The label that the pod webhook puts on each pod that must not be created without it. See webhooks.yaml. */}}
 {{- define "gres.viaLabel" -}}admission.gres.dev/via{{- end }}
 
-{{/* What all our webhooks have in common. Takes: root, name, closed.
+{{/* What all our webhooks have in common. Takes a dict of root, name and closed (whether it fails closed).
 The operator fills in caBundle and a secret path. It knows each webhook by its name. */}}
 {{- define "gres.webhook" -}}
 - name: {{ .name }}.gres.dev

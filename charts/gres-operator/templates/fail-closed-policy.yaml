@@ -1,17 +1,19 @@
-# While the operator is down, this refuses the pods that a policy could change or limit. The operator
-# marks those pods, and keeps the policies' selectors in the ConfigMap gres-fence:
+# The fail-closed policy. While the operator is down, it refuses the pods that a GresPolicy could change or
+# limit. The pod webhook puts the label admission.gres.dev/via on those pods, so one that lacks it has missed
+# the webhook. The operator keeps the policies' selectors in the ConfigMap gres-fence:
 #   any, in.NAMESPACE:  rules joined by ";", each "NAMESPACE TERMS#POD TERMS"
 #   a term:             "key is a|b", "key not a|b", or with "*" for any value
 #   resources:          extended resources, joined by ";"
-# It also refuses a binding that the guard did not see, for a pod that asks for a GRES and was already waiting:
-#   waiting.NAMESPACE:  each between two ";", as its name, "/" and the first 8 characters of its UID
+# It also refuses a binding that the binding webhook did not see, if the pod asks for a GRES and was already
+# waiting. The same ConfigMap lists those pods:
+#   waiting.NAMESPACE:  ";NAME/UID;NAME/UID;", with the first 8 characters of each UID
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: {{ include "gres.name" . }}-fence
   labels: {{- include "gres.labels" . | nindent 4 }}
 spec:
-  # An API server that has only just started cannot read the ConfigMap yet.
+  # Errors are ignored, because an API server that has only just started cannot read the ConfigMap yet.
   failurePolicy: Ignore
   paramKind: {apiVersion: v1, kind: ConfigMap}
   matchConstraints:
@@ -60,6 +62,6 @@ spec:
   policyName: {{ include "gres.name" . }}-fence
   paramRef: {name: gres-fence, namespace: {{ .Release.Namespace }}, parameterNotFoundAction: Allow}
   validationActions: [Deny]
-  {{- /* In the policy, the API server would parse this selector for every request. */}}
+  {{- /* This selector is not in the policy, because there the API server would parse it for every request. */}}
   matchResources:
     {{- include "gres.governedNamespaces" . | nindent 4 }}

@@ -1,6 +1,7 @@
 {{- /*
-Our scheduler's bindings share a service account with the operator, and hundreds of slow ones fill its priority
-level at the API server. So the two Leases, and what evictions and bookings need, go to other levels.
+Our scheduler shares the operator's service account, and hundreds of its slow bindings can fill that account's
+priority level at the API server. So requests for the two Leases, and those that evictions and bookings need,
+go to other levels.
 */}}
 {{- $leases := list (dict "apiGroups" (list "coordination.k8s.io") "resources" (list "leases") "verbs" (list "*") "namespaces" (list .Release.Namespace)) }}
 {{- $work := list

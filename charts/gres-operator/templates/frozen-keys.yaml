@@ -1,5 +1,5 @@
-# Our keys cannot change after a pod is created. The API server checks this itself, so it holds
-# while the operator is down.
+# A pod's labels and annotations under gres.dev/ cannot change after it is created. The API server checks this
+# itself, so it is enforced even while the operator is down.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 {{ include "gres.clusterMetadata" . }}
@@ -11,7 +11,7 @@ spec:
   matchConditions:
   - name: not-the-operator
     expression: request.userInfo.username != '{{ include "gres.user" . }}'
-  # Nearly every update is a kubelet's, and this spares the API server most of its work on those.
+  # Nearly every update is a kubelet's status report. This condition lets those skip the validations below.
   - name: could-matter
     expression: >-
       {{- range list "annotations" "labels" "ownerReferences" }}
@@ -33,7 +33,8 @@ spec:
         || request.userInfo.username in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:daemon-set-controller']
     message: "metadata.ownerReferences: only the DaemonSet controller may adopt a pod, since that exempts it from gres.dev rules"
     reason: Forbidden
-  # A kube-scheduler marks its victim before it deletes it, and gives up if it cannot.
+  # A kube-scheduler sets a condition with the reason PreemptionByScheduler on its victim before it deletes
+  # it, and gives up if it cannot. So refusing that condition keeps other schedulers from preempting an owner.
   - expression: >-
       !object.metadata.?annotations[?'gres.dev/in-reservation'].hasValue()
         || !object.?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == 'PreemptionByScheduler')
@@ -47,6 +48,6 @@ kind: ValidatingAdmissionPolicyBinding
 spec:
   policyName: {{ include "gres.name" . }}
   validationActions: [Deny]
-  {{- /* In the policy, the API server would parse this selector for every request. */}}
+  {{- /* This selector is not in the policy, because there the API server would parse it for every request. */}}
   matchResources:
     {{- include "gres.governedNamespaces" . | nindent 4 }}

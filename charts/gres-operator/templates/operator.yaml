@@ -39,7 +39,7 @@ spec:
         {{- end }}
         - --scheduler-name={{ .Values.scheduler.name }}
         - --max-grace-period={{ .Values.maxGracePeriod }}
-        {{- /* helm upgrade --reuse-values takes no defaults from values.yaml. */}}
+        {{- /* This value may be missing, since helm upgrade --reuse-values takes no defaults from values.yaml. */}}
         {{- with .Values.repairDelay }}
         - --repair-delay={{ . }}
         {{- end }}
@@ -73,7 +73,7 @@ spec:
         livenessProbe:
           httpGet: {path: /healthz, port: health}
           timeoutSeconds: 5
-        # Calls keep coming until the API server has heard that the pod is going.
+        # Keep serving for a moment: calls still arrive until the API server learns that the pod is stopping.
         lifecycle:
           preStop:
             sleep: {seconds: 5}
@@ -84,7 +84,8 @@ spec:
         args:
         - --config=/etc/gres-scheduler/config.yaml
         - --secure-port=0
-        # A scheduler whose operator is dead must give its Lease to the other replica's.
+        # This probes the operator's container. A scheduler whose operator is dead is restarted, so that
+        # another replica's scheduler takes over its Lease.
         livenessProbe:
           httpGet: {path: /healthz, port: {{ .Values.ports.health }}}
           initialDelaySeconds: 60

@@ -20,14 +20,14 @@ rules:
 - apiGroups: [""]
   resources: [limitranges]
   verbs: [list, watch]
-# A GRES with a count is advertised here.
+# The operator advertises each GRES that has a count in its nodes' status.
 - apiGroups: [""]
   resources: [nodes/status]
   verbs: [patch]
 - apiGroups: [resource.k8s.io]
   resources: [resourceslices]
   verbs: [list, watch]
-# Patch marks booked nodes for autoscalers.
+# Patch annotates booked nodes, so that autoscalers do not remove them.
 - apiGroups: [""]
   resources: [nodes]
   verbs: [list, watch, patch]
@@ -41,15 +41,16 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction, events]
   verbs: [create]
-# Nobody is evicted for a pod whose volumes are elsewhere.
+# The operator reads a waiting pod's volumes, so that it evicts nobody from a node that cannot reach them.
 - apiGroups: [""]
   resources: [persistentvolumeclaims, persistentvolumes]
   verbs: [get]
-# To ask whether a user administers nodes.
+# The webhooks ask whether a user administers nodes.
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]
-# The operator publishes its own CA and paths, and removes these before an uninstall.
+# The operator writes its CA and secret paths into its webhook configurations. Before an uninstall, it deletes
+# them and the fail-closed policy's binding.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicybindings]
   resourceNames: [{{ $name }}-fence]
@@ -77,7 +78,7 @@ rules:
   resourceNames: [{{ $name }}-tls]
   verbs: [get]
 {{- end }}
-# The ledger, the fence and the summary.
+# These ConfigMaps are the ledger, the fail-closed policy's parameters (gres-fence) and the summary of pods.
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [list, watch, create, update]

@@ -10,7 +10,8 @@ rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, grespolicies, tieredresources]
   verbs: {{ toJson $verbs }}
-# kubectl gres finds the operator by its fence, and reads nodes and a summary of pods without names.
+# kubectl gres finds the operator's namespace in the fail-closed policy's binding. It also reads nodes, and a
+# summary of pods that leaves out their names.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicybindings]
   resourceNames: [{{ include "gres.name" $ }}-fence]

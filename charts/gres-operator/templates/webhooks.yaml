@@ -1,10 +1,12 @@
 {{- /*
-Most webhooks come as a pair with opposite conditions. The closed one takes what must not go
-unchecked and fails while the operator is down. The open one takes the rest, and lets it through.
+Most webhooks come as a pair with opposite match conditions. One fails closed: it takes the requests that must
+not go unchecked, and refuses them while the operator is down. The other fails open: it takes the rest, and
+lets them through.
 
-Each condition makes the API server convert the whole pod, and a selector does not. So the pod
-webhook has none: it is open, and marks the pods that must not miss it. A pod that comes with the
-mark meets it closed, and a pod that should have the mark and lacks it is stopped by gpu-pods.
+A match condition makes the API server convert the whole pod, and a label selector does not. So the pod webhook
+has no conditions. It fails open, and puts the label admission.gres.dev/via on each pod that must not miss it.
+A pod that has the label goes to marked-pods, which is the same webhook failing closed. A pod that should have
+the label and lacks it is stopped by gpu-pods.
 */}}
 {{- $pair := list true false }}
 {{- $maxGrace := include "gres.seconds" .Values.maxGracePeriod | int }}
@@ -33,7 +35,7 @@ webhooks:
   rules:
   - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
 {{- end }}
-{{- /* It lets a pod's manifest be applied again, although we replaced some of its values. */}}
+{{- /* This webhook lets a pod's manifest be applied again, although we replaced some of its values. */}}
 {{ include "gres.webhook" (dict "root" . "name" "updates" "closed" false) }}
   {{- include "gres.governedNamespaces" . | nindent 2 }}
   rules:
@@ -88,7 +90,8 @@ webhooks:
 {{- range $closed := $pair }}
 {{ include "gres.webhook" (dict "root" $ "name" (ternary "gpu-pods" "placed-pods" $closed) "closed" $closed) }}
   {{- include "gres.governedNamespaces" $ | nindent 2 }}
-  {{- /* A pod that is marked "scheduler" meets the guard when it is bound. One marked "either" may name a node by now. */}}
+  {{- /* A pod whose via label is "scheduler" is skipped, since the binding webhook checks it when it is bound.
+  One whose label is "either" is checked here if another webhook has given it a nodeName by now. */}}
   objectSelector:
     matchExpressions:
     - {key: {{ include "gres.viaLabel" $ }}, operator: NotIn, values: [scheduler{{ if not $closed }}, either{{ end }}]}
@@ -112,7 +115,8 @@ webhooks:
     expression: >-
       {{ if not $closed }}!{{ end }}{{ include "gres.concernsUs" . | indent 8 | trim }}
 {{- end }}
-{{- /* These two refuse nothing. They cut short a grace period that would keep a pod past its place. */}}
+{{- /* The next two webhooks refuse nothing. They shorten a grace period that would keep a pod running after a
+reservation or a budget needs it gone. */}}
 {{ include "gres.webhook" (dict "root" . "name" "deletions" "closed" false) }}
   {{- include "gres.governedNamespaces" . | nindent 2 }}
   rules:

@@ -4,7 +4,7 @@
 //! Pending --booked--> Scheduled <--the clock--> Active --no occurrence left--> Completed
 //! ```
 //!
-//! A booking holds from the moment it is decided here. The status follows.
+//! A booking takes effect as soon as it is put in the cache here. The status is written afterwards.
 
 mod report;
 mod search;
@@ -43,7 +43,7 @@ struct Track {
     idle_since: Option<Time>,
     meter: Option<Meter>,
     assessment: Option<Assessment>,
-    /// When the standing was last worked out.
+    /// When the assessment was last worked out.
     judged_at: Time,
     compared: Option<Compared>,
     written_at: Option<Instant>,
@@ -66,7 +66,7 @@ impl Controller for Reservations {
             cache.advance();
             let mut queue: Vec<_> =
                 cache.cluster().reservations().map(|entry| entry.reservation.clone()).collect();
-            // First come, first served.
+            // Reservations are booked in the order in which they were made.
             queue.sort_by_cached_key(|reservation| {
                 (cache.objects().first_made(reservation), !self.tracks.contains_key(&reservation.uid))
             });
@@ -105,7 +105,8 @@ impl Controller for Reservations {
     }
 }
 
-/// The reservation as it is now, unless it was deleted or this replica no longer leads.
+/// The cache's present entry for the reservation, or `None` if it was deleted or this replica
+/// no longer leads.
 fn current<'a>(cache: &'a Cache, reservation: &Reservation) -> Option<&'a ReservationInfo> {
     let entry = cache.cluster().reservation(&reservation.name)?;
     (entry.reservation.uid == reservation.uid && cache.leadership().leads()).then_some(entry)
@@ -115,7 +116,8 @@ impl Track {
     fn step(&mut self, cache: &mut Cache, reservation: &Reservation, has_searched: bool) -> Option<Update> {
         let (mut entry, name, now) = (current(cache, reservation)?.clone(), &reservation.name, cache.now());
         if entry.reservation.generation != reservation.generation {
-            // It was edited during this pass, and the edit has not been searched for.
+            // The spec was edited during this pass, and no booking has been searched for since. The
+            // next pass does that.
             return None;
         }
         if let Some(booking) = self.purge(cache, &entry) {
@@ -125,7 +127,8 @@ impl Track {
         cache.pending_writes().fulfil(&reservation.uid, reservation.generation);
         let stored = || Meter::new(cache.objects().used_gpu_seconds(name), now);
         self.meter.get_or_insert_with(stored).advance(cache.cluster(), &entry, now);
-        // A busy cluster brings many passes a second, and the standing may have to look at every pod.
+        // A busy cluster brings many passes a second, and an assessment may have to look at every pod. So it
+        // is made only once a second, unless the booking or the object has changed or there was a search.
         let version = &cache.objects().reservations.get(name)?.reference.resource_version;
         let is_as_compared = self
             .compared
@@ -145,12 +148,13 @@ impl Track {
         report::update(self, cache.objects(), &entry, assessment, now)
     }
 
-    /// The booking with its present occurrence ended, if that has been idle for too long.
+    /// Applies `purgeAfterIdle`. If the present occurrence has been idle for too long, returns the booking
+    /// with that occurrence ended.
     fn purge(&mut self, cache: &mut Cache, entry: &ReservationInfo) -> Option<Booking> {
         let (reservation, idle_since) = (&entry.reservation, self.idle_since.take());
         let was_used = cache.take_use(&reservation.name);
         let stored = &cache.objects().reservations.get(&reservation.name)?.status;
-        // In a new term, the last look was our predecessor's.
+        // In a new term there is no assessment yet, so go by what the last leader wrote in the status.
         let (idle_since, phase) = match &self.assessment {
             Some(assessment) => (idle_since, Some(assessment.phase)),
             None => (second(&stored.idle_since), stored.phase),

@@ -1,4 +1,4 @@
-//! Turns a reservation's standing into its status and Events.
+//! Turns a reservation's assessment into its status and Events.
 
 use std::time::{Duration, Instant};
 
@@ -24,7 +24,8 @@ use crate::runtime::writes::succeeded;
 use crate::status::condition::{ConditionValue, api_time, condition};
 use crate::status::reservation::Assessment;
 
-/// On a busy cluster the numbers in a message change all the time.
+/// A status in which only a message has changed is written at most this often. On a busy cluster, the numbers
+/// in a message change all the time.
 const REWORD_EVERY: Duration = Duration::from_secs(2);
 const MAX_NODE_LIST: usize = 80;
 
@@ -36,7 +37,8 @@ pub struct Update {
     pub events: Vec<NewEvent>,
 }
 
-/// The copy goes first, so that a backup never has a status without it. Says whether both were written.
+/// Writes the booking's copy for backups and then the status, in that order so that a backup never has a
+/// status without its copy. Says whether the status was written.
 pub async fn write(ctx: &Context, Update { seen, status, record, .. }: &Update) -> bool {
     let mut seen = seen.clone();
     if let Some(record) = record {
@@ -46,7 +48,8 @@ pub async fn write(ctx: &Context, Update { seen, status, record, .. }: &Update) 
         let written = api
             .patch_metadata(&name, &PatchParams::default(), &Patch::Merge(json!({"metadata": metadata})))
             .await;
-        // If a policy of the cluster forbids the annotation, the status matters more.
+        // A failure is only logged. An admission policy may forbid the annotation, and the
+        // status matters more.
         succeeded("copy a booking for backups", &written);
         seen.resource_version =
             written.map_or(seen.resource_version, |written| written.metadata.resource_version);
@@ -163,7 +166,7 @@ fn transition(assessment: &Assessment) -> NewEvent {
     }
 }
 
-/// For objects that got past the webhook and never made sense.
+/// Status updates for the reservations that got past the webhook although their spec was never valid.
 pub fn of_invalid(cache: &Cache, now: Time) -> Vec<Update> {
     let update = |stored: &Stored<ReservationStatus>| {
         let value = ConditionValue::invalid(stored.invalid.as_ref()?);

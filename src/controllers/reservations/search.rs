@@ -1,7 +1,8 @@
-//! Finds a first booking, one for an edited spec, or one with faulty nodes replaced.
+//! Decides when to search for a booking, and runs the search: for a new reservation, for an edited spec, or
+//! to replace faulty nodes.
 //!
-//! A search runs on a snapshot, so no pod waits for it. If what it chose has been taken by the time that it
-//! is done, it runs once more under the lock.
+//! A search runs on a copy of the cluster, so no pod waits for it. If what it chose has been taken by the
+//! time that it is done, it runs once more under the lock.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -18,16 +19,18 @@ use crate::reservation::unmet::Unmet;
 use crate::runtime::context::Context;
 use crate::runtime::events::NewEvent;
 
-/// Searches that keep failing may take about this part of the leader's time.
+/// After a search fails, the next waits this many times as long as it took, for each reservation whose search
+/// is failing. So failing searches take about a tenth of the leader's time in all.
 const PAUSE_PER_SEARCH: u32 = 10;
-/// A reservation that was Pending in a backup waits so long for those that were booked to be restored too.
+/// A reservation that was Pending in a backup waits this long after it is restored, so that those that were
+/// booked can be restored first.
 const RESTORE_TAKES: Seconds = 10;
 
 #[derive(Default)]
 pub struct Searcher {
     /// Why the present spec is not booked.
     pub unmet: Option<Unmet>,
-    /// Events for the next status.
+    /// Events to post with the next write of the status.
     pub events: Vec<NewEvent>,
     faults: Faults,
     failed: Option<Failure>,
@@ -37,7 +40,7 @@ pub struct Searcher {
 struct Failure {
     generation: i64,
     faulty: usize,
-    /// The cluster's count of changes.
+    /// The cluster's count of changes at the time. The same search is not repeated until that has moved.
     changes: u64,
     retry: Instant,
 }
@@ -47,7 +50,8 @@ impl Searcher {
         self.failed.is_some()
     }
 
-    /// Says whether there was a search. `failing` is how many reservations have searched in vain.
+    /// Searches if a search is due, and says whether it did. `failing` is the number of reservations whose
+    /// last search found nothing.
     pub async fn run(&mut self, ctx: &Context, reservation: &Reservation, failing: u32) -> bool {
         let (job, snapshot, now) = {
             let cache = ctx.lock();

@@ -12,7 +12,7 @@ use crate::model::reservation::{FLAGS, Flag};
 use crate::parse::time::{self, NEVER, Time};
 use crate::parse::{At, Invalid, Parsed, duration, hostlist, quoted, slurm_time, tres};
 
-/// Slurm's flags for what always holds here.
+/// Slurm's flags for behaviour that is always on here.
 const IMPLIED_FLAGS: &[&str] = &["REPLACE_DOWN", "FORCE_START"];
 const LACKING_FLAGS: &[&str] =
     &["OVERLAP", "REPLACE", "TIME_FLOAT", "ANY_NODES", "LICENSE_ONLY", "PART_NODES", "USER_DELETE"];
@@ -159,7 +159,7 @@ fn count(text: &str) -> Parsed<i32> {
 
 fn amounts(text: &str) -> Parsed<TresMap> {
     let list = tres::parse_list(text)?;
-    // With no amounts, whole nodes would be booked.
+    // Refuse a list that comes to nothing, because a reservation with no amounts books whole nodes.
     if list.is_empty() && !text.is_empty() {
         return Err(format!("{} asks for nothing", quoted(text)));
     }
@@ -170,7 +170,8 @@ fn amounts(text: &str) -> Parsed<TresMap> {
     Ok(list.into_iter().map(entry).collect())
 }
 
-/// A list that `-=` empties stays, and is refused later: without it, more people would have access.
+/// Applies `=`, `+=` or `-=` to a list. A list that `-=` empties is kept as an empty list, which validation
+/// then refuses. Removing it would give more people access.
 fn edit_list(list: &mut Option<Vec<String>>, operation: Operation, items: Vec<String>) -> Parsed<()> {
     if operation == Operation::Set {
         *list = Some(items).filter(|items| !items.is_empty());

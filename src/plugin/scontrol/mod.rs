@@ -34,7 +34,7 @@ const ALIASES: [(&str, &str); 5] = [
     ("Namespaces", "Accounts"),
 ];
 const LACKING_KEYS: &[&str] = &["QOS", "AllowedPartitions", "Licenses", "BurstBuffer", "Watts"];
-/// What else scontrol has commands for.
+/// The other kinds of object that scontrol has commands for.
 const OTHER_KINDS: [&str; 7] = ["job", "step", "node", "partition", "license", "config", "topology"];
 
 pub fn key_names() -> impl Iterator<Item = &'static str> {
@@ -45,7 +45,8 @@ fn squeezed(word: &str) -> String {
     word.replace(['_', '-', ' '], "").to_ascii_lowercase()
 }
 
-/// The word that `text` spells or begins. An earlier list wins an abbreviation.
+/// The name that `text` spells or abbreviates. If it abbreviates names in several `lists`, the earliest list
+/// wins. `lacking` has Slurm's names that we do not support, which get an error of their own.
 fn resolve(
     text: &str,
     what: &str,
@@ -67,7 +68,7 @@ fn resolve(
             let typed: String = typed.chars().take(64).collect();
             let distance = |name: &&&str| strsim::damerau_levenshtein(&typed, &squeezed(name));
             let names = || lists.iter().copied().flatten();
-            // One slip in a short word, and two in a long one.
+            // Suggest a name that is one typo away, or two for a long word.
             let close = names()
                 .min_by_key(distance)
                 .filter(|name| distance(name) <= if typed.len() > 7 { 2 } else { 1 });
@@ -95,7 +96,7 @@ pub struct Words {
 }
 
 impl Words {
-    /// `[reservation] [NAME] KEY=VALUE...`
+    /// Parses `[reservation] [NAME] KEY=VALUE...`.
     pub fn parse(words: &[String]) -> anyhow::Result<Self> {
         let mut words = words.iter().map(|word| word.trim()).filter(|word| !word.is_empty()).peekable();
         let is_kind = |word: &&str| {
@@ -146,7 +147,8 @@ impl Words {
         }
         let name =
             pairs.extract_if(.., |pair| pair.0 == "ReservationName").last().map(|pair| object_name(&pair.2));
-        // Times depend on the zone, and CoreCnt adds to TRES.
+        // TimeZone is applied first, since times depend on it. CoreCnt is applied last, since
+        // it adds to TRES.
         pairs.sort_by_key(|pair| (pair.0 != "TimeZone", pair.0 == "CoreCnt"));
         Ok(Self { name: name.transpose().at("ReservationName")?, pairs })
     }
@@ -160,7 +162,7 @@ impl Words {
     }
 }
 
-/// Slurm's `Lab_1` is `lab-1` here.
+/// Turns a Slurm name into a Kubernetes one: `Lab_1` becomes `lab-1`.
 pub fn object_name(text: &str) -> Parsed<String> {
     let name = as_object_name(text);
     is_object_name(&name)

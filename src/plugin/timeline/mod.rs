@@ -1,4 +1,4 @@
-//! `timeline`: what holds each node's or each type's GPUs, from now on.
+//! `timeline`: the pods and bookings that take up each node's or each type's GPUs, from now on.
 
 mod page;
 
@@ -44,7 +44,7 @@ enum Kind {
 struct Lane {
     gpu_type: Name,
     gpus: i64,
-    /// With the GPUs of each.
+    /// Each bar, with the number of GPUs that it takes.
     bars: BTreeMap<Bar, i64>,
 }
 
@@ -119,7 +119,7 @@ impl Timeline {
         }
     }
 
-    /// The time so many parts of the way along.
+    /// The time that lies `part / parts` of the way along the timeline.
     fn at(&self, part: i64, parts: i64) -> Time {
         self.now + self.span * part / parts
     }
@@ -128,7 +128,8 @@ impl Timeline {
         output::local_as(at, if self.span > 6 * DAY { "%b %d" } else { "%a %H:%M" })
     }
 
-    /// For each column, the greatest share of the lane that such bars take in it.
+    /// A sparkline of the lane's running pods, or else of its bookings. Each column shows the largest
+    /// fraction of the lane's GPUs that they take during that column's time.
     fn spark(&self, lane: &Lane, is_running: bool) -> String {
         let bars = lane.bars.iter().filter(|(bar, _)| (bar.kind == Kind::Running) == is_running);
         let mut steps: Vec<_> = bars

@@ -1,6 +1,7 @@
 //! The timeline as one HTML page, with no script and nothing to fetch.
 //!
-//! A lane's height is all of its GPUs. Bookings hang from the top, and other pods stand on the floor.
+//! A lane's height stands for all of its GPUs. Bookings are stacked down from the top, and pods outside
+//! reservations are stacked up from the bottom.
 
 use html_escape::encode_quoted_attribute as escaped;
 
@@ -10,7 +11,7 @@ use crate::parse::{Name, duration};
 use crate::plugin::output::{local, local_as};
 
 const TICKS: i64 = 8;
-/// Pods whose ends fall in the same such part of the width are drawn as one.
+/// Pods whose ends are less than `1 / PARTS` of the width apart are drawn as one block.
 const PARTS: i64 = 400;
 
 pub fn render(timeline: &Timeline, by: Option<By>) -> String {
@@ -48,7 +49,8 @@ pub fn render(timeline: &Timeline, by: Option<By>) -> String {
     )
 }
 
-/// A rectangle in a lane, in time and in GPUs from the top. Its texts are escaped.
+/// A rectangle in a lane. It is placed across by time, and down by GPUs from the top. Its title and label are
+/// already escaped for HTML.
 #[derive(Clone, Default)]
 struct Block {
     class: &'static str,
@@ -60,13 +62,14 @@ struct Block {
     label: String,
 }
 
-/// A percentage of the width.
+/// Where a time lies, as a percentage of the width.
 fn x(timeline: &Timeline, at: Time) -> f64 {
     (at.clamp(timeline.now, timeline.now + timeline.span) - timeline.now) as f64 * 100.0
         / timeline.span as f64
 }
 
-/// The ends and GPUs of the pods in one reservation or in none, the longest first.
+/// The end and the GPUs of each group of pods that run in the reservation `inside`, or with `None` in no
+/// reservation. The group that ends last comes first.
 fn running(timeline: &Timeline, lane: &Lane, inside: &Option<Name>) -> Vec<(Time, i64)> {
     let mut stack = Vec::<(Time, i64)>::new();
     let bars = lane.bars.iter().rev().take_while(|(bar, _)| bar.kind == Kind::Running);
@@ -82,13 +85,14 @@ fn running(timeline: &Timeline, lane: &Lane, inside: &Option<Name>) -> Vec<(Time
     stack
 }
 
-/// Each booking, then its owners, then its name.
+/// The blocks for a lane's bookings, in drawing order: each booking, then its owners, then its name.
 fn bookings(timeline: &Timeline, lane: &Lane) -> Vec<Block> {
     let (mut placed, mut blocks) = (Vec::<(&Bar, i64, i64)>::new(), Vec::new());
     let mut bookings: Vec<_> = lane.bars.iter().filter(|(bar, _)| bar.kind != Kind::Running).collect();
     bookings.sort_by_key(|(bar, _)| bar.start);
     for (bar, &gpus) in bookings {
-        // The first gap among the bookings that it overlaps. Maintenance covers them instead.
+        // Put it in the first gap among the bookings that overlap it in time. Maintenance is stacked
+        // separately, so it is drawn over other bookings.
         placed.retain(|(other, ..)| other.end > bar.start);
         placed.sort_by_key(|&(_, top, _)| top);
         let others = placed.iter().filter(|(other, ..)| other.kind == bar.kind);

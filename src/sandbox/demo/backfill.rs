@@ -10,7 +10,7 @@ use crate::runtime::clock::now;
 use crate::sandbox::query::{annotation, is_running, phase};
 use crate::sandbox::samples;
 
-/// The sample has a date to edit, and the story needs one an hour from now.
+/// The start time in the sample, which the demo replaces with one an hour from now.
 const SAMPLE_START: &str = "2030-01-08T09:00:00+01:00";
 
 pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {

@@ -10,7 +10,7 @@ pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
     demo.heading("Every pod takes at least one GPU")?;
     demo.say("A policy sets that minimum for the students' namespace, and for no other.")?;
     demo.apply("minimum-gpu.yaml").await?;
-    // The other nodes are needed for the other stories.
+    // Keep these pods on the T4 nodes, because the other stories need the rest.
     let on_the_t4s = serde_json::json!({"nodeSelector": {"nvidia.com/gpu.product": "Tesla-T4"}});
     let cases = [
         ("students", "cpu-only", None, "1"),

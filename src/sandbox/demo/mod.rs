@@ -75,7 +75,8 @@ fn billed<'a>(pod: &'a Pod, tres: &str) -> &'a str {
     entries.find(|(name, _)| *name == tres).map_or("0", |(_, amount)| amount)
 }
 
-/// Our part of the scheduler's message, which lists a reason for each group of nodes.
+/// Cuts our reason out of the scheduler's message, which lists a reason for each group of nodes. Ours runs
+/// from `starting` to the words "is left".
 fn our_reason<'a>(pod: &'a Pod, starting: &str) -> Option<&'a str> {
     let message = why_waiting(pod)?;
     let ours = &message[message.find(starting)?..];

@@ -1,4 +1,4 @@
-//! Plays the kubelet of every node. No container runs; pods only go through the motions.
+//! Simulates the kubelet of every node. No container runs, but each pod's status changes as if one did.
 
 mod nodes;
 mod pods;
@@ -19,7 +19,7 @@ pub async fn run(client: Client) {
     let (mut pods, mut listed) = (Pods::new(client.clone()), Vec::new());
     loop {
         tokio::select! {
-            // A pod must be judged against its node as the scheduler saw it.
+            // Node events go first, so that a pod is checked against its node as the scheduler saw it.
             biased;
             Some(event) = nodes.next() => match event {
                 Ok(watcher::Event::Apply(node) | watcher::Event::InitApply(node)) => {
@@ -44,7 +44,7 @@ pub async fn run(client: Client) {
     }
 }
 
-/// Repeats a write until it lands, or its object is gone or replaced.
+/// Retries a write for about a minute, until it succeeds or its object is gone or replaced.
 async fn persist<T, F: Future<Output = kube::Result<T>>>(write: impl Fn() -> F) {
     for _ in 0..120 {
         match write().await.map(drop) {

@@ -13,7 +13,8 @@ use crate::parse::Name;
 const DOWN: &str = "sandbox.gres.dev/down";
 const PLUGIN_DOWN: &str = "sandbox.gres.dev/device-plugin-down";
 const BOOT: &str = "sandbox.gres.dev/boot";
-/// An annotation of our own: the GPUs are at 0 because of [`PLUGIN_DOWN`], and not because a user wrote that.
+/// The sandbox sets this annotation while the GPUs are at 0 because of [`PLUGIN_DOWN`]. It tells that case
+/// from a 0 that a user wrote, which must not be undone.
 const UNREGISTERED: &str = "sandbox.gres.dev/unregistered";
 const HOSTNAME: &str = "kubernetes.io/hostname";
 const DEFAULT_PODS: &str = "110";
@@ -25,7 +26,7 @@ fn is_set(node: &NodeObject, label: &str) -> bool {
 /// What a kubelet knows of its own node.
 pub struct Machine {
     pub is_up: bool,
-    /// It changes with each reboot.
+    /// The value of the [`BOOT`] label, which changes with each reboot.
     pub boot: Option<String>,
     listed: Quantities,
     allocatable: ResourceList,
@@ -38,8 +39,8 @@ impl Machine {
         Self { is_up, boot, allocatable: ResourceList::parse(&listed), listed }
     }
 
-    /// The first resource that is too short for a new pod. A kubelet ignores an extended resource that
-    /// its node does not list.
+    /// The first resource of which the node has too little for a new pod. A kubelet ignores an extended
+    /// resource that its node does not list.
     pub fn short_of<'a>(&self, asked: &'a ResourceList, used: &ResourceList) -> Option<&'a Name> {
         let mut judged = asked
             .iter()
@@ -54,7 +55,8 @@ impl Machine {
     }
 }
 
-/// What the node should report. A device plugin that is down takes its GPUs from `allocatable`, and leaves `capacity`.
+/// What the node should report as `allocatable`. While the device plugin is down, its GPUs are 0 there, and
+/// stay as they were in `capacity`.
 fn allocatable(node: &NodeObject) -> Quantities {
     let mut allocatable = node.status.allocatable.clone();
     allocatable.entry(PODS.into()).or_insert(DEFAULT_PODS.into());
@@ -80,7 +82,7 @@ fn status_patch(node: &NodeObject) -> Option<Value> {
     {
         return None;
     }
-    // A later version brings an event of its own, so a conflict needs no retry.
+    // A conflict needs no retry, because the newer version of the node brings a watch event of its own.
     let unregistered = is_set(node, PLUGIN_DOWN).then_some("true");
     let mut patch = json!({
         "metadata": {"resourceVersion": node.resource_version(), "annotations": {UNREGISTERED: unregistered}},

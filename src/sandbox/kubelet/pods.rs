@@ -26,7 +26,7 @@ const RUN_FOR: &str = "sandbox.gres.dev/run-for";
 const STOP_AFTER: &str = "sandbox.gres.dev/stop-after";
 const END: &str = "sandbox.gres.dev/end";
 const WRITES_IN_FLIGHT: usize = 32;
-/// A timer beyond this would never fire in a sandbox.
+/// Timers are capped at this many seconds. A longer one would never fire in a sandbox anyway.
 const LONGEST: i64 = 365 * time::DAY;
 
 struct Run {
@@ -88,7 +88,8 @@ impl Pods {
         }
     }
 
-    /// Takes in a new list. As on a real node, pods that have ended give up their room before new ones ask for it.
+    /// Takes in a new list. As on a real node, pods that have ended give up their room before new
+    /// ones ask for it.
     pub fn replace_all(&mut self, mut listed: Vec<PodObject>) {
         let uids: HashSet<_> = listed.iter().filter_map(ResourceExt::uid).collect();
         for kubelet in self.kubelets.values_mut() {
@@ -140,7 +141,8 @@ impl Kubelet {
                 self.used.add(&run.amounts);
                 run.plan_end(pod, writer);
             }
-            // A pod that is seen to run and has no run here was ended by a reboot, and that write is on its way.
+            // Only a Pending pod is admitted. One that shows as Running but has no `Run` here was ended by a
+            // reboot, and the write that says so is on its way.
             None if !is_deleted && pod.status.phase == "Pending" => self.admit(uid, writer),
             _ => {
                 if let Some(pod) = self.forget(uid)
@@ -172,8 +174,8 @@ impl Kubelet {
         writer.set_status_at(Instant::now(), pod, move |_| status);
     }
 
-    /// The kubelet is back before the device plugin, so it rejects the pods that had GPUs. Other pods start
-    /// again if their restart policy allows.
+    /// Simulates a reboot. The kubelet is back before the device plugin, so it rejects the pods that had
+    /// GPUs. Other pods start again if their restart policy allows.
     fn reboot(&mut self, writer: &mut Writer) {
         for uid in self.runs.keys().cloned().collect::<Vec<_>>() {
             let (pod, amounts) = (&self.pods[&uid], &self.runs[&uid].amounts);
@@ -202,9 +204,9 @@ impl Run {
         }
     }
 
-    /// Sets the timer for the first of the ways in which the pod can end.
+    /// Sets a timer for the pod's earliest end: by deletion, by its deadline, or as its annotations ask.
     fn plan_end(&mut self, pod: &PodObject, writer: &mut Writer) {
-        // Until the pod is seen to run, an end could be written before its start.
+        // Wait until the watch shows the pod as Running. Otherwise its end could be written before its start.
         if pod.status.phase != "Running" {
             return;
         }

@@ -30,7 +30,7 @@ fn conditions(is_ready: bool) -> Vec<Value> {
 
 fn container(container: &Container, state: &Value) -> Value {
     let is_running = state["running"].is_object();
-    // The API server takes a resize only from a node that reports resources.
+    // `resources` is there because the API server allows a resize only if the pod's status reports it.
     json!({
         "name": container.name, "image": "simulated", "imageID": "", "restartCount": 0,
         "ready": is_running, "started": is_running, "state": state, "resources": {},
