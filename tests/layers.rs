@@ -10,20 +10,9 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The folders up to this one are the pure part.
 const LAST_PURE: &str = "cache";
 /// Ways to do I/O or to read a clock.
-const IMPURE: [&str; 12] = [
-    "tokio",
-    "futures",
-    "axum",
-    "fastrand",
-    "kube::Api",
-    "kube::Client",
-    "std::fs",
-    "std::net",
-    "std::env",
-    "std::time::Instant",
-    "std::time::SystemTime",
-    "jiff::Timestamp::now",
-];
+const IMPURE: &str = "tokio futures axum fastrand kube::Api kube::api::Api kube::Client kube::client kube::runtime \
+    std::fs std::io std::net std::env std::thread std::process std::time::Instant std::time::SystemTime \
+    jiff::Timestamp::now jiff::Zoned::now";
 
 /// A path such as `crate::model::pod`, by its segments.
 type ItemPath = Vec<String>;
@@ -78,18 +67,42 @@ impl Module {
             syn::UseTree::Name(_) | syn::UseTree::Glob(_) => prefix.to_vec(),
         };
         let path = self.absolute(&path);
-        self.imports.insert(path[path.len() - 1].clone(), path.clone());
+        let name = if let syn::UseTree::Rename(alias) = tree {
+            alias.rename.to_string()
+        } else {
+            path[path.len() - 1].clone()
+        };
+        self.imports.insert(name, path.clone());
         self.named.insert(path);
     }
 }
 
 impl Visit<'_> for Module {
     fn visit_item_mod(&mut self, item: &syn::ItemMod) {
-        self.children.push(item.ident.to_string());
+        if item.content.is_none() {
+            self.children.push(item.ident.to_string());
+        } else {
+            assert_eq!(item.ident, "tests", "give each module a file, so that it is checked");
+        }
     }
 
     fn visit_item_use(&mut self, item: &syn::ItemUse) {
         self.import(&[], &item.tree);
+    }
+
+    /// The arguments of `format!`, `json!` and the like are no syntax tree, so their paths are found as words.
+    fn visit_macro(&mut self, call: &syn::Macro) {
+        let text = call.tokens.to_string().replace(" :: ", "::");
+        for word in text
+            .split(|c: char| !(c.is_alphanumeric() || "_:".contains(c)))
+            .filter(|word| word.contains("::"))
+        {
+            self.named.insert(self.absolute(&Vec::from_iter(word.split("::").map(String::from))));
+        }
+    }
+
+    fn visit_expr_async(&mut self, _: &syn::ExprAsync) {
+        self.has_async = true;
     }
 
     fn visit_visibility(&mut self, _: &syn::Visibility) {}
@@ -184,7 +197,7 @@ fn the_pure_part_does_no_io_and_reads_no_clock() {
         let name = module.path.join("::");
         assert!(!module.has_async, "{name} has an async function");
         for named in module.named.iter().map(|named| named.join("::")) {
-            assert!(!IMPURE.iter().any(|impure| named.starts_with(impure)), "{name} uses {named}");
+            assert!(!IMPURE.split(' ').any(|impure| named.starts_with(impure)), "{name} uses {named}");
         }
     }
 }

@@ -54,8 +54,8 @@ pub fn take_a_node(draft: &mut Draft) -> Result<(), Invalid> {
     }
     let cluster = draft.cluster;
     // If a tier was picked because one node had room for it, size the pod for that node.
-    let promised = draft.object.annotation(keys::PROMISED_NODE).and_then(|node| cluster.node_info(node));
-    let (node_info, is_free) = promised.map_or_else(|| choose(draft), |node_info| Ok((node_info, true)))?;
+    let assumed = draft.object.annotation(keys::PROMISED_NODE).and_then(|node| cluster.node_info(node));
+    let (node_info, is_free) = assumed.map_or_else(|| choose(draft), |node_info| Ok((node_info, true)))?;
     for (resource, amount) in node_info.exclusive_requests(&cluster.catalog).iter() {
         draft.raise(resource, amount, RULE)?;
     }
@@ -143,7 +143,7 @@ fn could_ever_have(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
                 .exclusive_requests(&cluster.catalog)
                 .iter()
                 .all(|(resource, all)| cap(&hold.amounts, resource).is_none_or(|cap| cap >= all)),
-            (Some(_), None) => entry.reservation.lets_go(),
+            (Some(_), None) => entry.reservation.releases_pods(),
             (None, None) => cluster.may_book(&entry.reservation.demand, node),
         });
     cluster.could_ever_take(pod, node) && constraints.affinity.selects(node) && is_reserved_whole

@@ -53,7 +53,7 @@ pub fn reservation(draft: &mut Draft, name: Option<&Name>) -> Result<(), Refused
     if let Some(objection) = entry.reservation.access.objection(&pod) {
         return Err(refuse(format!("access denied to reservation {name}: {objection}")).into());
     }
-    draft.traits.no_hold = entry.reservation.lets_go();
+    draft.traits.no_hold = entry.reservation.releases_pods();
     if !draft.traits.no_hold && entry.next_window(now).is_none() {
         return Err(refuse(format!("reservation {name} has ended")).into());
     }
@@ -122,7 +122,7 @@ pub fn could_ever_fit(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> Result<()
     }
     let entry = pod.constraints().reservation.as_ref().and_then(|name| cluster.reservation(name));
     let Some(ReservationInfo { reservation, booking: Some(booking) }) =
-        entry.filter(|entry| !entry.reservation.lets_go())
+        entry.filter(|entry| !entry.reservation.releases_pods())
     else {
         return Ok(());
     };

@@ -67,7 +67,7 @@ pub fn is_node_shell(cluster: &Cluster, object: &PodObject) -> bool {
 
 /// Exempts an administrator's node shell from every rule, since a shell is needed most on a node that is
 /// under maintenance.
-pub fn let_go(object: &mut PodObject) {
+pub fn exempt(object: &mut PodObject) {
     object.annotations_mut().retain(|key, _| !keys::is_ours(key));
     object.annotate(keys::TRAITS, UNGOVERNED);
     Via::Node.label(object);
@@ -140,7 +140,7 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
                 draft.object.annotate(key, value);
             }
         }
-    } else if concerns_us || could_be_steered(cluster, &pod, request.now) {
+    } else if concerns_us || could_meet_a_rule(cluster, &pod, request.now) {
         adopt(&mut draft);
     }
     let never = if concerns_us { unschedulable::never_fits(cluster, &pod) } else { None };
@@ -167,7 +167,7 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
 fn could_gain_by_a_node_name(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
     pod.constraints().reservation.is_some()
         || pod.constraints().needs.iter().any(|(need, _)| need.kind.is_some() || !need.is_gpu())
-        || could_be_steered(cluster, pod, now)
+        || could_meet_a_rule(cluster, pod, now)
         || pod
             .amounts
             .extended()
@@ -176,7 +176,7 @@ fn could_gain_by_a_node_name(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
 }
 
 /// Whether the pod could land on a node that a hold, headroom, a weight or an exclusive pod affects.
-fn could_be_steered(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
+fn could_meet_a_rule(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
     cluster.has_exclusive_pods()
         || cluster.policies().any(|policy| policy.pods.as_ref().is_some_and(|rules| rules.traits.exclusive))
         || cluster

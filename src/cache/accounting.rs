@@ -17,14 +17,13 @@ use crate::quota::usage::Usage;
 const FOLLOWING: Seconds = 5;
 
 impl Cache {
-    /// Says whether this replica accounts for usage. If it does not, or has begun a new term, this drops the
-    /// usage, so that each term starts afresh from the stored ledger.
-    pub(super) fn is_accounting(&mut self) -> bool {
-        let (term, is_leader) = (self.leadership.lease().term, self.leadership.was_last_to_lead());
-        if self.ledgers.term() != term || !is_leader {
+    /// Only the leader accounts for usage, and each of its terms starts afresh from what is stored. So this drops the
+    /// usage and the ledgers of any earlier term.
+    pub(super) fn drop_usage_of_old_term(&mut self) {
+        let term = self.leadership.lease().term;
+        if self.ledgers.term() != term || !self.leadership.was_last_to_lead() {
             (self.ledgers, self.usage) = (LedgerStore::new(term), Usage::default());
         }
-        is_leader
     }
 
     pub(super) fn accountant<'a>(&'a mut self, charged_until: Option<&'a ChargedUntil>) -> Accountant<'a> {
@@ -33,7 +32,7 @@ impl Cache {
 
     /// Brings the usage up to date about one pod, whether it is bound, assumed, waiting or gone.
     pub(super) fn account(&mut self, uid: &Name, charged_until: Option<&ChargedUntil>) {
-        if self.usage.is_open {
+        if self.usage.is_loaded {
             let (seen, assumed) = (self.pods.get(uid).cloned(), self.assumed_pods.approved(uid).cloned());
             self.accountant(charged_until).update(uid, seen, assumed);
         }
@@ -69,15 +68,15 @@ impl Cache {
     ///
     /// A follower remembers the ends that it sees, so that it need not estimate them if it has to take over.
     pub(super) fn account_for_end(&mut self, pod: &Arc<Pod>, recorded: Option<Time>) {
-        let (is_leader, is_open, now) = (self.is_accounting(), self.usage.is_open, self.now());
-        let is_watching = is_open || now - self.leadership.lease().followed_at <= FOLLOWING;
+        self.drop_usage_of_old_term();
+        let (is_loaded, now) = (self.usage.is_loaded, self.now());
+        let is_watching = is_loaded || now - self.leadership.lease().followed_at <= FOLLOWING;
         let was_seen_running = is_watching && self.pods.get(&pod.uid).is_some_and(|known| known.is_accepted);
-        let end =
-            if was_seen_running { Some(charge_end::observed_end(&self.cluster, pod, now)) } else { recorded };
-        let is_needed_later = if is_open {
+        let end = charge_end::known_end(&self.cluster, pod, was_seen_running, recorded, now);
+        let is_needed_later = if is_loaded {
             self.accountant(None).close(pod, end);
             self.ledgers.awaits_policy_of(pod)
-        } else if is_leader {
+        } else if self.leadership.was_last_to_lead() {
             pod.governed
         } else {
             let has_limits = || self.cluster.policies_for(pod).any(|(_, rules)| rules.limits.is_some());
@@ -104,13 +103,14 @@ impl Cache {
     /// Takes in the ledger shards that were read or deleted, and charges up to now. Call it only after the
     /// watches have finished their first lists.
     pub fn update_usage(&mut self) {
-        if !self.is_accounting() {
+        self.drop_usage_of_old_term();
+        if !self.leadership.was_last_to_lead() {
             return;
         }
         let incoming =
             self.ledgers.take_incoming(|policy| self.usage.knows_periods_of(&self.cluster, policy));
-        let was_open = std::mem::replace(&mut self.usage.is_open, true);
-        if !was_open || !incoming.is_empty() {
+        let was_loaded = std::mem::replace(&mut self.usage.is_loaded, true);
+        if !was_loaded || !incoming.is_empty() {
             let charged_until = self.adopt(incoming);
             self.catch_up(&charged_until);
         }
@@ -171,21 +171,23 @@ impl Cache {
     /// On a follower, forgets the ends that the leader has long since stored.
     pub(super) fn forget_old_ends(&mut self) {
         if !self.leadership.was_last_to_lead() {
-            self.unrecorded_ends.retain(|_, ended| ended.at + ledger::MEMORY > self.now.wall);
+            self.unrecorded_ends.retain(|_, ended| ended.at + ledger::RETENTION > self.now.wall);
         }
     }
 
     pub fn apply_ledger(&mut self, name: &str, version: Option<String>, text: &str) {
-        if self.is_accounting() {
+        self.drop_usage_of_old_term();
+        if self.leadership.was_last_to_lead() {
             self.ledgers.apply(name, version, text);
         }
-        if self.usage.is_open {
+        if self.usage.is_loaded {
             self.update_usage();
         }
     }
 
     pub fn remove_ledger(&mut self, name: &Name) {
-        if self.is_accounting() {
+        self.drop_usage_of_old_term();
+        if self.leadership.was_last_to_lead() {
             self.ledgers.remove(name, self.now.wall);
         }
     }

@@ -9,7 +9,7 @@ use crate::parse::Name;
 use crate::scheduling::filter::{Feasible, Filtered, filter_nodes};
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::preemption::veto;
-use crate::scheduling::queue::QueuedPod;
+use crate::scheduling::queue::{QueueState, QueuedPod};
 
 /// How long room is kept for a pod while its volumes are provisioned.
 const VOLUME_WAIT: Duration = Duration::from_secs(120);
@@ -47,7 +47,7 @@ impl Cache {
             let is_limited = PreFilterState::is_limited(&pre_filter);
             self.note_refusal(pod, victims.iter().map(|&(node, _)| node)).is_limited |= is_limited;
         } else if let Some(waiting) = self.queue.get_mut(&pod.uid) {
-            waiting.preemption.end_contest();
+            waiting.preemption.clear_candidates();
         }
         allowed
     }
@@ -55,8 +55,8 @@ impl Cache {
     /// Notes that every node was refused to the pod. On the `full` ones, evictions could change that.
     fn note_refusal<'n>(&mut self, pod: &Arc<Pod>, full: impl Iterator<Item = &'n str>) -> &mut QueuedPod {
         let waiting = self.queue.get_or_add(pod, self.now.monotonic);
-        waiting.refused = Some(self.cluster.changes());
-        waiting.preemption.contest(&self.cluster, pod, full, self.now);
+        waiting.state = QueueState::Refused { at_change: self.cluster.changes() };
+        waiting.preemption.add_candidates(&self.cluster, pod, full, self.now);
         waiting
     }
 
@@ -77,8 +77,9 @@ impl Cache {
         }
         if self.queue.get_mut(&pod.uid).is_some() || !pod.constraints().wants.is_empty() {
             let waiting = self.queue.get_or_add(pod, self.now.monotonic);
-            (waiting.refused, waiting.advised_tiers) = (None, Some(tier_rank));
-            waiting.preemption.end_contest();
+            waiting.state = QueueState::WithScheduler;
+            waiting.advised_tiers = Some(tier_rank);
+            waiting.preemption.clear_candidates();
         }
     }
 }

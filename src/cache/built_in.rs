@@ -36,7 +36,7 @@ impl Cache {
             Some(labels) => self.cluster.namespaces.insert(name.clone(), labels),
             None => self.cluster.namespaces.remove(&name),
         };
-        if has_moved && self.usage.is_open && self.account_where(|pod| pod.namespace == name, None) > 0 {
+        if has_moved && self.usage.is_loaded && self.account_where(|pod| pod.namespace == name, None) > 0 {
             self.cluster.requeue_on_all();
         }
     }

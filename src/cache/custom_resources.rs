@@ -112,7 +112,8 @@ impl Cache {
             self.cluster.policy(name).into_iter().chain(&policy).any(|policy| policy.limits().is_some());
         self.cluster.set_policy(name, policy);
         self.fail_closed.update(&self.cluster, self.now.wall);
-        if is_tracked && self.is_accounting() && self.usage.is_open {
+        self.drop_usage_of_old_term();
+        if is_tracked && self.usage.is_loaded {
             // Shards of this policy's ledger may have been read while the policy did not exist.
             self.update_usage();
             self.account_for_all(None);

@@ -23,7 +23,7 @@ const TIME_TO_BIND: Duration = Duration::from_secs(20);
 #[derive(Default)]
 pub struct Steps {
     /// The nodes to write to the pod's `status.nominatedNodeName`, in order.
-    pub nominate: Vec<Name>,
+    pub nominated_nodes: Vec<Name>,
     /// Before anyone is evicted, find out whether the pod lacks only room.
     pub ask_scheduler: bool,
     pub evictions: Vec<Eviction>,
@@ -35,7 +35,7 @@ impl Cache {
     pub fn pods_that_need_room(&self) -> Vec<Arc<Pod>> {
         let needs_room = |waiting: &&QueuedPod| {
             let may_evict = || !waiting.pod.governed || plan::lender(&self.cluster, &waiting.pod).is_some();
-            waiting.preemption.has_contested_nodes()
+            waiting.preemption.has_candidates()
                 || waiting.needs_redirect
                 || (waiting.is_overdue(self.now.monotonic) && may_evict())
         };
@@ -61,7 +61,7 @@ impl Cache {
             return steps;
         };
         if std::mem::take(&mut waiting.needs_redirect) {
-            steps.nominate.extend(redirect::better_node(&self.cluster, &self.usage, pod, now, random));
+            steps.nominated_nodes.extend(redirect::better_node(&self.cluster, &self.usage, pod, now, random));
         }
         if !self.leadership.is_settled() || pod.constraints().gated {
             return steps;
@@ -76,7 +76,7 @@ impl Cache {
             return steps;
         }
         if !pod.governed {
-            steps.nominate.push(preemption.node);
+            steps.nominated_nodes.push(preemption.node);
         }
         self.nominate(preemption.placed, Duration::from_secs(preemption.takes as u64) + TIME_TO_BIND);
         let evict = |victim| Eviction::new(&self.cluster, victim, preemption.cause.clone(), now, now);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Cache;
 use crate::model::pod::Pod;
 use crate::parse::Name;
-use crate::scheduling::queue::step_aside;
 use crate::scheduling::queue::wake::{Round, Scene};
+use crate::scheduling::queue::{QueueState, step_aside};
 use crate::scheduling::refusal::Refusal;
 
 impl Cache {
@@ -22,13 +22,13 @@ impl Cache {
         self.cluster.requeue_on_all();
     }
 
-    pub fn requeue_gated(&mut self) {
+    pub fn requeue_queued(&mut self) {
         self.queue.requeue_where(|pod| pod.constraints().queued.is_some());
     }
 
     pub fn requeue_pod(&mut self, uid: &str) {
         if let Some(waiting) = self.queue.get_mut(uid) {
-            waiting.refused = Some(0);
+            waiting.state = QueueState::REQUEUED;
         }
     }
 

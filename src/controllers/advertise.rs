@@ -30,7 +30,7 @@ impl Controller for Advertise {
                 let stale = cache
                     .cluster()
                     .node_infos()
-                    .filter_map(|node_info| Some((&node_info.node, node_info.stale_advertisement()?)));
+                    .filter_map(|node_info| Some((&node_info.node, node_info.advertisement_to_write()?)));
                 patches.extend(stale.map(|(node, wanted)| (node.name.clone(), patch(node, &wanted))));
             }
             if patches.is_empty() {

@@ -60,7 +60,7 @@ fn config_map(name: String, kind: &str, version: Option<String>, text: String) -
 pub async fn flush(ctx: &Context) {
     let writes = {
         let mut cache = ctx.lock();
-        if !cache.usage().is_open || !cache.leadership().is_current() {
+        if !cache.usage().is_loaded || !cache.leadership().is_current() {
             return;
         }
         cache.update_usage();

@@ -44,12 +44,12 @@ impl Controller for Preemption {
                 evict::announce(ctx, &eviction);
                 evict::begin(ctx, &mut cache, eviction);
             }
-            hints.extend(steps.nominate.into_iter().map(|node| (pod.clone(), node)));
+            hints.extend(steps.nominated_nodes.into_iter().map(|node| (pod.clone(), node)));
             if steps.ask_scheduler {
                 to_ask.push(pod);
             }
         }
-        each(to_ask, |pod| ask(ctx, pod)).await;
+        each(to_ask, |pod| ask_scheduler(ctx, pod)).await;
         each(hints, |(pod, node)| async move {
             let patch =
                 Patch::Merge(json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}));
@@ -68,7 +68,7 @@ fn is_vouched_for(ctx: &Context, pod: &Pod) -> bool {
 
 /// Before anyone is evicted for an owner, finds out whether anything but room keeps it off the node. This
 /// reads where its volumes can be reached, and wakes it so that the scheduler judges it again.
-async fn ask(ctx: &Context, pod: Arc<Pod>) {
+async fn ask_scheduler(ctx: &Context, pod: Arc<Pod>) {
     let volumes = volume_affinities(ctx, &pod).await;
     succeeded("read a pod's volumes", &volumes);
     ctx.lock().set_volumes(&pod, volumes.ok());

@@ -18,7 +18,7 @@ use crate::runtime::writes::{each, succeeded};
 use crate::scheduling::queue::wake::Round;
 
 /// The longest that one pass keeps the lock.
-const BUDGET: Duration = Duration::from_millis(20);
+const TIME_SLICE: Duration = Duration::from_millis(20);
 /// How often the pods behind our gate are requeued even if nothing has changed. kube-scheduler retries its
 /// own unschedulable pods at the same interval.
 const REVIEW: Seconds = 5 * MINUTE;
@@ -41,10 +41,10 @@ impl Controller for Requeue {
             }
             if cache.now() >= self.next_review {
                 self.next_review = cache.now() + REVIEW;
-                cache.requeue_gated();
+                cache.requeue_queued();
             }
             let (began, is_resumed) = (Instant::now(), !self.round.is_over());
-            let pods = cache.pods_to_wake(&mut self.round, || began.elapsed() <= BUDGET);
+            let pods = cache.pods_to_wake(&mut self.round, || began.elapsed() <= TIME_SLICE);
             (pods, is_resumed || !self.round.is_over())
         };
         if has_more {

@@ -25,7 +25,7 @@ impl Controller for ScaleDownProtection {
         let stale: Vec<_> = {
             let cache = ctx.lock();
             let is_wrong = |node_info: &&NodeInfo| {
-                node_info.node.is_scale_down_disabled == (node_info.holds().is_empty() || is_uninstalled)
+                node_info.node.has_booked_annotation == (node_info.holds().is_empty() || is_uninstalled)
             };
             cache.cluster().node_infos().filter(is_wrong).map(|node_info| node_info.node.clone()).collect()
         };
@@ -34,7 +34,7 @@ impl Controller for ScaleDownProtection {
             // too. The UID keeps the apply from creating a deleted node again.
             let mut wanted =
                 json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": node.name, "uid": node.uid}});
-            if !node.is_scale_down_disabled {
+            if !node.has_booked_annotation {
                 wanted["metadata"]["annotations"] = json!({
                     keys::BOOKED: "true",
                     "cluster-autoscaler.kubernetes.io/scale-down-disabled": "true",

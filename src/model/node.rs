@@ -34,7 +34,7 @@ pub struct Node {
     pub gpus: Vec<Gpu>,
     /// Whether it has the annotation `gres.dev/booked`. We set that together with the annotations that stop
     /// autoscalers from removing the node.
-    pub is_scale_down_disabled: bool,
+    pub has_booked_annotation: bool,
     /// The resources that we advertise on it.
     pub advertised: Vec<Name>,
 }
@@ -69,7 +69,7 @@ impl Node {
                 .cloned()
                 .collect(),
             gpus: installed.iter().filter_map(|(resource, _)| Gpu::describe(resource, &labels)).collect(),
-            is_scale_down_disabled: object
+            has_booked_annotation: object
                 .metadata
                 .annotations
                 .as_ref()

@@ -87,7 +87,7 @@ pub struct NodeInfo {
     /// Whether any pod here is assumed or nominated. This flag and the next save most checks from looking at
     /// each pod.
     has_unbound: bool,
-    has_members: bool,
+    has_owners: bool,
     holds: Vec<Hold>,
     moments: Option<Arc<Moments>>,
     /// The capacity that is assumed here for pods that have no node yet, because their tier or their
@@ -146,7 +146,7 @@ impl NodeInfo {
 
     /// What we should advertise on the node, or `None` if it has that already. It is never less than pods are
     /// using.
-    pub fn stale_advertisement(&self) -> Option<ResourceList> {
+    pub fn advertisement_to_write(&self) -> Option<ResourceList> {
         let (node, mut wanted) = (&self.node, self.effective.counts.clone());
         for resource in &node.advertised {
             wanted.set(resource, wanted.get(resource).max(self.used.get(resource)));
@@ -176,8 +176,8 @@ impl NodeInfo {
     }
 
     /// Whether a pod here was placed in a reservation.
-    pub fn has_members(&self) -> bool {
-        self.has_members
+    pub fn has_owners(&self) -> bool {
+        self.has_owners
     }
 
     /// Whether the node could give these amounts on top of all its pods and all its holds at once.
@@ -261,7 +261,7 @@ impl NodeInfo {
         let present = self.pods.iter().filter(|pod_info| pod_info.takes_room());
         self.used = present.map(|pod_info| &pod_info.pod.amounts).sum();
         self.has_unbound = self.pods.iter().any(|pod_info| pod_info.state != PodState::Bound);
-        self.has_members = self.pods.iter().any(|pod_info| pod_info.pod.inside.is_some());
+        self.has_owners = self.pods.iter().any(|pod_info| pod_info.pod.inside.is_some());
         if !self.holds.is_empty() {
             self.size_holds();
         }
@@ -344,7 +344,7 @@ impl NodeInfo {
 
     /// The reservations that have pods here but no hold. That happens when a booking moves to another node.
     pub(super) fn displaced(&self) -> BTreeSet<Name> {
-        if !self.has_members {
+        if !self.has_owners {
             return BTreeSet::new();
         }
         let inside = self.pods.iter().filter_map(|pod_info| pod_info.pod.inside.as_ref());
@@ -379,6 +379,6 @@ pub fn pro_rata(node: &Node, usable: &ResourceList, gpus: i64) -> ResourceList {
 /// If `amount` is within the [`pro_rata`] part of the empty node, it is capped at the same part of what
 /// ungoverned pods leave. A larger amount is returned unchanged.
 pub fn capped_pro_rata(node: &Node, usable: &ResourceList, gpus: i64, resource: &str, amount: i64) -> i64 {
-    let allocation = |of: &ResourceList| pro_rata(node, of, gpus).get(resource);
-    if amount <= allocation(&node.allocatable) { amount.min(allocation(usable)) } else { amount }
+    let part = |of: &ResourceList| pro_rata(node, of, gpus).get(resource);
+    if amount <= part(&node.allocatable) { amount.min(part(usable)) } else { amount }
 }

@@ -53,11 +53,11 @@ impl Replica {
             extender: SocketAddr::from(([127, 0, 0, 1], options.extender_port)),
         };
         let mut listeners = tokio::spawn(server::serve(ctx.clone(), addresses, tls.clone(), handle.clone()));
-        let probes = process::apart("probes", {
+        let probes = process::on_own_thread("probes", {
             let (ctx, address) = (ctx.clone(), SocketAddr::new(options.address, options.health_port));
             move || server::serve_probes(ctx, address)
         })?;
-        let mut lease = pin!(process::apart("the Lease", {
+        let mut lease = pin!(process::on_own_thread("the Lease", {
             let ctx = ctx.clone();
             move || lease::run(ctx, options, config)
         })?);

@@ -28,7 +28,7 @@ use crate::runtime::peers;
 /// The API server accepts objects of up to 3 MiB, and the review of an update carries two of them.
 const MAX_BODY: usize = 8 << 20;
 /// How long a caller may take over a TLS handshake, or over sending a body.
-const PATIENCE: Duration = Duration::from_secs(5);
+const READ_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long an unused connection is kept open. It outlasts the 90 s after which the API server drops its own.
 const IDLE: Duration = Duration::from_secs(120);
 /// Limits the total size of the requests that are being read or answered. One permit is one byte.
@@ -46,7 +46,7 @@ pub async fn serve(
     handle: Handle<SocketAddr>,
 ) -> anyhow::Result<()> {
     let listen = |address| listen(address).handle(handle.clone());
-    let tls = RustlsAcceptor::new(tls).handshake_timeout(PATIENCE).acceptor(NoDelayAcceptor::new());
+    let tls = RustlsAcceptor::new(tls).handshake_timeout(READ_TIMEOUT).acceptor(NoDelayAcceptor::new());
     let Addresses { webhooks, extender } = addresses;
     let (mut over_tls, mut on_loopback) = (Router::new(), Router::new());
     for endpoint in Endpoint::WEBHOOKS.into_iter().chain(Endpoint::EXTENDER) {
@@ -79,7 +79,7 @@ pub async fn serve_probes(ctx: Arc<Context>, address: SocketAddr) -> anyhow::Res
 }
 
 fn listen(address: SocketAddr) -> Server<SocketAddr, NoDelayAcceptor> {
-    let mut server = Server::bind(address).first_request_timeout(PATIENCE);
+    let mut server = Server::bind(address).first_request_timeout(READ_TIMEOUT);
     server.http_builder().http1().timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(64 << 10);
     server.acceptor(NoDelayAcceptor::new())
 }
@@ -117,7 +117,7 @@ impl Drop for Unfinished<'_> {
 }
 
 async fn answer(ctx: &Context, endpoint: Endpoint, from_peer: bool, body: Body) -> Response {
-    match tokio::time::timeout(PATIENCE, read(body)).await {
+    match tokio::time::timeout(READ_TIMEOUT, read(body)).await {
         Ok(Ok((body, _room))) => dispatch::respond(ctx, endpoint, from_peer, body).await,
         Ok(Err(refusal)) => refusal.into_response(),
         Err(_) => (StatusCode::REQUEST_TIMEOUT, "the body must arrive within 5 s\n").into_response(),

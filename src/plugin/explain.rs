@@ -47,7 +47,7 @@ pub async fn run(target: &Target, name: &str, format: Format) -> anyhow::Result<
         ("Changes", noted(keys::CHANGES)),
     ];
     if let Some(node) = &pod.node {
-        let due = TimedPod::new(&pod, PodState::Bound, cluster.membership(&pod), now).due;
+        let due = TimedPod::new(&pod, PodState::Bound, cluster.reservation_of(&pod), now).due;
         let until = |name| format!("{name}, until {}", output::local(due));
         facts.extend([
             ("Node", vec![node.to_string()]),
@@ -57,7 +57,11 @@ pub async fn run(target: &Target, name: &str, format: Format) -> anyhow::Result<
                     .iter()
                     .map(
                         |name| {
-                            if cluster.membership(&pod).is_some() { until(name) } else { name.to_string() }
+                            if cluster.reservation_of(&pod).is_some() {
+                                until(name)
+                            } else {
+                                name.to_string()
+                            }
                         },
                     )
                     .collect(),

@@ -95,7 +95,7 @@ pub fn tres(cluster: &Cluster, pod: &Pod, object: &PodObject) -> String {
 /// The time until the pod's own limit or, once it runs, the end of its reservation, whichever comes first.
 pub fn time_left(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> String {
     let by_limit = pod.started.unwrap_or(now).min(now).saturating_add(pod.limit);
-    let end = by_limit.min(TimedPod::new(pod, PodState::Bound, cluster.membership(pod), now).due);
+    let end = by_limit.min(TimedPod::new(pod, PodState::Bound, cluster.reservation_of(pod), now).due);
     output::clock(if end == NEVER { NEVER } else { end - now })
 }
 

@@ -1,13 +1,12 @@
 //! `create`, `update`, `delete` and `when`.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use jiff::tz::TimeZone;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::core::Request;
-use kube::runtime::wait::await_condition;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde_json::json;
 
@@ -23,7 +22,7 @@ use crate::runtime::clock::now;
 use crate::validation::reservation;
 
 /// How long to wait for the operator's verdict. It is longer than a change of leader takes.
-const PATIENCE: Duration = Duration::from_secs(90);
+const BOOKING_TIMEOUT: Duration = Duration::from_secs(90);
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum DryRun {
@@ -186,26 +185,22 @@ async fn write(
     Ok((serde_json::from_slice(&body)?, warnings.collect()))
 }
 
-/// Waits until the operator has judged the reservation as it was written.
+/// Waits until the operator has judged the reservation as it was written. It polls, so that the user needs no right
+/// to watch.
 async fn await_booked(client: &Client, written: &GpuReservation) -> anyhow::Result<GpuReservation> {
-    let booked = |object: &GpuReservation| {
+    let began = Instant::now();
+    while began.elapsed() < BOOKING_TIMEOUT {
+        let object = Api::<GpuReservation>::all(client.clone()).get(&written.name_any()).await?;
         let mut conditions = object.status.iter().flat_map(|status| &status.conditions);
-        conditions
+        match conditions
             .find(|found| found.type_ == "Booked" && found.observed_generation >= written.metadata.generation)
-            .cloned()
-    };
-    let (api, name) = (Api::all(client.clone()), written.name_any());
-    let judged = await_condition(api, &name, |object: Option<&GpuReservation>| {
-        object.is_none_or(|object| booked(object).is_some())
-    });
-    let Ok(judged) = tokio::time::timeout(PATIENCE, judged).await else {
-        bail!("the operator gave no verdict in {} s; try kubectl gres doctor", PATIENCE.as_secs())
-    };
-    let object = judged?.with_context(|| format!("reservation {name} was deleted"))?;
-    match booked(&object) {
-        Some(booked) if booked.status != "True" => bail!("it is not booked: {}", booked.message),
-        _ => Ok(object),
+        {
+            Some(booked) if booked.status == "True" => return Ok(object),
+            Some(booked) => bail!("it is not booked: {}", booked.message),
+            None => tokio::time::sleep(Duration::from_millis(100)).await,
+        }
     }
+    bail!("the operator gave no verdict in {} s; try kubectl gres doctor", BOOKING_TIMEOUT.as_secs())
 }
 
 pub async fn when(target: &Target, words: &[String], format: Format) -> anyhow::Result<String> {

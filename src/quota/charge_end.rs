@@ -17,10 +17,16 @@ const REJECTED: &str = "Pod was rejected";
 /// The most time that is charged on an estimate. A longer outage of the operator should not cost a user more.
 const LONGEST_ESTIMATE: Seconds = 30 * MINUTE;
 
-/// When the charge ends for a pod that a replica has just seen finish or be deleted. That is now, unless
-/// [`written_off_at`] gives an earlier time.
-pub fn observed_end(cluster: &Cluster, pod: &Pod, now: Time) -> Time {
-    written_off_at(cluster, pod, now).unwrap_or(now)
+/// The end of a pod that has finished or was deleted. If a replica watched it run until now, that counts. Otherwise
+/// the end that the pod has `recorded` does. `None` if nothing shows that it ever ran.
+pub fn known_end(
+    cluster: &Cluster,
+    pod: &Pod,
+    was_seen_running: bool,
+    recorded: Option<Time>,
+    now: Time,
+) -> Option<Time> {
+    if was_seen_running { Some(written_off_at(cluster, pod, now).unwrap_or(now)) } else { recorded }
 }
 
 /// The time at which a running charge stops, given the pod's end if one is known. It is never before

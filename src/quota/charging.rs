@@ -7,7 +7,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::charge_end;
-use super::check::run_of;
+use super::check::planned_run;
 use super::ledger::{key_of, shard_of};
 use super::rate::{self, Rate};
 use super::usage::{AssumedUse, PolicyUsage, Usage};
@@ -124,7 +124,11 @@ impl Accountant<'_> {
         for (tres, amount) in &mut rate {
             *amount -= charged.get(tres).copied().unwrap_or(0).min(*amount);
         }
-        Some(AssumedUse { namespace: uncharged.namespace.clone(), rate, run: run_of(uncharged, self.now) })
+        Some(AssumedUse {
+            namespace: uncharged.namespace.clone(),
+            rate,
+            run: planned_run(uncharged, self.now),
+        })
     }
 
     fn enqueue(&mut self, policy: &Name, pod: &Arc<Pod>) {
@@ -181,7 +185,7 @@ impl Accountant<'_> {
         } else if !self.of_policy(policy).has_missed(pod, known_until) {
             from = from.max(known_until);
         }
-        self.of_policy(policy).run(pod, &rate, run_of(pod, now), from);
+        self.of_policy(policy).run(pod, &rate, planned_run(pod, now), from);
         rate
     }
 
@@ -200,7 +204,7 @@ impl Accountant<'_> {
             let known_until = self.known_until(&policy, pod);
             if self.of_policy(&policy).has_missed(pod, known_until) {
                 self.charge(&policy, pod);
-                self.of_policy(&policy).stop(pod, end.max(bound));
+                self.of_policy(&policy).stop(pod, charge_end::final_end(Some(end), bound, bound));
             }
         }
     }

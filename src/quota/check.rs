@@ -156,7 +156,7 @@ impl<'a> QuotaCheck<'a> {
             bounds.retain(|bound| bound.kind != Kind::Budget);
             if limits.is_pooled() {
                 let pool = Pool::open(cluster, usage, policy, limits, new, now)?;
-                bounds.extend(pool.bounds(run_of(new, now).funded_until, WaitsFor::Nobody));
+                bounds.extend(pool.bounds(planned_run(new, now).funded_until, WaitsFor::Nobody));
             }
             for bound in bounds {
                 let [before, after] =
@@ -170,7 +170,7 @@ impl<'a> QuotaCheck<'a> {
 
 /// When a placed pod's funding ends, and when it is gone. A time limit that was added after the pod started
 /// does not count as funded, since no budget was checked for it.
-pub fn run_of(pod: &Pod, now: Time) -> Run {
+pub fn planned_run(pod: &Pod, now: Time) -> Run {
     let funded_for = pod.charge.as_ref().map_or(pod.limit, |charge| charge.funded_for);
     let funded_until =
         (funded_for != NEVER).then(|| pod.started.unwrap_or(now).saturating_add(funded_for.min(pod.limit)));
@@ -228,7 +228,7 @@ impl<'a, 'p> Pool<'a, 'p> {
         let unknown = |trouble: &str| {
             Box::new(Exceeded::Ledger { policy: policy.name.clone(), trouble: trouble.into() })
         };
-        let policy_usage = if usage.is_open { usage.by_policy.get(&policy.name) } else { None };
+        let policy_usage = if usage.is_loaded { usage.by_policy.get(&policy.name) } else { None };
         let policy_usage =
             policy_usage.ok_or_else(|| unknown("the operator's leader has not read the ledger yet"))?;
         match policy_usage.trouble_in(limits.pool(&pod.namespace)) {
@@ -241,7 +241,8 @@ impl<'a, 'p> Pool<'a, 'p> {
     fn bounds(&self, until: Option<Time>, waits_for: WaitsFor) -> Vec<Bound<'a>> {
         let Self { cluster, policy, limits, pod, policy_usage, now } = *self;
         let (pool, empty) = (limits.pool(&pod.namespace), PoolUsage::default());
-        let (pool_usage, mut own) = (policy_usage.by_pool.get(pool).unwrap_or(&empty), PoolUsage::default());
+        let (pool_usage, mut own) =
+            (policy_usage.by_namespace.get(pool).unwrap_or(&empty), PoolUsage::default());
         for (rate, run) in policy_usage.counted(pod) {
             own.count(rate, [run].into_iter(), 1, policy_usage.horizon);
         }

@@ -17,7 +17,7 @@ pub const VERSION: u32 = 1;
 pub const SHARDS: usize = 16;
 /// How long a shard remembers that a pod has ended, so that the pod is not charged twice. A closed period can
 /// be corrected for the same time.
-pub const MEMORY: Seconds = 2 * MINUTE;
+pub const RETENTION: Seconds = 2 * MINUTE;
 
 /// The shard that a namespace is in, by the 32-bit FNV-1a hash of its name. This is part of the stored
 /// format.
@@ -86,7 +86,7 @@ pub struct Shard {
     pub closed: Vec<Period>,
     /// The running pods, by namespace.
     pub running: BTreeMap<Name, Vec<Group>>,
-    /// The pods whose charge ended within the last [`MEMORY`], by key. They must not be charged again.
+    /// The pods whose charge ended within the last [`RETENTION`], by key. They must not be charged again.
     pub ended: BTreeMap<Name, Time>,
 }
 
@@ -225,7 +225,7 @@ impl Shard {
     /// Closed periods that can no longer change.
     pub fn archives(&self) -> impl Iterator<Item = Archive> {
         let settled =
-            self.closed.iter().filter(|period| period.end.is_some_and(|end| end + MEMORY < self.as_of));
+            self.closed.iter().filter(|period| period.end.is_some_and(|end| end + RETENTION < self.as_of));
         settled.map(|period| Archive {
             version: VERSION,
             policy: self.policy.clone(),

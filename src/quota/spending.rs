@@ -61,7 +61,7 @@ pub fn budget_uses<'a>(
     limits: &'a Limits,
     policy_usage: &'a PolicyUsage,
 ) -> impl Iterator<Item = BudgetUse<'a>> {
-    let namespaces = policy_usage.by_pool.keys().filter(|namespace| {
+    let namespaces = policy_usage.by_namespace.keys().filter(|namespace| {
         !namespace.is_empty() && policy_usage.damage_in(limits.pool(namespace)).is_none()
     });
     namespaces.flat_map(move |namespace| budget_uses_of(cluster, limits, policy_usage, namespace))
@@ -74,7 +74,7 @@ pub fn budget_uses_of<'a>(
     policy_usage: &'a PolicyUsage,
     namespace: &'a Name,
 ) -> impl Iterator<Item = BudgetUse<'a>> {
-    let pool_usage = policy_usage.by_pool.get(limits.pool(namespace));
+    let pool_usage = policy_usage.by_namespace.get(limits.pool(namespace));
     limits.budgets.iter().map(move |budget @ (tres, _)| {
         let sum = |pick: fn(&PoolUsage) -> &Sums| {
             pool_usage.map_or(0, |pool_usage| pick(pool_usage).get(cluster, tres))
@@ -219,13 +219,14 @@ pub fn usage<'a>(
             .map(|tres| (tres.to_string(), show(tres, sums.get(cluster, tres))))
             .collect()
     };
-    let mut by_pool: Vec<_> =
-        policy_usage.by_pool.iter().filter(|(namespace, _)| !namespace.is_empty()).collect();
-    if by_pool.len() > MAX_USAGE_ROWS {
+    let mut by_namespace: Vec<_> =
+        policy_usage.by_namespace.iter().filter(|(namespace, _)| !namespace.is_empty()).collect();
+    if by_namespace.len() > MAX_USAGE_ROWS {
         let main = limited.first().map_or(Tres::new(BILLING, None), |&tres| tres.clone());
-        by_pool.sort_by_cached_key(|(_, pool_usage)| std::cmp::Reverse(pool_usage.used.get(cluster, &main)));
-        by_pool.truncate(MAX_USAGE_ROWS);
-        by_pool.sort_by_key(|(namespace, _)| *namespace);
+        by_namespace
+            .sort_by_cached_key(|(_, pool_usage)| std::cmp::Reverse(pool_usage.used.get(cluster, &main)));
+        by_namespace.truncate(MAX_USAGE_ROWS);
+        by_namespace.sort_by_key(|(namespace, _)| *namespace);
     }
     let by_budget = |namespace: &'a Name, pick: &dyn Fn(&BudgetUse<'a>) -> i128| {
         let budget_uses = budget_uses_of(cluster, limits, policy_usage, namespace);
@@ -240,5 +241,5 @@ pub fn usage<'a>(
         promised_mins: by_budget(namespace, &|budget_use| pool_usage.promised.get(cluster, budget_use.tres)),
         left_mins: by_budget(namespace, &BudgetUse::left),
     };
-    by_pool.into_iter().map(usage).collect()
+    by_namespace.into_iter().map(usage).collect()
 }

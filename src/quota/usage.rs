@@ -19,7 +19,7 @@ use crate::parse::time::{NEVER, Time};
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
     /// Whether the usage is known. That is true only on the leader, once it has read the ledger.
-    pub is_open: bool,
+    pub is_loaded: bool,
     /// The usage of each policy, by name. It is kept after the policy is deleted.
     pub by_policy: BTreeMap<Name, PolicyUsage>,
 }
@@ -146,7 +146,7 @@ pub struct PolicyUsage {
     /// What each assumed pod adds to the usage, by UID.
     assumed: HashMap<Name, AssumedUse>,
     /// The usage of each namespace. The empty name has the total of the whole policy.
-    pub by_pool: BTreeMap<Name, PoolUsage>,
+    pub by_namespace: BTreeMap<Name, PoolUsage>,
     pub queues: HashMap<Name, PoolQueue>,
     /// Each waiting pod's pool and queue position, by UID.
     positions: HashMap<Name, (Name, QueuePosition)>,
@@ -172,18 +172,18 @@ impl PolicyUsage {
                 self.dirty.insert(*index);
                 self.pools_to_requeue.extend(self.queues.keys().cloned());
             }
-            shard.ended.retain(|_, at| *at + ledger::MEMORY > now);
+            shard.ended.retain(|_, at| *at + ledger::RETENTION > now);
         }
         (self.periods, self.horizon) = (periods.clone(), Horizon::new(periods, now));
         self.recount();
     }
 
     pub fn recount(&mut self) {
-        let (mut by_pool, mut total, horizon) =
+        let (mut by_namespace, mut total, horizon) =
             (BTreeMap::<Name, PoolUsage>::new(), PoolUsage::default(), self.horizon);
         for shard in self.shards.values() {
             for (namespace, used) in &shard.period.used {
-                by_pool.entry(namespace.clone()).or_default().used = used.clone();
+                by_namespace.entry(namespace.clone()).or_default().used = used.clone();
                 total.used.add_sums(used, 1);
             }
             for (namespace, group) in shard
@@ -191,13 +191,13 @@ impl PolicyUsage {
                 .iter()
                 .flat_map(|(namespace, groups)| groups.iter().map(move |group| (namespace, group)))
             {
-                for pool_usage in [by_pool.entry(namespace.clone()).or_default(), &mut total] {
+                for pool_usage in [by_namespace.entry(namespace.clone()).or_default(), &mut total] {
                     pool_usage.count(&group.rate, group.pods.values().copied(), 1, horizon);
                 }
             }
         }
-        by_pool.insert(Name::default(), total);
-        self.by_pool = by_pool;
+        by_namespace.insert(Name::default(), total);
+        self.by_namespace = by_namespace;
         for AssumedUse { namespace, rate, run } in self.assumed.values().cloned().collect::<Vec<_>>() {
             self.count(&namespace, &rate, run, 1, 0);
         }
@@ -209,7 +209,7 @@ impl PolicyUsage {
 
     fn count(&mut self, namespace: &Name, rate: &Rate, run: Run, sign: i128, used: i64) {
         for name in [namespace.clone(), Name::default()] {
-            let pool_usage = self.by_pool.entry(name.clone()).or_default();
+            let pool_usage = self.by_namespace.entry(name.clone()).or_default();
             pool_usage.count(rate, [run].into_iter(), sign, self.horizon);
             pool_usage.used.add(rate, sign * i128::from(used));
             if sign < 0 && self.queues.contains_key(&name) {
@@ -295,12 +295,12 @@ impl PolicyUsage {
     /// Whether the pod may have run without being charged to this policy, given that the ledger is complete
     /// up to `known_until`.
     ///
-    /// A shard forgets a pod [`ledger::MEMORY`] after its end, and so never sooner than that after its start.
+    /// A shard forgets a pod [`ledger::RETENTION`] after its end, and so never sooner than that after its start.
     /// A pod that started within that time and is listed neither as running nor as ended was therefore
     /// missed.
     pub fn has_missed(&self, pod: &Pod, known_until: Time) -> bool {
         let shard = self.shards.get(&shard_of(&pod.namespace));
-        pod.started.max(pod.bound).is_some_and(|began| began.saturating_add(ledger::MEMORY) > known_until)
+        pod.started.max(pod.bound).is_some_and(|began| began.saturating_add(ledger::RETENTION) > known_until)
             && self.run_of(pod).is_none()
             && shard.is_none_or(|shard| !shard.ended.contains_key(&key_of(&pod.uid)))
     }

@@ -18,6 +18,10 @@ use crate::parse::time::Time;
 /// record that would be larger than this leaves out its nodes.
 const MAX_BYTES: usize = 100_000;
 
+/// Anyone who may edit the reservation can write the annotation. Times up to this one, in the year 6325, are safe to
+/// calculate with.
+const LATEST: Time = 1 << 37;
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct BackupRecord {
@@ -76,8 +80,7 @@ impl BackupRecord {
     pub fn of(object: &GpuReservation) -> Option<Self> {
         let record: Self = serde_json::from_str(object.annotations().get(keys::BOOKING)?).ok()?;
         let mut numbers = [Some(record.created_at), record.booked_at, record.purged_at].into_iter().flatten();
-        (record.digest == digest(object) && numbers.all(|time| (0..1 << 37).contains(&time)))
-            .then_some(record)
+        (record.digest == digest(object) && numbers.all(|time| (0..LATEST).contains(&time))).then_some(record)
     }
 
     pub fn to_annotation(&self) -> String {

@@ -95,11 +95,11 @@ pub fn fault(
         Health::Cordoned => return Some(Fault::Cordoned),
         Health::Up => {}
     }
-    let promised = allocation
+    let booked_amounts = allocation
         .amounts
         .iter()
         .filter(|(resource, _)| is_extended(resource) || booking.demand.gives(resource));
-    for (resource, booked) in promised {
+    for (resource, booked) in booked_amounts {
         let has = after_earlier_bookings(node_info, reservation, booking, resource, now);
         if has < booked {
             return Some(Fault::Short { resource: resource.clone(), has, booked });

@@ -18,6 +18,9 @@ use crate::parse::time::Time;
 use crate::parse::tres::Tres;
 use crate::scheduling::load::{left, load};
 
+/// How many of the lowest priorities are tried one by one, before all pods are. Each try is a whole search.
+const PRIORITY_LEVELS: usize = 8;
+
 /// Which running pods a search may ignore when it counts free capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PreemptionLevel {
@@ -61,7 +64,7 @@ impl PreemptionLevel {
             levels.extend(
                 priorities
                     .iter()
-                    .take(priorities.len().saturating_sub(1).min(8))
+                    .take(priorities.len().saturating_sub(1).min(PRIORITY_LEVELS))
                     .map(|&priority| Self::Victims(priority)),
             );
         }
@@ -351,7 +354,7 @@ pub fn owners_in_the_way<'a>(search: &Search<'a>) -> Option<&'a NodeInfo> {
             |timed: &&TimedPod| timed.pod.gone_by(search.now) > timed.due && timed.due > search.now;
         let staying: ResourceList = own.iter().filter(stays_longer).map(|timed| &timed.pod.amounts).sum();
         let timed_pods: Vec<_> =
-            timed_pods.into_iter().filter(|timed| timed.member_of.is_some() || !timed.pod.governed).collect();
+            timed_pods.into_iter().filter(|timed| timed.owner_of.is_some() || !timed.pod.governed).collect();
         let is_other = |hold: &&Hold| hold.reservation.name != *name && !hold.reservation.has(Flag::Maint);
         let holds: Vec<_> = node_info.holds().iter().filter(is_other).collect();
         !staying.is_empty()

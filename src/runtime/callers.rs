@@ -66,7 +66,7 @@ impl Callers {
     }
 
     /// The epoch that the webhooks should have. `found` is the newest epoch that any of them has now.
-    pub fn wanted(&self, found: Option<Epoch>) -> Epoch {
+    pub fn next_epoch(&self, found: Option<Epoch>) -> Epoch {
         let published = self.epochs.lock().published;
         let newest = found.max(published.map(|(epoch, _)| epoch)).unwrap_or(0);
         // A change waits until the last one's overlap is over. Otherwise a user who keeps making calls fail

@@ -104,7 +104,7 @@ impl Context {
         self.wait_until(SHORT_WAIT, |cache| cache.leadership().leads() || !cache.leadership().holds_lease())
             .await;
         let mut cache = self.lock();
-        if cache.leadership().leads() && !cache.usage().is_open {
+        if cache.leadership().leads() && !cache.usage().is_loaded {
             cache.update_usage();
         }
         cache.leadership().leads()

@@ -79,7 +79,7 @@ fn of_budgets(cluster: &Cluster, usage: &Usage) -> [GaugeFamily; 3] {
     let mut left =
         family("budget_left_minutes", "TRES-minutes neither used nor promised in a policy's emptiest pool");
     for (policy, limits, policy_usage) in usage.with_limits(cluster) {
-        let total = policy_usage.by_pool.get("").cloned().unwrap_or_default();
+        let total = policy_usage.by_namespace.get("").cloned().unwrap_or_default();
         for (budgeted, base) in &limits.budgets {
             let pools = spending::budget_uses(cluster, limits, policy_usage)
                 .filter(|budget_use| budget_use.tres == budgeted);

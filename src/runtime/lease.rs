@@ -1,4 +1,4 @@
-//! Reads and writes the Lease, as the [`Election`] says.
+//! Reads and writes the Lease, as [`crate::cache::election`] says.
 //!
 //! This runs on a thread and a connection of its own, so no slow work can cost the Lease.
 
@@ -84,7 +84,10 @@ fn observe(ctx: &Context, record: Option<&LeaseRecord>, is_leaving: bool) -> boo
     health.heard_at = Instant::now();
     let was_leader = health.election.lease().until.is_some();
     let should_write = health.election.observe(record, is_leaving, clock::read());
-    if was_leader && health.election.lease().until.is_none() {
+    let has_lost = was_leader && health.election.lease().until.is_none();
+    // A log that blocks must not keep the lock.
+    drop(health);
+    if has_lost {
         tracing::warn!("the Lease is not as this replica left it, so it no longer leads");
     }
     should_write

@@ -82,7 +82,7 @@ impl Metrics {
         );
         registry.register(
             "slipped_in",
-            "Pods found on capacity that the guard would have refused",
+            "Pods found on capacity that the binding webhook would have refused",
             self.slipped_in.clone(),
         );
         registry.register(

@@ -12,7 +12,7 @@ use super::context::Context;
 const STUCK_SECONDS: u32 = 60;
 
 /// Runs work on a thread and a runtime of its own. The returned future gives its result.
-pub fn apart<W: Future<Output = anyhow::Result<()>>>(
+pub fn on_own_thread<W: Future<Output = anyhow::Result<()>>>(
     name: &'static str,
     work: impl FnOnce() -> W + Send + 'static,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
@@ -39,7 +39,7 @@ pub fn exit_when_stuck(ctx: Arc<Context>) -> std::io::Result<()> {
         while (0..STUCK_SECONDS).any(|_| ctx.cache.try_lock_for(Duration::from_secs(1)).is_some()) {
             std::thread::sleep(Duration::from_secs(5));
         }
-        tracing::error!("the replica's state has been locked for {STUCK_SECONDS} s");
+        tracing::error!("the replica's cache has been locked for {STUCK_SECONDS} s");
         std::process::exit(1);
     };
     std::thread::Builder::new().name("watchdog".into()).spawn(watch).map(drop)

@@ -42,7 +42,7 @@ pub async fn publish(ctx: &Context, name: &str, ca: &str) -> kube::Result<bool> 
         })
         .collect();
     let (bundle, epoch) =
-        (BASE64_STANDARD.encode(ca), ctx.callers.wanted(epochs.iter().copied().max().flatten()));
+        (BASE64_STANDARD.encode(ca), ctx.callers.next_epoch(epochs.iter().copied().max().flatten()));
     for (api, configuration) in &found {
         let mut stale = Vec::new();
         for (webhook, endpoint) in webhooks(configuration) {

@@ -19,7 +19,7 @@ use super::process::Process;
 use super::tools::Tools;
 use crate::runtime::tls::CertificateAuthority;
 
-const START_LIMIT: Duration = Duration::from_secs(120);
+pub const START_LIMIT: Duration = Duration::from_secs(120);
 
 /// A program that stops within this time of its start, this many times in a row, is not restarted again.
 const CRASH_LOOP: (Duration, u32) = (Duration::from_secs(5), 5);

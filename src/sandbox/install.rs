@@ -12,13 +12,15 @@ use k8s_openapi::api::coordination::v1::Lease;
 use k8s_openapi::api::core::v1::{Pod, ServiceAccount};
 use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use kube::runtime::wait::await_condition;
+use kube::runtime::wait::conditions::is_crd_established;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use super::chart::{Chart, NAMESPACE};
-use super::control_plane::ControlPlane;
+use super::control_plane::{ControlPlane, START_LIMIT};
 use super::{Options, Ports, Sandbox, balancer, build};
-use crate::api::{GpuReservation, keys};
+use crate::api::{self, GpuReservation, keys};
 
 impl Sandbox {
     pub(super) async fn install(
@@ -38,8 +40,13 @@ impl Sandbox {
         let list = json!({"apiVersion": "v1", "kind": "List", "items": objects});
         let created = self.kubectl(&["create", "--validate=false", "-f", "-"], &list.to_string()).await?;
         anyhow::ensure!(created.success, "cannot install the chart: {}", created.stderr);
-        let established = ["wait", "--for=condition=Established", "customresourcedefinitions", "--all"];
-        anyhow::ensure!(self.kubectl(&established, "").await?.success, "the CRDs were not established");
+        for crd in api::crds() {
+            let name = crd.metadata.name.unwrap_or_default();
+            let established = await_condition(Api::all(self.client.clone()), &name, is_crd_established());
+            tokio::time::timeout(START_LIMIT, established)
+                .await
+                .with_context(|| format!("{name} was not established"))??;
+        }
 
         let token = self.account_token(chart).await?;
         let kubeconfig = plane.write_kubeconfig("operator", &token)?;
@@ -99,11 +106,11 @@ impl Sandbox {
         };
 
         let reservations = Api::<GpuReservation>::all(self.client.clone());
-        let closed =
+        let for_nobody =
             serde_json::from_value(build::reservation("probe", json!({"duration": "1h", "nodes": "probe"})))?;
         plane
             .await_true("the webhook for reservations", async || {
-                is_denied(reservations.create(&dry_run, &closed).await.err(), "admits nobody")
+                is_denied(reservations.create(&dry_run, &for_nobody).await.err(), "admits nobody")
             })
             .await?;
 

@@ -195,7 +195,7 @@ pub fn foresee(
     pdb_protected: &PdbProtected,
 ) -> Vec<Eviction> {
     let is_crowded = !node_info.holds().is_empty() && !node_info.has_room_for_all();
-    if !is_crowded && !node_info.has_members() {
+    if !is_crowded && !node_info.has_owners() {
         return Vec::new();
     }
     let stays = |timed: &TimedPod| {
@@ -225,7 +225,7 @@ pub fn foresee(
     }
     for timed in timed_pods.into_iter().filter(|timed| timed.pod.deletion_timestamp.is_none()) {
         let outlives = timed.due != NEVER && (timed.due <= now || timed.pod.gone_by(now) > timed.due);
-        if outlives && let Some(entry) = timed.member_of {
+        if outlives && let Some(entry) = timed.owner_of {
             let cause = Cause::End { reservation: entry.reservation.name.clone(), at: timed.due };
             plan.push(Eviction::new(cluster, timed.pod, cause, timed.due, timed.due));
         }

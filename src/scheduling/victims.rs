@@ -38,7 +38,7 @@ struct Class {
 
 /// The fewest of `candidates` that are `enough`, or `None` if all of them together are not.
 ///
-/// They are taken in order of [`Class`]. Within a class, the youngest pod whose eviction would be enough goes
+/// They are taken in order of `Class`. Within a class, the youngest pod whose eviction would be enough goes
 /// first. If there is none, the pod that frees the most of what is `wanted` goes. At the end, any pod that
 /// turns out not to be needed is spared.
 pub fn choose<'a>(
@@ -53,7 +53,7 @@ pub fn choose<'a>(
     }
     let class = |timed: &TimedPod| Class {
         stays_anyway: timed.due > at,
-        is_owner: timed.member_of.is_some(),
+        is_owner: timed.owner_of.is_some(),
         is_not_preemptible: !timed.pod.traits.preemptible,
         priority: timed.pod.priority,
         has_disruption_budget: pdb_protected.contains(&timed.pod.uid),
@@ -106,10 +106,10 @@ pub fn cost(victims: &[Arc<Pod>], may_be_in_vain: bool) -> Cost {
 
 /// Whether priority preemption may evict `victim` for this pod. An owner may be preempted only by another
 /// owner of the same reservation.
-pub fn may_preempt(pre_filter: &Pod, victim: &TimedPod) -> bool {
-    let named = pre_filter.constraints().reservation.as_deref();
-    victim.pod.priority < pre_filter.priority
-        && (victim.member_of.is_none() || named.is_some_and(|name| victim.is_in(name)))
+pub fn may_preempt(preemptor: &Pod, victim: &TimedPod) -> bool {
+    let named = preemptor.constraints().reservation.as_deref();
+    victim.pod.priority < preemptor.priority
+        && (victim.owner_of.is_none() || named.is_some_and(|name| victim.is_in(name)))
 }
 
 /// Whether the node has a pod that this one may preempt.

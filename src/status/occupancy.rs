@@ -58,8 +58,8 @@ pub fn gpus<'a>(
         let of_kind =
             |is_maint: bool| holds.iter().filter(move |hold| hold.reservation.has(Flag::Maint) == is_maint);
         let unused = |hold: &&Hold| {
-            let members = timed_pods.iter().filter(|timed| timed.is_in(&hold.reservation.name));
-            left(hold.amounts.get(resource), load(resource, members, &[]))
+            let owners = timed_pods.iter().filter(|timed| timed.is_in(&hold.reservation.name));
+            left(hold.amounts.get(resource), load(resource, owners, &[]))
         };
         let healthy = if is_open { node_info.node.allocatable.get(resource) } else { 0 };
         // Each GPU is counted once, in the first of the following groups that it belongs to.

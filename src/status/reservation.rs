@@ -177,8 +177,8 @@ fn readiness(
         let over = excess(node_info, timed_pods.iter(), &holds);
         // Only the part of the hold that its owners are not using yet can be missing.
         let unused = |resource: &str| {
-            let members = timed_pods.iter().filter(|timed| timed.is_in(&reservation.name));
-            left(own.amounts.get(resource), load(resource, members, &[]))
+            let owners = timed_pods.iter().filter(|timed| timed.is_in(&reservation.name));
+            left(own.amounts.get(resource), load(resource, owners, &[]))
         };
         let missing = over
             .extended()

@@ -41,8 +41,8 @@ struct Shape {
 pub struct Part {
     pub settings: Settings,
     /// Nodes that have lost GPUs or their type, which may yet come back.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    with_device_loss: Vec<Name>,
+    #[serde(rename = "lapsed", default, skip_serializing_if = "Vec::is_empty")]
+    device_loss_nodes: Vec<Name>,
     shapes: Vec<Shape>,
     /// The pods on each node. Each is an index into `shapes`, and the time by which the pod is gone.
     nodes: BTreeMap<Name, Vec<(usize, Option<Time>)>>,
@@ -53,7 +53,7 @@ pub fn write(cluster: &Cluster) -> Vec<(String, String)> {
     let mut parts: Vec<_> = (0..PARTS)
         .map(|_| (Part { settings: cluster.settings.clone(), ..Part::default() }, HashMap::new()))
         .collect();
-    parts[0].0.with_device_loss.extend(cluster.with_device_loss.iter().cloned());
+    parts[0].0.device_loss_nodes.extend(cluster.device_loss_nodes.iter().cloned());
     for node_info in cluster.node_infos().filter(|node_info| !node_info.pods().is_empty()) {
         let (part, known) = &mut parts[shard_of(&node_info.node.name) % PARTS];
         let mut pods = Vec::new();
@@ -62,7 +62,7 @@ pub fn write(cluster: &Cluster) -> Vec<(String, String)> {
         {
             let (traits, inside) = (
                 Traits { protected: cluster.is_protected(pod), no_hold: false, ..pod.traits },
-                cluster.membership(pod).and(pod.inside.as_ref()),
+                cluster.reservation_of(pod).and(pod.inside.as_ref()),
             );
             let index =
                 *known.entry((&pod.amounts, pod.governed, traits, pod.grace, inside)).or_insert_with(|| {
@@ -90,7 +90,7 @@ pub fn write(cluster: &Cluster) -> Vec<(String, String)> {
 impl Part {
     /// Puts its pods on their nodes, as if each had only just started.
     pub fn load_into(&self, cluster: &mut Cluster, now: Time) {
-        cluster.with_device_loss.extend(self.with_device_loss.iter().cloned());
+        cluster.device_loss_nodes.extend(self.device_loss_nodes.iter().cloned());
         let pod = |shape: &Shape| Pod {
             amounts: ResourceList::parse(&shape.amounts),
             governed: shape.governed,

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::lookups::{administers_nodes, await_watch, catch_up};
 use super::review::{Approval, Decision, Request};
-use crate::admission::pod::{admit, is_node_shell, let_go};
+use crate::admission::pod::{admit, exempt, is_node_shell};
 use crate::admission::replaced::{keep_replaced, note_replaced};
 use crate::admission::request::Refused;
 use crate::api::keys;
@@ -33,7 +33,7 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
         && administers_nodes(ctx, request).await?
     {
         let mut freed = object.clone();
-        let_go(&mut freed);
+        exempt(&mut freed);
         return Ok(Approval::changing(&json!(object), &json!(freed)));
     }
     catch_up(ctx, request).await;

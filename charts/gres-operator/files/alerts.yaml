@@ -24,7 +24,7 @@ groups:
   - alert: GresPodSlippedIn
     expr: sum(increase(gres_slipped_in_total[15m])) > 0
     labels: {severity: warning}
-    annotations: {summary: "A pod took held capacity while the guard was down. See the SlippedIn Events."}
+    annotations: {summary: "A pod took held capacity while the binding webhook was down. See the SlippedIn Events."}
   - alert: GresSlowAnswers
     expr: histogram_quantile(0.99, sum by (le, door) (rate(gres_request_duration_seconds_bucket[5m]))) > 1
     for: 10m

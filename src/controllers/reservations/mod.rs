@@ -7,14 +7,14 @@
 //! A booking takes effect as soon as it is put in the cache here. The status is written afterwards.
 
 mod report;
-mod search;
+mod searcher;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use self::report::Update;
-use self::search::Searcher;
+use self::searcher::Searcher;
 use super::Controller;
 use crate::api::objects::second;
 use crate::api::reservation::Phase;

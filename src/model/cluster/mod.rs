@@ -51,7 +51,7 @@ pub struct Cluster {
     names: BTreeSet<Name>,
     held: BTreeSet<Name>,
     /// The nodes that have lost GPUs or their type so recently that these may yet come back.
-    pub with_device_loss: BTreeSet<Name>,
+    pub device_loss_nodes: BTreeSet<Name>,
     /// For each reservation, the nodes where its pods still run although it has no hold there any more.
     displaced: BTreeMap<Name, BTreeSet<Name>>,
     /// The nodes to which a policy gives headroom, or a weight other than the default.
@@ -102,7 +102,7 @@ impl Cluster {
     /// Whether some node has a device loss whose details we do not know. This happens in the plugin, which is
     /// told only the names of such nodes.
     pub fn has_unknown_device_losses(&self) -> bool {
-        self.with_device_loss
+        self.device_loss_nodes
             .iter()
             .filter_map(|name| self.node_info(name))
             .any(|node_info| node_info.device_loss.is_none())

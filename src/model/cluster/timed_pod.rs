@@ -15,7 +15,7 @@ pub struct TimedPod<'a> {
     pub pod: &'a Arc<Pod>,
     pub state: PodState,
     /// The reservation that it runs in.
-    pub member_of: Option<&'a ReservationInfo>,
+    pub owner_of: Option<&'a ReservationInfo>,
     /// When that reservation requires it to leave, or [`NEVER`].
     pub due: Time,
     /// When it stops counting against its node. This is always later than now.
@@ -23,17 +23,12 @@ pub struct TimedPod<'a> {
 }
 
 impl<'a> TimedPod<'a> {
-    pub fn new(
-        pod: &'a Arc<Pod>,
-        state: PodState,
-        member_of: Option<&'a ReservationInfo>,
-        now: Time,
-    ) -> Self {
-        let due = member_of.map_or(NEVER, |entry| due(entry, pod.bound.unwrap_or(now)));
+    pub fn new(pod: &'a Arc<Pod>, state: PodState, owner_of: Option<&'a ReservationInfo>, now: Time) -> Self {
+        let due = owner_of.map_or(NEVER, |entry| due(entry, pod.bound.unwrap_or(now)));
         // A terminating pod goes at the end of its grace period, whenever its reservation ends.
         let until =
             if pod.deletion_timestamp.is_some() { pod.gone_by(now) } else { pod.gone_by(now).min(due) };
-        Self { pod, state, member_of, due, until: until.max(now + 1) }
+        Self { pod, state, owner_of, due, until: until.max(now + 1) }
     }
 
     /// The pod as it counts at the time `at`. A pod of a `Flex` reservation that outlives its occurrence is
@@ -47,22 +42,22 @@ impl<'a> TimedPod<'a> {
                         && schedule.windows(at).next().is_none_or(|next| next.start > at)
                 })
         };
-        self.member_of = self.member_of.filter(|entry| !has_outlived(entry));
+        self.owner_of = self.owner_of.filter(|entry| !has_outlived(entry));
         self
     }
 
     pub fn is_in(&self, reservation: &str) -> bool {
-        self.member_of.is_some_and(|entry| entry.reservation.name == reservation)
+        self.owner_of.is_some_and(|entry| entry.reservation.name == reservation)
     }
 
     /// Whether it is preemptible and runs in no reservation, so that it may be evicted for any hold.
     pub fn is_borrower(&self) -> bool {
-        self.pod.traits.preemptible && self.member_of.is_none()
+        self.pod.traits.preemptible && self.owner_of.is_none()
     }
 
     /// Whether it is governed and in no reservation.
     pub fn is_ordinary(&self) -> bool {
-        self.pod.governed && self.member_of.is_none()
+        self.pod.governed && self.owner_of.is_none()
     }
 }
 
@@ -95,7 +90,7 @@ fn due(entry: &ReservationInfo, started: Time) -> Time {
 impl Cluster {
     /// The reservation that a placed pod runs in. A reservation may have been deleted and made again under
     /// the same name. So a pod that is older than it belongs to it only if its access rules admit the pod.
-    pub fn membership(&self, pod: &Pod) -> Option<&ReservationInfo> {
+    pub fn reservation_of(&self, pod: &Pod) -> Option<&ReservationInfo> {
         self.reservation(pod.inside.as_ref()?).filter(|ReservationInfo { reservation, .. }| {
             pod.started.is_some_and(|started| started > reservation.created)
                 || reservation.access.objection(pod).is_none()
@@ -108,7 +103,7 @@ impl Cluster {
         now: Time,
     ) -> impl Iterator<Item = TimedPod<'a>> {
         node_info.pods().iter().map(move |pod_info| {
-            TimedPod::new(&pod_info.pod, pod_info.state, self.membership(&pod_info.pod), now).as_of(now)
+            TimedPod::new(&pod_info.pod, pod_info.state, self.reservation_of(&pod_info.pod), now).as_of(now)
         })
     }
 

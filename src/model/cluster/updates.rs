@@ -31,7 +31,7 @@ impl Cluster {
             }
             self.steered = self
                 .node_infos()
-                .filter(|node_info| node_info.effective.steer())
+                .filter(|node_info| node_info.effective.has_weight_or_headroom())
                 .map(|node_info| node_info.node.name.clone())
                 .collect();
         }
@@ -106,7 +106,7 @@ impl Cluster {
     /// Stores a node. One that is [`Health::Absent`] is a deletion.
     pub fn set_node(&mut self, mut node: Node) {
         let name = node.name.clone();
-        if self.with_device_loss.remove(&name) {
+        if self.device_loss_nodes.remove(&name) {
             self.edit_node(&name, |node_info| node_info.device_loss = None);
         }
         if !node.advertised.is_empty() {
@@ -126,7 +126,7 @@ impl Cluster {
         } else {
             EffectivePolicy::of(&node, self.policies.iter())
         };
-        if effective.steer() {
+        if effective.has_weight_or_headroom() {
             self.steered.insert(name.clone())
         } else {
             self.steered.remove(&name)
@@ -230,7 +230,7 @@ impl Cluster {
         };
         self.set_node(node);
         self.edit_node(&reported.name, |node_info| node_info.device_loss = Some(Arc::new(device_loss)));
-        self.with_device_loss.insert(reported.name);
+        self.device_loss_nodes.insert(reported.name);
     }
 
     fn note_outage(&mut self, reported: &Node, now: Time) {
@@ -248,7 +248,7 @@ impl Cluster {
     /// reported.
     fn accept_lasting_losses(&mut self, now: Time) {
         let device_losses =
-            self.with_device_loss.iter().filter_map(|name| self.node_info(name)?.device_loss.clone());
+            self.device_loss_nodes.iter().filter_map(|name| self.node_info(name)?.device_loss.clone());
         for device_loss in device_losses.filter(|device_loss| device_loss.until <= now).collect::<Vec<_>>() {
             self.set_node(device_loss.reported.clone());
             self.requeue_on(&device_loss.reported.name);

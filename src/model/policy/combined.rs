@@ -101,7 +101,7 @@ impl EffectivePolicy {
 
     /// Whether the node has headroom or a weight other than the default. A scheduler that cannot see those
     /// would place pods badly.
-    pub fn steer(&self) -> bool {
+    pub fn has_weight_or_headroom(&self) -> bool {
         self.weight != DEFAULT_WEIGHT || !self.headroom.is_empty()
     }
 }

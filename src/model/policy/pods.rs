@@ -29,7 +29,7 @@ pub struct PodRules {
     pub below_minimum: BelowMinimum,
     /// The default CPU and memory for each GPU.
     pub per_gpu: ResourceList,
-    /// The default time limit. [`NEVER`] means no limit, and overrides the default of a policy of lower rank.
+    /// The default time limit. `NEVER` means no limit, and overrides the default of a policy of lower rank.
     pub default_time: Option<Seconds>,
     pub traits: Traits,
     pub limits: Option<Limits>,

@@ -122,7 +122,7 @@ impl Reservation {
     }
 
     /// Whether pods that name it become ordinary pods when it is over.
-    pub fn lets_go(&self) -> bool {
+    pub fn releases_pods(&self) -> bool {
         self.has(Flag::Flex) || self.has(Flag::NoHoldJobsAfter)
     }
 }

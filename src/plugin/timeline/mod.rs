@@ -79,7 +79,7 @@ impl Timeline {
                 ..Lane::default()
             };
             for timed in cluster.timed_pods(node_info, now) {
-                let reservation = timed.member_of.map(|entry| entry.reservation.name.clone());
+                let reservation = timed.owner_of.map(|entry| entry.reservation.name.clone());
                 lane.add(
                     Bar { kind: Kind::Running, start: now, end: timed.until, reservation },
                     timed.pod.amounts.get(&gpu.resource),

@@ -58,15 +58,15 @@ impl<'a> Check<'a> {
     /// Owners together may not use more GRES than their hold has, unless the reservation has `Flex`. The
     /// hold's CPU and memory are only a guarantee, and owners may use more.
     fn within_own_hold(&self, amounts: &ResourceList) -> Result<(), Refusal> {
-        let own = self.own.member_of.and_then(|entry| self.node_info.hold(&entry.reservation.name));
+        let own = self.own.owner_of.and_then(|entry| self.node_info.hold(&entry.reservation.name));
         let Some(own @ Hold { reservation, amounts: held, .. }) =
             own.filter(|hold| !hold.reservation.has(Flag::Flex))
         else {
             return Ok(());
         };
         for (resource, needs) in amounts.iter().filter(|(resource, _)| cap(held, resource).is_some()) {
-            let members = self.others.iter().filter(|timed| timed.is_in(&reservation.name));
-            let left = left(held.get(resource), load(resource, members, &[]));
+            let owners = self.others.iter().filter(|timed| timed.is_in(&reservation.name));
+            let left = left(held.get(resource), load(resource, owners, &[]));
             if needs > left {
                 let short = Shortfall { resource: resource.clone(), needs, left };
                 return Err(Refusal::Full {
@@ -100,12 +100,12 @@ impl<'a> Check<'a> {
         if self.own.as_of(at).is_borrower() && self.can_leave_by(at) {
             return Ok(());
         }
-        let in_maintenance = self.own.member_of.is_some_and(|entry| entry.reservation.has(Flag::Maint));
-        let binding = moment.active.iter().map(|&(index, start)| (&self.node_info.holds()[index], start));
-        let binding: Vec<_> = binding
+        let in_maintenance = self.own.owner_of.is_some_and(|entry| entry.reservation.has(Flag::Maint));
+        let applying = moment.active.iter().map(|&(index, start)| (&self.node_info.holds()[index], start));
+        let applying: Vec<_> = applying
             .filter(|&(hold, start)| self.is_own(hold) || !(in_maintenance || self.passes(hold, start)))
             .collect();
-        let holds: Vec<_> = binding.iter().map(|&(hold, _)| hold).collect();
+        let holds: Vec<_> = applying.iter().map(|&(hold, _)| hold).collect();
         // At a future moment borrowers do not count, since any that are in the way will have been evicted.
         let present = self
             .others
@@ -115,7 +115,8 @@ impl<'a> Check<'a> {
         for (resource, needs) in
             amounts.extended().chain(amounts.iter().filter(|(resource, _)| !is_extended(resource)))
         {
-            let holders = binding.iter().filter(|(hold, _)| !self.is_own(hold) && hold.amounts.has(resource));
+            let holders =
+                applying.iter().filter(|(hold, _)| !self.is_own(hold) && hold.amounts.has(resource));
             let Some(&(hold, start)) =
                 holders.max_by_key(|(hold, start)| (hold.reservation.has(Flag::Maint), *start))
             else {
@@ -153,7 +154,7 @@ impl<'a> Check<'a> {
         present: impl Iterator<Item = &'s TimedPod<'s>> + Clone,
         holds: &[&Hold],
     ) -> bool {
-        let is_owed = |hold: &&Hold| match self.own.member_of {
+        let is_owed = |hold: &&Hold| match self.own.owner_of {
             Some(own) => own.reservation.may_start_occupied() && !hold.reservation.may_start_occupied(),
             None => hold.reservation.max_start_delay.is_none(),
         };
@@ -179,7 +180,7 @@ impl<'a> Check<'a> {
         for Headroom { resource, amount, policy } in &self.node_info.effective.headroom {
             if resource == MEMORY
                 && !self.own.pod.amounts.has(MEMORY)
-                && self.own.member_of.is_none()
+                && self.own.owner_of.is_none()
                 && self.own.pod.node.is_none()
             {
                 return Err(Refusal::NoMemoryRequest { policy: policy.clone() });
@@ -198,11 +199,11 @@ impl<'a> Check<'a> {
             // GPU could borrow the part that a hold stands in for.
             let bare = load(
                 resource,
-                without_gpus.clone().chain([&self.own]).filter(|timed| timed.member_of.is_none()),
+                without_gpus.clone().chain([&self.own]).filter(|timed| timed.owner_of.is_none()),
                 &[],
             ) + i128::from(*amount);
             let over = (after + kept).max(bare) - i128::from(node.allocatable.get(resource));
-            if amounts.has(resource) && over > 0 && (after > before || self.own.member_of.is_none()) {
+            if amounts.has(resource) && over > 0 && (after > before || self.own.owner_of.is_none()) {
                 let needs = self.own.pod.amounts.get(resource);
                 let short = Shortfall { resource: resource.clone(), needs, left: left(needs, over) };
                 return Err(Refusal::Headroom { policy: policy.clone(), kept: *amount, short });

@@ -179,15 +179,15 @@ impl<'a> PreFilterState<'a> {
         }
         let named = self.role.on(node_info)?;
         variant.quota_check.check_on(pod, &node_info.node).map_err(Refusal::Limit)?;
-        self.has_company(pod, node_info)?;
+        self.check_exclusivity(pod, node_info)?;
         let is_restricted = node_info.is_contested_for(pod);
         if is_restricted {
-            let check = |member_of: Option<&'a ReservationInfo>| match member_of {
+            let check = |owner_of: Option<&'a ReservationInfo>| match owner_of {
                 None if holds::cannot_matter(node_info, pod) => Ok(()),
                 _ => Check::new(
                     self.cluster,
                     node_info,
-                    TimedPod::new(pod, PodState::Assumed, member_of, self.now),
+                    TimedPod::new(pod, PodState::Assumed, owner_of, self.now),
                     self.now,
                 )
                 .run(&pod.amounts),
@@ -196,8 +196,8 @@ impl<'a> PreFilterState<'a> {
                 .role
                 .magnets(self.cluster, pod, node_info, self.now)
                 .find(|&entry| check(Some(entry)).is_ok());
-            let member_of = if magnet.is_some() { magnet } else { check(named).map(|()| named)? };
-            placement.inside = member_of.map(|entry| entry.reservation.name.clone());
+            let owner_of = if magnet.is_some() { magnet } else { check(named).map(|()| named)? };
+            placement.inside = owner_of.map(|entry| entry.reservation.name.clone());
         }
         let short = if is_restricted || variant.counted_by_us {
             node_info.lacks(pod)
@@ -207,9 +207,9 @@ impl<'a> PreFilterState<'a> {
         if let Some(short) = short {
             return Err(Refusal::NoRoom(short));
         }
-        let is_counter = !pod.constraints().tier_amounts.is_empty();
+        let has_tier_amounts = !pod.constraints().tier_amounts.is_empty();
         placement.is_contested = is_restricted
-            || is_counter
+            || has_tier_amounts
             || variant.quota_check.is_pooled()
             || pod.traits.exclusive
             || self.cluster.may_be_given_whole(node_info);
@@ -218,7 +218,7 @@ impl<'a> PreFilterState<'a> {
 
     /// Checks the rules for exclusive pods. Such a pod shares its node with no other governed pod, and takes
     /// only a node whose GRES its requests cover, since admission raised them to those of one kind of node.
-    fn has_company(&self, pod: &Pod, node_info: &NodeInfo) -> Result<(), Refusal> {
+    fn check_exclusivity(&self, pod: &Pod, node_info: &NodeInfo) -> Result<(), Refusal> {
         if !pod.traits.exclusive && !self.cluster.has_exclusive_pods() {
             return Ok(());
         }
@@ -252,8 +252,13 @@ pub fn resize(
         new.amounts.iter().filter(|(resource, amount)| new.governed && *amount > old.amounts.get(resource));
     let grown = grown.map(|(resource, amount)| (resource.clone(), amount)).collect();
     QuotaCheck::for_growth(cluster, usage, old, new, &node_info.node, now).map_err(Refusal::Limit)?;
-    Check::new(cluster, node_info, TimedPod::new(new, PodState::Assumed, cluster.membership(new), now), now)
-        .run(&grown)
+    Check::new(
+        cluster,
+        node_info,
+        TimedPod::new(new, PodState::Assumed, cluster.reservation_of(new), now),
+        now,
+    )
+    .run(&grown)
 }
 
 /// Checks the policies' minimums. Admission normally adds them, so this catches a pod that bypassed it. A pod

@@ -36,7 +36,7 @@ impl<'a> Role<'a> {
             return Err(Refusal::AccessDenied { reservation, objection });
         }
         match (entry.next_window(now), &entry.booking) {
-            (None, _) if entry.reservation.lets_go() => Ok(Self::Outsider),
+            (None, _) if entry.reservation.releases_pods() => Ok(Self::Outsider),
             (None, _) => Err(Refusal::Ended { reservation }),
             _ if entry.reservation.has(Flag::Flex) => Ok(Self::Flexible(entry)),
             (Some(_), None) => Err(Refusal::NotBooked { reservation }),

@@ -18,11 +18,11 @@ const SCHEDULER_FIRST: Duration = Duration::from_millis(500);
 const ASK_EVERY: Duration = Duration::from_secs(30);
 /// How many of the nodes refused in one call are kept as candidates for preemption. Each costs a search for
 /// victims.
-const MAX_CONTESTED: usize = 64;
+const MAX_CANDIDATES: usize = 64;
 
 #[derive(Debug, Default)]
 pub struct Attempts {
-    contested: Option<Contested>,
+    candidate_nodes: Option<Candidates>,
     /// When the scheduler was last asked whether the pod lacks only room.
     asked_at: Option<Monotonic>,
     volumes: Option<Volumes>,
@@ -31,7 +31,7 @@ pub struct Attempts {
 
 /// Nodes that we refused to the pod for lack of room, and on which there is a pod that it may preempt.
 #[derive(Debug)]
-struct Contested {
+struct Candidates {
     nodes: Vec<Name>,
     since: Monotonic,
 }
@@ -45,12 +45,12 @@ struct Volumes {
 }
 
 impl Attempts {
-    pub fn has_contested_nodes(&self) -> bool {
-        self.contested.is_some()
+    pub fn has_candidates(&self) -> bool {
+        self.candidate_nodes.is_some()
     }
 
     /// Remembers those of the `refused` nodes on which the pod could preempt.
-    pub fn contest<'n>(
+    pub fn add_candidates<'n>(
         &mut self,
         cluster: &Cluster,
         pod: &Pod,
@@ -62,10 +62,10 @@ impl Attempts {
                 .node_info(node)
                 .is_some_and(|node_info| victims::is_any_on(cluster, pod, node_info, now.wall))
         };
-        let found: Vec<_> = refused.filter(has_victim).take(MAX_CONTESTED).map(Name::from).collect();
+        let found: Vec<_> = refused.filter(has_victim).take(MAX_CANDIDATES).map(Name::from).collect();
         if !found.is_empty() {
-            let Contested { nodes, .. } =
-                self.contested.get_or_insert(Contested { nodes: Vec::new(), since: now.monotonic });
+            let Candidates { nodes, .. } =
+                self.candidate_nodes.get_or_insert(Candidates { nodes: Vec::new(), since: now.monotonic });
             nodes.extend(found);
             nodes.sort();
             nodes.dedup();
@@ -73,8 +73,8 @@ impl Attempts {
     }
 
     /// Forgets the candidate nodes, because the scheduler has found the pod a node or victims that we allow.
-    pub fn end_contest(&mut self) {
-        self.contested = None;
+    pub fn clear_candidates(&mut self) {
+        self.candidate_nodes = None;
     }
 
     /// Says whether it is time to ask the scheduler again, and if so notes that we do.
@@ -116,11 +116,12 @@ impl Attempts {
         {
             (self.volumes, self.asked_at) = (None, None);
         }
-        let contested =
-            self.contested.take_if(|contested| now.monotonic.since(contested.since) > SCHEDULER_FIRST);
+        let candidate_nodes = self
+            .candidate_nodes
+            .take_if(|candidate_nodes| now.monotonic.since(candidate_nodes.since) > SCHEDULER_FIRST);
         let request = Request {
             pod,
-            contested: contested.as_ref().map_or(&[], |contested| &contested.nodes),
+            candidate_nodes: candidate_nodes.as_ref().map_or(&[], |candidate_nodes| &candidate_nodes.nodes),
             cleared: &self.cleared,
             volumes: self.volumes.as_ref().map(|volumes| &volumes.affinities[..]),
             is_vouched_for,

@@ -19,7 +19,7 @@ use crate::scheduling::victims::{self, PdbProtected};
 pub struct Request<'a> {
     pub pod: &'a Arc<Pod>,
     /// Nodes that passed the scheduler's own filters, and where only our rules were in the way.
-    pub contested: &'a [Name],
+    pub candidate_nodes: &'a [Name],
     pub cleared: &'a [Cleared],
     /// The node affinities of the pod's bound volumes, once they have been looked up.
     pub volumes: Option<&'a [RequiredAffinity]>,
@@ -104,7 +104,7 @@ impl<'a> Planner<'a> {
 
     fn preempt(&self) -> Option<PreemptionPlan> {
         let pod = self.request.pod;
-        let node_infos = self.request.contested.iter().filter_map(|node| self.cluster.node_info(node));
+        let node_infos = self.request.candidate_nodes.iter().filter_map(|node| self.cluster.node_info(node));
         self.cheapest(
             node_infos,
             &|timed| victims::may_preempt(pod, timed),
@@ -130,7 +130,7 @@ impl<'a> Planner<'a> {
         };
         if !constraints.diagnosis.lacks_room
             || constraints.diagnosis.is_beyond_preemption
-            || !node_infos.iter().any(|node_info| node_info.has_members())
+            || !node_infos.iter().any(|node_info| node_info.has_owners())
             || (constraints.diagnosis.unseen.is_none()
                 && node_infos.iter().any(|node_info| node_info.lacks(pod).is_none()))
         {

@@ -20,7 +20,7 @@ pub fn allows(
     let Some(node_info) = cluster.node_info(node) else { return false };
     let is_victim = |pod: &Pod| victim_uids.contains(&pod.uid);
     let mut evicted_owners =
-        cluster.timed_pods(node_info, now).filter(|timed| is_victim(timed.pod) && timed.member_of.is_some());
+        cluster.timed_pods(node_info, now).filter(|timed| is_victim(timed.pod) && timed.owner_of.is_some());
     evicted_owners.all(|owner| victims::may_preempt(pre_filter.pod(), &owner))
         && pre_filter
             .fit(&node_info.without(is_victim))

@@ -25,10 +25,7 @@ const BEING_PLACED: Duration = Duration::from_millis(500);
 pub struct QueuedPod {
     pub pod: Arc<Pod>,
     pub since: Monotonic,
-    /// The value of [`Cluster::changes`](crate::model::cluster::Cluster::changes) when the pod last fitted
-    /// nowhere. 0 has the pod checked again whether or not anything has changed. `None` means that we are
-    /// waiting for the scheduler to try it.
-    pub refused: Option<u64>,
+    pub state: QueueState,
     /// A limit may be what keeps it waiting, so it is requeued when its pool has more room.
     pub is_limited: bool,
     /// The rank of the tiers that the extender last saw room for.
@@ -42,6 +39,27 @@ pub struct QueuedPod {
     told: Option<Refusal>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum QueueState {
+    /// It is the scheduler's turn: we have not refused the pod, or have woken it since.
+    WithScheduler,
+    /// It fitted nowhere when [`Cluster::changes`](crate::model::cluster::Cluster::changes) had this value. It is
+    /// tried again on the nodes that have changed since.
+    Refused { at_change: u64 },
+}
+
+impl QueueState {
+    /// To be tried again on every node, as all have changed since the start.
+    pub const REQUEUED: Self = Self::Refused { at_change: 0 };
+
+    fn refused_at(self) -> Option<u64> {
+        match self {
+            Self::WithScheduler => None,
+            Self::Refused { at_change } => Some(at_change),
+        }
+    }
+}
+
 impl QueuedPod {
     pub fn is_overdue(&self, now: Monotonic) -> bool {
         now.since(self.since) > BEING_PLACED
@@ -49,8 +67,8 @@ impl QueuedPod {
 
     /// Has the pod checked again, unless we are waiting for the scheduler to try it.
     fn requeue(&mut self) {
-        if self.refused.is_some() {
-            self.refused = Some(0);
+        if self.state != QueueState::WithScheduler {
+            self.state = QueueState::REQUEUED;
         }
     }
 }
@@ -80,7 +98,7 @@ impl SchedulingQueue {
         self.waiting.entry(pod.uid.clone()).or_insert_with(|| QueuedPod {
             pod: pod.clone(),
             since: now,
-            refused: None,
+            state: QueueState::WithScheduler,
             is_limited: false,
             advised_tiers: None,
             needs_redirect: false,
@@ -109,7 +127,7 @@ impl SchedulingQueue {
             waiting.pod = pod.clone();
             // The scheduler never sees a pod behind our gate, so we must check it ourselves.
             if constraints.queued.is_some() && !may_need_room {
-                waiting.refused = Some(0);
+                waiting.state = QueueState::REQUEUED;
             }
         }
     }
@@ -126,7 +144,7 @@ impl SchedulingQueue {
     /// Requeues the pods that `is_meant` picks, even those that the scheduler has yet to try.
     pub fn requeue_where(&mut self, is_meant: impl Fn(&Pod) -> bool) {
         for waiting in self.waiting.values_mut().filter(|waiting| is_meant(&waiting.pod)) {
-            waiting.refused = Some(0);
+            waiting.state = QueueState::REQUEUED;
         }
     }
 

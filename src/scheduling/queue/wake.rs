@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{QueuedPod, SchedulingQueue};
+use super::{QueueState, QueuedPod, SchedulingQueue};
 use crate::model::cluster::Cluster;
 use crate::model::node_info::{NodeInfo, PodInfo, PodState};
 use crate::model::pod::Pod;
@@ -49,7 +49,9 @@ impl Round {
         if self.is_over() {
             self.rest = requeued(queue, scene.cluster.changes());
         }
-        let Some(oldest) = self.rest.iter().filter_map(|uid| queue.waiting.get(uid)?.refused).min() else {
+        let Some(oldest) =
+            self.rest.iter().filter_map(|uid| queue.waiting.get(uid)?.state.refused_at()).min()
+        else {
             self.rest.clear();
             return Vec::new();
         };
@@ -58,7 +60,7 @@ impl Round {
         while let Some(uid) = self.rest.pop() {
             let Some(waiting) = queue.waiting.get_mut(&uid) else { continue };
             if trial.wakes(waiting) {
-                waiting.refused = None;
+                waiting.state = QueueState::WithScheduler;
                 woken.push(waiting.pod.clone());
             }
             if !has_time() {
@@ -72,7 +74,7 @@ impl Round {
 /// The pods that were refused before the last change. They are sorted to be popped from the end: the highest
 /// priority first, and then the oldest.
 fn requeued(queue: &SchedulingQueue, changes: u64) -> Vec<Name> {
-    let due = queue.pods().filter(|waiting| waiting.refused.is_some_and(|at| at < changes));
+    let due = queue.pods().filter(|waiting| waiting.state.refused_at().is_some_and(|at| at < changes));
     let mut pods: Vec<_> = due.map(|waiting| &waiting.pod).collect();
     pods.sort_by_cached_key(|pod| (pod.priority, Reverse(pod.created), pod.constraints().queued.is_none()));
     pods.into_iter().map(|pod| pod.uid.clone()).collect()
@@ -90,11 +92,11 @@ impl Trial<'_> {
     /// Whether to wake the pod. If not, it notes on the pod how far it has been checked.
     fn wakes(&mut self, waiting: &mut QueuedPod) -> bool {
         let &Scene { cluster, usage, is_settled, now } = self.scene;
-        let Some(since) = waiting.refused else { return false };
+        let Some(since) = waiting.state.refused_at() else { return false };
         let pod = waiting.pod.clone();
         let pre_filter = PreFilterState::new(cluster, usage, &pod, now);
-        (waiting.refused, waiting.is_limited) =
-            (Some(cluster.changes()), PreFilterState::is_limited(&pre_filter));
+        waiting.state = QueueState::Refused { at_change: cluster.changes() };
+        waiting.is_limited = PreFilterState::is_limited(&pre_filter);
         let Ok(pre_filter) = pre_filter else { return false };
         let changed = self.changed.iter().copied().filter(|node_info| node_info.requeued_at > since);
         let may_be_granted = |node_info: &NodeInfo| {
@@ -106,7 +108,7 @@ impl Trial<'_> {
         {
             // A pod that was woken earlier may have taken this room on the copy, but the scheduler may yet
             // put it elsewhere. So this pod stays requeued.
-            waiting.refused = Some(since);
+            waiting.state = QueueState::Refused { at_change: since };
             let copy = self.filled.entry(&node_info.node.name).or_insert_with(|| node_info.clone());
             if place(cluster, &pre_filter, copy, now) {
                 return true;

@@ -78,7 +78,7 @@ async fn the_lease_and_the_probes_go_on_while_the_state_is_locked_for_longer_tha
     let config = kube::Config::from_custom_kubeconfig(kubeconfig, &Default::default()).await.unwrap();
     let (stop, stopped) = oneshot::channel::<()>();
     let (started, operator) = oneshot::channel();
-    let replica = process::apart("replica", async move || {
+    let replica = process::on_own_thread("replica", async move || {
         let replica = Replica::new(config, *options).await?;
         drop(started.send(replica.ctx.clone()));
         replica.run_until(async { drop(stopped.await) }).await

@@ -169,7 +169,7 @@ fn what_format_version_1_stored_still_opens() {
         (layout(booking), booking.schedule.current(world.now).map(|window| time::show(window.start))),
         ("n1=4".into(), Some("2027-01-05T08:00:00Z".into()))
     );
-    let pool_usage = &world.cache.usage().by_policy["physics"].by_pool["lab"];
+    let pool_usage = &world.cache.usage().by_policy["physics"].by_namespace["lab"];
     assert_eq!(
         [&pool_usage.used, &pool_usage.running]
             .map(|sums| sums.get(cluster, &Tres::new("gpu", Some("a100")))),

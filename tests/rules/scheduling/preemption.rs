@@ -27,7 +27,7 @@ fn victims(world: &mut World, pod: Object, said: &str) -> Vec<String> {
     let pod = &Arc::new(cluster.parse_pod(&from_value(pod.0).unwrap()));
     let request = plan::Request {
         pod,
-        contested: &[],
+        candidate_nodes: &[],
         cleared: &[],
         volumes: None,
         is_vouched_for: false,
