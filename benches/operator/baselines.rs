@@ -73,7 +73,7 @@ pub async fn admission_policy() -> anyhow::Result<Cluster> {
 }
 
 /// Puts a server that does no work in the operator's place. It sends the least patch that takes a
-/// pod past the fence to our scheduler, offers every node, and approves every binding.
+/// pod past the fail-closed policy to our scheduler, offers every node, and approves every binding.
 pub async fn floor(cluster: Cluster) -> anyhow::Result<Cluster> {
     let secret =
         Api::<Secret>::namespaced(cluster.client.clone(), "gres-system").get("gres-operator").await?;

@@ -51,7 +51,7 @@ pub async fn run() -> anyhow::Result<()> {
     ensure!(idle == 0, "an idle operator made {idle} writes");
     println!("an idle operator writes nothing but its Lease in 20 s");
 
-    for (what, signal) in [("a clean stop", Signal::TERM), ("kill -9 with claims open", Signal::KILL)] {
+    for (what, signal) in [("a clean stop", Signal::TERM), ("kill -9 with assumed pods", Signal::KILL)] {
         let mut pauses = Vec::new();
         for round in 0..3 {
             eprintln!("round {}: {what}", round + 1);

@@ -76,7 +76,7 @@ pub fn run_one(nodes: usize) -> anyhow::Result<()> {
         )
     };
     note("the first list", list(&mut cache)?);
-    note("opening the books", timed(|| cache.update_usage()));
+    note("loading the usage", timed(|| cache.update_usage()));
     let began = Instant::now();
     (0..nodes / 5).try_for_each(|index| reserve(&mut cache, index))?;
     note("booking all", began.elapsed());
@@ -112,7 +112,7 @@ pub fn run_one(nodes: usize) -> anyhow::Result<()> {
     }
 
     offline::set_time(&mut cache, NOW + 1);
-    note("keeping the books for a second", timed(|| cache.update_usage()));
+    note("updating the usage for a second", timed(|| cache.update_usage()));
     let cluster = cache.cluster();
     let foresee = || {
         cluster

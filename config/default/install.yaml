@@ -1297,14 +1297,14 @@ rules:
 - apiGroups: [""]
   resources: [limitranges]
   verbs: [list, watch]
-# A GRES with a count is advertised here.
+# The operator advertises each GRES that has a count in its nodes' status.
 - apiGroups: [""]
   resources: [nodes/status]
   verbs: [patch]
 - apiGroups: [resource.k8s.io]
   resources: [resourceslices]
   verbs: [list, watch]
-# Patch marks booked nodes for autoscalers.
+# Patch annotates booked nodes, so that autoscalers do not remove them.
 - apiGroups: [""]
   resources: [nodes]
   verbs: [list, watch, patch]
@@ -1318,15 +1318,16 @@ rules:
 - apiGroups: [""]
   resources: [pods/eviction, events]
   verbs: [create]
-# Nobody is evicted for a pod whose volumes are elsewhere.
+# The operator reads a waiting pod's volumes, so that it evicts nobody from a node that cannot reach them.
 - apiGroups: [""]
   resources: [persistentvolumeclaims, persistentvolumes]
   verbs: [get]
-# To ask whether a user administers nodes.
+# The webhooks ask whether a user administers nodes.
 - apiGroups: [authorization.k8s.io]
   resources: [subjectaccessreviews]
   verbs: [create]
-# The operator publishes its own CA and paths, and removes these before an uninstall.
+# The operator writes its CA and secret paths into its webhook configurations. Before an uninstall, it deletes
+# them and the fail-closed policy's binding.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicybindings]
   resourceNames: [gres-operator-fence]
@@ -1348,7 +1349,8 @@ rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, grespolicies, tieredresources]
   verbs: ["get","list","watch","create","update","patch","delete"]
-# kubectl gres finds the operator by its fence, and reads nodes and a summary of pods without names.
+# kubectl gres finds the operator's namespace in the fail-closed policy's binding. It also reads nodes, and a
+# summary of pods that leaves out their names.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicybindings]
   resourceNames: [gres-operator-fence]
@@ -1376,7 +1378,8 @@ rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, grespolicies, tieredresources]
   verbs: ["get","list","watch"]
-# kubectl gres finds the operator by its fence, and reads nodes and a summary of pods without names.
+# kubectl gres finds the operator's namespace in the fail-closed policy's binding. It also reads nodes, and a
+# summary of pods that leaves out their names.
 - apiGroups: [admissionregistration.k8s.io]
   resources: [validatingadmissionpolicybindings]
   resourceNames: [gres-operator-fence]
@@ -1446,7 +1449,7 @@ rules:
   resources: [secrets]
   resourceNames: [gres-operator]
   verbs: [get, update]
-# The ledger, the fence and the summary.
+# These ConfigMaps are the ledger, the fail-closed policy's parameters (gres-fence) and the summary of pods.
 - apiGroups: [""]
   resources: [configmaps]
   verbs: [list, watch, create, update]
@@ -1588,7 +1591,7 @@ spec:
         livenessProbe:
           httpGet: {path: /healthz, port: health}
           timeoutSeconds: 5
-        # Calls keep coming until the API server has heard that the pod is going.
+        # Keep serving for a moment: calls still arrive until the API server learns that the pod is stopping.
         lifecycle:
           preStop:
             sleep: {seconds: 5}
@@ -1602,7 +1605,8 @@ spec:
         args:
         - --config=/etc/gres-scheduler/config.yaml
         - --secure-port=0
-        # A scheduler whose operator is dead must give its Lease to the other replica's.
+        # This probes the operator's container. A scheduler whose operator is dead is restarted, so that
+        # another replica's scheduler takes over its Lease.
         livenessProbe:
           httpGet: {path: /healthz, port: 8080}
           initialDelaySeconds: 60
@@ -2052,13 +2056,15 @@ spec:
       verbs:
       - '*'
 ---
-# While the operator is down, this refuses the pods that a policy could change or limit. The operator
-# marks those pods, and keeps the policies' selectors in the ConfigMap gres-fence:
+# The fail-closed policy. While the operator is down, it refuses the pods that a GresPolicy could change or
+# limit. The pod webhook puts the label admission.gres.dev/via on those pods, so one that lacks it has missed
+# the webhook. The operator keeps the policies' selectors in the ConfigMap gres-fence:
 #   any, in.NAMESPACE:  rules joined by ";", each "NAMESPACE TERMS#POD TERMS"
 #   a term:             "key is a|b", "key not a|b", or with "*" for any value
 #   resources:          extended resources, joined by ";"
-# It also refuses a binding that the guard did not see, for a pod that asks for a GRES and was already waiting:
-#   waiting.NAMESPACE:  each between two ";", as its name, "/" and the first 8 characters of its UID
+# It also refuses a binding that the binding webhook did not see, if the pod asks for a GRES and was already
+# waiting. The same ConfigMap lists those pods:
+#   waiting.NAMESPACE:  ";NAME/UID;NAME/UID;", with the first 8 characters of each UID
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -2068,7 +2074,7 @@ metadata:
     app.kubernetes.io/instance: gres-operator
     app.kubernetes.io/version: "0.1.0"
 spec:
-  # An API server that has only just started cannot read the ConfigMap yet.
+  # Errors are ignored, because an API server that has only just started cannot read the ConfigMap yet.
   failurePolicy: Ignore
   paramKind: {apiVersion: v1, kind: ConfigMap}
   matchConstraints:
@@ -2108,8 +2114,8 @@ spec:
     message: gres-operator did not answer, and a GresPolicy or TieredResource bears on this pod; try again
     reason: Forbidden
 ---
-# Our keys cannot change after a pod is created. The API server checks this itself, so it holds
-# while the operator is down.
+# A pod's labels and annotations under gres.dev/ cannot change after it is created. The API server checks this
+# itself, so it is enforced even while the operator is down.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -2126,7 +2132,7 @@ spec:
   matchConditions:
   - name: not-the-operator
     expression: request.userInfo.username != 'system:serviceaccount:gres-system:gres-operator'
-  # Nearly every update is a kubelet's, and this spares the API server most of its work on those.
+  # Nearly every update is a kubelet's status report. This condition lets those skip the validations below.
   - name: could-matter
     expression: >-
       object.metadata.?annotations != oldObject.metadata.?annotations ||
@@ -2152,7 +2158,8 @@ spec:
         || request.userInfo.username in ['system:kube-controller-manager', 'system:serviceaccount:kube-system:daemon-set-controller']
     message: "metadata.ownerReferences: only the DaemonSet controller may adopt a pod, since that exempts it from gres.dev rules"
     reason: Forbidden
-  # A kube-scheduler marks its victim before it deletes it, and gives up if it cannot.
+  # A kube-scheduler sets a condition with the reason PreemptionByScheduler on its victim before it deletes
+  # it, and gives up if it cannot. So refusing that condition keeps other schedulers from preempting an owner.
   - expression: >-
       !object.metadata.?annotations[?'gres.dev/in-reservation'].hasValue()
         || !object.?status.?conditions.orValue([]).exists(c, c.?reason.orValue('') == 'PreemptionByScheduler')

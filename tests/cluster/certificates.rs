@@ -24,7 +24,7 @@ async fn certificates_are_rotated_under_load_with_no_failed_request() {
         served.insert(
             cluster.run(r"get secret -n gres-system gres-operator -o jsonpath={.data.tls\.crt}").await,
         );
-        // A dry run passes the webhook and the guard, and a call of our own makes a new connection.
+        // A dry run passes the pod webhook and the binding webhook, and a call of our own makes a new connection.
         let dry_run = outsider("p").spec(json!({"nodeName": "n1"})).0.to_string();
         let outputs = futures::future::join_all(
             (0..4).map(|_| cluster.kubectl(&["create", "--dry-run=server", "-f", "-"], &dry_run)),

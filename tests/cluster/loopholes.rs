@@ -178,7 +178,7 @@ async fn a_pod_that_the_pod_webhook_missed_is_refused_if_it_needed_it() {
     ] {
         cluster.refuses(pod, "pod webhook did not answer in time").await;
     }
-    // The mark is worked out afresh, so a copy of it gets nothing past the guard.
+    // The label is worked out afresh, so a copy of it gets nothing past the binding webhook.
     cluster.refuses(outsider("p").label(keys::VIA, "scheduler").spec(json!({"nodeName": "n1"})), HELD).await;
     cluster.start_pod(plain()).await;
 

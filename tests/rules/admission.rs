@@ -205,7 +205,7 @@ fn what_the_api_server_has_yet_to_refuse_does_no_harm() {
 }
 
 #[test]
-fn the_mark_asks_for_a_last_look_at_a_pod_that_a_hold_or_a_limit_could_refuse() {
+fn the_via_label_asks_for_a_last_look_at_a_pod_that_a_hold_or_a_limit_could_refuse() {
     let mark = |world: &World| {
         world.admit(&outsider("p").gpus(1)).unwrap().0["metadata"]["labels"][keys::VIA].clone()
     };

@@ -72,7 +72,7 @@ fn a_record_that_would_not_fit_in_an_annotation_keeps_only_its_times() {
 }
 
 #[test]
-fn the_fence_names_the_oldest_pods_that_fit_in_its_config_map() {
+fn the_fail_closed_policy_names_the_oldest_pods_that_fit_in_its_config_map() {
     let mut world = World::new([build::node("n1").has("example.com/nvme", 100)]);
     world.tiered("scratch", json!({"tiers": [{"name": "nvme", "resource": "example.com/nvme"}]}));
     let cluster = world.cache.cluster();

@@ -59,7 +59,7 @@ fn a_tier_needs_one_node_with_room_for_the_whole_pod() {
 }
 
 #[test]
-fn promises_count_and_a_copy_is_picked_for_afresh() {
+fn assumed_capacity_counts_and_a_copy_is_picked_for_afresh() {
     let mut world = with_tiers([node("n1").has("a.io/t1", 700).has("a.io/t2", 2000)]);
     let first = world.create(&outsider("first").asks("gres.dev/tmpx", 600)).unwrap();
     assert_eq!(limits(&first, 0), json!({"a.io/t1": "600"}));
@@ -211,7 +211,7 @@ fn specs_that_make_no_sense_name_the_field() {
 }
 
 #[test]
-fn a_pod_that_takes_anothers_promised_place_hands_over_its_own() {
+fn a_pod_that_takes_the_room_assumed_for_another_hands_over_its_own() {
     let node = |name| build::node(name).has("example.com/fast", 1).has("example.com/slow", 9);
     let mut world = World::new([node("n1"), node("n2")]);
     let tiers = ["fast", "slow"].map(|name| json!({"name": name, "resource": format!("example.com/{name}")}));

@@ -154,7 +154,7 @@ impl World {
         placement.map_err(|refusal| refusal.to_string())
     }
 
-    /// Takes a pod through the webhook and the guard. Returns the reservation that it runs in.
+    /// Takes a pod through the pod webhook and the binding webhook. Returns the reservation that it runs in.
     pub fn run(&mut self, pod: Object, node: &str) -> Result<Option<Name>, String> {
         let pod = self.create(&pod)?;
         let placement =

@@ -65,7 +65,7 @@ async fn chaos_breaks_no_promise() {
         let is_clear = async || {
             Ok(sandbox.replicas.metrics(index).await?.contains("\ngres_open_claims 0.0\n").then_some(()))
         };
-        eventually("no claim is left", PATIENCE, is_clear).await.unwrap();
+        eventually("no pod stays assumed", PATIENCE, is_clear).await.unwrap();
     }
     // A policy's status follows its ledger within seconds.
     tokio::time::sleep(Duration::from_secs(8)).await;
@@ -102,6 +102,6 @@ async fn without_the_binding_webhook_the_checker_finds_outsiders_on_reserved_cap
     Chaos::new(&sandbox, 1).run(40).await;
     let mut faults = recorder.judge(&sandbox.logs(), &[]).faults;
     faults.retain(|fault| fault.starts_with("reserved capacity"));
-    eprintln!("without the guard: {faults:#?}");
+    eprintln!("without the binding webhook: {faults:#?}");
     assert!(!faults.is_empty());
 }

@@ -74,9 +74,9 @@ impl<'a> PreFilterState<'a> {
         let mut refusal = None;
         let mut variants = Vec::new();
         for (rank, variant) in with_tiers(cluster, pod)?.into_iter().enumerate() {
-            match meets_minimums(cluster, &variant, &policies).and_then(|()| {
-                QuotaCheck::new(cluster, &variant, &policies, pools, now).map_err(Refusal::Limit)
-            }) {
+            let check_quota =
+                |()| QuotaCheck::new(cluster, &variant, &policies, pools, now).map_err(Refusal::Limit);
+            match meets_minimums(cluster, &variant, &policies).and_then(check_quota) {
                 Ok(quota_check) => {
                     let counted_by_us = !pod.constraints().wants.is_empty()
                         || variant.amounts.extended().any(|(resource, _)| cluster.is_counted_by_us(resource));
@@ -182,21 +182,7 @@ impl<'a> PreFilterState<'a> {
         self.check_exclusivity(pod, node_info)?;
         let is_restricted = node_info.is_contested_for(pod);
         if is_restricted {
-            let check = |owner_of: Option<&'a ReservationInfo>| match owner_of {
-                None if holds::cannot_matter(node_info, pod) => Ok(()),
-                _ => Check::new(
-                    self.cluster,
-                    node_info,
-                    TimedPod::new(pod, PodState::Assumed, owner_of, self.now),
-                    self.now,
-                )
-                .run(&pod.amounts),
-            };
-            let magnet = self
-                .role
-                .magnets(self.cluster, pod, node_info, self.now)
-                .find(|&entry| check(Some(entry)).is_ok());
-            let owner_of = if magnet.is_some() { magnet } else { check(named).map(|()| named)? };
+            let owner_of = self.check_holds(pod, node_info, named)?;
             placement.inside = owner_of.map(|entry| entry.reservation.name.clone());
         }
         let short = if is_restricted || variant.counted_by_us {
@@ -214,6 +200,29 @@ impl<'a> PreFilterState<'a> {
             || pod.traits.exclusive
             || self.cluster.may_be_given_whole(node_info);
         Ok(placement)
+    }
+
+    /// Checks the node's holds and headroom, and returns the reservation that the pod would run in. That is a
+    /// magnetic one which has room for it, or else the one that it `named`, if any.
+    fn check_holds(
+        &self,
+        pod: &Arc<Pod>,
+        node_info: &NodeInfo,
+        named: Option<&'a ReservationInfo>,
+    ) -> Result<Option<&'a ReservationInfo>, Refusal> {
+        let check_as = |owner_of: Option<&ReservationInfo>| {
+            if owner_of.is_none() && holds::cannot_matter(node_info, pod) {
+                return Ok(());
+            }
+            let timed = TimedPod::new(pod, PodState::Assumed, owner_of, self.now);
+            Check::new(self.cluster, node_info, timed, self.now).run(&pod.amounts)
+        };
+        let mut magnets = self.role.magnets(self.cluster, pod, node_info, self.now);
+        if let Some(magnet) = magnets.find(|&entry| check_as(Some(entry)).is_ok()) {
+            return Ok(Some(magnet));
+        }
+        check_as(named)?;
+        Ok(named)
     }
 
     /// Checks the rules for exclusive pods. Such a pod shares its node with no other governed pod, and takes
@@ -252,13 +261,8 @@ pub fn resize(
         new.amounts.iter().filter(|(resource, amount)| new.governed && *amount > old.amounts.get(resource));
     let grown = grown.map(|(resource, amount)| (resource.clone(), amount)).collect();
     QuotaCheck::for_growth(cluster, usage, old, new, &node_info.node, now).map_err(Refusal::Limit)?;
-    Check::new(
-        cluster,
-        node_info,
-        TimedPod::new(new, PodState::Assumed, cluster.reservation_of(new), now),
-        now,
-    )
-    .run(&grown)
+    let timed = TimedPod::new(new, PodState::Assumed, cluster.reservation_of(new), now);
+    Check::new(cluster, node_info, timed, now).run(&grown)
 }
 
 /// Checks the policies' minimums. Admission normally adds them, so this catches a pod that bypassed it. A pod

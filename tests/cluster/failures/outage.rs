@@ -129,7 +129,7 @@ async fn with_every_replica_down_only_pods_under_a_rule_wait_and_what_slips_in_i
         .await;
     cluster.shows("get resv r -o wide", "still hold 14 cpu on n1").await;
     cluster.start_pod(plain("a").label("kind", "job")).await;
-    // The fence lags behind a policy that is deleted, and that must refuse nobody.
+    // The fail-closed policy lags behind a policy that is deleted, and that must refuse nobody.
     cluster.run("delete grespolicy timed").await;
     cluster.add_all(numbered(20, |name| build::pod("lab", name))).await;
 }

@@ -7,7 +7,7 @@ use rustls::pki_types::pem::PemObject;
 
 use super::Cluster;
 
-/// The secret path by which the API server calls a door such as `/guard`.
+/// The secret path by which the API server calls an endpoint such as `/guard`.
 pub async fn path_of(cluster: &Cluster, endpoint: &str) -> String {
     let kinds = "get mutatingwebhookconfigurations,validatingwebhookconfigurations";
     let paths = cluster.run(&format!("{kinds} -o jsonpath={{..service.path}}")).await;

@@ -60,7 +60,7 @@ async fn a_pod_gets_the_best_tier_with_room_even_in_a_burst_over_two_replicas() 
 }
 
 #[tokio::test]
-async fn every_pod_runs_on_the_room_that_was_promised_to_it() {
+async fn every_pod_runs_on_the_room_that_was_assumed_for_it() {
     let cluster = Cluster::start(["n1", "n2", "n3"].map(scratch_node)).await;
     cluster.apply(samples::text("tmpx.yaml").unwrap()).await.unwrap();
     // The large pods are promised two nodes, but reach the scheduler after the small ones, which it would spread.
