@@ -181,7 +181,7 @@ fn could_meet_a_rule(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
         || cluster.policies().any(|policy| policy.pods.as_ref().is_some_and(|rules| rules.traits.exclusive))
         || cluster
             .held_nodes()
-            .chain(cluster.steered_nodes())
+            .chain(cluster.nodes_with_weight_or_headroom())
             .any(|node_info| pod.constraints().affinity.selects(&node_info.node))
         || cluster
             .reservations()

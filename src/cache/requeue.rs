@@ -22,7 +22,7 @@ impl Cache {
         self.cluster.requeue_on_all();
     }
 
-    pub fn requeue_queued(&mut self) {
+    pub fn requeue_behind_our_gate(&mut self) {
         self.queue.requeue_where(|pod| pod.constraints().queued.is_some());
     }
 

@@ -41,7 +41,7 @@ impl Controller for Requeue {
             }
             if cache.now() >= self.next_review {
                 self.next_review = cache.now() + REVIEW;
-                cache.requeue_queued();
+                cache.requeue_behind_our_gate();
             }
             let (began, is_resumed) = (Instant::now(), !self.round.is_over());
             let pods = cache.pods_to_wake(&mut self.round, || began.elapsed() <= TIME_SLICE);

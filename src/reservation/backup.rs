@@ -18,7 +18,7 @@ use crate::parse::time::Time;
 /// record that would be larger than this leaves out its nodes.
 const MAX_BYTES: usize = 100_000;
 
-/// Anyone who may edit the reservation can write the annotation. Times up to this one, in the year 6325, are safe to
+/// Anyone who may edit the reservation can write the annotation. Times before this one, in the year 6325, are safe to
 /// calculate with.
 const LATEST: Time = 1 << 37;
 

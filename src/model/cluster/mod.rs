@@ -55,7 +55,7 @@ pub struct Cluster {
     /// For each reservation, the nodes where its pods still run although it has no hold there any more.
     displaced: BTreeMap<Name, BTreeSet<Name>>,
     /// The nodes to which a policy gives headroom, or a weight other than the default.
-    steered: BTreeSet<Name>,
+    with_weight_or_headroom: BTreeSet<Name>,
     /// For each resource that we advertise, the number of nodes that we advertise it on.
     advertised: BTreeMap<Name, usize>,
     reservations: BTreeMap<Name, ReservationInfo>,
@@ -182,8 +182,8 @@ impl Cluster {
         self.magnetic.iter().filter_map(|name| self.reservations.get(name))
     }
 
-    pub fn steered_nodes(&self) -> impl Iterator<Item = &NodeInfo> {
-        self.steered.iter().filter_map(|name| self.node_info(name))
+    pub fn nodes_with_weight_or_headroom(&self) -> impl Iterator<Item = &NodeInfo> {
+        self.with_weight_or_headroom.iter().filter_map(|name| self.node_info(name))
     }
 
     /// Whether we advertise a resource on any node, or a policy's `count` asks us to.

@@ -29,7 +29,7 @@ impl Cluster {
             for node_info in self.node_infos.values_mut().map(Arc::make_mut) {
                 node_info.effective = EffectivePolicy::of(&node_info.node, self.policies.iter());
             }
-            self.steered = self
+            self.with_weight_or_headroom = self
                 .node_infos()
                 .filter(|node_info| node_info.effective.has_weight_or_headroom())
                 .map(|node_info| node_info.node.name.clone())
@@ -127,9 +127,9 @@ impl Cluster {
             EffectivePolicy::of(&node, self.policies.iter())
         };
         if effective.has_weight_or_headroom() {
-            self.steered.insert(name.clone())
+            self.with_weight_or_headroom.insert(name.clone())
         } else {
-            self.steered.remove(&name)
+            self.with_weight_or_headroom.remove(&name)
         };
         self.edit_node(&name, |node_info| {
             node_info.effective = effective;

@@ -116,12 +116,12 @@ impl Attempts {
         {
             (self.volumes, self.asked_at) = (None, None);
         }
-        let candidate_nodes = self
+        let candidates = self
             .candidate_nodes
-            .take_if(|candidate_nodes| now.monotonic.since(candidate_nodes.since) > SCHEDULER_FIRST);
+            .take_if(|candidates| now.monotonic.since(candidates.since) > SCHEDULER_FIRST);
         let request = Request {
             pod,
-            candidate_nodes: candidate_nodes.as_ref().map_or(&[], |candidate_nodes| &candidate_nodes.nodes),
+            candidate_nodes: candidates.as_ref().map_or(&[], |candidates| &candidates.nodes),
             cleared: &self.cleared,
             volumes: self.volumes.as_ref().map(|volumes| &volumes.affinities[..]),
             is_vouched_for,

@@ -32,7 +32,10 @@ async fn outsiders_preempt_each_other_and_never_an_owner() {
     assert_eq!(cluster.running("other").await, ["first", "second"]);
 
     // Evicting both outsiders would not be enough, so neither goes.
-    mentions(&cluster.stall_pod(ranked(outsider("too-large").gpus(3), "high")).await, "preemption: ");
+    mentions(
+        &cluster.stall_pod(ranked(outsider("too-large").gpus(3), "high")).await,
+        "preemption: no candidate node",
+    );
     assert_eq!(cluster.running("other").await, ["first", "second"]);
     assert_eq!(cluster.running("lab").await, ["p0", "p1"]);
 

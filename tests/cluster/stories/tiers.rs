@@ -63,7 +63,7 @@ async fn a_pod_gets_the_best_tier_with_room_even_in_a_burst_over_two_replicas() 
 async fn every_pod_runs_on_the_room_that_was_assumed_for_it() {
     let cluster = Cluster::start(["n1", "n2", "n3"].map(scratch_node)).await;
     cluster.apply(samples::text("tmpx.yaml").unwrap()).await.unwrap();
-    // The large pods are promised two nodes, but reach the scheduler after the small ones, which it would spread.
+    // Two nodes are assumed for the large pods, which reach the scheduler after the small ones that it would spread.
     let gate = json!({"schedulingGates": [{"name": "example.com/later"}]});
     cluster.add_all(["a", "b"].map(|name| scratch(name, 700).spec(gate.clone()))).await;
     cluster.add_all(numbered(3, |name| scratch(name, 200).asks("cpu", 8))).await;

@@ -127,7 +127,7 @@ fn maintenance_stops_the_owners_of_what_it_overlaps() {
 
 #[test]
 fn waiting_pods_are_held_afterwards_unless_a_flag_lets_them_go() {
-    for (flags, is_let_go) in
+    for (flags, is_released) in
         [(json!([]), false), (json!(["NoHoldJobsAfter"]), true), (json!(["Flex"]), true)]
     {
         let mut world = booked(json!({"flags": flags}));
@@ -135,12 +135,12 @@ fn waiting_pods_are_held_afterwards_unless_a_flag_lets_them_go() {
         world.skip(HOUR);
         assert_eq!(
             world.fit(&pod, "n2").err(),
-            (!is_let_go).then(|| "Reservation: reservation r has ended".into())
+            (!is_released).then(|| "Reservation: reservation r has ended".into())
         );
         world.cache.remove_reservation(&"r".into());
         assert_eq!(
             world.fit(&pod, "n2").err(),
-            (!is_let_go).then(|| "ReservationDeleted: reservation r no longer exists".into())
+            (!is_released).then(|| "ReservationDeleted: reservation r no longer exists".into())
         );
     }
 }
