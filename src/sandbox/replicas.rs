@@ -151,7 +151,10 @@ impl Replica {
 }
 
 fn probe(ports: Ports) -> anyhow::Result<Client> {
-    Ok(Client::try_from(kube::Config::new(format!("http://127.0.0.1:{}", ports.health).parse()?))?)
+    let mut config = kube::Config::new(format!("http://127.0.0.1:{}", ports.health).parse()?);
+    // A 503 means "not ready". Retrying it with backoff would delay the next probe.
+    config.default_retry = false;
+    Ok(Client::try_from(config)?)
 }
 
 async fn supervise(replica: Arc<Mutex<Replica>>, probe: Client) {

@@ -109,7 +109,7 @@ async fn down_across_a_start_and_an_end_it_catches_up_and_blocks_only_gpu_work()
     cluster.refuses(outsider("gpu-work"), "failed calling webhook").await;
     sleep_until(at + 1).await;
     assert!(cluster.pod("lab", "overdue").await.is_some());
-    cluster.replicas.hold(false);
+    cluster.bring_up().await;
 
     cluster.reaches("ending", Phase::Completed).await;
     assert_eq!(layout(&cluster.reaches("starting", Phase::Active).await), "n2=2");

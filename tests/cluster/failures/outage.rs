@@ -120,7 +120,7 @@ async fn with_every_replica_down_only_pods_under_a_rule_wait_and_what_slips_in_i
     cluster.add(workload("apps/v1", "DaemonSet", "network", build::pod("", ""))).await;
     cluster.runs_exactly("lab", 1).await;
 
-    cluster.replicas.hold(false);
+    cluster.bring_up().await;
     cluster
         .shows(
             "describe pod -n other greedy",

@@ -269,12 +269,20 @@ impl Cluster {
         eventually("it is back", PATIENCE, is_back).await.unwrap();
     }
 
-    /// Ends the only replica, and keeps it down until `replicas.hold(false)`.
+    /// Ends the only replica, and keeps it down until [`Self::bring_up`].
     pub async fn take_down(&self, signal: Signal) {
         self.replicas.hold(true);
         self.replicas.signal(0, signal).unwrap();
         let has_stopped = async || Ok(self.replicas.pid(0).is_none().then_some(()));
         eventually("it has stopped", PATIENCE, has_stopped).await.unwrap();
+    }
+
+    /// A replica can lead and write before it is ready, but webhooks reach it only once it is.
+    pub async fn bring_up(&self) {
+        self.replicas.hold(false);
+        eventually("it is back", PATIENCE, async || Ok(self.replicas.are_ready().then_some(())))
+            .await
+            .unwrap();
     }
 
     /// An API server forbids everything until it has read the roles, which says nothing of ours.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use gres_operator::quota::ledger::shard_of;
-use gres_operator::sandbox::query::{eventually, is_running};
+use gres_operator::sandbox::query::is_running;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Cluster, PATIENCE, mentions, outsider};
+use crate::harness::{Cluster, mentions, outsider};
 use crate::stories::budgets::{brief, budget, charged, has_ended, usage};
 
 async fn with_budget() -> Cluster {
@@ -27,10 +27,7 @@ async fn usage_survives_a_kill_and_the_deletion_of_its_policy() {
     cluster.pod_when("other", "ends-unseen", has_ended).await;
     // The outage goes on, so that a charge up to its end would show.
     tokio::time::sleep(Duration::from_secs(3)).await;
-    cluster.replicas.hold(false);
-    eventually("it is back", PATIENCE, async || Ok(cluster.replicas.are_ready().then_some(())))
-        .await
-        .unwrap();
+    cluster.bring_up().await;
 
     cluster.run("delete grespolicy b").await;
     cluster.pod_when("other", "outlasts", has_ended).await;
