@@ -5,7 +5,7 @@
 //! We publish this in a ConfigMap. The chart's fail-closed policy, a ValidatingAdmissionPolicy, reads it and
 //! refuses any such pod that lacks the label `admission.gres.dev/via`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use crate::model::cluster::Cluster;
 use crate::model::gpu;
@@ -13,9 +13,9 @@ use crate::model::labels::LabelSelector;
 use crate::model::pod::Pod;
 use crate::model::policy::Policy;
 use crate::model::policy::pods::PodRules;
-use crate::parse::Name;
 use crate::parse::time::{NEVER, Seconds, Time};
 use crate::parse::tres::BILLING;
+use crate::parse::{Name, digest};
 
 /// This is enough to list some 8,000 waiting pods, the oldest first. More would not leave room for the rules
 /// in a ConfigMap.
@@ -24,9 +24,8 @@ const MAX_WAITING_BYTES: usize = 300_000;
 /// After a change, it may take this long until we have published it and every API server has read it.
 const TAKES_EFFECT: Seconds = 10;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Rule {
-    namespaces: Option<BTreeSet<Name>>,
     namespace_selector: LabelSelector,
     selector: LabelSelector,
 }
@@ -34,7 +33,8 @@ struct Rule {
 /// The pods that the fail-closed policy refuses unless they have our label.
 #[derive(Clone, Debug, Default, PartialEq)]
 struct Scope {
-    rules: Vec<Rule>,
+    /// By the namespace that their policy names. The key is `None` if it names none.
+    rules: HashMap<Option<Name>, HashSet<Rule>>,
     resources: BTreeSet<Name>,
 }
 
@@ -64,11 +64,20 @@ impl Scope {
             let within = rules.within.iter().filter_map(|name| cluster.policy(name)?.pods.as_ref());
             within.filter(|rules| rules.is_default).chain(rules.within.is_empty().then_some(rules))
         };
-        let rules = policies.flat_map(selecting).map(|rules| Rule {
-            namespaces: rules.namespaces.clone(),
-            namespace_selector: rules.namespace_selector.clone(),
-            selector: rules.selector.clone(),
-        });
+        let mut by_namespace = HashMap::<_, HashSet<_>>::new();
+        for rules in policies.flat_map(selecting) {
+            let rule = Rule {
+                namespace_selector: rules.namespace_selector.clone(),
+                selector: rules.selector.clone(),
+            };
+            let namespaces = match &rules.namespaces {
+                Some(names) => names.iter().cloned().map(Some).collect(),
+                None => vec![None],
+            };
+            for namespace in namespaces {
+                by_namespace.entry(namespace).or_default().insert(rule.clone());
+            }
+        }
         let tiers =
             cluster.catalog.tiered.values().flat_map(|tiered| &tiered.tiers).map(|tier| &tier.resource);
         let resources = cluster
@@ -79,37 +88,34 @@ impl Scope {
             .chain(tiers)
             .chain(cluster.dra.gpu_resources())
             .filter(|resource| !gpu::is_gpu(resource));
-        Self { rules: rules.collect(), resources: resources.cloned().collect() }
+        Self { rules: by_namespace, resources: resources.cloned().collect() }
     }
 
     fn includes(&self, other: &Self) -> bool {
-        other.resources.is_subset(&self.resources) && other.rules.iter().all(|rule| self.rules.contains(rule))
+        let has_all = |(namespace, rules): (&Option<Name>, &HashSet<Rule>)| {
+            self.rules.get(namespace).is_some_and(|own| rules.is_subset(own))
+        };
+        other.resources.is_subset(&self.resources) && other.rules.iter().all(has_all)
     }
 
     fn stops(&self, cluster: &Cluster, pod: &Pod) -> bool {
+        let labels = cluster.namespaces.get(&pod.namespace);
         let selects = |rule: &Rule| {
-            rule.namespaces.as_ref().is_none_or(|names| names.contains(&pod.namespace))
-                && cluster
-                    .namespaces
-                    .get(&pod.namespace)
-                    .is_none_or(|labels| rule.namespace_selector.matches(labels))
+            labels.is_none_or(|labels| rule.namespace_selector.matches(labels))
                 && rule.selector.matches(&pod.labels)
         };
+        let keys = [Some(pod.namespace.clone()), None];
         pod.requests().extended().any(|(resource, _)| self.resources.contains(resource))
-            || self.rules.iter().any(selects)
+            || keys.iter().filter_map(|key| self.rules.get(key)).flatten().any(selects)
     }
 
     fn to_data(&self) -> BTreeMap<String, String> {
         let mut lists = BTreeMap::<String, BTreeSet<String>>::new();
-        for rule in &self.rules {
-            let keys: Vec<_> = rule
-                .namespaces
-                .as_ref()
-                .map_or(vec!["any".into()], |names| names.iter().map(|name| format!("in.{name}")).collect());
-            let text = format!("{}#{}", rule.namespace_selector.to_terms(), rule.selector.to_terms());
-            for key in keys {
-                lists.entry(key).or_default().insert(text.clone());
-            }
+        let text =
+            |rule: &Rule| format!("{}#{}", rule.namespace_selector.to_terms(), rule.selector.to_terms());
+        for (namespace, rules) in &self.rules {
+            let key = namespace.as_ref().map_or("any".into(), |name| format!("in.{name}"));
+            lists.insert(key, rules.iter().map(text).collect());
         }
         if !self.resources.is_empty() {
             lists.insert("resources".into(), self.resources.iter().map(Name::to_string).collect());
@@ -123,12 +129,17 @@ pub struct FailClosed {
     scope: Scope,
     /// Earlier scopes, each with the time until which an API server may still be enforcing it.
     earlier: Vec<(Scope, Time)>,
+    /// Counts the updates of `scope`.
+    revision: u64,
 }
 
 impl FailClosed {
     /// Call after a policy, a TieredResource or a DeviceClass has changed.
     pub fn update(&mut self, cluster: &Cluster, now: Time) {
         let scope = Scope::of(cluster);
+        if scope != self.scope {
+            self.revision += 1;
+        }
         self.earlier.retain(|(old, until)| *until > now && !scope.includes(old));
         let old = std::mem::replace(&mut self.scope, scope);
         if !self.scope.includes(&old) {
@@ -150,19 +161,29 @@ impl FailClosed {
         cluster: &Cluster,
         waiting: impl Iterator<Item = &'a Pod>,
     ) -> BTreeMap<String, String> {
-        let waiting =
-            waiting.filter(|pod| cluster.catalog.asks_for_gres(&pod.amounts) || pod.may_claim_gpus());
-        let pods: BTreeSet<_> =
-            waiting.map(|pod| (pod.created, &pod.namespace, &pod.name, &pod.uid)).collect();
-        let (mut data, mut bytes) = (self.scope.to_data(), 0);
-        for (_, namespace, name, uid) in pods {
-            let entry = format!("{name}/{};", uid.get(..8).unwrap_or(uid));
-            bytes += entry.len();
-            if bytes > MAX_WAITING_BYTES {
-                break;
-            }
-            data.entry(format!("waiting.{namespace}")).or_insert(";".into()).push_str(&entry);
-        }
+        let mut data = self.scope.to_data();
+        data.extend(waiting_data(cluster, waiting));
         data
     }
+
+    /// A number that changes when [`Self::to_data`] does. Its cost does not depend on the policies.
+    pub fn version<'a>(&self, cluster: &Cluster, waiting: impl Iterator<Item = &'a Pod>) -> u64 {
+        digest((self.revision, waiting_data(cluster, waiting)))
+    }
+}
+
+fn waiting_data<'a>(cluster: &Cluster, waiting: impl Iterator<Item = &'a Pod>) -> BTreeMap<String, String> {
+    let waiting = waiting.filter(|pod| cluster.catalog.asks_for_gres(&pod.amounts) || pod.may_claim_gpus());
+    let pods: BTreeSet<_> = waiting.map(|pod| (pod.created, &pod.namespace, &pod.name, &pod.uid)).collect();
+    let mut data = BTreeMap::<String, String>::new();
+    let mut bytes = 0;
+    for (_, namespace, name, uid) in pods {
+        let entry = format!("{name}/{};", uid.get(..8).unwrap_or(uid));
+        bytes += entry.len();
+        if bytes > MAX_WAITING_BYTES {
+            break;
+        }
+        data.entry(format!("waiting.{namespace}")).or_insert(";".into()).push_str(&entry);
+    }
+    data
 }

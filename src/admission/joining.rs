@@ -36,7 +36,8 @@ pub fn identify(draft: &mut Draft, user_keys: &PodKeys, creator: &Submitter) -> 
     if creator.acts_for_others() || user_keys.reservation.is_some() || draft.cluster.attracts_by_submitter() {
         draft.object.annotate(keys::SUBMITTER, submitter.to_annotation());
     }
-    if !draft.cluster.policies().any(|policy| policy.limits().is_some()) {
+    let namespace = draft.object.metadata.namespace.as_deref().unwrap_or_default();
+    if !draft.cluster.policies_of_namespace(namespace).any(|policy| policy.limits().is_some()) {
         return Ok(());
     }
     let pod = draft.pod();

@@ -5,6 +5,7 @@ use kube::ResourceExt;
 
 use super::Cache;
 use crate::api::objects::NodeObject;
+use crate::model::cluster::Cluster;
 use crate::model::labels::Labels;
 use crate::model::node::Node;
 use crate::model::resource_list::ResourceList;
@@ -27,15 +28,12 @@ impl Cache {
 
     /// Stores or removes a namespace. Its labels decide which policies its pods are under.
     pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
-        let selecting = |labels: Option<&Labels>| -> Vec<bool> {
-            let rules = self.cluster.policies().flat_map(|policy| &policy.pods);
-            rules.map(|rules| labels.is_some_and(|labels| rules.selects_namespace(&name, labels))).collect()
+        let selecting = |cluster: &Cluster| -> Vec<Name> {
+            cluster.policies_of_namespace(&name).map(|policy| policy.name.clone()).collect()
         };
-        let has_moved = selecting(self.cluster.namespaces.get(&name)) != selecting(labels.as_ref());
-        match labels {
-            Some(labels) => self.cluster.namespaces.insert(name.clone(), labels),
-            None => self.cluster.namespaces.remove(&name),
-        };
+        let before = selecting(&self.cluster);
+        self.cluster.set_namespace(name.clone(), labels);
+        let has_moved = before != selecting(&self.cluster);
         if has_moved
             && self.leadership.is_synced()
             && self.account_where(|pod| pod.namespace == name, None) > 0

@@ -152,7 +152,10 @@ impl Cache {
     /// Call it when every node advertises what the policies say. Pods then stop waiting for any write to a
     /// policy.
     pub fn note_policies_in_force(&mut self) {
-        for Stored { reference, generation, .. } in self.objects.policies.values() {
+        for name in self.pending_writes.names() {
+            let Some(Stored { reference, generation, .. }) = self.objects.policies.get(&name) else {
+                continue;
+            };
             self.pending_writes.fulfil(reference.uid.as_deref().unwrap_or_default(), *generation);
         }
     }
@@ -164,13 +167,13 @@ impl Cache {
         }
         let is_tracked =
             self.cluster.policy(name).into_iter().chain(&policy).any(|policy| policy.limits().is_some());
+        let versions = self.cluster.policy(name).into_iter().chain(&policy);
+        let namespaces = versions.flat_map(|policy| self.cluster.namespaces_of(policy)).cloned().collect();
         self.cluster.set_policy(name, policy);
         self.fail_closed.update(&self.cluster, self.now.wall);
         self.drop_usage_of_old_term();
         if is_tracked && self.usage.is_loaded {
-            // Shards of this policy's ledger may have been read while the policy did not exist.
-            self.update_usage();
-            self.account_for_all(None);
+            self.account_for_policy(name, &namespaces);
         }
         if self.leadership.is_synced() {
             self.line_up_all(true);

@@ -3,14 +3,19 @@
 //!
 //! Every write carries the resource version that we last saw, so what an administrator restores,
 //! or what we cannot read, is never overwritten.
+//!
+//! The start or the end of a pod is stored within seconds. A write that only brings the figures up to date is
+//! *routine*: a successor could work them out from what is stored. Routine writes share one [`Pace`], the oldest
+//! shard first, so with many policies each shard is written less often.
 
 use std::collections::{BTreeMap, HashSet};
 
+use super::accounting::pace::Pace;
 use crate::model::pod::Pod;
 use crate::parse::time::{Seconds, Time};
 use crate::parse::{Name, digest};
 use crate::quota::ledger::{Shard, TOP_UPS, shard_of};
-use crate::quota::usage::Usage;
+use crate::quota::usage::{PolicyUsage, Usage};
 
 pub const LABEL: &str = "gres.dev/ledger";
 /// The values of that label: on a shard, on the archive of a period, on a record of the history, and on the
@@ -26,7 +31,7 @@ const PREFIX: &str = "gres-ledger-";
 
 /// The least time between two writes of a shard, so that the starts and ends of pods are batched.
 const BATCH: Seconds = 2;
-/// How often a shard with running pods is written when nothing else has changed.
+/// How often a shard with running pods is written when nothing else has changed, if the pace allows it.
 const HEARTBEAT: Seconds = 10;
 /// A deleted shard resets its usage only after this long, since `kubectl replace --force` deletes and then
 /// creates.
@@ -45,6 +50,12 @@ pub fn id_of(name: &str) -> Option<Id> {
         .filter(|id| name_of(id) == name)
 }
 
+/// The indexes of the shards that are ahead of their stored copies, because they have changed or have running pods.
+pub(super) fn unstored_shards(policy_usage: &PolicyUsage) -> impl Iterator<Item = usize> {
+    let is_ahead = |shard: &&Shard| !shard.running.is_empty() || policy_usage.dirty.contains(&shard.shard);
+    policy_usage.shards.values().filter(is_ahead).map(|shard| shard.shard)
+}
+
 #[derive(Default)]
 struct Stored {
     version: Option<String>,
@@ -56,6 +67,42 @@ struct Stored {
     sent: Vec<u64>,
     written_at: Time,
     deleted_at: Option<Time>,
+    /// Its policy's status is about to show its figures, so they must be stored first.
+    is_hurried: bool,
+}
+
+/// Why a shard is due to be written. The most pressing cause comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    Changed,
+    Hurried,
+    Routine,
+}
+
+/// The order of the fields is the order of the writes.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Due {
+    cause: Cause,
+    written_at: Time,
+    id: Id,
+}
+
+impl Stored {
+    fn cause_to_write(&self, policy_usage: &PolicyUsage, index: usize, now: Time) -> Option<Cause> {
+        let is_dirty = policy_usage.dirty.contains(&index);
+        if self.is_hurried {
+            return Some(if is_dirty { Cause::Changed } else { Cause::Hurried });
+        }
+        let wait = if is_dirty { BATCH } else { HEARTBEAT };
+        if now < self.written_at + wait {
+            return None;
+        }
+        // Draws on top-ups grow each second, and follow from the usage for as long as that is in the shards.
+        let only_draws_grow = index == TOP_UPS
+            && self.version.is_some()
+            && policy_usage.shards.values().all(|shard| shard.closed.is_empty());
+        Some(if is_dirty && !only_draws_grow { Cause::Changed } else { Cause::Routine })
+    }
 }
 
 #[derive(Default)]
@@ -64,6 +111,7 @@ pub struct LedgerStore {
     stored: BTreeMap<Id, Stored>,
     /// Shards that were read and are not in the usage yet. Those of a policy that does not exist stay here.
     incoming: BTreeMap<Id, Result<Shard, String>>,
+    pace: Pace,
 }
 
 pub struct ShardWrite {
@@ -157,37 +205,54 @@ impl LedgerStore {
     /// Makes a policy's shards due at the next write, without the usual wait to batch changes.
     pub(super) fn hurry(&mut self, policy: &Name) {
         for (_, stored) in self.stored.range_mut((policy.clone(), 0)..=(policy.clone(), TOP_UPS)) {
-            stored.written_at = 0;
+            stored.is_hurried = true;
         }
     }
 
     pub(super) fn due_writes(&mut self, usage: &mut Usage, at_once: bool, now: Time) -> Vec<ShardWrite> {
-        let mut writes = Vec::new();
-        for (policy, policy_usage) in &mut usage.by_policy {
-            for (&index, shard) in &policy_usage.shards {
+        let mut due = Vec::new();
+        for (policy, policy_usage) in &usage.by_policy {
+            for index in unstored_shards(policy_usage) {
                 let id = (policy.clone(), index);
                 let stored = self.stored.entry(id.clone()).or_default();
-                let is_dirty = policy_usage.dirty.contains(&index);
-                let wait = match (at_once, is_dirty) {
-                    (true, _) => 0,
-                    (false, true) => BATCH,
-                    (false, false) => HEARTBEAT,
-                };
-                let has_news = is_dirty || !shard.running.is_empty();
-                if !has_news || now < stored.written_at + wait || stored.deleted_at.is_some() {
-                    continue;
-                }
-                let text = shard.write();
-                policy_usage.dirty.remove(&index);
-                stored.written_at = now;
-                // Skip a write that changes nothing, since the watch would never show it.
-                if stored.sent.last().copied().or(stored.seen) != Some(digest(&text)) {
-                    stored.sent.push(digest(&text));
-                    writes.push(ShardWrite { id, version: stored.version.clone(), text });
+                stored.is_hurried |= at_once;
+                if stored.deleted_at.is_none()
+                    && let Some(cause) = stored.cause_to_write(policy_usage, index, now)
+                {
+                    due.push(Due { cause, written_at: stored.written_at, id });
                 }
             }
         }
+        for stored in self.stored.values_mut() {
+            stored.is_hurried = false;
+        }
+        due.sort_unstable();
+        let mut writes = Vec::new();
+        for Due { cause, id, .. } in due {
+            if cause == Cause::Routine {
+                if !self.pace.has_room(now) {
+                    break;
+                }
+                self.pace.spend(1);
+            }
+            writes.extend(self.begin_write(usage, id, now));
+        }
         writes
+    }
+
+    /// Returns `None` for a write that would change nothing, since the watch would never show it.
+    fn begin_write(&mut self, usage: &mut Usage, id: Id, now: Time) -> Option<ShardWrite> {
+        let (policy, index) = &id;
+        let policy_usage = usage.by_policy.get_mut(policy)?;
+        let stored = self.stored.get_mut(&id)?;
+        let text = policy_usage.shards.get(index)?.write();
+        policy_usage.dirty.remove(index);
+        stored.written_at = now;
+        if stored.sent.last().copied().or(stored.seen) == Some(digest(&text)) {
+            return None;
+        }
+        stored.sent.push(digest(&text));
+        Some(ShardWrite { id, version: stored.version.clone(), text })
     }
 
     /// Notes how a write ended. Unless it was stored, the shard will be written again.

@@ -73,6 +73,8 @@ pub struct Cache {
     /// The UIDs of the pods that run in GpuBookings.
     in_bookings: HashSet<Name>,
     bookings_charged_at: Time,
+    /// The second in which every policy's usage was last charged.
+    usage_updated_at: Time,
     /// The GpuBookings that we have approved and not yet booked, each with the time of that.
     approved_bookings: Vec<(ReservationInfo, Monotonic)>,
     /// Pods that have ended, and whose end is in no policy's usage yet, by UID.

@@ -41,6 +41,11 @@ impl PendingWrites {
         self.0.retain(|write| write.uid != uid || write.generation > generation);
     }
 
+    /// The names of the objects that were written.
+    pub fn names(&self) -> Vec<Name> {
+        self.0.iter().map(|write| write.name.clone()).collect()
+    }
+
     pub fn awaited_by(&self, user: &str, now: Monotonic) -> Vec<PendingWrite> {
         let open = self.0.iter().rev().take_while(|write| now.since(write.approved) < EXPECT_FOR);
         open.filter(|write| write.only_for.as_ref().is_none_or(|only| only == user))

@@ -27,6 +27,8 @@ pub struct Published {
     /// What was last written to each ConfigMap, by its name.
     stored: HashMap<String, Written>,
     summarised: Option<Summarised>,
+    /// The version of the fail-closed policy's parameters that was last put together.
+    fail_closed_version: Option<u64>,
 }
 
 struct Written {
@@ -45,20 +47,21 @@ impl Controller for Published {
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
         let mut wanted = Vec::new();
-        let (fail_closed, snapshot) = {
+        let snapshot = {
             let cache = ctx.lock();
+            let waiting = || cache.queue().for_other_schedulers();
+            let version = Some(cache.fail_closed().version(cache.cluster(), waiting()));
+            if version != self.fail_closed_version || !self.stored.contains_key(FAIL_CLOSED) {
+                self.fail_closed_version = version;
+                wanted.push((FAIL_CLOSED.into(), cache.fail_closed().to_data(cache.cluster(), waiting())));
+            }
             let is_due = self.summarised.as_ref().is_none_or(|last| {
                 last.revision != summary::revision(cache.cluster()) && last.next_due <= Instant::now()
             });
-            let waiting = cache.queue().for_other_schedulers();
-            (
-                cache.fail_closed().to_data(cache.cluster(), waiting),
-                is_due.then(|| {
-                    (cache.cluster().clone(), cache.queue().first_of_lines().cloned().collect::<Vec<_>>())
-                }),
-            )
+            is_due.then(|| {
+                (cache.cluster().clone(), cache.queue().first_of_lines().cloned().collect::<Vec<_>>())
+            })
         };
-        wanted.push((FAIL_CLOSED.into(), fail_closed));
         if let Some((cluster, waiting)) = snapshot {
             let (began, revision) = (Instant::now(), summary::revision(&cluster));
             self.stored.retain(|_, written| written.at.elapsed() < FORGET_AFTER);
@@ -78,6 +81,7 @@ impl Controller for Published {
                     self.stored.insert(name, Written { digest, at: Instant::now() });
                 } else {
                     self.summarised = None;
+                    self.fail_closed_version = None;
                 }
             }
         }

@@ -216,7 +216,7 @@ pub async fn rules_and_nodes(client: &Client) -> anyhow::Result<Snapshot> {
 /// Reads a namespace's labels, which decide the policies that its pods are under.
 pub async fn load_namespace(client: &Client, cluster: &mut Cluster, name: &str) -> anyhow::Result<()> {
     let namespace = Api::<Namespace>::all(client.clone()).get(name).await?;
-    cluster.namespaces.insert(name.into(), Labels::new(Some(namespace.labels())));
+    cluster.set_namespace(name.into(), Some(Labels::new(Some(namespace.labels()))));
     Ok(())
 }
 

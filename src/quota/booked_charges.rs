@@ -1,6 +1,6 @@
 //! Keeps the ledger's charges for GpuBookings in step with their occurrences.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::booked::Booked;
 use super::charge_end;
@@ -15,6 +15,12 @@ impl Accountant<'_> {
     /// Starts, changes and stops the charges, and counts the time that is still ahead as promised.
     pub fn charge_bookings(&mut self) {
         let (cluster, now, charged_until) = (self.cluster, self.now, self.charged_until);
+        let mut by_policy = HashMap::<&Name, Vec<Booked>>::new();
+        for booked in Booked::all(cluster) {
+            for policy in &booked.grant.charged_to {
+                by_policy.entry(policy).or_default().push(booked);
+            }
+        }
         for (policy, limits) in cluster.policies().filter_map(|policy| Some((&policy.name, policy.limits()?)))
         {
             let known_until = |namespace: &str| {
@@ -23,7 +29,8 @@ impl Accountant<'_> {
             };
             let (usage, mut open) = (self.of_policy(policy), HashSet::new());
             let last_pass = usage.bookings_charged_until.replace(now).unwrap_or(now);
-            for booked in Booked::all(cluster).filter(|booked| booked.is_charged_to(policy)) {
+            let bookings = by_policy.remove(policy).unwrap_or_default();
+            for booked in &bookings {
                 let account = booked.account();
                 // Earlier time is settled, so no edit of a booking's times adds to it or takes from it.
                 let since = known_until(&account.namespace).unwrap_or(last_pass);
@@ -71,7 +78,7 @@ impl Accountant<'_> {
             for (account, key, end) in cancelled {
                 usage.close(&account, &key, end, 0);
             }
-            usage.promise_bookings(cluster, limits);
+            usage.promise_bookings(cluster, limits, bookings.into_iter());
         }
     }
 }

@@ -62,12 +62,17 @@ impl Accountant<'_> {
         }
         let bound = seen.as_ref().filter(|pod| pod.node.is_some());
         let policies = self.policies_of(seen.as_deref(), assumed.as_deref());
-        for (_, policy_usage) in self.usage.by_policy.iter_mut().filter(|(name, _)| !policies.contains(*name))
-        {
-            policy_usage.set_assumed(uid, None);
+        let assumed_before = self.usage.index.assuming.remove(uid).unwrap_or_default();
+        for policy in assumed_before.iter().filter(|policy| !policies.contains(*policy)) {
+            if let Some(policy_usage) = self.usage.by_policy.get_mut(policy) {
+                policy_usage.set_assumed(uid, None);
+            }
         }
         for policy in &policies {
             let assumed_use = self.charge_or_assume(policy, bound, assumed.as_ref());
+            if assumed_use.is_some() {
+                self.usage.index.assuming.entry(uid.clone()).or_default().push(policy.clone());
+            }
             self.of_policy(policy).set_assumed(uid, assumed_use);
         }
     }
@@ -87,14 +92,14 @@ impl Accountant<'_> {
                 && (policy_usage.pods.contains_key(&pod.uid)
                     || (self.charged_until.is_some() && policy_usage.run_of(pod).is_some()))
         };
-        policies.extend(
-            self.usage
-                .by_policy
-                .iter()
-                .filter(|(_, policy_usage)| is_charged(policy_usage))
-                .map(|(name, _)| name.clone()),
-        );
+        policies.extend(self.charging(pod, is_charged));
         policies
+    }
+
+    /// The policies that have charged a pod of this pod's namespace, and whose usage passes `has_pod`.
+    fn charging(&self, pod: &Pod, has_pod: impl Fn(&PolicyUsage) -> bool) -> Vec<Name> {
+        let candidates = self.usage.index.charging.get(&pod.namespace).into_iter().flatten();
+        candidates.filter(|policy| self.usage.by_policy.get(*policy).is_some_and(&has_pod)).cloned().collect()
     }
 
     /// The policies that the binding webhook named on the pod, without those whose usage we do not track.
@@ -172,6 +177,7 @@ impl Accountant<'_> {
         }
         let run = run_under(self.cluster, policy, pod, now);
         self.of_policy(policy).run(pod, &rate, run, from);
+        self.usage.index.note_charge(&pod.namespace, policy);
         rate
     }
 
@@ -180,9 +186,7 @@ impl Accountant<'_> {
     pub fn close(&mut self, pod: &Arc<Pod>, end: Option<Time>) -> bool {
         let Some(bound) = pod.bound else { return false };
         let mut is_news = false;
-        let running =
-            self.usage.by_policy.iter().filter(|(_, policy_usage)| policy_usage.run_of(pod).is_some());
-        for policy in running.map(|(policy, _)| policy.clone()).collect::<Vec<_>>() {
+        for policy in self.charging(pod, |policy_usage| policy_usage.run_of(pod).is_some()) {
             let end = charge_end::final_end(end, bound, self.known_until(&policy, pod));
             self.of_policy(&policy).stop(pod, end);
             is_news = true;

@@ -29,6 +29,7 @@ pub struct Usage {
     pub is_loaded: bool,
     /// The usage of each policy, by name. It is kept after the policy is deleted.
     pub by_policy: BTreeMap<Name, PolicyUsage>,
+    pub index: PolicyIndex,
 }
 
 impl Usage {
@@ -204,6 +205,10 @@ pub struct PolicyUsage {
     drawn_at: Time,
     /// When the charges for GpuBookings were last brought up to date.
     pub bookings_charged_until: Option<Time>,
+    /// Rises whenever a charge starts or stops.
+    pub revision: u64,
+    /// The last count found nothing that runs or is promised, so the sums do not change with time.
+    is_at_rest: bool,
 }
 
 impl PolicyUsage {
@@ -227,8 +232,16 @@ impl PolicyUsage {
             }
             shard.ended.retain(|_, at| *at + ledger::RETENTION > now);
         }
-        (self.periods, self.horizon) = (periods.clone(), Horizon::new(periods, now));
-        self.recount();
+        let is_same_period = now < self.horizon.reset && *periods == self.periods;
+        if is_same_period {
+            self.horizon.now = now;
+        } else {
+            self.periods = periods.clone();
+            self.horizon = Horizon::new(periods, now);
+        }
+        if has_reset || !is_same_period || !self.is_at_rest || !self.turns_by_pool.is_empty() {
+            self.recount();
+        }
         has_reset
     }
 
@@ -269,6 +282,8 @@ impl PolicyUsage {
             self.pools_of(&promise.account).for_each(|pool| promise.add_to(by_pool.entry(pool).or_default()));
         }
         self.by_pool = by_pool;
+        self.is_at_rest =
+            self.promises.is_empty() && self.shards.values().all(|shard| shard.running.is_empty());
         for AssumedUse { account, rate, run } in self.assumed.values().cloned().collect::<Vec<_>>() {
             self.count(&account, &rate, run, 1, 0);
         }
@@ -279,7 +294,12 @@ impl PolicyUsage {
     }
 
     /// Counts the time that the policy's GpuBookings have still to run as promised.
-    pub fn promise_bookings(&mut self, cluster: &Cluster, limits: &Limits) {
+    pub fn promise_bookings<'a>(
+        &mut self,
+        cluster: &Cluster,
+        limits: &Limits,
+        bookings: impl Iterator<Item = Booked<'a>>,
+    ) {
         let Horizon { now, reset, next_reset } = self.horizon;
         let promise = |booked: Booked| {
             let ahead = booked.seconds_ahead(&self.periods, now, next_reset);
@@ -292,7 +312,7 @@ impl PolicyUsage {
                 split,
             })
         };
-        let bookings = Booked::all(cluster).take_while(|_| !limits.budgets.is_empty());
+        let bookings = bookings.take_while(|_| !limits.budgets.is_empty());
         let promises: Vec<_> =
             bookings.filter(|booked| booked.is_charged_to(&self.name)).filter_map(promise).collect();
         if promises != self.promises {
@@ -393,6 +413,7 @@ impl PolicyUsage {
     }
 
     fn count(&mut self, account: &Account, rate: &Rate, run: Run, sign: i128, used: i64) {
+        self.is_at_rest = false;
         for pool in self.pools_of(account) {
             let pool_usage = self.by_pool.entry(pool).or_default();
             pool_usage.count(rate, [run].into_iter(), sign, self.horizon);
@@ -492,6 +513,7 @@ impl PolicyUsage {
         shard.advance(&periods, now);
         let seconds = shard.start(&periods, account, key, rate, run, from);
         self.count(account, rate, run, 1, seconds);
+        self.revision += 1;
         self.dirty.insert(index);
     }
 
@@ -537,6 +559,7 @@ impl PolicyUsage {
         let (at, index) = (at.min(shard.as_of), shard.shard);
         if let Some(Stopped { account, rate, run, seconds }) = shard.stop(&self.periods, account, key, at) {
             self.count(&account, &rate, run, -1, seconds);
+            self.revision += 1;
             self.dirty.insert(index);
         }
         at
@@ -582,5 +605,25 @@ fn fault_in<'a>(by_shard: &'a BTreeMap<usize, String>, pool: &PoolId) -> Option<
     match pool.namespace() {
         Some(namespace) => by_shard.get(&shard_of(namespace)).or(by_shard.get(&TOP_UPS)),
         None => by_shard.values().next(),
+    }
+}
+
+/// The policies under which a pod may be counted, so that no event has to look at all of them.
+#[derive(Clone, Debug, Default)]
+pub struct PolicyIndex {
+    /// For each namespace, the policies that charge or have charged a pod in it. An entry for each running pod
+    /// would take far more memory.
+    pub(super) charging: HashMap<Name, BTreeSet<Name>>,
+    /// For each pod that is assumed, by UID, the policies that count it.
+    pub(super) assuming: HashMap<Name, Vec<Name>>,
+}
+
+impl PolicyIndex {
+    pub fn note_charge(&mut self, namespace: &Name, policy: &Name) {
+        self.charging.entry(namespace.clone()).or_default().insert(policy.clone());
+    }
+
+    pub fn has_charged(&self, namespace: &str, policy: &str) -> bool {
+        self.charging.get(namespace).is_some_and(|policies| policies.contains(policy))
     }
 }

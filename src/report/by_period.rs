@@ -10,6 +10,7 @@ use crate::model::policy::Policy;
 use crate::model::policy::pools::Per;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
+use crate::quota::booked::Booked;
 use crate::quota::ledger::{self, Shard};
 use crate::quota::period::Period;
 use crate::quota::rate::Sums;
@@ -87,10 +88,9 @@ impl Table<'_> {
         usage.advance(&periods, shards.iter().map(|shard| shard.as_of).max().unwrap_or(now));
         self.policy.into_iter().for_each(|policy| usage.follow(policy));
         usage.adopt(shards);
-        self.policy
-            .and_then(Policy::limits)
-            .into_iter()
-            .for_each(|limits| usage.promise_bookings(self.cluster, limits));
+        if let Some(limits) = self.policy.and_then(Policy::limits) {
+            usage.promise_bookings(self.cluster, limits, Booked::all(self.cluster));
+        }
         usage
     }
 

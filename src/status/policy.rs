@@ -42,12 +42,7 @@ pub fn policy_readiness(cluster: &Cluster, usage: &Usage, policy: &Policy) -> Co
     if let Some(value) = named.iter().find_map(|tres| absence(cluster, tres)) {
         return value;
     }
-    let mut governed = cluster.namespaces.iter().filter(|(name, _)| !cluster.settings.exempts(name));
-    if policy
-        .pods
-        .as_ref()
-        .is_some_and(|rules| !governed.any(|(name, labels)| rules.selects_namespace(name, labels)))
-    {
+    if policy.pods.is_some() && cluster.namespaces_of(policy).all(|name| cluster.settings.exempts(name)) {
         return ConditionValue::no("NoNamespace", "it selects no governed namespace");
     }
     let mut notes = vec!["in force".to_owned()];

@@ -71,7 +71,9 @@ fn check_names(cluster: &Cluster, policy: &Policy) -> Result<(), Invalid> {
 /// Refuses a policy that contradicts another, a TieredResource, or what nodes advertise.
 pub fn check_conflicts(cluster: &Cluster, policy: &Policy) -> Result<(), Invalid> {
     let mut others = cluster.policies().filter(|other| other.name != policy.name);
-    if let Some(other) = others.find(|other| policy.fair_share().and(other.fair_share()).is_some()) {
+    if policy.fair_share().is_some()
+        && let Some(other) = others.find(|other| other.fair_share().is_some())
+    {
         let cause = format!("GresPolicy {} has it already, and the queue has only one order", other.name);
         return Err(Invalid::new("spec.pods.fairShare", cause));
     }

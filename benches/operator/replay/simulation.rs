@@ -94,7 +94,9 @@ pub fn simulate(
     seed: u64,
 ) -> anyhow::Result<Outcome> {
     let mut cluster = Cluster::new(Settings { max_grace: 10 * MINUTE, ..Settings::default() });
-    cluster.namespaces.extend(["lab", "other"].map(|name| (name.into(), Labels::default())));
+    for name in ["lab", "other"] {
+        cluster.set_namespace(name.into(), Some(Labels::default()));
+    }
     for index in 0..nodes {
         let node = build::gpu_node(&format!("n{index}"), 8, "G2").has(CPU, 96).has(MEMORY, "384Gi");
         cluster.set_node(Node::parse(&from_value(node.0)?));

@@ -11,8 +11,8 @@ use kube::ResourceExt;
 use kube::api::PostParams;
 use parking_lot::Mutex;
 
-use super::policies::{Statuses, Update};
 use super::{api, config_map, create_once, history, records};
+use crate::cache::accounting::policy_statuses::{Statuses, Update};
 use crate::cache::ledger_store::{self, CURRENT, PAST, ShardWrite, WriteOutcome};
 use crate::controllers::{Controller, status};
 use crate::model::policy::pools::PoolId;
@@ -34,10 +34,7 @@ impl Controller for Ledger {
         let (updates, writes) = {
             let mut cache = ctx.lock();
             cache.update_usage();
-            let updates = self.statuses.due(&cache);
-            for update in &updates {
-                cache.hurry_ledger(&update.name);
-            }
+            let updates = self.statuses.due(&mut cache);
             (updates, cache.due_writes(false))
         };
         let failed = &store(ctx, writes).await;

@@ -3,7 +3,6 @@
 pub mod budgets;
 pub mod history;
 pub mod ledger;
-mod policies;
 pub mod records;
 
 use k8s_openapi::api::core::v1::ConfigMap;

@@ -5,6 +5,7 @@ pub mod claims_on_node;
 pub mod gpu_kinds;
 mod order;
 pub mod plans;
+mod policies;
 pub mod selection;
 pub mod standings;
 pub mod timed_pod;
@@ -14,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use self::plans::Plans;
+use self::policies::Policies;
 use super::catalog::Catalog;
 use super::dra::Dra;
 use super::gangs::Gangs;
@@ -43,12 +45,13 @@ const FEW_EXCLUSIVE: usize = 64;
 pub struct Cluster {
     pub settings: Settings,
     pub catalog: Catalog,
-    /// The highest rank first.
-    policies: Vec<Policy>,
+    /// Shared with snapshots, and copied only when they change.
+    policies: Arc<Policies>,
     /// The Pod maximums of each LimitRange, by namespace and name.
     pub pod_ceilings: BTreeMap<(Name, Name), ResourceList>,
     /// Exclusive pods, waiting or running, by UID.
     pub exclusive_pods: HashMap<Name, Arc<Pod>>,
+    /// Change it only through [`Self::set_namespace`], which keeps the index of policies up to date.
     pub namespaces: HashMap<Name, Labels>,
     pub dra: Dra,
     pub gangs: Gangs,
@@ -192,7 +195,8 @@ impl Cluster {
     }
 
     fn counted_gres(&self) -> impl Iterator<Item = &Name> {
-        let definitions = self.policies.iter().flat_map(|policy| &policy.nodes).flat_map(|rules| &rules.gres);
+        let definitions =
+            self.policies.with_node_rules().flat_map(|policy| &policy.nodes).flat_map(|rules| &rules.gres);
         definitions
             .filter(|definition| definition.count.is_some())
             .map(|definition| &definition.gres.resource)
@@ -245,6 +249,6 @@ impl Cluster {
     }
 
     pub fn policy(&self, name: &str) -> Option<&Policy> {
-        self.policies.iter().find(|policy| policy.name == name)
+        self.policies.get(name)
     }
 }

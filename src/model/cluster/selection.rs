@@ -1,11 +1,12 @@
 //! Which policies select a pod, and which nodes a pod or a reservation may use.
 
-use super::Cluster;
+use super::{Cluster, policies};
 use crate::model::node::Node;
 use crate::model::pod::Pod;
 use crate::model::policy::Policy;
 use crate::model::policy::pods::PodRules;
 use crate::model::reservation::demand::Demand;
+use crate::parse::Name;
 
 impl Cluster {
     /// The policies that select this pod, the highest rank first.
@@ -57,11 +58,19 @@ impl Cluster {
         &'a self,
         pod: &'p Pod,
     ) -> impl Iterator<Item = (&'a Policy, &'a PodRules)> + 'p {
-        let is_relevant = pod.governed && self.policies().next().is_some();
-        let namespace = if is_relevant { self.namespaces.get(&pod.namespace) } else { None };
-        self.policies()
+        self.policies_of_namespace(&pod.namespace)
             .filter_map(|policy| Some((policy, policy.pods.as_ref()?)))
-            .filter(move |(_, rules)| namespace.is_some_and(|labels| rules.is_open_to(pod, labels)))
+            .filter(|(_, rules)| pod.governed && rules.selector.matches(&pod.labels))
+    }
+
+    /// The policies that select this namespace, the highest rank first.
+    pub fn policies_of_namespace<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Policy> + use<'a> {
+        self.policies.selecting(name)
+    }
+
+    /// The namespaces that exist and that this policy selects, in no order.
+    pub fn namespaces_of<'a>(&'a self, policy: &'a Policy) -> impl Iterator<Item = &'a Name> {
+        policies::selected_by(policy, &self.namespaces)
     }
 
     pub fn is_protected(&self, pod: &Pod) -> bool {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Cluster;
 use crate::api::dra::SliceSpec;
 use crate::model::device_loss::{Before, DeviceLoss};
+use crate::model::labels::Labels;
 use crate::model::node::{Health, Node};
 use crate::model::node_info::{NodeInfo, PodInfo};
 use crate::model::policy::Policy;
@@ -21,30 +22,47 @@ impl Cluster {
     pub fn set_policy(&mut self, name: &str, policy: Option<Policy>) {
         let concerns_nodes =
             self.policy(name).into_iter().chain(&policy).any(|policy| policy.nodes.is_some());
-        self.policies.retain(|other| other.name != name);
-        self.policies.extend(policy);
-        self.policies.sort_by(|a, b| b.rank().cmp(&a.rank()));
+        let policies = Arc::make_mut(&mut self.policies);
+        policies.remove(name, &self.namespaces);
+        if let Some(policy) = policy {
+            policies.insert(policy, &self.namespaces);
+        }
         if concerns_nodes {
-            self.catalog.gres = combined::definitions(self.policies.iter());
+            self.catalog.gres = combined::definitions(self.policies.with_node_rules());
             for node_info in self.node_infos.values_mut().map(Arc::make_mut) {
-                node_info.effective = EffectivePolicy::of(&node_info.node, self.policies.iter());
+                node_info.effective = EffectivePolicy::of(&node_info.node, self.policies.with_node_rules());
             }
             self.with_weight_or_headroom = self
                 .node_infos()
                 .filter(|node_info| node_info.effective.has_weight_or_headroom())
                 .map(|node_info| node_info.node.name.clone())
                 .collect();
-            let templates =
-                self.policies.iter().flat_map(|policy| &policy.nodes).flat_map(|rules| &rules.templates);
+            let templates = self
+                .policies
+                .with_node_rules()
+                .flat_map(|policy| &policy.nodes)
+                .flat_map(|rules| &rules.templates);
             self.templates = templates.map(|node| self.under_policies(node.clone())).collect();
         }
         self.requeue_on_all();
     }
 
+    /// Stores or removes a namespace.
+    pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
+        if self.namespaces.get(&name) == labels.as_ref() {
+            return;
+        }
+        Arc::make_mut(&mut self.policies).set_namespace(&name, labels.as_ref());
+        match labels {
+            Some(labels) => self.namespaces.insert(name, labels),
+            None => self.namespaces.remove(&name),
+        };
+    }
+
     /// A template's node as it will be once we have advertised the policies' counts on it.
     fn under_policies(&self, mut node: Node) -> NodeInfo {
         let mut node_info = NodeInfo::default();
-        node_info.effective = EffectivePolicy::of(&node, self.policies.iter());
+        node_info.effective = EffectivePolicy::of(&node, self.policies.with_node_rules());
         node.installed.raise_to(&node_info.effective.counts);
         node.allocatable.raise_to(&node_info.effective.counts);
         node_info.set_node(node);
@@ -124,7 +142,7 @@ impl Cluster {
         }
         if !node.advertised.is_empty() {
             // A restarting kubelet may set what we advertise to zero, so go by the policies' counts.
-            node.installed.raise_to(&EffectivePolicy::of(&node, self.policies.iter()).counts);
+            node.installed.raise_to(&EffectivePolicy::of(&node, self.policies.with_node_rules()).counts);
         }
         let old = self.node_infos.get(&name).map(|node_info| node_info.node.clone()).unwrap_or_default();
         if *old == node {
@@ -138,7 +156,7 @@ impl Cluster {
         let effective = if node.health == Health::Absent {
             EffectivePolicy::default()
         } else {
-            EffectivePolicy::of(&node, self.policies.iter())
+            EffectivePolicy::of(&node, self.policies.with_node_rules())
         };
         if effective.has_weight_or_headroom() {
             self.with_weight_or_headroom.insert(name.clone())

@@ -3,3 +3,4 @@
 mod budgets;
 mod charge_end;
 mod ledger;
+mod many_policies;

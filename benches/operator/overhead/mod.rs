@@ -1,5 +1,7 @@
 //! What policies, budgets and tiers cost, each beside its baseline in alternating rounds.
 
+pub mod budgets;
+
 use anyhow::ensure;
 use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};

@@ -1,5 +1,9 @@
 //! Keeps the usage in step with the pods and with the stored ledger. Only the leader does this.
 
+pub(super) mod pace;
+pub mod policy_statuses;
+
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::ledger_store::{Id, LedgerStore, ShardWrite, WriteOutcome};
@@ -56,7 +60,7 @@ impl Cache {
         pods.len()
     }
 
-    pub(super) fn account_for_all(&mut self, charged_until: Option<&ChargedUntil>) {
+    fn account_for_all(&mut self, charged_until: Option<&ChargedUntil>) {
         let mut accountant = self.accountant(None);
         for policy in accountant.cluster.policies().filter(|policy| policy.limits().is_some()) {
             accountant.of_policy(&policy.name);
@@ -124,12 +128,34 @@ impl Cache {
         if std::mem::replace(&mut self.bookings_charged_at, self.now.wall) < self.now.wall {
             self.charge_bookings();
         }
-        for policy in self.usage.by_policy.keys().cloned().collect::<Vec<_>>() {
-            self.accountant(None).of_policy(&policy);
-            let limits = self.cluster.policy(&policy).and_then(Policy::limits);
-            if let Some((limits, policy_usage)) = limits.zip(self.usage.by_policy.get_mut(&policy)) {
-                policy_usage.count_draws(&self.cluster, limits, has_news);
+        let is_new_second = self.usage_updated_at != self.now.wall;
+        self.usage_updated_at = self.now.wall;
+        if is_new_second || has_news {
+            for policy in self.usage.by_policy.keys().cloned().collect::<Vec<_>>() {
+                self.accountant(None).of_policy(&policy);
+                let limits = self.cluster.policy(&policy).and_then(Policy::limits);
+                if let Some((limits, policy_usage)) = limits.zip(self.usage.by_policy.get_mut(&policy)) {
+                    policy_usage.count_draws(&self.cluster, limits, has_news);
+                }
             }
+        }
+    }
+
+    /// Brings the usage up to date after a policy has changed. `namespaces` are those that it selected before or
+    /// selects now. Of the pods elsewhere, only those that name it or were charged to it can be affected.
+    pub(super) fn account_for_policy(&mut self, name: &Name, namespaces: &HashSet<Name>) {
+        // Shards of this policy's ledger may have been read while the policy did not exist.
+        self.update_usage();
+        self.accountant(None).of_policy(name);
+        let is_affected = |pod: &&Arc<Pod>| {
+            namespaces.contains(&pod.namespace)
+                || self.usage.index.has_charged(&pod.namespace, name)
+                || pod.named_policies().any(|named| named == name)
+                || pod.charge.as_ref().is_some_and(|charge| charge.policies.contains(name))
+        };
+        let affected = self.pods.values().filter(|pod| pod.governed).filter(is_affected);
+        for uid in affected.map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
+            self.account(&uid, None);
         }
     }
 
@@ -152,13 +178,15 @@ impl Cache {
         let mut charged_until: ChargedUntil = known.map(|id| (id, self.now())).collect();
         let mut accountant = self.accountant(None);
         for ((policy, index), read) in incoming {
-            let policy_usage = accountant.of_policy(&policy);
             match read {
                 Ok(shard) => {
-                    charged_until.insert((policy, index), shard.as_of);
-                    policy_usage.adopt([shard]);
+                    for namespace in shard.running.keys() {
+                        accountant.usage.index.note_charge(namespace, &policy);
+                    }
+                    charged_until.insert((policy.clone(), index), shard.as_of);
+                    accountant.of_policy(&policy).adopt([shard]);
                 }
-                Err(cause) => policy_usage.set_damaged(index, cause),
+                Err(cause) => accountant.of_policy(&policy).set_damaged(index, cause),
             }
         }
         charged_until
@@ -216,10 +244,6 @@ impl Cache {
         if self.leadership.was_last_to_lead() {
             self.ledgers.remove(name, self.now.wall);
         }
-    }
-
-    pub fn hurry_ledger(&mut self, policy: &Name) {
-        self.ledgers.hurry(policy);
     }
 
     /// The shards to store now. With `at_once`, changes are not delayed to be batched.
