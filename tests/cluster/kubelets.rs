@@ -4,7 +4,7 @@ use gres_operator::sandbox::build;
 use gres_operator::sandbox::query::phase;
 use serde_json::json;
 
-use crate::harness::{Cluster, gpu_nodes, outsider};
+use crate::harness::{Cluster, gpu_nodes, mentions, outsider};
 
 #[tokio::test]
 async fn without_the_operator_pods_live_as_on_a_kubelet() {
@@ -58,10 +58,12 @@ async fn pods_end_as_untidily_as_on_a_real_node() {
 
     cluster
         .add_all(
-            ["Evicted", "Lost"]
+            ["Error", "Evicted", "Lost", "Crash"]
                 .map(|end| build::pod("other", &end.to_lowercase()).key("sandbox.gres.dev/end", end)),
         )
         .await;
+    assert_eq!(end_of("error").await["containerStatuses"][0]["state"]["terminated"]["exitCode"], 1);
+    mentions(end_of("crash").await["message"].as_str().unwrap(), "is not one of Error, Evicted");
     assert_eq!(end_of("evicted").await["reason"], "Evicted");
     let lost = &end_of("lost").await["containerStatuses"][0]["state"]["terminated"];
     assert!(lost["reason"] == "ContainerStatusUnknown" && lost["finishedAt"].is_null());

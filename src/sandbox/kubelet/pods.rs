@@ -20,7 +20,7 @@ use crate::api::objects::PodObject;
 use crate::model::gpu;
 use crate::model::pod::requests;
 use crate::model::resource_list::ResourceList;
-use crate::parse::{duration, keyword, time};
+use crate::parse::{Parsed, duration, keyword, time};
 
 const RUN_FOR: &str = "sandbox.gres.dev/run-for";
 const STOP_AFTER: &str = "sandbox.gres.dev/stop-after";
@@ -140,6 +140,15 @@ impl Kubelet {
     fn sync(&mut self, uid: &str, writer: &mut Writer) {
         let Some(pod) = self.pods.get(uid) else { return };
         let is_deleted = pod.metadata.deletion_timestamp.is_some();
+        if let Err(cause) = asked_end(pod)
+            && !is_deleted
+            && !pod.is_finished()
+        {
+            let status = status::rejected(pod, "InvalidAnnotation", &format!("{END}: {cause}"));
+            writer.set_status_at(Instant::now(), pod, move |_| status);
+            self.forget(uid);
+            return;
+        }
         match self.runs.get_mut(uid) {
             Some(run) if !pod.is_finished() => {
                 self.used.subtract(&std::mem::replace(&mut run.amounts, requests::of_pod(pod)));
@@ -207,6 +216,12 @@ impl Kubelet {
     }
 }
 
+/// How the pod's annotation asks it to fail, if it has one.
+fn asked_end(pod: &PodObject) -> Parsed<Option<End>> {
+    let ends = [("Error", End::Error), ("Evicted", End::Evicted), ("Lost", End::Lost)];
+    pod.annotation(END).map(|text| keyword(text, &ends)).transpose()
+}
+
 fn without_devices(pod: &PodObject, resource: &str) -> Value {
     let cause = format!(
         "Allocate failed due to no healthy devices present; cannot allocate unhealthy devices {resource}, which is unexpected"
@@ -240,9 +255,7 @@ impl Run {
             let grace = stop_within(pod.spec.termination_grace_period_seconds);
             (after(self.started, limit.saturating_add(grace)), End::DeadlineExceeded)
         });
-        let fate = pod
-            .annotation(END)
-            .and_then(|text| keyword(text, &[("Evicted", End::Evicted), ("Lost", End::Lost)]).ok());
+        let fate = asked_end(pod).unwrap_or_default();
         let runs_for = if is_running { seconds(RUN_FOR).or(fate.map(|_| 0)) } else { None };
         let by_itself = runs_for.map(|length| (after(self.started, length), fate.unwrap_or(End::Completed)));
         let end = [deleted, out_of_time, by_itself].into_iter().flatten().min();

@@ -16,6 +16,8 @@ pub enum End {
     Deleted,
     DeadlineExceeded,
     Completed,
+    /// Its containers exit with 1.
+    Error,
     /// By the kubelet, for node pressure.
     Evicted,
     /// The runtime no longer knows its containers, so they have no `finishedAt`.
@@ -90,6 +92,7 @@ pub fn ended(pod: &PodObject, end: End) -> Value {
     let exited = |code: i32, reason: &str| json!({"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": at});
     let terminated = match end {
         End::Completed => exited(0, "Completed"),
+        End::Error => exited(1, "Error"),
         End::Deleted | End::DeadlineExceeded | End::Evicted => exited(137, "Error"),
         End::Lost => json!({
             "exitCode": 137, "reason": "ContainerStatusUnknown",
@@ -99,7 +102,7 @@ pub fn ended(pod: &PodObject, end: End) -> Value {
     let mut conditions = conditions(false);
     let mut status = match end {
         End::Completed => json!({"phase": "Succeeded"}),
-        End::Deleted | End::Lost => json!({"phase": "Failed"}),
+        End::Deleted | End::Error | End::Lost => json!({"phase": "Failed"}),
         End::DeadlineExceeded => json!({
             "phase": "Failed", "reason": "DeadlineExceeded",
             "message": "Pod was active on the node longer than the specified deadline",
