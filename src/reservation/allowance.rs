@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::search::Search;
-use crate::api::GpuReservation;
+use crate::api::{GpuBooking, GpuReservation};
 use crate::model::cluster::Cluster;
 use crate::model::pod::submitter::Submitter;
 use crate::model::pod::{OptIns, Pod};
@@ -119,8 +119,15 @@ fn budgeted(limits: &Limits) -> Vec<Name> {
     counted.filter_map(name).collect()
 }
 
-/// Whether an edit asks for no time and no amount that the booking does not have. It then keeps its grant.
-pub fn only_shrinks(cluster: &Cluster, old: &GpuReservation, new: &GpuReservation, now: Time) -> bool {
+/// Whether an edited booking keeps the grant that it has. Otherwise today's policies give it a new one.
+pub fn keeps_grant(cluster: &Cluster, old: &GpuBooking, new: &GpuBooking, now: Time) -> bool {
+    // Only the spec is taken from the edit, since a user could have written any grant on it.
+    let edited = GpuBooking { spec: new.spec.clone(), ..old.clone() };
+    old.spec == new.spec || only_shrinks(cluster, &old.into(), &(&edited).into(), now)
+}
+
+/// Whether an edit asks for no time and no amount that the booking does not have.
+fn only_shrinks(cluster: &Cluster, old: &GpuReservation, new: &GpuReservation, now: Time) -> bool {
     let (Ok(before), Ok(after)) = (Reservation::parse(old, now), Reservation::parse(new, now)) else {
         return false;
     };

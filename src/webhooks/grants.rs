@@ -26,11 +26,7 @@ pub async fn review(ctx: &Context, request: &Request<'_>) -> Decision {
     let trusted = if is_restored { Some(&new) } else { old.as_ref() };
     let mut granted = trusted.and_then(|object| noted(object, keys::GRANT));
     catch_up(ctx, request).await;
-    let is_kept = |old: &GpuBooking| {
-        let edited = GpuBooking { spec: new.spec.clone(), ..old.clone() };
-        old.spec == new.spec
-            || allowance::only_shrinks(ctx.lock().cluster(), &old.into(), &(&edited).into(), now())
-    };
+    let is_kept = |old| allowance::keeps_grant(ctx.lock().cluster(), old, &new, now());
     if granted.is_none() || !trusted.is_some_and(is_kept) {
         // The validating webhook says what is wrong with a spec.
         let partition = Demand::parse(&GpuReservation::from(&new).spec)

@@ -1,10 +1,11 @@
 //! A cluster in memory, with a clock that the test moves.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use gres_operator::admission::pod::admit;
 use gres_operator::api::objects::PodObject;
-use gres_operator::api::{GpuReservation, keys};
+use gres_operator::api::{GpuBooking, GpuReservation, keys};
 use gres_operator::cache::Cache;
 use gres_operator::model::labels::Labels;
 use gres_operator::model::pod::Pod;
@@ -30,6 +31,8 @@ pub const START: Time = 1_799_049_600;
 pub struct World {
     pub cache: Cache,
     pub now: Time,
+    /// The GpuBookings as the API server has them, by `NAMESPACE/NAME`.
+    pub bookings: HashMap<String, GpuBooking>,
 }
 
 /// A pod of the namespace that reservations admit by default.
@@ -55,7 +58,8 @@ impl World {
             repair_delay: 120,
             hides_unrequested_gpus: true,
         };
-        let mut world = Self { cache: offline::leader(settings, START), now: START };
+        let mut world =
+            Self { cache: offline::leader(settings, START), now: START, bookings: HashMap::new() };
         for name in ["lab", "other"] {
             world.cache.set_namespace(name.into(), Some(Labels::default()));
         }

@@ -13,6 +13,7 @@ use gres_operator::reservation::allowance;
 use gres_operator::sandbox::build;
 use gres_operator::validation::booking::into_booking;
 use gres_operator::validation::reservation::validate_reservation;
+use kube::ResourceExt;
 use serde_json::{Value, from_value, json};
 
 use crate::lab::Lab;
@@ -39,13 +40,20 @@ fn book(world: &mut World, user: &str, name: &str, spec: Value) -> Result<String
     let old = cluster.reservation(name);
     let creator = Submitter { username: user.into(), ..Submitter::default() };
     let partition = spec["partition"].as_str().map(Into::into);
-    let grant = allowance::grant(cluster, namespace, partition.as_ref(), &creator)
-        .map_err(|invalid| invalid.to_string())?;
     let metadata = json!({"uid": name, "generation": old.map_or(1, |old| old.reservation.generation + 1)});
-    let object = build::booking(namespace, own, spec)
-        .with(json!({"metadata": metadata}))
-        .key(keys::GRANT, &json!(grant).to_string());
-    let object = GpuReservation::from(&from_value::<GpuBooking>(object.0).unwrap());
+    let mut stored: GpuBooking =
+        from_value(build::booking(namespace, own, spec).with(json!({"metadata": metadata})).0).unwrap();
+    let grant = match world.bookings.get(name) {
+        Some(before) if allowance::keeps_grant(cluster, before, &stored, world.now) => {
+            before.annotations()[keys::GRANT].clone()
+        }
+        _ => {
+            let grant = allowance::grant(cluster, namespace, partition.as_ref(), &creator);
+            json!(grant.map_err(|invalid| invalid.to_string())?).to_string()
+        }
+    };
+    stored.annotations_mut().insert(keys::GRANT.into(), grant);
+    let object = GpuReservation::from(&stored);
     let reservation = Reservation::parse(&object, world.now).map_err(|invalid| invalid.to_string())?;
     allowance::check_times(cluster, &reservation, world.now)?;
     let (booking, _) = validate_reservation(cluster, &reservation, None, world.now)
@@ -60,6 +68,7 @@ fn book(world: &mut World, user: &str, name: &str, spec: Value) -> Result<String
         &key(namespace, own),
         Some(ReservationInfo { booking: Some(Arc::new(booking)), ..entry }),
     );
+    world.bookings.insert(name.into(), stored);
     world.wait(0);
     Ok(costs.join("; "))
 }
@@ -152,7 +161,14 @@ fn a_tighter_policy_cancels_nothing_and_lets_a_booking_shrink_but_not_grow() {
     world.policy("b", json!({"pods": {"namespaceSelector": {}, "bookings": {"maxTres": {"gpu": 1}}}}));
     assert_eq!(world.run(owner("p", "paper").gpus(8), "n1").unwrap().unwrap(), "lab/paper");
     refused(book(&mut world, "alice", "lab/paper", gpus(8, 0, 3 * HOUR)), "(maxTres)");
-    book(&mut world, "alice", "lab/paper", gpus(8, 0, HOUR)).unwrap();
+    // A new grant would name Bob, and would be judged by the tighter policy.
+    book(&mut world, "bob", "lab/paper", gpus(8, 0, HOUR)).unwrap();
+    let reservation = &world.cache.cluster().reservation("lab/paper").unwrap().reservation;
+    assert_eq!(reservation.grant.as_ref().unwrap().creator, "alice");
+
+    world.cache.remove_policy(&"b".into());
+    book(&mut world, "alice", "lab/paper", gpus(8, 0, 30 * MINUTE)).unwrap();
+    refused(book(&mut world, "alice", "lab/paper", gpus(8, 0, HOUR)), "no GresPolicy has bookings");
 }
 
 #[test]
