@@ -16,6 +16,17 @@ async fn queued(cluster: &Cluster, namespace: &str) -> Vec<Pod> {
     pods.into_iter().filter(|pod| json!(pod.spec)["schedulingGates"].is_array()).collect()
 }
 
+/// Waits until the operator's queue has so many pods.
+async fn await_waiting(cluster: &Cluster, count: usize) {
+    let has_all = async || {
+        let metrics = cluster.replicas.metrics(0).await?;
+        let by_reason = metrics.lines().filter(|line| line.starts_with("gres_queue_pods{"));
+        let pods: f64 = by_reason.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum();
+        Ok((pods as usize == count).then_some(()))
+    };
+    eventually("the operator has seen the pods", PATIENCE, has_all).await.unwrap();
+}
+
 #[tokio::test]
 async fn an_array_under_a_limit_is_let_through_in_order_and_outlives_the_leader() {
     let cluster = Cluster::start_with(gpu_nodes(&[8; 8]), |options| options.replicas = 2).await;
@@ -81,18 +92,26 @@ async fn an_array_in_a_reservation_waits_for_its_window_and_then_for_room() {
 async fn on_a_full_cluster_an_array_stays_gated_and_holds_up_no_pod_of_another_kind() {
     let cluster = Cluster::with_gpus(&[2]).await;
     cluster.start_pod(build::pod("lab", "resident").gpus(2)).await;
-    // Past 32 pods of a kind, it would depend on timing how many are gated for the length of their line.
-    let limit = json!({"pods": {"namespaces": ["other"], "limits": {"grpTres": {"gpu": 30}}}});
+    let limit = json!({"pods": {"namespaces": ["other"], "limits": {"grpTres": {"gpu": 40}}}});
     cluster.add(build::policy("b", limit)).await;
-    cluster.add_all(numbered(30, |name| outsider(&format!("head-{name}")))).await;
-    cluster.runs_exactly("other", 0).await;
+
+    // Of 40 pods of one kind, 32 are shown. The operator must have seen those before the others come.
+    cluster.add_all(numbered(32, |name| outsider(&format!("head-{name}")))).await;
+    await_waiting(&cluster, 32).await;
+    cluster.add_all(numbered(8, |name| outsider(&format!("tail-{name}")))).await;
+    assert_eq!(queued(&cluster, "other").await.len(), 8);
+
+    // Pods of another kind are shown too, until 40 are.
+    cluster.add_all(numbered(8, |name| outsider(&format!("cpu-{name}")).asks("cpu", 1))).await;
+    await_waiting(&cluster, 48).await;
+    assert_eq!(queued(&cluster, "other").await.len(), 8);
     cluster.add_all(numbered(10, outsider)).await;
     cluster.add(outsider("large").gpus(2)).await;
 
     // Autoscalers see as many pods as the limit would let run.
     cluster.add(outsider("late")).await;
     cluster.shows("get events -n other --field-selector=involvedObject.name=late", "QOSGrpGRES").await;
-    assert_eq!(queued(&cluster, "other").await.len(), 12);
+    assert_eq!(queued(&cluster, "other").await.len(), 8 + 12);
 
     // A pod of another kind does not wait for them if it has a node.
     cluster
@@ -103,6 +122,6 @@ async fn on_a_full_cluster_an_array_stays_gated_and_holds_up_no_pod_of_another_k
         .await;
 
     cluster.add(build::gpu_node("n2", 64, "A100")).await;
-    let is_used_up = async || Ok((cluster.running("other").await.len() >= 29).then_some(()));
+    let is_used_up = async || Ok((cluster.running("other").await.len() >= 39).then_some(()));
     eventually("the pool is used up", PATIENCE, is_used_up).await.unwrap();
 }
