@@ -2385,10 +2385,13 @@ webhooks:
   - name: template-changes
     expression: >-
       oldObject == null || (request.kind.kind == 'CronJob' ? object.spec.?jobTemplate.?spec.?template : object.spec.?template).orValue({}) != (request.kind.kind == 'CronJob' ? oldObject.spec.?jobTemplate.?spec.?template : oldObject.spec.?template).orValue({})
-        || (object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
-          || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
-        && !(oldObject.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
-          || oldObject.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
+        || (object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/')
+            && object.metadata.annotations[?k] != oldObject.metadata.?annotations[?k])
+          || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')
+            && object.metadata.labels[?k] != oldObject.metadata.?labels[?k]))
+        || [(request.kind.kind == 'CronJob' ? object.spec.?jobTemplate.?spec.?template : object.spec.?template).orValue({}).?metadata.orValue({})].exists(m,
+          m.?annotations[?'gres.dev/gang-size'].hasValue() || m.?labels[?'gres.dev/gang-size'].hasValue())
+        && object.spec != oldObject.spec
   - name: side
     expression: >-
       oldObject != null && (request.kind.kind == 'CronJob' ? object.spec.?jobTemplate.?spec.?template : object.spec.?template).orValue({}) == (request.kind.kind == 'CronJob' ? oldObject.spec.?jobTemplate.?spec.?template : oldObject.spec.?template).orValue({})

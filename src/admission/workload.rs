@@ -3,6 +3,9 @@
 use serde_json::{Value, json};
 
 use crate::api::keys;
+use crate::api::objects::PodObject;
+use crate::model::pod::gang::name_by_labels;
+use crate::model::pod::user_keys::PodKeys;
 use crate::parse::listed;
 
 /// Whether the workload makes no pods for now, or is managed by another controller, which may change its pods
@@ -33,25 +36,95 @@ pub fn surge(workload: &Value) -> Option<usize> {
         .then(|| replicas as usize + 1)
 }
 
+/// Warnings if the workload's controller would never make as many pods at once as its template's gang needs.
+pub fn incomplete_gang(kind: &str, workload: &Value, template: &Value) -> Vec<String> {
+    let pod: PodObject = serde_json::from_value(template.clone()).unwrap_or_default();
+    let user_keys = PodKeys::parse(&pod.metadata).unwrap_or_default();
+    let Some(size @ 2..) = user_keys.gang_size.map(|size| size as u64) else { return Vec::new() };
+    let spec = &workload["spec"];
+    let replicas = spec["replicas"].as_u64().unwrap_or(1);
+    let mut warnings = Vec::new();
+    if kind == "StatefulSet" && spec["podManagementPolicy"] != "Parallel" && replicas > 1 {
+        warnings.push(format!(
+            "its gang of {size} will wait for ever: with OrderedReady, a StatefulSet makes its second pod only once \
+             the first is ready; create it with spec.podManagementPolicy: Parallel"
+        ));
+    }
+    // A gang that has a name may get its other pods from other workloads, or from an earlier ReplicaSet.
+    if user_keys.gang.is_some() || name_by_labels(&pod).is_some() {
+        return warnings;
+    }
+    for field in count_fields(kind) {
+        let given = workload.pointer(&format!("/{}", field.replace('.', "/"))).and_then(Value::as_u64);
+        // A Job with no `completions` runs as many pods as its `parallelism` says. The other counts default to 1.
+        let count = given.unwrap_or(if field.ends_with("completions") { size } else { 1 });
+        // A count of 0 is how a workload is stopped on purpose.
+        if (1..size).contains(&count) {
+            warnings.push(format!(
+                "its gang of {size} will wait for ever: {field} is {count}; raise that to {size}, or lower {}",
+                keys::GANG_SIZE
+            ));
+        }
+    }
+    if kind == "Deployment" && spec["strategy"]["type"] != "Recreate" && replicas >= size {
+        let at_once = first_step(&spec["strategy"]["rollingUpdate"], replicas);
+        if at_once < size {
+            warnings.push(format!(
+                "a rolling update will wait for ever: it makes only {at_once} new pod(s) before one must be ready, and \
+                 their gang needs {size}; set spec.strategy.type to Recreate"
+            ));
+        }
+    }
+    warnings
+}
+
+/// The fields that cap how many pods a workload has at once.
+fn count_fields(kind: &str) -> &'static [&'static str] {
+    match kind {
+        "Job" => &["spec.parallelism", "spec.completions"],
+        "CronJob" => &["spec.jobTemplate.spec.parallelism", "spec.jobTemplate.spec.completions"],
+        "DaemonSet" => &[],
+        _ => &["spec.replicas"],
+    }
+}
+
+/// How many new pods a Deployment's rolling update makes while none of them is ready.
+fn first_step(rolling_update: &Value, replicas: u64) -> u64 {
+    const DEFAULT_PERCENT: u64 = 25;
+    let hundredths_of_pods = |field: &str| {
+        let given = &rolling_update[field];
+        let percent = given.as_str().and_then(|text| text.strip_suffix('%')?.parse().ok());
+        match given.as_u64() {
+            Some(pods) => pods.saturating_mul(100),
+            None => replicas.saturating_mul(percent.unwrap_or(DEFAULT_PERCENT)),
+        }
+    };
+    // Kubernetes rounds the first up and the second down, and replaces one pod if both come to 0.
+    let surge = hundredths_of_pods("maxSurge").div_ceil(100);
+    let unavailable = hundredths_of_pods("maxUnavailable") / 100;
+    (surge + unavailable).max(1)
+}
+
 /// What begins the warning for a workload whose pods would be refused.
 pub const WOULD_BE_REFUSED: &str = "its pods would be refused: ";
 
-/// A warning if our keys are on the workload and not on its pod template, since a workload's own metadata
-/// does not reach its pods.
+/// A warning if our keys are on the workload and its pod template does not say the same, since a workload's own
+/// metadata does not reach its pods.
 pub fn misplaced_keys(workload: &Value, template: &Value, field: &str) -> Option<String> {
-    let has = |object: &Value, key: &str| {
-        let lists = ["annotations", "labels"].iter().filter_map(|list| object["metadata"][list].as_object());
-        lists.flat_map(|list| list.keys()).any(|given| given.eq_ignore_ascii_case(key))
+    let is_misplaced = |key: &&&str| {
+        let mut own = values_of(workload, key).chain(values_of(&workload["spec"]["jobTemplate"], key));
+        own.any(|value| values_of(template, key).all(|in_template| in_template != value))
     };
-    let misplaced: Vec<_> = keys::SET_BY_USER
-        .iter()
-        .filter(|key| {
-            (has(workload, key) || has(&workload["spec"]["jobTemplate"], key)) && !has(template, key)
-        })
-        .collect();
+    let misplaced: Vec<_> = keys::SET_BY_USER.iter().filter(is_misplaced).collect();
     (!misplaced.is_empty()).then(|| {
         format!("{} has no effect where it is; put it in {field}.metadata.annotations", listed(misplaced))
     })
+}
+
+/// What an object's annotations and labels give for one of our keys.
+fn values_of<'a>(object: &'a Value, key: &'a str) -> impl Iterator<Item = &'a Value> {
+    let lists = ["annotations", "labels"].into_iter().filter_map(|list| object["metadata"][list].as_object());
+    lists.flatten().filter(|(given, _)| given.eq_ignore_ascii_case(key)).map(|(_, value)| value)
 }
 
 /// Removes an annotation and returns its value. An empty map is removed too, so that the template equals one

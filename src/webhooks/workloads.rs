@@ -13,7 +13,7 @@ use crate::admission::joining::named_user;
 use crate::admission::request::{Missing, Refused};
 use crate::admission::template;
 use crate::admission::workload::{
-    WOULD_BE_REFUSED, is_held_back, misplaced_keys, runs_the_same, surge, take_annotation,
+    WOULD_BE_REFUSED, incomplete_gang, is_held_back, misplaced_keys, runs_the_same, surge, take_annotation,
 };
 use crate::api::keys;
 use crate::api::objects::PodObject;
@@ -39,10 +39,12 @@ pub async fn review(ctx: &Context, request: &Request<'_>) -> Decision {
     catch_up(ctx, request).await;
     note_submitter(ctx, request, template, old.clone())
         .map_err(|cause| Invalid::new(format!("{field}.metadata"), cause))?;
-    if request.kind.kind == "DaemonSet" {
+    // An edit that leaves the template alone, such as a new annotation on the DaemonSet, keeps its signature.
+    if request.kind.kind == "DaemonSet" && old.as_ref() != original.pointer(path) {
         vouch(ctx, request, template).await?;
     }
     let mut warnings = Vec::from_iter(misplaced_keys(&original, template, &field));
+    warnings.extend(incomplete_gang(&request.kind.kind, &original, template));
     match try_template(ctx, request, template, surge(&original)).await? {
         Ok(more) => warnings.extend(more),
         Err(Refused { invalid, missing }) => {

@@ -17,3 +17,4 @@ mod queue;
 mod sandbox;
 mod slurm;
 mod stories;
+mod workloads;

@@ -10,6 +10,7 @@ mod policies;
 mod slurm;
 mod spelling;
 mod tiers;
+mod workloads;
 mod world;
 
 mod dra;

@@ -164,6 +164,14 @@ The operator fills in caBundle and a secret path. It knows each webhook by its n
   || {{ . }}.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))
 {{- end }}
 
+{{/* CEL: whether an update adds one of our keys to the object's own metadata, or changes its value. */}}
+{{- define "gres.setsKeys" -}}
+(object.metadata.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/')
+    && object.metadata.annotations[?k] != oldObject.metadata.?annotations[?k])
+  || object.metadata.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')
+    && object.metadata.labels[?k] != oldObject.metadata.?labels[?k]))
+{{- end }}
+
 {{/* CEL: whether the pod has one of our keys, or asks for a GPU or a tiered resource. The submitter that
 a built-in controller copies from a template does not count: we wrote it there, and it changes nothing of the pod. */}}
 {{- define "gres.concernsUs" -}}

@@ -77,8 +77,10 @@ webhooks:
     expression: >-
       oldObject == null || {{ include "gres.template" "object" }} != {{ include "gres.template" "oldObject" }}
       {{- if not $closed }}
-        || {{ include "gres.hasKeys" "object.metadata" | indent 8 | trim }}
-        && !{{ include "gres.hasKeys" "oldObject.metadata" | indent 8 | trim }}
+        || {{ include "gres.setsKeys" $ | indent 8 | trim }}
+        || [{{ include "gres.template" "object" }}.?metadata.orValue({})].exists(m,
+          m.?annotations[?'gres.dev/gang-size'].hasValue() || m.?labels[?'gres.dev/gang-size'].hasValue())
+        && object.spec != oldObject.spec
       {{- end }}
   - name: side
     expression: >-
