@@ -24,6 +24,9 @@ pub mod status;
 
 pub mod cache;
 
+// A cluster in memory around the pure part. It has no I/O and no clock either.
+pub mod simulation;
+
 // The edges: they gather, ask a rule, and act.
 pub mod runtime;
 

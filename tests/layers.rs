@@ -192,8 +192,9 @@ fn no_files_of_the_pure_part_import_each_other_in_a_circle() {
 }
 
 #[test]
-fn the_pure_part_does_no_io_and_reads_no_clock() {
-    for module in pure_modules() {
+fn the_pure_part_and_the_simulation_do_no_io_and_read_no_clock() {
+    let simulation = modules().into_iter().filter(|module| module.path[1] == "simulation");
+    for module in pure_modules().into_iter().chain(simulation) {
         let name = module.path.join("::");
         assert!(!module.has_async, "{name} has an async function");
         for named in module.named.iter().map(|named| named.join("::")) {

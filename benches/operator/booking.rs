@@ -11,7 +11,7 @@ use gres_operator::parse::time::{self, DAY, HOUR, Time};
 use gres_operator::reservation::booking;
 use gres_operator::reservation::unmet::with_earliest_start;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::sandbox::offline;
+use gres_operator::simulation::offline;
 use serde_json::{Value, from_value, json};
 
 use crate::rounds::summary;

@@ -25,6 +25,7 @@ pub mod objects;
 pub mod pending_writes;
 pub mod pods;
 pub mod queueing;
+pub mod tick;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

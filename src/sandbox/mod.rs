@@ -13,7 +13,6 @@ mod feature_gates;
 mod folder;
 mod install;
 mod kubelet;
-pub mod offline;
 mod ports;
 mod process;
 pub mod query;

@@ -6,7 +6,7 @@ use gres_operator::cache::ledger_store::name_of;
 use gres_operator::parse::time;
 use gres_operator::parse::tres::Tres;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::sandbox::offline;
+use gres_operator::simulation::offline;
 use serde_json::{Value, json};
 
 use crate::world::{START, World};

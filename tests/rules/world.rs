@@ -18,10 +18,10 @@ use gres_operator::parse::time::{self, Seconds, Time};
 use gres_operator::reservation::booking;
 use gres_operator::reservation::unmet::with_earliest_start;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::sandbox::offline;
 use gres_operator::scheduling::evictions::{self, Eviction};
 use gres_operator::scheduling::fit::PreFilterState;
 use gres_operator::scheduling::fit::placement::Placement;
+use gres_operator::simulation::offline;
 use serde_json::{Value, from_value, json};
 
 /// Monday 2027-01-04, 08:00 UTC.

@@ -3,7 +3,8 @@
 use gres_operator::cache::ledger_store::name_of;
 use gres_operator::model::policy::Policy;
 use gres_operator::model::policy::pools::PoolId;
-use gres_operator::sandbox::{build, offline};
+use gres_operator::sandbox::build;
+use gres_operator::simulation::offline;
 use gres_operator::validation::policy::validate_policy;
 use serde_json::{Value, from_value, json};
 

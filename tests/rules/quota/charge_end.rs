@@ -3,7 +3,7 @@
 use gres_operator::model::labels::Labels;
 use gres_operator::parse::time::{DAY, HOUR, MINUTE};
 use gres_operator::sandbox::build::{self, gpu_node};
-use gres_operator::sandbox::offline;
+use gres_operator::simulation::offline;
 use serde_json::{Value, json};
 
 use crate::lab::{Lab, spec};

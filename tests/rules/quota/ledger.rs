@@ -10,7 +10,7 @@ use gres_operator::quota::history::Record;
 use gres_operator::quota::ledger::{Archive, SHARDS, Shard, shard_of};
 use gres_operator::quota::spending::budget_uses_of;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::sandbox::offline;
+use gres_operator::simulation::offline;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, from_value, json};

@@ -1,0 +1,138 @@
+//! Makes the writes that the leader's controllers would: wakes pods, tells them why they wait, evicts them, and
+//! publishes the plans.
+
+use serde_json::{Value, json};
+
+use super::Simulation;
+use super::outcome::{Place, PlanChange, Said};
+use crate::api::keys;
+use crate::api::objects::{NodeTerms, StatusCondition};
+use crate::cache::tick::{Nomination, Reason};
+use crate::model::pod::Pod;
+use crate::model::pod::affinity::RequiredAffinity;
+use crate::parse::Name;
+use crate::scheduling::evictions::Eviction;
+
+impl Simulation {
+    pub(super) fn wake_pods(&mut self) {
+        loop {
+            for pod in self.cache.pods_to_wake() {
+                self.wake(&pod);
+            }
+            if !self.cache.has_more_to_order() {
+                return;
+            }
+        }
+    }
+
+    fn wake(&mut self, pod: &Pod) {
+        self.timers.note_woken(&pod.uid);
+        let stamp = self.api.writes.to_string();
+        if pod.constraints().queued.is_some() {
+            self.write_pod(&pod.name, |stored| {
+                stored.object.annotate(keys::WOKEN, stamp);
+                stored.object.metadata.annotations.get_or_insert_default().remove(keys::QUEUED);
+                let mut gates = stored.object.spec.scheduling_gates.take().unwrap_or_default();
+                gates.retain(|gate| gate.name != keys::QUEUED);
+                if !gates.is_empty() {
+                    stored.object.spec.scheduling_gates = Some(gates);
+                }
+            });
+        } else {
+            self.edit_pod(&pod.name, |stored| stored.object.annotate(keys::WOKEN, stamp));
+        }
+        self.scheduler.activate(&pod.name);
+    }
+
+    pub(super) fn run_controllers(&mut self) {
+        let tick = self.cache.tick(&mut self.timers);
+        for Reason { pod, refusal } in tick.reasons {
+            let text = refusal.to_string();
+            if pod.constraints().queued.as_ref().is_some_and(|old| *old != text) {
+                self.edit_pod(&pod.name, |stored| stored.object.annotate(keys::QUEUED, &text));
+            }
+            self.record_reason(&pod.name, &text);
+            self.tell(&pod.name, text);
+        }
+        for eviction in tick.evictions {
+            self.evict(&eviction);
+        }
+        for Nomination { pod, node } in tick.nominations {
+            self.edit_pod(&pod.name, |stored| stored.object.status.nominated_node_name = node.to_string());
+            self.scheduler.activate(&pod.name);
+        }
+        for pod in tick.to_ask {
+            self.cache.set_volumes(&pod, self.volume_affinities(&pod.name));
+            self.wake(&pod);
+        }
+    }
+
+    /// `None` if one of the pod's PersistentVolumeClaims is missing.
+    fn volume_affinities(&self, pod: &str) -> Option<Vec<RequiredAffinity>> {
+        let nodes = self.scheduler.volume_nodes(&self.api.pods.get(pod)?.object).ok()?;
+        let affinity = |node: &Name| {
+            let requirement = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+            let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [requirement]}]});
+            Some(RequiredAffinity::parse(&serde_json::from_value::<NodeTerms>(terms).ok()?))
+        };
+        nodes.iter().map(affinity).collect()
+    }
+
+    fn evict(&mut self, eviction: &Eviction) {
+        let pod = &eviction.pod;
+        if self.cache.staying_pod(&pod.uid).is_none() || !self.cache.begin_eviction(eviction) {
+            return;
+        }
+        let grace = eviction.grace_at(self.cache.cluster(), self.now);
+        let text = eviction.cause.to_string();
+        // The answer to the eviction comes before the watch shows it.
+        self.cache.note_evicted(&pod.uid, grace);
+        self.cache.end_eviction(&pod.uid);
+        if let Some(stored) = self.api.pods.get_mut(&pod.name) {
+            stored.set_condition(StatusCondition {
+                type_: "DisruptionTarget".into(),
+                status: "True".into(),
+                reason: "EvictionByEvictionAPI".into(),
+                ..StatusCondition::default()
+            });
+        }
+        self.delete_pod(&pod.name, grace);
+        self.history.changed(self.now, || {
+            let metadata = json!({"name": format!("{}.evicted", pod.name)});
+            json!({"kind": "Event", "metadata": metadata, "involvedObject": {"name": pod.name}, "message": text})
+        });
+        let said = Said { at: self.second(), text };
+        self.outcome.pods.entry(pod.name.clone()).or_default().evicted = Some(said);
+    }
+
+    pub(super) fn publish_plans(&mut self) {
+        let plans = self.cache.planned_starts();
+        if plans == self.plans {
+            return;
+        }
+        for old in std::mem::take(&mut self.plans) {
+            if plans.binary_search_by(|plan| plan.pod.cmp(&old.pod)).is_err() {
+                self.note_plan(&old.pod, None);
+            }
+        }
+        for plan in &plans {
+            self.note_plan(&plan.pod, Some(Place { at: plan.start - self.start, node: plan.node.clone() }));
+        }
+        self.history.changed(self.now, || {
+            let rows =
+                plans.iter().map(|plan| json!({"pod": plan.pod, "node": plan.node, "start": plan.start}));
+            json!({"kind": "Plans", "metadata": {"name": "plans"}, "plans": Value::from_iter(rows)})
+        });
+        self.plans = plans;
+    }
+
+    fn note_plan(&mut self, pod: &str, plan: Option<Place>) {
+        let at = self.second();
+        if let Some(life) = self.outcome.pods.get_mut(pod)
+            && life.started.is_none()
+            && life.plans.last().is_none_or(|last| last.plan != plan)
+        {
+            life.plans.push(PlanChange { at, plan });
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! The scheduler's own filters, with kube-scheduler's words for each obstacle.
+
+use super::state::Host;
+use crate::model::gpu::NVIDIA;
+use crate::model::node::Health;
+use crate::model::pod::Pod;
+use crate::model::resource_list::ResourceList;
+use crate::parse::Name;
+use crate::simulation::devices::Devices;
+
+/// What one pod asks of a node.
+pub(super) struct Needs<'a> {
+    pub pod: &'a Pod,
+    pub requests: ResourceList,
+    pub ports: Vec<i64>,
+    /// The nodes of its local volumes.
+    pub volume_nodes: Vec<Name>,
+    /// The devices that its claim asks for.
+    pub claimed: i64,
+    pub profile: Profile,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Profile {
+    ChecksRoom,
+    /// `NodeResourcesFit` is off, so the extender is also sent the nodes that are full.
+    Listing,
+}
+
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Obstacle {
+    Cordoned,
+    Selector,
+    Taint,
+    Ports,
+    Volume,
+    Devices,
+    Room(Name),
+}
+
+impl Obstacle {
+    pub fn words(&self) -> String {
+        match self {
+            Self::Cordoned => "node(s) were unschedulable".into(),
+            Self::Selector => "node(s) didn't match Pod's node affinity/selector".into(),
+            Self::Taint => "node(s) had untolerated taint(s)".into(),
+            Self::Ports => "node(s) didn't have free ports for the requested pod ports".into(),
+            Self::Volume => "node(s) had volume node affinity conflict".into(),
+            Self::Devices => "cannot allocate all claims".into(),
+            Self::Room(resource) if resource == "pods" => "Too many pods".into(),
+            Self::Room(resource) => format!("Insufficient {resource}"),
+        }
+    }
+
+    /// Whether the operator cannot see it.
+    pub fn is_unseen(&self) -> bool {
+        matches!(self, Self::Ports | Self::Volume | Self::Devices)
+    }
+}
+
+impl Needs<'_> {
+    /// The GPUs that the pod requests, if DRA would serve them on this node.
+    pub fn mapped_gpus(&self, host: &Host, devices: &Devices) -> i64 {
+        let is_mapped = devices.maps_gpus_on(&host.node.name) && !host.allocatable.has(NVIDIA);
+        if is_mapped { self.requests.get(NVIDIA) } else { 0 }
+    }
+
+    /// The first filter that the node fails. As in our scheduler's profile, room comes last.
+    pub fn obstacle(&self, host: &Host, devices: &Devices) -> Option<Obstacle> {
+        let affinity = &self.pod.constraints().affinity;
+        if host.node.health == Health::Cordoned {
+            return Some(Obstacle::Cordoned);
+        }
+        if !affinity.selects(&host.node) {
+            return Some(Obstacle::Selector);
+        }
+        if !affinity.allows(&host.node) {
+            return Some(Obstacle::Taint);
+        }
+        if self.ports.iter().any(|port| host.ports.contains(port)) {
+            return Some(Obstacle::Ports);
+        }
+        if self.volume_nodes.iter().any(|node| *node != host.node.name) {
+            return Some(Obstacle::Volume);
+        }
+        let mapped = self.mapped_gpus(host, devices);
+        if self.claimed + mapped > devices.free_on(&host.node.name) {
+            return Some(Obstacle::Devices);
+        }
+        if self.profile == Profile::Listing {
+            return None;
+        }
+        let mut counted = self.requests.iter().filter(|(resource, _)| mapped == 0 || *resource != NVIDIA);
+        let short = counted
+            .find(|(resource, asked)| host.used.get(resource) + asked > host.allocatable.get(resource));
+        short.map(|(resource, _)| Obstacle::Room(resource.clone()))
+    }
+}
