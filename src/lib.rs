@@ -34,8 +34,6 @@ pub mod report;
 
 pub mod webhooks;
 
-pub mod extender;
-
 pub mod controllers;
 
 pub mod operator;

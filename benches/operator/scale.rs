@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
 use gres_operator::cache::Cache;
-use gres_operator::extender::filter::Filter;
 use gres_operator::model::labels::Labels;
 use gres_operator::model::reservation::Reservation;
 use gres_operator::model::reservation::booking::ReservationInfo;
@@ -22,6 +21,7 @@ use gres_operator::scheduling::evictions;
 use gres_operator::simulation::offline;
 use gres_operator::status::reservation::assess;
 use gres_operator::status::summary;
+use gres_operator::webhooks::extender::filter::Filter;
 use kube::runtime::watcher::Event;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};

@@ -6,10 +6,10 @@ use axum::body::Bytes;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
-use crate::extender::{filter, preempt};
 use crate::runtime::context::{Context, SHORT_WAIT};
 use crate::runtime::endpoint::{Endpoint, Mode, Unanswered};
 use crate::webhooks;
+use crate::webhooks::extender::{filter, preempt};
 
 /// A request `from_peer` was passed on by another replica, and is not passed on again.
 pub async fn respond(ctx: &Context, endpoint: Endpoint, from_peer: bool, body: Bytes) -> Response {

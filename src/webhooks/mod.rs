@@ -2,6 +2,7 @@
 
 mod bindings;
 mod deletions;
+pub mod extender;
 mod grants;
 mod lookups;
 mod pods;
