@@ -134,8 +134,9 @@ impl Simulation {
         }
         job.failures += 1;
         if job.failures > job.spec.backoff_limit {
-            for fellow in std::mem::take(&mut job.active).into_keys() {
-                self.delete_pod(&fellow, NEVER);
+            job.active.clear();
+            for fellow in job.made.clone() {
+                self.delete_unfinished(&fellow);
             }
             return;
         }

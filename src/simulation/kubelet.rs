@@ -4,7 +4,6 @@ use serde_json::json;
 
 use super::Simulation;
 use super::api_server::{Key, StoredPod, api_time};
-use crate::api::objects::second;
 use crate::parse::Name;
 use crate::parse::time::{MINUTE, NEVER, Seconds};
 
@@ -98,6 +97,12 @@ impl Simulation {
         self.note_job_pod_ended(name, exit);
     }
 
+    pub(super) fn delete_unfinished(&mut self, name: &Name) {
+        if self.api.pods.get(name).is_some_and(|pod| !pod.object.is_finished()) {
+            self.delete_pod(name, NEVER);
+        }
+    }
+
     /// Deletes a pod with its own grace period, or with `most_grace` if that is shorter.
     pub(super) fn delete_pod(&mut self, name: &Name, most_grace: Seconds) {
         let Some(pod) = self.api.pods.get(name) else { return };
@@ -108,7 +113,7 @@ impl Simulation {
             self.remove_pod(name);
             return self.note_end(name, Exit::Error);
         }
-        if second(&pod.object.metadata.deletion_timestamp).is_some() {
+        if pod.object.metadata.deletion_timestamp.is_some() {
             return;
         }
         let grace = grace_of(pod).min(most_grace);

@@ -200,6 +200,7 @@ impl Simulation {
             Step::Submit(work) => self.submit(&work),
             Step::SubmitJob(job) => self.start_job(job),
             Step::DeletePod(pod) => self.delete_pod(&pod, NEVER),
+            Step::DeleteUnfinished(pod) => self.delete_unfinished(&pod),
             Step::DeleteJob(job) => self.delete_job(&job),
             Step::DeleteReservation(key) => self.delete_reservation(&key),
             Step::DeletePolicy(name) => self.delete_policy(&name),

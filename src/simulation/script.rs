@@ -13,6 +13,8 @@ pub enum Step {
     Submit(Work),
     SubmitJob(Job),
     DeletePod(Name),
+    /// Deletes the pod only if it has not ended.
+    DeleteUnfinished(Name),
     /// Deletes a Job with its pods.
     DeleteJob(Name),
     /// A GpuBooking is named as `namespace/name`.

@@ -59,7 +59,7 @@ impl<'a> Chaos<'a> {
         while !self.broken.is_empty() {
             self.mend_node().await;
         }
-        tokio::time::sleep(Duration::from_secs_f64(checker::LONGEST_WAIT + 10.0)).await;
+        tokio::time::sleep(Duration::from_secs_f64(checker::Tolerances::SOAK.longest_wait + 10.0)).await;
     }
 
     async fn act(&mut self) {

@@ -5,7 +5,9 @@
 #![allow(clippy::unwrap_used, clippy::panic)]
 
 mod chaos;
+#[path = "../checker/mod.rs"]
 mod checker;
+mod recorder;
 mod upsets;
 mod world;
 
@@ -16,7 +18,7 @@ use gres_operator::sandbox::{Options, Sandbox};
 use tempfile::TempDir;
 
 use self::chaos::Chaos;
-use self::checker::Recorder;
+use self::recorder::Recorder;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 

@@ -11,7 +11,7 @@ use kube::{Api, ResourceExt};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::{checker, world};
+use crate::{recorder, world};
 
 /// Longer than a Lease.
 const AWAY: Duration = Duration::from_secs(20);
@@ -28,7 +28,7 @@ pub async fn run(sandbox: &Sandbox, seconds: u64, seed: u64) -> Vec<Range<f64>> 
             usize::from(lease.unwrap().spec.unwrap().holder_identity.as_deref() == Some("operator-1"));
         let signal = |signal| sandbox.replicas.signal(leader, signal).unwrap();
         let mut edit = async || edit_bookings(sandbox, &mut random).await;
-        let from = checker::now();
+        let from = recorder::now();
         match turn % 8 {
             0 => drop(tokio::join!(edit(), async { signal(Signal::KILL) })),
             1 => drop(tokio::join!(edit(), async { signal(Signal::TERM) })),
@@ -55,7 +55,7 @@ pub async fn run(sandbox: &Sandbox, seconds: u64, seed: u64) -> Vec<Range<f64>> 
         // A call that has reached a replica is lost if that is killed, and for as long as it is frozen.
         match turn % 8 {
             0 | 4 | 5 => unanswered.push(from - 1.0..from + 2.0),
-            2 | 3 => unanswered.push(from - 1.0..checker::now() + 3.0),
+            2 | 3 => unanswered.push(from - 1.0..recorder::now() + 3.0),
             _ => {}
         }
     }

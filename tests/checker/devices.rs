@@ -3,34 +3,35 @@
 
 use std::collections::BTreeMap;
 
+use super::Report;
 use super::history::{Change, Claim, GPU, Record};
 use super::timeline::Gap;
-use super::{Report, View};
+use super::view::View;
 
 /// A claim that no pod has is freed after 10 s.
 const LONGEST_STRAY: f64 = 15.0;
 
 /// A node keeps the GPUs that it had while its slice is away, but is not open. A pod that has a node asks for
 /// what its claims were allocated when it got there.
-pub fn fold(changes: &[Change]) -> Vec<Change> {
+pub fn fold(changes: Vec<Change>) -> Vec<Change> {
     let (mut nodes, mut slices) = (BTreeMap::<String, Change>::new(), BTreeMap::new());
-    let (mut allocated, mut given) = (BTreeMap::<&str, i64>::new(), BTreeMap::new());
+    let (mut allocated, mut given) = (BTreeMap::<String, i64>::new(), BTreeMap::new());
     let mut folded = Vec::new();
-    for original in changes {
-        let mut change = original.clone();
+    for mut change in changes {
         match &mut change.record {
             Record::Claim(claim) => {
-                allocated.insert(&original.name, if change.is_gone { 0 } else { claim.devices.len() as i64 });
+                allocated
+                    .insert(change.name.clone(), if change.is_gone { 0 } else { claim.devices.len() as i64 });
             }
             Record::Pod(pod) if pod.node.is_some() && pod.claim.is_some() => {
                 let now = || allocated.get(pod.claim.as_deref().unwrap()).copied().unwrap_or(0);
-                pod.set_gpus(*given.entry(&original.name).or_insert_with(now));
+                pod.set_gpus(*given.entry(change.name.clone()).or_insert_with(now));
             }
             Record::Node(_) => drop(nodes.insert(change.name.clone(), change.clone())),
             Record::Slice { node, gpus } => {
                 slices.insert(node.clone(), (*gpus, change.is_gone));
                 let Some(last) = nodes.get(node) else { continue };
-                change = Change { revision: change.revision, at: change.at, ..last.clone() };
+                change = Change { at: change.at, ..last.clone() };
             }
             _ => {}
         }
@@ -38,6 +39,7 @@ pub fn fold(changes: &[Change]) -> Vec<Change> {
             && let Some(&(gpus, is_gone)) = slices.get(&change.name)
         {
             node.has.insert(GPU.into(), gpus);
+            node.load.gpu = gpus;
             (node.has_dra, node.lacks_slice) = (true, is_gone);
             node.is_open &= !is_gone;
         }
@@ -64,6 +66,9 @@ impl<'a> Devices<'a> {
 
     /// Each pod on a node has devices that no other has, and no devices are kept for nobody.
     pub fn sample(&mut self, view: &View, gaps: &[Gap], report: &mut Report) {
+        if self.claims.is_empty() && view.pods.values().all(|pod| pod.claim.is_none()) {
+            return;
+        }
         let placed = view.pods.values().filter(|pod| pod.node.is_some());
         let holders: BTreeMap<_, _> = placed.filter_map(|pod| Some((pod.claim.as_deref()?, pod))).collect();
         let mut taken = BTreeMap::new();
@@ -74,7 +79,7 @@ impl<'a> Devices<'a> {
             report.check("a pod's devices", is_alone && !devices.is_empty(), fault);
         }
         let earlier = std::mem::take(&mut self.strays);
-        if gaps.iter().any(|gap| gap.is_near(view.at, 0.0, 36.0)) {
+        if gaps.iter().any(|gap| gap.is_near(view.at, 0.0, gap.handover)) {
             return;
         }
         for name in self.claims.keys() {

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::Report;
 use super::history::{Change, GPU, Pod, Record};
+use super::policies::{Per, Policy};
 use super::timeline::{Spell, Timeline};
 
 /// How far the operator's watch may be ahead of ours or behind it.
@@ -24,19 +25,19 @@ fn seconds(minutes: &Value) -> f64 {
     60.0 * minutes.as_f64().or_else(|| minutes.as_str()?.parse().ok()).unwrap_or(0.0)
 }
 
-fn charged(policy: &Value, namespace: &Value, tres: &str) -> f64 {
-    let mut rows = policy["status"]["usage"].as_array().into_iter().flatten();
+fn charged(policy: &Policy, namespace: &Value, tres: &str) -> f64 {
+    let mut rows = policy.status["usage"].as_array().into_iter().flatten();
     rows.find(|row| row["namespace"] == *namespace).map_or(0.0, |row| seconds(&row["tresMins"][tres]))
 }
 
 pub fn check(changes: &[Change], timeline: &Timeline, report: &mut Report) {
-    let mut policies = BTreeMap::<&str, &Value>::new();
+    let mut policies = BTreeMap::<&str, &Policy>::new();
     for Change { name, at, record, .. } in changes {
         let Record::Policy(policy) = record else { continue };
         let Some(old) = policies.insert(name, policy) else { continue };
-        for row in old["status"]["usage"].as_array().into_iter().flatten() {
+        for row in old.status["usage"].as_array().into_iter().flatten() {
             for tres in ["gpu", "cpu"] {
-                let [was, is] = [old, policy].map(|policy| charged(policy, &row["namespace"], tres));
+                let [was, is] = [old, &**policy].map(|policy| charged(policy, &row["namespace"], tres));
                 let fault = || {
                     format!(
                         "{name} had {was:.0} {tres}-seconds for {}, and {is:.0} at {at:.1}",
@@ -48,26 +49,39 @@ pub fn check(changes: &[Change], timeline: &Timeline, report: &mut Report) {
         }
     }
 
-    let mut by_namespace = BTreeMap::<&str, Usage>::new();
-    for spells in timeline.pods.values().filter(|spells| spells[0].was.asks(GPU) > 0) {
-        let Some(Usage { least, most, unfunded }) = held(timeline, spells) else { continue };
-        let pod = spells.last().unwrap().was;
-        let (usage, gpus) = (by_namespace.entry(&pod.namespace).or_default(), pod.asks(GPU) as f64);
-        usage.least += gpus * least;
-        usage.most += gpus * most;
-        usage.unfunded += gpus * unfunded;
-    }
-    for (namespace, Usage { least, most, unfunded }) in by_namespace {
-        let shown = policies.get("usage").map_or(0.0, |policy| charged(policy, &namespace.into(), "gpu"));
-        let account =
-            format!("{namespace} held {least:.0} to {most:.0} GPU-seconds, and is charged {shown:.0}");
-        eprintln!("{account}");
-        report.check("usage", (least - 0.1..=most + 0.1).contains(&shown), || account);
-        if namespace == "grant" {
-            let budget = seconds(&policies["grant"]["spec"]["pods"]["limits"]["grpTresMins"]["gpu"]);
-            report.check("budget", least <= budget + unfunded, || format!("{least} GPU-seconds of {budget}"));
+    for policy in policies.values() {
+        for (pool, Usage { least, most, unfunded }) in by_pool(timeline, policy) {
+            if policy.per == Per::Namespace && !policy.status.is_null() {
+                let shown = charged(policy, &pool.into(), "gpu");
+                report.check("usage", (least - 0.1..=most + 0.1).contains(&shown), || {
+                    format!("{pool} held {least:.0} to {most:.0} GPU-seconds, and is charged {shown:.0}")
+                });
+            }
+            if let Some(budget) = policy.budget
+                && !policy.budget_varies
+            {
+                report.check("budget", least <= budget + unfunded, || {
+                    format!("pool {pool:?} of {} used {least} GPU-seconds of {budget}", policy.name)
+                });
+            }
         }
     }
+}
+
+fn by_pool<'a>(timeline: &Timeline<'a>, policy: &Policy) -> BTreeMap<&'a str, Usage> {
+    let mut pools = BTreeMap::<&str, Usage>::new();
+    for spells in timeline.pods.values().filter(|spells| spells[0].was.asks(GPU) > 0) {
+        let pod = spells.last().unwrap().was;
+        let Some(pool) = policy.pool_of(pod) else { continue };
+        let Some(Usage { least, most, unfunded }) = held(timeline, spells) else { continue };
+        let gpus = pod.asks(GPU) as f64;
+        let usage = pools.entry(pool).or_default();
+        usage.least += gpus * least;
+        usage.most += gpus * most;
+        // A pod with no time limit may overdraw, and one in a GpuBooking is paid for by the booking.
+        usage.unfunded += gpus * if pod.limit.is_none() || pod.is_in_booking { most } else { unfunded };
+    }
+    pools
 }
 
 /// For one GPU of a pod. `None` if no kubelet took it in, or it has not ended.

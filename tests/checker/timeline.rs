@@ -2,10 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use super::Tolerances;
 use super::history::{Booking, Change, Node, Pod, Record};
 
 /// Holders renew their Leases every 2 s.
 const SILENCE: f64 = 4.5;
+/// A new leader that finds the Lease flagged holds back for 35 s.
+pub const HANDOVER: f64 = 36.0;
 
 /// From a leader's last word until the next word on its Lease, where it lapsed or changed hands.
 pub struct Gap {
@@ -13,6 +16,8 @@ pub struct Gap {
     pub until: f64,
     /// Otherwise it is our scheduler's.
     is_operators: bool,
+    /// For how long after it the new leader may keep off contested nodes.
+    pub handover: f64,
 }
 
 impl Gap {
@@ -30,8 +35,10 @@ pub struct Spell<'a, T> {
 
 pub type Spells<'a, T> = BTreeMap<&'a str, Vec<Spell<'a, T>>>;
 
-#[derive(Default)]
 pub struct Timeline<'a> {
+    pub tolerances: Tolerances,
+    /// When each pod was given a reason for waiting.
+    pub told: BTreeMap<&'a str, Vec<f64>>,
     pub pods: Spells<'a, Pod>,
     pub nodes: Spells<'a, Node>,
     pub bookings: Spells<'a, Booking>,
@@ -39,8 +46,16 @@ pub struct Timeline<'a> {
 }
 
 impl<'a> Timeline<'a> {
-    pub fn of(changes: &'a [Change]) -> Self {
-        let (mut timeline, mut leases) = (Self::default(), BTreeMap::new());
+    pub fn of(changes: &'a [Change], tolerances: Tolerances) -> Self {
+        let mut timeline = Self {
+            tolerances,
+            told: BTreeMap::new(),
+            pods: Spells::new(),
+            nodes: Spells::new(),
+            bookings: Spells::new(),
+            gaps: Vec::new(),
+        };
+        let mut leases = BTreeMap::new();
         for change @ Change { name, at, .. } in changes {
             match &change.record {
                 Record::Pod(pod) => extend(&mut timeline.pods, change, &**pod),
@@ -49,9 +64,19 @@ impl<'a> Timeline<'a> {
                 Record::Lease(term) => {
                     let last = leases.insert(name, (term, *at));
                     if let Some((_, from)) = last.filter(|(old, from)| *old != term || at - from > SILENCE) {
-                        timeline.gaps.push(Gap { from, until: *at, is_operators: name == "gres-operator" });
+                        timeline.gaps.push(Gap {
+                            from,
+                            until: *at,
+                            is_operators: name == "gres-operator",
+                            handover: HANDOVER,
+                        });
                     }
                 }
+                Record::Handover { is_flagged } => {
+                    let handover = if *is_flagged { HANDOVER } else { 1.0 };
+                    timeline.gaps.push(Gap { from: *at, until: *at, is_operators: true, handover });
+                }
+                Record::Told(_) => timeline.told.entry(name).or_default().push(*at),
                 _ => {}
             }
         }

@@ -14,23 +14,31 @@ use parking_lot::Mutex;
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::Report;
-use super::history::{Change, Record};
+use crate::checker::history::{Change, Record};
+use crate::checker::{Report, Tolerances, judge};
 
 /// Group, version, kind and field selector.
-const WATCHED: [[&str; 4]; 8] = [
+const WATCHED: [[&str; 4]; 9] = [
     ["", "v1", "Pod", ""],
     ["", "v1", "Node", ""],
     ["", "v1", "Event", "reason=Evicted,source=gres-operator"],
     ["resource.k8s.io", "v1", "ResourceSlice", ""],
     ["resource.k8s.io", "v1", "ResourceClaim", ""],
     ["gres.dev", "v1alpha1", "GpuReservation", ""],
+    ["gres.dev", "v1alpha1", "GpuBooking", ""],
     ["gres.dev", "v1alpha1", "GresPolicy", ""],
     ["coordination.k8s.io", "v1", "Lease", "metadata.namespace=gres-system"],
 ];
 
+#[derive(Clone, Debug)]
+struct Revision {
+    /// That of etcd, which orders changes of every kind.
+    number: u64,
+    change: Change,
+}
+
 pub struct Recorder {
-    changes: Arc<Mutex<Vec<Change>>>,
+    changes: Arc<Mutex<Vec<Revision>>>,
     _watches: JoinSet<()>,
 }
 
@@ -44,10 +52,10 @@ impl Recorder {
     /// It leaves the history among the logs.
     pub fn judge(self, logs: &Path, unanswered: &[Range<f64>]) -> Report {
         let mut changes = std::mem::take(&mut *self.changes.lock());
-        changes.sort_by_key(|change| change.revision);
+        changes.sort_by_key(|revision| revision.number);
         let lines = Vec::from_iter(changes.iter().map(|change| format!("{change:?}")));
         std::fs::write(logs.join("history.log"), lines.join("\n")).unwrap();
-        super::judge(&changes, unanswered)
+        judge(changes.into_iter().map(|revision| revision.change).collect(), unanswered, Tolerances::SOAK)
     }
 }
 
@@ -55,12 +63,16 @@ pub fn now() -> f64 {
     jiff::Timestamp::now().as_duration().as_secs_f64()
 }
 
-async fn record(client: Client, [group, version, kind, fields]: [&str; 4], changes: Arc<Mutex<Vec<Change>>>) {
+async fn record(
+    client: Client,
+    [group, version, kind, fields]: [&str; 4],
+    changes: Arc<Mutex<Vec<Revision>>>,
+) {
     let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind));
     let api = Api::<DynamicObject>::all_with(client, &resource);
     let mut events = watcher::watcher(api, watcher::Config::default().fields(fields)).boxed();
     // The last change of each object, and the objects that a new list has not shown yet.
-    let (mut known, mut unlisted) = (HashMap::<String, Change>::new(), HashMap::new());
+    let (mut known, mut unlisted) = (HashMap::<String, Revision>::new(), HashMap::new());
     let mut broke_at = 0;
     while let Some(event) = events.next().await {
         let at = now();
@@ -69,14 +81,17 @@ async fn record(client: Client, [group, version, kind, fields]: [&str; 4], chang
             Ok(Event::Delete(object)) => (object, true),
             Ok(Event::Init) => {
                 unlisted = known.clone();
-                broke_at = known.values().map(|last| last.revision).max().unwrap_or(0);
+                broke_at = known.values().map(|last| last.number).max().unwrap_or(0);
                 continue;
             }
             // They went while the watch was broken, and are taken to have gone first.
             Ok(Event::InitDone) => {
-                for (name, last) in unlisted.drain().filter(|(_, last)| !last.is_gone) {
+                for (name, last) in unlisted.drain().filter(|(_, last)| !last.change.is_gone) {
                     known.remove(&name);
-                    changes.lock().push(Change { revision: broke_at, at, is_gone: true, ..last });
+                    changes.lock().push(Revision {
+                        number: broke_at,
+                        change: Change { at, is_gone: true, ..last.change },
+                    });
                 }
                 continue;
             }
@@ -88,10 +103,12 @@ async fn record(client: Client, [group, version, kind, fields]: [&str; 4], chang
         };
         let (name, revision) = (object.name_any(), object.resource_version().unwrap().parse().unwrap());
         unlisted.remove(&name);
-        if known.get(&name).is_none_or(|last| last.revision != revision) {
-            let change = Change { revision, at, name, is_gone, record: Record::read(kind, &json!(object)) };
-            known.insert(change.name.clone(), change.clone());
-            changes.lock().push(change);
+        if known.get(&name).is_none_or(|last| last.number != revision) {
+            let change =
+                Change { at, name: name.clone(), is_gone, record: Record::read(kind, &json!(object)) };
+            let revision = Revision { number: revision, change };
+            known.insert(name, revision.clone());
+            changes.lock().push(revision);
         }
     }
 }

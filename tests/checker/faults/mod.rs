@@ -1,11 +1,13 @@
 //! Shows that each rule can fail: a small history that breaks it, and the same history mended.
 
+mod promises;
+
 use gres_operator::parse::time;
 use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};
 
 use super::history::{Change, GPU, Record};
-use super::{RARE_RULES, RULES, judge};
+use super::{RARE_RULES, RULES, Tolerances, judge};
 
 const START: i64 = 1_800_000_000;
 
@@ -36,21 +38,27 @@ fn owner(namespace: &str, reservation: &str, gpus: i64) -> Object {
 fn booking(name: &str, gpus: i64, start: i64) -> Object {
     let nodes = json!([{"name": "n", "resources": {GPU: gpus.to_string()}}]);
     let status = json!({"startTime": at(start), "endTime": at(1000), "nodes": nodes});
-    Object(build::reservation(name, json!({"tresPerNode": {"gpu": gpus}}))).with(json!({"status": status}))
+    let spec = json!({"tresPerNode": {"gpu": gpus}, "access": {"namespaces": ["lab"]}});
+    Object(build::reservation(name, spec)).with(json!({"status": status}))
 }
 
 fn charged(namespace: &str, minutes: i64) -> Object {
     let usage = json!([{"namespace": namespace, "tresMins": {"gpu": minutes.to_string()}}]);
-    Object(build::policy("usage", json!({}))).with(json!({"status": {"usage": usage}}))
+    let rules = json!({"namespaceSelector": {}, "limits": {"per": "Namespace"}});
+    Object(build::policy("usage", json!({"pods": rules}))).with(json!({"status": {"usage": usage}}))
+}
+
+/// A policy for the pods of the namespace of the same name.
+fn policy(namespace: &str, rules: Value) -> Object {
+    Object(build::policy(namespace, json!({"pods": {"namespaces": [namespace]}})))
+        .spec(json!({"pods": rules}))
 }
 
 /// One GPU for two minutes.
 fn run_in(namespace: &str) -> History {
     let status = |phase: &str| json!({"status": {"phase": phase, "startTime": at(10)}});
-    vec![
-        (10, placed(namespace, "p", 1).with(status("Running"))),
-        (130, placed(namespace, "p", 1).with(status("Failed"))),
-    ]
+    let pod = || placed(namespace, "p", 1).spec(json!({"activeDeadlineSeconds": 120}));
+    vec![(10, pod().with(status("Running"))), (130, pod().with(status("Failed")))]
 }
 
 /// The pod `victim` is evicted at second 20.
@@ -77,7 +85,14 @@ fn claimant(name: &str) -> Object {
 /// Each rule with a history that breaks it if `bad`.
 fn cases(bad: bool) -> Vec<(&'static str, History)> {
     let (extra, pick) = (i64::from(bad), |wrong: &'static str, right| if bad { wrong } else { right });
-    let budget = json!({"pods": {"limits": {"grpTresMins": {"gpu": 2 - extra}}}});
+    let budget = policy("grant", json!({"limits": {"grpTresMins": {"gpu": 2 - extra}}}));
+    let headroom =
+        Object(build::policy("headroom", json!({"nodes": {"headroom": {"perGpu": {"memory": "24Gi"}}}})));
+    let capped = || policy("capped", json!({"limits": {"grpTres": {"gpu": 5}}}));
+    let per_user = policy("lab", json!({"limits": {"per": "User", "grpTres": {"gpu": 1}}}));
+    let of_user = |name: &str, user: &str| placed("lab", name, 1).key("gres.dev/user", user);
+    let own_booking =
+        booking("r", 4, 0).with(json!({"kind": "GpuBooking", "metadata": {"namespace": "other"}}));
     let gated = waiting("capped", "p", 1).spec(json!({"schedulingGates": []}));
     let failed = json!({"status": {"phase": "Failed", "reason": pick("OutOfcpu", "Evicted")}});
     let pending = || waiting("lab", "owner", 1).key("gres.dev/reservation", "r");
@@ -117,9 +132,23 @@ fn cases(bad: bool) -> Vec<(&'static str, History)> {
         ("backfill", vec![(1, booking("r", 4, 100)), (10, placed("other", "p", 4 + extra))]),
         ("owners' cap", vec![(1, booking("r", 4, 0)), (10, owner("lab", "r", 4 + extra))]),
         ("access", vec![(1, booking("r", 4, 0)), (10, owner(pick("other", "lab"), "r", 1))]),
-        ("headroom", vec![(10, placed("other", "p", 0).asks("memory", pick("65Gi", "64Gi")))]),
-        ("minimum", vec![(10, placed("course", "p", 1 - extra))]),
-        ("grpTres", vec![(10, placed("capped", "p", 4)), (10, placed("capped", "q", 1 + extra))]),
+        ("access", vec![(1, own_booking), (10, owner(pick("lab", "other"), "r", 1))]),
+        ("headroom", vec![(0, headroom), (10, placed("other", "p", 0).asks("memory", pick("65Gi", "64Gi")))]),
+        (
+            "minimum",
+            vec![
+                (0, policy("course", json!({"minimum": {"gpu": 1}}))),
+                (10, placed("course", "p", 1 - extra)),
+            ],
+        ),
+        (
+            "grpTres",
+            vec![(0, per_user), (10, of_user("p", "alice")), (10, of_user("q", pick("alice", "bob")))],
+        ),
+        (
+            "grpTres",
+            vec![(0, capped()), (10, placed("capped", "p", 4)), (10, placed("capped", "q", 1 + extra))],
+        ),
         (
             "exclusive",
             vec![
@@ -161,16 +190,9 @@ fn cases(bad: bool) -> Vec<(&'static str, History)> {
                 (12 + 60 * extra, member(placed("other", "q", 1))),
             ],
         ),
-        ("gate", vec![(10, gated), (10, placed(pick("other", "capped"), "q", 1))]),
+        ("gate", vec![(0, capped()), (10, gated), (10, placed(pick("other", "capped"), "q", 1))]),
         ("usage", [run_in("lab"), vec![(131, charged("lab", 2 + extra))]].concat()),
-        (
-            "budget",
-            [
-                run_in("grant"),
-                vec![(131, charged("grant", 2)), (131, Object(build::policy("grant", budget)))],
-            ]
-            .concat(),
-        ),
+        ("budget", [run_in("grant"), vec![(131, charged("grant", 2)), (131, budget)]].concat()),
         ("rising charge", vec![(10, charged("lab", 2)), (20, charged("lab", 2 - extra))]),
         (
             "useful eviction",
@@ -210,18 +232,19 @@ fn cases(bad: bool) -> Vec<(&'static str, History)> {
     ]
 }
 
-fn faults_of(history: History) -> Vec<String> {
-    let mut history = [vec![(0, node())], history, vec![(200, node())]].concat();
+/// The history ends at second 200, or just after its last change.
+fn faults_of(history: History, tolerances: Tolerances) -> Vec<String> {
+    let end = history.iter().map(|(second, _)| second + 1).fold(200, i64::max);
+    let mut history = [vec![(0, node())], history, vec![(end, node())]].concat();
     history.sort_by_key(|(second, _)| *second);
     let text = |value: &Value| value.as_str().unwrap().to_owned();
-    let change = |((second, Object(object)), revision)| Change {
-        revision,
-        at: (START + second) as f64 + 0.5,
+    let change = |(second, Object(object))| Change {
+        at: (START + second) as f64 + if tolerances.promises.is_some() { 0.0 } else { 0.5 },
         name: text(&object["metadata"]["name"]),
         is_gone: false,
         record: Record::read(&text(&object["kind"]), &object),
     };
-    judge(&history.into_iter().zip(0..).map(change).collect::<Vec<_>>(), &[]).faults
+    judge(history.into_iter().map(change).collect(), &[], tolerances).faults
 }
 
 #[test]
@@ -230,8 +253,8 @@ fn each_rule_of_the_checker_can_fail() {
         assert!(cases(true).iter().any(|(name, _)| name == rule), "no case breaks {rule}");
     }
     for ((rule, broken), (_, mended)) in cases(true).into_iter().zip(cases(false)) {
-        let faults = faults_of(broken);
+        let faults = faults_of(broken, Tolerances::SOAK);
         assert!(faults.iter().any(|fault| fault.starts_with(rule)), "{rule} held: {faults:?}");
-        assert_eq!(faults_of(mended), Vec::<String>::new(), "when {rule} is kept");
+        assert_eq!(faults_of(mended, Tolerances::SOAK), Vec::<String>::new(), "when {rule} is kept");
     }
 }

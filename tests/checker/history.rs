@@ -2,15 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-pub const GPU: &str = "nvidia.com/gpu";
+pub use super::load::GPU;
+use super::load::Load;
+use super::policies::Policy;
+
 pub type ResourceList = BTreeMap<String, i64>;
 
 #[derive(Clone, Debug)]
 pub struct Change {
-    /// etcd's revision, which orders changes of every kind.
-    pub revision: u64,
     /// When the watch showed it, in Unix seconds.
     pub at: f64,
     pub name: String,
@@ -28,8 +29,19 @@ pub enum Record {
         gpus: i64,
     },
     Claim(Claim),
-    /// Its spec and status.
-    Policy(Value),
+    Policy(Box<Policy>),
+    /// A PersistentVolumeClaim, with its node if it is local.
+    Volume(Option<String>),
+    /// All the planned starts that the leader publishes.
+    Plans(Vec<Plan>),
+    /// A reason that the pod of this name was given for waiting.
+    Told(String),
+    /// Another replica has taken over within the second. If the Lease was flagged, it holds back at first.
+    Handover {
+        is_flagged: bool,
+    },
+    /// An object that no rule reads.
+    Other,
     /// How many leaders there have been.
     Lease(i64),
     /// The operator's Event: the pod's name, and why it was evicted.
@@ -42,7 +54,7 @@ impl Record {
         match kind {
             "Pod" => Self::Pod(Box::new(Pod::read(object))),
             "Node" => Self::Node(Node::read(object)),
-            "GpuReservation" => Self::Booking(Booking::read(object)),
+            "GpuReservation" | "GpuBooking" => Self::Booking(Booking::read(object)),
             "ResourceSlice" => Self::Slice {
                 node: text(&object["spec"]["nodeName"]),
                 gpus: object["spec"]["devices"].as_array().unwrap().len() as i64,
@@ -54,10 +66,29 @@ impl Record {
                     devices: results.map(|result| (text(&result["pool"]), text(&result["device"]))).collect(),
                 })
             }
-            "GresPolicy" => Self::Policy(json!({"spec": object["spec"], "status": object["status"]})),
+            "GresPolicy" => Self::Policy(Box::new(Policy::read(object))),
+            "PersistentVolumeClaim" => Self::Volume(object["node"].as_str().map(String::from)),
+            "Plans" => Self::Plans(object["plans"].as_array().unwrap().iter().map(Plan::read).collect()),
+            "Told" => Self::Told(text(&object["message"])),
+            "Handover" => Self::Handover { is_flagged: object["flagged"] == true },
             "Lease" => Self::Lease(object["spec"]["leaseTransitions"].as_i64().unwrap_or(0)),
-            _ => Self::Eviction(text(&object["involvedObject"]["name"]), text(&object["message"])),
+            "Event" => Self::Eviction(text(&object["involvedObject"]["name"]), text(&object["message"])),
+            _ => Self::Other,
         }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub pod: String,
+    pub node: String,
+    pub start: f64,
+}
+
+impl Plan {
+    fn read(row: &Value) -> Self {
+        let text = |field: &str| row[field].as_str().unwrap().to_owned();
+        Self { pod: text("pod"), node: text("node"), start: row["start"].as_f64().unwrap() }
     }
 }
 
@@ -66,7 +97,19 @@ pub struct Pod {
     pub name: String,
     pub namespace: String,
     pub node: Option<String>,
+    pub user: String,
+    /// The UID of its controller.
+    pub controller: Option<String>,
     amounts: ResourceList,
+    pub load: Load,
+    /// It asks for a tier or another resource that is not in its `load`.
+    pub asks_for_more: bool,
+    pub selector: BTreeMap<String, String>,
+    /// The name of its PersistentVolumeClaim.
+    pub volume: Option<String>,
+    pub host_port: Option<i64>,
+    pub is_in_booking: bool,
+    pub has_succeeded: bool,
     /// The claim that was made for it, from a template or for its extended resources.
     pub claim: Option<String>,
     /// It has a claim in its spec, so it cannot use a device plugin.
@@ -103,6 +146,8 @@ pub struct Pod {
 pub struct Node {
     /// What is installed, healthy or not.
     pub has: ResourceList,
+    pub load: Load,
+    labels: BTreeMap<String, String>,
     pub is_ready: bool,
     pub is_open: bool,
     pub has_dra: bool,
@@ -118,6 +163,10 @@ pub struct Claim {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Booking {
+    /// That of a GpuBooking.
+    pub namespace: Option<String>,
+    /// The namespaces that may use it, if it lists any.
+    pub admits: Vec<String>,
     pub shares: BTreeMap<String, ResourceList>,
     pub start: f64,
     pub end: f64,
@@ -135,10 +184,14 @@ pub fn amount(amounts: &ResourceList, resource: &str) -> i64 {
     amounts.get(resource).copied().unwrap_or(0)
 }
 
-/// CPU in millicores. It knows only the suffixes that the soak meets.
-fn quantities(map: &Value) -> ResourceList {
+pub fn strings(list: &Value) -> Vec<String> {
+    list.as_array().into_iter().flatten().map(|text| text.as_str().unwrap().into()).collect()
+}
+
+/// CPU in millicores. It knows only the suffixes that the soak and the simulator meet.
+pub fn quantities(map: &Value) -> ResourceList {
     let read = |(resource, text): (&String, &Value)| {
-        let text = text.as_str().unwrap();
+        let text = text.as_str().map_or_else(|| text.to_string(), String::from);
         let (digits, suffix) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
         let unit = match suffix {
             "" if resource == "cpu" => 1000,
@@ -177,7 +230,17 @@ impl Pod {
             *amounts.entry(GPU.into()).or_default() += count.parse::<i64>().unwrap();
         }
         let made = [&status["resourceClaimStatuses"][0], &status["extendedResourceClaimStatus"]];
+        let is_in_load = |resource: &String| [GPU, "cpu", "memory"].contains(&resource.as_str());
         Self {
+            user: key("user").unwrap_or_default(),
+            controller: meta["ownerReferences"][0]["uid"].as_str().map(String::from),
+            load: Load::of(&amounts),
+            asks_for_more: key("wants").is_some() || !amounts.keys().all(is_in_load),
+            selector: serde_json::from_value(spec["nodeSelector"].clone()).unwrap_or_default(),
+            volume: spec["volumes"][0]["persistentVolumeClaim"]["claimName"].as_str().map(String::from),
+            host_port: spec["containers"][0]["ports"][0]["hostPort"].as_i64(),
+            is_in_booking: key("in-booking").is_some(),
+            has_succeeded: status["phase"] == "Succeeded" && meta["deletionTimestamp"].is_null(),
             claim: made.iter().find_map(|made| made["resourceClaimName"].as_str()).map(String::from),
             needs_dra: template.is_some(),
             name: meta["name"].as_str().unwrap().into(),
@@ -191,7 +254,7 @@ impl Pod {
             priority: spec["priority"].as_i64().unwrap_or(0),
             created: time(&meta["creationTimestamp"]).unwrap(),
             grace: spec["terminationGracePeriodSeconds"].as_i64().unwrap_or(30),
-            gang: key("gang").zip(key("gang-size").map(|size| size.parse().unwrap())),
+            gang: key("in-gang").or(key("gang")).zip(key("gang-size").map(|size| size.parse().unwrap())),
             is_forced: meta["labels"]["forced"].is_string(),
             is_plain: meta["labels"]["plain"].is_string(),
             is_stuck: meta["labels"]["stuck"].is_string(),
@@ -214,6 +277,15 @@ impl Pod {
         amount(&self.amounts, resource)
     }
 
+    /// What it counts for under a limit, which may also be on the number of `pods`.
+    pub fn counts_for(&self, resource: &str) -> i64 {
+        match resource {
+            GPU => self.load.gpu,
+            "pods" => 1,
+            _ => self.asks(resource),
+        }
+    }
+
     /// Whether this pod may go wherever the other may, if both are plain.
     pub fn asks_no_more_than(&self, other: &Self) -> bool {
         let kind = |pod: &Self| (pod.namespace.clone(), pod.named.clone(), pod.needs_dra, pod.is_preemptible);
@@ -225,6 +297,21 @@ impl Pod {
 
     pub fn set_gpus(&mut self, count: i64) {
         self.amounts.insert(GPU.into(), count);
+        self.load.gpu = count;
+    }
+
+    /// Its time limit and its grace period.
+    pub fn stay(&self) -> f64 {
+        self.limit.map_or(f64::INFINITY, |limit| limit + self.grace as f64)
+    }
+
+    /// The latest time at which a pod that has a node should be gone.
+    pub fn gone_by(&self) -> f64 {
+        self.leaving_by.unwrap_or(self.started_at.unwrap_or(self.bound_at) + self.stay())
+    }
+
+    pub fn is_fellow_of(&self, other: &Self) -> bool {
+        self.gang.is_some() && self.gang == other.gang && self.namespace == other.namespace
     }
 
     /// When its grace period or its time limit is over.
@@ -246,7 +333,12 @@ impl Node {
         let mut has = healthy.clone();
         has.extend(quantities(&status["capacity"]));
         let is_open = is_ready && has == healthy && spec["unschedulable"] != true && spec["taints"].is_null();
-        Self { has, is_ready, is_open, has_dra: false, lacks_slice: false }
+        let labels = serde_json::from_value(object["metadata"]["labels"].clone()).unwrap_or_default();
+        Self { load: Load::of(&has), has, labels, is_ready, is_open, has_dra: false, lacks_slice: false }
+    }
+
+    pub fn has_labels(&self, labels: &BTreeMap<String, String>) -> bool {
+        labels.iter().all(|(key, value)| self.labels.get(key) == Some(value))
     }
 }
 
@@ -256,14 +348,20 @@ impl Booking {
         let nodes = if status["phase"] == "Completed" { None } else { status["nodes"].as_array() }
             .into_iter()
             .flatten();
+        let namespace = object["metadata"]["namespace"].as_str().map(String::from);
+        // A GpuBooking has its flags from a policy.
+        let grant = object["metadata"]["annotations"]["gres.dev/grant"].as_str();
+        let terms = grant.map_or_else(|| spec.clone(), |text| serde_json::from_str(text).unwrap());
         Self {
+            admits: namespace.clone().map_or_else(|| strings(&spec["access"]["namespaces"]), |own| vec![own]),
+            namespace,
             shares: nodes
                 .map(|node| (node["name"].as_str().unwrap().into(), quantities(&node["resources"])))
                 .collect(),
             start: time(&status["startTime"]).unwrap_or(0.0),
             end: time(&status["endTime"]).unwrap_or(0.0),
-            flags: spec["flags"].to_string(),
-            lends: spec["maxStartDelay"].is_string(),
+            flags: terms["flags"].to_string(),
+            lends: !terms["maxStartDelay"].is_null(),
             is_whole: spec["tres"].is_null() && spec["tresPerNode"].is_null(),
             asked: spec["tres"].as_object().map(|tres| tres.values().filter_map(Value::as_i64).sum()),
             is_settled: status["bookedGeneration"] == object["metadata"]["generation"],

@@ -2,20 +2,21 @@
 
 use super::history::Pod;
 use super::timeline::{Timeline, between};
-use super::waiting::HANDOVER;
-use super::{LAG, Report, View};
-
-/// A pod whose turn it is may take so long to be bound, as the scheduler backs off after a race with another.
-const TURN: f64 = 12.0;
+use super::view::View;
+use super::{Report, Tolerances};
 
 /// Judges a pod that has just been bound.
 pub fn check(view: &View, timeline: &Timeline, pod: &Pod, report: &mut Report) {
-    let is_calm = !timeline.gaps.iter().any(|gap| gap.is_near(view.at, TURN, HANDOVER));
+    let Tolerances { lag, turn, promises, .. } = view.tolerances;
+    let is_calm = !timeline.gaps.iter().any(|gap| gap.is_near(view.at, turn, gap.handover));
     let still_waits = |other: &Pod| {
-        let later = view.at + TURN;
+        let later = view.at + turn;
         between(&timeline.pods[other.name.as_str()], later, later).any(|then| then.node.is_none())
     };
-    if let Some((gang, size)) = &pod.gang {
+    // With replacements and launchers, it takes the rule `whole gang` to tell who should have started.
+    if let Some((gang, size)) = &pod.gang
+        && promises.is_none()
+    {
         let members = || timeline.pods.values().filter(|spells| spells[0].was.gang == pod.gang);
         let made = members().filter(|spells| spells[0].from <= view.at).count();
         report.check("gang", made >= *size, || format!("{} is bound with {made} of {size} made", pod.name));
@@ -29,7 +30,7 @@ pub fn check(view: &View, timeline: &Timeline, pod: &Pod, report: &mut Report) {
         other.is_plain
             && !other.is_forced
             && other.node.is_none()
-            && other.created + LAG < view.at
+            && other.created + lag < view.at
             && (other.priority, -other.created) > (pod.priority, -pod.created)
             && other.asks_no_more_than(pod)
     };

@@ -2,7 +2,7 @@
 
 use super::history::{GPU, Pod, amount};
 use super::timeline::{Timeline, between};
-use super::{LAG, LONGEST_WAIT, Report};
+use super::{Report, Tolerances};
 
 /// A booking may hold its share for so long after its status says that it has ended.
 const OVERRUN: f64 = 3.0;
@@ -15,6 +15,8 @@ pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) 
     };
     let (at, pod, node) = (leaving.from, leaving.was, leaving.was.node.as_deref().unwrap());
     let reservation = why.split_once("reservation ").and_then(|(_, rest)| rest.split(' ').next());
+    // A GpuBooking is called `namespace/name`.
+    let reservation = reservation.and_then(|key| key.rsplit('/').next());
     let helped = if why.contains("needs what it borrowed") {
         let stays_open = reservation.is_some_and(|name| is_steady(timeline, name, at));
         lets_in(timeline, node, at, stays_open, |other| other.named.as_deref() == reservation)
@@ -32,17 +34,19 @@ pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) 
 
 /// Whether a booking stays open and as it is for long enough to let an owner in.
 fn is_steady(timeline: &Timeline, name: &str, at: f64) -> bool {
+    let Tolerances { lag, longest_wait, .. } = timeline.tolerances;
     let spells = &timeline.bookings[name];
-    let mut forms = between(spells, at - LAG, at + LONGEST_WAIT);
+    let mut forms = between(spells, at - lag, at + longest_wait);
     let first = forms.next();
-    first.is_some_and(|first| first.is_open(at + LONGEST_WAIT) && forms.all(|form| form == first))
-        && spells.iter().any(|spell| spell.until > at + LONGEST_WAIT)
+    first.is_some_and(|first| first.is_open(at + longest_wait) && forms.all(|form| form == first))
+        && spells.iter().any(|spell| spell.until > at + longest_wait)
 }
 
 /// Whether no booking comes to the node, or opens there, while a pod might be let in.
 fn has_steady_bookings(timeline: &Timeline, node: &str, at: f64) -> bool {
+    let Tolerances { lag, longest_wait, .. } = timeline.tolerances;
     timeline.bookings.iter().all(|(name, spells)| {
-        let mut forms = between(spells, at - LAG, at + LONGEST_WAIT);
+        let mut forms = between(spells, at - lag, at + longest_wait);
         !forms.any(|form| form.shares.contains_key(node)) || is_steady(timeline, name, at)
     })
 }
@@ -55,9 +59,10 @@ fn lets_in(
     must_start: bool,
     is_meant: impl Fn(&Pod) -> bool,
 ) -> bool {
-    let (from, until) = (at - LAG, at + LONGEST_WAIT);
+    let Tolerances { lag, longest_wait, .. } = timeline.tolerances;
+    let (from, until) = (at - lag, at + longest_wait);
     let is_calm = between(&timeline.nodes[node], from, until).all(|node| node.is_open)
-        && !timeline.gaps.iter().any(|gap| gap.is_near(at, LONGEST_WAIT, LAG));
+        && !timeline.gaps.iter().any(|gap| gap.is_near(at, longest_wait, lag));
     let waits = |pod: &Pod| pod.node.is_none() && !pod.is_stuck && is_meant(pod);
     let mut waiting = timeline.pods.values().filter(|spells| between(spells, from, at).any(waits));
     waiting.any(|spells| !(must_start && is_calm && between(spells, until, until).any(waits)))
@@ -65,13 +70,14 @@ fn lets_in(
 
 /// The node could not hold its pods beside the bookings that are open at the `start`.
 fn was_in_the_way(timeline: &Timeline, victim: &Pod, node: &str, at: f64, start: f64) -> bool {
+    let lag = timeline.tolerances.lag;
     let has = &timeline.nodes[node].last().unwrap().was.has;
     let is_here = |pod: &&Pod| pod.node.as_deref() == Some(node) && !pod.is_finished;
-    let pods = timeline.pods.values().filter_map(|spells| between(spells, at - LAG, at).find(is_here));
+    let pods = timeline.pods.values().filter_map(|spells| between(spells, at - lag, at).find(is_here));
     let is_short_of = |resource: &str| {
         let (mut owed, mut held) = (pods.clone().map(|pod| pod.asks(resource)).sum::<i64>(), 0);
         for (name, spells) in &timeline.bookings {
-            let forms = between(spells, at - LAG - OVERRUN, at + LAG);
+            let forms = between(spells, at - lag - OVERRUN, at + lag);
             let open = forms.filter(|form| form.start <= start.max(at) && start < form.end + OVERRUN);
             let hold = open.map(|form| form.holds(node, resource)).max().unwrap_or(0);
             let owners = pods.clone().filter(|pod| pod.inside.as_deref() == Some(name));

@@ -1,7 +1,8 @@
 //! What must hold when a pod gets its node, and of the bookings on a node.
 
+use super::Report;
 use super::history::{Booking, GPU, Pod, amount};
-use super::{Report, View};
+use super::view::View;
 
 /// The view already has the pod on its node.
 pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
@@ -16,24 +17,19 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
         report.check("exclusive", here.clone().count() == 1, || fault("it is not alone"));
     }
     if pod.asks(GPU) == 0 && pod.inside.is_none() && amount(has, GPU) > 0 && !view.nodes[node].lacks_slice {
-        let used: i64 =
-            here.clone().filter(|other| other.asks(GPU) == 0).map(|other| other.asks("memory")).sum();
-        report.check("headroom", used + amount(has, GPU) * (24 << 30) <= has["memory"], || fault("memory"));
-    }
-    match pod.namespace.as_str() {
-        "course" => report.check("minimum", pod.asks(GPU) > 0, || fault("it has no GPU")),
-        "capped" => {
-            let pool = view.pods.values().filter(|other| other.namespace == "capped" && other.node.is_some());
-            let pool = pool.filter(|other| !view.may_be_written_off(other));
-            let held: i64 = pool.map(|other| other.asks(GPU)).sum();
-            report.check("grpTres", held <= 5 && pod.asks(GPU) <= 4, || {
-                fault(&format!("the pool holds {held}"))
+        let without_gpus = here.clone().filter(|other| other.asks(GPU) == 0);
+        for (resource, kept) in view.policies.values().flat_map(|policy| policy.headroom_on(view.nodes[node]))
+        {
+            let used: i64 = without_gpus.clone().map(|other| other.asks(&resource)).sum();
+            report.check("headroom", pod.asks(&resource) == 0 || used + kept <= has[&resource], || {
+                fault(&resource)
             });
         }
-        _ => {}
     }
-    if pod.inside.is_some() {
-        report.check("access", pod.namespace == "lab", || fault("it runs in a reservation"));
+    check_policies(view, pod, report);
+    if let Some((booking, ..)) = pod.inside.as_deref().and_then(|name| view.bookings.get(name)) {
+        let is_admitted = booking.admits.is_empty() || booking.admits.contains(&pod.namespace);
+        report.check("access", is_admitted, || fault("it runs in a reservation"));
     }
 
     let bookings = view.sure_of(node);
@@ -112,6 +108,31 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
     }
 }
 
+fn check_policies(view: &View, pod: &Pod, report: &mut Report) {
+    for policy in view.policies_of(pod) {
+        let fault = |what: String| format!("{} under {} at {:.1}: {what}", pod.name, policy.name, view.at);
+        for (resource, &minimum) in &policy.minimum {
+            // A gang meets a minimum if its total is the minimum times its pods.
+            let gang = view.pods.values().filter(|other| other.is_fellow_of(pod));
+            let surplus: i64 = gang.map(|member| member.asks(resource) - minimum).sum();
+            let is_met = pod.asks(resource) >= minimum || (pod.gang.is_some() && surplus >= 0);
+            report.check("minimum", is_met, || fault(format!("it has too little {resource}")));
+        }
+        for (resource, &most) in &policy.most_per_pod {
+            report.check("grpTres", pod.asks(resource) <= most, || {
+                fault(format!("it has too much {resource}"))
+            });
+        }
+        for (resource, &cap) in policy.caps.iter().filter(|(resource, _)| pod.counts_for(resource) > 0) {
+            let pool =
+                view.pods.values().filter(|other| other.node.is_some() && policy.share_a_pool(pod, other));
+            let counted = pool.filter(|other| !view.may_be_written_off(other));
+            let held: i64 = counted.map(|other| other.counts_for(resource)).sum();
+            report.check("grpTres", held <= cap, || fault(format!("the pool holds {held} of {cap}")));
+        }
+    }
+}
+
 /// A kubelet has room for each pod that it is sent, unless one was placed there unasked.
 pub fn check_admission(view: &View, pod: &Pod, node: &str, report: &mut Report) {
     if !view.on(node).any(|other| view.slipped_in.contains(other.name.as_str())) {
@@ -122,6 +143,9 @@ pub fn check_admission(view: &View, pod: &Pod, node: &str, report: &mut Report) 
 
 /// A booking holds what its spec asks, and no GPU is booked twice for the same time, except by maintenance.
 pub fn check_bookings(view: &View, report: &mut Report) {
+    if view.bookings.values().all(|(booking, ..)| booking.shares.is_empty()) {
+        return;
+    }
     for (name, (booking, ..)) in &view.bookings {
         if let Some(asked) = booking.asked
             && booking.is_settled

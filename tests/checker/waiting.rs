@@ -2,37 +2,40 @@
 
 use std::collections::BTreeMap;
 
+use super::Report;
 use super::history::{GPU, Pod, amount};
 use super::timeline::Gap;
-use super::{Report, View};
-
-/// Room may be kept for a pod that preempts, for its victims' grace period and 20 s more.
-pub const LONGEST_WAIT: f64 = 25.0;
-/// A new leader may keep off contested nodes for 35 s.
-pub const HANDOVER: f64 = 36.0;
+use super::view::View;
 
 #[derive(Default)]
 pub struct Waiting {
     /// Since when each pod has fitted on each node.
     fitting: BTreeMap<(String, String), f64>,
-    /// Since when all pods of the capped pool have been gated.
-    all_gated: Option<f64>,
+    /// Since when all pods under each policy with a cap have been gated.
+    all_gated: BTreeMap<String, f64>,
 }
 
 impl Waiting {
     pub fn sample(&mut self, view: &View, gaps: &[Gap], report: &mut Report) {
         let Self { fitting: earlier, all_gated } = std::mem::take(self);
-        if gaps.iter().any(|gap| gap.is_near(view.at, 0.0, HANDOVER)) {
+        if gaps.iter().any(|gap| gap.is_near(view.at, 0.0, gap.handover)) {
             return;
         }
-        let mut pool = view
-            .pods
-            .values()
-            .filter(|pod| pod.namespace == "capped" && (pod.gang.is_none() || !pod.is_gated));
-        if pool.clone().any(|pod| pod.is_gated) {
-            self.all_gated = pool.all(|pod| pod.is_gated).then(|| all_gated.unwrap_or(view.at));
-            let stuck = view.at - self.all_gated.unwrap_or(view.at);
-            report.check("gate", stuck <= LONGEST_WAIT, || format!("an idle pool is gated at {}", view.at));
+        let longest_wait = view.tolerances.longest_wait;
+        for policy in view.policies.values().filter(|policy| !policy.caps.is_empty()) {
+            let selected = view.pods.values().filter(|pod| policy.selects(&pod.namespace));
+            let mut pool = selected.filter(|pod| pod.gang.is_none() || !pod.is_gated);
+            if !pool.clone().any(|pod| pod.is_gated) {
+                continue;
+            }
+            let mut since = view.at;
+            if pool.all(|pod| pod.is_gated) {
+                since = all_gated.get(&policy.name).copied().unwrap_or(view.at);
+                self.all_gated.insert(policy.name.clone(), since);
+            }
+            report.check("gate", view.at - since <= longest_wait, || {
+                format!("the idle pool of {} is gated at {}", policy.name, view.at)
+            });
         }
         for pod in view.pods.values().filter(|pod| pod.is_plain && !pod.is_forced && pod.node.is_none()) {
             let mut longest = (0.0, "");
@@ -46,7 +49,7 @@ impl Waiting {
             }
             let fault =
                 || format!("{} has fitted on {} for {} s at {}", pod.name, longest.1, longest.0, view.at);
-            report.check("waiting", longest.0 <= LONGEST_WAIT, fault);
+            report.check("waiting", longest.0 <= longest_wait, fault);
         }
     }
 }

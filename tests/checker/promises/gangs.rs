@@ -1,0 +1,173 @@
+//! A gang is one job: it starts whole, keeps a lost member's room, is mended or evicted, and is evicted whole.
+
+use super::snapshot::Snapshot;
+use super::workload::{Role, Workload};
+use super::{Memory, QUARTER_HOUR, Suspicion, weigh};
+use crate::checker::Report;
+use crate::checker::history::{Change, Pod};
+use crate::checker::load::Load;
+use crate::checker::timeline::{Timeline, between};
+use crate::checker::view::View;
+
+/// A member with a node that failed, or began to be deleted.
+#[derive(Clone, Copy)]
+pub struct Loss<'a> {
+    pub pod: &'a Pod,
+    pub at: f64,
+}
+
+pub struct Gang<'a> {
+    pub size: usize,
+    /// The members that have a node, and are not being deleted.
+    pub running: Vec<&'a Pod>,
+    /// The oldest comes first.
+    pub waiting: Vec<&'a Pod>,
+    /// Those of an earlier run under the same name do not count.
+    pub succeeded: usize,
+    /// How many of the members that run or have succeeded have no GPUs, if one with GPUs was lost. The operator
+    /// may or may not count such a launcher in its place.
+    pub stand_ins: usize,
+    /// The members that it has lost, while it runs and may not be whole. The latest comes last.
+    pub losses: Vec<Loss<'a>>,
+}
+
+impl<'a> Gang<'a> {
+    /// `members` are those that are not finished.
+    pub fn of(view: &View<'a>, memory: &Memory<'a>, members: &[&'a Pod]) -> Self {
+        let newest = members.iter().max_by(|a, b| a.created.total_cmp(&b.created)).unwrap();
+        let is_of_this_run = |pod: &Pod| pod.is_fellow_of(newest) && pod.controller == newest.controller;
+        let staying = members.iter().copied().filter(|pod| pod.leaving_by.is_none());
+        let (running, mut waiting): (Vec<_>, Vec<_>) = staying.partition(|pod| pod.node.is_some());
+        waiting.sort_by(|a, b| a.created.total_cmp(&b.created));
+        let succeeded =
+            view.ended.iter().map(|ended| ended.pod).filter(|pod| pod.has_succeeded && is_of_this_run(pod));
+        let mut losses =
+            Vec::from_iter(memory.losses.iter().copied().filter(|loss| is_of_this_run(loss.pod)));
+        let mut stand_ins = 0;
+        if losses.iter().any(|loss| loss.pod.load.gpu > 0) {
+            stand_ins =
+                succeeded.clone().chain(running.iter().copied()).filter(|pod| pod.load.gpu == 0).count();
+            losses.retain(|loss| loss.pod.load.gpu > 0);
+        }
+        let size = newest.gang.as_ref().unwrap().1;
+        let mut gang = Self { size, running, waiting, succeeded: succeeded.count(), stand_ins, losses };
+        let kept = if gang.running.is_empty() { 0 } else { gang.most_missing() };
+        gang.losses.drain(..gang.losses.len().saturating_sub(kept));
+        gang
+    }
+
+    pub fn missing(&self) -> usize {
+        self.size.saturating_sub(self.running.len() + self.succeeded)
+    }
+
+    pub fn most_missing(&self) -> usize {
+        (self.size + self.stand_ins).saturating_sub(self.running.len() + self.succeeded)
+    }
+
+    fn is_short(&self) -> bool {
+        !self.running.is_empty() && self.missing() > 0
+    }
+
+    pub fn workloads(&self) -> Vec<Workload<'a>> {
+        if self.missing() == 0 {
+            return self.waiting.iter().map(|&pod| Workload { pods: vec![pod], role: Role::Extra }).collect();
+        }
+        let role = if self.running.is_empty() { Role::New } else { Role::Replacement };
+        Vec::from_iter(self.waiting.get(..self.missing()).map(|pods| Workload { pods: pods.to_vec(), role }))
+    }
+
+    fn end(&self) -> f64 {
+        self.running.iter().map(|pod| pod.gone_by()).fold(0.0, f64::max)
+    }
+}
+
+/// Notes the change if it is the loss of a member, and says whether it is.
+pub fn note_loss<'a>(losses: &mut Vec<Loss<'a>>, change: &'a Change, pod: &'a Pod) -> bool {
+    let is_over = change.is_gone || pod.is_finished || pod.leaving_by.is_some();
+    let is_lost = is_over && pod.gang.is_some() && pod.node.is_some() && !pod.has_succeeded;
+    if !is_lost || losses.iter().any(|loss| loss.pod.name == pod.name) {
+        return false;
+    }
+    losses.push(Loss { pod, at: change.at });
+    true
+}
+
+pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
+    let mut suspicions = Vec::new();
+    for gang in snapshot.gangs.iter().filter(|gang| !gang.running.is_empty()) {
+        let last = gang.running.iter().max_by(|a, b| a.bound_at.total_cmp(&b.bound_at)).unwrap();
+        let name = &last.name;
+        let mut partly_started = None;
+        let mut unmended = None;
+        if gang.is_short() && gang.losses.iter().all(|loss| loss.at < last.bound_at) {
+            partly_started =
+                Some(format!("{name} has started, and its gang lacks {} of {}", gang.missing(), gang.size));
+        } else if let Some(loss) = gang.losses.first()
+            && gang.is_short()
+        {
+            unmended = Some(format!("{name} runs on without its fellow {}", loss.pod.name));
+        }
+        suspicions.extend(weigh(report, "whole gang", name, partly_started));
+        let unmended = weigh(report, "gang repair", name, unmended);
+        suspicions.extend(unmended.map(|suspicion| Suspicion { allowed: QUARTER_HOUR, ..suspicion }));
+        for plan in snapshot.plans.iter().filter(|plan| gang.is_short() && plan.pod.is_fellow_of(last)) {
+            let story = (plan.start >= gang.end())
+                .then(|| format!("{} is planned for {}, when {name} has ended", plan.pod.name, plan.start));
+            suspicions.extend(weigh(report, "replacement's plan", &plan.pod.name, story));
+        }
+    }
+    suspicions
+}
+
+/// A pod that has just been bound must not have taken the last room that a lost member's replacement could have.
+pub fn check_stranger<'a>(snapshot: &Snapshot<'_, 'a>, stranger: &'a Pod, report: &mut Report) {
+    let Some(host) = stranger.node.as_deref().and_then(|node| snapshot.host(node)) else { return };
+    for gang in
+        snapshot.gangs.iter().filter(|gang| gang.is_short() && gang.end() > snapshot.at + QUARTER_HOUR)
+    {
+        for &Loss { pod: lost, at } in gang.losses.iter().filter(|loss| loss.pod.node == stranger.node) {
+            let replacement = Workload { pods: vec![lost], role: Role::Replacement };
+            // A member that was lost with its node, or to an eviction, leaves no room to keep.
+            let is_kept = snapshot.at - at < QUARTER_HOUR
+                && at > snapshot.memory.handover_at
+                && snapshot.view.down_until.get(host.name).is_none_or(|&until| until < at)
+                && snapshot.memory.cleared_until.get(host.name).is_none_or(|&until| until < at)
+                && host.holds.is_empty()
+                && snapshot.is_funded(&replacement, &[]);
+            if !is_kept || stranger.is_fellow_of(lost) {
+                continue;
+            }
+            let used_without = |pods: &[&Pod], gone: &Pod| -> Load {
+                let others = pods.iter().filter(|pod| pod.name != gone.name && pod.name != lost.name);
+                others.map(|pod| pod.load).sum()
+            };
+            let had_room = lost.load.fits(used_without(&host.pods, stranger), host.node.load);
+            let has_room = snapshot.hosts.iter().any(|other| {
+                other.node.is_open
+                    && other.suits(snapshot.view, lost)
+                    && lost.load.fits(used_without(&other.pods, lost), other.node.load)
+            });
+            report.check("lost member", has_room || !had_room, || {
+                format!(
+                    "{} took the room of {} on {} at {}",
+                    stranger.name, lost.name, host.name, snapshot.at
+                )
+            });
+        }
+    }
+}
+
+/// Once we have evicted one member, the others follow.
+pub fn check_eviction(view: &View, timeline: &Timeline, victim: &Pod, tolerance: f64, report: &mut Report) {
+    if timeline.gaps.iter().any(|gap| gap.is_near(view.at, tolerance, gap.handover)) {
+        return;
+    }
+    let later = view.at + tolerance + 0.5;
+    for fellow in view.pods.values().filter(|pod| pod.node.is_some() && pod.is_fellow_of(victim)) {
+        let mut then = between(&timeline.pods[fellow.name.as_str()], later, later);
+        let stays = then.any(|pod| !pod.is_finished && pod.leaving_by.is_none());
+        report.check("gang eviction", !stays, || {
+            format!("{} was evicted at {}, and {} stays", victim.name, view.at, fellow.name)
+        });
+    }
+}
