@@ -103,6 +103,16 @@ impl Simulation {
         }
     }
 
+    pub(super) fn withdraw(&mut self, pod: &Name) {
+        if self.api.pods.get(pod).is_none_or(|stored| stored.object.node().is_some()) {
+            return;
+        }
+        match self.api.job_of.get(pod).cloned() {
+            Some(job) => self.delete_job(&job),
+            None => self.delete_pod(pod, NEVER),
+        }
+    }
+
     fn job_of(&mut self, pod: &str) -> Option<&mut RunningJob> {
         self.jobs.get_mut(self.api.job_of.get(pod)?)
     }

@@ -62,6 +62,8 @@ enum Event {
     Job(jobs::Event),
     /// The scheduler's back-off for this pod is over.
     Retry(Name),
+    /// The user deletes this pod or its Job, if the pod still waits.
+    Withdraw(Name),
     /// Nothing happens, but every part looks at the clock.
     Alarm,
 }
@@ -187,6 +189,7 @@ impl Simulation {
                     Event::Kubelet(event) => self.play_kubelet(event),
                     Event::Job(event) => self.play_job(event),
                     Event::Retry(pod) => self.scheduler.activate(&pod),
+                    Event::Withdraw(pod) => self.withdraw(&pod),
                     Event::Alarm => {}
                 }
             }

@@ -57,6 +57,8 @@ pub struct Work {
     pub pod: Value,
     pub user: Name,
     pub program: Program,
+    /// If the pod has no node after so long, its user deletes it, or its Job.
+    pub patience: Seconds,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,7 +71,12 @@ pub struct Program {
 impl Work {
     /// A pod of the user `alice`, which runs until it is stopped and then exits at once.
     pub fn new(pod: impl Into<Value>) -> Self {
-        Self { pod: pod.into(), user: "alice".into(), program: Program { runs_for: NEVER, stops_in: 0 } }
+        Self {
+            pod: pod.into(),
+            user: "alice".into(),
+            program: Program { runs_for: NEVER, stops_in: 0 },
+            patience: NEVER,
+        }
     }
 
     pub fn by(mut self, user: &str) -> Self {
@@ -84,6 +91,11 @@ impl Work {
 
     pub fn stops_in(mut self, seconds: Seconds) -> Self {
         self.program.stops_in = seconds;
+        self
+    }
+
+    pub fn gives_up_after(mut self, seconds: Seconds) -> Self {
+        self.patience = seconds;
         self
     }
 

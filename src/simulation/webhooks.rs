@@ -2,16 +2,17 @@
 
 use serde::Deserialize;
 
-use super::Simulation;
 use super::api_server::{StoredPod, api_time};
 use super::outcome::{Life, Place};
 use super::script::Work;
+use super::{Event, Simulation};
 use crate::admission::pod::admit;
 use crate::api::keys;
 use crate::api::objects::{PodObject, StatusCondition};
 use crate::cache::denial::Denial;
 use crate::model::pod::submitter::Submitter;
 use crate::parse::Name;
+use crate::parse::time::NEVER;
 
 impl Simulation {
     pub(super) fn submit(&mut self, work: &Work) {
@@ -48,6 +49,9 @@ impl Simulation {
             self.tell(&name, reason);
         }
         self.scheduler.activate(&name);
+        if work.patience != NEVER {
+            self.schedule(self.now + work.patience, Event::Withdraw(name));
+        }
     }
 
     /// Edits a new pod, and returns the warnings or the refusal.

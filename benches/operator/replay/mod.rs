@@ -13,11 +13,11 @@ use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};
 
 use self::plot::Chart;
-use self::simulation::{Arrival, DAYS, Job, Order, Outcome, START, simulate};
+use self::simulation::{Arrival, DAYS, Job, Outcome, START, simulate};
 use crate::rounds::{median, summary};
 use crate::workload::Workload;
 
-/// Each draws other bookings and time limits, or breaks the scheduler's ties another way.
+/// Each draws other bookings and time limits.
 const SEEDS: u64 = 3;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -47,14 +47,8 @@ pub fn run(workload: &Workload, plot: &Path) -> anyhow::Result<()> {
         ("The same, with Preempt", Hold::Preempt),
         ("All pods have limits", Hold::AllTimed),
     ];
-    let on_48_gpus = |order, hold, seed| {
-        simulate(
-            6,
-            order,
-            None,
-            [bookings(hold, seed), jobs(workload, hold, seed)].into_iter().flatten().collect(),
-            seed,
-        )
+    let on_48_gpus = |hold, seed| {
+        simulate(6, None, [bookings(hold, seed), jobs(workload, hold, seed)].into_iter().flatten().collect())
     };
     let reserving = compare(
         "Holding GPUs for 60 bookings, on 48 GPUs",
@@ -64,21 +58,7 @@ pub fn run(workload: &Workload, plot: &Path) -> anyhow::Result<()> {
             ("Owners who started late, %", |outcome| outcome.late),
             ("Evictions", |outcome| outcome.evictions),
         ],
-        |hold, seed| on_48_gpus(Order::Queue, hold, seed),
-    )?;
-    let ordering = compare(
-        "Choosing the next pod and its node, with those bookings and backfill",
-        &[("Spread, and no plans", Order::Spread), ("The queue", Order::Queue)],
-        [
-            ("GPU-hours used", |outcome| outcome.gpu_hours),
-            ("Mean wait of 8-GPU pods, hours", |outcome| {
-                outcome.large_waits.iter().sum::<f64>() / outcome.large_waits.len().max(1) as f64
-            }),
-            ("8-GPU pods that waited a day", |outcome| {
-                outcome.large_waits.iter().filter(|&&hours| hours >= 24.0).count() as f64
-            }),
-        ],
-        |order, seed| on_48_gpus(order, Hold::Backfill, seed),
+        on_48_gpus,
     )?;
     let headrooms = [("No headroom", 0), ("4 cores, 16Gi a GPU", 4), ("8 cores, 32Gi a GPU", 8)];
     let headroom = |cores: i64| json!({"nodes": {"headroom": {"perGpu": {"cpu": cores, "memory": format!("{}Gi", cores * 4)}}}});
@@ -91,16 +71,10 @@ pub fn run(workload: &Workload, plot: &Path) -> anyhow::Result<()> {
             ("Core-hours of CPU pods", |outcome| outcome.core_hours),
         ],
         |cores, seed| {
-            simulate(
-                5,
-                Order::Queue,
-                (cores > 0).then(|| headroom(cores)),
-                jobs(workload, Hold::NoBackfill, seed),
-                seed,
-            )
+            simulate(5, (cores > 0).then(|| headroom(cores)), jobs(workload, Hold::NoBackfill, seed))
         },
     )?;
-    std::fs::write(plot, plot::render(&[reserving, ordering, stranding]))?;
+    std::fs::write(plot, plot::render(&[reserving, stranding]))?;
     println!("the plot is in {}", plot.display());
     Ok(())
 }

@@ -1,39 +1,28 @@
-//! A cluster with a simulated clock. The rules decide; this plays the scheduler and the kubelets.
+//! Plays the arrivals on the simulator, and adds up what came of them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use anyhow::{anyhow, ensure};
-use gres_operator::admission::pod::admit;
-use gres_operator::admission::request::Request;
-use gres_operator::api::objects::PodObject;
-use gres_operator::model::cluster::Cluster;
+use anyhow::ensure;
+use gres_operator::cache::Cache;
 use gres_operator::model::gpu::NVIDIA;
-use gres_operator::model::labels::Labels;
-use gres_operator::model::node::Node;
-use gres_operator::model::node_info::{NodeInfo, PodInfo, PodState};
-use gres_operator::model::now::Now;
-use gres_operator::model::pod::Pod;
-use gres_operator::model::policy::Policy;
-use gres_operator::model::reservation::Reservation;
-use gres_operator::model::reservation::booking::ReservationInfo;
-use gres_operator::model::resource_list::{CPU, MEMORY};
-use gres_operator::model::settings::Settings;
+use gres_operator::model::node_info::{PodInfo, PodState};
+use gres_operator::model::pod::requests;
+use gres_operator::model::resource_list::{CPU, MEMORY, ResourceList};
 use gres_operator::parse::Name;
-use gres_operator::parse::time::{self, DAY, HOUR, MINUTE, Seconds, Time};
-use gres_operator::quota::check::Pools;
-use gres_operator::quota::usage::Usage;
-use gres_operator::reservation::booking;
+use gres_operator::parse::time::{DAY, HOUR, MINUTE, NEVER, Seconds, Time};
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::scheduling::evictions;
-use gres_operator::scheduling::fit::PreFilterState;
-use gres_operator::scheduling::queue::{Scene, SchedulingQueue};
-use gres_operator::scheduling::victims::PdbProtected;
-use serde_json::{Value, from_value, json};
+use gres_operator::simulation::outcome::Life;
+use gres_operator::simulation::script::{Replaces, Step, Work};
+use gres_operator::simulation::{Simulation, default_settings};
+use serde_json::{Value, from_value};
 
 pub const START: Time = 1_800_000_000;
 pub const DAYS: i64 = 30;
-const END: Time = START + DAYS * DAY;
+/// Bookings are made up to three days ahead, so the simulation begins early.
+const BEGINNING: Time = START - 3 * DAY;
+/// The last second of the simulation.
+const END: Seconds = START + DAYS * DAY - BEGINNING;
 /// A pod that has waited so long is withdrawn.
 const PATIENCE: Seconds = DAY;
 
@@ -47,14 +36,6 @@ pub enum Arrival {
     Booking(Value),
 }
 
-/// Who chooses the next pod and its node.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Order {
-    Queue,
-    /// As kube-scheduler does by itself: oldest first with no plans, each on the node with the most CPU free.
-    Spread,
-}
-
 #[derive(Default)]
 pub struct Outcome {
     /// What an outsider had done when it was evicted is lost, and does not count.
@@ -65,247 +46,120 @@ pub struct Outcome {
     pub evictions: f64,
     /// Hours of idle GPUs that a waiting pod would have had, but for the CPU pods beside them.
     pub stranded: f64,
-    /// The hours that each pod with 8 GPUs waited, until it started or was withdrawn.
-    pub large_waits: Vec<f64>,
 }
 
-struct Simulation {
-    cluster: Cluster,
-    order: Order,
-    queue: SchedulingQueue,
-    usage: Usage,
-    arrivals: u64,
-    now: Time,
-    random: fastrand::Rng,
-    /// With how long each needs, oldest first.
-    waiting: Vec<(Arc<Pod>, Seconds)>,
-    /// By when each is gone, and its UID.
-    running: BTreeMap<(Time, Name), (Arc<Pod>, Seconds)>,
-    owners_on_time: usize,
-    outcome: Outcome,
+struct Submitted {
+    name: Name,
+    requests: ResourceList,
+    is_owner: bool,
 }
 
 /// On so many nodes of the trace's commonest kind.
 pub fn simulate(
     nodes: usize,
-    order: Order,
     policy: Option<Value>,
-    mut arrivals: Vec<(Time, Arrival)>,
-    seed: u64,
+    arrivals: Vec<(Time, Arrival)>,
 ) -> anyhow::Result<Outcome> {
-    let mut cluster = Cluster::new(Settings { max_grace: 10 * MINUTE, ..Settings::default() });
-    cluster.namespaces.extend(["lab", "other"].map(|name| (name.into(), Labels::default())));
+    let mut simulation = Simulation::new(default_settings(), BEGINNING);
+    for namespace in ["lab", "other"] {
+        simulation.at(0, Step::apply(build::namespace(namespace)));
+    }
     for index in 0..nodes {
         let node = build::gpu_node(&format!("n{index}"), 8, "G2").has(CPU, 96).has(MEMORY, "384Gi");
-        cluster.set_node(Node::parse(&from_value(node.0)?));
+        simulation.at(0, Step::apply(node));
     }
     if let Some(spec) = policy {
-        cluster.set_policy("p", Some(Policy::parse(&from_value(build::policy("p", spec))?, START)?));
+        simulation.at(0, Step::apply(build::policy("p", spec)));
     }
-    let owners = arrivals.iter().filter(|(_, arrival)| matches!(arrival, Arrival::Job(job) if job.pod.0["metadata"]["namespace"] == "lab")).count();
-    arrivals.sort_by_key(|(at, _)| *at);
-    let (mut arrivals, random) = (arrivals.into_iter().peekable(), fastrand::Rng::with_seed(seed));
-    let (queue, usage, waiting, running, outcome) = Default::default();
-    let now = START - 3 * DAY;
-    let mut world = Simulation {
-        cluster,
-        order,
-        queue,
-        usage,
-        arrivals: 0,
-        now,
-        random,
-        waiting,
-        running,
-        owners_on_time: 0,
-        outcome,
-    };
-    while world.now < END {
-        world.cluster.advance(world.now);
-        world.finish(world.now);
-        while let Some((_, arrival)) = arrivals.next_if(|(at, _)| *at <= world.now) {
-            world.arrive(arrival)?;
+    let mut submitted = Vec::new();
+    for (at, arrival) in arrivals {
+        match arrival {
+            Arrival::Booking(object) => _ = simulation.at(at - BEGINNING, Step::Apply(object)),
+            Arrival::Job(job) => submitted.push(submit(&mut simulation, at - BEGINNING, job)?),
         }
-        world.schedule()?;
-        let turns = [
-            world.evict(),
-            world.next_release(),
-            world.cluster.plans.for_later().map(|plan| plan.start).filter(|&start| start > world.now).min(),
-            world.running.keys().next().map(|(at, _)| *at),
-            arrivals.peek().map(|(at, _)| *at),
-        ];
-        let next = turns.into_iter().flatten().fold(END, Time::min);
-        world.outcome.stranded += hours(world.stranded_gpus(), next - world.now);
-        world.now = next;
     }
-    world.finish(Time::MAX);
-    Ok(Outcome {
-        late: 100.0 * (owners - world.owners_on_time) as f64 / owners.max(1) as f64,
-        ..world.outcome
-    })
+    let mut stranded = 0.0;
+    let mut now = 0;
+    while now < END {
+        simulation.run_until(now);
+        let next = simulation.next_second().map_or(END, |next| next.min(END));
+        stranded += hours(stranded_gpus(simulation.cache()), next - now);
+        now = next;
+    }
+    let mut node_infos = simulation.cache().cluster().node_infos();
+    ensure!(
+        node_infos.all(|node_info| node_info.node.allocatable.covers(node_info.used())),
+        "a node is overfull"
+    );
+    Ok(Outcome { stranded, ..add_up(&simulation, &submitted) })
+}
+
+/// An owner is a bare pod. An outsider is a Job, and starts again from nothing if it is evicted.
+fn submit(simulation: &mut Simulation, at: Seconds, job: Job) -> anyhow::Result<Submitted> {
+    let requests = requests::of_pod(&from_value(job.pod.0.clone())?);
+    let is_owner = job.pod.0["metadata"]["namespace"] == "lab";
+    let work = Work::new(job.pod).runs_for(job.runs_for).stops_in(NEVER).gives_up_after(PATIENCE);
+    let name = work.name();
+    if is_owner {
+        simulation.at(at, work);
+    } else {
+        simulation.at(at, work.times(1).replaces(Replaces::Failed).backoff_limit(u32::MAX));
+    }
+    Ok(Submitted { name, requests, is_owner })
+}
+
+fn add_up(simulation: &Simulation, submitted: &[Submitted]) -> Outcome {
+    let pods = &simulation.outcome().pods;
+    let mut outcome = Outcome::default();
+    let mut owners = 0.0;
+    let mut late = 0.0;
+    for job in submitted {
+        let mut life = pods.get(&job.name);
+        if job.is_owner {
+            let is_on_time =
+                |life: &Life| life.started.as_ref().is_some_and(|it| it.at <= life.created + MINUTE);
+            owners += 1.0;
+            late += if life.is_some_and(is_on_time) { 0.0 } else { 1.0 };
+        } else {
+            life = pods.get(format!("{}-0", job.name).as_str());
+            let mut tries = 0;
+            while life.is_some_and(|life| life.evicted.is_some()) {
+                outcome.evictions += 1.0;
+                tries += 1;
+                life = pods.get(format!("{}-0-r{tries}", job.name).as_str());
+            }
+        }
+        let Some(Life { started: Some(started), ended, .. }) = life else { continue };
+        let seconds = ended.unwrap_or(END) - started.at;
+        if job.requests.has(NVIDIA) {
+            outcome.gpu_hours += hours(job.requests.get(NVIDIA), seconds);
+        } else {
+            outcome.core_hours += hours(job.requests.get(CPU), seconds) / 1000.0;
+        }
+    }
+    Outcome { late: 100.0 * late / f64::max(owners, 1.0), ..outcome }
 }
 
 fn hours(amount: i64, seconds: Seconds) -> f64 {
     (amount * seconds) as f64 / HOUR as f64
 }
 
-impl Simulation {
-    fn arrive(&mut self, arrival: Arrival) -> anyhow::Result<()> {
-        match arrival {
-            Arrival::Booking(object) => {
-                let reservation = Arc::new(Reservation::parse(&from_value(object)?, self.now)?);
-                // The owners of one that cannot be booked never start.
-                let booking = booking::book(&self.cluster, &reservation, None, self.now).ok().map(Arc::new);
-                self.cluster.set_reservation(
-                    &reservation.name.clone(),
-                    Some(ReservationInfo { reservation, booking }),
-                    self.now,
-                );
-            }
-            Arrival::Job(Job { pod, runs_for }) => {
-                let stored = json!({"metadata": {"uid": pod.0["metadata"]["name"], "creationTimestamp": time::show(self.now)}});
-                let mut object: PodObject = from_value(pod.with(stored).0)?;
-                let (user, queue, usage, fail_closed) = &Default::default();
-                let request = Request { user, second_pass: false, queue, usage, fail_closed, now: self.now };
-                admit(&self.cluster, &mut object, &request).map_err(|refused| anyhow!(refused.invalid))?;
-                self.enqueue(self.cluster.parse_pod(&object), runs_for);
-            }
-        }
-        Ok(())
-    }
-
-    fn scene(&mut self) -> Scene<'_> {
-        let now = Now { wall: self.now, ..Now::default() };
-        Scene {
-            queue: &mut self.queue,
-            cluster: &mut self.cluster,
-            usage: &mut self.usage,
-            is_settled: true,
-            now,
-        }
-    }
-
-    fn enqueue(&mut self, mut pod: Pod, runs_for: Seconds) {
-        self.arrivals += 1;
-        let constraints = pod.constraints_mut();
-        (constraints.arrival, constraints.ours) = (Some(self.arrivals), true);
-        let pod = Arc::new(pod);
-        if self.order == Order::Queue {
-            self.scene().update(&pod, None);
-        }
-        self.waiting.push((pod, runs_for));
-    }
-
-    /// The pod as it is on the node where it starts now, if it does.
-    fn place(&mut self, pod: &Arc<Pod>) -> Option<Pod> {
-        if self.order == Order::Queue {
-            return Some(Pod::clone(&self.cluster.plans.turn_of(&pod.uid)?.pod));
-        }
-        let mut node_infos: Vec<_> =
-            self.cluster.node_infos().filter(|node_info| node_info.lacks(pod).is_none()).collect();
-        self.random.shuffle(&mut node_infos);
-        node_infos.sort_by_key(|node_info| node_info.used().get(CPU));
-        node_infos.first()?;
-        let pre_filter = PreFilterState::with(&self.cluster, pod, self.now, Pools::Ignored).ok()?;
-        node_infos.iter().find_map(|node_info| {
-            Some(pre_filter.fit(node_info).ok()?.on(&self.cluster, &node_info.node.name, self.now))
-        })
-    }
-
-    fn schedule(&mut self) -> anyhow::Result<()> {
-        self.scene().pass();
-        while self.queue.is_unfinished() {
-            self.scene().pass();
-        }
-        self.queue.take_woken();
-        for (pod, runs_for) in std::mem::take(&mut self.waiting) {
-            let (placed, waited) = (self.place(&pod), self.now - pod.created);
-            if placed.is_none() && waited < PATIENCE {
-                self.waiting.push((pod, runs_for));
-                continue;
-            }
-            self.scene().remove(&pod.uid);
-            if pod.amounts.get(NVIDIA) == 8 {
-                self.outcome.large_waits.push(hours(1, waited));
-            }
-            if let Some(placed) = placed {
-                self.owners_on_time += usize::from(placed.inside.is_some() && waited <= MINUTE);
-                self.start(placed, self.now + runs_for, runs_for);
-            }
-        }
-        ensure!(
-            self.cluster.node_infos().all(|node_info| node_info.node.allocatable.covers(node_info.used())),
-            "a node is overfull"
-        );
-        Ok(())
-    }
-
-    fn start(&mut self, pod: Pod, until: Time, runs_for: Seconds) {
-        let pod = Arc::new(pod);
-        let pod_info = PodInfo { pod: pod.clone(), state: PodState::Bound };
-        self.cluster.set_pod(&pod.node.clone().unwrap_or_default(), &pod.uid, Some(pod_info));
-        self.running.insert((until, pod.uid.clone()), (pod, runs_for));
-    }
-
-    /// Takes away the pods that are gone by then. An evicted outsider starts again from nothing.
-    fn finish(&mut self, by: Time) {
-        for ((end, uid), (pod, runs_for)) in
-            Vec::from_iter(self.running.extract_if(.., |(end, _), _| *end <= by))
-        {
-            self.cluster.set_pod(&pod.node.clone().unwrap_or_default(), &uid, None);
-            let (seconds, gpus) = (end.min(END) - pod.bound.unwrap_or(end), pod.amounts.get(NVIDIA));
-            if pod.deletion_timestamp.is_some() && pod.inside.is_none() {
-                self.outcome.evictions += 1.0;
-                let again = Pod {
-                    node: None,
-                    bound: None,
-                    started: None,
-                    deletion_timestamp: None,
-                    created: end,
-                    ..Pod::clone(&pod)
-                };
-                self.enqueue(again, runs_for);
-            } else if gpus > 0 {
-                self.outcome.gpu_hours += hours(gpus, seconds);
-            } else {
-                self.outcome.core_hours += hours(pod.amounts.get(CPU), seconds) / 1000.0;
+/// Gives each waiting pod, once, the idle GPUs of a node that would have room without its CPU pods.
+fn stranded_gpus(cache: &Cache) -> i64 {
+    let pods = cache.pod_uids().filter_map(|uid| cache.pod(uid));
+    let mut waiting = Vec::from_iter(pods.filter(|pod| pod.node.is_none() && pod.amounts.has(NVIDIA)));
+    // The simulator's UIDs sort by age.
+    waiting.sort_by_key(|pod| &pod.uid);
+    let mut counted = BTreeSet::new();
+    let mut stranded = 0;
+    for node_info in cache.cluster().node_infos().filter(|node_info| node_info.used().get(NVIDIA) < 8) {
+        let mut cleared = node_info.without(|pod| !pod.amounts.has(NVIDIA));
+        for &pod in &waiting {
+            if cleared.lacks(pod).is_none() && node_info.lacks(pod).is_some() && counted.insert(&pod.uid) {
+                cleared.set_pod(&pod.uid, Some(PodInfo { pod: Arc::clone(pod), state: PodState::Bound }));
+                stranded += pod.amounts.get(NVIDIA);
             }
         }
     }
-
-    /// Carries out the evictions that are due, and says when the next is.
-    fn evict(&mut self) -> Option<Time> {
-        let plan = self.cluster.node_infos().flat_map(|node_info| {
-            evictions::foresee(&self.cluster, node_info, self.now, &PdbProtected::new())
-        });
-        let (due, later): (Vec<_>, Vec<_>) = plan.partition(|eviction| eviction.at <= self.now);
-        for victim in due.into_iter().map(|eviction| eviction.pod) {
-            let by = self.now + self.cluster.eviction_grace(&victim);
-            let found = self.running.extract_if(.., |(end, uid), _| *uid == victim.uid && *end > by).next();
-            if let Some((_, (_, runs_for))) = found {
-                self.start(Pod { deletion_timestamp: Some(by), ..Pod::clone(&victim) }, by, runs_for);
-            }
-        }
-        later.iter().map(|eviction| eviction.at).min()
-    }
-
-    fn next_release(&self) -> Option<Time> {
-        self.cluster.held_nodes().map(|node_info| node_info.moments(self.now).valid_until).min()
-    }
-
-    /// Gives each waiting pod, once, the idle GPUs of a node that would have room without its CPU pods.
-    fn stranded_gpus(&self) -> i64 {
-        let (mut counted, mut stranded) = (BTreeSet::new(), 0);
-        for node_info in self.cluster.node_infos().filter(|node_info| node_info.used().get(NVIDIA) < 8) {
-            let mut cleared: NodeInfo = node_info.without(|pod| !pod.amounts.has(NVIDIA));
-            for (pod, _) in self.waiting.iter().filter(|(pod, _)| pod.amounts.has(NVIDIA)) {
-                if cleared.lacks(pod).is_none() && node_info.lacks(pod).is_some() && counted.insert(&pod.uid)
-                {
-                    cleared.set_pod(&pod.uid, Some(PodInfo { pod: pod.clone(), state: PodState::Bound }));
-                    stranded += pod.amounts.get(NVIDIA);
-                }
-            }
-        }
-        stranded
-    }
+    stranded
 }
