@@ -11,7 +11,7 @@ mod day;
 mod models;
 mod story;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use gres_operator::parse::time::{DAY, Time};
@@ -117,7 +117,8 @@ fn no_simulated_day_breaks_a_promise() {
             Vec::from_iter(stories.keys().take(20))
         );
     }
-    assert!(failed.is_empty(), "some seeds break {:?}", failed.keys());
+    let seeds = BTreeSet::from_iter(failed.values().flat_map(BTreeMap::keys));
+    assert!(seeds.is_empty(), "{} of {count} seeds fail", seeds.len());
     if count >= 200 {
         for rule in checker::PROMISES {
             assert!(judged.contains_key(rule), "no seed tested {rule}");

@@ -105,3 +105,12 @@ fn gpus_that_dra_serves_go_to_claims_and_to_requests() {
         [Some(1), Some(2), Some(101)]
     );
 }
+
+#[test]
+fn a_listing_profile_sends_the_extender_the_nodes_that_are_full() {
+    let mut simulation = with_nodes(1);
+    simulation.at(1, Work::new(pod("first", 8)));
+    simulation.at(2, Work::new(pod("listed", 8).spec(json!({"schedulerName": "gres-scheduler-listing"}))));
+    let outcome = simulation.run_until(2);
+    assert!(outcome.told("listed").contains("Resources: "), "{}", outcome.told("listed"));
+}

@@ -64,7 +64,7 @@ fn of_room() -> Vec<Case> {
     let large = || waiting("lab", "large", 8);
     let volume = json!({"volumes": [{"persistentVolumeClaim": {"claimName": "data"}}]});
     let cap = |gpus: i64| policy("lab", json!({"limits": {"grpTres": {"gpu": gpus}}}));
-    let user_cap = Object(policy("lab", json!({"limits": {"per": "User", "grpTres": {"gpu": 4}}})).0)
+    let user_cap = policy("lab", json!({"limits": {"per": "User", "grpTres": {"gpu": 4}}}))
         .with(json!({"metadata": {"name": "users"}}));
     vec![
         Case {
@@ -165,7 +165,16 @@ fn of_gangs() -> Vec<Case> {
             rule: "lost member",
             shared: with_loss(vec![(20, late("stranger", 1))]),
             broken: vec![(20, on_n(late("stranger", 1)))],
-            mended: vec![],
+            mended: vec![(20, plan("stranger", "n", 5000))],
+        },
+        Case {
+            rule: "lost member",
+            shared: with_loss(vec![
+                (0, second_node()),
+                (0, policy("lab", json!({"limits": {"grpTres": {"gpu": 8}}}))),
+            ]),
+            broken: vec![(20, late("stranger", 1).spec(json!({"nodeName": "m"})))],
+            mended: vec![(20, made_at(waiting("other", "stranger", 1), 20).spec(json!({"nodeName": "m"})))],
         },
         Case {
             rule: "gang repair",

@@ -5,6 +5,7 @@ use super::workload::{Role, Workload};
 use crate::checker::Report;
 use crate::checker::history::{GPU, Pod};
 use crate::checker::policies::Policy;
+use crate::checker::timeline::HANDOVER;
 
 /// One reason, as it was given to one pod.
 struct Answer<'s, 'a> {
@@ -12,6 +13,8 @@ struct Answer<'s, 'a> {
     pod: &'a Pod,
     workload: &'s Workload<'a>,
     text: &'s str,
+    /// The pods that are about to get a node. Room is kept for them whether they are ahead or not.
+    starting: &'s [&'a Pod],
 }
 
 /// Why an answer is false.
@@ -21,11 +24,20 @@ fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(otherwise()) }
 }
 
-pub fn check<'a>(snapshot: &Snapshot<'_, 'a>, pod: &'a Pod, text: &str, report: &mut Report) {
+pub fn check<'a>(
+    snapshot: &Snapshot<'_, 'a>,
+    pod: &'a Pod,
+    text: &str,
+    starting: &[&'a Pod],
+    report: &mut Report,
+) {
     let alone = Workload { pods: vec![pod], role: Role::New };
     let has_it = |workload: &&Workload| workload.pods.iter().any(|own| own.name == pod.name);
     let workload = snapshot.workloads.iter().find(has_it).unwrap_or(&alone);
-    let verdict = Answer { snapshot, pod, workload, text }.judge();
+    if workload.role == Role::Unclear {
+        return;
+    }
+    let verdict = Answer { snapshot, pod, workload, text, starting }.judge();
     report.check("answer", verdict.is_ok(), || {
         format!("{} was told {text:?} at {}, but {}", pod.name, snapshot.at, verdict.unwrap_err())
     });
@@ -70,11 +82,15 @@ impl<'a> Answer<'_, 'a> {
         self.text.contains("ahead")
     }
 
-    /// Whether such a pod may be ahead, or is the lost member of another gang.
+    /// Whether such a pod may be ahead, is about to start, or is the lost member of another gang.
     fn has_rival(&self, matters: impl Fn(&Pod) -> bool) -> bool {
         let snapshot = self.snapshot;
         let mut ahead = snapshot.workloads.iter().filter(|other| snapshot.may_be_ahead(other, self.workload));
+        let of_incomplete_gangs =
+            snapshot.plans.iter().filter(|plan| plan.workload.is_none()).map(|plan| plan.pod);
+        let mut others = self.starting.iter().copied().chain(of_incomplete_gangs);
         ahead.any(|other| matters(other.first()))
+            || others.any(|other| !other.is_fellow_of(self.pod) && matters(other))
             || snapshot.lost.iter().any(|lost| !lost.is_fellow_of(self.pod) && matters(lost))
     }
 
@@ -88,9 +104,7 @@ impl<'a> Answer<'_, 'a> {
         let mut gangs = self.snapshot.gangs.iter();
         let gang = gangs.find(|gang| gang.waiting.iter().any(|own| own.name == self.pod.name));
         let lacks = gang.map_or(0, |gang| gang.missing().saturating_sub(gang.waiting.len()));
-        let most = gang.map_or(0, |gang| gang.most_missing().saturating_sub(gang.waiting.len()));
-        let is_true = most > 0
-            && self.number_after(" lacks ").is_none_or(|said| (lacks..=most).contains(&(said as usize)));
+        let is_true = lacks > 0 && self.number_after(" lacks ").is_none_or(|said| said == lacks as f64);
         require(is_true, || format!("its gang lacks {lacks}"))
     }
 
@@ -140,7 +154,7 @@ impl<'a> Answer<'_, 'a> {
     fn reserved(&self) -> Verdict {
         let snapshot = self.snapshot;
         let Some(key) = self.word_after(": reservation ") else {
-            let is_handover = snapshot.at - snapshot.memory.handover_at < crate::checker::timeline::HANDOVER;
+            let is_handover = snapshot.at - snapshot.memory.handover_at < HANDOVER;
             return require(is_handover || !self.text.contains("leader"), || {
                 "the leader has not changed".into()
             });
@@ -172,13 +186,8 @@ impl<'a> Answer<'_, 'a> {
             format!("the pool holds {}, and nothing in it is ahead", held.most)
         })?;
         let Some(left) = self.left().map(|left| left as i64) else { return Ok(()) };
-        // A pod whose turn it is counts at once, even if it is behind.
-        let others_wait = snapshot
-            .workloads
-            .iter()
-            .any(|other| !std::ptr::eq(other, self.workload) && policy.share_a_pool(self.pod, other.first()));
-        let is_true = left <= (cap.amount - held.least).max(0)
-            && (left >= cap.amount - held.most || others_wait || has_rival);
+        let is_true =
+            left <= (cap.amount - held.least).max(0) && (left >= cap.amount - held.most || has_rival);
         require(is_true, || format!("the pool holds {}", held.most))
     }
 

@@ -1,11 +1,11 @@
 //! A gang is one job: it starts whole, keeps a lost member's room, is mended or evicted, and is evicted whole.
 
+use super::nodes::Host;
 use super::snapshot::Snapshot;
 use super::workload::{Role, Workload};
 use super::{Memory, QUARTER_HOUR, Suspicion, weigh};
 use crate::checker::Report;
 use crate::checker::history::{Change, Pod};
-use crate::checker::load::Load;
 use crate::checker::timeline::{Timeline, between};
 use crate::checker::view::View;
 
@@ -29,6 +29,8 @@ pub struct Gang<'a> {
     pub stand_ins: usize,
     /// The members that it has lost, while it runs and may not be whole. The latest comes last.
     pub losses: Vec<Loss<'a>>,
+    /// When it last lost any member.
+    last_loss: f64,
 }
 
 impl<'a> Gang<'a> {
@@ -43,6 +45,7 @@ impl<'a> Gang<'a> {
             view.ended.iter().map(|ended| ended.pod).filter(|pod| pod.has_succeeded && is_of_this_run(pod));
         let mut losses =
             Vec::from_iter(memory.losses.iter().copied().filter(|loss| is_of_this_run(loss.pod)));
+        let last_loss = losses.last().map_or(0.0, |loss| loss.at);
         let mut stand_ins = 0;
         if losses.iter().any(|loss| loss.pod.load.gpu > 0) {
             stand_ins =
@@ -50,7 +53,8 @@ impl<'a> Gang<'a> {
             losses.retain(|loss| loss.pod.load.gpu > 0);
         }
         let size = newest.gang.as_ref().unwrap().1;
-        let mut gang = Self { size, running, waiting, succeeded: succeeded.count(), stand_ins, losses };
+        let mut gang =
+            Self { size, running, waiting, succeeded: succeeded.count(), stand_ins, losses, last_loss };
         let kept = if gang.running.is_empty() { 0 } else { gang.most_missing() };
         gang.losses.drain(..gang.losses.len().saturating_sub(kept));
         gang
@@ -60,7 +64,7 @@ impl<'a> Gang<'a> {
         self.size.saturating_sub(self.running.len() + self.succeeded)
     }
 
-    pub fn most_missing(&self) -> usize {
+    fn most_missing(&self) -> usize {
         (self.size + self.stand_ins).saturating_sub(self.running.len() + self.succeeded)
     }
 
@@ -69,6 +73,11 @@ impl<'a> Gang<'a> {
     }
 
     pub fn workloads(&self) -> Vec<Workload<'a>> {
+        let has_choice =
+            self.missing() < self.waiting.len() && (self.missing() > 0 || self.running.is_empty());
+        if !self.waiting.is_empty() && (has_choice || self.most_missing() > self.missing()) {
+            return vec![Workload { pods: self.waiting.clone(), role: Role::Unclear }];
+        }
         if self.missing() == 0 {
             return self.waiting.iter().map(|&pod| Workload { pods: vec![pod], role: Role::Extra }).collect();
         }
@@ -81,15 +90,10 @@ impl<'a> Gang<'a> {
     }
 }
 
-/// Notes the change if it is the loss of a member, and says whether it is.
-pub fn note_loss<'a>(losses: &mut Vec<Loss<'a>>, change: &'a Change, pod: &'a Pod) -> bool {
+pub fn is_new_loss(losses: &[Loss], change: &Change, pod: &Pod) -> bool {
     let is_over = change.is_gone || pod.is_finished || pod.leaving_by.is_some();
     let is_lost = is_over && pod.gang.is_some() && pod.node.is_some() && !pod.has_succeeded;
-    if !is_lost || losses.iter().any(|loss| loss.pod.name == pod.name) {
-        return false;
-    }
-    losses.push(Loss { pod, at: change.at });
-    true
+    is_lost && losses.iter().all(|loss| loss.pod.name != pod.name)
 }
 
 pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
@@ -99,7 +103,7 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
         let name = &last.name;
         let mut partly_started = None;
         let mut unmended = None;
-        if gang.is_short() && gang.losses.iter().all(|loss| loss.at < last.bound_at) {
+        if gang.is_short() && gang.last_loss < last.bound_at {
             partly_started =
                 Some(format!("{name} has started, and its gang lacks {} of {}", gang.missing(), gang.size));
         } else if let Some(loss) = gang.losses.first()
@@ -119,42 +123,55 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
     suspicions
 }
 
-/// A pod that has just been bound must not have taken the last room that a lost member's replacement could have.
+/// A pod that has just been bound must not have taken the last room that a lost member's replacement could have,
+/// on the nodes or in a pool.
 pub fn check_stranger<'a>(snapshot: &Snapshot<'_, 'a>, stranger: &'a Pod, report: &mut Report) {
-    let Some(host) = stranger.node.as_deref().and_then(|node| snapshot.host(node)) else { return };
     for gang in
         snapshot.gangs.iter().filter(|gang| gang.is_short() && gang.end() > snapshot.at + QUARTER_HOUR)
     {
-        for &Loss { pod: lost, at } in gang.losses.iter().filter(|loss| loss.pod.node == stranger.node) {
-            let replacement = Workload { pods: vec![lost], role: Role::Replacement };
-            // A member that was lost with its node, or to an eviction, leaves no room to keep.
-            let is_kept = snapshot.at - at < QUARTER_HOUR
-                && at > snapshot.memory.handover_at
-                && snapshot.view.down_until.get(host.name).is_none_or(|&until| until < at)
-                && snapshot.memory.cleared_until.get(host.name).is_none_or(|&until| until < at)
-                && host.holds.is_empty()
-                && snapshot.is_funded(&replacement, &[]);
-            if !is_kept || stranger.is_fellow_of(lost) {
-                continue;
-            }
-            let used_without = |pods: &[&Pod], gone: &Pod| -> Load {
-                let others = pods.iter().filter(|pod| pod.name != gone.name && pod.name != lost.name);
-                others.map(|pod| pod.load).sum()
-            };
-            let had_room = lost.load.fits(used_without(&host.pods, stranger), host.node.load);
-            let has_room = snapshot.hosts.iter().any(|other| {
-                other.node.is_open
-                    && other.suits(snapshot.view, lost)
-                    && lost.load.fits(used_without(&other.pods, lost), other.node.load)
-            });
-            report.check("lost member", has_room || !had_room, || {
-                format!(
-                    "{} took the room of {} on {} at {}",
-                    stranger.name, lost.name, host.name, snapshot.at
-                )
+        for loss in
+            gang.losses.iter().filter(|loss| is_kept(snapshot, loss) && !stranger.is_fellow_of(loss.pod))
+        {
+            let lost = loss.pod;
+            let has_taken = took_node(snapshot, stranger, lost) || took_pool(snapshot, stranger, lost);
+            report.check("lost member", !has_taken, || {
+                format!("{} took the room of {} at {}", stranger.name, lost.name, snapshot.at)
             });
         }
     }
+}
+
+/// A member that was lost with its node, or to an eviction, leaves no room to keep. Nor need a new leader know of it.
+fn is_kept<'a>(snapshot: &Snapshot<'_, 'a>, loss: &Loss<'a>) -> bool {
+    let node = loss.pod.node.as_deref().unwrap();
+    let replacement = Workload { pods: vec![loss.pod], role: Role::Replacement };
+    snapshot.at - loss.at < QUARTER_HOUR
+        && loss.at > snapshot.memory.handover_at
+        && snapshot.view.down_until.get(node).is_none_or(|&until| until < loss.at)
+        && snapshot.memory.cleared_until.get(node).is_none_or(|&until| until < loss.at)
+        && snapshot.host(node).is_some_and(|host| host.holds.is_empty())
+        && snapshot.is_funded(&replacement, &[])
+}
+
+fn took_node(snapshot: &Snapshot, stranger: &Pod, lost: &Pod) -> bool {
+    let has_room = |host: &Host, gone: &Pod| {
+        let others = host.pods.iter().filter(|pod| pod.name != gone.name && pod.name != lost.name);
+        host.node.is_open
+            && host.suits(snapshot.view, lost)
+            && lost.load.fits(others.map(|pod| pod.load).sum(), host.node.load)
+    };
+    let own = lost.node.as_deref().and_then(|node| snapshot.host(node));
+    own.is_some_and(|host| has_room(host, stranger))
+        && !snapshot.hosts.iter().any(|host| has_room(host, lost))
+}
+
+fn took_pool<'a>(snapshot: &Snapshot<'_, 'a>, stranger: &Pod, lost: &'a Pod) -> bool {
+    snapshot.caps_of(lost).iter().any(|cap| {
+        let others = snapshot.bound.iter().copied().filter(|pod| pod.name != lost.name);
+        let counted = others.filter(|pod| !snapshot.view.may_be_written_off(pod));
+        let excess = cap.sum(counted) + lost.counts_for(cap.resource) - cap.amount;
+        0 < excess && excess <= cap.sum([stranger].into_iter())
+    })
 }
 
 /// Once we have evicted one member, the others follow.

@@ -1,7 +1,7 @@
 //! Nothing idles in vain: what fits, is allowed and delays no plan ahead of it starts, and a plan needs a witness.
 
 use super::snapshot::{Planned, Snapshot};
-use super::workload::Workload;
+use super::workload::{Role, Workload};
 use super::{Suspicion, weigh};
 use crate::checker::Report;
 
@@ -60,5 +60,6 @@ fn has_witness(snapshot: &Snapshot, plan: &Planned) -> bool {
         |own: &Planned| snapshot.host(own.node).is_some_and(|host| host.suits(snapshot.view, own.pod));
     let usable = snapshot.plans.iter().filter(|own| own.workload == plan.workload && is_usable(own));
     let workload = &snapshot.workloads[index];
-    usable.count() == workload.pods.len() && !snapshot.is_hopeless(workload)
+    workload.role == Role::Unclear
+        || (usable.count() == workload.pods.len() && !snapshot.is_hopeless(workload))
 }

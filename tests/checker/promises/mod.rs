@@ -18,7 +18,7 @@ use self::gangs::Loss;
 use self::snapshot::Snapshot;
 use super::Report;
 use super::history::{Change, Pod, Record};
-use super::timeline::Timeline;
+use super::timeline::{Timeline, between};
 use super::view::View;
 
 /// How long a gang may lack a member, and how long a failed turn counts against a namespace.
@@ -93,18 +93,15 @@ impl<'a> Promises<'a> {
     /// The view already has the change.
     pub fn take_in(&mut self, view: &View<'a>, change: &'a Change, report: &mut Report) {
         match &change.record {
-            Record::Pod(pod) => {
-                if gangs::note_loss(&mut self.memory.losses, change, pod) {
-                    self.memory.upset(view.at);
-                }
+            Record::Pod(pod) if gangs::is_new_loss(&self.memory.losses, change, pod) => {
+                self.memory.losses.push(Loss { pod, at: view.at });
+                self.memory.upset(view.at);
             }
             Record::Told(text) if self.is_last_word(&change.name, view.at) => {
-                answers::check(
-                    &Snapshot::of(view, &self.memory),
-                    view.pods[change.name.as_str()],
-                    text,
-                    report,
-                );
+                let mut starting = Vec::from_iter(view.pods.values().copied());
+                starting.retain(|pod| pod.node.is_none() && !self.goes_on_waiting(&pod.name, view.at));
+                let snapshot = Snapshot::of(view, &self.memory);
+                answers::check(&snapshot, view.pods[change.name.as_str()], text, &starting, report);
             }
             Record::Eviction(victim, _) => {
                 let pod = self.timeline.pods[victim.as_str()].last().unwrap().was;
@@ -124,12 +121,16 @@ impl<'a> Promises<'a> {
         }
     }
 
+    fn goes_on_waiting(&self, pod: &str, at: f64) -> bool {
+        let later = at + self.tolerance + 0.5;
+        between(&self.timeline.pods[pod], later, later).any(|pod| pod.node.is_none())
+    }
+
     /// Whether the pod goes on waiting, and is not told something else within the tolerance.
     fn is_last_word(&self, pod: &str, at: f64) -> bool {
-        let until = at + self.tolerance;
-        let mut then = super::timeline::between(&self.timeline.pods[pod], until + 0.5, until + 0.5);
-        then.any(|pod| pod.node.is_none())
-            && !self.timeline.told[pod].iter().any(|&next| at < next && next <= until)
+        let is_corrected =
+            self.timeline.told[pod].iter().any(|&next| at < next && next <= at + self.tolerance);
+        self.goes_on_waiting(pod, at) && !is_corrected
     }
 
     pub fn note_binding(&mut self, view: &View<'a>, pod: &'a Pod, report: &mut Report) {

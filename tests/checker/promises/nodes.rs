@@ -1,5 +1,7 @@
 //! Where a workload surely fits: now, once the time limits have run out, or on nodes that are empty.
 
+use std::cmp::Reverse;
+
 use super::snapshot::{Planned, Snapshot};
 use super::workload::Workload;
 use crate::checker::history::{Booking, Node, Pod};
@@ -112,16 +114,18 @@ impl<'a> Host<'a> {
 }
 
 impl<'a> Snapshot<'_, 'a> {
-    /// Puts each pod on the first node that `has_room` for it beside the fellows so far. Returns those nodes.
+    /// Puts each pod, largest first, on the first node that `has_room` for it beside the fellows so far. Returns those nodes.
     fn place(
         &self,
         workload: &Workload<'a>,
         has_room: impl Fn(&Host<'a>, &'a Pod, &[&'a Pod]) -> bool,
     ) -> Option<Vec<&'a str>> {
         let mut nodes = Vec::new();
-        for &pod in &workload.pods {
+        let mut pods = workload.pods.clone();
+        pods.sort_by_key(|pod| Reverse(pod.load.gpu));
+        for &pod in &pods {
             let takes_it = |host: &&Host<'a>| {
-                let placed = workload.pods.iter().zip(&nodes).filter(|(_, node)| **node == host.name);
+                let placed = pods.iter().zip(&nodes).filter(|(_, node)| **node == host.name);
                 has_room(host, pod, &Vec::from_iter(placed.map(|(fellow, _)| *fellow)))
                     && host.suits(self.view, pod)
             };

@@ -1,7 +1,7 @@
 //! What a workload's limits and budgets surely allow, and what they surely forbid.
 
 use super::snapshot::{Planned, Snapshot};
-use super::workload::Workload;
+use super::workload::{Role, Workload};
 use crate::checker::history::{GPU, Pod};
 use crate::checker::policies::Policy;
 
@@ -90,6 +90,9 @@ impl<'a> Snapshot<'_, 'a> {
 
     /// Whether the workload surely cannot run as things are, however long it waits.
     pub fn is_hopeless(&self, workload: &Workload<'a>) -> bool {
+        if workload.role == Role::Unclear {
+            return false;
+        }
         let first = workload.first();
         !self.could_ever_fit(workload)
             || self.caps_of(first).iter().any(|cap| workload.asks(cap.resource) > cap.amount)
@@ -138,9 +141,12 @@ impl<'a> Snapshot<'_, 'a> {
             }
             let planned = cap.sum(self.plans.iter().map(|plan| plan.pod));
             let taken = self.held(cap).most + planned + self.kept_for_lost(cap);
+            // Another pool blocks it only if no time limit will change that.
             let blocks_too = |another: &Cap| {
-                another.policy.name != cap.policy.name
-                    && self.held(another).least + other.asks(another.resource) > another.amount
+                let endless = self.bound.iter().copied().filter(|pod| pod.gone_by().is_infinite());
+                other.role != Role::Unclear
+                    && another.policy.name != cap.policy.name
+                    && another.sum(endless) + other.asks(another.resource) > another.amount
             };
             taken + other.asks(cap.resource) > cap.amount
                 && !self.caps_of(other.first()).iter().any(blocks_too)

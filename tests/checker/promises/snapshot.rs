@@ -126,11 +126,8 @@ impl<'s, 'a> Snapshot<'s, 'a> {
             self.memory.doubted_until.get(first.namespace.as_str()).is_some_and(|&until| self.at <= until);
         let has_unseen = |pod: &&Pod| pod.volume.is_some() || pod.host_port.is_some();
         let is_excused = is_doubted && workload.pods.iter().any(has_unseen);
-        let is_unclear = |gang: &Gang| {
-            gang.most_missing() > gang.missing() && gang.waiting.iter().any(|pod| pod.name == first.name)
-        };
         !is_excused
-            && !self.gangs.iter().any(is_unclear)
+            && workload.role != Role::Unclear
             && workload.pods.iter().all(|pod| !pod.asks_for_more && !pod.is_ordinary)
     }
 

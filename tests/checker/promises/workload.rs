@@ -16,6 +16,9 @@ pub enum Role {
     Replacement,
     /// It is one more pod of a gang that is whole.
     Extra,
+    /// All the waiting pods of a gang of which the checker cannot tell which must start together, as when a
+    /// launcher is left from before a restart. They are owed nothing, and whatever they keep is taken as sound.
+    Unclear,
 }
 
 impl<'a> Workload<'a> {

@@ -91,6 +91,9 @@ impl Day {
     fn draw_gang(&mut self, at: Seconds) {
         let namespace = self.pick(&NAMESPACES);
         let gpus = self.pick(&[2, 4, 4, 8, 8]);
+        // Under small caps, most large gangs would only be refused.
+        let has_small_caps = self.has(Feature::UserPools) || self.has(Feature::NamespacePools);
+        let gpus = if has_small_caps && !self.one_in(4) { self.pick(&[1, 2]) } else { gpus };
         let room = self.nodes.iter().map(|has| has / gpus).sum::<i64>();
         let size = self.random.i64(2..=room.clamp(2, 4)) as usize;
         let mut pod = self.gpu_pod("g", namespace, gpus);
