@@ -32,8 +32,10 @@ enum Arm {
     Trace,
     Scale,
     Replay,
+    Philly,
     Queue,
     Backlog,
+    Crowd,
     Booking,
     Calendar,
     Page,
@@ -48,8 +50,8 @@ enum Arm {
 
 #[derive(Parser)]
 struct Args {
-    /// A folder with openb_node_list_all_node.csv and openb_pod_list_default.csv. Without it, a
-    /// cluster of the same size is generated
+    /// A folder with openb_node_list_all_node.csv, openb_pod_list_default.csv and trace_job_Philly_SLO.csv.
+    /// Without it, workloads of the same sizes are generated
     data: Option<PathBuf>,
     #[arg(long)]
     only: Vec<Arm>,
@@ -88,8 +90,10 @@ async fn main() -> anyhow::Result<()> {
             Arm::Trace => trace::run(&workload, rounds).await,
             Arm::Scale => scale::run(rounds),
             Arm::Replay => replay::run(&workload, &out.join("replay.svg")),
+            Arm::Philly => replay::philly::run(data.as_deref(), rounds),
             Arm::Queue => queue::run(rounds).await,
             Arm::Backlog => queue::backlog::run(rounds).await,
+            Arm::Crowd => queue::crowd::run(rounds).await,
             Arm::Booking => booking::run(),
             Arm::Calendar => calendar::run().await,
             Arm::Page => plugin::page::run().await,

@@ -16,6 +16,11 @@ pub fn children() -> anyhow::Result<BTreeSet<u32>> {
     Ok(children)
 }
 
+/// Milliseconds of CPU that the benchmark itself has had.
+pub fn own_cpu() -> anyhow::Result<f64> {
+    Ok(cpu_by_program(&[])?.values().sum())
+}
+
 /// Milliseconds of CPU so far, for those that still run and for the benchmark itself.
 pub fn cpu_by_program(processes: &[u32]) -> anyhow::Result<BTreeMap<String, f64>> {
     let mut cpu = BTreeMap::new();

@@ -44,7 +44,7 @@ pub fn read(folder: &Path) -> anyhow::Result<Workload> {
     Ok(Workload { name: "production trace", nodes, pods })
 }
 
-fn rows<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Vec<T>> {
+pub fn rows<T: DeserializeOwned>(path: &Path) -> anyhow::Result<Vec<T>> {
     let read = || {
         csv::ReaderBuilder::new()
             .trim(csv::Trim::All)

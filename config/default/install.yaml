@@ -66,52 +66,77 @@ data:
     # A pod that we wake should not have to sit out a long back-off first.
     podMaxBackoffSeconds: 2
     profiles:
-    # The extender must see every node that fits, or a sample might miss the reserved ones. The second profile
+    # The extender must see every node that fits, or a sample might miss the reserved ones. The profile "sampling"
     # stops at 100 nodes. It is for pods with DRA GPUs, which are slow to filter, if all nodes suit them alike.
+    # The profile "listing" leaves room to the extender, which so learns the full nodes that would suit a pod.
     - schedulerName: gres-scheduler
       percentageOfNodesToScore: 100
-      # Room is checked last, so a node that is called too full suits the pod in every other way.
       plugins:
+        # Ports, neighbours and room are checked last, so a node that fails for those suits the pod in every other way.
         filter:
           enabled:
           - name: NodeUnschedulable
           - name: NodeName
           - name: TaintToleration
           - name: NodeAffinity
-          - name: NodePorts
           - name: VolumeRestrictions
           - name: NodeVolumeLimits
           - name: VolumeBinding
           - name: VolumeZone
           - name: PodTopologySpread
+          - name: NodePorts
           - name: InterPodAffinity
-      pluginConfig:
-      - name: DefaultPreemption
-        args: {minCandidateNodesPercentage: 100}
+        # The operator chooses all victims.
+        postFilter:
+          disabled:
+          - name: DefaultPreemption
+    - schedulerName: gres-scheduler-listing
+      percentageOfNodesToScore: 100
+      plugins:
+        # Ports, neighbours and room are checked last, so a node that fails for those suits the pod in every other way.
+        filter:
+          enabled:
+          - name: NodeUnschedulable
+          - name: NodeName
+          - name: TaintToleration
+          - name: NodeAffinity
+          - name: VolumeRestrictions
+          - name: NodeVolumeLimits
+          - name: VolumeBinding
+          - name: VolumeZone
+          - name: PodTopologySpread
+          - name: NodePorts
+          - name: InterPodAffinity
+          disabled:
+          - name: NodeResourcesFit
+        # The operator chooses all victims.
+        postFilter:
+          disabled:
+          - name: DefaultPreemption
     - schedulerName: gres-scheduler-sampling
       percentageOfNodesToScore: 1
-      # Room is checked last, so a node that is called too full suits the pod in every other way.
       plugins:
+        # Ports, neighbours and room are checked last, so a node that fails for those suits the pod in every other way.
         filter:
           enabled:
           - name: NodeUnschedulable
           - name: NodeName
           - name: TaintToleration
           - name: NodeAffinity
-          - name: NodePorts
           - name: VolumeRestrictions
           - name: NodeVolumeLimits
           - name: VolumeBinding
           - name: VolumeZone
           - name: PodTopologySpread
+          - name: NodePorts
           - name: InterPodAffinity
-      pluginConfig:
-      - name: DefaultPreemption
-        args: {minCandidateNodesPercentage: 100}
+        # The operator chooses all victims.
+        postFilter:
+          disabled:
+          - name: DefaultPreemption
     extenders:
     - urlPrefix: http://127.0.0.1:9080
       filterVerb: filter
-      preemptVerb: preempt
       nodeCacheCapable: true
       # A call that hangs blocks the whole queue.
       httpTimeout: 4s
@@ -2131,7 +2156,7 @@ spec:
   template:
     metadata:
       labels: {"app.kubernetes.io/instance":"gres-operator","app.kubernetes.io/managed-by":"Helm","app.kubernetes.io/name":"gres-operator","app.kubernetes.io/version":"0.1.0"}
-      annotations: {"checksum/scheduler":"aa510c43cc22cef3395e867e11642c7fb567386613e76d2ac35640b7848eb90b"}
+      annotations: {"checksum/scheduler":"ee6243db24b71c707f8e4e26df0cd15b7844928dde6d6c33dda4161cb3df8f66"}
     spec:
       serviceAccountName: gres-operator
       priorityClassName: gres-operator

@@ -8,8 +8,11 @@ use crate::model::pod::Pod;
 use crate::model::pod::gang::name_by_labels;
 use crate::model::pod::user_keys::PodKeys;
 use crate::parse::Invalid;
+use crate::parse::tres::Tres;
 use crate::quota::check::{Pools, QuotaCheck};
+use crate::scheduling::fit::minimums;
 use crate::scheduling::refusal::Refusal;
+use crate::scheduling::unschedulable;
 
 /// These controllers make all their pods from one template.
 const OF_LIKE_PODS: [&str; 4] = ["Job", "ReplicaSet", "StatefulSet", "ReplicationController"];
@@ -57,15 +60,50 @@ pub fn check(draft: &Draft, user_keys: &PodKeys, pod: &Arc<Pod>) -> Result<(), I
             format!("is {}, but pod {} of the same gang has {size}", own.size, other.name),
         ));
     }
-    let are_alike = user_keys.gang.is_none()
-        && name_by_labels(draft.object).is_none()
-        && draft.object.controller_kind().is_some_and(|kind| OF_LIKE_PODS.contains(&kind));
-    let members: Vec<_> = if are_alike {
-        vec![pod.clone(); own.size]
-    } else {
-        [pod].into_iter().chain(fellows()).take(own.size).cloned().collect()
-    };
+    let members = members(draft, user_keys, pod);
     QuotaCheck::together(cluster, &members, Pools::Ignored, draft.now).map_err(|exceeded| {
         Invalid::new(keys::GANG_SIZE, format!("the gang could never start: {}", Refusal::Limit(exceeded)))
     })
+}
+
+/// Whether one template makes all the pods of the gang.
+fn are_alike(draft: &Draft, user_keys: &PodKeys) -> bool {
+    user_keys.gang.is_none()
+        && name_by_labels(draft.object).is_none()
+        && draft.object.controller_kind().is_some_and(|kind| OF_LIKE_PODS.contains(&kind))
+}
+
+/// The pods of the gang as far as they are known, this one first.
+fn members(draft: &Draft, user_keys: &PodKeys, pod: &Arc<Pod>) -> Vec<Arc<Pod>> {
+    let size = pod.gang.as_ref().map_or(1, |gang| gang.size);
+    if are_alike(draft, user_keys) {
+        return vec![pod.clone(); size];
+    }
+    let fellows = draft.cluster.gangs.of(pod).into_iter().flat_map(|gang| gang.live());
+    [pod].into_iter().chain(fellows).take(size).cloned().collect()
+}
+
+/// Why the nodes could never take the pod's gang, if that shows already.
+pub fn never_fits(draft: &Draft, user_keys: &PodKeys, pod: &Arc<Pod>) -> Option<Refusal> {
+    pod.gang.as_ref()?;
+    unschedulable::gang_never_fits(draft.cluster, &members(draft, user_keys, pod))
+}
+
+/// How much of a TRES this pod must ask for, so that its gang's total is the `minimum` times its pods.
+///
+/// A launcher may be made before its workers, so one pod may fall short until the last has come. That makes up for
+/// whatever the gang then lacks.
+pub fn share_of_minimum(draft: &Draft, user_keys: &PodKeys, tres: &Tres, minimum: i64) -> i64 {
+    let Some(size) = user_keys.gang_size.filter(|_| !are_alike(draft, user_keys)) else { return minimum };
+    let pod = draft.pod();
+    let fellows = draft.cluster.gangs.of(&pod).into_iter().flat_map(|gang| gang.live());
+    let asked: Vec<_> = fellows.map(|fellow| minimums::asked(draft.cluster, fellow, tres)).collect();
+    let lacking = asked.iter().fold(minimum, |lacking, asked| lacking.saturating_add(minimum - asked)).max(0);
+    if asked.len() + 1 >= size {
+        lacking
+    } else if asked.iter().all(|&asked| asked >= minimum) {
+        0
+    } else {
+        lacking.min(minimum)
+    }
 }

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 
 use super::claims;
 use super::draft::{Draft, take_amount};
+use super::gangs;
 use super::joining::Selected;
 use super::request::{Missing, Refused};
 use crate::api::keys;
 use crate::model::gpu::{self, Gpu};
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::pairs::tres_pairs;
+use crate::model::pod::user_keys::PodKeys;
 use crate::model::policy::Policy;
 use crate::model::policy::pods::BelowMinimum;
 use crate::model::tiered::Tiered;
@@ -125,7 +127,7 @@ struct Minimum<'a> {
 
 /// Raises the pod to each policy's minimums, or refuses it if the policy says to deny a pod that is below
 /// one.
-pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refused> {
+pub fn add_minimums(draft: &mut Draft, user_keys: &PodKeys, policies: &Selected) -> Result<(), Refused> {
     let catalog = &draft.cluster.catalog;
     let mut minimums = Vec::new();
     for (Policy { name: policy, .. }, rules) in policies {
@@ -144,6 +146,15 @@ pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refuse
         let tres = &catalog.spelled(tres);
         let rule = format!("GresPolicy {policy}: minimum {tres}={}", tres::show(&tres.name, minimum));
         check(draft, tres, &rule)?;
+        let of_each = minimum;
+        let minimum = if is_unconsumed(draft, tres) {
+            minimum
+        } else {
+            gangs::share_of_minimum(draft, user_keys, tres, minimum)
+        };
+        if minimum == 0 && !draft.cluster.catalog.asks_for_gres(&draft.amounts()) {
+            continue;
+        }
         let (amounts, mut resource) = (draft.amounts(), None);
         let asked = match tres.kind {
             _ if is_unconsumed(draft, tres) => draft.needs.get(tres).copied().unwrap_or(0),
@@ -160,8 +171,15 @@ pub fn add_minimums(draft: &mut Draft, policies: &Selected) -> Result<(), Refuse
         } else if tres.is_gpu() && draft.open_ended_claims().is_some() {
             // The binding webhook checks this minimum, once the claims are allocated.
         } else if below == BelowMinimum::Deny {
-            let refusal =
-                Refusal::BelowMinimum { policy: policy.clone(), tres: tres.clone(), minimum, asked };
+            let pods = if minimum == of_each { 1 } else { user_keys.gang_size.unwrap_or(1) };
+            let asked = asked + (of_each.saturating_mul(pods as i64) - minimum).max(0);
+            let refusal = Refusal::BelowMinimum {
+                policy: policy.clone(),
+                tres: tres.clone(),
+                minimum: of_each,
+                asked,
+                pods,
+            };
             let invalid = Invalid::new("spec.containers", refusal.to_string());
             return Err(if tres.is_resource() {
                 Missing::DefaultRequests.because(invalid)

@@ -19,14 +19,14 @@ use crate::model::pod::traits::UNGOVERNED;
 use crate::model::pod::user_keys::PodKeys;
 use crate::model::pod::{MIRROR, Pod, is_per_node};
 use crate::model::policy::limits::Limits;
-use crate::model::settings::SAMPLING;
 use crate::parse::time::{Seconds, Time};
 use crate::parse::{Invalid, Name, quoted};
 use crate::quota::check::Pools;
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::queue::SchedulingQueue;
 use crate::scheduling::refusal::Refusal;
-use crate::scheduling::{gate, sampling, unschedulable};
+use crate::scheduling::why::Reason;
+use crate::scheduling::{gate, profile, unschedulable};
 
 /// For this long after it is created, a reservation with no booking is expected to get one soon, on any node.
 const FRESH: Seconds = 60;
@@ -121,7 +121,7 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
     defaults::time(&mut draft, user_keys.time, &policies);
     gres::spare_unconsumed(&mut draft);
     gres::add_listed(&mut draft, &user_keys.gres)?;
-    gres::add_minimums(&mut draft, &policies)?;
+    gres::add_minimums(&mut draft, &user_keys, &policies)?;
     // An exclusive pod that was admitted before has its node's GPUs by now, and those bring no defaults.
     if !draft.traits.exclusive || draft.earlier(keys::ADMISSION).is_none() {
         defaults::per_gpu(&mut draft, &policies);
@@ -160,7 +160,7 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
     let has_hidden_gpus = cluster.settings.hides_unrequested_gpus
         && (is_ours || (!policies.is_empty() && cluster.settings.adopts(scheduler)))
         && visible_gpus::hide_unrequested(&mut draft);
-    let warnings = Vec::from_iter(if concerns_us { long_wait(&draft, &pod) } else { None });
+    let warnings = Vec::from_iter(if concerns_us { long_wait(&draft, &user_keys, &pod) } else { None });
     let is_queued = queue(&mut draft, &pod, request.queue);
     let is_expected = !is_queued
         && is_ours
@@ -186,13 +186,14 @@ pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Re
 }
 
 /// A warning if no node that we know of could take the pod.
-fn long_wait(draft: &Draft, pod: &Arc<Pod>) -> Option<String> {
+fn long_wait(draft: &Draft, user_keys: &PodKeys, pod: &Arc<Pod>) -> Option<String> {
     let cause = if draft.awaits_unknown_node {
         "no node has a GPU yet, so we cannot check what the pod asks for, and take a GPU to be nvidia.com/gpu unless \
          the pod requests another. If an autoscaler can add GPU nodes, list them in a GresPolicy's nodes.templates"
             .into()
     } else {
-        unschedulable::never_fits(draft.cluster, pod)?.to_string()
+        let never = unschedulable::never_fits(draft.cluster, pod);
+        never.or_else(|| gangs::never_fits(draft, user_keys, pod))?.to_string()
     };
     Some(format!("the pod will wait until a node suits it: {cause}"))
 }
@@ -226,9 +227,8 @@ fn could_meet_a_rule(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
 fn adopt(draft: &mut Draft, pod: &Pod) {
     let settings = &draft.cluster.settings;
     let scheduler = &mut draft.object.spec.scheduler_name;
-    if settings.adopts(scheduler.as_deref()) || settings.is_sampling(scheduler.as_deref()) {
-        let profile = if sampling::suits(draft.cluster, pod) { SAMPLING } else { "" };
-        *scheduler = Some(format!("{}{profile}", settings.scheduler));
+    if settings.adopts(scheduler.as_deref()) || settings.is_ours(scheduler.as_deref()) {
+        *scheduler = Some(format!("{}{}", settings.scheduler, profile::of(draft.cluster, pod).suffix()));
     }
 }
 
@@ -241,16 +241,16 @@ fn queue(draft: &mut Draft, pod: &Arc<Pod>, queue: &SchedulingQueue) -> bool {
     }
     let is_ours = cluster.settings.is_ours(spec.scheduler_name.as_deref());
     let may_queue = is_ours && draft.object.node().is_none();
-    let is_far_back =
-        || queue.has_lines() && !pod.constraints().gated && queue.shows_enough_like(cluster, &draft.pod());
+    let is_far_back = || !pod.constraints().gated && queue.shows_enough_like(cluster, || draft.pod());
     let reason = || {
-        let by_rule = gate::for_gang(cluster, draft.usage, pod, draft.now)
-            .or_else(|| gate::reason(cluster, draft.usage, pod, draft.now));
+        let by_rule = gate::for_gang(cluster, Pools::Counted(draft.usage), pod, draft.now)
+            .or_else(|| gate::for_pod(cluster, queue.at_gate(draft.usage), pod, draft.now));
         by_rule.or_else(|| is_far_back().then_some(Refusal::Queued))
     };
     let reason = if may_queue { reason() } else { None };
     let Some(reason) = reason else { return false };
     draft.object.spec.scheduling_gates.get_or_insert_default().push(Gate { name: keys::QUEUED.into() });
     draft.object.annotate(keys::QUEUED, reason.to_string());
+    draft.object.annotate(keys::REASON, Reason::from(reason).to_annotation());
     true
 }

@@ -58,6 +58,9 @@ pub const REPLACED: &str = "gres.dev/replaced";
 /// Changed to make the scheduler try a waiting pod again.
 pub const WOKEN: &str = "gres.dev/woken";
 
+/// Why the pod waits, as JSON. It is outside our prefix, since no rule reads it.
+pub const REASON: &str = "queue.gres.dev/reason";
+
 /// A label on each pod that must pass through the pod webhook. Its value says how the pod will get its node:
 /// from a `scheduler`, by naming a `node`, or `either` way, in case a later webhook names one. It is outside
 /// our prefix, as it matters only at creation.
@@ -77,6 +80,7 @@ pub fn is_set_by_operator(key: &str) -> bool {
     is_set_at_binding(key)
         || [
             VIA,
+            REASON,
             CHANGES,
             NEEDS,
             ADMISSION,

@@ -57,7 +57,7 @@ pub struct PodSpec {
     #[serde(skip_serializing)]
     pub tolerations: Vec<Toleration>,
     #[serde(skip_serializing)]
-    pub topology_spread_constraints: Vec<IgnoredAny>,
+    pub topology_spread_constraints: Vec<SpreadConstraint>,
     #[serde(skip_serializing, rename = "hostPID")]
     pub host_pid: bool,
     #[serde(skip_serializing)]
@@ -143,13 +143,19 @@ struct Affinity {
     #[serde(skip_serializing_if = "Option::is_none")]
     node_affinity: Option<NodeAffinity>,
     #[serde(skip_serializing)]
-    pod_affinity: Option<IgnoredAny>,
+    pod_affinity: Option<PodAffinity>,
     #[serde(skip_serializing)]
-    pod_anti_affinity: Option<PodAntiAffinity>,
+    pod_anti_affinity: Option<PodAffinity>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-struct PodAntiAffinity {
+#[serde(default, rename_all = "camelCase")]
+pub struct SpreadConstraint {
+    when_unsatisfiable: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+struct PodAffinity {
     #[serde(default, rename = "requiredDuringSchedulingIgnoredDuringExecution")]
     required: Vec<PodAffinityTerm>,
 }
@@ -300,9 +306,29 @@ impl PodSpec {
     pub fn has_preferences(&self) -> bool {
         let prefers = |Affinity { node_affinity, pod_affinity, pod_anti_affinity }: &Affinity| {
             let preferred = node_affinity.as_ref().and_then(|affinity| affinity.preferred);
-            preferred.or(*pod_affinity).is_some() || pod_anti_affinity.is_some()
+            preferred.is_some() || pod_affinity.is_some() || pod_anti_affinity.is_some()
         };
         self.affinity.as_ref().is_some_and(prefers) || !self.topology_spread_constraints.is_empty()
+    }
+
+    pub fn has_host_ports(&self) -> bool {
+        let mut ports =
+            self.containers.iter().chain(&self.init_containers).flat_map(|container| &container.ports);
+        ports.any(|port| port.host_port > 0)
+    }
+
+    /// Whether other pods can keep it off a node that has room.
+    pub fn minds_other_pods(&self) -> bool {
+        let mut to_pods = self
+            .affinity
+            .iter()
+            .flat_map(|affinity| affinity.pod_affinity.iter().chain(&affinity.pod_anti_affinity));
+        self.has_host_ports()
+            || to_pods.any(|affinity| !affinity.required.is_empty())
+            || self
+                .topology_spread_constraints
+                .iter()
+                .any(|spread| spread.when_unsatisfiable == "DoNotSchedule")
     }
 
     /// Whether it has a PersistentVolumeClaim, or will get one.

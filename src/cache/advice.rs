@@ -3,14 +3,14 @@
 //! With `hostNetwork`, any program on our node can call the extender. So room is kept, and pods are evicted,
 //! only for a pod as the API server has shown it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Cache;
 use crate::model::pod::Pod;
+use crate::model::settings::Profile;
 use crate::parse::Name;
 use crate::scheduling::filter::{ENOUGH, Feasible, Filtered, filter_nodes};
-use crate::scheduling::fit::PreFilterState;
-use crate::scheduling::preemption::veto;
 use crate::scheduling::queue::turns::VOLUMES;
 use crate::scheduling::refusal::Refusal;
 
@@ -30,15 +30,7 @@ impl Cache {
             }
         };
         if filtered.best.is_empty() {
-            // A pod that the scheduler has nominated is already having room made for it.
-            let may_preempt =
-                pod.constraints().may_preempt && pod.constraints().nominated.is_none() && pod.gang.is_none();
-            let full = filtered.refused.iter().filter(|(refusal, _)| may_preempt && refusal.is_about_room());
-            let reason = filtered.commonest_refusal().map_or("Resources", Refusal::reason);
-            // A node outside the sample may have room.
-            let needs_redirect = pod.constraints().is_sampled
-                && filtered.refused.values().map(Vec::len).sum::<usize>() >= ENOUGH;
-            self.note_no_node(pod, reason, full.flat_map(|(_, nodes)| nodes).copied(), needs_redirect);
+            self.note_no_node(pod, &filtered);
         } else {
             self.note_offer(pod, &mut filtered.best);
         }
@@ -52,49 +44,16 @@ impl Cache {
         Arc::new(pod)
     }
 
-    /// The nodes on which the scheduler may evict the victims that it has chosen. `victims` has their UIDs
-    /// for each node.
-    pub fn allow_victims<'n>(&mut self, pod: &Arc<Pod>, victims: &[(&'n str, Vec<Name>)]) -> Vec<&'n str> {
-        // Room for one member of a gang is of no use.
-        if pod.gang.is_some() {
-            return Vec::new();
-        }
-        let pod = &self.in_its_place(pod);
-        let (cluster, is_settled, now) = (&self.cluster, self.leadership.is_settled(), self.now());
-        let pre_filter = PreFilterState::new(cluster, &self.usage, pod, now);
-        let is_allowed = |(node, uids): &&(&str, Vec<Name>)| {
-            pre_filter
-                .as_ref()
-                .is_ok_and(|pre_filter| veto::allows(cluster, pre_filter, node, uids, is_settled, now))
-        };
-        let allowed: Vec<_> = victims.iter().filter(is_allowed).map(|&(node, _)| node).collect();
-        if allowed.is_empty() {
-            // We refuse the scheduler's victims, but our own preemption may find others on the same nodes.
-            let reason = pre_filter.err().as_ref().map_or("Resources", Refusal::reason);
-            self.note_no_node(pod, reason, victims.iter().map(|&(node, _)| node), false);
-        } else if let Some(waiting) = self.queue.get_mut(&pod.uid) {
-            waiting.preemption.clear_candidates();
-        }
-        allowed
-    }
-
-    /// Notes that every node was refused to the pod. On the `full` ones, evictions could change that.
-    fn note_no_node<'n>(
-        &mut self,
-        pod: &Arc<Pod>,
-        reason: &'static str,
-        full: impl Iterator<Item = &'n str>,
-        needs_redirect: bool,
-    ) {
-        let pod = &self.stored_as_waiting(&pod.uid).unwrap_or(pod).clone();
-        self.release_claims(pod);
-        self.note_refusal(pod, reason).needs_redirect |= needs_redirect;
-        self.queue.get_or_add(pod, self.now.monotonic).preemption.add_candidates(
-            &self.cluster,
-            pod,
-            full,
-            self.now,
-        );
+    /// Notes that every node was refused to the pod. They all suit it in the ways that only the scheduler can see.
+    fn note_no_node(&mut self, pod: &Arc<Pod>, filtered: &Filtered) {
+        let listed: BTreeSet<_> = filtered.refused.values().flatten().copied().collect();
+        let reason = filtered.commonest_refusal().map_or("Resources", Refusal::reason);
+        // A node outside the sample may have room.
+        let needs_redirect = pod.constraints().profile == Profile::Sampling && listed.len() >= ENOUGH;
+        let pod = self.stored_as_waiting(&pod.uid).unwrap_or(pod).clone();
+        self.release_claims(&pod);
+        self.note_refusal(&pod, reason).needs_redirect |= needs_redirect;
+        self.dispatcher().note_list(&pod.uid, &listed);
     }
 
     /// Notes that the scheduler was offered nodes for the pod, which gives it its turn. A pod with volumes may
@@ -118,13 +77,11 @@ impl Cache {
                 self.nominate(placed.clone(), VOLUMES);
                 offered.truncate(1);
             }
-            self.scene().note_offer(placed);
+            self.dispatcher().note_offer(placed);
         }
         if self.queue.get_mut(&pod.uid).is_some() || !pod.constraints().wants.is_empty() {
             let pod = self.stored_as_waiting(&pod.uid).unwrap_or(pod).clone();
-            let waiting = self.queue.get_or_add(&pod, self.now.monotonic);
-            waiting.advised_tiers = Some(tier_rank);
-            waiting.preemption.clear_candidates();
+            self.queue.get_or_add(&pod, self.now.monotonic).advised_tiers = Some(tier_rank);
         }
     }
 }

@@ -150,6 +150,7 @@ impl Cache {
         let outcome = self.held_for_gang(pod).map_or_else(fit, Err);
         if let (Err(refusal), false) = (&outcome, is_final) {
             self.note_refusal(pod, refusal.reason()).needs_redirect |= !pod.constraints().ours;
+            self.dispatcher().note_refused_binding(&pod.uid);
         }
         let placement = outcome?;
         // The node was offered for a better tier than it has room for now. Another node may still have that

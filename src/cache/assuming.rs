@@ -11,7 +11,6 @@ use crate::model::node_info::{PodInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::pod::submitter::Submitter;
 use crate::parse::Name;
-use crate::quota::queue::STORED_WITHIN;
 use crate::scheduling::queue::QueuedPod;
 
 impl Cache {
@@ -29,15 +28,14 @@ impl Cache {
     /// Counts a newly admitted pod against its pools at our gate, until the watch shows it.
     pub fn expect(&mut self, nonce: &str, pod: Pod) {
         if self.usage.is_loaded {
-            let expires = self.now() + STORED_WITHIN;
-            self.scene().show(&nonce.into(), &Arc::new(pod), Some(expires));
+            self.dispatcher().expect(&nonce.into(), &Arc::new(pod));
         }
     }
 
     /// Forgets what was assumed for a pod at admission, because it is being admitted again.
     pub fn forget_admission(&mut self, nonce: &str) {
         self.assumed_capacity.release(&mut self.cluster, nonce);
-        self.usage.hide(nonce);
+        self.dispatcher().hide_in_pools(nonce);
     }
 
     pub fn can_assume(&self, uid: &str) -> bool {
@@ -48,7 +46,6 @@ impl Cache {
     /// count it twice.
     pub fn assume(&mut self, pod: Pod, is_resize: bool) {
         self.assumed_capacity.trade(&mut self.cluster, &pod);
-        self.scene().note_progress(&pod);
         let uid = pod.uid.clone();
         self.add_assumed(pod, PodState::Assumed, is_resize, WRITE_WINDOW);
         self.account(&uid, None);
@@ -103,11 +100,12 @@ impl Cache {
         self.look_for_strays();
         self.forget_old_refusals();
         // The extender may have been asked about a pod that was already deleted or bound.
-        let is_known = |waiting: &QueuedPod| {
-            now.since(waiting.since) <= WRITE_WINDOW || self.stored_as_waiting(&waiting.pod.uid).is_some()
+        let is_unknown = |waiting: &&QueuedPod| {
+            now.since(waiting.since) > WRITE_WINDOW && waiting.pod.constraints().arrival.is_none()
         };
-        for uid in self.queue.strangers(is_known) {
-            self.scene().remove(&uid);
+        for uid in Vec::from_iter(self.queue.pods().filter(is_unknown).map(|waiting| waiting.pod.uid.clone()))
+        {
+            self.dispatcher().remove(&uid, None);
         }
         self.order_queue();
         self.assumed_pods.overdue(now)

@@ -38,7 +38,7 @@ impl Cache {
             && self.leadership.is_synced()
             && self.account_where(|pod| pod.namespace == name, None) > 0
         {
-            self.line_up_all(true);
+            self.line_up_all();
         }
     }
 

@@ -102,7 +102,7 @@ impl Cache {
         let is_named =
             || self.queue.pods().any(|waiting| waiting.pod.constraints().reservation.as_ref() == Some(name));
         if admits_others && self.leadership.is_synced() && (is_magnetic || is_named()) {
-            self.line_up_all(true);
+            self.line_up_all();
         }
         self.requeue_for_reservation(name);
     }
@@ -123,6 +123,11 @@ impl Cache {
             self.now.monotonic.since(*at) < if is_stored { BOOKED_WITHIN } else { STORED_WITHIN }
         });
         self.approved_bookings.iter().map(|(entry, _)| entry.clone()).collect()
+    }
+
+    /// Whether we have approved a binding or a GpuBooking that a successor might not count.
+    pub fn has_open_approvals(&mut self) -> bool {
+        self.assumed_pods().has_any_approved() || !self.approved_bookings().is_empty()
     }
 
     pub fn apply_policy(&mut self, object: &GresPolicy) {
@@ -176,7 +181,7 @@ impl Cache {
             self.account_for_policy(name, &namespaces);
         }
         if self.leadership.is_synced() {
-            self.line_up_all(true);
+            self.line_up_all();
         }
     }
 

@@ -101,18 +101,18 @@ impl Election {
     }
 
     /// Works out what to write to the Lease. Call it with the cache locked, so that no pod is assumed after
-    /// we have decided to clear the flag. If the lock could not be had, `has_assumed_pods` is `None` and the
+    /// we have decided to clear the flag. If the lock could not be had, `has_open_approvals` is `None` and the
     /// flag stays as it is.
     pub fn propose(
         &mut self,
         found: &LeaseRecord,
-        has_assumed_pods: Option<bool>,
+        has_open_approvals: Option<bool>,
         is_leaving: bool,
         now: Monotonic,
     ) -> Proposal {
         let inherits_flag = self.written.is_none() && found.is_flagged;
         let is_flagged = inherits_flag
-            || has_assumed_pods.unwrap_or(self.lease.is_flagged)
+            || has_open_approvals.unwrap_or(self.lease.is_flagged)
             || self.lease.settled_at.is_some_and(|at| now < at)
             || (!is_leaving && self.flag_wanted_at.is_some_and(|at| now.since(at) < FLAG_LINGERS));
         self.lease.is_flagged &= is_flagged;

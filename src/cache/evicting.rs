@@ -1,158 +1,99 @@
-//! Makes room for waiting pods, and keeps track of the evictions that are under way.
+//! Says who must leave, and keeps track of the evictions that are under way.
 
-use std::cell::LazyCell;
 use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Cache;
-use crate::model::gpu::gpu_count;
 use crate::model::node_info::PodInfo;
 use crate::model::pod::Pod;
-use crate::model::pod::affinity::RequiredAffinity;
 use crate::parse::Name;
 use crate::parse::time::Seconds;
 use crate::scheduling::broken_gangs::BrokenGangs;
 use crate::scheduling::evictions::{Cause, Eviction};
-use crate::scheduling::preemption::attempts::Preemptor;
-use crate::scheduling::preemption::{in_pool, plan};
+use crate::scheduling::preemption::system::{Author, Cleared};
+use crate::scheduling::preemption::{Clearing, Preemptor, Victim};
 use crate::scheduling::queue::QueuedPod;
 use crate::scheduling::redirect;
-use crate::scheduling::refusal::Refusal;
 
-/// How long after its victims' grace period the room is kept for a pod.
+/// How long after its victims' grace period the room is kept for a system pod.
 const TIME_TO_BIND: Duration = Duration::from_secs(20);
-/// The most pods for which DRA devices are sought in one pass, since each search looks at every node.
-const MAX_SEARCHES: usize = 32;
 
-/// What to do for a pod that needs room.
+/// What to do for a pod whose scheduler needs help.
 #[derive(Default)]
 pub struct Steps {
-    /// The nodes to write to the pod's `status.nominatedNodeName`, in order.
-    pub nominated_nodes: Vec<Name>,
-    /// Before anyone is evicted, find out whether the pod lacks only room.
-    pub ask_scheduler: bool,
+    /// The node to write to the pod's `status.nominatedNodeName`.
+    pub nominated_node: Option<Name>,
     pub evictions: Vec<Eviction>,
 }
 
 impl Cache {
-    /// The pods that their scheduler may not be able to place without our help. The highest priority comes
-    /// first, and then the oldest.
-    pub fn pods_that_need_room(&self) -> Vec<Arc<Pod>> {
-        let now = self.now.monotonic;
-        let needs_room = |waiting: &QueuedPod| {
-            let may_evict = || !waiting.pod.governed || plan::lender(&self.cluster, &waiting.pod).is_some();
-            waiting.preemption.has_candidates()
-                || waiting.needs_redirect
-                || (waiting.is_overdue(now) && may_evict())
-        };
-        let lowest = LazyCell::new(|| self.lowest_priority_on_dra());
-        let seeks_devices = |waiting: &QueuedPod| {
-            waiting.preemption.seeks_devices(&waiting.pod, now)
-                && self.assumed_pods.of(&waiting.pod.uid).is_empty()
-                && lowest.is_some_and(|lowest| lowest < waiting.pod.priority)
-        };
-        let wanting = self.queue.pods().filter(|waiting| {
-            (needs_room(waiting) || seeks_devices(waiting))
+    /// The pods that their scheduler may not be able to place without our help: those that it keeps trying on nodes
+    /// that we refuse, and system pods. The highest priority comes first, and then the oldest.
+    pub fn pods_that_need_help(&self) -> Vec<Arc<Pod>> {
+        let needs_help = |waiting: &&QueuedPod| {
+            (waiting.needs_redirect || (!waiting.pod.governed && waiting.is_overdue(self.now.monotonic)))
                 && self.stored_as_waiting(&waiting.pod.uid).is_some()
-        });
-        let (mut all, mut seekers): (Vec<_>, Vec<_>) = wanting.partition(|waiting| needs_room(waiting));
-        let order = |waiting: &&QueuedPod| (Reverse(waiting.pod.priority), waiting.pod.created);
-        // They take turns, so that a long queue of pods that have no victims keeps no other from its search.
-        seekers.sort_unstable_by_key(|waiting| (waiting.preemption.sought_devices_at(), order(waiting)));
-        all.extend(seekers.into_iter().take(MAX_SEARCHES));
-        all.sort_unstable_by_key(order);
-        all.into_iter().map(|waiting| waiting.pod.clone()).collect()
+        };
+        let mut pods: Vec<_> =
+            self.queue.pods().filter(needs_help).map(|waiting| waiting.pod.clone()).collect();
+        pods.sort_unstable_by_key(|pod| (Reverse(pod.priority), pod.age()));
+        pods
     }
 
-    /// The lowest priority among the pods that have GPUs on nodes with DRA.
-    fn lowest_priority_on_dra(&self) -> Option<i32> {
-        let with_dra = self.cluster.node_infos().filter(|node_info| node_info.node.has_dra());
-        let pods = with_dra.flat_map(|node_info| node_info.pods()).map(|pod_info| &pod_info.pod);
-        pods.filter(|pod| pod.governed && gpu_count(&pod.amounts) > 0).map(|pod| pod.priority).min()
-    }
-
-    /// Decides what to do for one pod that needs room: nominate a node, ask the scheduler, or evict pods.
-    ///
-    /// `is_vouched_for` says that an administrator made the pod's DaemonSet. If `may_ask` is false, any
-    /// question to the scheduler is left for a later call.
-    pub fn make_room(
-        &mut self,
-        pod: &Arc<Pod>,
-        is_vouched_for: bool,
-        may_ask: bool,
-        random: impl FnMut() -> u32,
-    ) -> Steps {
-        let (mut steps, now) = (Steps::default(), self.now.wall);
-        if self.held_for_gang(pod).is_some_and(|refusal| !matches!(refusal, Refusal::GangWaits { .. })) {
-            return steps;
-        }
+    /// Nominates a node for such a pod, and for a system pod chooses the pods to evict from it.
+    pub fn help(&mut self, pod: &Arc<Pod>, author: Author, random: impl FnMut() -> u32) -> Steps {
+        let now = self.now.wall;
         let (Some(waiting), []) = (self.queue.get_mut(&pod.uid), self.assumed_pods.of(&pod.uid)) else {
-            return steps;
+            return Steps::default();
         };
         if std::mem::take(&mut waiting.needs_redirect)
             && let Some(node) = redirect::better_node(&self.cluster, &self.usage, pod, now, random)
         {
-            steps.nominated_nodes.push(node);
-            if pod.constraints().is_sampled {
-                // With room elsewhere, nobody need be evicted from the nodes of its sample.
-                waiting.preemption.clear_candidates();
-            }
+            return Steps { nominated_node: Some(node), evictions: Vec::new() };
         }
-        if !self.leadership.is_settled() || pod.constraints().gated {
-            return steps;
+        if pod.governed || pod.constraints().gated || !self.leadership.is_settled() {
+            return Steps::default();
         }
-        let preemptor = Preemptor { pod, is_vouched_for, pdb_protected: &self.pdb_protected };
-        let Some(preemption) = waiting.preemption.next(&self.cluster, &self.usage, preemptor, self.now)
-        else {
-            return steps;
+        let preemptor = Preemptor {
+            cluster: &self.cluster,
+            usage: &self.usage,
+            pod,
+            pdb_protected: &self.pdb_protected,
+            doomed: &HashSet::new(),
+            now,
         };
-        if preemption.is_unconfirmed {
-            steps.ask_scheduler = may_ask && waiting.preemption.begin_asking(self.now.monotonic);
-            return steps;
+        let Some(Clearing { placed, victims, until: Some(until) }) =
+            preemptor.for_system_pod(author, &waiting.cleared)
+        else {
+            return Steps::default();
+        };
+        let nominated_node = placed.node.clone();
+        if let Some(node) = nominated_node.clone().filter(|_| !victims.is_empty()) {
+            waiting.cleared.retain(|cleared| cleared.node != node);
+            waiting.cleared.push(Cleared { node, unseen: pod.constraints().diagnosis.unseen });
         }
-        if !pod.governed {
-            steps.nominated_nodes.push(preemption.node);
-        }
-        self.nominate(preemption.placed, Duration::from_secs(preemption.takes as u64) + TIME_TO_BIND);
-        let evict = |victim| Eviction::new(&self.cluster, victim, preemption.cause.clone(), now, now);
-        Steps { evictions: preemption.victims.iter().map(evict).collect(), ..steps }
+        self.nominate(placed, Duration::from_secs((until - now).max(0) as u64) + TIME_TO_BIND);
+        let evict = |Victim { pod, cause }| Eviction::new(&self.cluster, &pod, cause, now, now);
+        Steps { nominated_node, evictions: victims.into_iter().map(evict).collect() }
     }
 
-    /// The evictions that the queue calls for now: of gangs that are not whole, and of the preemptible pods that
-    /// keep one of higher priority from its limit. Call it once a second.
+    /// The evictions that the queue calls for now: of gangs that are not whole, and of the pods that a plan counts
+    /// on. Call it once a second.
     pub fn queue_evictions(&mut self) -> Vec<Eviction> {
         if !self.leadership.is_settled() {
             self.broken_gangs = BrokenGangs::default();
             return Vec::new();
         }
-        let (cluster, now) = (&self.cluster, self.now.wall);
-        let broken = self.broken_gangs.due(cluster, now);
+        self.order_queue();
+        let now = self.now.wall;
+        let mut broken = self.broken_gangs.due(&self.cluster, now);
+        broken.retain(|pod| !self.evicting.contains(&pod.uid));
         let mut evictions: Vec<_> =
-            broken.iter().map(|pod| Eviction::new(cluster, pod, Cause::Gang, now, now)).collect();
-        let may_preempt = |pod: &&Arc<Pod>| pod.constraints().may_preempt && pod.gang.is_none();
-        let mut blocked: Vec<_> =
-            self.queue.first_at_limits(self.now.monotonic).filter(may_preempt).collect();
-        blocked.sort_by_cached_key(|pod| cluster.position(pod, now));
-        // One pod a second, so that no two count on the same victims.
-        let found = blocked.into_iter().take(MAX_SEARCHES).find_map(|pod| {
-            let victims = in_pool::victims(cluster, &self.usage, pod, &self.pdb_protected, now)?;
-            (!victims.is_empty()).then_some((pod.priority, victims))
-        });
-        if let Some((priority, victims)) = found {
-            evictions.extend(
-                victims.iter().map(|pod| Eviction::new(cluster, pod, Cause::InPool { priority }, now, now)),
-            );
-        }
+            broken.iter().map(|pod| Eviction::new(&self.cluster, pod, Cause::Gang, now, now)).collect();
+        evictions.extend(self.dispatcher().evictions());
         evictions
-    }
-
-    /// Notes the node affinities of a waiting pod's bound volumes, or with `None` that they could not be
-    /// read.
-    pub fn set_volumes(&mut self, pod: &Pod, affinities: Option<Vec<RequiredAffinity>>) {
-        if let Some(waiting) = self.queue.get_mut(&pod.uid) {
-            waiting.preemption.set_volumes(pod, affinities);
-        }
     }
 
     /// Notes that an eviction begins. Returns false if the pod is being evicted already.
@@ -174,15 +115,14 @@ impl Cache {
     }
 
     pub fn note_disruption_budget(&mut self, uid: &Name) {
-        self.pdb_protected.insert(uid.clone());
+        if self.pdb_protected.insert(uid.clone()) {
+            self.dispatcher().note_disruption_budget(uid);
+        }
     }
 
     /// Counts a pod that we have just evicted as terminating, so that no other is chosen in its place.
     pub fn note_evicted(&mut self, uid: &Name, grace: Seconds) {
-        if let Some(pod) = self.pods.get(uid) {
-            self.broken_gangs.note_evicted(&self.cluster, pod);
-        }
-        self.cluster.gangs.remove(uid);
+        self.cluster.gangs.note_evicted(uid);
         let Some(known) = self.pods.get_mut(uid).filter(|known| known.deletion_timestamp.is_none()) else {
             return;
         };

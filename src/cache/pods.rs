@@ -9,7 +9,8 @@ use crate::model::gangs::MemberState;
 use crate::model::node_info::PodInfo;
 use crate::model::pod::{Pod, is_left_behind};
 use crate::parse::Name;
-use crate::parse::time::Seconds;
+use crate::parse::time::{NEVER, Seconds, Time};
+use crate::quota::charge_end;
 
 /// A pod that has reached its time limit is deleted this long after we see that. By then the ledger has
 /// stored its end.
@@ -30,7 +31,7 @@ impl Cache {
         }
         let pod = Arc::new(pod);
         if let Some(nonce) = object.nonce() {
-            self.usage.hide(nonce);
+            self.dispatcher().hide_in_pools(nonce);
         }
         if object.is_finished() {
             return self.finish_pod(pod, object);
@@ -68,12 +69,13 @@ impl Cache {
     /// The watch shows the pod on its node, so it is no longer waiting or assumed. Only a resize that the
     /// watch does not show yet stays assumed.
     fn confirm_binding(&mut self, pod: &Arc<Pod>, node: &Name) {
-        self.scene().remove(&pod.uid);
-        if pod.deletion_timestamp.is_none() {
-            self.cluster.gangs.set(pod, MemberState::Placed);
+        self.dispatcher().remove(&pod.uid, Some(node));
+        let state = if pod.deletion_timestamp.is_some() {
+            MemberState::Lost(self.lost_at(pod))
         } else {
-            self.cluster.gangs.remove(&pod.uid);
-        }
+            MemberState::Placed
+        };
+        self.cluster.gangs.set(pod, state);
         self.forget_strays_of(pod);
         self.forget_assumed(&pod.uid, |assumed| {
             !assumed.is_resize || pod.amounts.covers(&assumed.pod.amounts)
@@ -83,11 +85,20 @@ impl Cache {
         }
     }
 
+    /// When a gang lost this pod, which is being deleted. That was when its node went down, if it did.
+    fn lost_at(&self, pod: &Pod) -> Time {
+        let node_info = pod.node.as_ref().and_then(|node| self.cluster.node_info(node));
+        let outage =
+            node_info.and_then(|node_info| node_info.outage.as_ref()).filter(|outage| outage.end == NEVER);
+        outage.map_or(self.now.wall, |outage| outage.start)
+    }
+
     fn finish_pod(&mut self, pod: Arc<Pod>, object: &PodObject) {
         self.assumed_capacity.release_for(&mut self.cluster, &pod);
         self.account_for_end(&pod, Some(object));
-        if pod.deletion_timestamp.is_some() {
-            self.cluster.gangs.note_deletion(&pod.uid);
+        let was_known = self.pods.contains_key(&pod.uid);
+        if was_known || pod.deletion_timestamp.is_some() {
+            self.cluster.gangs.note_gone(&pod.uid, self.now.wall);
         }
         self.forget_pod(&pod.uid);
         self.release_claims(&pod);
@@ -97,6 +108,10 @@ impl Cache {
             && pod.deletion_timestamp.is_none()
         {
             self.cluster.gangs.set(&pod, MemberState::Succeeded);
+        } else if object.status.phase == "Failed" && pod.node.is_some() && !was_known {
+            // It failed before we watched.
+            let at = charge_end::recorded_end(object).unwrap_or(self.now.wall);
+            self.cluster.gangs.set(&pod, MemberState::Lost(at));
         }
         if is_left_behind(object) {
             self.timed_out.entry(pod.uid.clone()).or_insert(Ended { pod, at: self.now.wall });
@@ -105,7 +120,8 @@ impl Cache {
 
     pub fn remove_pod(&mut self, uid: &Name) {
         self.timed_out.remove(uid);
-        self.cluster.gangs.note_deletion(uid);
+        let at = self.pods.get(uid).map_or(self.now.wall, |pod| self.lost_at(pod));
+        self.cluster.gangs.note_gone(uid, at);
         if let Some(pod) = self.pods.get(uid).cloned() {
             self.account_for_end(&pod, None);
         }
@@ -113,8 +129,7 @@ impl Cache {
     }
 
     fn forget_pod(&mut self, uid: &Name) {
-        self.scene().remove(uid);
-        self.cluster.gangs.remove(uid);
+        self.dispatcher().remove(uid, None);
         self.pdb_protected.remove(uid);
         self.in_bookings.remove(uid);
         self.assumed_pods.forget_resize(uid);

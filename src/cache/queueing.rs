@@ -6,50 +6,52 @@ use std::sync::Arc;
 use super::Cache;
 use super::denial::Denial;
 use crate::model::gangs::MemberState;
-use crate::model::node_info::PodState;
 use crate::model::pod::Pod;
+use crate::model::pod::affinity::RequiredAffinity;
 use crate::model::pod::constraints::ScaleUpDelay;
 use crate::parse::Name;
+use crate::quota::check::Pools;
 use crate::scheduling::broken_gangs::BrokenGangs;
-use crate::scheduling::gate;
-use crate::scheduling::queue::gangs::Barrier;
-use crate::scheduling::queue::{QueuedPod, Scene};
+use crate::scheduling::queue::reasons::Notice;
+use crate::scheduling::queue::turns::Barrier;
+use crate::scheduling::queue::{Dispatcher, QueuedPod};
 use crate::scheduling::refusal::Refusal;
+use crate::scheduling::{gate, why};
 
 impl Cache {
-    pub(super) fn scene(&mut self) -> Scene<'_> {
-        let is_settled = self.leadership.is_settled();
-        Scene {
+    pub(super) fn dispatcher(&mut self) -> Dispatcher<'_> {
+        Dispatcher {
             queue: &mut self.queue,
             cluster: &mut self.cluster,
-            usage: &mut self.usage,
-            is_settled,
+            usage: &self.usage,
+            pdb_protected: &self.pdb_protected,
+            is_settled: self.leadership.is_settled(),
             now: self.now,
         }
     }
 
+    fn orders_queue(&self) -> bool {
+        self.leadership.leads() && self.usage.is_loaded
+    }
+
     /// Brings the queue's answers up to date. Only the leader has any.
     pub fn order_queue(&mut self) {
-        if self.leadership.leads() && self.usage.is_loaded {
-            self.scene().pass();
-        } else if !self.cluster.plans.is_empty() {
-            self.reset_queue();
+        if self.orders_queue() {
+            self.dispatcher().pass();
+        } else {
+            self.broken_gangs = BrokenGangs::default();
+            self.dispatcher().stand_by();
         }
     }
 
     /// Forgets all turns and plans, as after a change of leader.
     pub fn reset_queue(&mut self) {
         self.broken_gangs = BrokenGangs::default();
-        self.line_up_all(false);
+        self.dispatcher().forget_turns();
     }
 
-    pub(super) fn line_up_all(&mut self, keeps_turns: bool) {
-        let states: HashMap<_, _> = self
-            .queue
-            .pods()
-            .filter_map(|waiting| Some((waiting.pod.uid.clone(), self.node_state(&waiting.pod.uid)?)))
-            .collect();
-        self.scene().line_up_all(keeps_turns, |uid| states.get(uid).copied());
+    pub(super) fn line_up_all(&mut self) {
+        self.dispatcher().line_up_all();
     }
 
     /// Has every waiting pod tried on every node again.
@@ -57,31 +59,24 @@ impl Cache {
         self.cluster.requeue_on_all();
     }
 
-    /// Whether we have approved or nominated a node for the pod.
-    pub(super) fn node_state(&self, uid: &str) -> Option<PodState> {
-        let approved = self.assumed_pods.approved(uid).map(|_| PodState::Assumed);
-        approved.or(self.assumed_pods.of(uid).first().map(|assumed| assumed.state))
-    }
-
     /// Tells the queue and the pod's gang how the pod stands now, if it waits.
     pub(super) fn note_waiting(&mut self, uid: &str) {
         let Some(pod) = self.stored_as_waiting(uid).cloned() else { return };
-        match self.assumed_pods.approved(uid) {
-            _ if pod.deletion_timestamp.is_some() => self.cluster.gangs.remove(uid),
+        let approved = self.assumed_pods.approved(uid).cloned();
+        match &approved {
+            _ if pod.deletion_timestamp.is_some() => self.cluster.gangs.note_gone(uid, self.now.wall),
             Some(approved) => self.cluster.gangs.set(approved, MemberState::Placed),
             None => self.cluster.gangs.set(&pod, MemberState::Waiting),
         }
-        let node_state = self.node_state(uid);
-        self.scene().update(&pod, node_state);
+        self.dispatcher().update(&pod, approved.as_ref().and_then(|approved| approved.node.as_ref()));
     }
 
-    /// Notes that we have refused a pod the nodes that its scheduler would give it.
+    /// Notes why we have refused a pod the nodes that its scheduler would give it.
     pub(super) fn note_refusal(&mut self, pod: &Arc<Pod>, reason: &'static str) -> &mut QueuedPod {
-        let pod = &self.stored_as_waiting(&pod.uid).unwrap_or(pod).clone();
-        self.queue.get_or_add(pod, self.now.monotonic).reason = Some(reason);
-        let node_state = self.node_state(&pod.uid);
-        self.scene().note_refusal(pod, node_state);
-        self.queue.get_or_add(pod, self.now.monotonic)
+        let pod = self.stored_as_waiting(&pod.uid).unwrap_or(pod).clone();
+        let waiting = self.queue.get_or_add(&pod, self.now.monotonic);
+        waiting.reason = Some(reason);
+        waiting
     }
 
     /// Has the pods that this reservation may have kept waiting tried again.
@@ -103,27 +98,37 @@ impl Cache {
         self.queue.wake(uid);
     }
 
-    /// Why a gang's member may not take a node, unless it is its turn.
+    /// The waiting pods of which we need to know where their volumes can be reached.
+    pub fn volumes_to_read(&mut self) -> Vec<Arc<Pod>> {
+        self.queue.take_volumes_to_read()
+    }
+
+    /// Takes in the node affinities of a waiting pod's bound volumes.
+    pub fn note_volumes(&mut self, uid: &Name, affinities: Vec<RequiredAffinity>) {
+        self.dispatcher().note_volumes(uid, affinities);
+    }
+
+    /// Why the member of a gang that starts whole may not take a node, unless it is its turn.
     pub(super) fn held_for_gang(&self, pod: &Arc<Pod>) -> Option<Refusal> {
-        let has_leave =
-            self.cluster.plans.turn_of(&pod.uid).is_some() || self.assumed_pods.approved(&pod.uid).is_some();
-        if has_leave { None } else { gate::for_gang(&self.cluster, &self.usage, pod, self.now.wall) }
+        if self.cluster.plans.turn_of(&pod.uid).is_some() || self.assumed_pods.approved(&pod.uid).is_some() {
+            return None;
+        }
+        why::of_gang(&self.cluster, Pools::Counted(&self.usage), pod, self.now.wall)
     }
 
     /// Notes that the scheduler has asked for a member's binding, and says whether that may go on to be judged. Once
-    /// it has asked for all of them, they keep their turns only if every one would be approved.
+    /// it has asked for all of them, they keep their turn only if every one would be approved.
     pub fn reach_barrier(&mut self, pod: &Pod, node: &Name) -> bool {
-        match self.queue.reach_barrier(pod, node) {
+        match self.dispatcher().reach_barrier(&pod.uid, node) {
             Barrier::Closed => return false,
             Barrier::Open => {}
             Barrier::Opens(bindings) => {
-                let mut is_approved = |(uid, node): &(Name, Name)| {
-                    self.pod(uid)
-                        .cloned()
-                        .is_some_and(|member| self.approve_binding(member, node, true).is_ok())
+                let is_approved = |(uid, node): (&Name, &Name)| {
+                    let member = self.pod(uid).cloned();
+                    member.is_some_and(|member| self.approve_binding(member, node, true).is_ok())
                 };
-                if !bindings.iter().all(&mut is_approved) {
-                    self.give_up_on_gang(&pod.uid);
+                if !bindings.iter().all(is_approved) {
+                    self.dispatcher().end_turn_of(&pod.uid);
                 }
             }
         }
@@ -132,14 +137,14 @@ impl Cache {
 
     /// Refuses a binding that waited for an earlier start of its gang, if the gang has begun another since.
     pub(super) fn check_barrier(&self, pod: &Pod) -> Result<(), Denial> {
-        self.queue.held_with(pod).map_or(Ok(()), |pods| Err(Refusal::GangWaits { pods }.into()))
+        self.queue
+            .held_with(&self.cluster, &pod.uid)
+            .map_or(Ok(()), |pods| Err(Refusal::GangWaits { pods }.into()))
     }
 
-    /// Ends the turns of a gang whose members did not all reach the barrier.
+    /// Ends the turn of a gang whose members did not all reach the barrier.
     pub fn give_up_on_gang(&mut self, uid: &Name) {
-        if self.cluster.plans.turn_of(uid).is_some() {
-            self.scene().lapse(uid);
-        }
+        self.dispatcher().lapse(uid);
     }
 
     /// The pods whose [`ScaleUpDelay`] is out of date, each with whether it should have ours.
@@ -147,21 +152,27 @@ impl Cache {
         if !self.usage.is_loaded {
             return Vec::new();
         }
+        let cluster = &self.cluster;
         let mut gangs = HashMap::new();
         let change = |waiting: &QueuedPod| {
-            let (pod, constraints) = (&waiting.pod, waiting.pod.constraints());
-            let is_seen = constraints.ours && !constraints.gated && constraints.queued.is_none();
+            let pod = &waiting.pod;
+            let constraints = pod.constraints();
+            let is_seen = constraints.ours && !constraints.gated && !constraints.is_queued;
             if !is_seen
                 || !waiting.is_overdue(self.now.monotonic)
                 || constraints.scale_up_delay == ScaleUpDelay::Users
             {
                 return None;
             }
-            let is_blocked = || gate::reason(&self.cluster, &self.usage, pod, self.now.wall).is_some();
+            let is_blocked =
+                || gate::reason(cluster, self.queue.at_gate(&self.usage), pod, self.now.wall).is_some();
             let is_blocked = match &pod.gang {
-                _ if self.cluster.plans.turn_of(&pod.uid).is_some() => false,
-                Some(gang) => *gangs.entry(gang.key.clone()).or_insert_with(is_blocked),
-                None => is_blocked(),
+                _ if cluster.plans.turn_of(&pod.uid).is_some() => false,
+                _ if self.queue.is_preempting(cluster, &pod.uid) => true,
+                Some(gang) if cluster.gangs.starts_whole(pod) => {
+                    *gangs.entry(gang.key.clone()).or_insert_with(is_blocked)
+                }
+                _ => is_blocked(),
             };
             (is_blocked != (constraints.scale_up_delay == ScaleUpDelay::Ours))
                 .then(|| (pod.clone(), is_blocked))
@@ -174,11 +185,9 @@ impl Cache {
         self.queue.get_mut(uid).is_none_or(|waiting| waiting.note_reason(reason))
     }
 
-    /// Why a pod waits. Returns `None` if it has been told that already, or is being given a node.
-    pub fn new_reason(&mut self, uid: &str) -> Option<Refusal> {
-        if !self.assumed_pods.of(uid).is_empty() || self.cluster.plans.turn_of(uid).is_some() {
-            return None;
-        }
-        self.queue.get_mut(uid)?.new_reason(&self.cluster, &self.usage, self.now.wall)
+    /// The reasons to tell waiting pods now. Call it once a second.
+    pub fn notices(&mut self) -> Vec<Notice> {
+        self.order_queue();
+        if self.orders_queue() { self.dispatcher().notices() } else { Vec::new() }
     }
 }

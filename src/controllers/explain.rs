@@ -1,8 +1,10 @@
-//! Says why a pod waits, in the cases where the scheduler cannot. The scheduler skips the extender when no
-//! node has room, and it never tries a pod that is behind our scheduling gate.
+//! Tells waiting pods why they wait: in an annotation, which the plugin reads, and in an Event.
+//!
+//! It also reads where a pod's volumes can be reached, in the few cases where the scheduler cannot tell us.
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeClaim};
 use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
@@ -11,13 +13,12 @@ use super::Controller;
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::model::pod::Pod;
+use crate::model::pod::affinity::RequiredAffinity;
+use crate::parse::digest;
 use crate::runtime::context::Context;
 use crate::runtime::events::NewEvent;
 use crate::runtime::writes::{each, succeeded};
-use crate::scheduling::refusal::Refusal;
-
-/// The pods further back keep the reason that they were created with, or each change would take thousands of writes.
-const TOLD_OF_A_LINE: usize = 100;
+use crate::scheduling::queue::reasons::Notice;
 
 #[derive(Default)]
 pub struct Explain;
@@ -26,40 +27,68 @@ impl Controller for Explain {
     const EAGER: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
-        let pods: Vec<_> = {
-            let cache = ctx.lock();
-            let untold = cache
-                .queue()
-                .foremost(TOLD_OF_A_LINE)
-                .filter(|waiting| waiting.may_have_new_reason(cache.cluster(), cache.monotonic()));
-            untold.map(|waiting| waiting.pod.clone()).collect()
-        };
-        // A pod's reason is worked out just before it is written, so that no pod gets one
-        // that is out of date.
+        let pods = ctx.lock().volumes_to_read();
         each(pods, |pod| async move {
-            let refusal = ctx.lock().new_reason(&pod.uid);
-            if let Some(refusal) = refusal {
-                ctx.count_refusal(&pod.uid, refusal.reason());
-                tell(ctx, &pod, &refusal).await;
+            let volumes = volume_affinities(ctx, &pod).await;
+            succeeded("read a pod's volumes", &volumes);
+            if let Ok(volumes) = volumes {
+                ctx.lock().note_volumes(&pod.uid, volumes);
             }
         })
         .await;
+        let notices = ctx.lock().notices();
+        each(notices, |notice| tell(ctx, notice)).await;
     }
 }
 
-async fn tell(ctx: &Context, pod: &Pod, refusal: &Refusal) {
-    let text = refusal.to_string();
-    // An Event expires, so a pod behind our gate also carries its reason in an annotation. The patch's `test`
-    // fails once the gate is lifted, so the annotation is never put back.
-    if let Some(old) = pod.constraints().queued.as_ref().filter(|old| **old != text) {
-        let path = format!("/metadata/annotations/{}", keys::QUEUED.replace('/', "~1"));
-        let steps = json!([{"op": "test", "path": path, "value": old}, {"op": "replace", "path": path, "value": text}]);
-        let Ok(patch) = serde_json::from_value(steps) else { return };
-        let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
-        match api.patch(&pod.name, &PatchParams::default(), &Patch::Json::<()>(patch)).await {
-            Err(kube::Error::Api(status)) if status.code == 422 => {}
-            result => _ = succeeded("say why a pod is queued", &result),
+async fn tell(ctx: &Context, Notice { pod, reason, message }: Notice) {
+    let word = reason.refusal.reason();
+    ctx.count_refusal(&pod.uid, word);
+    let data = reason.to_annotation();
+    if pod.constraints().reason != Some(digest(&data)) {
+        write(ctx, &pod, &data, &reason.refusal.to_string()).await;
+    }
+    NewEvent::normal(word, message).about_pod(&pod).publish(&ctx.client).await;
+}
+
+/// A pod behind our gate also carries its reason in words. The patch for such a pod fails once the gate is lifted,
+/// so those words are never put back.
+async fn write(ctx: &Context, pod: &Pod, data: &str, words: &str) {
+    let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
+    let path = |key: &str| format!("/metadata/annotations/{}", key.replace('/', "~1"));
+    let steps = json!([
+        {"op": "test", "path": "/metadata/uid", "value": pod.uid},
+        {"op": "remove", "path": path(keys::QUEUED)},
+        {"op": "add", "path": path(keys::QUEUED), "value": words},
+        {"op": "add", "path": path(keys::REASON), "value": data},
+    ]);
+    if pod.constraints().is_queued
+        && let Ok(steps) = serde_json::from_value(steps)
+        && api.patch(&pod.name, &PatchParams::default(), &Patch::Json::<()>(steps)).await.is_ok()
+    {
+        return;
+    }
+    let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": {keys::REASON: data}}}));
+    succeeded("say why a pod waits", &api.patch(&pod.name, &PatchParams::default(), &patch).await);
+}
+
+async fn volume_affinities(ctx: &Context, pod: &Pod) -> kube::Result<Vec<RequiredAffinity>> {
+    let client = || ctx.client.clone();
+    let object = Api::<PodObject>::namespaced(client(), &pod.namespace).get(&pod.name).await?;
+    let mut affinities = Vec::new();
+    for volume in object.spec.volumes.unwrap_or_default() {
+        let claim = match volume.persistent_volume_claim {
+            Some(source) => source.claim_name,
+            None if volume.ephemeral.is_some() => format!("{}-{}", pod.name, volume.name),
+            None => continue,
+        };
+        let claim = Api::<PersistentVolumeClaim>::namespaced(client(), &pod.namespace).get(&claim).await?;
+        let Some(name) = claim.spec.and_then(|spec| spec.volume_name) else { continue };
+        let volume = Api::<PersistentVolume>::all(client()).get(&name).await?;
+        if let Some(required) = volume.spec.and_then(|spec| spec.node_affinity?.required) {
+            let terms = serde_json::from_value(json!(required)).map_err(kube::Error::SerdeError)?;
+            affinities.push(RequiredAffinity::parse(&terms));
         }
     }
-    NewEvent::normal(refusal.reason(), text).about_pod(pod).publish(&ctx.client).await;
+    Ok(affinities)
 }

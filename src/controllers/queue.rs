@@ -21,7 +21,6 @@ const REVIEW: Seconds = 5 * MINUTE;
 
 #[derive(Default)]
 pub struct Queue {
-    was_settled: bool,
     next_review: Time,
 }
 
@@ -31,9 +30,7 @@ impl Controller for Queue {
     async fn pass(&mut self, ctx: &Arc<Context>) {
         let (pods, has_more) = {
             let mut cache = ctx.lock();
-            let has_settled =
-                cache.leadership().is_settled() && !std::mem::replace(&mut self.was_settled, true);
-            if has_settled || cache.now() >= self.next_review {
+            if cache.now() >= self.next_review {
                 self.next_review = cache.now() + REVIEW;
                 cache.requeue_on_all();
             }
@@ -46,10 +43,10 @@ impl Controller for Queue {
     }
 }
 
-pub(super) async fn wake(ctx: &Context, pod: Arc<Pod>) {
+async fn wake(ctx: &Context, pod: Arc<Pod>) {
     let annotations = json!({keys::WOKEN: jiff::Timestamp::now(), keys::QUEUED: null});
     let mut patch = json!({"metadata": {"uid": pod.uid, "annotations": annotations}});
-    if pod.constraints().queued.is_some() {
+    if pod.constraints().is_queued {
         patch["spec"] = json!({"schedulingGates": [{"name": keys::QUEUED, "$patch": "delete"}]});
     }
     let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);

@@ -1,14 +1,19 @@
 //! The gangs that there are, and what has become of their members.
+//!
+//! Until the gang is *at work*, it *starts whole*: the missing pods are one workload. From then on each replacement
+//! starts by itself and goes first, and until that exists a *vacancy* keeps its room. A gang that uses GPUs is at
+//! work only while it holds some, so a launcher that is left alone lets no worker pass the queue.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::pod::Pod;
+use super::gpu::gpu_count;
+use super::pod::{Age, Pod};
 use crate::parse::Name;
-use crate::parse::time::{MINUTE, Seconds, Time};
+use crate::parse::time::{MINUTE, NEVER, Seconds, Time};
 
-/// A Job retries a pod within 10 minutes.
-const LONGEST_BACK_OFF: Seconds = 15 * MINUTE;
+/// How long a gang may lack a pod before its work so far is given up. A Job retries a pod within 10 minutes.
+pub const TO_MEND: Seconds = 15 * MINUTE;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MemberState {
@@ -16,54 +21,207 @@ pub enum MemberState {
     /// It has a node, or we have approved one.
     Placed,
     Succeeded,
+    /// It had a node, and failed or was deleted at this time.
+    Lost(Time),
+    /// It still has its node, but we are evicting the gang.
+    Doomed,
+}
+
+#[derive(Clone, Debug)]
+struct Member {
+    pod: Arc<Pod>,
+    state: MemberState,
+}
+
+/// What the queue goes by. It is worked out again whenever a member changes.
+#[derive(Clone, Debug, Default)]
+struct Summary {
+    placed: usize,
+    holds_gpus: bool,
+    is_at_work: bool,
+    /// The most GPUs that one member has, or had when it was lost.
+    largest: i64,
+    missing: usize,
+    /// How many pods wait, apart from those with another's scheduling gate.
+    waiting: usize,
+    oldest_waiting: Option<Arc<Pod>>,
+    /// The age of the oldest waiting pod that the gang can do without.
+    first_spare: Option<Age>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Gang {
-    /// By UID. A pod that has failed or is terminating is no member.
-    pub members: HashMap<Name, (Arc<Pod>, MemberState)>,
+    /// By UID.
+    members: BTreeMap<Name, Member>,
     /// For each controller, how many of its members have succeeded and were then deleted.
     deleted: HashMap<Name, usize>,
     /// Since when it has had no member that waits or runs.
     idle_since: Option<Time>,
+    summary: Summary,
+}
+
+fn controller_of(pod: &Pod) -> Option<&Name> {
+    pod.gang.as_ref()?.controller.as_ref()
 }
 
 impl Gang {
-    pub fn those(&self, state: MemberState) -> impl Iterator<Item = &Arc<Pod>> {
-        self.members.values().filter(move |(_, own)| *own == state).map(|(pod, _)| pod)
+    pub fn those(&self, state: MemberState) -> impl Iterator<Item = &Arc<Pod>> + Clone {
+        self.members.values().filter(move |member| member.state == state).map(|member| &member.pod)
     }
 
     /// The members that wait or run.
-    pub fn live(&self) -> impl Iterator<Item = &Arc<Pod>> {
+    pub fn live(&self) -> impl Iterator<Item = &Arc<Pod>> + Clone {
         self.those(MemberState::Waiting).chain(self.those(MemberState::Placed))
     }
 
-    /// How many more pods must get a node for the gang of this pod to be whole.
-    pub fn missing(&self, pod: &Pod) -> usize {
-        let Some(membership) = &pod.gang else { return 0 };
-        let (mut own, mut others) =
-            (membership.controller.as_ref().and_then(|uid| self.deleted.get(uid)).copied().unwrap_or(0), 0);
-        for fellow in self.those(MemberState::Succeeded).flat_map(|fellow| &fellow.gang) {
-            let is_own = fellow.controller.is_some() && fellow.controller == membership.controller;
-            *if is_own { &mut own } else { &mut others } += 1;
+    pub fn placed(&self) -> usize {
+        self.summary.placed
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.summary.placed > 0
+    }
+
+    pub fn holds_gpus(&self) -> bool {
+        self.summary.holds_gpus
+    }
+
+    pub fn is_at_work(&self) -> bool {
+        self.summary.is_at_work
+    }
+
+    /// Whether this waiting pod takes the place of a missing member. One that is larger than every member does not.
+    pub fn is_mended_by(&self, pod: &Pod) -> bool {
+        self.is_at_work() && self.needs(pod) && gpu_count(&pod.amounts) <= self.summary.largest
+    }
+
+    /// How many more pods must get a node for the gang to be whole.
+    pub fn missing(&self) -> usize {
+        self.summary.missing
+    }
+
+    /// If the gang starts whole, its oldest waiting pod.
+    pub fn lead(&self) -> Option<&Arc<Pod>> {
+        if self.is_at_work() || self.missing() == 0 { None } else { self.summary.oldest_waiting.as_ref() }
+    }
+
+    pub fn first_spare(&self) -> Option<Age> {
+        self.summary.first_spare
+    }
+
+    /// Whether this waiting pod is among the oldest, which together would make the gang whole.
+    pub fn needs(&self, pod: &Pod) -> bool {
+        self.missing() > 0 && self.summary.first_spare.is_none_or(|spare| pod.age() < spare)
+    }
+
+    /// The waiting pods that it needs.
+    pub fn needed(&self) -> impl Iterator<Item = &Arc<Pod>> + Clone {
+        self.those(MemberState::Waiting).filter(|pod| !pod.constraints().gated && self.needs(pod))
+    }
+
+    /// [`Self::missing`], with this pod among the waiting ones.
+    ///
+    /// A gang's name may be used again while the pods of an earlier run are still there. So a success counts only
+    /// if the pod has the controller of a live one, or got its node after the present run began.
+    pub fn missing_with(&self, pod: &Pod) -> usize {
+        let live = self.live().map(Arc::as_ref).chain([pod]);
+        let controllers: HashSet<_> = live.clone().filter_map(controller_of).collect();
+        let is_of_this_run = |pod: &Pod| controller_of(pod).is_some_and(|uid| controllers.contains(uid));
+        let siblings = self.members.values().map(|member| &*member.pod).filter(|pod| is_of_this_run(pod));
+        let began = live.chain(siblings).map(|pod| pod.age().created).min().unwrap_or(NEVER);
+        let counts = |pod: &&Arc<Pod>| is_of_this_run(pod) || pod.bound.is_some_and(|bound| bound >= began);
+        let succeeded = self.those(MemberState::Succeeded).filter(counts).count();
+        let deleted: usize = controllers.iter().filter_map(|&uid| self.deleted.get(uid)).sum();
+        let size = pod.gang.as_ref().map_or(0, |membership| membership.size);
+        size.saturating_sub(succeeded + deleted + self.those(MemberState::Placed).count())
+    }
+
+    /// The members that this run has lost and not yet replaced on a node, the latest first, each with the time.
+    pub fn losses(&self) -> Vec<(Time, &Arc<Pod>)> {
+        let placed = self.those(MemberState::Placed);
+        let began = placed.clone().filter_map(|pod| pod.bound).min().unwrap_or(NEVER);
+        let out_of_time = |pod: &Arc<Pod>| pod.started.unwrap_or(NEVER).saturating_add(pod.limit);
+        // Pods that reach their time limit do not all end in the same moment, and none of them is missed.
+        let ends = placed.map(out_of_time).max().unwrap_or(0);
+        let mut losses = self.lost();
+        losses.retain(|(at, _)| (began..ends).contains(at));
+        losses.truncate(self.missing());
+        losses
+    }
+
+    /// The lost members for which no replacement waits yet.
+    pub fn vacancies(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        let unfilled =
+            if self.is_at_work() { self.missing().saturating_sub(self.summary.waiting) } else { 0 };
+        self.losses().into_iter().take(unfilled).map(|(_, pod)| pod)
+    }
+
+    /// The time from which a replacement would come too late: a fellow has ended, or the gang has been given up.
+    pub fn too_late_at(&self, now: Time) -> Time {
+        let ends =
+            self.those(MemberState::Placed).map(|pod| pod.started.unwrap_or(now).saturating_add(pod.limit));
+        let given_up = self.losses().into_iter().map(|(at, _)| at + TO_MEND);
+        ends.chain(given_up).min().unwrap_or(NEVER)
+    }
+
+    /// The latest first.
+    fn lost(&self) -> Vec<(Time, &Arc<Pod>)> {
+        let mut lost = Vec::new();
+        for Member { pod, state } in self.members.values() {
+            if let MemberState::Lost(at) = state {
+                lost.push((*at, pod));
+            }
         }
-        // The gang's name may be used again while the pods of earlier runs are still there.
-        let succeeded = own + others % membership.size;
-        membership.size.saturating_sub(succeeded + self.those(MemberState::Placed).count())
+        lost.sort_by_key(|&(at, _)| std::cmp::Reverse(at));
+        lost
+    }
+
+    fn summarise(&mut self) {
+        let missing = self.live().next().map_or(0, |pod| self.missing_with(pod));
+        let mut waiting: Vec<_> =
+            self.those(MemberState::Waiting).filter(|pod| !pod.constraints().gated).collect();
+        let has_spare = missing > 0 && waiting.len() > missing;
+        let placed = self.those(MemberState::Placed).count();
+        let holds_gpus = self.those(MemberState::Placed).any(|pod| gpu_count(&pod.amounts) > 0);
+        let uses_gpus = self.members.values().any(|member| gpu_count(&member.pod.amounts) > 0);
+        let have_run = self.members.values().filter(|member| member.state != MemberState::Waiting);
+        let summary = Summary {
+            placed,
+            holds_gpus,
+            is_at_work: holds_gpus || (placed > 0 && !uses_gpus),
+            largest: have_run.map(|member| gpu_count(&member.pod.amounts)).max().unwrap_or(0),
+            missing,
+            waiting: waiting.len(),
+            first_spare: has_spare
+                .then(|| waiting.select_nth_unstable_by_key(missing, |pod| pod.age()).1.age()),
+            oldest_waiting: waiting.into_iter().min_by_key(|pod| pod.age()).cloned(),
+        };
+        self.summary = summary;
     }
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Gangs {
     /// By [`Membership::key`](super::pod::gang::Membership::key).
-    by_key: HashMap<Name, Gang>,
+    by_key: BTreeMap<Name, Gang>,
     /// Each member's gang, by UID.
     keys: HashMap<Name, Name>,
+    /// The keys of the gangs that have changed since the queue last looked.
+    pub changed: BTreeSet<Name>,
 }
 
 impl Gangs {
+    pub fn get(&self, key: &str) -> Option<&Gang> {
+        self.by_key.get(key)
+    }
+
     pub fn of(&self, pod: &Pod) -> Option<&Gang> {
-        self.by_key.get(&pod.gang.as_ref()?.key)
+        self.get(&pod.gang.as_ref()?.key)
+    }
+
+    /// Whether the pod can start only together with its fellows.
+    pub fn starts_whole(&self, pod: &Pod) -> bool {
+        self.of(pod).is_some_and(|gang| gang.lead().is_some())
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&Name, &Gang)> {
@@ -78,44 +236,87 @@ impl Gangs {
         self.keys.keys()
     }
 
-    /// Notes what has become of a pod, if it belongs to a gang.
-    pub fn set(&mut self, pod: &Arc<Pod>, state: MemberState) {
-        if let Some(membership) = &pod.gang {
-            self.keys.insert(pod.uid.clone(), membership.key.clone());
-            let gang = self.by_key.entry(membership.key.clone()).or_default();
-            gang.members.insert(pod.uid.clone(), (pod.clone(), state));
-        }
+    fn member(&self, uid: &str) -> Option<&Member> {
+        self.by_key.get(self.keys.get(uid)?)?.members.get(uid)
     }
 
-    pub fn remove(&mut self, uid: &str) {
-        let Some(key) = self.keys.remove(uid) else { return };
-        if let Some(gang) = self.by_key.get_mut(&key) {
-            gang.members.remove(uid);
-            if gang.members.is_empty() && gang.deleted.is_empty() {
-                self.by_key.remove(&key);
+    /// Notes what has become of a pod, if it belongs to a gang.
+    pub fn set(&mut self, pod: &Arc<Pod>, state: MemberState) {
+        let Some(membership) = &pod.gang else { return };
+        let state = match (self.member(&pod.uid).map(|member| member.state), state) {
+            (Some(MemberState::Doomed), MemberState::Placed) => MemberState::Doomed,
+            (Some(MemberState::Doomed), MemberState::Lost(_)) => return self.remove(&pod.uid),
+            (Some(MemberState::Lost(_)), MemberState::Lost(_)) => return,
+            _ => state,
+        };
+        self.keys.insert(pod.uid.clone(), membership.key.clone());
+        let gang = self.by_key.entry(membership.key.clone()).or_default();
+        gang.members.insert(pod.uid.clone(), Member { pod: pod.clone(), state });
+        // A gang that fails again and again remembers no more losses than it has pods.
+        let forgotten =
+            Vec::from_iter(gang.lost().iter().skip(membership.size).map(|(_, pod)| pod.uid.clone()));
+        for uid in forgotten {
+            gang.members.remove(&uid);
+            self.keys.remove(&uid);
+        }
+        gang.summarise();
+        self.changed.insert(membership.key.clone());
+    }
+
+    /// Notes that a pod is being deleted or is gone, as of the time `at`.
+    pub fn note_gone(&mut self, uid: &str, at: Time) {
+        let Some(Member { pod, state }) = self.member(uid).cloned() else { return };
+        match state {
+            MemberState::Placed => self.set(&pod, MemberState::Lost(at)),
+            MemberState::Lost(_) => {}
+            MemberState::Waiting | MemberState::Doomed => self.remove(uid),
+            // Its controller will not replace it, so its success must outlive the pod.
+            MemberState::Succeeded => {
+                let gang = self.keys.get(uid).and_then(|key| self.by_key.get_mut(key));
+                if let Some((gang, controller)) = gang.zip(controller_of(&pod)) {
+                    *gang.deleted.entry(controller.clone()).or_default() += 1;
+                }
+                self.remove(uid);
             }
         }
     }
 
-    /// Remembers a member's success although its pod is being deleted, as when its node is scaled down. Its
-    /// controller will not replace it.
-    pub fn note_deletion(&mut self, uid: &str) {
-        let Some(gang) = self.keys.get(uid).and_then(|key| self.by_key.get_mut(key)) else { return };
-        if let Some((pod, MemberState::Succeeded)) = gang.members.get(uid)
-            && let Some(controller) = pod.gang.as_ref().and_then(|membership| membership.controller.clone())
-        {
-            *gang.deleted.entry(controller).or_default() += 1;
-            self.remove(uid);
+    /// Notes that we have evicted this pod. A gang goes whole, so the others that have nodes must follow.
+    pub fn note_evicted(&mut self, uid: &str) {
+        let is_first = self.member(uid).is_some_and(|member| member.state != MemberState::Doomed);
+        let gang = self.keys.get(uid).and_then(|key| self.by_key.get_mut(key));
+        // By the time that the others follow, the first may have a replacement, which is not to go too.
+        if is_first && let Some(gang) = gang {
+            for member in gang.members.values_mut().filter(|member| member.state == MemberState::Placed) {
+                member.state = MemberState::Doomed;
+            }
         }
+        self.remove(uid);
     }
 
-    /// Forgets the deleted members of the gangs that are over.
+    fn remove(&mut self, uid: &str) {
+        let Some(key) = self.keys.remove(uid) else { return };
+        if let Some(gang) = self.by_key.get_mut(&key) {
+            gang.members.remove(uid);
+            gang.summarise();
+            if gang.members.is_empty() && gang.deleted.is_empty() {
+                self.by_key.remove(&key);
+            }
+        }
+        self.changed.insert(key);
+    }
+
+    /// Forgets the lost and the deleted members of the gangs that are over.
     pub fn forget_idle(&mut self, now: Time) {
         self.by_key.retain(|_, gang| {
-            let is_idle = !gang.deleted.is_empty() && gang.live().next().is_none();
+            let is_idle = gang.summary.placed == 0 && gang.summary.waiting == 0;
             gang.idle_since = is_idle.then(|| gang.idle_since.unwrap_or(now));
-            if gang.idle_since.is_some_and(|since| since + LONGEST_BACK_OFF < now) {
+            if gang.idle_since.take_if(|since| *since + TO_MEND < now).is_some() {
                 gang.deleted.clear();
+                let is_lost = |_: &Name, member: &mut Member| matches!(member.state, MemberState::Lost(_));
+                for (uid, _) in gang.members.extract_if(.., is_lost) {
+                    self.keys.remove(&uid);
+                }
             }
             !(gang.members.is_empty() && gang.deleted.is_empty())
         });

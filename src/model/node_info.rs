@@ -97,9 +97,6 @@ pub struct NodeInfo {
     /// The latest start of an occurrence for which pods here have been evicted. No capacity is lent to
     /// borrowers until then.
     pub evicting_for: Time,
-    /// The value of [`Cluster::changes`](super::cluster::Cluster::changes) when something last happened here
-    /// that may let a refused pod fit.
-    pub requeued_at: u64,
 }
 
 impl NodeInfo {

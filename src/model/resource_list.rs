@@ -149,7 +149,7 @@ impl<'a> std::iter::Sum<&'a Self> for ResourceList {
 }
 
 /// How much of a resource a pod needs, and how much is left for it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Shortfall {
     pub resource: Name,
     pub needs: i64,

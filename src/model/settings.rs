@@ -3,8 +3,28 @@
 use crate::parse::Name;
 use crate::parse::time::Seconds;
 
-/// After our scheduler's name, this names its profile that filters only a sample of the nodes.
-pub const SAMPLING: &str = "-sampling";
+/// The profiles of our scheduler.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Profile {
+    /// It sends the extender every node that suits the pod and has room.
+    #[default]
+    Plain,
+    /// It sends only a sample of those.
+    Sampling,
+    /// It sends every node that suits the pod, even if it is full.
+    Listing,
+}
+
+impl Profile {
+    /// What follows the scheduler's name in the name of the profile.
+    pub fn suffix(self) -> &'static str {
+        match self {
+            Self::Plain => "",
+            Self::Sampling => "-sampling",
+            Self::Listing => "-listing",
+        }
+    }
+}
 
 #[derive(Clone, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Settings {
@@ -26,11 +46,14 @@ pub struct Settings {
 impl Settings {
     /// Whether this is one of our scheduler's profiles.
     pub fn is_ours(&self, scheduler: Option<&str>) -> bool {
-        scheduler == Some(&self.scheduler) || self.is_sampling(scheduler)
+        self.profile(scheduler).is_some()
     }
 
-    pub fn is_sampling(&self, scheduler: Option<&str>) -> bool {
-        scheduler.and_then(|name| name.strip_suffix(SAMPLING)) == Some(&self.scheduler)
+    pub fn profile(&self, scheduler: Option<&str>) -> Option<Profile> {
+        let suffix = scheduler?.strip_prefix(self.scheduler.as_str())?;
+        [Profile::Plain, Profile::Sampling, Profile::Listing]
+            .into_iter()
+            .find(|profile| profile.suffix() == suffix)
     }
 
     /// Whether a pod that names this scheduler may be sent to ours.

@@ -6,10 +6,10 @@ use axum::body::Bytes;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
-use crate::extender::{filter, preempt};
 use crate::runtime::context::{Context, SHORT_WAIT};
 use crate::runtime::endpoint::{Endpoint, Mode, Unanswered};
 use crate::webhooks;
+use crate::webhooks::extender;
 
 /// A request `from_peer` was passed on by another replica, and is not passed on again.
 pub async fn respond(ctx: &Context, endpoint: Endpoint, from_peer: bool, body: Bytes) -> Response {
@@ -37,8 +37,7 @@ pub async fn respond(ctx: &Context, endpoint: Endpoint, from_peer: bool, body: B
 
 async fn handle(ctx: &Context, endpoint: Endpoint, body: &[u8], mode: Mode) -> Result<Bytes, Unanswered> {
     let answer = match endpoint {
-        Endpoint::Filter => filter::answer(ctx, body, mode).await,
-        Endpoint::Preempt => preempt::answer(ctx, body, mode).await,
+        Endpoint::Filter => extender::answer(ctx, body, mode).await,
         _ => webhooks::answer(ctx, endpoint, body, mode).await,
     };
     answer.map(Bytes::from)

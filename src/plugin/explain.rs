@@ -8,9 +8,9 @@ use serde_json::{Map, Value};
 
 use super::connection::{Snapshot, Target, home, load_claims, load_namespace, snapshot_at};
 use super::output::{self, Format};
+use super::queue::{self, Waiting};
 use super::review::{may_read_ledger, own_name};
 use super::workload::{self, Workload};
-use super::{advice, queue};
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::model::cluster::Cluster;
@@ -22,12 +22,13 @@ use crate::parse::time::Time;
 use crate::parse::{hostlist, printable};
 use crate::quota::charge_end::recorded_end;
 use crate::quota::check::Pools;
-use crate::quota::exceeded;
 use crate::runtime::clock::now;
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::refusal::Refusal;
-use crate::scheduling::{start_estimate, unschedulable};
+use crate::scheduling::unschedulable;
+use crate::scheduling::why::{self, start_estimate};
 use crate::status::pod_record::PodRecord;
+use crate::status::summary::PlannedStart;
 
 /// The most obstacles that are listed.
 const MOST: usize = 8;
@@ -66,10 +67,16 @@ pub async fn run(target: &Target, name: &str, format: Format) -> anyhow::Result<
         facts.extend(about(snapshot, pod, object, if may_name { &pod.user } else { "(another user)" }));
     }
     facts.retain(|(_, lines)| lines.iter().any(|line| !line.is_empty()));
-    let fields: Map<_, _> = facts
-        .iter()
-        .map(|(heading, lines)| (heading.to_lowercase().replace(' ', "_"), Value::from(lines.join("\n"))))
-        .collect();
+    // A workload and its waiting pod may each have a "Why".
+    let mut by_key = BTreeMap::<String, Vec<&str>>::new();
+    for (heading, lines) in &facts {
+        by_key
+            .entry(heading.to_lowercase().replace(' ', "_"))
+            .or_default()
+            .extend(lines.iter().map(String::as_str));
+    }
+    let fields: Map<_, _> =
+        by_key.into_iter().map(|(key, lines)| (key, Value::from(lines.join("\n")))).collect();
     output::document(&fields, format, || {
         let fact = |(heading, lines): &(&str, Vec<String>)| {
             let lines = Vec::from_iter(lines.iter().map(|line| printable(line))).join("\n                 ");
@@ -84,7 +91,7 @@ fn census(cluster: &Cluster, pods: &[(Arc<Pod>, &PodObject)]) -> Vec<String> {
     let mut counts = BTreeMap::<_, usize>::new();
     for (pod, object) in pods {
         let reason =
-            (pod.node.is_none() && !object.is_finished()).then(|| queue::reason(cluster, pod, object));
+            (pod.node.is_none() && !object.is_finished()).then(|| queue::waiting(cluster, pod, object).word);
         *counts.entry((queue::state(pod, object), reason)).or_default() += 1;
     }
     let line = |((state, reason), count): ((&str, Option<&str>), usize)| match reason {
@@ -144,105 +151,98 @@ fn about(snapshot: Snapshot, pod: &Arc<Pod>, object: &PodObject, user: &str) -> 
             ]);
         }
     } else if !object.is_finished() {
-        facts.extend(waiting(cluster, pod, object, now));
-        if let Some(plan) = plan {
-            facts.retain(|(heading, _)| *heading != "Expected start");
-            let start = format!(
-                "{} on {}, or sooner if pods end early; only a pod ahead of it can delay that",
-                output::local(plan.start),
-                plan.node
-            );
-            let help = facts.iter().position(|(heading, _)| *heading == "What would help");
-            facts.insert(help.unwrap_or(facts.len()), ("Planned start", vec![start]));
-        }
+        facts.extend(waiting(cluster, pod, object, plan, now));
     }
     facts
 }
 
-fn waiting(cluster: Cluster, pod: &Arc<Pod>, object: &PodObject, now: Time) -> Facts {
-    let (reason, said) = (
-        queue::reason(&cluster, pod, object),
-        object.queued_for().unwrap_or(diagnosis::scheduler_said(object)),
-    );
-    let mut facts = vec![("Reason", vec![reason.to_owned()])];
-    // Only the leader knows how much of a pool is in use, so go by its message, which the pod carries.
-    if let Some(help) = advice::for_pool(&cluster, pod, reason, said, now) {
-        let is_surge = exceeded::is_at_once(reason) && object.controller_kind() == Some("ReplicaSet");
-        let surge =
-            "if old pods of its Deployment fill the limit, maxUnavailable: 1 in the Deployment's strategy";
-        let help = [help].into_iter().chain(is_surge.then(|| surge.into())).collect();
-        return [facts, vec![("Why", vec![said.into()]), ("What would help", help)]].concat();
+fn waiting(
+    cluster: Cluster,
+    pod: &Arc<Pod>,
+    object: &PodObject,
+    plan: Option<PlannedStart>,
+    now: Time,
+) -> Facts {
+    let Waiting { word, text, reason } = queue::waiting(&cluster, pod, object);
+    // Until the leader has said why, our own rules give the advice, as far as they go without a pool's usage.
+    let is_published = reason.is_some();
+    let by_rules = || {
+        why::of_pod(&cluster, Pools::Ignored, pod, &|_| true, now).filter(|own| own.refusal.reason() == word)
+    };
+    let reason = reason.or_else(by_rules);
+    let mut facts = vec![("Reason", vec![word.to_owned()])];
+    let Some(reason) = reason else {
+        let heading = if pod.constraints().gated { "Why" } else { "Scheduler said" };
+        facts.push((heading, vec![if text.is_empty() { "nothing yet".into() } else { text }]));
+        return facts;
+    };
+    let refusal = &reason.refusal;
+    facts.push(("Why", vec![if is_published { text } else { refusal.to_string() }]));
+    if matches!(refusal, Refusal::Unschedulable { .. } | Refusal::NoOpenNode) {
+        facts.push(("Scheduler said", vec![diagnosis::scheduler_said(object).into()]));
     }
-    if reason == "GangIncomplete" {
-        return [facts, vec![("Why", vec![said.into()])]].concat();
+    let lacks_nodes = refusal.is_about_room() || *refusal == Refusal::NoOpenNode;
+    if lacks_nodes {
+        facts.push(("Nodes", obstacles(&cluster, pod, now)));
     }
-    if let Some(never) = unschedulable::never_fits(&cluster, pod) {
-        let help = Vec::from_iter(advice::for_refusal(&cluster, pod, &never, now));
-        return [facts, vec![("Why", vec![never.to_string()]), ("What would help", help)]].concat();
+    let mut advice = reason.advice(&cluster, pod, now);
+    if matches!(refusal, Refusal::Limit(exceeded) if exceeded.is_at_once())
+        && object.controller_kind() == Some("ReplicaSet")
+    {
+        advice.push(
+            "if old pods of its Deployment fill the limit, maxUnavailable: 1 in the Deployment's strategy"
+                .into(),
+        );
     }
-    let help = |refusal: &Refusal| advice::for_refusal(&cluster, pod, refusal, now);
-    let (mut by_obstacle, mut has_room) = (BTreeMap::<String, (Vec<&str>, Option<String>)>::new(), false);
-    match PreFilterState::with(&cluster, pod, now, Pools::Ignored) {
-        _ if pod.constraints().gated => {
-            return [
-                facts,
-                vec![("Why", vec!["it has scheduling gates, which whoever added them must remove".into()])],
-            ]
-            .concat();
-        }
-        Err(refusal) => drop(by_obstacle.insert(refusal.to_string(), (Vec::new(), help(&refusal)))),
-        Ok(pre_filter) => {
-            for node_info in cluster.node_infos() {
-                let (text, help) = match start_estimate::obstacle(&pre_filter, node_info) {
-                    _ if node_info.node.health != Health::Up => ("the node is down or cordoned".into(), None),
-                    _ if !start_estimate::is_candidate(pod, node_info) => {
-                        ("the pod's selectors or tolerations rule the node out".into(), None)
-                    }
-                    Some(Refusal::NoRoom(short)) if node_info.capacity(&short.resource) < short.needs => {
-                        (format!("the node has less {} than the pod needs", short.resource), None)
-                    }
-                    Some(refusal) => (refusal.to_string(), help(&refusal)),
-                    None => {
-                        has_room = true;
-                        ("there is room, so see below".into(), None)
-                    }
-                };
-                by_obstacle.entry(text).or_insert((Vec::new(), help)).0.push(&node_info.node.name);
+    if let Some(PlannedStart { start, node, .. }) = plan {
+        let start = output::local(start);
+        let text =
+            format!("{start} on {node}, or sooner if pods end early; only a pod ahead of it can delay that");
+        facts.push(("Planned start", vec![text]));
+    } else if lacks_nodes || matches!(refusal, Refusal::NotStarted { .. }) {
+        facts.push(("Expected start", vec![expected_start(cluster, pod, now)]));
+    }
+    facts.push(("What would help", advice));
+    facts
+}
+
+fn expected_start(cluster: Cluster, pod: &Arc<Pod>, now: Time) -> String {
+    let unknown = if unschedulable::suitable_templates(&cluster, pod).next().is_some() {
+        "when an autoscaler has added a node"
+    } else {
+        "unknown, as what is in the way has no time limit; no GPU is kept idle for it"
+    };
+    let start = start_estimate::expected_start(cluster, pod, now);
+    start.map_or(unknown.into(), |at| format!("{}, unless another pod comes first", output::local(at)))
+}
+
+/// What keeps the pod off each node, with the nodes that it is so for.
+fn obstacles(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> Vec<String> {
+    let Ok(pre_filter) = PreFilterState::with(cluster, pod, now, Pools::Ignored) else { return Vec::new() };
+    let mut by_obstacle = BTreeMap::<String, Vec<&str>>::new();
+    for node_info in cluster.node_infos() {
+        let text = match start_estimate::obstacle(&pre_filter, node_info) {
+            _ if node_info.node.health != Health::Up => "the node is down or cordoned".into(),
+            _ if !start_estimate::is_candidate(pod, node_info) => {
+                "the pod's selectors or tolerations rule the node out".into()
             }
-        }
+            Some(Refusal::NoRoom(short)) if node_info.capacity(&short.resource) < short.needs => {
+                format!("the node has less {} than the pod needs", short.resource)
+            }
+            Some(refusal) => refusal.to_string(),
+            None => "there is room, but the scheduler or a pod ahead in the queue rules the node out".into(),
+        };
+        by_obstacle.entry(text).or_default().push(&node_info.node.name);
     }
     let mut obstacles: Vec<_> = by_obstacle.into_iter().collect();
-    obstacles.sort_by_key(|(_, (nodes, help))| (help.is_none(), std::cmp::Reverse(nodes.len())));
-    let line = |(text, (nodes, _)): &(String, (Vec<&str>, _))| match hostlist::compress(nodes.iter().copied())
-    {
-        list if list.is_empty() => text.clone(),
+    obstacles.sort_by_key(|(_, nodes)| std::cmp::Reverse(nodes.len()));
+    let line = |(text, nodes): &(String, Vec<&str>)| match hostlist::compress(nodes.iter().copied()) {
         list if list.len() > 40 => format!("{} nodes: {text}", nodes.len()),
         list => format!("{list}: {text}"),
     };
-    let mut why: Vec<_> = obstacles.iter().take(MOST).map(line).collect();
+    let mut lines: Vec<_> = obstacles.iter().take(MOST).map(line).collect();
     if obstacles.len() > MOST {
-        why.push(format!("and {} other obstacles", obstacles.len() - MOST));
+        lines.push(format!("and {} other obstacles", obstacles.len() - MOST));
     }
-    let mut helps = Vec::new();
-    for help in obstacles.iter().take(MOST).filter_map(|(_, (_, help))| help.clone()) {
-        if !helps.contains(&help) {
-            helps.push(help);
-        }
-    }
-    facts.push(("Why", why));
-    if has_room {
-        let who = if object.queued_for().is_some() { "Queue says" } else { "Scheduler said" };
-        facts.push((who, vec![if said.is_empty() { "nothing yet" } else { said }.into()]));
-    } else {
-        let unknown = if unschedulable::suitable_templates(&cluster, pod).next().is_some() {
-            "when an autoscaler has added a node"
-        } else {
-            "unknown, as what is in the way has no time limit; no GPU is kept idle for it"
-        };
-        let start = start_estimate::expected_start(cluster, pod, now)
-            .map(|at| format!("{}, unless another pod comes first", output::local(at)));
-        facts.push(("Expected start", vec![start.unwrap_or(unknown.into())]));
-        facts.push(("What would help", helps));
-    }
-    facts
+    lines
 }

@@ -1,6 +1,5 @@
 //! `kubectl gres`. It loads the cluster into the same cache as the operator's, and calls the same rules.
 
-mod advice;
 mod budget;
 mod complete;
 mod connection;

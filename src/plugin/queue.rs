@@ -13,15 +13,17 @@ use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::model::cluster::Cluster;
 use crate::model::cluster::timed_pod::TimedPod;
+use crate::model::gangs::MemberState;
 use crate::model::node::Node;
 use crate::model::node_info::PodState;
 use crate::model::pod::Pod;
-use crate::model::pod::diagnosis::{NO_DEVICES, scheduler_said};
+use crate::model::pod::diagnosis::{Diagnosis, our_reasons, scheduler_said};
 use crate::model::tres_list::show_tres;
 use crate::parse::time::{NEVER, Time};
 use crate::quota::ledger::key_of;
 use crate::runtime::clock::now;
 use crate::scheduling::unschedulable;
+use crate::scheduling::why::Reason;
 
 /// As text, waiting pods of one controller that are alike share the row of the first.
 pub async fn run(target: &Target, format: Format) -> anyhow::Result<Table> {
@@ -41,8 +43,8 @@ pub async fn run(target: &Target, format: Format) -> anyhow::Result<Table> {
     let mut pods: Vec<_> =
         objects.iter().map(|object| (Arc::new(cluster.parse_pod(object)), object)).collect();
     if cluster.policies().next().is_some() {
-        let waiting = pods.iter().filter(|(pod, _)| pod.node.is_none());
-        for name in waiting.map(|(pod, _)| &pod.namespace).collect::<BTreeSet<_>>() {
+        let unplaced = pods.iter().filter(|(pod, _)| pod.node.is_none());
+        for name in unplaced.map(|(pod, _)| &pod.namespace).collect::<BTreeSet<_>>() {
             load_namespace(&client, &mut cluster, name).await?;
         }
     }
@@ -51,6 +53,9 @@ pub async fn run(target: &Target, format: Format) -> anyhow::Result<Table> {
             let standing = Arc::make_mut(&mut cluster.standings).entry(pod.namespace.clone()).or_default();
             standing.users.insert(pod.user.clone(), used);
         }
+    }
+    for (pod, _) in pods.iter().filter(|(pod, _)| pod.deletion_timestamp.is_none()) {
+        cluster.gangs.set(pod, if pod.node.is_some() { MemberState::Placed } else { MemberState::Waiting });
     }
     pods.sort_by_cached_key(|(pod, _)| (pod.node.is_some(), cluster.position(pod, now)));
     let (mut rows, mut arrays) = (Vec::<Row>::new(), HashMap::new());
@@ -67,7 +72,7 @@ pub async fn run(target: &Target, format: Format) -> anyhow::Result<Table> {
     }
     let row = |Row { pod, object, position, more }: &Row| {
         let reservation = pod.inside.as_ref().or(pod.constraints().reservation.as_ref());
-        let reason = pod.node.is_none().then(|| reason(&cluster, pod, object));
+        let reason = pod.node.is_none().then(|| waiting(&cluster, pod, object).word);
         let name = if *more > 0 { format!("{} (+{more})", pod.name) } else { pod.name.to_string() };
         let plan = if pod.node.is_none() { snapshot.plan_of(&pod.uid) } else { None };
         json!([
@@ -138,30 +143,36 @@ pub fn time_left(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> String {
     output::clock(if end == NEVER { NEVER } else { end - now })
 }
 
-/// Slurm's word for why a pod waits.
-pub fn reason<'a>(cluster: &Cluster, pod: &Arc<Pod>, object: &'a PodObject) -> &'a str {
-    // First check whether any node could ever fit the pod. A scheduler's message does not tell a node that is
-    // too small from one that is full.
-    unschedulable::never_fits(cluster, pod).map_or_else(|| reason_given(object), |never| never.reason())
+/// Why a pod waits, as every view gives it.
+pub struct Waiting<'a> {
+    /// Slurm's word.
+    pub word: &'a str,
+    pub text: String,
+    /// `None` if the leader has not said why yet, or does not follow the pod. The text is then the scheduler's.
+    pub reason: Option<Reason>,
 }
 
-/// Slurm's word for why the pod is behind our gate, or for what the scheduler last said. A scheduler's
-/// message looks like `0/9 nodes are available: 2 Reason: ..., 7 ...`.
-fn reason_given(object: &PodObject) -> &str {
-    if let Some(why) = object.queued_for() {
-        return why.split([':', ',']).next().unwrap_or(why);
+pub fn waiting<'a>(cluster: &Cluster, pod: &Arc<Pod>, object: &'a PodObject) -> Waiting<'a> {
+    if pod.constraints().gated && !pod.constraints().is_queued {
+        let text = "it has scheduling gates, which whoever added them must remove".into();
+        return Waiting { word: "SchedulingGated", text, reason: None };
     }
+    // A scheduler's message does not tell a node that is too small from one that is full.
+    let never = || unschedulable::never_fits(cluster, pod).map(Reason::from);
+    match Reason::on(object).or_else(never) {
+        Some(reason) => {
+            Waiting { word: reason.refusal.reason(), text: reason.refusal.to_string(), reason: Some(reason) }
+        }
+        None => Waiting { word: schedulers_word(object), text: scheduler_said(object).into(), reason: None },
+    }
+}
+
+/// Slurm's word for what the scheduler last said.
+fn schedulers_word(object: &PodObject) -> &str {
     let Some(said) = object.condition("PodScheduled") else { return "None" };
-    let message = scheduler_said(object);
-    let counted =
-        message.split(' ').zip(message.split(' ').skip(1)).filter(|(count, _)| count.parse::<u32>().is_ok());
-    let words: Vec<_> =
-        counted.map(|(_, word)| word).filter(|word| word.starts_with(char::is_uppercase)).collect();
-    let mut ours: Vec<_> = words.iter().filter_map(|word| word.strip_suffix([':', ','])).collect();
-    let lacks_room =
-        message.contains(NO_DEVICES) || words.iter().any(|word| ["Insufficient", "Too"].contains(word));
-    ours.extend(lacks_room.then_some("Resources"));
+    let lacks_room = Diagnosis::of(object).lacks_room.then_some("Resources");
     // Prefer any other reason to these two, which are about nodes that the pod could never use.
-    let telling = ours.into_iter().min_by_key(|word| ["BadConstraints", "PartitionConfig"].contains(word));
+    let words = our_reasons(scheduler_said(object)).chain(lacks_room);
+    let telling = words.min_by_key(|word| ["BadConstraints", "PartitionConfig"].contains(word));
     telling.unwrap_or(if said.reason == "Unschedulable" { "BadConstraints" } else { &said.reason })
 }

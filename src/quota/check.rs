@@ -1,91 +1,138 @@
 //! Checks whether a pod is within the limits of its policies.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::exceeded::{Exceeded, Kind};
+use super::budget::{Budget, ByPeriod};
+use super::exceeded::{Exceeded, Kind, Rest};
 use super::ledger::{Counts, Run};
-use super::pool::{Pool, WaitsFor};
-use super::usage::{PolicyUsage, Split, Usage};
-use super::{booked, queue, rate};
+pub use super::pool::Pools;
+use super::pool::{Left, Pool, seconds_by_period};
+use super::usage::{Horizon, Usage};
+use super::{booked, rate, waiting};
 use crate::model::cluster::Cluster;
+use crate::model::cluster::plans::Need;
+use crate::model::cluster::room::Room;
 use crate::model::node::Node;
 use crate::model::pod::Pod;
 use crate::model::policy::Policy;
 use crate::model::policy::limits::Limits;
-use crate::parse::time::{NEVER, Time};
+use crate::model::policy::pools::PoolKey;
+use crate::parse::time::{NEVER, Seconds, Time};
 use crate::parse::tres::Tres;
 
-/// Whether what other pods are using counts against the pod's limits. Only the leader knows that usage.
-#[derive(Clone, Copy)]
-pub enum Pools<'a> {
-    Counted(&'a Usage),
-    /// Also leaves room for the pods that autoscalers see already.
-    AtGate(&'a Usage),
-    Ignored,
-}
-
-impl<'a> Pools<'a> {
-    fn counted(self) -> Option<(&'a Usage, WaitsFor)> {
-        match self {
-            Self::Counted(usage) => Some((usage, WaitsFor::Queue)),
-            Self::AtGate(usage) => Some((usage, WaitsFor::QueueAndShown)),
-            Self::Ignored => None,
-        }
-    }
-}
-
 /// By how much a limit of `grpTres` is too low for a pod or a gang now.
-pub struct Deficit<'a> {
-    pub policy: &'a Policy,
-    pub limits: &'a Limits,
-    pub tres: &'a Tres,
+pub struct Deficit {
+    pub pool: PoolKey,
+    pub tres: Tres,
     pub lacking: i128,
 }
 
-/// One limit as it applies to one pod. The pod's amount of `tres`, times `seconds`, must be at most `left`
-/// minus `ahead`, which is what the pods ahead of it in the queue need.
+/// An amount of one TRES, for a time limit.
+#[derive(Clone, Copy)]
+struct Ask {
+    amount: i128,
+    limit: Seconds,
+}
+
+/// One limit as it applies to one pod or gang.
 struct Bound<'a> {
     policy: &'a Policy,
     limits: &'a Limits,
-    kind: Kind,
     tres: &'a Tres,
-    limit: i128,
-    /// For a budget, the seconds of the pod's run that must be funded. That is 0 for a pod with no time
-    /// limit, which needs only that something is left. For a limit on amounts it is 1.
-    seconds: i128,
-    /// What other pods leave of `limit`. It is `None` for a check of the pod alone, which uses all of
-    /// `limit`.
-    left: Option<i128>,
-    ahead: i128,
+    ceiling: Ceiling<'a>,
+}
+
+enum Ceiling<'a> {
+    /// It must be met even in an empty pool with an unused budget.
+    Alone {
+        kind: Kind,
+        limit: i128,
+    },
+    AtOnce {
+        limit: i128,
+        left: Left<i128>,
+    },
+    Budget {
+        left: Box<Left<Budget<'a>>>,
+        horizon: Horizon,
+        start: Time,
+    },
 }
 
 impl Bound<'_> {
-    fn check(&self, cluster: &Cluster, pod: &Pod, node: Option<&Node>) -> Result<(), Box<Exceeded>> {
-        self.check_amount(rate::amount_of(cluster, self.limits, self.tres, pod, node), false)
-    }
-
-    fn is_spent(&self, cluster: &Cluster, pod: &Pod) -> bool {
-        self.kind == Kind::Budget && Self { ahead: 0, ..*self }.check(cluster, pod, None).is_err()
-    }
-
-    fn check_amount(&self, amount: i64, is_for_gang: bool) -> Result<(), Box<Exceeded>> {
-        let (needs, room) = (i128::from(amount) * self.seconds, self.left.unwrap_or(self.limit));
-        if amount == 0 || needs.max(1) <= room - self.ahead {
-            return Ok(());
+    fn kind(&self) -> Kind {
+        match self.ceiling {
+            Ceiling::Alone { kind, .. } => kind,
+            Ceiling::AtOnce { .. } => Kind::AtOnce,
+            Ceiling::Budget { .. } => Kind::Budget,
         }
-        let (policy, tres, is_behind) = (self.policy.name.clone(), self.tres.clone(), needs.max(1) <= room);
-        Err(Box::new(Exceeded::Amount {
-            policy,
-            kind: self.kind,
-            per: self.limits.per,
-            tres,
-            limit: self.limit,
-            needs,
-            left: self.left,
-            is_behind,
-            is_for_gang,
-        }))
     }
+
+    fn check_pod(&self, cluster: &Cluster, pod: &Pod, node: Option<&Node>) -> Result<(), Box<Exceeded>> {
+        let amount = rate::amount_of(cluster, self.limits, self.tres, pod, node);
+        self.check(&[Ask { amount: amount.into(), limit: pod.limit }])
+    }
+
+    fn check(&self, asks: &[Ask]) -> Result<(), Box<Exceeded>> {
+        let exceeded = |limit, needs, rest| {
+            let policy = self.policy.name.clone();
+            let tres = self.tres.clone();
+            let per = self.limits.per;
+            Err(Box::new(Exceeded::Amount {
+                policy,
+                kind: self.kind(),
+                per,
+                tres,
+                limit,
+                needs,
+                rest,
+                pods: asks.len(),
+            }))
+        };
+        let total: i128 = asks.iter().map(|ask| ask.amount).sum();
+        match &self.ceiling {
+            _ if total == 0 => Ok(()),
+            &Ceiling::Alone { kind: Kind::Budget, limit } => {
+                let timed = asks.iter().filter(|ask| ask.limit != NEVER);
+                let longest = self.limits.periods.longest();
+                let needs = timed.map(|ask| ask.amount * i128::from(ask.limit.min(longest))).sum();
+                if needs <= limit { Ok(()) } else { exceeded(limit, needs, None) }
+            }
+            &Ceiling::Alone { limit, .. } if total > limit => exceeded(limit, total, None),
+            &Ceiling::AtOnce { limit, left } if total > left.free => {
+                exceeded(limit, total, Some(Rest { unused: left.unused, free: left.free }))
+            }
+            Ceiling::Alone { .. } | Ceiling::AtOnce { .. } => Ok(()),
+            Ceiling::Budget { left, horizon, start } => {
+                let mut needs = ByPeriod::new();
+                for ask in asks {
+                    for (period, seconds) in seconds_by_period(*horizon, *start, ask.limit) {
+                        *needs.entry(period).or_default() += ask.amount * seconds;
+                    }
+                }
+                // A pod with no time limit needs only that something is left.
+                let is_unfunded = needs.is_empty();
+                if is_unfunded {
+                    needs.insert(horizon.now, 1);
+                }
+                let Some(short) = left.free.shortfall(&needs) else { return Ok(()) };
+                let unused =
+                    left.unused.balances(&needs).into_iter().find(|period| period.start == short.start);
+                let rest = Rest { unused: unused.map_or(0, |period| period.left), free: short.left };
+                exceeded(short.size, if is_unfunded { 0 } else { short.needs }, Some(rest))
+            }
+        }
+    }
+}
+
+/// Of several limits that refuse a pod, the one that would block it longest.
+fn worst(refusals: impl IntoIterator<Item = Box<Exceeded>>) -> Result<(), Box<Exceeded>> {
+    let order = |exceeded: &Exceeded| match exceeded {
+        Exceeded::Amount { rest: Some(_), kind, .. } => (true, exceeded.is_behind(), *kind != Kind::Budget),
+        _ => (false, false, false),
+    };
+    refusals.into_iter().min_by_key(|exceeded| order(exceeded)).map_or(Ok(()), Err)
 }
 
 /// The result of checking a pod's limits before its node is known. It keeps the limits that depend on the
@@ -104,28 +151,24 @@ impl<'a> QuotaCheck<'a> {
         pod: &Pod,
         policies: &[&'a Policy],
         pools: Pools<'a>,
-        now: Time,
+        start: Time,
     ) -> Result<Self, Box<Exceeded>> {
         let mut quota_check = Self { cluster, by_node: Vec::new(), is_pooled: false };
+        let mut refusals = Vec::new();
         for (policy, limits) in policies.iter().filter_map(|policy| Some((*policy, policy.limits()?))) {
             if pod.limit > limits.max_wall {
-                return Err(Box::new(Exceeded::Wall {
-                    policy: policy.name.clone(),
-                    limit: limits.max_wall,
-                    asked: pod.limit,
-                }));
+                let policy = policy.name.clone();
+                return Err(Box::new(Exceeded::Wall { policy, limit: limits.max_wall, asked: pod.limit }));
             }
             quota_check.is_pooled |= limits.is_pooled();
-            let mut bounds = bounds(cluster, policy, limits, pod, pools, now)?;
-            // If the budget is spent and the pool is full too, report the budget, as it blocks the pod for
-            // longer.
-            bounds.sort_by_key(|bound| (bound.left.is_some(), !bound.is_spent(cluster, pod)));
-            for bound in bounds {
-                bound.check(cluster, pod, None)?;
-                quota_check.by_node.extend(rate::depends_on_node(cluster, bound.tres, pod).then_some(bound));
+            for bound in bounds(cluster, policy, limits, pod, pools, start)? {
+                refusals.extend(bound.check_pod(cluster, pod, None).err());
+                if rate::depends_on_node(cluster, bound.tres, pod) {
+                    quota_check.by_node.push(bound);
+                }
             }
         }
-        Ok(quota_check)
+        worst(refusals).map(|()| quota_check)
     }
 
     /// Checks the pods of a gang as one. Each must also be checked by itself.
@@ -135,47 +178,38 @@ impl<'a> QuotaCheck<'a> {
         pools: Pools,
         now: Time,
     ) -> Result<(), Box<Exceeded>> {
-        let mut totals = totals(cluster, pods, pools, now)?;
-        totals.sort_by_key(|(bound, _)| (bound.left.is_some(), bound.kind != Kind::Budget));
-        totals.iter().try_for_each(|(bound, amount)| bound.check_amount(*amount, true))
+        worst(refusals(cluster, pods, pools, now)?.into_iter().map(|(_, exceeded)| exceeded))
     }
 
     /// What these pods together lack of each limit of `grpTres`, or `None` if some other limit refuses them too.
-    pub fn deficits(
-        cluster: &'a Cluster,
-        pods: &[Arc<Pod>],
-        pools: Pools,
-        now: Time,
-    ) -> Option<Vec<Deficit<'a>>> {
-        let totals = totals(cluster, pods, pools, now).ok()?;
-        let exceeded =
-            totals.into_iter().filter(|(bound, amount)| bound.check_amount(*amount, false).is_err());
-        let deficit = |(Bound { policy, limits, kind, tres, left, ahead, .. }, amount): (Bound<'a>, i64)| {
-            (kind == Kind::AtOnce).then_some(Deficit {
-                policy,
-                limits,
-                tres,
-                lacking: i128::from(amount) + ahead - left?,
-            })
+    pub fn deficits(cluster: &Cluster, pods: &[Arc<Pod>], pools: Pools, now: Time) -> Option<Vec<Deficit>> {
+        let deficit = |(pool, exceeded): (PoolKey, Box<Exceeded>)| match *exceeded {
+            Exceeded::Amount { kind: Kind::AtOnce, tres, needs, rest: Some(rest), .. } => {
+                Some(Deficit { pool, tres, lacking: needs - rest.free })
+            }
+            _ => None,
         };
-        exceeded.map(deficit).collect()
+        refusals(cluster, pods, pools, now).ok()?.into_iter().map(deficit).collect()
     }
 
-    /// When time limits will have freed enough of each limit of `grpTres` for these pods, if they ever will.
-    pub fn earliest_room(cluster: &Cluster, usage: &Usage, pods: &[Arc<Pod>], now: Time) -> Option<Time> {
-        let mut earliest = now;
-        for (policy, need) in queue::needs(cluster, pods) {
-            let (limits, policy_usage) = (cluster.policy(policy)?.limits()?, usage.by_policy.get(policy)?);
-            let pool = Pool::new(cluster, policy_usage, limits, pods.first()?, WaitsFor::Queue, now);
-            for (index, (limit, amount)) in limits.at_once.iter().zip(need.amounts).enumerate() {
-                earliest = earliest.max(pool.earliest_room(index, limit, amount.into())?);
+    /// Each limit of `grpTres` over time, with the least that these pods together need of it.
+    pub fn rooms(cluster: &Cluster, usage: &Usage, pods: &[Arc<Pod>], now: Time) -> Vec<(Room, i128)> {
+        let mut rooms = Vec::new();
+        for (key, Sharers { pod, needs }) in by_pool(cluster, pods, now) {
+            let Some(policy) = cluster.policy(&key.policy) else { continue };
+            let Some(limits) = policy.limits() else { continue };
+            let Ok(Some(pool)) = pool_of(cluster, policy, limits, pod, Pools::Counted(usage), now) else {
+                continue;
+            };
+            for index in 0..limits.at_once.len() {
+                rooms.push((pool.room(index), needs.iter().map(|need| need.at_once[index]).sum()));
             }
         }
-        Some(earliest)
+        rooms
     }
 
     pub fn check_on(&self, pod: &Pod, node: &Node) -> Result<(), Box<Exceeded>> {
-        self.by_node.iter().try_for_each(|bound| bound.check(self.cluster, pod, Some(node)))
+        self.by_node.iter().try_for_each(|bound| bound.check_pod(self.cluster, pod, Some(node)))
     }
 
     pub fn depends_on_node(&self) -> bool {
@@ -199,26 +233,14 @@ impl<'a> QuotaCheck<'a> {
         let stamped =
             new.charge.iter().flat_map(|charge| &charge.policies).filter_map(|name| cluster.policy(name));
         let policies = stamped.chain(cluster.policies_for(new).map(|(policy, _)| policy));
+        let limit = planned_run(new, now).funded_until.map_or(NEVER, |until| (until - now).max(0));
         for (policy, limits) in policies.filter_map(|policy| Some((policy, policy.limits()?))) {
-            let mut bounds = alone(policy, limits, new, now);
-            bounds.retain(|bound| bound.kind != Kind::Budget);
-            if limits.is_pooled() {
-                let pool = Pool::new(
-                    cluster,
-                    usage_of(usage, policy, limits, new)?,
-                    limits,
-                    new,
-                    WaitsFor::Nobody,
-                    now,
-                );
-                bounds.extend(in_pool(&pool, policy, limits, new, planned_run(new, now).funded_until));
-                let is_paid_for = booked::pays_for(cluster, new, &policy.name, now);
-                bounds.retain(|bound| bound.kind != Kind::Budget || !is_paid_for);
-            }
-            for bound in bounds {
+            for bound in bounds(cluster, policy, limits, new, Pools::Running(usage), now)? {
                 let [before, after] =
                     [old, new].map(|pod| rate::amount_of(cluster, limits, bound.tres, pod, Some(node)));
-                bound.check_amount(if after > before { after } else { 0 }, false)?;
+                if after > before && !matches!(bound.ceiling, Ceiling::Alone { kind: Kind::Budget, .. }) {
+                    bound.check(&[Ask { amount: after.into(), limit }])?;
+                }
             }
         }
         Ok(())
@@ -245,160 +267,112 @@ pub fn run_under(cluster: &Cluster, policy: &str, pod: &Pod, now: Time) -> Run {
     Run { counts, ..planned_run(pod, now) }
 }
 
-/// The limits that the pod must meet by itself, even in an empty pool with an unused budget.
-fn alone<'a>(policy: &'a Policy, limits: &'a Limits, pod: &Pod, now: Time) -> Vec<Bound<'a>> {
-    let bound = |kind, tres, limit, seconds| Bound {
-        policy,
-        limits,
-        kind,
-        tres,
-        limit,
-        seconds,
-        left: None,
-        ahead: 0,
-    };
-    let amounts = limits
-        .per_pod
-        .iter()
-        .map(|limit| (Kind::PerPod, limit))
-        .chain(limits.at_once.iter().map(|limit| (Kind::AtOnce, limit)));
-    let mut bounds: Vec<_> =
-        amounts.map(|(kind, (tres, limit))| bound(kind, tres, (*limit).into(), 1)).collect();
-    if pod.limit != NEVER {
-        let seconds = pod.limit.min(limits.periods.longest()).into();
-        bounds.extend(limits.budgets.iter().map(|(tres, base)| {
-            let top_ups = limits.top_ups.open_to(&pod.account(), tres).filter(|top_up| now < top_up.until);
-            bound(Kind::Budget, tres, base + top_ups.map(|top_up| top_up.amount).sum::<i128>(), seconds)
-        }));
-    }
-    bounds
-}
-
-/// Each limit of one policy as it applies to the pod.
-fn bounds<'a>(
-    cluster: &Cluster,
-    policy: &'a Policy,
-    limits: &'a Limits,
-    pod: &Pod,
-    pools: Pools,
-    now: Time,
-) -> Result<Vec<Bound<'a>>, Box<Exceeded>> {
-    let mut bounds = alone(policy, limits, pod, now);
-    if limits.is_pooled()
-        && let Some((usage, waits_for)) = pools.counted()
-    {
-        let pool = Pool::new(cluster, usage_of(usage, policy, limits, pod)?, limits, pod, waits_for, now);
-        bounds.extend(in_pool(&pool, policy, limits, pod, (pod.limit != NEVER).then(|| now + pod.limit)));
-    }
-    if booked::pays_for(cluster, pod, &policy.name, now) {
-        bounds.retain(|bound| bound.kind != Kind::Budget);
-    }
-    Ok(bounds)
-}
-
-/// The limits that these pods share, each with what the pods together need of it. They are all taken to run for
-/// as long as the longest.
-fn totals<'a>(
+/// The pod's pool under one policy, or `None` if other pods do not count. It is an error if the usage is not known.
+fn pool_of<'a: 'p, 'p>(
     cluster: &'a Cluster,
-    pods: &[Arc<Pod>],
-    pools: Pools,
-    now: Time,
-) -> Result<Vec<(Bound<'a>, i64)>, Box<Exceeded>> {
-    let mut totals = Vec::new();
-    for (policy, need) in queue::needs(cluster, pods) {
-        let longest = pods.iter().find(|pod| pod.limit == need.limit);
-        let Some((policy, pod)) = cluster.policy(policy).zip(longest) else { continue };
-        let Some(limits) = policy.limits() else { continue };
-        for bound in bounds(cluster, policy, limits, pod, pools, now)?
-            .into_iter()
-            .filter(|bound| bound.kind != Kind::PerPod)
-        {
-            let limited = limits
-                .at_once
-                .iter()
-                .map(|(tres, _)| tres)
-                .chain(limits.budgets.iter().map(|(tres, _)| tres));
-            let amount = limited
-                .zip(&need.amounts)
-                .find(|(tres, _)| *tres == bound.tres)
-                .map_or(0, |(_, &amount)| amount);
-            totals.push((bound, amount));
-        }
-    }
-    Ok(totals)
-}
-
-/// A policy's usage, if what the pod's pool has used is known.
-fn usage_of<'u>(
-    usage: &'u Usage,
     policy: &Policy,
-    limits: &Limits,
-    pod: &Pod,
-) -> Result<&'u PolicyUsage, Box<Exceeded>> {
+    limits: &'a Limits,
+    pod: &'p Pod,
+    pools: Pools<'a>,
+    start: Time,
+) -> Result<Option<Pool<'a, 'p>>, Box<Exceeded>> {
+    let (Some(usage), true) = (pools.usage(), limits.is_pooled()) else { return Ok(None) };
     let unknown =
         |trouble: &str| Box::new(Exceeded::Ledger { policy: policy.name.clone(), trouble: trouble.into() });
     let policy_usage = if usage.is_loaded { usage.by_policy.get(&policy.name) } else { None };
     let policy_usage =
         policy_usage.ok_or_else(|| unknown("the operator's leader has not read the ledger yet"))?;
-    policy_usage.trouble_in(&limits.pool_of(pod)).map_or(Ok(policy_usage), |damage| Err(unknown(damage)))
+    let key = PoolKey { policy: policy.name.clone(), id: limits.pool_of(pod) };
+    match policy_usage.trouble_in(&key.id) {
+        Some(trouble) => Err(unknown(trouble)),
+        None => Ok(Some(Pool::new(cluster, key, limits, policy_usage, pod, pools, start))),
+    }
 }
 
-/// The pool's limits for a pod that would run until `until`. `None` means that it has no time limit.
-fn in_pool<'a>(
-    pool: &Pool,
+/// Each limit of one policy as it applies to the pod.
+fn bounds<'a>(
+    cluster: &'a Cluster,
     policy: &'a Policy,
     limits: &'a Limits,
     pod: &Pod,
-    until: Option<Time>,
-) -> Vec<Bound<'a>> {
-    let (mut bounds, horizon) = (Vec::new(), pool.horizon);
+    pools: Pools<'a>,
+    start: Time,
+) -> Result<Vec<Bound<'a>>, Box<Exceeded>> {
+    let pool = pool_of(cluster, policy, limits, pod, pools, start)?;
+    let mut bounds = Vec::new();
+    let mut add = |tres, ceiling| bounds.push(Bound { policy, limits, tres, ceiling });
+    for (tres, limit) in &limits.per_pod {
+        add(tres, Ceiling::Alone { kind: Kind::PerPod, limit: (*limit).into() });
+    }
     for (index, (tres, limit)) in limits.at_once.iter().enumerate() {
         let limit = i128::from(*limit);
-        let left = limit - pool.by_others(tres, |sums| &sums.running);
-        let ahead = pool.ahead_at_once(index, tres, pod.gone_by(horizon.now), left);
-        bounds.push(Bound {
-            policy,
-            limits,
-            kind: Kind::AtOnce,
-            tres,
-            limit,
-            seconds: 1,
-            left: Some(left),
-            ahead,
-        });
+        add(tres, Ceiling::Alone { kind: Kind::AtOnce, limit });
+        if let Some(pool) = &pool {
+            add(tres, Ceiling::AtOnce { limit, left: pool.at_once(index, pod.stay()) });
+        }
     }
-    let Split { this_period: seconds, next_period: seconds_next } =
-        until.map(|until| horizon.split(until)).unwrap_or_default();
-    for (index, (tres, base)) in (limits.at_once.len()..).zip(&limits.budgets) {
-        let limit = base + pool.top_up(limits, tres, horizon.now);
-        let unused = limit - pool.by_others(tres, |sums| &sums.used);
-        let (left, ahead) =
-            (unused - pool.by_others(tres, |sums| &sums.promised), pool.ahead_in_budget(index, tres, unused));
-        let this_period =
-            Bound { policy, limits, kind: Kind::Budget, tres, limit, seconds, left: Some(left), ahead };
-        let next_period = (seconds_next > 0).then(|| {
-            let (promised, top_up) =
-                (pool.by_others(tres, |sums| &sums.promised_next), pool.top_up(limits, tres, horizon.reset));
-            let ahead_next = pool.by_turns(tres, |sums| &sums.promised_next);
-            let alone = Bound {
-                limit: base + top_up,
-                seconds: seconds_next,
-                left: Some(base + top_up - promised),
-                ahead: ahead_next,
-                ..this_period
-            };
-            // What this period takes of a top-up, the next cannot have.
-            let both = Bound {
-                limit: limit + base,
-                seconds: seconds + seconds_next,
-                left: Some(left.max(0) + base - promised),
-                ahead: ahead + ahead_next,
-                ..this_period
-            };
-            [alone].into_iter().chain((top_up > 0).then_some(both))
-        });
-        bounds.push(this_period);
-        bounds.extend(next_period.into_iter().flatten());
+    if booked::pays_for(cluster, pod, &policy.name, start) {
+        return Ok(bounds);
     }
-    bounds
+    for (index, (tres, base)) in limits.budgets.iter().enumerate() {
+        let account = pod.account();
+        let top_ups = limits.top_ups.open_to(&account, tres).filter(|top_up| start < top_up.until);
+        let limit = base + top_ups.map(|top_up| top_up.amount).sum::<i128>();
+        add(tres, Ceiling::Alone { kind: Kind::Budget, limit });
+        if let Some(pool) = &pool {
+            add(tres, Ceiling::Budget { left: Box::new(pool.budget(index)), horizon: pool.horizon(), start });
+        }
+    }
+    Ok(bounds)
+}
+
+/// The pods of one workload that are in one pool.
+struct Sharers<'p> {
+    /// The one that is gone first, and so is in the way of the fewest plans.
+    pod: &'p Pod,
+    needs: Vec<Need>,
+}
+
+fn by_pool<'p>(cluster: &Cluster, pods: &'p [Arc<Pod>], now: Time) -> BTreeMap<PoolKey, Sharers<'p>> {
+    let mut by_pool = BTreeMap::new();
+    for pod in pods {
+        for need in waiting::needs(cluster, pod, now) {
+            let sharers = by_pool.entry(need.pool.clone()).or_insert(Sharers { pod, needs: Vec::new() });
+            if pod.stay() < sharers.pod.stay() {
+                sharers.pod = pod;
+            }
+            sharers.needs.push(need);
+        }
+    }
+    by_pool
+}
+
+/// Every limit that these pods share and together exceed.
+fn refusals(
+    cluster: &Cluster,
+    pods: &[Arc<Pod>],
+    pools: Pools,
+    now: Time,
+) -> Result<Vec<(PoolKey, Box<Exceeded>)>, Box<Exceeded>> {
+    let mut refusals = Vec::new();
+    for (key, Sharers { pod, needs }) in by_pool(cluster, pods, now) {
+        let Some(policy) = cluster.policy(&key.policy) else { continue };
+        let Some(limits) = policy.limits() else { continue };
+        for bound in bounds(cluster, policy, limits, pod, pools, now)? {
+            let amount = |need: &Need| match bound.kind() {
+                Kind::PerPod => None,
+                Kind::AtOnce => {
+                    Some(need.at_once[limits.at_once.iter().position(|(tres, _)| tres == bound.tres)?])
+                }
+                Kind::Budget => {
+                    Some(need.budgeted[limits.budgets.iter().position(|(tres, _)| tres == bound.tres)?])
+                }
+            };
+            let asks = Vec::from_iter(
+                needs.iter().filter_map(|need| Some(Ask { amount: amount(need)?, limit: need.limit })),
+            );
+            refusals.extend(bound.check(&asks).err().map(|exceeded| (key.clone(), exceeded)));
+        }
+    }
+    Ok(refusals)
 }

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::policy::pools::Per;
 use crate::parse::time::{NEVER, Seconds};
 use crate::parse::tres::{self, BILLING, Tres};
@@ -19,38 +21,41 @@ const PER_USER: &[&str] = &[
     "QOSMaxGRESPerUser",
     "QOSMaxJobsPerUserLimit",
 ];
-pub const BUDGET: &[&str] =
+const BUDGET: &[&str] =
     &["QOSGrpCPUMinutesLimit", "QOSGrpMemoryMinutes", "QOSGrpBillingMinutes", "QOSGrpGRESMinutes"];
 const WALL: &str = "QOSMaxWallDurationPerJobLimit";
-pub const LEDGER: &str = "AccountingPolicy";
+const LEDGER: &str = "AccountingPolicy";
 
-/// The words in a message that say that the pod is over a limit by itself, so waiting for other pods to end
-/// would not help.
-pub const ALONE: &str = " alone needs";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kind {
     PerPod,
     AtOnce,
     Budget,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+/// What other pods leave of a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Rest {
+    /// What those that run neither use nor were promised.
+    pub unused: i128,
+    /// What is left of that for the pod, once those ahead of it in the queue have what they need.
+    pub free: i128,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Exceeded {
     Amount {
         policy: Name,
         kind: Kind,
         per: Per,
         tres: Tres,
-        /// For a budget, `limit`, `needs` and `left` are in TRES-seconds.
+        /// For a budget, `limit`, `needs` and `rest` are in TRES-seconds.
         limit: i128,
         needs: i128,
         /// `None` if the pod alone is over the limit.
-        left: Option<i128>,
-        /// Whether the pod would fit if it did not have to leave room for the pods ahead of it in the queue.
-        is_behind: bool,
-        /// Whether `needs` is for all the pods of a gang.
-        is_for_gang: bool,
+        rest: Option<Rest>,
+        /// How many pods `needs` is for.
+        pods: usize,
     },
     Wall {
         policy: Name,
@@ -66,7 +71,12 @@ pub enum Exceeded {
 impl Exceeded {
     /// Whether it is a limit of `grpTres` that the pod could pass once other pods have ended.
     pub fn is_at_once(&self) -> bool {
-        matches!(self, Self::Amount { kind: Kind::AtOnce, left: Some(_), .. })
+        matches!(self, Self::Amount { kind: Kind::AtOnce, rest: Some(_), .. })
+    }
+
+    /// Whether the pod would fit if it did not have to leave room for the pods ahead of it in the queue.
+    pub fn is_behind(&self) -> bool {
+        matches!(self, Self::Amount { needs, rest: Some(rest), .. } if rest.unused >= (*needs).max(1))
     }
 
     pub fn reason(&self) -> &'static str {
@@ -81,11 +91,6 @@ impl Exceeded {
         let index = ["cpu", "memory", BILLING, "gpu", tres::PODS].iter().position(|name| tres.name == *name);
         index.and_then(|index| reasons.get(index)).unwrap_or(&reasons[3])
     }
-}
-
-/// Whether this is the reason for a limit of `grpTres`.
-pub fn is_at_once(reason: &str) -> bool {
-    AT_ONCE.contains(&reason) || PER_USER.contains(&reason)
 }
 
 /// Every word that [`Exceeded::reason`] gives.
@@ -119,9 +124,9 @@ pub fn amount(tres: &Tres, amount: i128) -> String {
 impl fmt::Display for Exceeded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Amount { policy, kind, per, tres, limit, needs, left, is_behind, is_for_gang } => {
+            Self::Amount { policy, kind, per, tres, limit, needs, rest, pods } => {
                 let each = if *per == Per::User { " for each user" } else { "" };
-                let who = if *is_for_gang { "the gang" } else { "the pod" };
+                let who = if *pods > 1 { "the gang" } else { "the pod" };
                 let show = |value: i128| {
                     if *kind == Kind::Budget { minutes(tres, value.max(0)) } else { amount(tres, value) }
                 };
@@ -142,16 +147,22 @@ impl fmt::Display for Exceeded {
                         show(*limit)
                     ),
                 }?;
-                match (*needs, left) {
-                    (needs, None) => write!(f, ", and {who}{ALONE} {}", show(needs)),
-                    (0, Some(left)) => {
-                        write!(f, "; {} is left that is neither used nor promised", show(*left))
-                    }
-                    (needs, Some(left)) => {
-                        write!(f, "; {who} needs {} and {} is left", show(needs), show(*left))
-                    }
+                let Some(Rest { unused, free }) = *rest else {
+                    return write!(f, ", and {who} alone needs {}", show(*needs));
+                };
+                let left = if self.is_behind() { free.max(0) } else { unused };
+                match needs {
+                    0 => write!(f, "; {} is left that is neither used nor promised", show(left)),
+                    _ => write!(f, "; {who} needs {} and {} is left", show(*needs), show(left)),
                 }?;
-                if *is_behind { f.write_str(", but pods ahead of it in the queue need that") } else { Ok(()) }
+                if self.is_behind() {
+                    write!(
+                        f,
+                        "; another {} is unused, but pods ahead of it in the queue need that",
+                        show(unused - left)
+                    )?;
+                }
+                Ok(())
             }
             Self::Wall { policy, limit, asked } => {
                 let asked = if *asked == NEVER { "none".into() } else { duration::show(*asked) };

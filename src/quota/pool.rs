@@ -1,210 +1,219 @@
 //! One pool, from the point of view of one pod or gang: what is left, and what those ahead of it need.
 
-use std::cell::LazyCell;
-use std::collections::BTreeMap;
-
-use super::queue::{Kept, Need, Shown};
+use super::budget::{Budget, ByPeriod};
 use super::rate;
-use super::usage::{Horizon, PolicyUsage, PoolUsage};
+use super::usage::{Held, Horizon, PolicyUsage, PoolUsage, Usage};
+use super::waiting::{Shown, ShownPods};
 use crate::model::cluster::Cluster;
-use crate::model::cluster::plans::Position;
+use crate::model::cluster::order::Contender;
+use crate::model::cluster::plans::{Need, Plan};
+use crate::model::cluster::position::Position;
+use crate::model::cluster::room::Room;
+use crate::model::cluster::timed_pod::OVERDUE;
 use crate::model::pod::Pod;
 use crate::model::policy::limits::Limits;
-use crate::model::policy::pools::PoolId;
-use crate::parse::Name;
-use crate::parse::time::{NEVER, Time};
-use crate::parse::tres::Tres;
+use crate::model::policy::pools::PoolKey;
+use crate::parse::time::{NEVER, Seconds, Time};
 
-/// Which waiting pods a pod must leave room for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum WaitsFor {
-    Nobody,
-    /// Those whose turn it is, and those ahead of it for which room is kept.
-    Queue,
-    /// Also those that autoscalers see already, so that they see no more pods than could run.
-    QueueAndShown,
+/// What counts against a pod's limits. Only the leader knows the usage.
+#[derive(Clone, Copy)]
+pub enum Pools<'a> {
+    /// The pods that run, and the room that is kept for those ahead in the queue.
+    Counted(&'a Usage),
+    /// The same, for a start that is later than `now`. The pods that will be gone by then do not count.
+    Later {
+        usage: &'a Usage,
+        now: Time,
+    },
+    /// Also the pods that autoscalers see already, so that they see no more pods than could run.
+    AtGate(&'a Usage, &'a ShownPods),
+    /// Only the pods that run.
+    Running(&'a Usage),
+    Ignored,
 }
 
-pub struct Pool<'a> {
+impl<'a> Pools<'a> {
+    pub fn usage(self) -> Option<&'a Usage> {
+        match self {
+            Self::Counted(usage)
+            | Self::Later { usage, .. }
+            | Self::AtGate(usage, _)
+            | Self::Running(usage) => Some(usage),
+            Self::Ignored => None,
+        }
+    }
+
+    /// The present, when a pod is checked for this start.
+    pub fn now(self, start: Time) -> Time {
+        if let Self::Later { now, .. } = self { now } else { start }
+    }
+}
+
+/// What a pod may take of one limit.
+#[derive(Clone, Copy)]
+pub struct Left<T> {
+    /// If no other pod waited.
+    pub unused: T,
+    /// Once those ahead of it have what they need.
+    pub free: T,
+}
+
+pub struct Pool<'a, 'p> {
     cluster: &'a Cluster,
-    policy_usage: &'a PolicyUsage,
-    id: PoolId,
-    pod: &'a Pod,
-    position: Position,
-    waits_for: WaitsFor,
+    limits: &'a Limits,
+    usage: &'a PolicyUsage,
+    key: PoolKey,
+    pod: &'p Pod,
+    /// The plans that the pod must leave their room.
+    ahead: Vec<&'a Plan>,
+    shown: Option<&'a ShownPods>,
     /// What the pod itself already counts for.
     own: PoolUsage,
-    pub horizon: Horizon,
+    start: Time,
+    now: Time,
 }
 
-impl<'a> Pool<'a> {
+impl<'a, 'p> Pool<'a, 'p> {
     pub fn new(
         cluster: &'a Cluster,
-        policy_usage: &'a PolicyUsage,
-        limits: &Limits,
-        pod: &'a Pod,
-        waits_for: WaitsFor,
-        now: Time,
+        key: PoolKey,
+        limits: &'a Limits,
+        usage: &'a PolicyUsage,
+        pod: &'p Pod,
+        pools: Pools<'a>,
+        start: Time,
     ) -> Self {
+        let now = pools.now(start);
         let mut own = PoolUsage::default();
-        for (rate, run) in policy_usage.counted(pod) {
-            own.count(rate, [run].into_iter(), 1, policy_usage.horizon);
+        for (rate, run) in usage.counted(pod) {
+            own.count(rate, [run].into_iter(), 1, usage.horizon);
         }
-        Self {
-            cluster,
-            policy_usage,
-            id: limits.pool_of(pod),
-            pod,
-            position: cluster.position(pod, now),
-            // A pod whose turn it is has been judged against the queue already.
-            waits_for: if policy_usage.turns.contains_key(&pod.uid) { WaitsFor::Nobody } else { waits_for },
-            own,
-            horizon: Horizon { now, ..policy_usage.horizon },
+        let mut ahead: Vec<_> = cluster.plans.in_pool(&key).collect();
+        if matches!(pools, Pools::Running(_)) {
+            ahead.clear();
+        } else if !ahead.is_empty() {
+            let own_plan = cluster.plans.of(&pod.uid);
+            let turn = own_plan.filter(|plan| plan.is_turn());
+            let position = turn.map_or_else(|| cluster.position(pod, now), |turn| turn.position);
+            let contender = Contender { position, has_turn: turn.is_some() };
+            ahead.retain(|plan| own_plan.is_none_or(|own| own.key != plan.key) && contender.is_behind(plan));
         }
+        let shown = if let Pools::AtGate(_, shown) = pools { Some(shown) } else { None };
+        Self { cluster, limits, usage, key, pod, ahead, shown, own, start, now }
     }
 
-    /// What the pod may use of top-ups at this time.
-    pub fn top_up(&self, limits: &Limits, tres: &Tres, at: Time) -> i128 {
-        self.policy_usage.top_up(limits, tres, &self.pod.account(), at)
-    }
-
-    /// One of the pool's sums, without the pod's own part of it.
-    pub fn by_others(&self, tres: &Tres, sums: fn(&PoolUsage) -> &rate::Sums) -> i128 {
-        let all = self.policy_usage.by_pool.get(&self.id).map_or(0, |all| sums(all).get(self.cluster, tres));
-        all - sums(&self.own).get(self.cluster, tres)
-    }
-
-    /// The same sum for the pods whose turn it is.
-    pub fn by_turns(&self, tres: &Tres, sums: fn(&PoolUsage) -> &rate::Sums) -> i128 {
-        match self.policy_usage.turns_by_pool.get(&self.id) {
-            Some(turns) if self.waits_for != WaitsFor::Nobody => sums(turns).get(self.cluster, tres),
-            _ => 0,
-        }
-    }
-
-    fn kept(&self) -> Vec<&'a Kept> {
-        if self.waits_for == WaitsFor::Nobody {
-            return Vec::new();
-        }
-        let is_ahead = |(uid, kept): (&Name, &'a Kept)| {
-            (kept.need.pool == self.id && kept.position < self.position && *uid != self.pod.uid)
-                .then_some(kept)
+    /// What the plans ahead need of this pool, each with its plan.
+    fn kept(&self) -> impl Iterator<Item = (&'a Plan, &'a Need)> {
+        let of_plan = |&plan: &&'a Plan| {
+            plan.needs().iter().filter(|need| need.pool == self.key).map(move |need| (plan, need))
         };
-        self.policy_usage.queues.kept.iter().filter_map(is_ahead).collect()
+        self.ahead.iter().flat_map(of_plan)
     }
 
-    /// How much of the `index`th limit of `grpTres` must be left for waiting pods, by a pod that stays until `end`.
-    pub fn ahead_at_once(&self, index: usize, tres: &Tres, end: Time, left: i128) -> i128 {
-        let (kept, now) = (self.kept(), self.horizon.now);
-        // The pool's ends in order, each with all that will have been freed by then.
-        let freed = LazyCell::new(|| {
-            let (mut ends, mut sum) = (self.ends(tres), 0);
-            ends.sort_unstable();
-            for (_, amount) in &mut ends {
-                sum += *amount;
-                *amount = sum;
-            }
-            ends
-        });
-        // Room that has no planned start is needed at all times.
-        let (mut needed, mut changes) = (0, BTreeMap::<Time, (i128, bool)>::new());
-        for Kept { need, start, .. } in kept {
-            let (change, is_start) = changes.entry(start.unwrap_or(now)).or_default();
-            *is_start = true;
-            if let Some(start) = start {
-                *change += amount(need, index);
-                changes.entry(start.saturating_add(need.stay)).or_default().0 -= amount(need, index);
-            } else {
-                needed += amount(need, index);
-            }
-        }
-        let mut for_kept = 0;
-        for (&at, &(change, is_start)) in changes.range(..=end) {
-            needed += change;
-            if is_start && needed > 0 {
-                let passed = if at > now { freed.partition_point(|&(gone_by, _)| gone_by <= at) } else { 0 };
-                for_kept = for_kept.max(needed - passed.checked_sub(1).map_or(0, |last| freed[last].1));
-            }
-        }
-        self.by_turns(tres, |sums| &sums.running)
-            + for_kept.max(self.for_shown(left, |need| amount(need, index)))
+    /// What the running pods leave now of the `index`th limit of `grpTres`.
+    fn unused(&self, index: usize) -> i128 {
+        let (tres, limit) = &self.limits.at_once[index];
+        let running =
+            self.usage.by_pool.get(&self.key.id).map_or(0, |all| all.running.get(self.cluster, tres));
+        i128::from(*limit) - running + self.own.running.get(self.cluster, tres)
     }
 
-    /// How much of a budget must be left for waiting pods. `index` counts on from the limits of `grpTres`. None is
-    /// left for a pod that the `unused` part could not fund even if all the promised minutes came back.
-    pub fn ahead_in_budget(&self, index: usize, tres: &Tres, unused: i128) -> i128 {
-        let funding = |need: &Need| {
-            let seconds = if need.limit == NEVER {
-                0
-            } else {
-                self.horizon.split(self.horizon.now + need.limit).this_period
-            };
-            Some(amount(need, index) * seconds).filter(|&funding| funding <= unused).unwrap_or(0)
-        };
-        let for_kept: i128 = self.kept().iter().map(|kept| funding(&kept.need)).sum();
-        self.by_turns(tres, |sums| &sums.promised) + for_kept.max(self.for_shown(unused, funding))
-    }
-
-    /// What the pods need that autoscalers see already. The sum stops once it is more than `enough`.
-    ///
-    /// A pod that lacks a volume or the like does not count, and one that is unlike this one only while a node
-    /// may be coming for it. A pod that is past the gate
-    /// itself counts only those ahead of it.
-    fn for_shown(&self, enough: i128, need_of: impl Fn(&Need) -> i128) -> i128 {
-        if self.waits_for != WaitsFor::QueueAndShown {
-            return 0;
-        }
-        let (shown, now) = (&self.policy_usage.queues.shown, self.horizon.now);
-        let is_shown = shown.contains_key(&self.pod.uid);
-        let counts = |Shown { need, pod, awaits_node_until, .. }: &&Shown| {
-            let position = self.cluster.position(pod, now);
-            need.pool == self.id
-                && !pod.constraints().diagnosis.is_beyond_us()
-                && (now < *awaits_node_until || pod.is_like(self.pod))
-                && if is_shown { position < self.position } else { !self.position.outranks(&position) }
-        };
-        let mut sum = 0;
-        for shown in shown.values().filter(counts) {
-            sum += need_of(&shown.need);
-            if sum > enough {
-                break;
-            }
-        }
-        sum
-    }
-
-    /// The earliest time at which the pool has `needed` of the `index`th limit of `grpTres`, after the pods that
-    /// room is kept for. It is `None` if time limits never free that much.
-    pub fn earliest_room(&self, index: usize, (tres, limit): &(Tres, i64), needed: i128) -> Option<Time> {
-        let (kept, mut ends) = (self.kept(), self.ends(tres));
-        let taken = self.by_others(tres, |sums| &sums.running) + self.by_turns(tres, |sums| &sums.running);
-        let for_kept: i128 = kept.iter().map(|kept| amount(&kept.need, index)).sum();
-        let mut lacking = needed + taken + for_kept - i128::from(*limit);
-        if needed == 0 || lacking <= 0 {
-            return Some(self.horizon.now);
-        }
-        let end_of =
-            |kept: &&Kept| Some((kept.start?.checked_add(kept.need.stay)?, amount(&kept.need, index)));
-        ends.extend(kept.iter().filter_map(end_of));
-        ends.sort_unstable();
-        let frees_enough = ends.into_iter().find(|(_, amount)| {
-            lacking -= amount;
-            lacking <= 0
-        });
-        frees_enough.map(|(gone_by, _)| gone_by.max(self.horizon.now + 1))
-    }
-
-    /// When each of the pool's pods that has a time limit will be gone, and how much of a TRES it holds.
-    fn ends(&self, tres: &Tres) -> Vec<(Time, i128)> {
+    /// When each of the pool's pods will be gone, and what it holds of that limit.
+    fn ends(&self, index: usize) -> Vec<(Time, i128)> {
         let mut ends = Vec::new();
-        for (rate, runs) in self.policy_usage.runs_in(&self.id) {
-            let amount = rate::count_in(self.cluster, rate, tres);
-            ends.extend(runs.into_iter().filter_map(|run| Some((run.gone_by?, amount))));
+        for Held { rate, runs, .. } in self.usage.held_in(&self.key.id) {
+            let amount = rate::count_in(self.cluster, rate, &self.limits.at_once[index].0);
+            let in_time =
+                runs.into_iter().filter_map(|run| run.gone_by).filter(|end| end + OVERDUE >= self.now);
+            ends.extend(in_time.map(|end| (end.max(self.now + 1), amount)));
         }
         ends
     }
+
+    fn room_after(&self, index: usize, mut steps: Vec<(Time, i128)>) -> Room {
+        for (plan, need) in self.kept() {
+            let stay = if plan.is_turn() || plan.later().is_some() { need.stay } else { NEVER };
+            steps.extend(Room::taken(plan.begins(self.now), stay, amount(&need.at_once, index)));
+        }
+        Room::new(self.now, self.unused(index), steps)
+    }
+
+    /// The `index`th limit of `grpTres` over time, less what runs and what is kept for those ahead.
+    pub fn room(&self, index: usize) -> Room {
+        self.room_after(index, self.ends(index))
+    }
+
+    /// What a pod that stays so long may take of the `index`th limit of `grpTres`.
+    pub fn at_once(&self, index: usize, stay: Seconds) -> Left<i128> {
+        let looks_ahead = self.start > self.now || self.ahead.iter().any(|plan| plan.later().is_some());
+        let ends = if looks_ahead { self.ends(index) } else { Vec::new() };
+        let ended: i128 = ends.iter().filter(|&&(end, _)| end <= self.start).map(|&(_, amount)| amount).sum();
+        let unused = self.unused(index) + ended;
+        if self.ahead.is_empty() && self.shown.is_none() {
+            return Left { unused, free: unused };
+        }
+        let turns = self.kept().filter(|(plan, _)| plan.is_turn()).map(|(_, need)| need);
+        let coming: i128 = turns.chain(self.shown()).map(|need| amount(&need.at_once, index)).sum();
+        let free = self.room_after(index, ends).least(self.start, stay);
+        Left { unused, free: if self.shown.is_some() { free.min(unused - coming) } else { free } }
+    }
+
+    /// What the pod may take of the `index`th budget.
+    pub fn budget(&self, index: usize) -> Left<Budget<'a>> {
+        let entry @ (tres, _) = &self.limits.budgets[index];
+        let mut unused =
+            Budget::new(self.cluster, self.limits, self.usage, self.pod.account(), entry, self.now);
+        unused.take(self.now, -self.own.promised.get(self.cluster, tres));
+        unused.take(self.usage.horizon.reset, -self.own.promised_next.get(self.cluster, tres));
+        let mut free = unused.clone();
+        let planned = self.kept().map(|(plan, need)| (plan.begins(self.now), need));
+        let without_plan = self.shown_pods().filter(|shown| self.cluster.plans.of(&shown.pod.uid).is_none());
+        for (start, need) in planned.chain(without_plan.map(|shown| (self.now, &shown.need))) {
+            for (period, seconds) in seconds_by_period(self.horizon(), start, need.limit) {
+                free.take(period, seconds * amount(&need.budgeted, index));
+            }
+        }
+        Left { unused, free }
+    }
+
+    pub fn horizon(&self) -> Horizon {
+        Horizon { now: self.now, ..self.usage.horizon }
+    }
+
+    fn shown(&self) -> impl Iterator<Item = &'a Need> {
+        self.shown_pods().map(|shown| &shown.need)
+    }
+
+    /// The pods that autoscalers see already, and that this one must leave room for.
+    ///
+    /// One that is unlike this one counts only while a node may be coming for it. A pod that is past the gate itself
+    /// counts only those ahead of it.
+    fn shown_pods(&self) -> impl Iterator<Item = &'a Shown> {
+        let shown = self.shown.and_then(|shown| shown.in_pool(&self.key));
+        let is_shown = shown.is_some_and(|shown| shown.contains_key(&self.pod.uid));
+        let own = shown.map(|_| self.cluster.position(self.pod, self.now));
+        let counts = move |Shown { pod, awaits_node_until, .. }: &&Shown| {
+            let theirs = self.cluster.position(pod, self.now);
+            let is_ahead = |own: Position| if is_shown { theirs < own } else { !own.outranks(&theirs) };
+            own.is_some_and(is_ahead) && (self.now < *awaits_node_until || pod.is_like(self.pod))
+        };
+        shown.into_iter().flat_map(|shown| shown.values()).filter(counts)
+    }
 }
 
-fn amount(need: &Need, index: usize) -> i128 {
-    need.amounts.get(index).copied().unwrap_or(0).into()
+/// The seconds of a run that fall in this period and in the next. A run with no time limit is not funded ahead.
+pub fn seconds_by_period(horizon: Horizon, start: Time, limit: Seconds) -> ByPeriod {
+    if limit == NEVER {
+        return ByPeriod::new();
+    }
+    let before = horizon.split(start);
+    let until_end = horizon.split(start.saturating_add(limit));
+    ByPeriod::from([
+        (horizon.now, until_end.this_period - before.this_period),
+        (horizon.reset, until_end.next_period - before.next_period),
+    ])
+}
+
+fn amount(amounts: &[i128], index: usize) -> i128 {
+    amounts.get(index).copied().unwrap_or(0)
 }

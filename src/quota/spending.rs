@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::budget::Budget;
 use super::exceeded::{amount, minutes};
 use super::ledger;
 use super::rate::{Sums, is_counted};
@@ -22,11 +23,6 @@ use crate::parse::{Name, listed, quoted};
 /// first.
 const NOTICE: Seconds = 10 * MINUTE;
 
-/// How much of a budget is neither used nor promised.
-pub fn left(budget: i128, used: i128, promised: i128) -> i128 {
-    budget.saturating_sub(used).saturating_sub(promised).max(0)
-}
-
 /// One budget and its use in TRES-seconds, for the pool that an account is in and with that account's top-ups.
 pub struct BudgetUse<'a> {
     pub account: Account,
@@ -35,6 +31,7 @@ pub struct BudgetUse<'a> {
     pub used: i128,
     /// What pods with a time limit may still use.
     pub promised: i128,
+    left: i128,
     /// What pods without a time limit use each second.
     burn: i128,
 }
@@ -45,7 +42,7 @@ impl BudgetUse<'_> {
     }
 
     pub fn left(&self) -> i128 {
-        left(self.budget, self.used, self.promised)
+        self.left
     }
 
     /// When pods without a time limit will have used all that is not promised. Returns `None` if there are no
@@ -86,14 +83,17 @@ pub fn budget_uses_of<'a>(
     account: Account,
 ) -> impl Iterator<Item = BudgetUse<'a>> {
     let pool_usage = policy_usage.by_pool.get(&limits.per.pool(&account));
-    limits.budgets.iter().map(move |(tres, base)| {
+    limits.budgets.iter().map(move |entry @ (tres, _)| {
+        let now = policy_usage.horizon.now;
+        let present = Budget::new(cluster, limits, policy_usage, account.clone(), entry, now).present();
         let sum = |pick: fn(&PoolUsage) -> &Sums| {
             pool_usage.map_or(0, |pool_usage| pick(pool_usage).get(cluster, tres))
         };
         BudgetUse {
             account: account.clone(),
             tres,
-            budget: base + policy_usage.top_up(limits, tres, &account, policy_usage.horizon.now),
+            budget: present.size,
+            left: present.left,
             used: sum(|pool_usage| &pool_usage.used),
             promised: sum(|pool_usage| &pool_usage.promised),
             burn: sum(|pool_usage| &pool_usage.unfunded),

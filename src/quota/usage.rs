@@ -1,5 +1,4 @@
-//! The leader's record of usage: each policy's ledger, plus the assumed pods and the queues, which are not
-//! stored.
+//! The leader's record of usage: each policy's ledger, plus the assumed pods, which are not stored.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -9,10 +8,8 @@ use super::decay::Decay;
 use super::draws::Parts;
 use super::ledger::{self, Counts, Run, Shard, Stopped, TOP_UPS, key_of, shard_of};
 use super::period::Period;
-use super::queue::PoolQueues;
 use super::rate::{Rate, Sums};
 use crate::model::cluster::Cluster;
-use crate::model::cluster::standings::{Standing, Standings};
 use crate::model::pod::Pod;
 use crate::model::pod::account::Account;
 use crate::model::policy::Policy;
@@ -56,23 +53,6 @@ impl Usage {
         cluster
             .policies()
             .filter_map(|policy| Some((policy, policy.limits()?, self.by_policy.get(&policy.name)?)))
-    }
-
-    /// The decayed usage by which fair share orders the queue.
-    pub fn standings(&self, cluster: &Cluster) -> Standings {
-        let mut standings = Standings::default();
-        for (policy, _, policy_usage) in self.with_limits(cluster) {
-            let Some(fair_share) = policy.fair_share() else { continue };
-            let decayed = policy_usage.shards.values().flat_map(|shard| &shard.decayed);
-            for (namespace, by_user) in decayed.flat_map(|decayed| &decayed.used) {
-                let per_share =
-                    by_user.values().sum::<f64>() * 1000.0 / fair_share.share_of(namespace) as f64;
-                let users =
-                    by_user.iter().map(|(user, used)| (user.clone(), (used * 1000.0) as u64)).collect();
-                standings.insert(namespace.clone(), Standing { per_share: per_share as u64, users });
-            }
-        }
-        standings
     }
 }
 
@@ -174,6 +154,13 @@ pub struct AssumedUse {
     pub run: Run,
 }
 
+/// Pods of one account that count against the limits at the same rate.
+pub struct Held<'a> {
+    pub account: Account,
+    pub rate: &'a Rate,
+    pub runs: Vec<Run>,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct PolicyUsage {
     name: Name,
@@ -193,11 +180,6 @@ pub struct PolicyUsage {
     assumed: HashMap<Name, AssumedUse>,
     /// The usage of the whole policy and of each namespace, and with `per: User` of each of those pools too.
     pub by_pool: BTreeMap<PoolId, PoolUsage>,
-    /// What each pod whose turn it is will add, by UID. It is kept apart, since such a pod may never start.
-    pub turns: HashMap<Name, AssumedUse>,
-    /// The sums of those, like `by_pool`.
-    pub turns_by_pool: BTreeMap<PoolId, PoolUsage>,
-    pub queues: PoolQueues,
     pub promises: Vec<Promise>,
     decay: Option<Decay>,
     is_per_user: bool,
@@ -224,7 +206,6 @@ impl PolicyUsage {
         }
         let mut has_reset = false;
         let now = now.max(self.horizon.now);
-        self.queues.shown.retain(|_, shown| shown.expires.is_none_or(|at| now < at));
         for (index, shard) in &mut self.shards {
             if shard.advance(periods, now) {
                 self.dirty.insert(*index);
@@ -239,7 +220,7 @@ impl PolicyUsage {
             self.periods = periods.clone();
             self.horizon = Horizon::new(periods, now);
         }
-        if has_reset || !is_same_period || !self.is_at_rest || !self.turns_by_pool.is_empty() {
+        if has_reset || !is_same_period || !self.is_at_rest {
             self.recount();
         }
         has_reset
@@ -286,10 +267,6 @@ impl PolicyUsage {
             self.promises.is_empty() && self.shards.values().all(|shard| shard.running.is_empty());
         for AssumedUse { account, rate, run } in self.assumed.values().cloned().collect::<Vec<_>>() {
             self.count(&account, &rate, run, 1, 0);
-        }
-        self.turns_by_pool.clear();
-        for turn in self.turns.values().cloned().collect::<Vec<_>>() {
-            self.count_turn(&turn, 1);
         }
     }
 
@@ -418,17 +395,6 @@ impl PolicyUsage {
             let pool_usage = self.by_pool.entry(pool).or_default();
             pool_usage.count(rate, [run].into_iter(), sign, self.horizon);
             pool_usage.used.add(rate, sign * i128::from(used));
-        }
-    }
-
-    fn count_turn(&mut self, turn: &AssumedUse, sign: i128) {
-        for pool in self.pools_of(&turn.account) {
-            self.turns_by_pool.entry(pool).or_default().count(
-                &turn.rate,
-                [turn.run].into_iter(),
-                sign,
-                self.horizon,
-            );
         }
     }
 
@@ -577,27 +543,27 @@ impl PolicyUsage {
         }
     }
 
-    pub fn set_turn(&mut self, uid: &Name, turn: Option<AssumedUse>) {
-        if let Some(old) = self.turns.remove(uid) {
-            self.count_turn(&old, -1);
-        }
-        if let Some(turn) = turn {
-            self.count_turn(&turn, 1);
-            self.turns.insert(uid.clone(), turn);
-        }
+    /// The pods that run or are assumed, in groups of one account and rate.
+    pub fn held(&self) -> impl Iterator<Item = Held<'_>> {
+        self.held_in(&PoolId::All)
     }
 
-    /// The rates of a pool's pods that run, are assumed or have their turn, each with the runs at that rate.
-    pub fn runs_in<'a>(&'a self, pool: &'a PoolId) -> impl Iterator<Item = (&'a Rate, Vec<Run>)> {
+    /// The same for one pool.
+    pub fn held_in<'a>(&'a self, pool: &'a PoolId) -> impl Iterator<Item = Held<'a>> {
         let own_shard = pool.namespace().map(|namespace| shard_of(namespace));
         let shards = self.shards.values().filter(move |shard| own_shard.is_none_or(|own| own == shard.shard));
-        let running = shards
-            .flat_map(|shard| ledger::groups(&shard.running))
-            .filter(|(namespace, group)| pool.has(namespace, &group.user));
-        let coming = self.assumed.values().chain(self.turns.values());
-        let coming = coming.filter(|assumed| pool.has(&assumed.account.namespace, &assumed.account.user));
-        let running = running.map(|(_, group)| (&group.rate, group.held().collect()));
-        running.chain(coming.map(|assumed| (&assumed.rate, vec![assumed.run])))
+        let groups = shards.flat_map(|shard| ledger::groups(&shard.running));
+        let running =
+            groups.filter(|(namespace, group)| pool.has(namespace, &group.user)).map(|(namespace, group)| {
+                let account = Account { namespace: namespace.clone(), user: group.user.clone() };
+                Held { account, rate: &group.rate, runs: group.held().collect() }
+            });
+        let assumed = self.assumed.values().filter(|one| pool.has(&one.account.namespace, &one.account.user));
+        running.chain(assumed.map(|one| Held {
+            account: one.account.clone(),
+            rate: &one.rate,
+            runs: vec![one.run],
+        }))
     }
 }
 

@@ -15,6 +15,7 @@ use crate::quota::exceeded::{amount, minutes};
 use crate::quota::ledger::{self, shard_of};
 use crate::quota::rate::count_in;
 use crate::quota::spending;
+use crate::quota::standings;
 use crate::quota::usage::{PolicyUsage, Usage};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -145,7 +146,7 @@ fn is_in(pool: &PoolId, shard: usize) -> bool {
 
 fn standing(cluster: &Cluster, usage: &Usage, policy: &Policy, account: &Account) -> Option<Standing> {
     let (shares, tres) = (policy.fair_share()?.share_of(&account.namespace), Decay::of(policy)?.tres);
-    let standings = usage.standings(cluster);
+    let standings = standings::of_past(cluster, usage);
     let own = standings.get(&account.namespace).cloned().unwrap_or_default();
     let callers = own.users.get(&account.user).copied().unwrap_or(0);
     let show = |thousandths: u64| minutes(&Tres::new(tres::BILLING, None), thousandths.into());

@@ -1,6 +1,5 @@
 //! Whether a namespace may have a GpuBooking: by its policies' `bookings`, and by its budgets.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::search::Search;
@@ -22,6 +21,7 @@ use crate::parse::time::{self, NEVER, Time};
 use crate::parse::tres::{self, BILLING, PODS, Tres};
 use crate::parse::{Invalid, Name, duration, listed, quoted};
 use crate::quota::booked::{Booked, MAX_OCCURRENCES, is_finite};
+use crate::quota::budget::{Budget, ByPeriod};
 use crate::quota::exceeded::{amount, minutes};
 use crate::quota::rate::count_in;
 use crate::quota::usage::{PolicyUsage, Usage};
@@ -238,8 +238,8 @@ pub fn check(
             others: others.iter().filter(shares_pool).copied().collect(),
             now,
         };
-        for (tres, base) in &limits.budgets {
-            costs.extend(funding.check(name, &pool, tres, *base)?);
+        for budget in &limits.budgets {
+            costs.extend(funding.check(name, &pool, budget)?);
         }
     }
     Ok(costs)
@@ -334,45 +334,32 @@ impl Funding<'_> {
     }
 
     /// Checks that each period funds its part of one budget, and says what that costs.
-    fn check(&self, policy: &str, pool: &PoolId, tres: &Tres, base: i128) -> Result<Option<String>, String> {
-        let own: BTreeMap<_, _> = self.needs(self.booked, tres).filter(|&(_, needs)| needs > 0).collect();
-        let ((present, next), mut taken) =
-            (self.limits.periods.around(self.now), BTreeMap::<Time, i128>::new());
-        let by_pods = self.usage.by_pool.get(pool).map(|sums| {
-            let [used, promised, promised_next, booked, booked_next] =
-                [&sums.used, &sums.promised, &sums.promised_next, &sums.booked, &sums.booked_next]
-                    .map(|sums| sums.get(self.cluster, tres));
-            [(present, used + promised - booked), (next, promised_next - booked_next)]
-        });
-        let by_others = self.others.iter().flat_map(|&other| self.needs(other, tres));
-        for (start, amount) in
-            by_pods.into_iter().flatten().chain(by_others).chain(own.keys().map(|&start| (start, 0)))
-        {
-            *taken.entry(start).or_default() += amount;
+    fn check(&self, policy: &str, pool: &PoolId, entry: &(Tres, i128)) -> Result<Option<String>, String> {
+        let tres = &entry.0;
+        let mut budget =
+            Budget::new(self.cluster, self.limits, self.usage, self.booked.account(), entry, self.now);
+        // The usage knows only two periods of the bookings, and has this one as it was before the edit.
+        if let Some(sums) = self.usage.by_pool.get(pool) {
+            budget.take(self.now, -sums.booked.get(self.cluster, tres));
+            budget.take(self.usage.horizon.reset, -sums.booked_next.get(self.cluster, tres));
         }
-        let (mut drawn, mut least_left) = (0, None);
-        for (start, taken) in taken {
-            let top_up = (self.usage.top_up(self.limits, tres, &self.booked.account(), start.max(self.now))
-                - drawn)
-                .max(0);
-            let (left, needs) = ((base + top_up - taken).max(0), own.get(&start).copied().unwrap_or(0));
-            if needs > left {
-                let period = if start == present {
-                    String::new()
-                } else {
-                    format!(" in the period from {}", time::show(start))
-                };
-                let [budget, needs, left] =
-                    [base + top_up, needs, left].map(|seconds| minutes(tres, seconds));
-                return Err(format!(
-                    "GresPolicy {policy} has a budget of {budget} {tres}-minutes (grpTresMins); the booking needs {needs}{period} and {left} is left"
-                ));
-            }
-            drawn += (taken + needs - base).clamp(0, top_up);
-            if needs > 0 {
-                least_left = Some(least_left.unwrap_or(i128::MAX).min(left - needs));
-            }
+        for (start, amount) in self.others.iter().flat_map(|&other| self.needs(other, tres)) {
+            budget.take(start, amount);
         }
+        let own: ByPeriod = self.needs(self.booked, tres).collect();
+        if let Some(short) = budget.shortfall(&own) {
+            let period = if short.start > self.now {
+                format!(" in the period from {}", time::show(short.start))
+            } else {
+                String::new()
+            };
+            let [size, needs, left] =
+                [short.size, short.needs, short.left].map(|seconds| minutes(tres, seconds));
+            return Err(format!(
+                "GresPolicy {policy} has a budget of {size} {tres}-minutes (grpTresMins); the booking needs {needs}{period} and {left} is left"
+            ));
+        }
+        let least_left = budget.balances(&own).iter().map(|balance| balance.left - balance.needs).min();
         Ok(least_left.map(|left| {
             format!(
                 "{COSTS}{} {tres}-minutes of GresPolicy {policy}, which leaves {}",

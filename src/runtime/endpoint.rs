@@ -17,7 +17,6 @@ pub enum Endpoint {
     Grants,
     UsageReviews,
     Filter,
-    Preempt,
 }
 
 impl Endpoint {
@@ -32,7 +31,7 @@ impl Endpoint {
         Self::UsageReviews,
     ];
 
-    pub const EXTENDER: [Self; 2] = [Self::Filter, Self::Preempt];
+    pub const EXTENDER: [Self; 1] = [Self::Filter];
 
     /// The endpoint that serves the chart's webhook of this name, such as `guard.gres.dev`.
     pub fn of_webhook(name: &str) -> Option<Self> {
@@ -62,7 +61,6 @@ impl Endpoint {
             Self::Grants => "/grants",
             Self::UsageReviews => "/usage-reviews",
             Self::Filter => "/filter",
-            Self::Preempt => "/preempt",
         }
     }
 }

@@ -57,11 +57,11 @@ async fn round(ctx: &Context, api: &Api<Lease>, options: &Options, is_leaving: b
         return Ok(());
     }
     let proposal = {
-        let cache = ctx.cache.try_lock_for(LOCK_WAIT);
-        let has_assumed_pods = cache.as_ref().map(|cache| cache.assumed_pods().has_any_approved());
+        let mut cache = ctx.cache.try_lock_for(LOCK_WAIT);
+        let has_open_approvals = cache.as_mut().map(|cache| cache.has_open_approvals());
         ctx.health.lock().election.propose(
             &record.unwrap_or_default(),
-            has_assumed_pods,
+            has_open_approvals,
             is_leaving,
             clock::monotonic(),
         )

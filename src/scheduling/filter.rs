@@ -13,6 +13,7 @@ use crate::model::cluster::Cluster;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
+use crate::model::settings::Profile;
 use crate::parse::time::Time;
 use crate::quota::usage::Usage;
 
@@ -53,7 +54,10 @@ impl<'n> Filtered<'n> {
     }
 
     pub fn commonest_refusal(&self) -> Option<&Refusal> {
-        self.refused.iter().max_by_key(|(_, nodes)| nodes.len()).map(|(refusal, _)| refusal)
+        self.refused
+            .iter()
+            .max_by_key(|(refusal, nodes)| (nodes.len(), refusal.reason()))
+            .map(|(refusal, _)| refusal)
     }
 }
 
@@ -77,14 +81,15 @@ pub fn filter_nodes<'n>(
     let enough = match (pod.constraints().has_preferences && pod.gang.is_none(), gpu_count(&pod.amounts) > 0)
     {
         (true, _) => usize::MAX,
-        (false, true) => 1,
-        (false, false) => ENOUGH,
+        // If the scheduler does not check room, only the turn keeps two pods from being given the same.
+        (false, false) if pod.constraints().profile != Profile::Listing => ENOUGH,
+        (false, _) => 1,
     };
     let (search, unknown) =
         (Search { cluster, pre_filter: &pre_filter, enough, is_settled }, NodeInfo::default());
     let with_info = |node| (node, cluster.node_info(node).unwrap_or(&unknown));
     if let Some(turn) = cluster.plans.turn_of(&pod.uid).filter(|_| enough == 1 || pod.gang.is_some()) {
-        let own = nodes.clone().find(|&node| turn.pod.node.as_deref() == Some(node));
+        let own = nodes.clone().find(|&node| turn.node_of(&pod.uid).is_some_and(|own| own == node));
         let filtered = search.among(own.into_iter().map(with_info), |_| true);
         if !filtered.best.is_empty() {
             return filtered;
@@ -93,18 +98,17 @@ pub fn filter_nodes<'n>(
     search.among(nodes.map(with_info), |_| true)
 }
 
-/// The best node on which the pod could start now, as far as we can tell without the scheduler.
+/// The best node on which the pod could start now, of those that have room and that it `may_use`.
 pub fn best_node<'n>(
     cluster: &Cluster,
     pre_filter: &PreFilterState,
     node_infos: impl Iterator<Item = &'n NodeInfo>,
+    may_use: impl Fn(&NodeInfo) -> bool,
     is_settled: bool,
-) -> Option<Feasible<'n>> {
-    let affinity = &pre_filter.pod().constraints().affinity;
-    let is_open =
-        |node_info: &NodeInfo| pre_filter.lacks(node_info).is_none() && affinity.allows(&node_info.node);
+) -> Filtered<'n> {
+    let is_open = |node_info: &NodeInfo| pre_filter.lacks(node_info).is_none() && may_use(node_info);
     let named = node_infos.map(|node_info| (node_info.node.name.as_str(), node_info));
-    Search { cluster, pre_filter, enough: 1, is_settled }.among(named, is_open).best.pop()
+    Search { cluster, pre_filter, enough: 1, is_settled }.among(named, is_open)
 }
 
 struct Search<'a> {

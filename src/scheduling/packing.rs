@@ -41,10 +41,10 @@ impl Packing {
             [0, 1, 2].map(|index| from[index].saturating_sub(taken[index]).max(0))
         };
         let turns =
-            cluster.plans.on(&node.name).iter().filter(|plan| plan.is_turn && plan.pod.uid != pod.uid);
+            cluster.plans.on(&node.name).filter(|kept| kept.plan.is_turn() && kept.pod.uid != pod.uid);
         let all = size(&node.allocatable);
         let free =
-            turns.fold(less(all, size(node_info.used())), |free, plan| less(free, size(&plan.pod.amounts)));
+            turns.fold(less(all, size(node_info.used())), |free, kept| less(free, size(&kept.pod.amounts)));
         let gpus = gpu_count(&pod.amounts);
         let after = less(free, [gpus, pod.amounts.get(CPU), pod.amounts.get(MEMORY)]);
         let newly_stranded = (stranded(all, after) - stranded(all, free)).max(0);

@@ -5,6 +5,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::model::cluster::claims_on_node::ClaimObstacle;
 use crate::model::resource_list::Shortfall;
 use crate::parse::Name;
@@ -12,7 +14,7 @@ use crate::parse::time::{self, Time};
 use crate::parse::tres::{self, Tres};
 use crate::quota::exceeded::Exceeded;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Refusal {
     NotBooked {
         reservation: Name,
@@ -29,7 +31,7 @@ pub enum Refusal {
     },
     AccessDenied {
         reservation: Name,
-        objection: &'static str,
+        objection: Name,
     },
     /// The pod names a reservation that has no allocation on this node.
     Outside {
@@ -59,6 +61,14 @@ pub enum Refusal {
     NoSuchNode {
         partition: Option<Name>,
     },
+    /// The nodes that could take the pod are all down, cordoned or tainted, or an autoscaler has yet to add one.
+    NoOpenNode,
+    /// The scheduler has ruled out every node for this pod, or for this one of its gang.
+    Unschedulable {
+        fellow: Option<Name>,
+    },
+    /// The host ports or the anti-affinity of other pods keep the pod off every node that has room.
+    Neighbours,
     Lacks(Tres),
     TierGone(Tres),
     Claim(ClaimObstacle),
@@ -66,7 +76,9 @@ pub enum Refusal {
         policy: Name,
         tres: Tres,
         minimum: i64,
+        /// What so many `pods` of a gang ask for together.
         asked: i64,
+        pods: usize,
     },
     PolicyGone {
         policy: Name,
@@ -100,6 +112,11 @@ pub enum Refusal {
     GangIncomplete {
         size: usize,
         lacks: usize,
+    },
+    /// Even if they were empty, the nodes would have `places` for only some of the gang's `pods`.
+    GangTooLarge {
+        pods: usize,
+        places: usize,
     },
     /// So many pods of the gang wait for room at the same time.
     GangWaits {
@@ -140,15 +157,6 @@ impl Refusal {
         )
     }
 
-    /// Whether two refusals tell the user the same thing. Amounts are ignored, since they change as other
-    /// pods come and go.
-    pub fn is_like(&self, other: &Self) -> bool {
-        match self {
-            Self::Limit(_) => self.reason() == other.reason(),
-            _ => self == other || (self.is_about_room() && other.is_about_room()),
-        }
-    }
-
     /// One word, for an Event.
     pub fn reason(&self) -> &'static str {
         match self {
@@ -161,11 +169,13 @@ impl Refusal {
             | Self::Full { .. } => "Reservation",
             Self::Planned { .. } | Self::Queued => "Priority",
             Self::GangIncomplete { .. } => "GangIncomplete",
-            Self::GangWaits { .. } => "Resources",
+            Self::GangWaits { .. } | Self::Neighbours => "Resources",
             Self::Deleted { .. } => "ReservationDeleted",
-            Self::Reserved { .. } | Self::Handover => "ReqNodeNotAvail",
+            Self::Reserved { .. } | Self::Handover | Self::NoOpenNode => "ReqNodeNotAvail",
             Self::NoRoom(_) | Self::Headroom { .. } | Self::Taken | Self::NotEmpty => "Resources",
             Self::NoSuchNode { partition: None }
+            | Self::Unschedulable { .. }
+            | Self::GangTooLarge { .. }
             | Self::Lacks(_)
             | Self::TierGone(_)
             | Self::Claim(_)
@@ -273,6 +283,22 @@ impl fmt::Display for Refusal {
             Self::GangWaits { pods } => {
                 write!(f, ": the gang waits until there is room for {pods} pods at once")
             }
+            Self::GangTooLarge { pods, places } => {
+                write!(
+                    f,
+                    ": the gang can never fit, as the nodes have room for {places} of its {pods} pods even when empty"
+                )
+            }
+            Self::NoOpenNode => f.write_str(": no node that could take the pod is up and open to it"),
+            Self::Unschedulable { fellow: None } => {
+                f.write_str(": the scheduler finds no node for the pod, whatever room there is")
+            }
+            Self::Unschedulable { fellow: Some(name) } => {
+                write!(f, ": the scheduler finds no node for pod {name} of the gang, whatever room there is")
+            }
+            Self::Neighbours => {
+                f.write_str(": the host ports or the anti-affinity of other pods are in the way")
+            }
             Self::Taken => f.write_str(": an exclusive pod has the node"),
             Self::NotEmpty => f.write_str(": the pod is exclusive, and other pods are on the node"),
             Self::OtherShape => {
@@ -282,7 +308,13 @@ impl fmt::Display for Refusal {
             Self::Limit(exceeded) => write!(f, ": {exceeded}"),
             Self::NoRoom(short) => write!(f, ": other pods hold the node's {}; {short}", short.resource),
             Self::Lacks(tres) => write!(f, ": the node has no {tres}"),
-            Self::BelowMinimum { policy, tres, minimum, asked } => write!(
+            Self::BelowMinimum { policy, tres, minimum, asked, pods: pods @ 2.. } => write!(
+                f,
+                ": GresPolicy {policy} requires at least {} {tres} for each pod, and the gang's {pods} pods ask for {}",
+                tres::show(&tres.name, *minimum),
+                tres::show(&tres.name, *asked)
+            ),
+            Self::BelowMinimum { policy, tres, minimum, asked, .. } => write!(
                 f,
                 ": GresPolicy {policy} requires at least {} {tres}, and the pod asks for {}",
                 tres::show(&tres.name, *minimum),

@@ -9,7 +9,11 @@ use crate::model::cluster::Cluster;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
+use crate::model::pod::claims::PodClaims;
 use crate::model::policy::combined::Headroom;
+
+/// Only so many kinds of pod in one gang are checked against all nodes.
+const MAX_SHAPES: usize = 16;
 
 /// Why no node could take the pod even if it were empty and up, if that is so.
 pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {
@@ -40,6 +44,69 @@ pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {
     }
     let by_claims = if partition.is_none() { claim_obstacle(cluster, pod) } else { None };
     Some(by_claims.unwrap_or(Refusal::NoSuchNode { partition }))
+}
+
+/// How many such pods a node has room for, given what is `free` of each resource. Pods with claims may share their
+/// GPUs, or get them under another name, so theirs are not counted.
+pub fn places_for(pod: &Pod, free: impl Fn(&str) -> i64) -> usize {
+    let requests = pod.requests();
+    let places = requests.iter().map(|(resource, amount)| (free(resource) / amount).max(0) as usize).min();
+    let is_alone = pod.traits.exclusive || pod.gang.as_ref().is_some_and(|gang| gang.needs_own_node);
+    places.unwrap_or(usize::MAX).min(if is_alone { 1 } else { usize::MAX })
+}
+
+/// Why the nodes could not take all these pods at once even if they were empty and up, if that is sure. Each of the
+/// pods must fit some node by itself.
+pub fn gang_never_fits(cluster: &Cluster, members: &[Arc<Pod>]) -> Option<Refusal> {
+    let shapes = || members.chunk_by(|a, b| a.is_like(b));
+    let may_grow = shapes().any(|alike| suitable_templates(cluster, &alike[0]).next().is_some());
+    if may_grow || cluster.node_infos().next().is_none() || cluster.has_unknown_device_losses() {
+        return None;
+    }
+    let mut checked: Vec<&Arc<Pod>> = Vec::new();
+    let mut without_place = 0;
+    for pod in shapes().map(|alike| &alike[0]) {
+        if checked.len() >= MAX_SHAPES || checked.iter().any(|other| other.is_like(pod)) {
+            continue;
+        }
+        checked.push(pod);
+        // A pod that asks for at least as much takes at least one of this one's places.
+        let is_rival = |other: &&Arc<Pod>| {
+            other.is_like(pod)
+                || (pod.gang.as_ref().is_none_or(|gang| !gang.needs_own_node)
+                    && !pod.traits.exclusive
+                    && other.amounts.covers(&pod.amounts)
+                    && other.constraints().affinity == pod.constraints().affinity
+                    && other.constraints().needs == pod.constraints().needs
+                    && other.opt_ins == pod.opt_ins)
+        };
+        let places = cluster.node_infos().map(|node_info| places_when_empty(cluster, pod, node_info));
+        let places = places.fold(0, usize::saturating_add);
+        without_place = without_place.max(members.iter().filter(is_rival).count().saturating_sub(places));
+    }
+    (without_place > 0)
+        .then(|| Refusal::GangTooLarge { pods: members.len(), places: members.len() - without_place })
+}
+
+fn places_when_empty(cluster: &Cluster, pod: &Pod, NodeInfo { node, .. }: &NodeInfo) -> usize {
+    let is_usable = cluster.could_ever_take(pod, node)
+        && pod.constraints().affinity.selects(node)
+        && cluster.policies_for(pod).all(|(policy, _)| policy.has_node(node));
+    if !is_usable {
+        return 0;
+    }
+    let mut places = places_for(pod, |resource| node.installed.get(resource));
+    // A claim that is made from a template is the pod's own.
+    let shares_none =
+        |claims: &Arc<PodClaims>| claims.references.iter().all(|claim| claim.template.is_some());
+    if let Ok(placed) = cluster.pod_on_empty(pod, node)
+        && let Some(claims) = placed.claims.as_ref().filter(|claims| shares_none(claims))
+    {
+        for (resource, gpus) in claims.claimed.gpus.iter() {
+            places = places.min((node.installed.get(resource) / gpus) as usize);
+        }
+    }
+    places.max(1)
 }
 
 /// What keeps the pod's claims or requests from being served through DRA, if it is the same on every node

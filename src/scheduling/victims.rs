@@ -17,8 +17,6 @@ use crate::parse::time::Time;
 pub type PdbProtected = HashSet<Name>;
 
 pub const CRITICAL_CLASSES: [&str; 2] = ["system-node-critical", "system-cluster-critical"];
-/// The lower of those two classes' priorities. Kubernetes caps user-defined classes at half of this.
-pub const CRITICAL: i32 = 2_000_000_000;
 
 /// The text that we sign to record that an administrator made this DaemonSet.
 pub fn vouched_text(namespace: &str, name: &str) -> String {
@@ -94,15 +92,17 @@ pub struct Cost {
     /// Something that we cannot see may keep the pod off the node even then.
     may_be_in_vain: bool,
     owners: usize,
+    with_disruption_budget: usize,
     highest_priority: Option<i32>,
     in_gangs: usize,
     pods: usize,
 }
 
-pub fn cost(victims: &[Arc<Pod>], may_be_in_vain: bool) -> Cost {
+pub fn cost(victims: &[&Arc<Pod>], pdb_protected: &PdbProtected, may_be_in_vain: bool) -> Cost {
     Cost {
         may_be_in_vain,
         owners: victims.iter().filter(|victim| victim.inside.is_some()).count(),
+        with_disruption_budget: victims.iter().filter(|victim| pdb_protected.contains(&victim.uid)).count(),
         highest_priority: victims.iter().map(|victim| victim.priority).max(),
         in_gangs: victims.iter().filter(|victim| victim.gang.is_some()).count(),
         pods: victims.len(),

@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::objects::Quantities;
 use crate::model::cluster::Cluster;
-use crate::model::cluster::plans::Plan;
 use crate::model::node_info::{NodeInfo, PodInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::pod::tally::Tally;
@@ -70,9 +69,14 @@ pub struct Part {
     nodes: BTreeMap<Name, Vec<(usize, Option<Time>)>>,
 }
 
+/// Each pod that has a planned start, as it will be on its node.
+pub fn planned_pods(cluster: &Cluster) -> impl Iterator<Item = (&Arc<Pod>, Time)> {
+    cluster.plans.for_later().flat_map(|plan| plan.pods().filter_map(|pod| Some((pod, plan.later()?))))
+}
+
 /// A number that changes whenever the summary's pods or plans do.
 pub fn revision(cluster: &Cluster) -> u64 {
-    let plans = cluster.plans.for_later().map(|plan| digest((&plan.pod.uid, &plan.pod.node, plan.start)));
+    let plans = planned_pods(cluster).map(|(pod, start)| digest((&pod.uid, &pod.node, start)));
     plans.fold(cluster.revision(), u64::wrapping_add)
 }
 
@@ -89,16 +93,10 @@ pub fn write(cluster: &Cluster, waiting: &[Arc<Pod>]) -> Vec<(String, String)> {
         let used = cluster.standings.get(&pod.namespace).and_then(|standing| standing.users.get(&pod.user));
         parts[shard_of(&pod.uid) % PARTS].0.usage_of_users.extend(used.map(|&used| (key_of(&pod.uid), used)));
     }
-    for Plan { pod, start, .. } in cluster.plans.for_later() {
+    for (pod, start) in planned_pods(cluster) {
         let (node, amounts) = (pod.node.clone().unwrap_or_default(), pod.amounts.to_quantities());
         let plans = &mut parts[shard_of(&node) % PARTS].0.plans;
-        plans.push(PlannedStart {
-            start: *start,
-            end: pod.gone_by(*start),
-            node,
-            pod: key_of(&pod.uid),
-            amounts,
-        });
+        plans.push(PlannedStart { start, end: pod.gone_by(start), node, pod: key_of(&pod.uid), amounts });
     }
     for (part, _) in &mut parts {
         part.plans.sort_unstable();

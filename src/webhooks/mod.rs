@@ -2,6 +2,7 @@
 
 mod bindings;
 mod deletions;
+pub mod extender;
 mod grants;
 mod lookups;
 mod pods;
@@ -35,7 +36,7 @@ pub async fn answer(ctx: &Context, endpoint: Endpoint, body: &[u8], mode: Mode) 
         Endpoint::Resources => resources::review(ctx, &request, mode).await,
         Endpoint::Grants => grants::review(ctx, &request).await,
         Endpoint::UsageReviews => usage_reviews::review(ctx, &request, mode).await,
-        Endpoint::Filter | Endpoint::Preempt => Err(request.wrong_kind()),
+        Endpoint::Filter => Err(request.wrong_kind()),
     };
     // A refused binding is counted where we know its pod.
     match &decision {

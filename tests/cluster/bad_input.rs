@@ -132,12 +132,6 @@ async fn malformed_calls_get_an_error_and_hold_nothing() {
             400,
             "ExtenderArgs.NodeNames[0]: invalid type",
         ),
-        (
-            "/preempt",
-            json!({"Pod": outsider("p").0}).to_string(),
-            400,
-            "missing field `NodeNameToMetaVictims`",
-        ),
     ];
     for (path, body, status, cause) in cases {
         let (found, text) = call(&cluster, path, &body).await;

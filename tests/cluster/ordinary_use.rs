@@ -95,7 +95,8 @@ async fn a_waiting_pod_gets_its_true_reason_and_advice_that_works() {
     cluster.stall_pod(build::pod("lab", "long").gpus(1).key(keys::TIME, "5h")).await;
     cluster.shows("gres explain long -n lab", "to run in reservation class: kubectl patch").await;
     let advice = cluster.run("gres explain long -n lab").await;
-    cluster.run(&advice.rsplit_once("kubectl ").unwrap().1.trim().replace('\'', "")).await;
+    let command = advice.lines().find_map(|line| line.split_once(": kubectl ")).unwrap().1;
+    cluster.run(&command.replace('\'', "")).await;
     cluster.runs_exactly("lab", 1).await;
 }
 

@@ -19,10 +19,10 @@ use gres_operator::parse::time::{self, Seconds, Time};
 use gres_operator::reservation::booking;
 use gres_operator::reservation::unmet::with_earliest_start;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::sandbox::offline;
 use gres_operator::scheduling::evictions::{self, Eviction};
 use gres_operator::scheduling::fit::PreFilterState;
 use gres_operator::scheduling::fit::placement::Placement;
+use gres_operator::simulation::offline;
 use serde_json::{Value, from_value, json};
 
 /// Monday 2027-01-04, 08:00 UTC.
@@ -152,6 +152,12 @@ impl World {
     pub fn woken(&mut self) -> Vec<String> {
         let pods = self.cache.pods_to_wake();
         pods.iter().map(|pod| pod.name.to_string()).collect()
+    }
+
+    /// The names of the pods that would be evicted now for waiting pods.
+    pub fn victims(&mut self) -> Vec<String> {
+        self.skip(1);
+        self.cache.tick().evictions.iter().map(|eviction| eviction.pod.name.to_string()).collect()
     }
 
     /// Admits and stores a pod, without a node.

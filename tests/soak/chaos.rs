@@ -6,6 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use gres_operator::api::{GpuReservation, GresPolicy};
 use gres_operator::sandbox::Sandbox;
+use gres_operator::sandbox::build::Object;
 use gres_operator::sandbox::query::eventually;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use k8s_openapi::api::resource::v1::ResourceSlice;
@@ -13,12 +14,14 @@ use kube::Api;
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::{Value, json};
 
-use crate::{PATIENCE, checker, world};
+use crate::people::{self, Booking, People};
+use crate::{PATIENCE, careless, checker, world};
 
 const TICKS_A_SECOND: u64 = 10;
 /// Beyond so many, the oldest is deleted.
-const MOST_PODS: usize = 300;
+const MOST_PODS: usize = 400;
 const MOST_RESERVATIONS: usize = 12;
+const MOST_BOOKINGS: usize = 5;
 
 const DOWN: &str = "sandbox.gres.dev/down";
 const DEVICE_PLUGIN_DOWN: &str = "sandbox.gres.dev/device-plugin-down";
@@ -26,19 +29,29 @@ const BOOT: &str = "sandbox.gres.dev/boot";
 
 pub struct Chaos<'a> {
     sandbox: &'a Sandbox,
+    people: People,
     random: Rng,
     tick: u64,
     /// Namespace and name.
     pods: VecDeque<(String, String)>,
     reservations: VecDeque<String>,
+    bookings: VecDeque<Booking>,
     /// The nodes that are broken, each with whether it will have rebooted when it is mended.
     broken: VecDeque<(usize, bool)>,
 }
 
 impl<'a> Chaos<'a> {
-    pub fn new(sandbox: &'a Sandbox, seed: u64) -> Self {
-        let (pods, reservations, broken) = Default::default();
-        Self { sandbox, random: Rng::with_seed(seed), tick: 0, pods, reservations, broken }
+    pub async fn new(sandbox: &'a Sandbox, seed: u64) -> Self {
+        Self {
+            sandbox,
+            people: People::new(sandbox).await,
+            random: Rng::with_seed(seed),
+            tick: 0,
+            pods: VecDeque::new(),
+            reservations: VecDeque::new(),
+            bookings: VecDeque::new(),
+            broken: VecDeque::new(),
+        }
     }
 
     pub async fn run(&mut self, seconds: u64) {
@@ -59,14 +72,16 @@ impl<'a> Chaos<'a> {
         while !self.broken.is_empty() {
             self.mend_node().await;
         }
-        tokio::time::sleep(Duration::from_secs_f64(checker::LONGEST_WAIT + 10.0)).await;
+        tokio::time::sleep(Duration::from_secs_f64(checker::Tolerances::SOAK.longest_wait + 10.0)).await;
     }
 
     async fn act(&mut self) {
         let name = format!("x{}", self.tick);
         match self.random.u8(..100) {
             _ if self.tick < 5 => self.book(name).await,
-            ..42 => self.submit(name, false).await,
+            _ if self.tick < 8 => self.book_as_user(name).await,
+            ..38 => self.submit(name, false).await,
+            38..42 => self.submit_as_user(name).await,
             42..50 => self.submit(name, true).await,
             50..53 if !self.pods.is_empty() => {
                 let index = self.random.usize(self.pods.len().saturating_sub(60)..self.pods.len());
@@ -85,7 +100,16 @@ impl<'a> Chaos<'a> {
             58 if self.broken.len() < 2 => self.break_node().await,
             58 | 59 => self.mend_node().await,
             60 => self.race(name).await,
-            61 | 62 => self.submit_gang(name).await,
+            61 | 62 => {
+                let members = world::gang(&mut self.random, &name);
+                self.submit_all(members).await;
+            }
+            63 | 64 => {
+                let pods = careless::workload(&mut self.random, &name);
+                self.submit_all(pods).await;
+            }
+            65..68 => self.book_as_user(name).await,
+            68..73 => self.use_booking(name).await,
             _ => {}
         }
     }
@@ -105,6 +129,33 @@ impl<'a> Chaos<'a> {
             let oldest = self.reservations.pop_front().unwrap();
             _ = self.reservations_api().delete(&oldest, &DeleteParams::default()).await;
         }
+    }
+
+    async fn book_as_user(&mut self, name: String) {
+        self.bookings.extend(self.people.book(&mut self.random, name).await);
+        if self.bookings.len() > MOST_BOOKINGS {
+            let oldest = self.bookings.pop_front().unwrap();
+            self.people.cancel(&mut self.random, &oldest).await;
+        }
+    }
+
+    /// Someone edits a GpuBooking, cancels it, or sends it a pod.
+    async fn use_booking(&mut self, name: String) {
+        let Some(booking) = self.random.choice(&self.bookings).cloned() else { return };
+        match self.random.u8(..12) {
+            0 => self.people.cancel(&mut self.random, &booking).await,
+            1..4 => self.people.edit(&mut self.random, &booking).await,
+            _ => {
+                let owner = people::owner(&mut self.random, &name, &booking);
+                self.submit_all(vec![owner]).await;
+            }
+        }
+    }
+
+    async fn submit_as_user(&mut self, name: String) {
+        let pod = people::capped_pod(&mut self.random, &name);
+        self.people.submit(&mut self.random, pod).await;
+        self.remember(people::CAPPED.into(), name).await;
     }
 
     /// A forced pod takes a random node past our scheduler: it names the node, or we bind it.
@@ -139,14 +190,11 @@ impl<'a> Chaos<'a> {
         self.remember(namespace, name).await;
     }
 
-    /// One gang in four never gets its last pod.
-    async fn submit_gang(&mut self, name: String) {
-        let mut members = world::gang(&mut self.random, &name);
-        members.truncate(members.len() - usize::from(self.random.u8(..4) == 0));
-        for member in members {
+    async fn submit_all(&mut self, pods: Vec<Object>) {
+        for pod in pods {
             let [namespace, name] =
-                ["namespace", "name"].map(|key| member.0["metadata"][key].as_str().unwrap().to_owned());
-            _ = self.sandbox.create(member).await;
+                ["namespace", "name"].map(|key| pod.0["metadata"][key].as_str().unwrap().to_owned());
+            _ = self.sandbox.create(pod).await;
             self.remember(namespace, name).await;
         }
     }

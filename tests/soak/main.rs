@@ -4,8 +4,12 @@
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
+mod careless;
 mod chaos;
+#[path = "../checker/mod.rs"]
 mod checker;
+mod people;
+mod recorder;
 mod upsets;
 mod world;
 
@@ -16,7 +20,7 @@ use gres_operator::sandbox::{Options, Sandbox};
 use tempfile::TempDir;
 
 use self::chaos::Chaos;
-use self::checker::Recorder;
+use self::recorder::Recorder;
 
 const PATIENCE: Duration = Duration::from_secs(90);
 
@@ -33,6 +37,7 @@ async fn start() -> (Sandbox, Recorder, TempDir) {
     let sandbox = Sandbox::start(Options { replicas: 2, values, feature_gates, ..options }).await.unwrap();
     let recorder = Recorder::start(&sandbox.client);
     world::furnish(&sandbox).await;
+    people::furnish(&sandbox).await;
     (sandbox, recorder, dir)
 }
 
@@ -41,7 +46,7 @@ async fn chaos_breaks_no_promise() {
     let (seconds, (sandbox, recorder, mut dir)) = (60 * setting("SOAK_MINUTES"), start().await);
     dir.disable_cleanup(true);
     eprintln!("If it fails, the logs stay in {}", sandbox.logs().display());
-    let mut chaos = Chaos::new(&sandbox, setting("SOAK_SEED"));
+    let mut chaos = Chaos::new(&sandbox, setting("SOAK_SEED")).await;
     // Programs are killed only in the first half, so that a leak has the second to show in.
     let ((), unanswered) =
         tokio::join!(chaos.run(seconds / 2), upsets::run(&sandbox, seconds / 2, setting("SOAK_SEED")));
@@ -54,13 +59,8 @@ async fn chaos_breaks_no_promise() {
     chaos.calm_down().await;
     let stopped = tokio::time::timeout(Duration::from_millis(100), sandbox.failure()).await;
     assert!(stopped.is_err(), "the control plane did not last: {stopped:?}");
-    assert!(
-        sandbox
-            .kubectl(&["delete", "pods", "-A", "--all", "--force", "--wait=false"], "")
-            .await
-            .unwrap()
-            .success
-    );
+    let delete_all = ["delete", "pods,gpubookings", "-A", "--all", "--force", "--wait=false"];
+    assert!(sandbox.kubectl(&delete_all, "").await.unwrap().success);
     for index in 0..2 {
         let is_clear = async || {
             Ok(sandbox.replicas.metrics(index).await?.contains("\ngres_open_claims 0.0\n").then_some(()))
@@ -99,7 +99,7 @@ async fn without_the_binding_webhook_the_checker_finds_outsiders_on_reserved_cap
             (format!("{kind}webhookconfiguration"), serde_json::json!({"webhooks": webhooks}).to_string());
         assert!(sandbox.kubectl(&["patch", &kind, "gres-operator", "-p", &patch], "").await.unwrap().success);
     }
-    Chaos::new(&sandbox, 1).run(40).await;
+    Chaos::new(&sandbox, 1).await.run(40).await;
     let mut faults = recorder.judge(&sandbox.logs(), &[]).faults;
     faults.retain(|fault| fault.starts_with("reserved capacity"));
     eprintln!("without the binding webhook: {faults:#?}");

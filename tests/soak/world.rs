@@ -8,6 +8,8 @@ use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};
 
 pub const GPU_NODES: usize = 12;
+/// The first nodes have 8 GPUs, and the other GPU nodes 4.
+pub const LARGE_NODES: usize = 8;
 
 /// The slice of a node whose GPUs DRA serves. Those are three of the A100 nodes and one of the L4 nodes.
 pub fn slice(node: usize) -> Option<Object> {
@@ -22,10 +24,10 @@ pub async fn furnish(sandbox: &Sandbox) {
     let node = |index: usize| {
         let name = format!("n{index}");
         let node = match index {
-            ..8 if slice(index).is_some() => build::node(&name),
-            8.. if slice(index).is_some() => build::node(&name).label("pool", "small"),
-            ..8 => build::gpu_node(&name, 8, "A100"),
-            8..GPU_NODES => build::gpu_node(&name, 4, "L4").label("pool", "small"),
+            ..LARGE_NODES if slice(index).is_some() => build::node(&name),
+            LARGE_NODES.. if slice(index).is_some() => build::node(&name).label("pool", "small"),
+            ..LARGE_NODES => build::gpu_node(&name, 8, "A100"),
+            LARGE_NODES..GPU_NODES => build::gpu_node(&name, 4, "L4").label("pool", "small"),
             _ => build::node(&name),
         };
         ["tmp1", "tmp2", "fast", "slow"]
@@ -152,7 +154,7 @@ pub fn pod(random: &mut Rng, name: &str, reservation: Option<&str>, may_claim: b
         let pod = if has_claim { pod.claims_like(&format!("gpus-{gpus}")) } else { pod.gpus(gpus) };
         pod.asks("cpu", 2 * gpus).asks("memory", format!("{}Gi", 8 * gpus))
     };
-    let mut pod = match (random.u8(..24), reservation) {
+    let pod = match (random.u8(..24), reservation) {
         (..5, Some(reservation)) => of("lab").inside(reservation).label("plain", "true"),
         (5, _) => of("lab"),
         (6, _) => build::pod("course", name),
@@ -177,6 +179,11 @@ pub fn pod(random: &mut Rng, name: &str, reservation: Option<&str>, may_claim: b
         }
         _ => of("other").label("plain", "true"),
     };
+    with_program(random, pod)
+}
+
+/// Draws how long the pod runs, how it ends, and what it may do to others or suffer from them.
+pub fn with_program(random: &mut Rng, mut pod: Object) -> Object {
     let length = random.u8(2..15);
     pod = pod
         .grace(random.i64(0..3))

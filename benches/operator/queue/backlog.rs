@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use futures::TryStreamExt;
-use gres_operator::sandbox::build;
+use gres_operator::sandbox::build::{self, Object};
 use gres_operator::sandbox::query::{eventually, is_running, phase};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Api;
@@ -61,7 +61,7 @@ async fn measure(cluster: &Cluster, name: &str, rounds: usize) -> anyhow::Result
         let (before, began) = (spent().await?, Instant::now());
         let probes = (0..PROBES).map(async |index| {
             tokio::time::sleep(Duration::from_secs(index as u64)).await;
-            time_to_bind(cluster, &format!("{name}-{round}-{index}")).await
+            time_to_bind(cluster, build::pod("other", &format!("{name}-{round}-{index}")).gpus(1)).await
         });
         let took: Vec<_> = futures::stream::FuturesUnordered::from_iter(probes).try_collect().await?;
         let (after, seconds) = (spent().await?, began.elapsed().as_secs_f64());
@@ -78,12 +78,13 @@ async fn measure(cluster: &Cluster, name: &str, rounds: usize) -> anyhow::Result
     Ok(())
 }
 
-/// In milliseconds.
-async fn time_to_bind(cluster: &Cluster, name: &str) -> anyhow::Result<f64> {
+/// In milliseconds, for a pod of the namespace `other`.
+pub async fn time_to_bind(cluster: &Cluster, pod: Object) -> anyhow::Result<f64> {
+    let name = pod.0["metadata"]["name"].as_str().unwrap_or_default().to_owned();
     let (api, began) = (Api::<Pod>::namespaced(cluster.client.clone(), "other"), Instant::now());
     let is_bound = |pod: Option<&Pod>| pod.and_then(|pod| pod.spec.as_ref()?.node_name.as_ref()).is_some();
-    let bound = tokio::time::timeout(Duration::from_secs(120), await_condition(api, name, is_bound));
-    let (created, bound) = tokio::join!(cluster.create(build::pod("other", name).gpus(1)), bound);
+    let bound = tokio::time::timeout(Duration::from_secs(120), await_condition(api, &name, is_bound));
+    let (created, bound) = tokio::join!(cluster.create(pod), bound);
     created.and(bound??.ok_or(anyhow::anyhow!("{name} is gone")))?;
     Ok(began.elapsed().as_secs_f64() * 1000.0)
 }

@@ -16,26 +16,31 @@ data:
     # A pod that we wake should not have to sit out a long back-off first.
     podMaxBackoffSeconds: 2
     profiles:
-    # The extender must see every node that fits, or a sample might miss the reserved ones. The second profile
+    # The extender must see every node that fits, or a sample might miss the reserved ones. The profile "sampling"
     # stops at 100 nodes. It is for pods with DRA GPUs, which are slow to filter, if all nodes suit them alike.
-    {{- range $suffix, $percentage := dict "" 100 "-sampling" 1 }}
+    # The profile "listing" leaves room to the extender, which so learns the full nodes that would suit a pod.
+    {{- range $suffix, $percentage := dict "" 100 "-listing" 100 "-sampling" 1 }}
     - schedulerName: {{ $.Values.scheduler.name }}{{ $suffix }}
       percentageOfNodesToScore: {{ $percentage }}
-      # Room is checked last, so a node that is called too full suits the pod in every other way.
       plugins:
+        # Ports, neighbours and room are checked last, so a node that fails for those suits the pod in every other way.
         filter:
           enabled:
-          {{- range list "NodeUnschedulable" "NodeName" "TaintToleration" "NodeAffinity" "NodePorts" "VolumeRestrictions" "NodeVolumeLimits" "VolumeBinding" "VolumeZone" "PodTopologySpread" "InterPodAffinity" }}
+          {{- range list "NodeUnschedulable" "NodeName" "TaintToleration" "NodeAffinity" "VolumeRestrictions" "NodeVolumeLimits" "VolumeBinding" "VolumeZone" "PodTopologySpread" "NodePorts" "InterPodAffinity" }}
           - name: {{ . }}
           {{- end }}
-      pluginConfig:
-      - name: DefaultPreemption
-        args: {minCandidateNodesPercentage: 100}
+          {{- if eq $suffix "-listing" }}
+          disabled:
+          - name: NodeResourcesFit
+          {{- end }}
+        # The operator chooses all victims.
+        postFilter:
+          disabled:
+          - name: DefaultPreemption
     {{- end }}
     extenders:
     - urlPrefix: http://127.0.0.1:{{ .Values.ports.extender }}
       filterVerb: filter
-      preemptVerb: preempt
       nodeCacheCapable: true
       # A call that hangs blocks the whole queue.
       httpTimeout: 4s

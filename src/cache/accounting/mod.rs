@@ -104,8 +104,15 @@ impl Cache {
         let cluster = &self.cluster;
         let pods = cluster.down_nodes().flat_map(|node_info| node_info.pods()).map(|pod_info| &pod_info.pod);
         let overdue = pods.filter(|pod| charge_end::written_off_at(cluster, pod, self.now()).is_some());
-        for uid in overdue.map(|pod| pod.uid.clone()).collect::<Vec<_>>() {
-            self.account(&uid, None);
+        for pod in overdue.cloned().collect::<Vec<_>>() {
+            let charged = pod.charge.iter().flat_map(|charge| &charge.policies);
+            if charged
+                .filter_map(|policy| self.usage.by_policy.get(policy))
+                .any(|usage| usage.pods.contains_key(&pod.uid))
+            {
+                self.cluster.changed.freed.accounts.insert(pod.account());
+            }
+            self.account(&pod.uid, None);
         }
     }
 
@@ -206,7 +213,7 @@ impl Cache {
         accountant.close_vanished(self.pods.values());
         self.account_for_all(Some(charged_until));
         self.unrecorded_ends.retain(|_, (ended, _)| self.ledgers.awaits_policy_of(&ended.pod));
-        self.line_up_all(true);
+        self.line_up_all();
     }
 
     /// Resets the usage of deleted shards, since deleting one is how an administrator asks for that. The pods

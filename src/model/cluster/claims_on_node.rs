@@ -13,7 +13,7 @@ use crate::model::pod::claims::{AllocatedClaim, Ask, Basis, Claimed, PodClaims, 
 use crate::parse::Name;
 
 /// Why a pod's GPUs cannot be counted on a node, or cannot be had there.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum ClaimObstacle {
     Doubt(Name),
     NoSuchDevices,

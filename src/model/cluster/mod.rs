@@ -1,11 +1,14 @@
 //! Everything that the rules may look at.
 
+pub mod changed;
 pub mod claims;
 pub mod claims_on_node;
 pub mod gpu_kinds;
-mod order;
+pub mod order;
 pub mod plans;
 mod policies;
+pub mod position;
+pub mod room;
 pub mod selection;
 pub mod standings;
 pub mod timed_pod;
@@ -14,6 +17,7 @@ pub mod updates;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use self::changed::Changed;
 use self::plans::Plans;
 use self::policies::Policies;
 use super::catalog::Catalog;
@@ -56,6 +60,7 @@ pub struct Cluster {
     pub dra: Dra,
     pub gangs: Gangs,
     pub plans: Plans,
+    pub changed: Changed,
     /// It is empty without fair share.
     pub standings: Arc<standings::Standings>,
     /// What waiting pods were allocated when we lately refused their bindings, by UID.
@@ -246,6 +251,11 @@ impl Cluster {
     /// The highest rank first.
     pub fn policies(&self) -> impl DoubleEndedIterator<Item = &Policy> {
         self.policies.iter()
+    }
+
+    /// The policies that have rules about nodes.
+    pub fn node_policies(&self) -> impl Iterator<Item = &Policy> {
+        self.policies.with_node_rules()
     }
 
     pub fn policy(&self, name: &str) -> Option<&Policy> {

@@ -1,49 +1,76 @@
-//! The one order of waiting pods: for nodes, for limits and inside a reservation.
+//! The one order of waiting workloads: for nodes, for limits and inside a reservation.
 
 use std::cmp::Reverse;
 
 use super::Cluster;
-use super::plans::{Class, Plan, Position};
+use super::plans::Plan;
+use super::position::{Class, Position};
+use crate::model::gpu::gpu_count;
 use crate::model::pod::Pod;
-use crate::parse::time::{NEVER, Time};
+use crate::parse::time::Time;
 
 impl Cluster {
-    /// A waiting pod's place in the queue. One that we have not seen stored is the youngest.
+    /// A waiting pod's place in the queue. The pods of a gang that starts whole all have the place of the oldest.
     pub fn position(&self, pod: &Pod, now: Time) -> Position {
-        let constraints = pod.constraints();
-        let named = constraints.reservation.as_ref().and_then(|name| self.reservation(name));
+        let lead = self.gangs.of(pod).and_then(|gang| gang.lead());
+        let (key, pod) = match lead.zip(pod.gang.as_ref()) {
+            Some((lead, membership)) => (&membership.key, &**lead),
+            None => (&pod.uid, pod),
+        };
+        let is_front = self.plans.front.as_ref() == Some(key);
+        let standing = if is_front { None } else { self.standings.get(&pod.namespace) };
+        Position {
+            class: self.class_of(pod, now),
+            priority: Reverse(pod.priority),
+            usage: standing.map_or(0, |standing| standing.per_share),
+            user_usage: standing.and_then(|standing| standing.users.get(&pod.user)).copied().unwrap_or(0),
+            age: pod.age(),
+        }
+    }
+
+    fn class_of(&self, pod: &Pod, now: Time) -> Class {
+        if self.completes_gang(pod) {
+            return Class::Completing;
+        }
+        let named = pod.constraints().reservation.as_ref().and_then(|name| self.reservation(name));
         let is_owner = named.is_some_and(|entry| {
             entry.booking.as_ref().is_some_and(|booking| booking.schedule.is_open(now))
                 && entry.reservation.access.objection(pod).is_none()
         });
-        let class = match (constraints.completes_gang, is_owner) {
-            (true, _) => Class::Completing,
-            (false, true) => Class::Owner,
-            (false, false) => Class::Other,
-        };
-        let standing = self.standings.get(&pod.namespace);
-        Position {
-            class,
-            priority: Reverse(pod.priority),
-            usage: standing.map_or(0, |standing| standing.per_share),
-            user_usage: standing.and_then(|standing| standing.users.get(&pod.user)).copied().unwrap_or(0),
-            created: if pod.created == 0 { NEVER } else { pod.created },
-            arrival: constraints.arrival.unwrap_or(u64::MAX),
-        }
+        if is_owner { Class::Owner } else { Class::Other }
     }
 
-    /// The plans on a node that a pod at this position must not delay.
-    ///
-    /// A turn has been given already, so it yields only to a pod that outranks it. A plan for later yields to
-    /// any pod that is ahead of it, and to one whose turn it is there.
-    pub fn plans_ahead(&self, node: &str, pod: &Pod, position: Position) -> Vec<&Plan> {
-        let plans = self.plans.on(node);
-        let own_turn = plans.iter().find(|plan| plan.is_turn && plan.pod.uid == pod.uid);
-        let is_ahead = |plan: &&Plan| match (own_turn, plan.is_turn) {
-            (Some(own), _) => plan.is_turn && plan.position.outranks(&own.position),
-            (None, true) => !position.outranks(&plan.position),
-            (None, false) => plan.position <= position,
+    /// Whether the pod replaces a missing member of a running gang, or is such a gang's late launcher.
+    pub fn completes_gang(&self, pod: &Pod) -> bool {
+        let key = pod.gang.as_ref().map(|membership| &membership.key);
+        let Some(gang) = key.or(pod.constraints().grouped_with.as_ref()).and_then(|key| self.gangs.get(key))
+        else {
+            return false;
         };
-        plans.iter().filter(|plan| plan.pod.uid != pod.uid).filter(is_ahead).collect()
+        let is_launcher = gang.holds_gpus() && gpu_count(&pod.amounts) == 0;
+        let is_missing = pod.gang.is_some() && gang.is_mended_by(pod);
+        is_launcher || is_missing || pod.constraints().is_vacancy
+    }
+}
+
+/// A pod as the room that is kept for others sees it.
+#[derive(Clone, Copy)]
+pub struct Contender {
+    pub position: Position,
+    pub has_turn: bool,
+}
+
+impl Contender {
+    /// Whether the pod must leave this plan its room.
+    ///
+    /// A turn has been given already, so it yields only to a pod that outranks it. Any other plan yields to a pod
+    /// that is ahead of it or has its turn.
+    pub fn is_behind(&self, plan: &Plan) -> bool {
+        match (self.has_turn, plan.is_turn()) {
+            (true, true) => plan.position.outranks(&self.position),
+            (true, false) => false,
+            (false, true) => !self.position.outranks(&plan.position),
+            (false, false) => plan.position <= self.position,
+        }
     }
 }

@@ -1,115 +1,250 @@
-//! The room on nodes that the queue keeps for waiting pods. Only the leader has any, and only in memory.
+//! The room that the queue keeps for waiting workloads. Only the leader has any, and only in memory.
+//!
+//! Each workload has at most one [`Plan`]. The indexes by node and by pool are derived from those.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::position::Position;
 use crate::model::pod::Pod;
+use crate::model::policy::pools::PoolKey;
 use crate::parse::Name;
-use crate::parse::time::Time;
+use crate::parse::time::{Seconds, Time};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Class {
-    /// A member of a gang that has begun to start, or has lost a pod. Its fellows hold GPUs and cannot work.
-    Completing,
-    /// It names a reservation that is open.
-    Owner,
-    Other,
+/// From when room is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// It is the workload's *turn*: it may start, and the scheduler has yet to place it.
+    Now,
+    /// Time limits will have freed its nodes and its pools by then.
+    At(Time),
+    /// One pool alone blocks it, and no time limit will free that. It keeps room only there.
+    Unknown,
 }
 
-/// A pod's place in the queue. The smallest goes first, and the fields are compared in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
-    pub class: Class,
-    pub priority: Reverse<i32>,
-    /// Its namespace's decayed usage for each share.
-    pub usage: u64,
-    /// Its user's in that namespace.
-    pub user_usage: u64,
-    pub created: Time,
-    /// Breaks ties, since creation times have only whole seconds.
-    pub arrival: u64,
+/// What one pod, or several with the same time limit, would take of a pool.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Need {
+    pub pool: PoolKey,
+    /// One amount for each TRES of `grpTres`.
+    pub at_once: Vec<i128>,
+    /// One amount for each TRES of `grpTresMins`.
+    pub budgeted: Vec<i128>,
+    pub limit: Seconds,
+    /// The time limit with the grace period.
+    pub stay: Seconds,
 }
 
-impl Position {
-    /// Whether it is ahead by its class or priority, and not merely by fair share or age.
-    pub fn outranks(&self, other: &Self) -> bool {
-        (self.class, self.priority) < (other.class, other.priority)
+#[derive(Clone, Debug)]
+pub struct PlannedPod {
+    /// The pod as it will be on its node. It has no node if the start is [`Start::Unknown`].
+    pub pod: Arc<Pod>,
+    pub needs: Vec<Need>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The UID of a lone pod, or the key of a gang.
+    pub key: Name,
+    pub position: Position,
+    pub start: Start,
+    members: BTreeMap<Name, PlannedPod>,
+    /// The sum of the members' needs.
+    needs: Vec<Need>,
+}
+
+impl Plan {
+    pub fn new(key: Name, position: Position, start: Start) -> Self {
+        Self { key, position, start, members: BTreeMap::new(), needs: Vec::new() }
+    }
+
+    pub fn is_turn(&self) -> bool {
+        self.start == Start::Now
+    }
+
+    /// Its planned start, if that is later than now and known.
+    pub fn later(&self) -> Option<Time> {
+        match self.start {
+            Start::At(start) => Some(start),
+            Start::Now | Start::Unknown => None,
+        }
+    }
+
+    /// The first second in which its room is needed.
+    pub fn begins(&self, now: Time) -> Time {
+        self.later().map_or(now, |start| start.max(now))
+    }
+
+    pub fn pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
+        self.members.values().map(|member| &member.pod)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Name> {
+        self.pods().filter_map(|pod| pod.node.as_ref())
+    }
+
+    pub fn node_of(&self, uid: &str) -> Option<&Name> {
+        self.members.get(uid)?.pod.node.as_ref()
+    }
+
+    pub fn needs(&self) -> &[Need] {
+        &self.needs
+    }
+
+    /// Adds a pod to a plan that is not stored.
+    pub fn add(&mut self, member: PlannedPod) {
+        self.count(&member, 1);
+        self.members.insert(member.pod.uid.clone(), member);
+    }
+
+    /// Whether the two keep the same room for the same pods.
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.start == other.start
+            && self.needs == other.needs
+            && self.members.keys().eq(other.members.keys())
+            && self.nodes().eq(other.nodes())
+    }
+
+    /// Adds a member's needs to the sum, or with a `sign` of -1 takes them off.
+    fn count(&mut self, member: &PlannedPod, sign: i128) {
+        for need in &member.needs {
+            let is_alike =
+                |sum: &&mut Need| sum.pool == need.pool && sum.limit == need.limit && sum.stay == need.stay;
+            let Some(sum) = self.needs.iter_mut().find(is_alike) else {
+                self.needs.push(need.clone());
+                continue;
+            };
+            let sums = sum.at_once.iter_mut().chain(&mut sum.budgeted);
+            for (sum, amount) in sums.zip(need.at_once.iter().chain(&need.budgeted)) {
+                *sum += sign * amount;
+            }
+        }
     }
 }
 
-/// Room for one pod on one node.
-#[derive(Clone, Debug)]
-pub struct Plan {
-    /// The pod as it will be there.
-    pub pod: Arc<Pod>,
-    pub start: Time,
-    pub position: Position,
-    /// It is the pod's *turn*: it may start now, and the scheduler has yet to place it.
-    pub is_turn: bool,
+/// The room for one pod on a node.
+#[derive(Clone, Copy)]
+pub struct Kept<'a> {
+    pub plan: &'a Plan,
+    pub pod: &'a Arc<Pod>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Plans {
-    by_node: HashMap<Name, Vec<Plan>>,
-    /// Each planned pod's node, by UID.
-    nodes: HashMap<Name, Name>,
-    /// The nodes on which a plan has been dropped since the queue last looked.
-    pub freed: BTreeSet<Name>,
+    by_key: HashMap<Name, Plan>,
+    /// The key of each planned pod's plan, by UID.
+    keys: HashMap<Name, Name>,
+    /// The key of the plan, and the pod, for all room that is kept on each node.
+    by_node: HashMap<Name, Vec<(Name, Arc<Pod>)>>,
+    by_pool: HashMap<PoolKey, BTreeSet<Name>>,
+    /// The keys of the plans with a [`Start::At`].
+    later: BTreeSet<Name>,
+    /// The workload that fair share no longer moves back.
+    pub front: Option<Name>,
 }
 
 impl Plans {
-    pub fn on(&self, node: &str) -> &[Plan] {
-        if self.nodes.is_empty() { &[] } else { self.by_node.get(node).map_or(&[], Vec::as_slice) }
-    }
-
     pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty()
+        self.by_key.is_empty()
     }
 
+    /// In no particular order.
+    pub fn iter(&self) -> impl Iterator<Item = &Plan> {
+        self.by_key.values()
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Plan> {
+        self.by_key.get(key)
+    }
+
+    /// The plan that has the pod with this UID.
     pub fn of(&self, uid: &str) -> Option<&Plan> {
-        self.on(self.nodes.get(uid)?).iter().find(|plan| plan.pod.uid == uid)
+        self.get(self.keys.get(uid)?)
     }
 
     pub fn turn_of(&self, uid: &str) -> Option<&Plan> {
-        self.of(uid).filter(|plan| plan.is_turn)
+        self.of(uid).filter(|plan| plan.is_turn())
     }
 
-    /// The plans that are not turns.
-    pub fn for_later(&self) -> impl Iterator<Item = &Plan> {
-        self.by_node.values().flatten().filter(|plan| !plan.is_turn)
+    /// The plans with a [`Start::At`].
+    pub fn for_later(&self) -> impl ExactSizeIterator<Item = &Plan> {
+        self.later.iter().map(|key| &self.by_key[key])
     }
 
-    /// Moves each turn to the present, since its pod's time limit has not begun to run.
-    pub fn renew_turns(&mut self, now: Time) {
-        for plan in self.by_node.values_mut().flatten().filter(|plan| plan.is_turn) {
-            let pod = Arc::make_mut(&mut plan.pod);
-            (plan.start, pod.bound, pod.started) = (now, Some(now), Some(now));
+    pub fn on(&self, node: &str) -> impl Iterator<Item = Kept<'_>> {
+        let kept = if self.is_empty() { None } else { self.by_node.get(node) };
+        kept.into_iter().flatten().map(|(key, pod)| Kept { plan: &self.by_key[key], pod })
+    }
+
+    pub fn in_pool(&self, pool: &PoolKey) -> impl Iterator<Item = &Plan> + use<'_> {
+        self.by_pool.get(pool).into_iter().flatten().map(|key| &self.by_key[key])
+    }
+
+    pub fn set_position(&mut self, key: &str, position: Position) {
+        if let Some(plan) = self.by_key.get_mut(key) {
+            plan.position = position;
         }
     }
 
-    /// Adds a plan in place of any that its pod has.
-    pub fn insert(&mut self, plan: Plan) {
-        let Some(node) = plan.pod.node.clone() else { return };
-        self.remove(&plan.pod.uid);
-        self.nodes.insert(plan.pod.uid.clone(), node.clone());
-        self.by_node.entry(node).or_default().push(plan);
-    }
-
-    pub fn remove(&mut self, uid: &str) {
-        if let Some(node) = self.take_back(uid) {
-            self.freed.insert(node);
+    /// Stores a plan in place of any with its key.
+    pub fn insert(&mut self, mut plan: Plan) {
+        self.remove(&plan.key);
+        let members = std::mem::take(&mut plan.members);
+        let key = plan.key.clone();
+        plan.needs.clear();
+        if plan.later().is_some() {
+            self.later.insert(key.clone());
+        }
+        self.by_key.insert(key.clone(), plan);
+        for member in members.into_values() {
+            self.add_member(&key, member);
         }
     }
 
-    /// Undoes an [`Self::insert`] that no other pod has been judged by, and returns the plan's node.
-    pub fn take_back(&mut self, uid: &str) -> Option<Name> {
-        let node = self.nodes.remove(uid)?;
-        let plans = self.by_node.get_mut(&node)?;
-        plans.retain(|plan| plan.pod.uid != uid);
-        if plans.is_empty() {
-            self.by_node.remove(&node);
+    pub fn remove(&mut self, key: &str) -> Option<Plan> {
+        let plan = self.by_key.remove(key)?;
+        self.later.remove(key);
+        for pod in plan.pods() {
+            self.unindex(pod);
         }
-        Some(node)
+        for Need { pool, .. } in &plan.needs {
+            if self.by_pool.get_mut(pool).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+                self.by_pool.remove(pool);
+            }
+        }
+        Some(plan)
+    }
+
+    /// Adds a pod to a stored plan, or moves it within that.
+    pub fn add_member(&mut self, key: &Name, member: PlannedPod) {
+        self.remove_member(&member.pod.uid);
+        let Some(plan) = self.by_key.get_mut(key) else { return };
+        self.keys.insert(member.pod.uid.clone(), key.clone());
+        if let Some(node) = &member.pod.node {
+            self.by_node.entry(node.clone()).or_default().push((key.clone(), member.pod.clone()));
+        }
+        for need in &member.needs {
+            self.by_pool.entry(need.pool.clone()).or_default().insert(key.clone());
+        }
+        plan.add(member);
+    }
+
+    /// Takes one pod out of its plan. The plan stays, even if it is empty then.
+    pub fn remove_member(&mut self, uid: &str) -> Option<PlannedPod> {
+        let plan = self.by_key.get_mut(self.keys.get(uid)?)?;
+        let member = plan.members.remove(uid)?;
+        plan.count(&member, -1);
+        self.unindex(&member.pod);
+        Some(member)
+    }
+
+    fn unindex(&mut self, pod: &Pod) {
+        self.keys.remove(&pod.uid);
+        let Some(node) = &pod.node else { return };
+        let Some(kept) = self.by_node.get_mut(node) else { return };
+        kept.retain(|(_, other)| other.uid != pod.uid);
+        if kept.is_empty() {
+            self.by_node.remove(node);
+        }
     }
 }

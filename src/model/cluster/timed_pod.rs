@@ -9,6 +9,9 @@ use crate::model::reservation::Flag;
 use crate::model::reservation::booking::{Booking, ReservationInfo};
 use crate::parse::time::{MINUTE, NEVER, Seconds, Time};
 
+/// No plan counts on the end of a pod that should have gone longer ago than this.
+pub const OVERDUE: Seconds = MINUTE;
+
 /// A pod on a node, with the reservation that it runs in and the times at which it leaves.
 #[derive(Clone, Copy, Debug)]
 pub struct TimedPod<'a> {
@@ -48,7 +51,7 @@ impl<'a> TimedPod<'a> {
 
     /// Whether it should have gone over a minute ago, so that there is no telling when it will.
     pub fn is_stuck(&self, now: Time) -> bool {
-        self.pod.gone_by(now).saturating_add(MINUTE) < now
+        self.pod.gone_by(now).saturating_add(OVERDUE) < now
     }
 
     pub fn is_in(&self, reservation: &str) -> bool {

@@ -120,18 +120,14 @@ impl Cluster {
     }
 
     /// Notes that pods which were refused on this node may fit now.
-    pub fn requeue_on(&mut self, name: &str) {
+    pub fn requeue_on(&mut self, name: &Name) {
         self.changes += 1;
-        if let Some(node_info) = self.node_infos.get_mut(name) {
-            Arc::make_mut(node_info).requeued_at = self.changes;
-        }
+        self.changed.freed.nodes.insert(name.clone());
     }
 
     pub fn requeue_on_all(&mut self) {
         self.changes += 1;
-        for node_info in self.node_infos.values_mut() {
-            Arc::make_mut(node_info).requeued_at = self.changes;
-        }
+        self.changed.everything = true;
     }
 
     /// Stores a node. One that is [`Health::Absent`] is a deletion.
@@ -201,6 +197,15 @@ impl Cluster {
             }
             (old, _) => old.is_some(),
         };
+        let takes_room = pod_info.as_ref().filter(|new| {
+            old.is_none_or(|old| old.state != new.state || !old.pod.amounts.covers(&new.pod.amounts))
+        });
+        let leaver = old.filter(|old| frees_room && old.pod.governed).map(|old| old.pod.account());
+        self.changed.freed.accounts.extend(leaver);
+        if let Some(PodInfo { pod, .. }) = takes_room {
+            self.changed.taken.nodes.insert(node.clone());
+            self.changed.taken.accounts.extend(pod.charge.as_ref().map(|_| pod.account()));
+        }
         self.edit_node(node, |node_info| node_info.set_pod(uid, pod_info));
         if frees_room {
             self.requeue_on(node);

@@ -54,6 +54,11 @@ impl Affinity {
         }
     }
 
+    /// The same constraints without the node that the pod was bound to.
+    pub fn unbound(&self) -> Self {
+        Self { node_name: None, ..self.clone() }
+    }
+
     pub fn names_node(&self) -> bool {
         self.node_name.is_some()
     }

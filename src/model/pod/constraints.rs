@@ -2,6 +2,7 @@
 
 use super::affinity::Affinity;
 use super::diagnosis::Diagnosis;
+use super::gang::{key_of, name_by_labels};
 use super::pairs::tres_pairs;
 use super::submitter::Submitter;
 use super::traits::Traits;
@@ -9,10 +10,10 @@ use super::user_keys::PodKeys;
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::model::resource_list::ResourceList;
-use crate::model::settings::Settings;
+use crate::model::settings::{Profile, Settings};
 use crate::model::tres_list::TresList;
-use crate::parse::Name;
 use crate::parse::tres::Tres;
+use crate::parse::{Name, digest};
 
 /// Cluster Autoscaler adds no node for a pod that is younger than this annotation says.
 pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
@@ -31,8 +32,10 @@ pub enum ScaleUpDelay {
 pub struct SchedulingConstraints {
     /// Its number among the waiting pods that the watch has shown.
     pub arrival: Option<u64>,
-    /// Whether it is judged as one of the pods that its gang still lacks, while others have nodes.
-    pub completes_gang: bool,
+    /// Whether it is no pod, and only keeps room for the replacement of a gang's lost member.
+    pub is_vacancy: bool,
+    /// The key of the gang that another controller's labels group it with, even if it is no member.
+    pub grouped_with: Option<Name>,
     /// The reservation that it names.
     pub reservation: Option<Name>,
     /// The TRES that its node must offer. An amount of 0 asks only for a type, such as `gpu:a100`. An amount
@@ -49,14 +52,18 @@ pub struct SchedulingConstraints {
     pub submitter: Option<Submitter>,
     /// Whether it names our scheduler.
     pub ours: bool,
-    /// Whether our scheduler filters only a sample of the nodes for it.
-    pub is_sampled: bool,
+    /// The profile of our scheduler that it names.
+    pub profile: Profile,
     /// Whether it has a scheduling gate other than ours.
     pub gated: bool,
-    /// If it is behind our own scheduling gate, the reason that it was given.
-    pub queued: Option<Name>,
+    /// Whether it has our own scheduling gate.
+    pub is_queued: bool,
+    /// A digest of the reason for waiting that is written on it.
+    pub reason: Option<u64>,
     pub scale_up_delay: ScaleUpDelay,
     pub has_volumes: bool,
+    /// Whether it has host ports, or required affinity or spread that depends on other pods.
+    pub minds_other_pods: bool,
     /// Whether it has preferred node affinity, pod affinity or a topology spread, by which the scheduler
     /// scores nodes.
     pub has_preferences: bool,
@@ -86,7 +93,8 @@ impl SchedulingConstraints {
         let nonce = if is_exclusive || !tiers.is_empty() { object.nonce() } else { None };
         Self {
             arrival: None,
-            completes_gang: false,
+            is_vacancy: false,
+            grouped_with: name_by_labels(object).map(|name| key_of(object, &name)),
             reservation: user_keys.reservation,
             needs: tres_pairs(object.annotation(keys::NEEDS)),
             wants: tres_pairs(object.annotation(keys::WANTS)),
@@ -95,15 +103,17 @@ impl SchedulingConstraints {
             affinity: Affinity::parse(spec),
             submitter: object.annotation(keys::SUBMITTER).and_then(Submitter::from_annotation),
             ours: settings.is_ours(spec.scheduler_name.as_deref()),
-            is_sampled: settings.is_sampling(spec.scheduler_name.as_deref()),
+            profile: settings.profile(spec.scheduler_name.as_deref()).unwrap_or_default(),
             gated: spec.scheduling_gates.iter().flatten().any(|gate| gate.name != keys::QUEUED),
-            queued: object.queued_for().map(Name::from),
+            is_queued: object.queued_for().is_some(),
+            reason: object.annotation(keys::REASON).map(digest),
             scale_up_delay: match object.annotation(SCALE_UP_DELAY) {
                 None => ScaleUpDelay::None,
                 Some(FOR_EVER) => ScaleUpDelay::Ours,
                 Some(_) => ScaleUpDelay::Users,
             },
             has_volumes: spec.has_volumes(),
+            minds_other_pods: spec.minds_other_pods(),
             has_preferences: spec.has_preferences(),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             diagnosis: Diagnosis::of(object),

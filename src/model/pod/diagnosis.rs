@@ -1,15 +1,17 @@
 //! What a scheduler said about a pod that it found no node for.
 //!
-//! Only the scheduler knows about volumes, ports and affinity between pods. Our scheduler checks room last.
-//! So if it says that some node is short of room, nothing else keeps the pod off that node.
+//! Our scheduler tells the extender which nodes suit a pod. Its message matters only where it has no node to tell
+//! of, and for the pods of other schedulers.
 
 use crate::api::objects::PodObject;
 
 /// What kube-scheduler says of a node that has no free devices for a pod's claims.
 pub const NO_DEVICES: &str = "cannot allocate all claims";
-/// The phrases that mean a lack of room in a scheduler's message. Three are kube-scheduler's, and three are ours.
-const ROOM: [&str; 6] =
-    ["Insufficient ", "Too many pods", NO_DEVICES, "Resources: ", "ReqNodeNotAvail, ", "Priority: "];
+/// kube-scheduler's phrases for a lack of room. Our scheduler checks room last, so nothing else keeps the pod off
+/// such a node.
+const ROOM: [&str; 3] = ["Insufficient ", "Too many pods", NO_DEVICES];
+/// Its phrases for the obstacles that go when other pods end.
+const NEIGHBOURS: [&str; 2] = ["anti-affinity rules", "free ports"];
 /// kube-scheduler's phrases for the obstacles that we cannot see.
 const UNSEEN: [&str; 4] = ["affinity rules", "volume", "free ports", "topology spread"];
 const NO_VICTIMS: [&str; 2] = ["preemption: 0/", "preemptionPolicy=Never"];
@@ -18,10 +20,14 @@ const NO_VICTIMS: [&str; 2] = ["preemption: 0/", "preemptionPolicy=Never"];
 pub struct Diagnosis {
     /// A scheduler has tried the pod, and found it no node.
     pub is_unschedulable: bool,
+    /// The message quotes the extender, so some node passed the scheduler's own filters.
+    pub quotes_us: bool,
     /// On some node, a lack of room is the pod's only obstacle.
     pub lacks_room: bool,
     /// On some node, that is a lack of DRA devices.
     pub lacks_devices: bool,
+    /// On some node, the host ports or the anti-affinity of other pods are in the way.
+    pub has_neighbours_in_way: bool,
     /// Preemption by the scheduler cannot help. Either it found no node even without all the pods that this
     /// pod may preempt, or this pod may not preempt at all.
     pub is_beyond_preemption: bool,
@@ -33,7 +39,7 @@ pub struct Diagnosis {
 impl Diagnosis {
     /// Whether only something that we cannot see keeps the pod waiting, so that no room would help it.
     pub fn is_beyond_us(&self) -> bool {
-        self.unseen.is_some() && !self.lacks_room
+        self.unseen.is_some() && !self.lacks_room && !self.quotes_us
     }
 
     pub fn of(object: &PodObject) -> Self {
@@ -46,12 +52,23 @@ impl Diagnosis {
             is_unschedulable: object
                 .condition("PodScheduled")
                 .is_some_and(|said| said.reason == "Unschedulable"),
+            quotes_us: our_reasons(message).next().is_some(),
+            has_neighbours_in_way: NEIGHBOURS.iter().any(|words| message.contains(words)),
             lacks_room: ROOM.iter().any(|words| message.contains(words)),
             lacks_devices: message.contains(NO_DEVICES),
             is_beyond_preemption: NO_VICTIMS.iter().any(|words| whole_message(object).contains(words)),
             unseen: (!unseen.is_empty()).then(|| crate::parse::digest(unseen)),
         }
     }
+}
+
+/// The first words of the extender's refusals in a scheduler's message, which looks like
+/// `0/9 nodes are available: 2 Resources: ..., 7 node(s) had ...`.
+pub fn our_reasons(message: &str) -> impl Iterator<Item = &str> {
+    let pairs = message.split(' ').zip(message.split(' ').skip(1));
+    let counted = pairs.filter(|(count, _)| count.parse::<u32>().is_ok()).map(|(_, word)| word);
+    let is_ours = |word: &&str| word.starts_with(char::is_uppercase) && word.chars().all(char::is_alphabetic);
+    counted.filter_map(|word| word.strip_suffix([':', ','])).filter(is_ours)
 }
 
 fn whole_message(object: &PodObject) -> &str {

@@ -37,13 +37,11 @@ impl Membership {
         let shuns_its_like = spec.shunned_pods().any(|selector| {
             LabelSelector::parse(Some(selector), "").is_ok_and(|selector| selector.matches(&labels))
         });
-        let mut ports =
-            spec.containers.iter().chain(&spec.init_containers).flat_map(|container| &container.ports);
         Some(Self {
-            key: format!("{}/{name}", object.metadata.namespace.as_deref().unwrap_or_default()).into(),
+            key: key_of(object, name),
             size,
             controller: object.controller().map(|owner| Name::from(&owner.uid)),
-            needs_own_node: shuns_its_like || ports.any(|port| port.host_port > 0),
+            needs_own_node: shuns_its_like || spec.has_host_ports(),
         })
     }
 }
@@ -55,4 +53,9 @@ pub fn name_by_labels(object: &PodObject) -> Option<String> {
         .iter()
         .find(|keys| labels.get(keys[0]).is_some_and(|value| !value.is_empty()))
         .map(|keys| keys.iter().filter_map(|key| labels.get(*key).cloned()).collect::<Vec<_>>().join("."))
+}
+
+/// The [`Membership::key`] of the gang with this name in the pod's namespace.
+pub fn key_of(object: &PodObject, name: &str) -> Name {
+    format!("{}/{name}", object.metadata.namespace.as_deref().unwrap_or_default()).into()
 }

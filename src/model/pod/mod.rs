@@ -33,6 +33,17 @@ use crate::parse::time::{NEVER, Seconds, Time};
 
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 const DEFAULT_GRACE: Seconds = 30;
+/// The priority of `system-cluster-critical`, the lower of the two built-in classes. Kubernetes caps other classes at
+/// half of this.
+pub const CRITICAL: i32 = 2_000_000_000;
+
+/// The smallest is the oldest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Age {
+    pub created: Time,
+    /// Breaks ties, since creation times have only whole seconds.
+    pub arrival: u64,
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Pod {
@@ -69,7 +80,7 @@ pub struct Pod {
     pub opt_ins: Option<Arc<OptIns>>,
     pub gang: Option<Arc<Membership>>,
     pub charge: Option<Arc<Charge>>,
-    /// Dropped once the pod has a node, unless it runs in a reservation.
+    /// Dropped once the pod has a node, unless it runs in a reservation or a gang.
     pub constraints: Option<Arc<SchedulingConstraints>>,
 }
 
@@ -135,6 +146,11 @@ impl Pod {
             policies: policies.split(',').map(Name::from).collect(),
             funded_for: settled(keys::FUNDED_FOR).and_then(|seconds| seconds.parse().ok()).unwrap_or(NEVER),
         });
+        let gang = user_keys.gang_size.and_then(|size| Membership::parse(object, size));
+        let gang = if governed { gang.map(Arc::new) } else { None };
+        // Anyone may name the two built-in classes, so they must not get a pod ahead or keep it on its GPUs.
+        let competes = node.is_none() || amounts.extended().next().is_some() || claims.is_some();
+        let priority = if governed && competes && spec.priority >= CRITICAL { 0 } else { spec.priority };
         Self {
             uid: text(&metadata.uid),
             name: text(&metadata.name),
@@ -145,7 +161,7 @@ impl Pod {
             is_approved: noted(keys::ALLOC_TRES).is_some(),
             traits,
             labels: if may_be_governed { Labels::new(metadata.labels.as_ref()) } else { Labels::default() },
-            priority: spec.priority,
+            priority,
             created,
             bound,
             is_accepted: started.is_some() || status.phase == "Running",
@@ -158,17 +174,24 @@ impl Pod {
             opt_ins: Some(OptIns { partition: user_keys.partition.clone(), qos: user_keys.qos.clone() })
                 .filter(|opt_ins| *opt_ins != OptIns::default())
                 .map(Arc::new),
-            gang: user_keys
-                .gang_size
-                .and_then(|size| Membership::parse(object, size))
-                .filter(|_| governed)
-                .map(Arc::new),
             charge: charge.map(Arc::new),
-            constraints: (node.is_none() || inside.is_some())
+            constraints: (node.is_none() || inside.is_some() || gang.is_some())
                 .then(|| Arc::new(SchedulingConstraints::parse(object, user_keys, settings))),
+            gang,
             inside,
             node,
         }
+    }
+
+    /// A pod that we have not seen stored is the youngest.
+    pub fn age(&self) -> Age {
+        let created = if self.created == 0 { NEVER } else { self.created };
+        Age { created, arrival: self.constraints().arrival.unwrap_or(u64::MAX) }
+    }
+
+    /// The longest that it can keep its node: its time limit and its grace period.
+    pub fn stay(&self) -> Seconds {
+        self.limit.saturating_add(self.grace)
     }
 
     /// The names of the policies that it opts in to.

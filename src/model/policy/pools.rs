@@ -25,6 +25,13 @@ pub enum PoolId {
     Unknown(Name),
 }
 
+/// One pool of one policy.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PoolKey {
+    pub policy: Name,
+    pub id: PoolId,
+}
+
 impl Per {
     pub const ALL: [Self; 3] = [Self::Policy, Self::Namespace, Self::User];
 

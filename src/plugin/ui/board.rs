@@ -17,7 +17,6 @@ use super::page::annotation;
 use super::{App, zone_of};
 use crate::api::booking::split;
 use crate::api::objects::PodObject;
-use crate::model::pod::diagnosis::scheduler_said;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::booking::ReservationInfo;
 use crate::model::tres_list::show_tres;
@@ -188,13 +187,16 @@ fn pods(app: &App, snapshot: &Snapshot, axis: &Axis, objects: &[PodObject]) -> M
         @if pods.is_empty() { p.muted { "No pod of this namespace waits." } }
         ul.rows {
             @for (pod, object) in pods.iter().take(MOST_PODS) {
+                @let waiting = queue::waiting(&snapshot.cluster, pod, object);
+                @let advice = waiting.reason.iter().flat_map(|reason| reason.advice(&snapshot.cluster, pod, snapshot.now));
                 li.yours[pod.user == app.user] {
                     p {
-                        b { (pod.name) } " " (queue::reason(&snapshot.cluster, pod, object))
+                        b { (pod.name) } " " (waiting.word)
                         @if let Some(plan) = snapshot.plan_of(&pod.uid) { ", planned for " (axis.show(plan.start)) }
                         span.muted { " " (queue::tres(&snapshot.cluster, pod, object)) }
                     }
-                    p.muted { (super::form::in_local_time(object.queued_for().unwrap_or(scheduler_said(object)), &axis.zone)) }
+                    p.muted { (super::form::in_local_time(&waiting.text, &axis.zone)) }
+                    @for help in advice { p.muted { "What would help: " (super::form::in_local_time(&help, &axis.zone)) } }
                 }
             }
         }

@@ -7,6 +7,7 @@
 
 mod headroom;
 pub mod holds;
+pub mod minimums;
 pub mod placement;
 mod plans;
 mod role;
@@ -17,15 +18,18 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use self::holds::Check;
+use self::minimums::meets_minimums;
 use self::placement::Placement;
 use self::role::Role;
 use self::tiers::with_tiers;
 use super::refusal::Refusal;
 use crate::model::cluster::Cluster;
 use crate::model::cluster::claims_on_node::ClaimObstacle;
-use crate::model::cluster::plans::Position;
+use crate::model::cluster::order::Contender;
+use crate::model::cluster::plans::Kept;
+use crate::model::cluster::position::Position;
 use crate::model::cluster::timed_pod::TimedPod;
-use crate::model::node_info::{NodeInfo, PodState};
+use crate::model::node_info::{Hold, NodeInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::pod::claims::PodClaims;
 use crate::model::policy::Policy;
@@ -45,7 +49,9 @@ pub struct PreFilterState<'a> {
     variants: Vec<Variant<'a>>,
     /// Its place in the queue, or `None` to judge it as if no other pod waited.
     position: Option<Position>,
+    /// When the pod would start. For a plan, that is later than the `present`.
     now: Time,
+    present: Time,
 }
 
 /// The pod as it would be with one choice of tiers.
@@ -102,12 +108,9 @@ impl<'a> PreFilterState<'a> {
         {
             return Err(refusal);
         }
-        Ok(Self { cluster, pod, role, policies, variants, position: Some(cluster.position(pod, now)), now })
-    }
-
-    /// For a check of a later time, at which the pod should still have the place that it has now.
-    pub fn at_position(self, position: Position) -> Self {
-        Self { position: Some(position), ..self }
+        let present = pools.now(now);
+        let position = Some(cluster.position(pod, present));
+        Ok(Self { cluster, pod, role, policies, variants, position, now, present })
     }
 
     pub fn ignoring_plans(self) -> Self {
@@ -257,17 +260,14 @@ impl<'a> PreFilterState<'a> {
         if let Some(short) = short.or_else(|| node_info.owes_to_nominees(pod)) {
             return Err(Refusal::NoRoom(short));
         }
-        let ahead =
-            self.position.map(|position| self.cluster.plans_ahead(&node_info.node.name, pod, position));
-        if let Some(ahead) = ahead.filter(|ahead| !ahead.is_empty()) {
+        let mut ahead = self.kept_on(node_info);
+        if placement.inside.is_none() && self.now == self.present {
+            ahead.retain(|kept| !borrows_before(pod, node_info, kept, self.now));
+        }
+        if !ahead.is_empty() {
             let owner_of = placement.inside.as_ref().and_then(|name| self.cluster.reservation(name));
-            plans::check(
-                self.cluster,
-                node_info,
-                TimedPod::new(pod, PodState::Assumed, owner_of, self.now),
-                &ahead,
-                self.now,
-            )?;
+            let own = TimedPod::new(pod, PodState::Assumed, owner_of, self.now);
+            plans::check(self.cluster, node_info, own, &ahead, self.now, self.present)?;
         }
         let holds_more = !pod.constraints().beyond_requests.is_empty();
         placement.is_contested = is_restricted
@@ -277,6 +277,18 @@ impl<'a> PreFilterState<'a> {
             || pod.gang.is_some()
             || self.cluster.may_be_given_whole(node_info);
         Ok(placement)
+    }
+
+    /// The room on this node that the pod must leave to other waiting pods.
+    fn kept_on(&self, node_info: &NodeInfo) -> Vec<Kept<'a>> {
+        let Some(position) = self.position else { return Vec::new() };
+        let mut kept: Vec<_> = self.cluster.plans.on(&node_info.node.name).collect();
+        let turn =
+            kept.iter().find(|kept| kept.pod.uid == self.pod.uid && kept.plan.is_turn()).map(|own| own.plan);
+        let contender =
+            Contender { position: turn.map_or(position, |turn| turn.position), has_turn: turn.is_some() };
+        kept.retain(|kept| kept.pod.uid != self.pod.uid && contender.is_behind(kept.plan));
+        kept
     }
 
     /// Checks the node's holds and headroom, and returns the reservation that the pod would run in. That is a
@@ -325,6 +337,14 @@ impl<'a> PreFilterState<'a> {
     }
 }
 
+/// Whether the pod could borrow from a reservation on the node that is over before this room is needed. Its idle GPUs
+/// are lent all the same, as they might otherwise stand idle for days.
+fn borrows_before(pod: &Pod, node_info: &NodeInfo, kept: &Kept, now: Time) -> bool {
+    let lends = |hold: &&Hold| hold.reservation.max_start_delay.is_some_and(|delay| pod.grace <= delay);
+    let mut lenders = node_info.holds().iter().filter(lends);
+    pod.traits.preemptible && lenders.any(|hold| hold.is_open(now) && !hold.is_open(kept.plan.begins(now)))
+}
+
 /// Whether some rule applies to the pod on every node.
 fn is_under_a_rule(cluster: &Cluster, pod: &Pod) -> bool {
     let constraints = pod.constraints();
@@ -356,33 +376,4 @@ pub fn resize(
     QuotaCheck::for_growth(cluster, usage, old, new, &node_info.node, now).map_err(Refusal::Limit)?;
     let timed = TimedPod::new(new, PodState::Assumed, cluster.reservation_of(new), now);
     Check::new(cluster, node_info, timed, now).run(&grown)
-}
-
-/// Checks the policies' minimums. Admission normally adds them, so this catches a pod that bypassed it. A pod
-/// that is older than the policy is spared, since its requests cannot change.
-fn meets_minimums(cluster: &Cluster, pod: &Pod, policies: &[&Policy]) -> Result<(), Refusal> {
-    for policy in policies.iter().filter(|policy| policy.since < pod.created) {
-        for (tres, minimum) in policy.pods.iter().flat_map(|rules| &rules.minimum) {
-            if tres.is_gpu() && pod.claims.as_ref().is_some_and(|claims| claims.is_open_ended()) {
-                // The binding webhook checks this minimum, once the claims are allocated.
-                continue;
-            }
-            let needed = pod
-                .constraints()
-                .needs
-                .iter()
-                .filter(|(need, _)| need.name == tres.name)
-                .map(|&(_, amount)| amount);
-            let asked = needed.fold(cluster.catalog.count(&tres.name, &pod.least_amounts()), i64::max);
-            if asked < *minimum {
-                return Err(Refusal::BelowMinimum {
-                    policy: policy.name.clone(),
-                    tres: tres.clone(),
-                    minimum: *minimum,
-                    asked,
-                });
-            }
-        }
-    }
-    Ok(())
 }

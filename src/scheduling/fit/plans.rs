@@ -3,7 +3,7 @@
 use super::headroom::leaves_headroom;
 use super::holds::cap;
 use crate::model::cluster::Cluster;
-use crate::model::cluster::plans::Plan;
+use crate::model::cluster::plans::Kept;
 use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::node_info::{Hold, NodeInfo, PodState};
 use crate::model::pod::tally::Tally;
@@ -12,27 +12,30 @@ use crate::parse::time::Time;
 use crate::scheduling::load::load;
 use crate::scheduling::refusal::Refusal;
 
-/// `own` must leave room for the `plans` at each instant of its stay at which the node's load rises. A start in
+/// `own` must leave the room that is `kept` at each instant of its stay at which the node's load rises. A start in
 /// the very second of its end counts too, since it may begin a moment later than it is judged.
+///
+/// `own` would start at `now`, which is later than the `present` if a plan is being made for it.
 pub fn check<'a>(
     cluster: &'a Cluster,
     node_info: &'a NodeInfo,
     own: TimedPod<'a>,
-    plans: &[&'a Plan],
+    kept: &[Kept<'a>],
     now: Time,
+    present: Time,
 ) -> Result<(), Refusal> {
-    let timed_plan = |plan: &&'a Plan| {
-        let owner_of = plan.pod.inside.as_ref().and_then(|name| cluster.reservation(name));
-        let timed = TimedPod::new(&plan.pod, PodState::Assumed, owner_of, plan.start);
+    let timed_plan = |&Kept { plan, pod }: &Kept<'a>| {
+        let owner_of = pod.inside.as_ref().and_then(|name| cluster.reservation(name));
+        let timed = TimedPod::new(pod, PodState::Assumed, owner_of, plan.begins(present));
         // When a later start is tried, a plan may be over by then.
-        (timed.until >= now).then_some((*plan, TimedPod { until: timed.until.max(now + 1), ..timed }))
+        (timed.until >= now).then_some((plan, TimedPod { until: timed.until.max(now + 1), ..timed }))
     };
-    let planned: Vec<_> = plans.iter().filter_map(timed_plan).collect();
+    let planned: Vec<_> = kept.iter().filter_map(timed_plan).collect();
     let is_counted = |timed: &TimedPod| {
-        timed.pod.uid != own.pod.uid && !plans.iter().any(|plan| plan.pod.uid == timed.pod.uid)
+        timed.pod.uid != own.pod.uid && !kept.iter().any(|kept| kept.pod.uid == timed.pod.uid)
     };
     let others: Vec<_> = cluster.timed_pods(node_info, now).filter(is_counted).collect();
-    let mut instants: Vec<_> = plans.iter().map(|plan| plan.start.max(now)).collect();
+    let mut instants: Vec<_> = planned.iter().map(|(plan, _)| plan.begins(now)).collect();
     if !node_info.holds().is_empty() {
         let last_end = planned.iter().map(|(_, timed)| timed.until).fold(now, Time::max);
         instants.extend(
@@ -48,19 +51,17 @@ pub fn check<'a>(
     instants.dedup();
     for at in instants.into_iter().take_while(|&at| at <= own.until) {
         let there: Vec<_> =
-            planned.iter().filter(|(plan, timed)| plan.start <= at && at < timed.until).collect();
-        let Some((latest, _)) = there.iter().max_by_key(|(plan, _)| plan.start) else { continue };
-        let present = others
+            planned.iter().filter(|(plan, timed)| plan.begins(now) <= at && at < timed.until).collect();
+        let Some((latest, _)) = there.iter().max_by_key(|(plan, _)| plan.later()) else { continue };
+        let others = others
             .iter()
             .filter(|timed| timed.until > at || timed.is_stuck(now))
             .chain(there.iter().map(|(_, timed)| timed));
         let holds: Vec<_> = node_info.holds().iter().filter(|hold| hold.is_open(at)).collect();
-        if takes_needed_room(node_info, &own, present.clone(), &holds)
-            || leaves_headroom(node_info, &own, &own.pod.amounts, present, &holds).is_err()
+        if takes_needed_room(node_info, &own, others.clone(), &holds)
+            || leaves_headroom(node_info, &own, &own.pod.amounts, others, &holds).is_err()
         {
-            return Err(Refusal::Planned {
-                start: (!latest.is_turn && latest.start > now).then_some(latest.start),
-            });
+            return Err(Refusal::Planned { start: latest.later().filter(|&start| start > now) });
         }
     }
     Ok(())

@@ -33,7 +33,7 @@ impl<'a> Role<'a> {
             };
         };
         if let Some(objection) = entry.reservation.access.objection(pod) {
-            return Err(Refusal::AccessDenied { reservation, objection });
+            return Err(Refusal::AccessDenied { reservation, objection: objection.into() });
         }
         match (entry.next_window(now), &entry.booking) {
             (None, _) if entry.reservation.releases_pods() => Ok(Self::Outsider),

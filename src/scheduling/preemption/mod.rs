@@ -1,10 +1,234 @@
 //! Makes room for a waiting pod by evicting others. [`super::victims`] says which of them go first.
 //!
-//! kube-scheduler preempts by itself when a node is full, and [`veto`] checks its choice. We [`plan`] the
-//! evictions ourselves when the room that it sees is held by a reservation, when it may not evict the pods
-//! that are in the way, or when the pod lacks DRA devices. A pod that only a limit blocks preempts [`in_pool`].
+//! Our scheduler never preempts, since it knows nothing of reservations, gangs, limits or DRA's devices. An owner
+//! takes back what its reservation has lent, and any pod may preempt by priority: on a node, or [`in_pool`] if a
+//! limit blocks it. Pods that we do not govern are helped in [`system`]. Nobody is evicted for a pod that could not
+//! start afterwards.
 
-pub mod attempts;
-pub mod in_pool;
-pub mod plan;
-pub mod veto;
+mod in_pool;
+pub mod system;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::evictions::Cause;
+use super::fit::PreFilterState;
+use super::refusal::Refusal;
+use super::victims::{self, PdbProtected};
+use crate::model::cluster::Cluster;
+use crate::model::cluster::timed_pod::{OVERDUE, TimedPod};
+use crate::model::gangs::MemberState;
+use crate::model::node_info::{NodeInfo, PodState};
+use crate::model::pod::Pod;
+use crate::model::reservation::booking::ReservationInfo;
+use crate::parse::Name;
+use crate::parse::time::Time;
+use crate::quota::check::Pools;
+use crate::quota::usage::Usage;
+
+/// The cheapest victims are sought among so many nodes that have some, since each costs a search.
+const MAX_CANDIDATES: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct Victim {
+    pub pod: Arc<Pod>,
+    pub cause: Cause,
+}
+
+impl Victim {
+    /// Whether it is still on its node, and not terminating.
+    pub fn stays(&self, cluster: &Cluster) -> bool {
+        let on_node = self.pod.node.as_ref().and_then(|node| cluster.node_info(node));
+        let mut pods = on_node.into_iter().flat_map(|node_info| node_info.pods());
+        pods.any(|other| other.pod.uid == self.pod.uid && other.pod.deletion_timestamp.is_none())
+    }
+}
+
+/// Room for one pod.
+pub struct Clearing {
+    /// The pod as it will be on its node.
+    pub placed: Pod,
+    /// Empty if enough pods are leaving already. It has all the pods of a gang, if it has any.
+    pub victims: Vec<Victim>,
+    /// When the pods in the way will be gone. `None` if there are none.
+    pub until: Option<Time>,
+}
+
+/// The pod's reservation, if that lends its idle capacity.
+fn lender<'a>(cluster: &'a Cluster, pod: &Pod) -> Option<&'a ReservationInfo> {
+    let entry = cluster.reservation(pod.constraints().reservation.as_ref()?);
+    entry.filter(|entry| entry.reservation.max_start_delay.is_some())
+}
+
+/// Whether the pod may preempt by priority. Other schedulers do that for their own pods.
+fn preempts_by_priority(pod: &Pod) -> bool {
+    pod.constraints().may_preempt && pod.constraints().ours && pod.gang.is_none()
+}
+
+/// A quick test of whether the pod could have victims, if no pod has a priority below `lowest`.
+pub fn may_evict(cluster: &Cluster, pod: &Pod, lowest: i32) -> bool {
+    (pod.priority > lowest && preempts_by_priority(pod))
+        || (lender(cluster, pod).is_some() && !pod.constraints().is_vacancy)
+}
+
+/// Whether the node has a pod that this one might evict.
+pub fn has_victim(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo, now: Time) -> bool {
+    let is_lent = lender(cluster, pod).is_some_and(|entry| node_info.hold(&entry.reservation.name).is_some());
+    (is_lent && cluster.timed_pods(node_info, now).any(|timed| timed.is_borrower()))
+        || (preempts_by_priority(pod) && victims::is_any_on(cluster, pod, node_info, now))
+}
+
+/// The pod that needs room.
+pub struct Preemptor<'a> {
+    pub cluster: &'a Cluster,
+    pub usage: &'a Usage,
+    pub pod: &'a Arc<Pod>,
+    pub pdb_protected: &'a PdbProtected,
+    /// The UIDs of the pods that were chosen as victims already.
+    pub doomed: &'a HashSet<Name>,
+    pub now: Time,
+}
+
+impl<'a> Preemptor<'a> {
+    /// Finds room on a node that the pod `may_use`. With `only`, pods are evicted from just those nodes.
+    pub fn make_room(&self, only: Option<&[Name]>, may_use: &dyn Fn(&NodeInfo) -> bool) -> Option<Clearing> {
+        let Self { cluster, pod, now, .. } = *self;
+        let pre_filter = match PreFilterState::new(cluster, self.usage, pod, now) {
+            Ok(pre_filter) => pre_filter,
+            Err(Refusal::Limit(_)) if preempts_by_priority(pod) => return self.make_room_in_pool(may_use),
+            Err(_) => return None,
+        };
+        let nodes: Vec<_> = match (only, pre_filter.confined_to()) {
+            (Some(nodes), _) => nodes.iter().filter_map(|node| cluster.node_info(node)).collect(),
+            (None, Some(reserved)) => reserved.collect(),
+            (None, None) => cluster.node_infos().collect(),
+        };
+        // Some pods of a gang may need no victims.
+        let is_worth_a_look = |node_info: &&NodeInfo| {
+            let has_leavers = || node_info.pods().iter().any(|pod_info| self.is_leaving(&pod_info.pod));
+            (pod.gang.is_some() || has_victim(cluster, pod, node_info, now) || has_leavers())
+                && may_use(node_info)
+                && cluster.surely_selects(pod, &node_info.node)
+        };
+        let nodes: Vec<_> = nodes.into_iter().filter(is_worth_a_look).collect();
+        let recall = lender(cluster, pod).and_then(|entry| {
+            let name = &entry.reservation.name;
+            let lent =
+                nodes.iter().copied().filter(|one| one.hold(name).is_some_and(|hold| hold.is_open(now)));
+            self.cheapest(
+                &pre_filter,
+                lent,
+                &|timed| timed.is_borrower(),
+                Cause::Recall { reservation: name.clone() },
+            )
+        });
+        if recall.is_some() || !preempts_by_priority(pod) {
+            return recall;
+        }
+        let cause = Cause::Priority { priority: pod.priority };
+        self.cheapest(&pre_filter, nodes.into_iter(), &|timed| victims::may_preempt(pod, timed), cause)
+    }
+
+    fn is_leaving(&self, pod: &Pod) -> bool {
+        let is_stuck = pod.deletion_timestamp.is_some_and(|by| by + OVERDUE < self.now);
+        (self.cluster.leaves_soon(pod, self.now) && !is_stuck) || self.doomed.contains(&pod.uid)
+    }
+
+    /// The pod, and the other running pods of its gang.
+    fn with_fellows(&self, pod: &'a Arc<Pod>) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        let fellows = self.cluster.gangs.of(pod).into_iter().flat_map(|gang| gang.those(MemberState::Placed));
+        [pod].into_iter().chain(fellows.filter(|fellow| fellow.uid != pod.uid))
+    }
+
+    /// Whether a pod may be chosen. A gang goes whole, so none of its pods may be of higher priority.
+    fn may_choose(&self, timed: &TimedPod<'a>) -> bool {
+        let pod = timed.pod;
+        let stays =
+            timed.state == PodState::Bound && pod.deletion_timestamp.is_none() && !self.is_leaving(pod);
+        stays
+            && pod.governed
+            && self.with_fellows(pod).all(|fellow| fellow.priority <= pod.priority.max(self.pod.priority - 1))
+    }
+
+    /// The room of the lowest [`victims::Cost`] among these nodes, for which only `eligible` pods are evicted.
+    fn cheapest<'n: 'a>(
+        &self,
+        pre_filter: &PreFilterState,
+        node_infos: impl Iterator<Item = &'n NodeInfo>,
+        eligible: &dyn Fn(&TimedPod) -> bool,
+        cause: Cause,
+    ) -> Option<Clearing> {
+        let mut candidates = Vec::new();
+        for node_info in node_infos {
+            let timed_pods = self.cluster.timed_pods(node_info, self.now);
+            let choice: Vec<_> =
+                timed_pods.filter(|timed| eligible(timed) && self.may_choose(timed)).collect();
+            let has_leavers = node_info.pods().iter().any(|pod_info| self.is_leaving(&pod_info.pod));
+            let least = choice.iter().map(|timed| (timed.pod.priority, timed.pod.gang.is_some())).min();
+            candidates.push(((!has_leavers, least), node_info, choice));
+        }
+        candidates.sort_by_key(|&(order, ..)| order);
+        let feasible = candidates.into_iter().filter_map(|(_, node_info, choice)| {
+            let enough = |chosen: &[TimedPod]| pre_filter.could_start_on(&self.cleared(node_info, chosen));
+            let chosen = victims::choose(choice, self.now, &self.pod.amounts, self.pdb_protected, enough)?;
+            Some((node_info, chosen))
+        });
+        let (node_info, chosen) = feasible.take(MAX_CANDIDATES).min_by_key(|(node_info, chosen)| {
+            victims::cost(&self.whole(chosen), self.pdb_protected, self.may_be_in_vain(node_info))
+        })?;
+        self.clearing(pre_filter, node_info, &chosen, cause)
+    }
+
+    /// The node without the pods that are leaving, the chosen ones and their gangs.
+    fn cleared(&self, node_info: &NodeInfo, chosen: &[TimedPod]) -> NodeInfo {
+        let goes = |pod: &Pod| {
+            let same_gang = |victim: &Pod| {
+                victim.gang.as_ref().zip(pod.gang.as_ref()).is_some_and(|(a, b)| a.key == b.key)
+            };
+            self.is_leaving(pod)
+                || chosen.iter().any(|victim| victim.pod.uid == pod.uid || same_gang(victim.pod))
+        };
+        // Room that is being made for a nominated pod is not available to this one.
+        node_info.without(goes).with_nominees_present()
+    }
+
+    fn whole(&self, chosen: &[TimedPod<'a>]) -> Vec<&'a Arc<Pod>> {
+        let mut pods: Vec<_> = chosen.iter().flat_map(|timed| self.with_fellows(timed.pod)).collect();
+        pods.sort_by_key(|pod| &pod.uid);
+        pods.dedup_by_key(|pod| &pod.uid);
+        pods
+    }
+
+    /// Whether a host port or an anti-affinity that we cannot see may keep the pod off the node even then. That is
+    /// most often the doing of a pod of the same namespace.
+    fn may_be_in_vain(&self, node_info: &NodeInfo) -> bool {
+        let is_neighbour = |other: &Pod| other.namespace == self.pod.namespace && !other.traits.preemptible;
+        self.pod.constraints().diagnosis.unseen.is_some()
+            && node_info.pods().iter().any(|one| is_neighbour(&one.pod))
+    }
+
+    fn clearing(
+        &self,
+        pre_filter: &PreFilterState,
+        node_info: &NodeInfo,
+        chosen: &[TimedPod<'a>],
+        cause: Cause,
+    ) -> Option<Clearing> {
+        let Self { cluster, now, .. } = *self;
+        let cleared = self.cleared(node_info, chosen);
+        let placed = pre_filter.fit(&cleared).ok()?.on(cluster, &node_info.node.name, now);
+        let victims = self.whole(chosen);
+        let leavers =
+            node_info.pods().iter().map(|pod_info| &pod_info.pod).filter(|pod| self.is_leaving(pod));
+        let gone_by = |pod: &Arc<Pod>| pod.deletion_timestamp.unwrap_or(now + cluster.eviction_grace(pod));
+        let until = leavers.chain(victims.iter().copied()).map(gone_by).max();
+        // A pod that starts later also ends later, which may be too late for a plan or a reservation.
+        PreFilterState::with(cluster, self.pod, until.unwrap_or(now).max(now), Pools::Ignored)
+            .ok()?
+            .fit(&cleared)
+            .ok()?;
+        let victims =
+            victims.into_iter().map(|pod| Victim { pod: pod.clone(), cause: cause.clone() }).collect();
+        Some(Clearing { placed, victims, until })
+    }
+}

@@ -1,270 +1,279 @@
-//! One walk down the queue, which gives out turns, plans and places in view of autoscalers.
-//!
-//! A pass costs what has changed: it visits only the lines whose first pods are new, unless room has come free.
-//! Plans are made afresh once a second.
+//! One pass works through the agenda in the order of the queue, and gives out turns.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeSet, BinaryHeap};
-use std::slice;
 use std::sync::Arc;
 
-use super::line::{Age, LineKey, age};
-use super::{Scene, is_shown, planning};
-use crate::model::cluster::plans::Position;
+use super::Dispatcher;
+use super::line::{Line, LineKey, Obstacles, Retry, Unplanned};
+use super::records::agenda::Task;
+use super::workload::{Member, Workload};
+use crate::model::cluster::Cluster;
+use crate::model::cluster::plans::{Plan, Start};
+use crate::model::cluster::position::Position;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::parse::Name;
+use crate::parse::time::{Seconds, Time};
 use crate::quota::check::{Pools, QuotaCheck};
-use crate::quota::exceeded::{self, Exceeded, Kind};
+use crate::quota::standings;
+use crate::quota::usage::Usage;
 use crate::scheduling::filter::best_node;
 use crate::scheduling::fit::PreFilterState;
-use crate::scheduling::gate;
 use crate::scheduling::refusal::Refusal;
+use crate::scheduling::unschedulable::places_for;
 
-/// A pass stops after this many turns, since each takes a look at every node.
-const MAX_TURNS: usize = 64;
-/// How many searches for a plan are made in a second. The first pods of lines get twice as many, so that a few
-/// long lines do not take them all.
-const SEARCHES: usize = 16;
-const PLANS_OF_A_LINE: usize = 4;
+/// A pass stops after this many searches over all nodes, to let others have the lock.
+const MAX_SEARCHES: usize = 64;
+/// In a longer line than this, the longest time limit that would do is sought by halving.
+const LONG_LINE: usize = 64;
 
-/// The next pod of a line that a pass has to look at.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Visit {
-    position: Position,
-    line: LineKey,
-    uid: Name,
-    /// How many pods ahead of it in its line must wait.
-    behind: usize,
-}
-
-/// What one pass has come to know.
-#[derive(Default)]
-pub(super) struct Walk {
-    /// The nodes on which room may have come free since the last pass.
-    pub changed_nodes: BTreeSet<Name>,
-    pub turns: usize,
-    /// How many of the pods so far wait for nodes in view of the scheduler.
-    shown: usize,
-    /// The nodes on which something will end, once a plan has been sought.
-    clearing_nodes: Option<Vec<Name>>,
-}
-
-impl Scene<'_> {
+impl Dispatcher<'_> {
     pub fn pass(&mut self) {
-        let now = self.now.wall;
-        if self.queue.progress.planned_at != now {
+        self.follow_gangs();
+        if std::mem::replace(&mut self.queue.agenda.was_settled, self.is_settled) != self.is_settled {
+            self.cluster.requeue_on_all();
+        }
+        if std::mem::replace(&mut self.queue.agenda.second, self.now.wall) != self.now.wall {
             self.begin_second();
         }
-        let (progress, changes) = (&self.queue.progress, self.cluster.changes());
-        let mut walk =
-            Walk { changed_nodes: std::mem::take(&mut self.cluster.plans.freed), ..Walk::default() };
-        if progress.seen_changes != changes && self.queue.lines.values().any(|line| line.has_no_room) {
-            let changed =
-                self.cluster.node_infos().filter(|node_info| node_info.requeued_at > progress.seen_changes);
-            walk.changed_nodes.extend(changed.map(|node_info| node_info.node.name.clone()));
-        }
-        let mut lines = std::mem::take(&mut self.queue.changed_lines);
-        if progress.is_unfinished || progress.seen_changes != changes || !walk.changed_nodes.is_empty() {
-            lines.extend(self.queue.lines.keys());
-        } else {
-            walk.shown = self.queue.lined_up;
-        }
-        let mut visits: BinaryHeap<_> =
-            lines.into_iter().filter_map(|line| self.next_visit(line, None, 0)).collect();
-        (self.queue.progress.seen_changes, self.queue.progress.is_unfinished) = (changes, false);
-        while let Some(Reverse(visit)) = visits.pop() {
-            if walk.turns >= MAX_TURNS {
-                self.queue.progress.is_unfinished = true;
-                return self.cluster.plans.freed.append(&mut walk.changed_nodes);
+        self.queue.agenda.searches = 0;
+        self.take_in_changes();
+        while self.queue.agenda.searches < MAX_SEARCHES {
+            match self.queue.agenda.tasks.pop_first() {
+                Some((position, Task::Start(key))) => self.try_line(key, position),
+                Some((_, Task::Plan(uid))) => self.plan(&uid),
+                Some((_, Task::Confirm(uid))) => self.confirm(&uid),
+                None => {
+                    self.ask_about_plans();
+                    return self.show_more();
+                }
             }
-            visits.extend(self.visit(&visit, &mut walk));
+            self.take_in_changes();
         }
-        self.queue.changed_lines.clear();
     }
 
-    /// Drops all plans for later, to be made again by the order as it is now.
+    /// What a replica that does not lead does in place of a pass. It keeps the lines, and nothing else.
+    pub fn stand_by(&mut self) {
+        self.follow_gangs();
+        if !self.cluster.plans.is_empty() {
+            self.forget_turns();
+        }
+        self.queue.agenda = Default::default();
+        self.cluster.changed = Default::default();
+        self.cluster.changed.everything = true;
+    }
+
+    /// Does what time alone calls for.
     fn begin_second(&mut self) {
-        self.end_what_is_over();
-        for uid in self.cluster.plans.for_later().map(|plan| plan.pod.uid.clone()).collect::<Vec<_>>() {
-            self.cluster.plans.remove(&uid);
+        self.end_overdue_turns();
+        self.end_rests();
+        self.reread_statuses();
+        self.end_overdue_preemptions();
+        self.end_overdue_showing();
+        if !self.queue.lines.is_empty() || !self.cluster.standings.is_empty() {
+            self.cluster.standings = Arc::new(standings::expected(self.cluster, self.usage, self.now.wall));
         }
-        self.cluster.plans.renew_turns(self.now.wall);
-        self.usage.drop_kept();
-        self.cluster.standings = Arc::new(self.usage.standings(self.cluster));
-        for line in self.queue.lines.values_mut() {
-            line.is_served = false;
-        }
-        let progress = &mut self.queue.progress;
-        (progress.planned_at, progress.searches, progress.is_unfinished) = (self.now.wall, 0, true);
-    }
-
-    fn next_visit(&self, line: LineKey, after: Option<Age>, behind: usize) -> Option<Reverse<Visit>> {
-        let uid = self.queue.lines.get(&line)?.after(after)?;
-        let pod = self.as_in_its_gang(&self.queue.waiting.get(uid)?.pod);
-        Some(Reverse(Visit {
-            position: self.cluster.position(&pod, self.now.wall),
-            line,
-            uid: uid.clone(),
-            behind,
-        }))
-    }
-
-    /// Judges one pod, and returns the next visit to its line.
-    fn visit(
-        &mut self,
-        &Visit { line: key, ref uid, behind, .. }: &Visit,
-        walk: &mut Walk,
-    ) -> Option<Reverse<Visit>> {
-        let pod = self.queue.waiting.get(uid)?.pod.clone();
-        if pod.gang.is_some() {
-            let has_started = self.visit_gang(key, walk);
-            return if has_started { self.next_visit(key, None, 0) } else { None };
-        }
-        if behind == 0 {
-            let line = self.queue.lines.get(&key)?;
-            let (is_served, outcome) =
-                (line.is_served, self.find_node(&pod, line.has_no_room.then_some(&walk.changed_nodes)));
-            let line = self.queue.lines.get_mut(&key)?;
-            line.is_at_limit =
-                matches!(&outcome, Err(Obstacle::Rule(Refusal::Limit(exceeded))) if exceeded.is_at_once());
-            match outcome {
-                Ok(placed) => {
-                    walk.turns += 1;
-                    self.keep_for_turn(placed);
-                    self.begin_turn(uid);
-                    return self.next_visit(key, None, 0);
-                }
-                Err(Obstacle::Room { may_be_a_limit }) => {
-                    // A line that has only now got past its limits has not been planned for.
-                    let was_served = is_served && (line.has_no_room || may_be_a_limit);
-                    (line.has_no_room, line.is_served) = (!may_be_a_limit, true);
-                    if was_served {
-                        walk.shown += line.len().min(super::SHOWN_OF_A_LINE);
-                        return None;
-                    }
-                }
-                Err(Obstacle::Rule(refusal)) => {
-                    let was_served = is_served && !line.has_no_room;
-                    (line.has_no_room, line.is_served) = (false, true);
-                    if let (Refusal::Limit(exceeded), false) = (refusal, was_served) {
-                        self.wait_for_limit(key, slice::from_ref(&pod), &exceeded, walk);
-                    }
-                    return None;
-                }
-            }
-        }
-        if behind < PLANS_OF_A_LINE {
-            self.plan(key, slice::from_ref(&pod), behind, walk);
-        }
-        let is_in_view = is_shown(behind, walk.shown) && self.let_through(&pod);
-        walk.shown += usize::from(is_in_view);
-        if is_in_view || behind + 1 < PLANS_OF_A_LINE {
-            self.next_visit(key, Some(age(&pod)), behind + 1)
-        } else {
-            None
+        self.choose_front();
+        self.reorder();
+        self.review_plans();
+        let timed = self.queue.lines.iter().filter(|(_, line)| line.obstacles.other);
+        for key in Vec::from_iter(timed.map(|(key, _)| *key)) {
+            self.retry(key);
         }
     }
 
-    /// The pod as it would be on the best node that has room for it now. With `only`, just those nodes are tried.
-    fn find_node(&self, pod: &Arc<Pod>, only: Option<&BTreeSet<Name>>) -> Result<Pod, Obstacle> {
-        let (cluster, now) = (&*self.cluster, self.now.wall);
-        let pre_filter = PreFilterState::new(cluster, self.usage, pod, now).map_err(Obstacle::Rule)?;
-        let best_of = |node_infos: &mut dyn Iterator<Item = &NodeInfo>| {
-            let best = best_node(cluster, &pre_filter, node_infos, self.is_settled)?;
-            Some(best.placement.on(cluster, &best.node.into(), now))
+    /// The next second in which [`Self::begin_second`] has something to do, apart from what budgets and
+    /// reservations bring.
+    pub fn next_event(&self) -> Option<Time> {
+        let now = self.now;
+        let timers = self.queue.turns.values().filter_map(|turn| turn.until).chain(self.queue.rests.ends());
+        let timers = timers.map(|at| now.wall + at.since(now.monotonic).as_secs_f64().ceil() as Seconds);
+        let starts = self.cluster.plans.for_later().filter_map(Plan::later);
+        let is_due = |line: &Line| matches!(line.unplanned, Unplanned::NoWitness { is_due: true, .. });
+        let is_busy = self.queue.is_unfinished()
+            || self.queue.lines.values().any(is_due)
+            || self.queue.rests.is_rationing()
+            || !self.queue.agenda.preemptors.is_empty();
+        let reread = self.queue.agenda.to_reread.keys().next().copied();
+        let others =
+            [is_busy.then_some(now.wall), reread, self.next_review(), self.queue.showing.next_event()];
+        let preemptions = self.queue.preemptions.values().filter_map(|preemption| preemption.next_event());
+        let next = timers.chain(starts).chain(preemptions).chain(others.into_iter().flatten()).min()?;
+        Some(next.max(now.wall + 1))
+    }
+
+    /// Tries to start the next workload of a line. The task for that was at `position`.
+    fn try_line(&mut self, key: LineKey, position: Position) {
+        let Some(line) = self.queue.lines.get_mut(&key) else { return };
+        let next = line.next_to_try().cloned();
+        let Some(mut retry) = line.retry.take() else { return };
+        let Some(workload) = next.and_then(|uid| Workload::of(self.queue, self.cluster, &uid, self.now.wall))
+        else {
+            return;
         };
-        let nominated = pod.constraints().nominated.as_ref().and_then(|node| cluster.node_info(node));
-        let placed = best_of(&mut nominated.into_iter()).or_else(|| match (only, pre_filter.confined_to()) {
-            (Some(nodes), _) => best_of(&mut nodes.iter().filter_map(|node| cluster.node_info(node))),
-            (None, Some(mut reserved)) => best_of(&mut reserved),
-            (None, None) => best_of(&mut cluster.node_infos()),
-        });
-        placed.ok_or(Obstacle::Room { may_be_a_limit: pre_filter.has_limits_by_node() })
-    }
-
-    /// Lifts the gate of a pod that lacks only room, if the scheduler or an autoscaler could do something for it.
-    /// Says whether the pod is past the gate.
-    fn let_through(&mut self, pod: &Arc<Pod>) -> bool {
-        let Some(waiting) = self.queue.waiting.get(&pod.uid) else { return false };
-        let is_behind_gate = waiting.is_behind_gate();
-        // The scheduler did not preempt for a pod that a limit refused, and still shows that reason.
-        let was_at_limit =
-            waiting.reason.is_some_and(|reason| exceeded::reasons().any(|limit| limit == reason));
-        if (is_behind_gate || was_at_limit)
-            && gate::reason(self.cluster, self.usage, pod, self.now.wall).is_none()
-        {
-            self.queue.wake(&pod.uid);
-            self.show(&pod.uid, pod, None);
-            return true;
+        if workload.position != position {
+            return self.go_on(key, retry);
         }
-        !is_behind_gate
+        let mut obstacles = Obstacles::default();
+        if let Some(turn) = self.find_trusted_turn(&workload, &retry, &mut obstacles) {
+            self.give_turn(turn);
+            return self.go_on(key, retry);
+        }
+        let is_preempting = self.preempt(&workload, retry.nodes.as_deref(), &mut obstacles);
+        if workload.is_lone() && (is_preempting || self.narrow(key, &workload, &mut retry, &mut obstacles)) {
+            self.go_on(key, Retry { after: Some(workload.pod().age()), ..retry.clone() });
+        }
+        let Some(line) = self.queue.lines.get_mut(&key) else { return };
+        line.obstacles |= obstacles;
+        line.is_held_at_gate = false;
+        self.queue.showing.may_show_more = true;
+        if retry.nodes.is_none() && (obstacles.room || obstacles.limit) {
+            self.plan_line(key);
+        }
     }
 
-    /// Keeps room in a pool for the first pod or gang that it blocks, if that could start once it has the room.
-    pub(super) fn wait_for_limit(
+    /// Notes that only pods with a shorter time limit than this workload's could start, and says whether any can.
+    fn narrow(
         &mut self,
         key: LineKey,
-        pods: &[Arc<Pod>],
-        exceeded: &Exceeded,
-        walk: &mut Walk,
-    ) {
-        let Exceeded::Amount { policy, kind, left: Some(_), .. } = exceeded else { return };
-        if *kind == Kind::AtOnce && self.plan(key, pods, 0, walk) {
-            return;
-        }
-        let (cluster, now) = (&*self.cluster, self.now.wall);
-        let policy_usage = self.usage.by_policy.get(policy);
-        let pool_of = |pod: &Pod| cluster.policy(policy)?.limits().map(|limits| limits.pool_of(pod));
-        let is_in_pool = |other: &Pod| {
-            policy_usage.is_some_and(|usage| usage.pods.contains_key(&other.uid))
-                && pool_of(other) == pool_of(&pods[0])
+        refused: &Workload,
+        retry: &mut Retry,
+        obstacles: &mut Obstacles,
+    ) -> bool {
+        let Some(line) = self.queue.lines.get(&key) else { return false };
+        let shortest = line.shortest();
+        let is_long = line.len() > LONG_LINE;
+        let limit = refused.pod().limit;
+        let nodes = retry.nodes.as_deref();
+        let mut starts = |limit| {
+            let shorter = refused.with_limit(limit);
+            self.find_turn(&shorter, nodes, obstacles).is_some() || self.could_preempt(&shorter, nodes)
         };
-        if !self.has_lapsed_often(&pods[0]) && planning::could_start_without(cluster, pods, is_in_pool, now) {
-            self.usage.keep(cluster, pods, None, now, |name| name == policy);
-        }
-    }
-
-    fn has_lapsed_often(&self, pod: &Pod) -> bool {
-        self.queue.waiting.get(&pod.uid).is_none_or(|waiting| waiting.has_lapsed_often(self.now.monotonic))
-    }
-
-    /// Gives a pod or a gang a planned start, if time limits will free its room. Says whether it has one.
-    pub(super) fn plan(&mut self, key: LineKey, pods: &[Arc<Pod>], behind: usize, walk: &mut Walk) -> bool {
-        let (now, has_lapsed_often) = (self.now.wall, self.has_lapsed_often(&pods[0]));
-        let (Some(line), progress) = (self.queue.lines.get_mut(&key), &mut self.queue.progress) else {
-            return false;
-        };
-        if self.cluster.plans.of(&pods[0].uid).is_some() {
-            return true;
-        }
-        let searches = if behind == 0 { 2 * SEARCHES } else { SEARCHES };
-        if has_lapsed_often || line.unplannable_at == now || progress.searches >= searches {
+        if shortest >= limit || !starts(shortest) {
             return false;
         }
-        line.unplannable_at = now;
-        let Some(not_before) = QuotaCheck::earliest_room(self.cluster, self.usage, pods, now) else {
-            return false;
-        };
-        let clearing = walk.clearing_nodes.get_or_insert_with(|| planning::clearing_nodes(self.cluster, now));
-        if clearing.is_empty()
-            || QuotaCheck::deficits(self.cluster, pods, Pools::Counted(self.usage), now).is_none()
-        {
-            return false;
-        }
-        progress.searches += 1;
-        let Some(start) = planning::plan(self.cluster, self.usage, pods, clearing, not_before, now) else {
-            return false;
-        };
-        line.unplannable_at = 0;
-        self.usage.keep(self.cluster, pods, Some(start), now, |_| true);
+        let middle = shortest + (limit - shortest) / 2;
+        retry.refused = Some(if is_long && !starts(middle) { middle } else { limit });
         true
+    }
+
+    /// The turn that the workload could have now, unless the scheduler must be asked first.
+    fn find_trusted_turn(
+        &mut self,
+        workload: &Workload,
+        retry: &Retry,
+        obstacles: &mut Obstacles,
+    ) -> Option<Plan> {
+        let nodes = retry.nodes.as_deref();
+        if self.is_trusted(workload) {
+            return self.find_turn(workload, nodes, obstacles);
+        }
+        let turn = self.find_turn(&workload.on_sure_nodes(), nodes, obstacles);
+        if turn.is_none() && (!self.may_ask(workload) || self.find_turn(workload, nodes, obstacles).is_some())
+        {
+            obstacles.other = true;
+            self.ask(workload);
+        }
+        turn
+    }
+
+    /// Finds each pod the best node that has room now. With `only`, just those nodes are tried.
+    fn find_turn(
+        &mut self,
+        workload: &Workload,
+        only: Option<&[Name]>,
+        obstacles: &mut Obstacles,
+    ) -> Option<Plan> {
+        let Self { usage, is_settled, .. } = *self;
+        let now = self.now.wall;
+        if workload.members.iter().any(|member| member.suitable.is_nowhere()) {
+            return None;
+        }
+        if !workload.is_lone() {
+            if let Err(exceeded) =
+                QuotaCheck::together(self.cluster, &workload.pods(), Pools::Counted(usage), now)
+            {
+                *obstacles |= Obstacles::of(&Refusal::Limit(exceeded));
+                return None;
+            }
+            self.queue.agenda.searches += 1;
+            if !has_enough_room(self.cluster, workload) {
+                let objection = PreFilterState::with(self.cluster, workload.pod(), now, Pools::Ignored).err();
+                *obstacles |= Obstacles {
+                    room: objection.is_none(),
+                    other: objection.is_some(),
+                    ..Obstacles::default()
+                };
+                return None;
+            }
+        }
+        let mut has_searched = false;
+        let turn = workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
+            let outcome = find_node(cluster, usage, member, only, is_settled, now);
+            has_searched |= only.is_none() && outcome.as_ref().err().is_none_or(|found| found.room);
+            outcome.map_err(|found| *obstacles |= found).ok()
+        });
+        self.queue.agenda.searches += usize::from(has_searched);
+        turn
     }
 }
 
-enum Obstacle {
-    /// Something refuses the pod on every node.
-    Rule(Refusal),
-    /// No node has room. A limit on one type or tier may be why, and that can change while no node does.
-    Room { may_be_a_limit: bool },
+impl Obstacles {
+    /// For something that refuses a pod on every node.
+    fn of(refusal: &Refusal) -> Self {
+        match refusal {
+            Refusal::Limit(exceeded) => {
+                let limit = exceeded.is_at_once();
+                Self { limit, other: !limit, kept_room: exceeded.is_behind(), ..Self::default() }
+            }
+            _ => Self { other: true, ..Self::default() },
+        }
+    }
+}
+
+/// The pod as it would be on the best node that has room for it now.
+fn find_node(
+    cluster: &Cluster,
+    usage: &Usage,
+    member: &Member,
+    only: Option<&[Name]>,
+    is_settled: bool,
+    now: Time,
+) -> Result<Pod, Obstacles> {
+    let pre_filter =
+        PreFilterState::new(cluster, usage, &member.pod, now).map_err(|refusal| Obstacles::of(&refusal))?;
+    let mut obstacles =
+        Obstacles { room: true, limit: pre_filter.has_limits_by_node(), ..Obstacles::default() };
+    let mut best_of = |node_infos: &mut dyn Iterator<Item = &NodeInfo>| {
+        let mut found =
+            best_node(cluster, &pre_filter, node_infos, |one| member.may_use(cluster, one), is_settled);
+        for refusal in found.refused.keys() {
+            obstacles.kept_room |= matches!(refusal, Refusal::Planned { .. });
+            if matches!(refusal, Refusal::Limit(_)) {
+                obstacles |= Obstacles::of(refusal);
+            }
+        }
+        found.best.pop().map(|best| best.placement.on(cluster, &best.node.into(), now))
+    };
+    let nominated = member.pod.constraints().nominated.as_ref().and_then(|node| cluster.node_info(node));
+    let placed = best_of(&mut nominated.into_iter()).or_else(|| match (only, pre_filter.confined_to()) {
+        (Some(nodes), _) => best_of(&mut nodes.iter().filter_map(|node| cluster.node_info(node))),
+        (None, Some(mut reserved)) => best_of(&mut reserved),
+        (None, None) => best_of(&mut cluster.node_infos()),
+    });
+    placed.ok_or(obstacles)
+}
+
+/// A quick test, which spares a large gang the search for nodes.
+fn has_enough_room(cluster: &Cluster, workload: &Workload) -> bool {
+    workload.shapes().all(|(Member { pod, .. }, count)| {
+        let places = cluster
+            .node_infos()
+            .map(|one| places_for(pod, |resource| one.capacity(resource) - one.used().get(resource)));
+        places
+            .scan(0usize, |sum, more| {
+                *sum = sum.saturating_add(more);
+                Some(*sum)
+            })
+            .any(|sum| sum >= count)
+    })
 }

@@ -1,239 +1,323 @@
-//! Finds the earliest time at which time limits free the room for a pod or a gang.
+//! Which workloads get a plan, and when a plan changes.
+//!
+//! A plan stays as it is until an earlier witness is found, or a workload ahead of it takes its room.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-
-use super::line::LineKey;
-use crate::model::cluster::Cluster;
-use crate::model::cluster::plans::Plan;
-use crate::model::cluster::timed_pod::TimedPod;
-use crate::model::gangs::MemberState;
+use super::Dispatcher;
+use super::line::{Entry, LineKey, Unplanned};
+use super::records::agenda::Task;
+use super::witness::Search;
+use super::workload::Workload;
+use crate::model::cluster::plans::{Plan, Start};
+use crate::model::cluster::position::Class;
 use crate::model::gpu::gpu_count;
-use crate::model::node::Node;
-use crate::model::node_info::NodeInfo;
-use crate::model::pod::Pod;
+use crate::model::pod::{Age, Pod};
 use crate::parse::Name;
-use crate::parse::time::{NEVER, Time};
+use crate::parse::time::{MINUTE, NEVER, Seconds, Time};
 use crate::quota::check::{Pools, QuotaCheck};
-use crate::quota::usage::Usage;
+use crate::quota::waiting;
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::unschedulable;
 
-/// So many of the times at which something ends are tried one by one. Later ones are tried in growing steps.
-const ONE_BY_ONE: usize = 16;
+/// So many workloads at the front of the queue get a plan.
+const FRONT: usize = 32;
+/// Of pods that are just alike, so many get one, while fewer than [`FRONT_FOR_REPEATS`] plans are ahead.
+const REPEATS: usize = 4;
+const FRONT_FOR_REPEATS: usize = 12;
+/// Further back, the first workload of each user gets one. These bound those, for a namespace and for all.
+const OF_A_NAMESPACE: usize = 48;
+const MAX_PLANS: usize = 256;
+/// How many searches that found nothing are made again in a second, if there are more than that.
+const RETRIES: usize = 32;
+/// The first workload with a plan keeps its place from fair share once it has waited this long. Otherwise its own
+/// lab's small pods could keep it from ever getting the GPUs that were idled for it.
+const FIRM_AFTER: Seconds = 10 * MINUTE;
+/// How often the plans without a start are checked, since any node may be one that they count on.
+const REVIEW: Seconds = 2;
 
-/// The nodes on which a pod, a turn or a reservation will end.
-pub fn clearing_nodes(cluster: &Cluster, now: Time) -> Vec<Name> {
-    let clearing = cluster.node_infos().filter(|node_info| ends(cluster, node_info, now).next().is_some());
-    clearing.map(|node_info| node_info.node.name.clone()).collect()
-}
+impl Dispatcher<'_> {
+    /// Has a plan sought for the first pod of a line that has none.
+    pub(super) fn plan_line(&mut self, key: LineKey) {
+        let pause = (self.queue.agenda.hopeless / RETRIES) as Seconds;
+        let Some(line) = self.queue.lines.get_mut(&key) else { return };
+        if let Unplanned::NoWitness { at, is_due } = &mut line.unplanned
+            && self.now.wall < *at + pause
+        {
+            *is_due = true;
+            return;
+        }
+        line.unplanned = Unplanned::NotSought;
+        self.plan_next(key, None, |_| true);
+    }
 
-/// The pods whose end a plan can count on.
-fn leaving<'a>(
-    cluster: &'a Cluster,
-    node_info: &'a NodeInfo,
-    now: Time,
-) -> impl Iterator<Item = TimedPod<'a>> {
-    cluster.timed_pods(node_info, now).filter(move |timed| timed.until != NEVER && !timed.is_stuck(now))
-}
+    /// Has a plan sought for a pod that has joined the end of its line, if the pod before it has one.
+    pub(super) fn plan_newcomer(&mut self, key: LineKey, pod: &Pod) {
+        let Some((age, previous)) = self.queue.lines.get(&key).and_then(|line| line.before(pod.age()).next())
+        else {
+            return;
+        };
+        if previous.limit != pod.limit || self.cluster.plans.of(&previous.uid).is_some() {
+            self.plan_next(key, Some(*age), |_| true);
+        }
+    }
 
-fn ends<'a>(cluster: &'a Cluster, node_info: &'a NodeInfo, now: Time) -> impl Iterator<Item = Time> {
-    let of_pods = leaving(cluster, node_info, now).map(|timed| timed.until);
-    // A plan's room is free for another from the second after its end.
-    let of_plans = cluster
-        .plans
-        .on(&node_info.node.name)
-        .iter()
-        .map(move |plan| plan.pod.gone_by(now).saturating_add(1));
-    let of_holds = node_info
-        .holds()
-        .iter()
-        .filter_map(move |hold| Some(hold.booking.schedule.windows(now).next()?.released));
-    of_pods.chain(of_plans).chain(of_holds).filter(|&end| end != NEVER)
-}
+    /// Has a plan sought for the first pod that has none, is younger than `after`, and `suits`.
+    fn plan_next(&mut self, key: LineKey, after: Option<Age>, suits: impl Fn(&Entry) -> bool) {
+        let Some(line) = self.queue.lines.get(&key) else { return };
+        let has_start = |entry: &Entry| {
+            self.cluster.plans.of(&entry.uid).is_some_and(|plan| plan.start != Start::Unknown)
+        };
+        let mut entries = line.after(after).take(if line.is_gang { 1 } else { usize::MAX });
+        let next = entries.find(|entry| suits(entry) && !has_start(entry));
+        if let Some(pod) = next.and_then(|entry| self.queue.pod(&entry.uid)) {
+            let task = (self.cluster.position(pod, self.now.wall), Task::Plan(pod.uid.clone()));
+            self.queue.agenda.tasks.insert(task);
+        }
+    }
 
-/// The nodes that a gang's pod must keep off, since its fellows are there.
-pub fn shunned_nodes(cluster: &Cluster, pod: &Pod) -> HashSet<Name> {
-    let needs_own_node = |pod: &Pod| pod.gang.as_ref().is_some_and(|gang| gang.needs_own_node);
-    let Some(gang) = cluster.gangs.of(pod).filter(|_| needs_own_node(pod)) else { return HashSet::new() };
-    let planned =
-        gang.those(MemberState::Waiting).filter_map(|fellow| Some(&cluster.plans.of(&fellow.uid)?.pod));
-    let fellows = gang
-        .those(MemberState::Placed)
-        .chain(planned)
-        .filter(|fellow| fellow.uid != pod.uid && needs_own_node(fellow));
-    fellows.filter_map(|fellow| fellow.node.clone()).collect()
-}
-
-/// The key of the line that a gang's pod would be in by itself.
-pub fn shape(cluster: &Cluster, pod: &Pod) -> LineKey {
-    LineKey::of(cluster, &Pod { gang: None, ..pod.clone() })
-}
-
-/// Makes plans for all these pods to start together, at or after `not_before`, and returns that start.
-pub fn plan(
-    cluster: &mut Cluster,
-    usage: &Usage,
-    pods: &[Arc<Pod>],
-    clearing: &[Name],
-    not_before: Time,
-    now: Time,
-) -> Option<Time> {
-    // A lone pod that only room keeps waiting can gain nothing on a node where nothing ends.
-    let node_infos: Vec<_> = if pods.len() == 1 && not_before <= now {
-        clearing.iter().filter_map(|name| cluster.node_info(name)).collect()
-    } else {
-        cluster.node_infos().collect()
-    };
-    let (mut candidates, mut times) =
-        (HashMap::new(), Vec::from_iter((not_before > now).then_some(not_before)));
-    let shapes: Vec<_> = pods.iter().map(|pod| shape(cluster, pod)).collect();
-    for (pod, shape) in pods.iter().zip(&shapes) {
-        candidates.entry(*shape).or_insert_with(|| {
-            let policies: Vec<_> = cluster.policies_for(pod).map(|(policy, _)| policy).collect();
-            let quota_check = QuotaCheck::new(cluster, pod, &policies, Pools::Counted(usage), now).ok();
-            // A limit on one type keeps the pod off some nodes, and we cannot tell until when.
-            let is_allowed =
-                |node: &Node| quota_check.as_ref().is_none_or(|check| check.check_on(pod, node).is_ok());
-            let mut nodes = Vec::new();
-            for node_info in node_infos.iter().filter(|node_info| is_allowed(&node_info.node)) {
-                if let Some(from) = first_room(cluster, node_info, pod, now) {
-                    times.extend(ends(cluster, node_info, now).filter(|&end| end >= from.max(not_before)));
-                    nodes.push((from, node_info.node.name.clone()));
-                }
+    /// Gives the workload of this pod the earliest plan that it can have.
+    pub(super) fn plan(&mut self, uid: &Name) {
+        let Some(key) = self.queue.waiting.get(uid).and_then(|waiting| waiting.line) else { return };
+        let Some(workload) = Workload::of(self.queue, self.cluster, uid, self.now.wall) else { return };
+        if self.awaits_evictions(&workload.key) {
+            return;
+        }
+        let limit = workload.pod().limit;
+        let age = Some(workload.pod().age());
+        let old = self.cluster.plans.get(&workload.key).cloned();
+        if old.is_none() && workload.is_lone() && self.is_repeat(key, &workload) {
+            if !self.queue.lines[&key].has_one_limit() {
+                self.plan_next(key, age, |entry| entry.limit != limit);
             }
-            nodes.sort_unstable();
-            nodes
+            return;
+        }
+        if old.is_none() && !self.is_in_reach(&workload) {
+            return self.set_unplanned(key, Unplanned::OutOfReach);
+        }
+        let plan = self.find_trusted_plan(&workload, old.as_ref());
+        let has_start = plan.as_ref().is_some_and(|plan| plan.start != Start::Unknown);
+        match plan {
+            Some(plan) => self.keep(plan),
+            None => self.drop_plan(&workload.key),
+        }
+        self.check_preemption(&workload.key, key);
+        if !has_start {
+            self.set_unplanned(key, Unplanned::NoWitness { at: self.now.wall, is_due: false });
+        }
+        if !workload.is_lone() || (has_start && old.is_some_and(|old| old.later().is_some())) {
+            return;
+        }
+        let shortest = self.queue.lines[&key].shortest();
+        if has_start {
+            self.plan_next(key, age, |_| true);
+        } else if shortest < limit && self.find_plan(&workload.with_limit(shortest), None).is_some() {
+            self.plan_next(key, age, |entry| entry.limit < limit);
+        }
+    }
+
+    /// Checks that the plan of this pod's workload still holds, and seeks another if not.
+    pub(super) fn confirm(&mut self, uid: &Name) {
+        let Some(workload) = Workload::of(self.queue, self.cluster, uid, self.now.wall) else { return };
+        let Some(plan) = self.cluster.plans.get(&workload.key).cloned() else { return };
+        let holds = match plan.start {
+            Start::Unknown => self.find_room_in_pool(&workload).is_some(),
+            Start::Now | Start::At(_) => self.search(&workload).confirm(&plan).is_some(),
+        };
+        if !holds {
+            self.plan(uid);
+        }
+    }
+
+    fn set_unplanned(&mut self, key: LineKey, unplanned: Unplanned) {
+        if let Some(line) = self.queue.lines.get_mut(&key)
+            && (line.unplanned == Unplanned::NotSought || unplanned != Unplanned::OutOfReach)
+        {
+            line.unplanned = unplanned;
+        }
+    }
+
+    /// Whether enough pods just like this one have plans.
+    fn is_repeat(&self, key: LineKey, workload: &Workload) -> bool {
+        let pod = workload.pod();
+        let before = self.queue.lines[&key].before(pod.age());
+        let alike = before.take_while(|(_, entry)| entry.limit == pod.limit).take(REPEATS).count();
+        alike == REPEATS || (alike > 0 && self.plans_ahead(workload).count() >= FRONT_FOR_REPEATS)
+    }
+
+    fn plans_ahead<'s>(&'s self, workload: &'s Workload) -> impl Iterator<Item = &'s Pod> {
+        let ahead = self.cluster.plans.for_later().filter(|plan| plan.position < workload.position);
+        ahead.filter_map(|plan| plan.pods().next()).map(|pod| &**pod)
+    }
+
+    fn is_in_reach(&self, workload: &Workload) -> bool {
+        let pod = workload.pod();
+        let of_namespace = || self.plans_ahead(workload).filter(|other| other.namespace == pod.namespace);
+        self.plans_ahead(workload).nth(FRONT - 1).is_none()
+            || (self.cluster.plans.for_later().len() < MAX_PLANS
+                && of_namespace().all(|other| other.user != pod.user)
+                && of_namespace().count() < OF_A_NAMESPACE)
+    }
+
+    fn search<'s>(&'s mut self, workload: &'s Workload) -> Search<'s> {
+        Search { cluster: self.cluster, usage: self.usage, workload, now: self.now.wall }
+    }
+
+    fn find_trusted_plan(&mut self, workload: &Workload, old: Option<&Plan>) -> Option<Plan> {
+        let plan = self.find_plan(workload, old)?;
+        if self.is_trusted(workload) || workload.is_sure_of(&plan) {
+            if workload.is_unasked() {
+                self.read_volumes(workload);
+                self.queue.agenda.unasked.insert(workload.key.clone());
+            }
+            return Some(plan);
+        }
+        if workload.is_unasked() {
+            self.ask(workload);
+        }
+        self.find_plan(&workload.on_sure_nodes(), old)
+    }
+
+    fn find_plan(&mut self, workload: &Workload, old: Option<&Plan>) -> Option<Plan> {
+        let now = self.now.wall;
+        let kept = old.and_then(|old| self.search(workload).confirm(old));
+        if kept.is_none() && !self.lacks_only_room(workload) {
+            return None;
+        }
+        let gang = self.cluster.gangs.of(workload.pod());
+        let too_late = match (&kept, gang) {
+            (Some(kept), _) => kept.begins(now) + 1,
+            (None, Some(gang)) if workload.position.class == Class::Completing => gang.too_late_at(now),
+            (None, _) => NEVER,
+        };
+        self.queue.agenda.searches += 1;
+        self.search(workload).earliest(too_late).or(kept).or_else(|| self.find_room_in_pool(workload))
+    }
+
+    /// Whether room on nodes and under `grpTres` is all that the workload lacks. One that its budget cannot fund
+    /// gets no plan, as it would idle GPUs until the next reset.
+    fn lacks_only_room(&self, workload: &Workload) -> bool {
+        let cluster = &*self.cluster;
+        let now = self.now.wall;
+        workload.shapes().all(|(member, _)| {
+            !member.suitable.is_nowhere()
+                && PreFilterState::with(cluster, &member.pod, now, Pools::Ignored).is_ok()
+        }) && QuotaCheck::deficits(cluster, &workload.pods(), Pools::Counted(self.usage), now).is_some()
+    }
+
+    /// A plan without a start, for a workload that is the first in the one pool that blocks it.
+    fn find_room_in_pool(&mut self, workload: &Workload) -> Option<Plan> {
+        let now = self.now.wall;
+        let deficits = QuotaCheck::deficits(self.cluster, &workload.pods(), Pools::Counted(self.usage), now)?;
+        let pool = &deficits.first()?.pool;
+        let is_ahead = |plan: &Plan| !plan.is_turn() && plan.position < workload.position;
+        if deficits.iter().any(|deficit| deficit.pool != *pool)
+            || self.cluster.plans.in_pool(pool).any(is_ahead)
+        {
+            return None;
+        }
+        let may_get_nodes = workload.shapes().all(|(member, _)| {
+            unschedulable::suitable_templates(self.cluster, &member.pod).next().is_some()
+                || (!self.cluster.knows_gpus() && gpu_count(&member.pod.amounts) > 0)
         });
+        self.queue.agenda.searches += 1;
+        if !may_get_nodes && !self.search(workload).has_nodes() {
+            return None;
+        }
+        let mut plan = Plan::new(workload.key.clone(), workload.position, Start::Unknown);
+        for member in &workload.members {
+            let mut planned = waiting::planned(self.cluster, Pod::clone(&member.pod), now);
+            planned.needs.retain(|need| need.pool == *pool);
+            plan.add(planned);
+        }
+        Some(plan)
     }
-    times.sort_unstable();
-    times.dedup();
-    let members: Vec<_> = pods.iter().zip(&shapes).map(|(pod, shape)| (pod, *shape)).collect();
-    let start = earliest(&times, |at| {
-        let fits = place_all(cluster, &members, &candidates, at, now);
-        take_back(cluster, pods);
-        fits
-    })?;
-    place_all(cluster, &members, &candidates, start, now).then_some(start)
-}
 
-pub fn take_back(cluster: &mut Cluster, pods: &[Arc<Pod>]) {
-    for pod in pods {
-        cluster.plans.take_back(&pod.uid);
-    }
-}
-
-/// From when the node's pods alone would leave room for this one, whatever holds and plans there are.
-fn first_room(cluster: &Cluster, node_info: &NodeInfo, pod: &Pod, now: Time) -> Option<Time> {
-    if !cluster.could_ever_take(pod, &node_info.node) || !pod.constraints().affinity.allows(&node_info.node) {
-        return None;
-    }
-    let mut leaving: Vec<_> = leaving(cluster, node_info, now).collect();
-    leaving.sort_unstable_by_key(|timed| timed.until);
-    let mut from = now;
-    for (resource, needs) in pod.amounts.iter().filter(|(resource, _)| node_info.node.installed.has(resource))
-    {
-        let (mut free, mut leaving) =
-            (node_info.capacity(resource) - node_info.used().get(resource), leaving.iter());
-        while free < needs {
-            let timed = leaving.next()?;
-            (free, from) = (free.saturating_add(timed.pod.amounts.get(resource)), from.max(timed.until));
+    /// Stores a plan in place of any that its workload has, and has the plans that it may displace checked.
+    pub(super) fn keep(&mut self, plan: Plan) {
+        if self.cluster.plans.get(&plan.key).is_some_and(|old| old.is_like(&plan)) {
+            return;
+        }
+        let plans = &mut self.cluster.plans;
+        let old = plans.remove(&plan.key);
+        let on_nodes = plan.nodes().flat_map(|node| plans.on(node)).map(|kept| kept.plan);
+        let in_pools = plan.needs().iter().flat_map(|need| plans.in_pool(&need.pool));
+        for other in on_nodes.chain(in_pools).filter(|other| other.position > plan.position) {
+            self.queue.agenda.add_for(other, Task::Confirm);
+        }
+        let stays_later = plan.later().is_some();
+        plans.insert(plan);
+        self.queue.agenda.revision += 1;
+        match old {
+            Some(old) if stays_later => self.queue.agenda.dropped.push(old),
+            Some(old) => self.note_dropped(old),
+            None => {}
         }
     }
-    Some(from)
-}
 
-/// Plans each pod on the first of its candidate nodes that has room at the time `at`. If one has none, the plans
-/// so far are left for the caller to take back.
-fn place_all(
-    cluster: &mut Cluster,
-    members: &[(&Arc<Pod>, LineKey)],
-    candidates: &HashMap<LineKey, Vec<(Time, Name)>>,
-    at: Time,
-    now: Time,
-) -> bool {
-    // A node that has no room for one pod has none for the next of the same shape.
-    let mut passed = HashMap::<LineKey, usize>::new();
-    for &(pod, shape) in members {
-        let position = cluster.position(pod, now);
-        let Ok(pre_filter) = PreFilterState::with(cluster, pod, at, Pools::Ignored) else { return false };
-        let (pre_filter, shunned, passed) =
-            (pre_filter.at_position(position), shunned_nodes(cluster, pod), passed.entry(shape).or_default());
-        let place_on = |node: &Name| {
-            let node_info = cluster
-                .node_info(node)
-                .filter(|node_info| !shunned.contains(node) && !is_lent_until(node_info, at, now))?;
-            let gone: HashSet<_> = leaving(cluster, node_info, now)
-                .filter(|timed| timed.until <= at)
-                .map(|timed| &timed.pod.uid)
-                .collect();
-            let then = node_info.without(|other| gone.contains(&other.uid));
-            let placement = pre_filter.fit(&then).ok().filter(|_| pre_filter.lacks(&then).is_none())?;
-            Some(placement.on(cluster, node, at))
-        };
-        let mut open =
-            candidates[&shape].iter().enumerate().skip(*passed).take_while(|(_, (from, _))| *from <= at);
-        let Some((index, placed)) = open.find_map(|(index, (_, node))| Some((index, place_on(node)?))) else {
-            return false;
-        };
-        *passed = index;
-        cluster.plans.insert(Plan { pod: Arc::new(placed), start: at, position, is_turn: false });
+    pub(super) fn drop_plan(&mut self, key: &str) {
+        if let Some(plan) = self.cluster.plans.remove(key) {
+            self.note_dropped(plan);
+        }
     }
-    true
-}
 
-/// Whether a reservation lends part of the node now, and is over by `at`. A plan that counted on that part would
-/// keep borrowers off GPUs that are idle.
-fn is_lent_until(node_info: &NodeInfo, at: Time, now: Time) -> bool {
-    let mut lenders = node_info.holds().iter().filter(|hold| hold.reservation.max_start_delay.is_some());
-    lenders.any(|hold| hold.is_open(now) && !hold.is_open(at))
-}
-
-/// The first of these times that `suits`. Past the first few, it assumes that a time that suits is followed only by
-/// others that do.
-fn earliest(times: &[Time], mut suits: impl FnMut(Time) -> bool) -> Option<Time> {
-    let (mut failed, mut index) = (0, 0);
-    while !suits(*times.get(index)?) {
-        failed = index + 1;
-        index = if failed < ONE_BY_ONE { failed } else { (2 * failed).min(times.len() - 1).max(failed) };
-    }
-    let skipped = &times[failed..index];
-    let first = skipped.partition_point(|&at| !suits(at));
-    Some(skipped.get(first).copied().unwrap_or(times[index]))
-}
-
-/// Whether the first of these pods could start on a new node, or on any once those that are `leaving` have gone, and those with
-/// a time limit too.
-pub fn could_start_without(
-    cluster: &Cluster,
-    pods: &[Arc<Pod>],
-    leaving: impl Fn(&Pod) -> bool,
-    now: Time,
-) -> bool {
-    let pod = &pods[0];
-    let Ok(pre_filter) = PreFilterState::with(cluster, pod, now, Pools::Ignored) else { return false };
-    let pre_filter = pre_filter.ignoring_plans();
-    let suits = |node_info: &NodeInfo| {
-        pre_filter.could_start_on(node_info)
-            || (cluster.could_ever_take(pod, &node_info.node)
-                && pre_filter.could_start_on(
-                    &node_info.without(|other| other.gone_by(now) != NEVER || leaving(other)),
-                ))
-    };
-    cluster.node_infos().any(suits)
-        || unschedulable::suitable_templates(cluster, pod).next().is_some()
-        || (!cluster.knows_gpus() && gpu_count(&pod.amounts) > 0)
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn the_earliest_time_that_suits_is_found_among_any_number() {
-        for count in 0..100 {
-            let times: Vec<_> = (0..count).collect();
-            for first in 0..=count {
-                assert_eq!(super::earliest(&times, |at| at >= first), (first < count).then_some(first));
+    /// Frees a plan's room for others, and its place for a workload that was out of reach.
+    fn note_dropped(&mut self, plan: Plan) {
+        self.queue.preemptions.remove(&plan.key);
+        if plan.later().is_some() {
+            let waiting = self.queue.lines.iter().filter(|(_, line)| line.unplanned == Unplanned::OutOfReach);
+            for key in Vec::from_iter(waiting.map(|(key, _)| *key)) {
+                self.plan_line(key);
             }
         }
+        self.queue.agenda.revision += 1;
+        self.queue.agenda.dropped.push(plan);
+    }
+
+    /// Puts on the agenda the plans whose start has come, and the searches that were put off.
+    pub(super) fn review_plans(&mut self) {
+        let now = self.now.wall;
+        let mut due = Vec::new();
+        for plan in self.cluster.plans.for_later().filter(|plan| plan.begins(now) == now) {
+            self.queue.agenda.add_for(plan, Task::Plan);
+            due.extend(plan.pods().next().and_then(|pod| self.queue.waiting.get(&pod.uid)?.line));
+        }
+        for key in due {
+            self.retry(key);
+        }
+        if self.next_review().is_some_and(|at| at <= now) {
+            self.queue.agenda.reviewed = (now, self.cluster.revision());
+            for plan in self.cluster.plans.iter().filter(|plan| plan.start == Start::Unknown) {
+                self.queue.agenda.add_for(plan, Task::Confirm);
+            }
+        }
+        let hopeless = self.queue.lines.iter().filter_map(|(key, line)| match line.unplanned {
+            Unplanned::NoWitness { is_due, .. } => Some((*key, is_due)),
+            Unplanned::NotSought | Unplanned::OutOfReach => None,
+        });
+        let hopeless: Vec<_> = hopeless.collect();
+        self.queue.agenda.hopeless = hopeless.len();
+        for (key, _) in hopeless.into_iter().filter(|&(_, is_due)| is_due) {
+            self.plan_line(key);
+        }
+    }
+
+    /// When the plans without a start are next checked, if the cluster has changed since they last were.
+    pub(super) fn next_review(&self) -> Option<Time> {
+        let (at, revision) = self.queue.agenda.reviewed;
+        if revision == self.cluster.revision() {
+            return None;
+        }
+        let count = self.cluster.plans.iter().filter(|plan| plan.start == Start::Unknown).count();
+        (count > 0).then(|| at + REVIEW.max((count / RETRIES) as Seconds))
+    }
+
+    /// Chooses the workload that fair share no longer moves back.
+    pub(super) fn choose_front(&mut self) {
+        let plans = &mut self.cluster.plans;
+        if plans.front.as_ref().is_some_and(|key| plans.get(key).is_some_and(|plan| plan.later().is_some())) {
+            return;
+        }
+        let first = plans.for_later().min_by_key(|plan| plan.position);
+        let has_waited = |plan: &&Plan| plan.position.age.created.saturating_add(FIRM_AFTER) <= self.now.wall;
+        plans.front = first.filter(has_waited).map(|plan| plan.key.clone());
     }
 }

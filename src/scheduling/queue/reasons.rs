@@ -1,58 +1,169 @@
-//! Finds the reason to give a waiting pod when our refusal cannot reach it through the scheduler.
-//!
-//! The scheduler skips the extender when no node has room, and never sees a pod behind our gate.
+//! Which waiting pods are told why they wait, and when they are told again.
 
-use super::QueuedPod;
-use crate::model::cluster::Cluster;
-use crate::model::now::Monotonic;
-use crate::parse::time::Time;
-use crate::quota::usage::Usage;
-use crate::scheduling::fit::PreFilterState;
-use crate::scheduling::fit::tiers::lost_tier;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use super::records::Told;
+use super::{Dispatcher, QueuedPod};
+use crate::model::cluster::plans::Plan;
+use crate::model::gangs::MemberState;
+use crate::model::pod::Pod;
+use crate::parse::time::Seconds;
+use crate::parse::{Name, digest};
+use crate::quota::check::Pools;
+use crate::scheduling::gate;
 use crate::scheduling::refusal::Refusal;
-use crate::scheduling::{gate, unschedulable};
+use crate::scheduling::why::{self, Reason};
 
-impl QueuedPod {
-    /// A quick test of whether [`Self::new_reason`] could find one.
-    pub fn may_have_new_reason(&self, cluster: &Cluster, now: Monotonic) -> bool {
-        let (pod, constraints) = (&self.pod, self.pod.constraints());
-        let has_limits = || cluster.policies_for(pod).any(|(_, rules)| rules.limits.is_some());
-        let is_unexplained =
-            || self.told.is_none() && (!self.is_judged || (self.reason.is_none() && has_limits()));
-        self.is_overdue(now)
-            && pod.governed
-            && (constraints.queued.is_some()
-                || pod.gang.is_some()
-                || constraints.reservation.is_some()
-                || lost_tier(cluster, pod).is_some()
-                || is_unexplained())
+/// The pods further back keep the reason that they were created with, or each change would take thousands of writes.
+const TOLD_OF_A_LINE: usize = 100;
+/// How many reasons are worked out in a second. Each may look at every node.
+const PER_SECOND: usize = 100;
+/// A pod whose amounts or planned start have changed, but not the kind of its reason, is told only this often.
+const REFRESH: Seconds = 10;
+const REFRESHES_PER_SECOND: usize = 10;
+
+/// A reason to write on a pod, and into an Event.
+pub struct Notice {
+    pub pod: Arc<Pod>,
+    pub reason: Reason,
+    /// The reason with the planned start and the advice.
+    pub message: String,
+}
+
+impl Dispatcher<'_> {
+    fn revision(&self) -> u64 {
+        self.cluster.revision() + self.queue.agenda.revision
     }
 
-    /// Why the pod waits, if that is its gang, its reservation, a limit, the queue, a lost tier, or that no node could ever take
-    /// it. Returns `None` if it has been told that already.
-    pub fn new_reason(&mut self, cluster: &Cluster, usage: &Usage, now: Time) -> Option<Refusal> {
-        let pod = &self.pod;
-        let is_first_look = !std::mem::replace(&mut self.is_judged, true);
-        if is_first_look && let Some(never) = unschedulable::never_fits(cluster, pod) {
-            self.told = Some(Box::new(never.clone()));
-            return Some(never);
+    /// The pods whose reason may have changed.
+    fn untold(&self) -> impl Iterator<Item = &QueuedPod> {
+        let in_line = self.queue.lines.values().flat_map(|line| line.uids().take(TOLD_OF_A_LINE));
+        let in_line = in_line.filter_map(|uid| self.queue.waiting.get(uid)).map(Box::as_ref);
+        let others = self.queue.pods().filter(|waiting| waiting.line.is_none());
+        in_line.chain(others).filter(|waiting| {
+            let constraints = waiting.pod.constraints();
+            let is_stored = constraints.arrival.is_some() && !constraints.is_vacancy;
+            let is_going = waiting.is_approved || self.cluster.plans.turn_of(&waiting.pod.uid).is_some();
+            let is_told = waiting.told.is_some_and(|told| told.revision == Some(self.revision()));
+            waiting.pod.governed && is_stored && !constraints.gated && !is_going && !is_told
+        })
+    }
+
+    pub fn has_untold(&self) -> bool {
+        self.untold().next().is_some()
+    }
+
+    /// The reasons that are new. Call it once a second. The namespaces take turns, so that one with thousands of
+    /// pods keeps no other waiting.
+    pub fn notices(&mut self) -> Vec<Notice> {
+        let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
+        for waiting in self.untold().filter(|waiting| waiting.is_overdue(self.now.monotonic)) {
+            let order = (waiting.told.map(|told| told.checked_at), waiting.pod.age());
+            by_namespace.entry(&waiting.pod.namespace).or_default().push((order, &waiting.pod));
         }
-        let is_behind_gate = self.is_behind_gate();
-        let pre_filter = if is_behind_gate {
-            gate::pre_filter(cluster, usage, pod, now)
-        } else {
-            PreFilterState::new(cluster, usage, pod, now)
-        };
-        let refusal = match (gate::for_gang(cluster, usage, pod, now), pre_filter, lost_tier(cluster, pod)) {
-            (Some(refusal), ..) | (_, Err(refusal), _) => refusal,
-            (_, Ok(_), Some(tier)) => Refusal::TierGone(tier.clone()),
-            // It was already told that it lacks room. Checking again would cost a look at every booked node.
-            (_, Ok(_), None) if self.told.as_deref().is_some_and(Refusal::is_about_room) => return None,
-            (_, Ok(pre_filter), None) => {
-                pre_filter.refusal_in_reservation().or(is_behind_gate.then_some(Refusal::Queued))?
+        let mut due = Vec::new();
+        for pods in by_namespace.values_mut() {
+            pods.sort_unstable_by_key(|&(order, _)| order);
+            due.extend(
+                pods.iter()
+                    .take(PER_SECOND)
+                    .enumerate()
+                    .map(|(rank, &(order, pod))| ((rank, order), pod.clone())),
+            );
+        }
+        due.sort_unstable_by_key(|&(order, _)| order);
+        let mut of_gangs = HashMap::new();
+        let mut refreshes = 0;
+        let pods = due.into_iter().take(PER_SECOND);
+        pods.filter_map(|(_, pod)| self.notice(pod, &mut of_gangs, &mut refreshes)).collect()
+    }
+
+    fn notice(
+        &mut self,
+        pod: Arc<Pod>,
+        of_gangs: &mut HashMap<Name, Option<Reason>>,
+        refreshes: &mut usize,
+    ) -> Option<Notice> {
+        let now = self.now.wall;
+        let revision = Some(self.revision());
+        let reason = match pod.gang.as_ref().filter(|_| self.cluster.gangs.starts_whole(&pod)) {
+            Some(gang) => {
+                of_gangs.entry(gang.key.clone()).or_insert_with(|| self.reason_of_gang(&pod)).clone()
             }
+            None => self.reason_of(&pod),
         };
-        let earlier = self.told.replace(Box::new(refusal.clone()));
-        earlier.is_none_or(|earlier| !earlier.is_like(&refusal)).then_some(refusal)
+        let start = self.cluster.plans.of(&pod.uid).and_then(Plan::later);
+        let word = reason.as_ref().map_or("", |reason| reason.refusal.reason());
+        let new = Told { word, digest: digest((&reason, start)), at: now, checked_at: now, revision };
+        let told = &mut self.queue.waiting.get_mut(&pod.uid)?.told;
+        match told {
+            Some(old) if old.digest == new.digest || reason.is_none() => {
+                *old = Told { checked_at: now, revision, ..*old };
+                return None;
+            }
+            Some(old)
+                if old.word == word && (now < old.at + REFRESH || *refreshes >= REFRESHES_PER_SECOND) =>
+            {
+                *old = Told { checked_at: now, revision: None, ..*old };
+                return None;
+            }
+            Some(old) if old.word == word => *refreshes += 1,
+            _ => {}
+        }
+        *told = Some(new);
+        let reason = reason?;
+        Some(Notice { message: reason.message(self.cluster, &pod, start, now), pod, reason })
+    }
+
+    fn reason_of(&self, pod: &Arc<Pod>) -> Option<Reason> {
+        let waiting = self.queue.waiting.get(&pod.uid)?;
+        let line = waiting.line.and_then(|key| self.queue.lines.get(&key));
+        let pools = if waiting.is_behind_gate() {
+            self.queue.at_gate(self.usage)
+        } else {
+            Pools::Counted(self.usage)
+        };
+        let is_first = line.is_none_or(|line| line.uids().next() == Some(&pod.uid));
+        let is_far_back = waiting.is_behind_gate() && !is_first && self.cluster.plans.of(&pod.uid).is_none();
+        if is_far_back {
+            let by_rule = gate::for_pod(self.cluster, pools, pod, self.now.wall);
+            return Some(by_rule.unwrap_or(Refusal::Queued).into());
+        }
+        if self.is_tied_to_closed_nodes(waiting) {
+            return Some(Refusal::NoOpenNode.into());
+        }
+        let counted = Pools::Counted(self.usage);
+        let by_nodes =
+            why::of_pod(self.cluster, counted, pod, &|node| waiting.suitable.allows(node), self.now.wall);
+        let at_gate = || gate::for_pod(self.cluster, pools, pod, self.now.wall).map(Reason::from);
+        by_nodes.or_else(at_gate)
+    }
+
+    /// Whether the only nodes that reach the pod's volumes are down, cordoned or tainted.
+    fn is_tied_to_closed_nodes(&self, waiting: &QueuedPod) -> bool {
+        if waiting.suitable.volumes.is_none() {
+            return false;
+        }
+        let nodes = self.cluster.node_infos().map(|node_info| &node_info.node);
+        let mut reaching = nodes.filter(|node| waiting.suitable.reaches_volumes(node)).peekable();
+        reaching.peek().is_some() && reaching.all(|node| !self.cluster.is_open_to(&waiting.pod, node))
+    }
+
+    fn reason_of_gang(&self, pod: &Arc<Pod>) -> Option<Reason> {
+        let waiting = self.cluster.gangs.of(pod)?.those(MemberState::Waiting);
+        let is_nowhere = |fellow: &&Arc<Pod>| {
+            !fellow.constraints().diagnosis.has_neighbours_in_way
+                && self.queue.waiting.get(&fellow.uid).is_some_and(|one| one.suitable.is_nowhere())
+        };
+        let stuck = waiting
+            .clone()
+            .find(is_nowhere)
+            .map(|fellow| Refusal::Unschedulable { fellow: Some(fellow.name.clone()) });
+        let refusal = match why::of_gang(self.cluster, Pools::Counted(self.usage), pod, self.now.wall)? {
+            Refusal::GangWaits { pods } => stuck.unwrap_or(Refusal::GangWaits { pods }),
+            refusal => refusal,
+        };
+        Some(refusal.into())
     }
 }

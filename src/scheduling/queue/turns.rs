@@ -1,333 +1,250 @@
-//! Moves a waiting pod between its line, its turn and a rest.
+//! A workload's turn: from the moment that room is kept for it now, until its pods are approved or the turn ends.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::line::{LineKey, age};
-use super::{SHOWN_OF_A_LINE, Scene, State};
-use crate::model::cluster::plans::{Class, Plan};
-use crate::model::gpu::gpu_count;
-use crate::model::node_info::PodState;
+use super::records::Turn;
+use super::{Dispatcher, SchedulingQueue};
+use crate::model::cluster::Cluster;
+use crate::model::cluster::plans::{Plan, Start};
+use crate::model::cluster::position::Class;
 use crate::model::pod::Pod;
 use crate::parse::Name;
-use crate::parse::time::Time;
-use crate::quota::queue::PROVISIONING;
+use crate::quota::{standings, waiting};
 use crate::scheduling::fit::PreFilterState;
-use crate::scheduling::unschedulable;
 
 /// The scheduler has tried the pod before, so if it fails again its status may not change, and only silence tells.
 /// The scheduler's longest back-off is 2 s.
-const RETRY: Duration = Duration::from_secs(5);
+pub(super) const RETRY: Duration = Duration::from_secs(5);
 /// The scheduler has yet to try the pod, and may have a long queue. If it fails, the pod's status will say so.
 const FIRST_TRY: Duration = Duration::from_secs(60);
-/// A gang's members must all pass the scheduler before the first is bound.
-pub(super) const GANG: Duration = Duration::from_secs(30);
+/// How long the others have, each time that one pod of a gang has been offered a node or approved.
+const FOR_FELLOWS: Duration = Duration::from_secs(30);
 /// The scheduler provisions a pod's volumes before it binds the pod.
 pub const VOLUMES: Duration = Duration::from_secs(120);
-/// The rest after a turn has lapsed. It doubles with each lapse, up to about the five minutes after which
-/// kube-scheduler tries a pod again by itself.
-const REST: Duration = Duration::from_secs(5);
-const MAX_DOUBLINGS: u8 = 6;
+/// The most bindings that wait at barriers. Each takes one of the API server's seats, and with hundreds of them
+/// even the renewal of our Leases would wait.
+const MAX_HELD: usize = 64;
 
-impl Scene<'_> {
-    /// Takes in a pod that the watch shows with no node. `node_state` says whether we have approved or nominated one.
-    pub fn update(&mut self, pod: &Arc<Pod>, node_state: Option<PodState>) {
-        if pod.deletion_timestamp.is_some() {
-            return self.remove(&pod.uid);
-        }
-        let (constraints, queue) = (pod.constraints(), &mut *self.queue);
-        if pod.governed
-            && !constraints.ours
-            && (pod.amounts.extended().next().is_some() || pod.may_claim_gpus())
-        {
-            queue.for_other_schedulers.insert(pod.uid.clone(), pod.clone());
-        }
-        // An ungoverned pod's scheduler may choose an owner as its victim, which we refuse. We must then make
-        // room for the pod ourselves.
-        let may_need_room = !pod.governed && pod.priority > 0 && constraints.may_preempt;
-        let is_ours_to_follow = pod.governed && (constraints.ours || constraints.reservation.is_some());
-        if !(may_need_room
-            || is_ours_to_follow
-            || constraints.queued.is_some()
-            || queue.waiting.contains_key(&pod.uid))
-        {
-            return;
-        }
-        let waiting = queue.get_or_add(pod, self.now.monotonic);
-        // Whether any node could take it may have changed with its claims.
-        waiting.is_judged &= waiting.pod.amounts == pod.amounts;
-        let (old, state) = (std::mem::replace(&mut waiting.pod, pod.clone()), waiting.state);
-        let diagnosis = constraints.diagnosis;
-        let has_news = diagnosis != old.constraints().diagnosis;
-        match state {
-            _ if node_state == Some(PodState::Assumed) => self.set_aside(&pod.uid),
-            State::HasTurn(_) if old.amounts != pod.amounts && pod.gang.is_none() => {
-                self.line_up(&pod.uid, node_state)
+/// Whether a gang's binding may go on.
+pub enum Barrier {
+    Open,
+    /// This binding was the last to come. It has the node that is asked for each member, by UID.
+    Opens(BTreeMap<Name, Name>),
+    /// The scheduler has not yet asked for the bindings of all the other members.
+    Closed,
+}
+
+impl Dispatcher<'_> {
+    /// Keeps the room of a plan that starts now, and tells its pods to go.
+    pub(super) fn give_turn(&mut self, mut plan: Plan) {
+        let pods: Vec<_> = plan.pods().cloned().collect();
+        let mut lasts = Some(FIRST_TRY);
+        for pod in &pods {
+            let Some(waiting) = self.queue.waiting.get(&pod.uid) else { continue };
+            let constraints = waiting.pod.constraints();
+            let is_retry = constraints.diagnosis.is_unschedulable
+                || (waiting.reason.is_some() && !constraints.is_queued);
+            if constraints.is_vacancy {
+                lasts = None;
+            } else if is_retry {
+                lasts = Some(RETRY);
             }
-            State::HasTurn(_) if has_news && diagnosis.is_beyond_us() => self.lapse(&pod.uid),
-            State::HasTurn(_) if has_news && diagnosis.is_unschedulable => {
-                // The scheduler may have tried it just before its room came free.
+            if is_retry || constraints.is_queued {
                 self.queue.wake(&pod.uid);
-                self.shorten_turn(pod);
             }
-            State::HasTurn(_) | State::Resting(_) => {}
-            State::Aside | State::InLine(_) => self.line_up(&pod.uid, node_state),
         }
-        self.note_whether_shown(pod, node_state);
-    }
-
-    fn note_whether_shown(&mut self, pod: &Arc<Pod>, node_state: Option<PodState>) {
-        let constraints = pod.constraints();
-        if constraints.gated
-            || node_state == Some(PodState::Assumed)
-            || self.cluster.plans.turn_of(&pod.uid).is_some()
-        {
-            self.usage.hide(&pod.uid);
-        } else if constraints.queued.is_none() {
-            self.show(&pod.uid, pod, None);
-        }
-    }
-
-    /// Counts a pod against its pools for the pods that are still behind the gate.
-    pub fn show(&mut self, key: &Name, pod: &Arc<Pod>, expires: Option<Time>) {
-        let (cluster, now) = (&*self.cluster, self.now.wall);
-        let awaits_node_until =
-            || if unschedulable::may_get_new_node(cluster, pod) { now + PROVISIONING } else { 0 };
-        self.usage.show(cluster, key, pod, awaits_node_until, expires);
-    }
-
-    pub fn remove(&mut self, uid: &Name) {
-        if self.queue.waiting.get(uid).is_some_and(|waiting| self.queue.held_with(&waiting.pod).is_some()) {
-            self.lapse(uid);
-        }
-        self.set_aside(uid);
-        self.usage.hide(uid);
-        self.queue.waiting.remove(uid);
-        self.queue.for_other_schedulers.remove(uid);
-    }
-
-    /// Puts a pod in the line of those like it, unless the order does not concern it.
-    pub fn line_up(&mut self, uid: &Name, node_state: Option<PodState>) {
-        let Some(waiting) = self.queue.waiting.get(uid) else { return };
-        let (pod, constraints) = (waiting.pod.clone(), waiting.pod.constraints());
-        // The scheduler tries such a pod again by itself when its volume or its neighbours change.
-        let is_beyond_us =
-            constraints.diagnosis.is_beyond_us() && waiting.reason.is_none() && pod.gang.is_none();
-        let is_unasked =
-            !constraints.ours && !constraints.diagnosis.is_unschedulable && waiting.reason.is_none();
-        let is_concerned = pod.governed && !constraints.gated && !is_beyond_us && !is_unasked;
-        if constraints.arrival.is_none() || node_state == Some(PodState::Assumed) || !is_concerned {
-            if waiting.is_behind_gate() && !pod.governed {
-                self.queue.wake(uid);
-            }
-            return self.set_aside(uid);
-        }
-        let is_special = node_state.is_some() || self.cluster.refused_allocations.contains_key(uid);
-        let key = if is_special && pod.gang.is_none() {
-            LineKey::alone(&pod)
-        } else {
-            LineKey::of(self.cluster, &pod)
-        };
-        if waiting.state != State::InLine(key) {
-            self.set_aside(uid);
-            self.set_state(uid, State::InLine(key));
-        }
-    }
-
-    /// Takes a pod out of its line, and gives back all room that is kept for it.
-    pub fn set_aside(&mut self, uid: &Name) {
-        let Some(waiting) = self.queue.waiting.get(uid).filter(|waiting| waiting.state != State::Aside)
-        else {
-            return;
-        };
-        self.queue.progress.is_unfinished |=
-            self.cluster.policies_for(&waiting.pod).any(|(policy, _)| policy.limits().is_some());
-        self.cluster.plans.remove(uid);
-        self.usage.withdraw(uid);
-        self.set_state(uid, State::Aside);
-    }
-
-    /// Every change of a pod's state goes through here, which keeps the queue's indexes in step.
-    pub(super) fn set_state(&mut self, uid: &Name, state: State) {
-        let queue = &mut *self.queue;
-        let Some(waiting) = queue.waiting.get_mut(uid) else { return };
-        let age = age(&waiting.pod);
-        match std::mem::replace(&mut waiting.state, state) {
-            State::InLine(key) => {
-                queue.lined_up -= 1;
-                if let Some(line) = queue.lines.get_mut(&key) {
-                    line.pods.remove(&age);
-                    line.is_served = false;
-                    queue.changed_lines.insert(key);
-                    if line.pods.is_empty() {
-                        queue.lines.remove(&key);
-                    }
-                }
-            }
-            State::HasTurn(_) if !matches!(state, State::HasTurn(_)) => {
-                queue.timed.remove(uid);
-                if let Some(gang) = &waiting.pod.gang
-                    && queue
-                        .starting
-                        .get_mut(&gang.key)
-                        .is_some_and(|start| start.members.remove(uid) && start.members.is_empty())
-                {
-                    queue.starting.remove(&gang.key);
-                }
-            }
-            _ => _ = queue.timed.remove(uid),
-        }
-        match state {
-            State::Aside => {}
-            State::InLine(key) => {
-                let line = queue.lines.entry(key).or_default();
-                line.pods.insert(age, uid.clone());
-                queue.lined_up += 1;
-                if waiting.pod.gang.is_some() || line.uids().take(SHOWN_OF_A_LINE).any(|other| other == uid) {
-                    line.is_served = false;
-                    line.has_no_room &= line.after(None) != Some(uid) && waiting.pod.gang.is_none();
-                    queue.changed_lines.insert(key);
-                }
-            }
-            State::HasTurn(_) | State::Resting(_) => _ = queue.timed.insert(uid.clone()),
-        }
-    }
-
-    /// Keeps room for a pod on the node where it has been `placed`, on that node and in its pools.
-    pub(super) fn keep_for_turn(&mut self, placed: Pod) {
-        let (now, placed) = (self.now.wall, Arc::new(placed));
-        let mut position = self.cluster.position(&placed, now);
-        if placed.gang.is_some() {
+        let has_barrier = pods.len() > 1 && self.held_at_barriers() + pods.len() <= MAX_HELD;
+        if pods.len() > 1 {
             // No pod may take the room of one member once the others are on their way.
-            position.class = Class::Completing;
+            plan.position.class = Class::Completing;
         }
-        if let Some(node_info) = placed.node.as_ref().and_then(|node| self.cluster.node_info(node)) {
-            self.usage.give_turn(self.cluster, &placed, &node_info.node, now);
-        }
-        self.cluster.plans.insert(Plan { pod: placed, start: now, position, is_turn: true });
-    }
-
-    /// Tells a pod to go, now that its room is kept.
-    pub(super) fn begin_turn(&mut self, uid: &Name) {
-        let Some(waiting) = self.queue.waiting.get(uid) else { return };
-        let constraints = waiting.pod.constraints();
-        let is_retry = constraints.diagnosis.is_unschedulable
-            || (waiting.reason.is_some() && constraints.queued.is_none());
-        let lasts = match (&waiting.pod.gang, is_retry) {
-            (Some(_), _) => GANG,
-            (None, true) => RETRY,
-            (None, false) => FIRST_TRY,
+        let turn = Turn {
+            until: lasts.map(|lasts| self.now.monotonic + lasts),
+            at_barrier: has_barrier.then(BTreeMap::new),
         };
-        if is_retry || constraints.queued.is_some() {
-            self.queue.wake(uid);
-        }
-        self.usage.hide(uid);
-        self.set_state(uid, State::HasTurn(self.now.monotonic + lasts));
+        self.begin_turn(plan, turn);
     }
 
-    fn shorten_turn(&mut self, pod: &Pod) {
-        if let Some(State::HasTurn(until)) = self.queue.waiting.get(&pod.uid).map(|waiting| waiting.state) {
-            self.set_state(&pod.uid, State::HasTurn(until.min(self.now.monotonic + RETRY)));
+    fn held_at_barriers(&self) -> usize {
+        let held = self.queue.turns.iter().filter(|(_, turn)| turn.at_barrier.is_some());
+        held.filter_map(|(key, _)| self.cluster.plans.get(key)).map(|plan| plan.pods().len()).sum()
+    }
+
+    fn begin_turn(&mut self, plan: Plan, turn: Turn) {
+        let pods: Vec<_> = plan.pods().cloned().collect();
+        self.queue.turns.insert(plan.key.clone(), turn);
+        self.keep(plan);
+        for pod in &pods {
+            self.leave_line(&pod.uid);
+            self.recount_shown(&pod.uid);
+        }
+        if !self.queue.lines.is_empty()
+            && self.cluster.policies_for(&pods[0]).any(|(_, rules)| rules.fair_share.is_some())
+        {
+            let mut standings = std::mem::take(&mut self.cluster.standings);
+            for pod in &pods {
+                standings::add_start(Arc::make_mut(&mut standings), self.cluster, pod);
+            }
+            self.cluster.standings = standings;
+            self.reorder();
         }
     }
 
     /// The extender has offered the scheduler this place for a pod, so that is where its turn is now.
     pub fn note_offer(&mut self, placed: Pod) {
-        let lasts = match (placed.constraints().has_volumes, &placed.gang) {
-            (true, _) => VOLUMES,
-            (false, Some(_)) => GANG,
-            (false, None) => RETRY,
-        };
         let uid = placed.uid.clone();
-        if self.queue.waiting.contains_key(&uid) {
-            if self.cluster.plans.turn_of(&uid).is_none_or(|turn| turn.pod.node != placed.node) {
-                self.keep_for_turn(placed);
+        let now = self.now.wall;
+        let Some(waiting) = self.queue.waiting.get_mut(&uid) else { return };
+        waiting.is_asked = false;
+        let lasts = if placed.constraints().has_volumes { VOLUMES } else { RETRY };
+        match self
+            .cluster
+            .plans
+            .turn_of(&uid)
+            .map(|turn| (turn.key.clone(), turn.node_of(&uid) == placed.node.as_ref()))
+        {
+            Some((_, true)) => {}
+            Some((key, false)) => {
+                self.release(&uid);
+                let planned = waiting::planned(self.cluster, placed, now);
+                self.cluster.plans.add_member(&key, planned);
             }
-            self.usage.hide(&uid);
-            self.set_state(&uid, State::HasTurn(self.now.monotonic + lasts));
+            None => {
+                let mut plan = Plan::new(uid.clone(), self.cluster.position(&placed, now), Start::Now);
+                plan.add(waiting::planned(self.cluster, placed, now));
+                self.begin_turn(plan, Turn { until: None, at_barrier: None });
+            }
+        }
+        self.extend_turn(&uid, lasts);
+    }
+
+    /// Gives the turn that has this pod so much more time, or more if other pods have yet to follow.
+    fn extend_turn(&mut self, uid: &str, lasts: Duration) {
+        let Some(plan) = self.cluster.plans.turn_of(uid) else { return };
+        let Some(turn) = self.queue.turns.get_mut(&plan.key) else { return };
+        turn.until = if plan.key == uid {
+            Some(self.now.monotonic + lasts)
+        } else {
+            turn.until.max(Some(self.now.monotonic + lasts.max(FOR_FELLOWS)))
+        };
+    }
+
+    /// The scheduler has failed to place the pod, but may only have tried just before its room came free.
+    pub(super) fn shorten_turn(&mut self, uid: &str) {
+        if let Some(turn) =
+            self.cluster.plans.turn_of(uid).and_then(|plan| self.queue.turns.get_mut(&plan.key))
+        {
+            turn.until = turn.until.min(Some(self.now.monotonic + RETRY));
         }
     }
 
-    /// We have refused a pod every node that its scheduler would give it.
-    pub fn note_refusal(&mut self, pod: &Pod, node_state: Option<PodState>) {
-        match self.queue.waiting.get(&pod.uid).map(|waiting| waiting.state) {
-            Some(State::HasTurn(_)) if pod.gang.is_none() && self.has_lost_its_room(&pod.uid) => {
-                self.line_up(&pod.uid, node_state)
+    /// Takes one pod out of its turn, and frees that room for others.
+    fn release(&mut self, uid: &str) {
+        let Some(turn) = self.cluster.plans.turn_of(uid) else { return };
+        let mut freed = Plan::new(turn.key.clone(), turn.position, Start::Now);
+        if let Some(member) = self.cluster.plans.remove_member(uid) {
+            freed.add(member);
+        }
+        self.queue.agenda.dropped.push(freed);
+    }
+
+    /// Takes a pod out of its turn, as it has been approved for `node`, or with `None` is gone.
+    pub(super) fn leave_turn(&mut self, uid: &Name, node: Option<&Name>) {
+        let Some(plan) = self.cluster.plans.turn_of(uid) else { return };
+        let key = plan.key.clone();
+        if node.is_none() && self.queue.held_with(self.cluster, uid).is_some() {
+            return self.end_turn(&key);
+        }
+        if node.is_some() && plan.node_of(uid) == node {
+            self.extend_turn(uid, RETRY);
+            self.cluster.plans.remove_member(uid);
+        } else {
+            self.release(uid);
+        }
+        if self.cluster.plans.get(&key).is_some_and(|plan| plan.pods().len() == 0) {
+            self.cluster.plans.remove(&key);
+            self.queue.turns.remove(&key);
+        }
+    }
+
+    /// Gives back the room of a turn, and lines its pods up again.
+    pub(super) fn end_turn(&mut self, key: &Name) {
+        self.queue.turns.remove(key);
+        let uids = Vec::from_iter(
+            self.cluster.plans.get(key).iter().flat_map(|plan| plan.pods()).map(|pod| pod.uid.clone()),
+        );
+        self.drop_plan(key);
+        for uid in &uids {
+            self.line_up(uid);
+        }
+    }
+
+    /// Ends the turn that has this pod, through no fault of the scheduler's.
+    pub fn end_turn_of(&mut self, uid: &str) {
+        if let Some(key) = self.cluster.plans.turn_of(uid).map(|plan| plan.key.clone()) {
+            self.end_turn(&key);
+        }
+    }
+
+    /// Ends the turn that has this pod, as the scheduler has not come with the bindings in time.
+    pub fn lapse(&mut self, uid: &str) {
+        let Some(plan) = self.cluster.plans.turn_of(uid) else { return };
+        let key = plan.key.clone();
+        let arrived = self.queue.turns.get(&key).and_then(|turn| turn.at_barrier.as_ref());
+        let silent = plan.pods().filter(|pod| arrived.is_none_or(|arrived| !arrived.contains_key(&pod.uid)));
+        for uid in Vec::from_iter(silent.map(|pod| pod.uid.clone())) {
+            self.note_silence(&uid);
+        }
+        self.end_turn(&key);
+    }
+
+    pub(super) fn end_overdue_turns(&mut self) {
+        let now = self.now.monotonic;
+        let turns = Vec::from_iter(self.queue.turns.iter().map(|(key, turn)| (key.clone(), turn.until)));
+        for (key, until) in turns {
+            let Some(uid) =
+                self.cluster.plans.get(&key).and_then(|plan| plan.pods().next()).map(|pod| pod.uid.clone())
+            else {
+                continue;
+            };
+            match until {
+                Some(until) if until > now => {}
+                _ if self.has_lost_its_room(&uid) => self.end_turn(&key),
+                Some(_) => self.lapse(&uid),
+                None => {}
             }
-            // The scheduler may not have seen the room of its turn come free yet.
-            Some(State::HasTurn(_)) => self.shorten_turn(pod),
-            Some(State::Aside) => self.line_up(&pod.uid, node_state),
-            _ => {}
         }
     }
 
     /// Whether our own rules now refuse a pod the node of its turn.
-    fn has_lost_its_room(&self, uid: &Name) -> bool {
+    pub(super) fn has_lost_its_room(&self, uid: &str) -> bool {
         let cluster = &*self.cluster;
-        let has_room = || {
-            let node_info = cluster.node_info(cluster.plans.turn_of(uid)?.pod.node.as_ref()?)?;
-            let pre_filter =
-                PreFilterState::new(cluster, self.usage, &self.queue.waiting.get(uid)?.pod, self.now.wall)
-                    .ok()?;
-            pre_filter.could_start_on(node_info).then_some(())
-        };
-        has_room().is_none()
+        let node = cluster.plans.turn_of(uid).and_then(|turn| cluster.node_info(turn.node_of(uid)?));
+        let Some((pod, node_info)) = self.queue.pod(uid).zip(node) else { return true };
+        let pre_filter = PreFilterState::new(cluster, self.usage, pod, self.now.wall);
+        !pre_filter.is_ok_and(|pre_filter| pre_filter.could_start_on(node_info))
     }
 
-    /// Ends a turn that came to nothing, and with it those of the pod's gang.
-    pub fn lapse(&mut self, uid: &Name) {
-        let gang = self.queue.waiting.get(uid).and_then(|waiting| waiting.pod.gang.as_ref());
-        let start = gang.and_then(|gang| self.queue.starting.get(&gang.key));
-        for uid in start.map_or_else(|| vec![uid.clone()], |start| start.members.iter().cloned().collect()) {
-            self.set_aside(&uid);
-            let Some(waiting) = self.queue.waiting.get_mut(&uid) else { continue };
-            let (pod, earlier) = (waiting.pod.clone(), waiting.recent_lapses(self.now.monotonic));
-            waiting.lapses = (earlier.saturating_add(1), self.now.monotonic);
-            // The first lapse is often a race with another scheduler. A small pod then lets others by for a second,
-            // but a large one keeps its place, as its GPUs may have taken long to come free.
-            if earlier == 0 && (pod.gang.is_some() || gpu_count(&pod.amounts) > 1) {
-                self.line_up(&uid, None);
-            } else {
-                let rest = earlier
-                    .checked_sub(1)
-                    .map_or(Duration::ZERO, |doublings| REST * (1 << doublings.min(MAX_DOUBLINGS)));
-                self.set_state(&uid, State::Resting(self.now.monotonic + rest));
-            }
-            self.note_whether_shown(&pod, None);
+    /// Notes that the scheduler has asked for a member's binding, and says whether that may go on. The barrier opens
+    /// when it has asked for all of them, which shows that nothing we cannot see keeps one from its node.
+    pub fn reach_barrier(&mut self, uid: &Name, node: &Name) -> Barrier {
+        let Some(plan) = self.cluster.plans.turn_of(uid) else { return Barrier::Open };
+        let Some(turn) = self.queue.turns.get_mut(&plan.key) else { return Barrier::Open };
+        let Some(arrived) = &mut turn.at_barrier else { return Barrier::Open };
+        arrived.insert(uid.clone(), node.clone());
+        if arrived.len() < plan.pods().len() {
+            return Barrier::Closed;
         }
+        Barrier::Opens(turn.at_barrier.take().unwrap_or_default())
     }
+}
 
-    /// Ends the turns and the rests that are over.
-    pub(super) fn end_what_is_over(&mut self) {
-        for uid in self.queue.timed.iter().cloned().collect::<Vec<_>>() {
-            match self.queue.waiting.get(&uid).map(|waiting| waiting.state) {
-                Some(State::HasTurn(until)) if until <= self.now.monotonic => self.lapse(&uid),
-                Some(State::Resting(until)) if until <= self.now.monotonic => self.line_up(&uid, None),
-                _ => {}
-            }
-        }
-    }
-
-    /// Lines up every pod afresh, as after a change to the rules that tell them apart. A pod keeps its turn only
-    /// with `keeps_turns`.
-    pub fn line_up_all(&mut self, keeps_turns: bool, node_state: impl Fn(&str) -> Option<PodState>) {
-        for waiting in self.queue.waiting.values_mut() {
-            // A leader that loses its Lease drops the writes that it has begun.
-            waiting.is_let_through &= keeps_turns;
-        }
-        let pods: Vec<_> = self.queue.pods().map(|waiting| (waiting.pod.clone(), waiting.state)).collect();
-        for (pod, state) in pods {
-            match self.cluster.plans.turn_of(&pod.uid).filter(|_| keeps_turns) {
-                Some(turn) => self.keep_for_turn(Pod::clone(&turn.pod)),
-                None if keeps_turns && matches!(state, State::Resting(_)) => {}
-                None => {
-                    self.set_aside(&pod.uid);
-                    self.line_up(&pod.uid, node_state(&pod.uid));
-                }
-            }
-            self.note_whether_shown(&pod, node_state(&pod.uid));
-        }
-        self.queue.progress.planned_at = 0;
-        self.cluster.requeue_on_all();
+impl SchedulingQueue {
+    /// If a closed barrier holds the pod, how many members its gang is starting.
+    pub fn held_with(&self, cluster: &Cluster, uid: &str) -> Option<usize> {
+        let plan = cluster.plans.turn_of(uid)?;
+        self.turns.get(&plan.key)?.at_barrier.as_ref().map(|_| plan.pods().len())
     }
 }

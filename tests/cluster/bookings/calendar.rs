@@ -6,7 +6,7 @@ use gres_operator::runtime::clock::now;
 use gres_operator::sandbox::build::{self, gpu_node};
 use gres_operator::sandbox::query::eventually;
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Child;
 
@@ -28,6 +28,15 @@ async fn serve(cluster: &Cluster, flags: &[&str]) -> (Child, String) {
         Some(address) => (plugin, address),
         None => panic!("{:?}", plugin.wait_with_output().await),
     }
+}
+
+/// The HTML of each part of the page for `lab`, in UTC.
+pub async fn board(cluster: &Cluster) -> Value {
+    let (_plugin, address) = serve(cluster, &[]).await;
+    let ["http:", "", host, secret, ""] = Vec::from_iter(address.split('/'))[..] else { panic!("{address}") };
+    let request =
+        http::Request::get(format!("/{secret}/board?zone=UTC")).header("host", host).body(Vec::new());
+    client(host.strip_prefix("127.0.0.1:").unwrap()).request(request.unwrap()).await.unwrap()
 }
 
 #[tokio::test]

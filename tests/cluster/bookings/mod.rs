@@ -1,7 +1,7 @@
 //! Users who book for themselves, with kubectl and in the calendar.
 
 mod browser;
-mod calendar;
+pub mod calendar;
 mod commands;
 
 use gres_operator::sandbox::build::{self, Object};

@@ -23,7 +23,7 @@ pub async fn call(cluster: &Cluster, endpoint: &str, body: &str) -> (u16, String
 pub async fn call_at(cluster: &Cluster, path: &str, body: &str) -> (u16, String) {
     let ports = cluster.replicas.ports(0).unwrap();
     let mut config = kube::Config::new(format!("http://127.0.0.1:{}", ports.extender).parse().unwrap());
-    if !["/filter", "/preempt"].contains(&path) {
+    if path != "/filter" {
         let secret = Api::<Secret>::namespaced(cluster.client.clone(), "gres-system")
             .get("gres-operator")
             .await

@@ -4,6 +4,7 @@ mod direct;
 mod helm;
 mod objects;
 mod users;
+mod volumes;
 
 use std::collections::HashMap;
 use std::ops::{Deref, Range};
@@ -14,6 +15,7 @@ pub use self::direct::{call, call_at, path_of};
 pub use self::helm::helm;
 pub use self::objects::{gpu_nodes, numbered, outsider, owner, reservation, workload};
 pub use self::users::{admit, apply_as};
+pub use self::volumes::{add_local_volume, with_volume};
 use gres_operator::api::reservation::{Phase, ReservationStatus};
 use gres_operator::parse::time::{self, Time};
 use gres_operator::runtime::clock::now;

@@ -3,40 +3,14 @@
 use std::time::Duration;
 
 use gres_operator::api::keys;
-use gres_operator::sandbox::build::{self, Object};
+use gres_operator::sandbox::build;
 use gres_operator::sandbox::query::eventually;
-use kube::ResourceExt;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{bound_at, job};
-use crate::harness::{Cluster, PATIENCE, gpu_nodes, numbered, outsider, workload};
+use super::{bound, bound_at, gang, job, member};
+use crate::harness::{Cluster, PATIENCE, gpu_nodes, numbered, outsider, with_volume};
 use crate::stories::budgets::budget;
-
-/// A Job of `lab` whose pods are one gang.
-fn gang(name: &str, size: usize, pod: Object) -> Object {
-    workload("batch/v1", "Job", name, pod.key(keys::GANG_SIZE, &size.to_string()))
-        .spec(json!({"parallelism": size, "completions": size}))
-}
-
-fn member(gang: &str, index: usize, size: usize) -> Object {
-    build::pod("lab", &format!("{gang}{index}"))
-        .gpus(8)
-        .grace(0)
-        .key(keys::GANG, gang)
-        .key(keys::GANG_SIZE, &size.to_string())
-}
-
-async fn bound(cluster: &Cluster) -> Vec<String> {
-    cluster
-        .pods("lab")
-        .await
-        .unwrap()
-        .iter()
-        .filter(|pod| bound_at(pod).is_some())
-        .map(ResourceExt::name_any)
-        .collect()
-}
 
 #[tokio::test]
 async fn a_gang_starts_whole_at_its_plan_while_small_pods_backfill() {
@@ -105,8 +79,7 @@ async fn none_binds_if_one_member_is_kept_off_by_anti_affinity_or_by_what_only_t
         json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "apart"}}});
     let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
     cluster.add(gang("apart", 4, outsider("").spec(json!({"affinity": affinity})))).await;
-    let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": "missing"}});
-    cluster.add_all([member("g", 0, 2), member("g", 1, 2).spec(json!({"volumes": [volume]}))]).await;
+    cluster.add_all([member("g", 0, 2), with_volume(member("g", 1, 2), "missing")]).await;
     cluster.shows("describe pod -n lab g1", "not found").await;
     // The gang's turn lapses, and its room goes to others.
     cluster.add_all(numbered(3, |name| outsider(name).gpus(7))).await;

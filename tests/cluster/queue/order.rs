@@ -1,7 +1,7 @@
 //! Owners first, plans, packing, fair share and preemption within a pool.
 
 use gres_operator::api::keys;
-use gres_operator::sandbox::build;
+use gres_operator::sandbox::build::{self, Object};
 use gres_operator::sandbox::query::{annotation, eventually, is_running};
 use kube::ResourceExt;
 use serde_json::json;
@@ -66,12 +66,10 @@ async fn two_labs_that_flood_get_gpu_time_by_their_shares() {
     cluster.refuses(build::policy("second", fair(json!({}))), "GresPolicy fair has it already").await;
     cluster.refuses(build::policy("fair", fair(json!({"lab": 0}))), "the least share is 1").await;
     cluster.start_pod(build::pod("default", "blocker").gpus(8).grace(0)).await;
+    // With no time limit, each would count for an hour, beside which the seconds of this test weigh nothing.
+    let brief = |pod: Object| pod.key(keys::TIME, "4s").grace(0).key("sandbox.gres.dev/run-for", "2s");
     for namespace in ["other", "lab"] {
-        cluster
-            .add_all(numbered(150, |name| {
-                build::pod(namespace, name).gpus(1).key("sandbox.gres.dev/run-for", "2s")
-            }))
-            .await;
+        cluster.add_all(numbered(150, |name| brief(build::pod(namespace, name).gpus(1)))).await;
     }
     cluster.run("delete pod blocker").await;
     // The labs take turns with all the GPUs, so the ratio swings around the shares by less and less.

@@ -67,10 +67,12 @@ async fn an_owner_whose_volume_is_missing_or_elsewhere_evicts_nobody() {
         let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": claim}});
         owner(name, "r").gpus(8).spec(json!({"volumes": [volume]}))
     };
-    mentions(&cluster.stall_pod(with_claim("stuck", "missing")).await, "not found");
+    cluster.add(with_claim("stuck", "missing")).await;
+    cluster.shows("gres explain stuck -n lab", "not found").await;
     cluster.apply(FAR_VOLUME).await.unwrap();
     cluster.shows("get pvc -n lab far", "Bound").await;
-    mentions(&cluster.stall_pod(with_claim("astray", "far")).await, "Insufficient nvidia.com/gpu");
+    cluster.add(with_claim("astray", "far")).await;
+    cluster.shows("gres explain astray -n lab", "BadConstraints").await;
     // By the time that a later owner has had its turn, so have these.
     cluster.start_pod(owner("sound", "r")).await;
     assert_eq!(cluster.running("other").await.len(), 7);

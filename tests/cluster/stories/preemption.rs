@@ -21,21 +21,19 @@ async fn outsiders_preempt_each_other_and_never_an_owner() {
     cluster.start_pod(ranked(outsider("young"), "low")).await;
     cluster.stall_pod(ranked(outsider("queued"), "low")).await;
 
-    // The reserved GPUs are idle, so the scheduler sees room and would evict nobody.
+    // The node has idle GPUs, but they are reserved.
     cluster.start_pod(ranked(outsider("first"), "middle")).await;
     assert_eq!(cluster.running("other").await, ["first", "old"]);
 
-    // Now the node is full, and the scheduler's choice is an owner, whose priority is the lowest.
+    // Now the node is full, and the pods of the lowest priority are owners.
     cluster.add_all(numbered(2, |name| owner(name, "r"))).await;
     cluster.runs_exactly("lab", 2).await;
     cluster.start_pod(ranked(outsider("second"), "middle")).await;
     assert_eq!(cluster.running("other").await, ["first", "second"]);
 
     // Evicting both outsiders would not be enough, so neither goes.
-    mentions(
-        &cluster.stall_pod(ranked(outsider("too-large").gpus(3), "high")).await,
-        "preemption: no candidate node",
-    );
+    cluster.add(ranked(outsider("too-large").gpus(3), "high")).await;
+    cluster.shows("gres explain too-large -n other", "Resources").await;
     assert_eq!(cluster.running("other").await, ["first", "second"]);
     assert_eq!(cluster.running("lab").await, ["p0", "p1"]);
 

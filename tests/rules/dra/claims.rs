@@ -230,7 +230,7 @@ fn pods_are_evicted_only_from_a_node_whose_gpus_the_claim_surely_selects() {
     for (selector, expected) in cases {
         let pod = asking(&mut world, "urgent", request(GPU_CLASS, &selector, 1));
         wait_for_devices(&mut world, pod);
-        let victims = evicted(&mut world);
+        let victims = world.victims();
         world.remove("urgent");
         assert_eq!(victims, expected, "{selector}");
     }
@@ -287,17 +287,9 @@ fn an_owner_that_claims_any_slice_is_admitted_to_a_reservation_of_some_slices() 
 
 /// Stores a pod of high priority, for which the scheduler has found no devices.
 fn wait_for_devices(world: &mut World, pod: Object) {
-    let said =
-        json!({"type": "PodScheduled", "message": format!("0/2 nodes are available: 2 {NO_DEVICES}.")});
-    world.create(&pod.with(json!({"spec": {"priority": 9}, "status": {"conditions": [said]}}))).unwrap();
-}
-
-/// The pods that one pass of the preemption controller evicts.
-fn evicted(world: &mut World) -> Vec<String> {
-    world.skip(1);
-    let pods = world.cache.pods_that_need_room();
-    let evictions = pods.iter().flat_map(|pod| world.cache.make_room(pod, false, true, || 0).evictions);
-    evictions.map(|eviction| eviction.pod.name.to_string()).collect()
+    let said = json!({"type": "PodScheduled", "reason": "Unschedulable", "message": format!("0/2 nodes are available: 2 {NO_DEVICES}.")});
+    let pod = world.create(&pod.spec(json!({"priority": 9}))).unwrap();
+    world.store(&pod.with(json!({"status": {"conditions": [said]}})));
 }
 
 #[test]
@@ -309,7 +301,7 @@ fn a_card_that_is_cut_on_demand_is_cleared_for_a_slice_that_it_has_no_room_for()
     world.schedule(outsider("low"), "d1", &["gpu-0-mig-0", "gpu-0-mig-1"]).unwrap();
     let pod = asking(&mut world, "urgent", request("mig", "", 1));
     wait_for_devices(&mut world, pod);
-    assert_eq!(evicted(&mut world), ["low"]);
+    assert_eq!(world.victims(), ["low"]);
 }
 
 #[test]
@@ -322,5 +314,5 @@ fn a_long_queue_that_has_no_victims_keeps_no_pod_from_preempting() {
     }
     world.skip(1);
     wait_for_devices(&mut world, outsider("small").gpus(1));
-    assert_eq!(Vec::from_iter((0..10).flat_map(|_| evicted(&mut world))), ["low"]);
+    assert_eq!(world.victims(), ["low"]);
 }

@@ -3,7 +3,9 @@
 use gres_operator::cache::ledger_store::name_of;
 use gres_operator::model::policy::Policy;
 use gres_operator::model::policy::pools::PoolId;
-use gres_operator::sandbox::{build, offline};
+use gres_operator::quota::standings;
+use gres_operator::sandbox::build;
+use gres_operator::simulation::offline;
 use gres_operator::validation::policy::validate_policy;
 use serde_json::{Value, from_value, json};
 
@@ -15,7 +17,7 @@ fn spec(fair_share: Value) -> Value {
 }
 
 fn usage_of_other(world: &World) -> f64 {
-    world.cache.usage().standings(world.cache.cluster())["other"].per_share as f64 / 1000.0
+    standings::of_past(world.cache.cluster(), world.cache.usage())["other"].per_share as f64 / 1000.0
 }
 
 #[test]

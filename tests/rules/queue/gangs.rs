@@ -132,21 +132,23 @@ fn a_bad_gang_is_refused_with_the_cause() {
 
 #[test]
 fn a_replacement_goes_first_and_its_gang_is_evicted_only_after_a_quarter_of_an_hour() {
-    for (is_freed, expected) in [(true, vec![]), (false, vec!["g1"])] {
+    for (is_replaced, expected) in [(true, vec![]), (false, vec!["g1"])] {
         let mut stream = Stream::new(World::with_gpus(&[8, 8]));
         (0..2).for_each(|index| stream.submit(member("g", index, 2, 0)));
-        stream.submit(job("usurper", 8, if is_freed { 100 } else { 0 }));
         stream.submit(job("older", 8, 0));
         stream.run_for(1);
+        assert_eq!(evicted(&mut stream), [""; 0]);
         stream.world.remove("g0");
-        stream.settle();
-        stream.submit(member("g", 2, 2, 0));
-        for _ in 0..15 {
+        stream.run_for(100);
+        if is_replaced {
+            stream.submit(member("g", 2, 2, 0));
+        }
+        for _ in 0..8 {
             assert_eq!(evicted(&mut stream), [""; 0]);
-            stream.run_for(60);
+            stream.run_for(100);
         }
         assert_eq!(evicted(&mut stream), expected);
-        assert_eq!((stream.start_of("g2"), stream.start_of("older")), (is_freed.then_some(101), None));
+        assert_eq!((stream.start_of("g2"), stream.start_of("older")), (is_replaced.then_some(101), None));
     }
 }
 
@@ -216,7 +218,8 @@ fn a_replacement_is_not_evicted_with_the_rest_of_its_gang() {
     (0..2).for_each(|index| stream.submit(member("g", index, 2, 0)));
     stream.world.cache.note_evicted(&"g0".into(), 30);
     stream.submit(member("g", 2, 2, 0));
-    assert_eq!((stream.count_started("g"), evicted(&mut stream)), (3, vec!["g1".into()]));
+    assert_eq!(evicted(&mut stream), ["g1"]);
+    assert_eq!(stream.start_of("g2"), None, "it waits for a replacement of g1");
     stream.world.cache.note_evicted(&"g1".into(), 30);
     assert_eq!(evicted(&mut stream), [""; 0]);
 }

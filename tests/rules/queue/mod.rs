@@ -45,7 +45,7 @@ impl Stream {
         loop {
             self.world.woken();
             let plans = &self.world.cache.cluster().plans;
-            let turn = |name: &String| Some((name.clone(), plans.turn_of(name)?.pod.node.clone()?));
+            let turn = |name: &String| Some((name.clone(), plans.turn_of(name)?.node_of(name)?.clone()));
             let turns: Vec<_> = self.waiting.keys().filter_map(turn).collect();
             if turns.is_empty() {
                 return;
@@ -83,7 +83,7 @@ impl Stream {
     }
 
     pub fn plan_of(&self, name: &str) -> Option<Time> {
-        Some(self.world.cache.cluster().plans.of(name)?.start - START)
+        Some(self.world.cache.cluster().plans.of(name)?.later()? - START)
     }
 
     pub fn count_started(&self, prefix: &str) -> usize {

@@ -93,8 +93,8 @@ impl Model {
                     "{name} waits at {now}, and would delay nobody on {node}"
                 );
             }
-            if let Some(plan) = cluster.plans.of(name) {
-                taken.push(self.span(name, plan.pod.node.as_ref().unwrap(), plan.start - START));
+            if let Some(start) = self.stream.plan_of(name) {
+                taken.push(self.span(name, cluster.plans.of(name).unwrap().node_of(name).unwrap(), start));
             }
         }
         if let Some((name, promised)) = &self.promise {

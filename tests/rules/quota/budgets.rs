@@ -130,8 +130,6 @@ fn small_pods_do_not_starve_a_large_one_nor_wait_for_a_hopeless_one() {
     let mut world = limited(json!({"grpTresMins": {"gpu": 10}}));
     world.run(timed("spender", 1, "5m"), "n1").unwrap();
     world.create(&timed("hopeless", 1, "9m")).unwrap();
-    assert!(world.run(timed("small", 1, "1m"), "n1").is_err(), "the spender may yet end early");
-    world.wait(2 * MINUTE);
     assert!(world.run(timed("small", 1, "1m"), "n1").is_ok());
 }
 

@@ -9,8 +9,9 @@ use gres_operator::parse::tres::Tres;
 use gres_operator::quota::history::Record;
 use gres_operator::quota::ledger::{Archive, SHARDS, Shard, shard_of};
 use gres_operator::quota::spending::budget_uses_of;
+use gres_operator::quota::standings;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::sandbox::offline;
+use gres_operator::simulation::offline;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use serde_json::{Value, from_value, json};
@@ -210,7 +211,7 @@ fn what_format_version_2_stored_still_opens() {
 
     let (cluster, usage) = (world.cache.cluster(), world.cache.usage());
     // One half-life has passed, and usage for each share is in thousandths.
-    assert!(usage.standings(cluster)["lab"].per_share.abs_diff(1_000_000) <= 1);
+    assert!(standings::of_past(cluster, usage)["lab"].per_share.abs_diff(1_000_000) <= 1);
     let limits = cluster.policy("physics").unwrap().limits().unwrap();
     let budget = budget_uses_of(cluster, limits, &usage.by_policy["physics"], Account::new("lab", "ada"))
         .next()

@@ -33,8 +33,8 @@ fn a_pod_is_gated_only_if_the_scheduler_could_do_nothing_for_it() {
         (owner("p", "later").gpus(1), "Reservation: reservation later starts at"),
         (owner("p", "full").gpus(1), "Reservation: reservation full has 2"),
         (owner("p", "open").gpus(1), ""),
-        // It could preempt, an autoscaler could help it, or only the scheduler can say what is wrong.
-        (owner("p", "full").gpus(1).spec(json!({"priority": 1})), ""),
+        (owner("p", "full").gpus(1).spec(json!({"priority": 1})), "Reservation: reservation full has 2"),
+        // An autoscaler could help it, or only the scheduler can say what is wrong.
         (outsider("p").gpus(2), ""),
         (owner("p", "full").gpus(1).spec(json!({"nodeSelector": {"no": "where"}})), ""),
         (capped().spec(json!({"schedulerName": "volcano"})), ""),
@@ -107,7 +107,7 @@ fn a_pod_stays_gated_behind_one_that_was_admitted_earlier_and_stored_later() {
     let record = world.cache.cluster().parse_pod(&serde_json::from_value(first.0.clone()).unwrap());
     world.cache.expect("first", record);
     world.create(&outsider("second").gpus(1)).unwrap();
-    world.store(&first.with(json!({"metadata": {"uid": "first", "creationTimestamp": at(1)}})));
+    world.store(&first.with(json!({"metadata": {"uid": "uid-of-first", "creationTimestamp": at(1)}})));
     assert_eq!(woken_within(&mut world, 30), [""; 0]);
 }
 

@@ -1,13 +1,10 @@
 //! Who leaves for a waiting pod, and how long a deleted pod may stay.
 
-use std::sync::Arc;
-
 use gres_operator::api::keys;
 use gres_operator::parse::time::{DAY, HOUR};
 use gres_operator::sandbox::build::{self, Object};
 use gres_operator::scheduling::evictions;
-use gres_operator::scheduling::preemption::plan;
-use serde_json::{from_value, json};
+use serde_json::json;
 
 use crate::world::{World, at, outsider, owner, refused};
 
@@ -23,20 +20,10 @@ fn victims(world: &mut World, pod: Object, said: &str) -> Vec<String> {
     let condition =
         json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": said});
     let pod = world.create(&pod).unwrap().with(json!({"status": {"conditions": [condition]}}));
-    let (cluster, pdb_protected) = (world.cache.cluster(), world.cache.pdb_protected());
-    let pod = &Arc::new(cluster.parse_pod(&from_value(pod.0).unwrap()));
-    let request = plan::Request {
-        seeks_devices: false,
-        pod,
-        candidate_nodes: &[],
-        cleared: &[],
-        volumes: None,
-        is_vouched_for: false,
-        pdb_protected,
-    };
-    let plan =
-        plan::plan(cluster, world.cache.usage(), &request, world.now).filter(|plan| !plan.is_unconfirmed);
-    plan.iter().flat_map(|plan| &plan.victims).map(|victim| victim.name.to_string()).collect()
+    world.store(&pod);
+    let victims = world.victims();
+    world.remove(pod.0["metadata"]["name"].as_str().unwrap());
+    victims
 }
 
 #[test]
@@ -52,15 +39,17 @@ fn a_borrower_goes_only_for_an_owner_that_lacks_nothing_but_room() {
     let mut world = World::with_gpus(&[4]);
     world.book("r", json!({"tres": {"gpu": 4}, "maxStartDelay": "1m"})).unwrap();
     world.run(borrower("borrower", 4), "n1").unwrap();
-    let cases = [
-        (NO_GPU, vec!["borrower"]),
+    assert_eq!(victims(&mut world, owner("waiting", "r").gpus(4), NO_GPU), ["borrower"]);
+    let volume = json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}});
+    let cases: [(_, Vec<&str>); _] = [
         ("0/2 nodes are available: persistentvolumeclaim \"data\" not found.", vec![]),
         ("0/2 nodes are available: 2 node(s) didn't match pod affinity rules.", vec![]),
         ("0/2 nodes are available: 1 Insufficient cpu, 1 node(s) had volume node affinity conflict.", vec![]),
         ("", vec![]),
     ];
     for (said, expected) in cases {
-        assert_eq!(victims(&mut world, owner("waiting", "r").gpus(4), said), expected, "{said}");
+        let pod = owner("waiting", "r").gpus(4).spec(json!({"volumes": [volume]}));
+        assert_eq!(victims(&mut world, pod, said), expected, "{said}");
     }
 }
 

@@ -1,8 +1,5 @@
 //! Pods that wait: what is assumed for them, and who makes room.
 
-use std::sync::Arc;
-
-use gres_operator::model::pod::Pod;
 use gres_operator::sandbox::build::{self, Object};
 use serde_json::json;
 
@@ -13,11 +10,10 @@ fn with_priority(pod: Object, priority: i32) -> Object {
 }
 
 /// Creates a pod for which the extender finds no room on `n1`.
-fn stall(world: &mut World, pod: Object) -> Arc<Pod> {
+fn stall(world: &mut World, pod: Object) {
     let pod = world.create_record(pod);
     assert!(world.cache.filter(&pod, ["n1"].into_iter()).best.is_empty(), "{} fits", pod.name);
     world.wait(1);
-    pod
 }
 
 #[test]
@@ -51,21 +47,23 @@ fn the_tier_that_is_assumed_for_a_pod_that_is_never_stored_is_given_back() {
 }
 
 #[test]
-fn victims_are_vetoed_if_they_are_owners_or_would_not_be_enough() {
-    let mut world = World::with_gpus(&[4]);
-    world.book("r", json!({"tres": {"gpu": 2}})).unwrap();
-    for pod in [outsider("a"), outsider("b"), owner("c", "r"), owner("d", "r")] {
-        world.run(with_priority(pod, 1), "n1").unwrap();
-    }
+fn no_victims_are_chosen_if_they_are_owners_or_would_not_be_enough() {
     let cases = [
-        (with_priority(outsider("p0"), 9), vec!["a"], true),
-        (with_priority(outsider("p1"), 9), vec!["c"], false),
-        (with_priority(outsider("p2"), 9).gpus(3), vec!["a", "b"], false),
-        (with_priority(owner("p3", "r"), 9), vec!["c"], true),
+        (with_priority(outsider("p"), 9), vec!["b"]),
+        (with_priority(outsider("p"), 9).gpus(3), vec![]),
+        (with_priority(owner("p", "r"), 9), vec!["d"]),
     ];
-    for (pod, victims, is_allowed) in cases {
-        let (pod, uids) = (world.create_record(pod), victims.iter().map(|&uid| uid.into()).collect());
-        assert_eq!(world.cache.allow_victims(&pod, &[("n1", uids)]) == ["n1"], is_allowed, "{victims:?}");
+    for (pod, expected) in cases {
+        let mut world = World::with_gpus(&[4]);
+        world.book("r", json!({"tres": {"gpu": 2}})).unwrap();
+        for pod in [with_priority(outsider("a"), 2), with_priority(outsider("b"), 2)] {
+            world.run(pod, "n1").unwrap();
+        }
+        for pod in [owner("c", "r"), owner("d", "r")] {
+            world.run(with_priority(pod, 1), "n1").unwrap();
+        }
+        world.create(&pod).unwrap();
+        assert_eq!(world.victims(), expected);
     }
 }
 
@@ -78,12 +76,7 @@ fn where_only_a_hold_is_in_the_way_we_preempt_unless_that_would_not_be_enough() 
             world.run(with_priority(outsider(name), 1), "n1").unwrap();
             world.wait(1);
         }
-        let pod = stall(&mut world, with_priority(outsider("high"), 9).gpus(gpus));
-        assert_eq!(world.cache.pods_that_need_room().len(), 1);
-        let steps = world.cache.make_room(&pod, false, true, || 0);
-        assert_eq!(
-            Vec::from_iter(steps.evictions.iter().map(|eviction| eviction.pod.name.as_str())),
-            expected
-        );
+        stall(&mut world, with_priority(outsider("high"), 9).gpus(gpus));
+        assert_eq!(world.victims(), expected);
     }
 }

@@ -1,0 +1,113 @@
+//! What the controllers do once a second, as one step for a caller that moves the clock itself.
+//!
+//! Such a caller skips the seconds in which nothing happens. [`Cache::next_event`] says how far it may skip.
+
+use std::sync::Arc;
+
+use super::Cache;
+use crate::model::cluster::timed_pod::OVERDUE;
+use crate::model::pod::Pod;
+use crate::parse::Name;
+use crate::parse::time::{NEVER, Seconds, Time};
+use crate::scheduling::evictions::{self, Eviction};
+use crate::scheduling::preemption::system::Author;
+use crate::scheduling::queue::reasons::Notice;
+use crate::status::summary::planned_pods;
+
+/// The writes to the API server that a tick calls for.
+#[derive(Default)]
+pub struct Tick {
+    /// The evictions that are due.
+    pub evictions: Vec<Eviction>,
+    /// When the next one is.
+    pub next_eviction: Option<Time>,
+    pub notices: Vec<Notice>,
+    pub nominations: Vec<Nomination>,
+    pub volumes_to_read: Vec<Arc<Pod>>,
+}
+
+pub struct Nomination {
+    pub pod: Arc<Pod>,
+    pub node: Name,
+}
+
+/// A planned start, as the leader publishes it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PlannedStart {
+    /// The pod's name.
+    pub pod: Name,
+    pub node: Name,
+    pub start: Time,
+}
+
+impl Cache {
+    /// Runs each controller once. It takes the watches to be up to date, so an overdue assumed pod is forgotten.
+    pub fn tick(&mut self) -> Tick {
+        let now = self.now();
+        self.update_usage();
+        self.write_off_overdue();
+        for overdue in self.sweep() {
+            self.expire(&overdue);
+        }
+        let mut tick = Tick::default();
+        for pod in self.pods_that_need_help() {
+            let steps = self.help(&pod, Author::Unknown, || 0);
+            tick.evictions.extend(steps.evictions);
+            tick.nominations.extend(steps.nominated_node.map(|node| Nomination { pod, node }));
+        }
+        let planned = evictions::plan(&self.cluster, &self.usage, now, &self.pdb_protected);
+        tick.next_eviction = planned.values().map(|eviction| eviction.at).filter(|&at| at > now).min();
+        tick.evictions.extend(planned.into_values().filter(|eviction| eviction.at <= now));
+        tick.evictions.extend(self.queue_evictions());
+        tick.evictions.sort_by(|a, b| a.pod.uid.cmp(&b.pod.uid));
+        tick.volumes_to_read = self.volumes_to_read();
+        tick.notices = self.notices();
+        self.take_finished();
+        self.take_deleted_reservations();
+        tick
+    }
+
+    /// The plans for later, in the order of the pods' names.
+    pub fn planned_starts(&self) -> Vec<PlannedStart> {
+        let real = planned_pods(&self.cluster).filter(|(pod, _)| !pod.constraints().is_vacancy);
+        let start = |(pod, start): (&Arc<Pod>, Time)| PlannedStart {
+            pod: pod.name.clone(),
+            node: pod.node.clone().unwrap_or_default(),
+            start,
+        };
+        let mut starts: Vec<_> = real.map(start).collect();
+        starts.sort();
+        starts
+    }
+
+    /// The next second at which time alone may change something, or [`NEVER`]. Evictions are left to [`Tick`].
+    pub fn next_event(&mut self) -> Time {
+        let now = self.now();
+        let dispatcher = self.dispatcher();
+        let mut times = Vec::from_iter(dispatcher.next_event());
+        if dispatcher.has_untold() || self.assumed_pods.count() > 0 {
+            return now + 1;
+        }
+        times.extend(self.broken_gangs.next_event());
+        if let Some(settled_at) = self.leadership.lease().settled_at {
+            times.push(now + settled_at.since(self.now.monotonic).as_secs() as Seconds);
+        }
+        for (_, limits, usage) in self.usage.with_limits(&self.cluster) {
+            if !limits.budgets.is_empty() {
+                times.push(usage.horizon.reset);
+            }
+        }
+        times.extend(self.cluster.held_nodes().map(|node_info| node_info.moments(now).valid_until));
+        for booking in self.cluster.reservations().filter_map(|entry| entry.booking.as_ref()) {
+            for window in booking.schedule.windows(now).take(2) {
+                times.extend([window.start, window.end, window.released]);
+            }
+        }
+        // A pod on a node that is down is written off when its time is up, and soon no plan counts on it.
+        for pod_info in self.cluster.down_nodes().flat_map(|node_info| node_info.pods()) {
+            let gone_by = pod_info.pod.gone_by(now);
+            times.extend([gone_by - pod_info.pod.grace, gone_by, gone_by.saturating_add(OVERDUE + 1)]);
+        }
+        times.into_iter().filter(|&time| time > now).min().unwrap_or(NEVER)
+    }
+}

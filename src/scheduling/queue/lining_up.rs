@@ -1,0 +1,214 @@
+//! Keeps each waiting pod in the line of those like it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::Dispatcher;
+use super::line::{Line, LineKey, Retry, shape};
+use crate::model::cluster::plans::{Plan, Start};
+use crate::model::pod::Pod;
+use crate::parse::{Name, digest};
+use crate::quota::waiting;
+
+impl Dispatcher<'_> {
+    /// Takes in a pod that the watch shows with no node. `approved` is the node that we have approved for it, if any.
+    pub fn update(&mut self, pod: &Arc<Pod>, approved: Option<&Name>) {
+        let uid = &pod.uid;
+        if pod.deletion_timestamp.is_some() {
+            return self.remove(uid, None);
+        }
+        let constraints = pod.constraints();
+        if pod.governed
+            && !constraints.ours
+            && (pod.amounts.extended().next().is_some() || pod.may_claim_gpus())
+        {
+            self.queue.for_other_schedulers.insert(uid.clone(), pod.clone());
+        }
+        // An ungoverned pod's scheduler may choose an owner as its victim, which we refuse. We must then make
+        // room for the pod ourselves.
+        let may_need_room = !pod.governed && pod.priority > 0 && constraints.may_preempt;
+        let is_ours_to_follow = pod.governed && (constraints.ours || constraints.reservation.is_some());
+        let old = self.queue.pod(uid).cloned();
+        if !(may_need_room || is_ours_to_follow || constraints.is_queued || old.is_some()) {
+            return;
+        }
+        if old.as_ref().is_some_and(|old| old.limit != pod.limit || old.age() != pod.age()) {
+            self.set_aside(uid);
+            self.queue.agenda.revision += 1;
+        }
+        let waiting = self.queue.get_or_add(pod, self.now.monotonic);
+        waiting.pod = pod.clone();
+        waiting.is_approved = approved.is_some();
+        if constraints.diagnosis.lacks_devices {
+            Arc::make_mut(&mut waiting.pod).constraints_mut().needs_unused_card = true;
+        }
+        if approved.is_some() {
+            self.leave_turn(uid, approved);
+        } else if old.as_ref().is_some_and(|old| old.amounts != pod.amounts && pod.gang.is_none()) {
+            self.end_turn_of(uid);
+        }
+        if constraints.diagnosis != old.map(|old| old.constraints().diagnosis).unwrap_or_default() {
+            self.note_status(uid);
+        }
+        self.line_up(uid);
+    }
+
+    /// Forgets a pod that has got this node, or with `None` is gone.
+    pub fn remove(&mut self, uid: &Name, node: Option<&Name>) {
+        self.queue.for_other_schedulers.remove(uid);
+        if self.queue.waiting.contains_key(uid) {
+            self.leave_turn(uid, node);
+            self.set_aside(uid);
+            self.queue.waiting.remove(uid);
+            self.recount_shown(uid);
+        }
+    }
+
+    /// Puts a pod in the line of those like it, unless it has its turn or the order does not concern it.
+    pub(super) fn line_up(&mut self, uid: &Name) {
+        let Some(waiting) = self.queue.waiting.get(uid) else { return };
+        if waiting.is_behind_gate() && !waiting.pod.governed {
+            self.queue.wake(uid);
+        }
+        let key = self.line_for(uid);
+        if self.queue.waiting.get(uid).is_some_and(|waiting| waiting.line != key) {
+            self.set_aside(uid);
+            if let Some(key) = key {
+                self.join_line(uid, key);
+            }
+        }
+        self.recount_shown(uid);
+    }
+
+    fn line_for(&self, uid: &Name) -> Option<LineKey> {
+        let waiting = self.queue.waiting.get(uid)?;
+        let cluster = &*self.cluster;
+        let pod = &waiting.pod;
+        let constraints = pod.constraints();
+        let is_untried_by_other =
+            !constraints.ours && !constraints.diagnosis.is_unschedulable && waiting.reason.is_none();
+        let is_waiting =
+            constraints.arrival.is_some() && !waiting.is_approved && cluster.plans.turn_of(uid).is_none();
+        if !is_waiting || !pod.governed || constraints.gated || is_untried_by_other {
+            return None;
+        }
+        let gang = pod.gang.as_ref().map(|membership| &membership.key);
+        if cluster.gangs.starts_whole(pod) {
+            return Some(LineKey(digest(gang)));
+        }
+        if waiting.suitable.is_nowhere() {
+            return None;
+        }
+        // Such a pod may fit where others like it do not.
+        let is_special = constraints.nominated.is_some() || cluster.refused_allocations.contains_key(uid);
+        let in_gang = (gang, &constraints.grouped_with, gang.is_some() && cluster.completes_gang(pod));
+        Some(LineKey(digest((shape(cluster, pod), &waiting.suitable, in_gang, is_special.then_some(uid)))))
+    }
+
+    fn join_line(&mut self, uid: &Name, key: LineKey) {
+        let Some(pod) = self.queue.pod(uid).cloned() else { return };
+        let cluster = &*self.cluster;
+        let position = cluster.position(&pod, self.now.wall);
+        let line = self.queue.lines.entry(key).or_insert_with(|| Line::new(shape(cluster, &pod), position));
+        line.is_gang = cluster.gangs.starts_whole(&pod);
+        if line.samples.is_empty()
+            || (line.is_gang && !line.samples.iter().any(|sample| sample.is_like(&pod)))
+        {
+            line.samples.push(pod.clone());
+            line.pools.extend(waiting::needs(cluster, &pod, self.now.wall).into_iter().map(|need| need.pool));
+        }
+        let is_shortest = pod.limit < line.shortest();
+        let previous = line.before(pod.age()).next().map(|(age, _)| *age);
+        let is_last = line.after(Some(pod.age())).next().is_none();
+        let first = line.uids().next().cloned();
+        line.insert(&pod);
+        line.position = line.position.min(position);
+        let needs_full_retry = line.is_gang || previous.is_none() || !is_last || line.retry.is_some();
+        // Equal sets of nodes share their memory.
+        let shared = first
+            .filter(|_| !line.is_gang)
+            .and_then(|first| Some(self.queue.waiting.get(&first)?.suitable.clone()));
+        if let Some(waiting) = self.queue.waiting.get_mut(uid) {
+            waiting.line = Some(key);
+            waiting.suitable = shared.unwrap_or_else(|| waiting.suitable.clone());
+        }
+        if needs_full_retry {
+            self.retry(key);
+        } else if is_shortest {
+            self.go_on(key, Retry { after: previous, ..Retry::default() });
+        } else {
+            self.plan_newcomer(key, &pod);
+        }
+        self.queue.showing.may_show_more = true;
+    }
+
+    /// Takes a pod out of its line, and drops its plan unless that is a turn.
+    pub(super) fn set_aside(&mut self, uid: &Name) {
+        if let Some(key) =
+            self.cluster.plans.of(uid).filter(|plan| !plan.is_turn()).map(|plan| plan.key.clone())
+        {
+            self.drop_plan(&key);
+        }
+        self.leave_line(uid);
+    }
+
+    pub(super) fn leave_line(&mut self, uid: &Name) {
+        let Some(waiting) = self.queue.waiting.get_mut(uid) else { return };
+        let Some(key) = waiting.line.take() else { return };
+        let Some(line) = self.queue.lines.get_mut(&key) else { return };
+        line.remove(waiting.pod.age());
+        let first = line.uids().next().and_then(|first| self.queue.waiting.get(first));
+        match first {
+            Some(first) => line.position = self.cluster.position(&first.pod, self.now.wall),
+            None => return drop(self.queue.lines.remove(&key)),
+        }
+        if line.is_gang || line.obstacles.other {
+            self.retry(key);
+        } else {
+            self.plan_line(key);
+        }
+    }
+
+    /// Lines up every pod afresh, as after a change to the rules that tell them apart. Turns are kept.
+    pub fn line_up_all(&mut self) {
+        let plans: Vec<_> = self.cluster.plans.iter().cloned().collect();
+        self.cluster.plans = Default::default();
+        for old in plans.into_iter().filter(Plan::is_turn) {
+            let mut turn = Plan::new(old.key.clone(), old.position, Start::Now);
+            for pod in old.pods() {
+                turn.add(waiting::planned(self.cluster, Pod::clone(pod), self.now.wall));
+            }
+            self.cluster.plans.insert(turn);
+        }
+        self.queue.lines.clear();
+        self.queue.preemptions.clear();
+        self.queue.agenda.revision += 1;
+        for waiting in self.queue.waiting.values_mut() {
+            waiting.line = None;
+        }
+        let mut pods = Vec::from_iter(
+            self.queue.waiting.values().map(|waiting| (waiting.pod.age(), waiting.pod.uid.clone())),
+        );
+        pods.sort_unstable();
+        for (_, uid) in &pods {
+            self.line_up(uid);
+        }
+        self.cluster.requeue_on_all();
+    }
+
+    /// Forgets all turns and plans, as after a change of leader. A leader that loses its Lease also drops the
+    /// writes that it has begun.
+    pub fn forget_turns(&mut self) {
+        self.cluster.plans = Default::default();
+        self.queue.turns.clear();
+        for waiting in self.queue.waiting.values_mut() {
+            waiting.is_let_through = false;
+            waiting.is_asked = false;
+        }
+        self.line_up_all();
+        // A replica that has just started may have seen a waiting pod before the pods that were in its way.
+        for uid in BTreeSet::from_iter(self.queue.waiting.keys().cloned()) {
+            self.reread_status(&uid);
+        }
+    }
+}

@@ -1,0 +1,181 @@
+//! A plan that counts on evictions. The room is kept first, and only then are the victims evicted.
+
+use std::collections::HashSet;
+
+use super::line::{LineKey, Obstacles};
+use super::records::Preemption;
+use super::suitable::Source;
+use super::workload::{Member, Workload};
+use super::{Dispatcher, SchedulingQueue};
+use crate::model::cluster::Cluster;
+use crate::model::cluster::plans::{Plan, Start};
+use crate::model::cluster::timed_pod::OVERDUE;
+use crate::parse::Name;
+use crate::parse::time::Seconds;
+use crate::scheduling::evictions::Eviction;
+use crate::scheduling::load::HEAD_START;
+use crate::scheduling::preemption::{self, Preemptor, Victim};
+
+/// After this many failed turns, a pod probably lacks something that we cannot see, and nobody is evicted for it.
+const MAX_FAILED_TURNS: u8 = 2;
+/// If a victim is still not leaving after this long, the victims are chosen afresh.
+const PATIENCE: Seconds = 5;
+
+impl Dispatcher<'_> {
+    /// Makes room for a workload by choosing victims, if it may have any. Says whether room is being made for it.
+    /// With `only`, just those nodes are tried.
+    pub(super) fn preempt(
+        &mut self,
+        workload: &Workload,
+        only: Option<&[Name]>,
+        obstacles: &mut Obstacles,
+    ) -> bool {
+        if self.queue.preemptions.contains_key(&workload.key) {
+            return true;
+        }
+        if self.queue.agenda.preemptors.contains(&workload.key) {
+            obstacles.other = true;
+            return false;
+        }
+        let Some(mut found) = self.find_victims(workload, only) else { return false };
+        if !workload.is_sure_of(&found.0) && !workload.members.iter().all(lacks_only_room) {
+            if workload.is_unasked() {
+                obstacles.other |= !self.may_ask(workload);
+                self.ask(workload);
+            }
+            let Some(on_sure_nodes) = self.find_victims(&workload.on_sure_nodes(), only) else {
+                return false;
+            };
+            found = on_sure_nodes;
+        }
+        let (plan, victims) = found;
+        let now = self.now.wall;
+        let until = plan.begins(now);
+        if self.cluster.plans.get(&workload.key).and_then(Plan::later).is_some_and(|start| start < until) {
+            return false;
+        }
+        self.keep(plan);
+        self.queue.agenda.preemptors.insert(workload.key.clone());
+        self.queue.preemptions.insert(workload.key.clone(), Preemption { victims, chosen_at: now, until });
+        true
+    }
+
+    pub(super) fn could_preempt(&mut self, workload: &Workload, only: Option<&[Name]>) -> bool {
+        self.find_victims(workload, only).is_some()
+    }
+
+    fn find_victims(&mut self, workload: &Workload, only: Option<&[Name]>) -> Option<(Plan, Vec<Victim>)> {
+        let Self { usage, pdb_protected, .. } = *self;
+        let now = self.now.wall;
+        let has_failed_often = |member: &Member| {
+            self.queue
+                .waiting
+                .get(&member.pod.uid)
+                .is_none_or(|waiting| waiting.failed_turns >= MAX_FAILED_TURNS)
+        };
+        let may_evict = |member: &Member| {
+            preemption::may_evict(self.cluster, &member.pod, self.queue.agenda.lowest_priority)
+        };
+        if !self.is_settled
+            || !workload.members.iter().any(may_evict)
+            || workload.members.iter().any(has_failed_often)
+        {
+            return None;
+        }
+        let only = if workload.is_lone() { only } else { None };
+        self.queue.agenda.searches += if only.is_none() { 4 } else { 0 };
+        let chosen = self.queue.preemptions.values().flat_map(|preemption| &preemption.victims);
+        let mut doomed: HashSet<_> = chosen.map(|victim| victim.pod.uid.clone()).collect();
+        let mut victims = Vec::new();
+        let mut until = None;
+        let mut plan = workload.place_all(self.cluster, Start::At(now + 1), now, |cluster, member| {
+            let may_use = |node_info: &_| member.may_use(cluster, node_info);
+            let preemptor =
+                Preemptor { cluster, usage, pod: &member.pod, pdb_protected, doomed: &doomed, now };
+            let clearing = preemptor.make_room(only, &may_use)?;
+            doomed.extend(clearing.victims.iter().map(|victim| victim.pod.uid.clone()));
+            victims.extend(clearing.victims);
+            until = until.max(clearing.until);
+            Some(clearing.placed)
+        })?;
+        plan.start = Start::At(until?.max(now + 1));
+        Some((plan, victims))
+    }
+
+    /// Whether this plan counts on pods that are not leaving yet, so that it cannot be checked.
+    pub(super) fn awaits_evictions(&mut self, key: &str) -> bool {
+        let Some(preemption) = self.queue.preemptions.get_mut(key) else { return false };
+        preemption.victims.retain(|victim| victim.stays(self.cluster));
+        !preemption.victims.is_empty()
+    }
+
+    /// Has victims sought again, if the room that was made for this plan has gone to another or is not coming free.
+    pub(super) fn check_preemption(&mut self, key: &str, line: LineKey) {
+        let Some(preemption) = self.queue.preemptions.get(key) else { return };
+        let start = self.cluster.plans.get(key).and_then(Plan::later);
+        if start.is_none_or(|start| start > preemption.until + OVERDUE + PATIENCE) {
+            self.queue.preemptions.remove(key);
+            self.retry(line);
+        }
+    }
+
+    pub(super) fn end_overdue_preemptions(&mut self) {
+        let now = self.now.wall;
+        self.queue.agenda.preemptors.clear();
+        let keys = Vec::from_iter(self.queue.preemptions.keys().cloned());
+        for key in keys {
+            if self.awaits_evictions(&key) && self.queue.preemptions[&key].chosen_at + PATIENCE <= now {
+                self.choose_victims_again(&key);
+            }
+        }
+    }
+
+    /// A PodDisruptionBudget has refused this pod's eviction, so another victim may be better.
+    pub fn note_disruption_budget(&mut self, uid: &Name) {
+        let has_it = |preemption: &Preemption| preemption.victims.iter().any(|victim| victim.pod.uid == *uid);
+        let keys = self.queue.preemptions.iter().filter(|(_, preemption)| has_it(preemption));
+        for key in Vec::from_iter(keys.map(|(key, _)| key.clone())) {
+            self.choose_victims_again(&key);
+        }
+    }
+
+    fn choose_victims_again(&mut self, key: &str) {
+        let pod = self.cluster.plans.get(key).and_then(|plan| plan.pods().next());
+        let line = pod.and_then(|pod| self.queue.waiting.get(&pod.uid)?.line);
+        self.drop_plan(key);
+        self.queue.agenda.preemptors.remove(key);
+        if let Some(line) = line {
+            self.retry(line);
+        }
+    }
+
+    /// The evictions that plans count on. A victim is deleted in spite of its PodDisruptionBudget only if it was
+    /// chosen although that had refused before.
+    pub fn evictions(&self) -> Vec<Eviction> {
+        let now = self.now.wall;
+        let victims = self.queue.preemptions.values().flat_map(|preemption| &preemption.victims);
+        let evict = |Victim { pod, cause }: &Victim| {
+            let deadline = if self.pdb_protected.contains(&pod.uid) { now } else { now + HEAD_START };
+            Eviction::new(self.cluster, pod, cause.clone(), now, deadline)
+        };
+        victims.filter(|victim| victim.stays(self.cluster)).map(evict).collect()
+    }
+}
+
+impl SchedulingQueue {
+    /// Whether pods are being evicted for this one.
+    pub fn is_preempting(&self, cluster: &Cluster, uid: &str) -> bool {
+        cluster.plans.of(uid).is_some_and(|plan| self.preemptions.contains_key(&plan.key))
+    }
+}
+
+/// Whether the nodes that the scheduler has not listed for the pod were most likely hidden for lack of room.
+fn lacks_only_room(Member { pod, suitable, .. }: &Member) -> bool {
+    let constraints = pod.constraints();
+    let has_unread_volumes = constraints.has_volumes && suitable.volumes.is_none();
+    match suitable.source {
+        Source::Spec => true,
+        Source::Unasked => false,
+        Source::List | Source::Failure => !constraints.diagnosis.has_neighbours_in_way && !has_unread_volumes,
+    }
+}

@@ -1,0 +1,57 @@
+//! What a pass has yet to do.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::cluster::plans::Plan;
+use crate::model::cluster::position::Position;
+use crate::parse::Name;
+use crate::parse::time::Time;
+use crate::scheduling::queue::line::LineKey;
+
+/// Of the tasks for one pod, the first goes first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Task {
+    /// Try to start the line's next pod.
+    Start(LineKey),
+    /// Seek the earliest plan for the workload of the pod with this UID.
+    Plan(Name),
+    /// Check that its plan still holds.
+    Confirm(Name),
+}
+
+#[derive(Debug, Default)]
+pub struct Agenda {
+    pub tasks: BTreeSet<(Position, Task)>,
+    /// The plans that were dropped since the lines were last looked through.
+    pub dropped: Vec<Plan>,
+    /// The second in which the timers were last looked at.
+    pub second: Time,
+    pub was_settled: bool,
+    /// How many searches over all nodes this pass has made.
+    pub searches: usize,
+    /// How many lines have no witness.
+    pub hopeless: usize,
+    /// When the plans without a start were last checked, and the cluster's revision then.
+    pub reviewed: (Time, u64),
+    /// No pod on a node has a lower priority.
+    pub lowest_priority: i32,
+    /// The keys of the plans whose pods the scheduler has not been asked about.
+    pub unasked: BTreeSet<Name>,
+    /// The UIDs of the pods whose status is to be read again, by the time.
+    pub to_reread: BTreeMap<Time, Vec<Name>>,
+    /// The keys of the workloads for which victims were chosen in this second. Each gets one choice.
+    pub preemptors: BTreeSet<Name>,
+    /// Rises whenever a plan changes, or what we know of a waiting pod. Reasons are then worked out again.
+    pub revision: u64,
+}
+
+impl Agenda {
+    /// Adds a task for a plan, unless that is a turn.
+    pub fn add_for(&mut self, plan: &Plan, task: fn(Name) -> Task) {
+        if !plan.is_turn()
+            && let Some(pod) = plan.pods().next()
+        {
+            self.tasks.insert((plan.position, task(pod.uid.clone())));
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! Finds a *witness* that a workload can start: a time, a node for each pod, and room in each of its pools and
+//! budgets then. Of the earliest witnesses, it takes the one that keeps the fewest GPUs idle until then.
+
+use std::collections::{HashMap, HashSet};
+
+use super::workload::{Member, Workload};
+use crate::model::cluster::Cluster;
+use crate::model::cluster::order::Contender;
+use crate::model::cluster::plans::{Plan, Start};
+use crate::model::cluster::position::Position;
+use crate::model::cluster::room::{Room, first_in_all};
+use crate::model::cluster::timed_pod::TimedPod;
+use crate::model::gpu::is_gpu;
+use crate::model::node_info::{NodeInfo, PodState};
+use crate::model::pod::Pod;
+use crate::parse::Name;
+use crate::parse::time::{NEVER, Time};
+use crate::quota::check::{Pools, QuotaCheck};
+use crate::quota::usage::Usage;
+use crate::scheduling::fit::PreFilterState;
+
+/// So many of the times at which something ends are tried one by one. Later ones are tried in growing steps.
+const ONE_BY_ONE: usize = 16;
+
+/// A node that will have room for a pod, by its amounts alone. Holds, headroom and limits may still refuse it.
+pub struct Candidate {
+    node: Name,
+    pub from: Time,
+    /// Each resource that may run short, with what one pod needs of it. The GPUs come first.
+    rooms: Vec<(Room, i128)>,
+}
+
+impl Candidate {
+    /// `count` is how many such pods might share the node.
+    pub fn new(cluster: &Cluster, node_info: &NodeInfo, pod: &Pod, wish: Wish, count: usize) -> Option<Self> {
+        let Wish { key, position, not_before, now } = wish;
+        let contender = Contender { position, has_turn: false };
+        let kept = cluster.plans.on(&node_info.node.name);
+        let kept: Vec<_> =
+            kept.filter(|kept| kept.plan.key != key && contender.is_behind(kept.plan)).collect();
+        let mut rooms = Vec::new();
+        for (resource, needs) in pod.amounts.iter() {
+            let free = i128::from(node_info.capacity(resource) - node_info.used().get(resource));
+            let planned: i128 = kept.iter().map(|kept| i128::from(kept.pod.amounts.get(resource))).sum();
+            let is_plenty = free - planned >= i128::from(needs) * count as i128 && !is_gpu(resource);
+            // A claim's GPUs may turn out to be of another resource.
+            if is_plenty
+                || (!node_info.node.installed.has(resource) && cluster.could_ever_take(pod, &node_info.node))
+            {
+                continue;
+            }
+            let mut steps: Vec<_> = leaving(cluster, node_info, now)
+                .map(|timed| (timed.until, timed.pod.amounts.get(resource).into()))
+                .collect();
+            for kept in &kept {
+                steps.extend(Room::taken(
+                    kept.plan.begins(now),
+                    kept.pod.stay(),
+                    kept.pod.amounts.get(resource).into(),
+                ));
+            }
+            let at = if is_gpu(resource) { 0 } else { rooms.len() };
+            rooms.insert(at, (Room::new(now, free, steps), needs.into()));
+        }
+        let from = first_in_all(&rooms, not_before, pod.stay())?;
+        Some(Self { node: node_info.node.name.clone(), from, rooms })
+    }
+
+    /// The most such pods that could start here at this time.
+    fn places(&self, at: Time) -> usize {
+        let places = self.rooms.iter().map(|(room, needs)| (room.at(at) / needs).max(0) as usize).min();
+        if self.from <= at { places.unwrap_or(usize::MAX) } else { 0 }
+    }
+
+    fn idled(&self, at: Time) -> i128 {
+        self.rooms.first().map_or(0, |(room, needs)| room.idled(*needs, at))
+    }
+}
+
+/// Who looks for room, and from when.
+#[derive(Clone, Copy)]
+pub struct Wish<'a> {
+    /// The key of its own plan, whose room it need not leave.
+    pub key: &'a str,
+    pub position: Position,
+    pub not_before: Time,
+    pub now: Time,
+}
+
+/// The pods whose end a plan can count on.
+fn leaving<'a>(
+    cluster: &'a Cluster,
+    node_info: &'a NodeInfo,
+    now: Time,
+) -> impl Iterator<Item = TimedPod<'a>> {
+    let timed_pods = cluster.timed_pods(node_info, now);
+    timed_pods.filter(move |timed| {
+        timed.until != NEVER && !timed.is_stuck(now) && timed.state != PodState::Nominated
+    })
+}
+
+/// The times at which a pod, a plan or a reservation on the node ends.
+fn ends<'a>(cluster: &'a Cluster, node_info: &'a NodeInfo, now: Time) -> impl Iterator<Item = Time> {
+    let of_pods = leaving(cluster, node_info, now).map(|timed| timed.until);
+    let kept = cluster.plans.on(&node_info.node.name);
+    let of_plans = kept.map(move |kept| kept.pod.gone_by(kept.plan.begins(now)).saturating_add(1));
+    let windows = node_info.holds().iter().filter_map(move |hold| hold.booking.schedule.windows(now).next());
+    of_pods.chain(of_plans).chain(windows.map(|window| window.released))
+}
+
+pub struct Search<'a> {
+    pub cluster: &'a mut Cluster,
+    pub usage: &'a Usage,
+    pub workload: &'a Workload,
+    pub now: Time,
+}
+
+impl Search<'_> {
+    /// The earliest witness that starts before `too_late`.
+    pub fn earliest(&mut self, too_late: Time) -> Option<Plan> {
+        let Self { workload, now, .. } = *self;
+        let pools = QuotaCheck::rooms(self.cluster, self.usage, &workload.pods(), now);
+        let stay = workload.members.iter().map(|member| member.pod.stay()).min()?;
+        let not_before = first_in_all(&pools, now + 1, stay).filter(|&at| at < too_late)?;
+        let wish = Wish { key: &workload.key, position: workload.position, not_before, now };
+        let mut candidates = HashMap::new();
+        for (member, count) in workload.shapes() {
+            let usable =
+                self.cluster.node_infos().filter(|node_info| member.may_use(self.cluster, node_info));
+            let found = usable
+                .filter_map(|node_info| Candidate::new(self.cluster, node_info, &member.pod, wish, count));
+            candidates
+                .insert(member.shape, Vec::from_iter(found.filter(|candidate| candidate.from < too_late)));
+        }
+        let firsts = candidates.values().map(|nodes| nodes.iter().map(|candidate| candidate.from).min());
+        let first = firsts.collect::<Option<Vec<_>>>()?.into_iter().max()?;
+        if let Some(plan) = self.at(first, &candidates) {
+            return Some(plan);
+        }
+        let mut times: Vec<_> = pools.iter().flat_map(|(room, _)| room.changes()).collect();
+        for candidate in candidates.values().flatten() {
+            let on_node = self.cluster.node_info(&candidate.node).into_iter();
+            let ends = on_node.flat_map(|node_info| ends(self.cluster, node_info, now));
+            times.extend(ends.filter(|&end| end > candidate.from).chain([candidate.from]));
+        }
+        times.retain(|&at| first < at && at < too_late && first_in_all(&pools, at, stay) == Some(at));
+        times.sort_unstable();
+        times.dedup();
+        earliest(&times, |at| self.at(at, &candidates))
+    }
+
+    /// The plan with its nodes as they are, if it is still a witness.
+    pub fn confirm(&mut self, plan: &Plan) -> Option<Plan> {
+        let Self { usage, now, .. } = *self;
+        let at = plan.later().filter(|&at| at > now)?;
+        self.workload.place_all(self.cluster, Start::At(at), now, |cluster, member| {
+            let pre_filter =
+                PreFilterState::with(cluster, &member.pod, at, Pools::Later { usage, now }).ok()?;
+            place(cluster, member, &pre_filter, plan.node_of(&member.pod.uid)?, at, now)
+        })
+    }
+
+    /// Puts each pod on the node where it idles the least, of those that have room at this time.
+    fn at(&mut self, at: Time, candidates: &HashMap<u64, Vec<Candidate>>) -> Option<Plan> {
+        let Self { usage, workload, now, .. } = *self;
+        let old: HashSet<_> =
+            self.cluster.plans.get(&workload.key).iter().flat_map(|plan| plan.nodes()).cloned().collect();
+        let mut open = HashMap::new();
+        for (member, count) in workload.shapes() {
+            let mut nodes: Vec<_> =
+                candidates[&member.shape].iter().filter(|one| one.places(at) > 0).collect();
+            let places = nodes.iter().map(|one| one.places(at)).fold(0, usize::saturating_add);
+            // Members with claims may share GPUs.
+            if places < count && member.pod.claims.is_none() {
+                return None;
+            }
+            nodes.sort_by_cached_key(|one| (one.idled(at), !old.contains(&one.node)));
+            open.insert(member.shape, nodes.into_iter().peekable());
+        }
+        workload.place_all(self.cluster, Start::At(at), now, |cluster, member| {
+            let pre_filter =
+                PreFilterState::with(cluster, &member.pod, at, Pools::Later { usage, now }).ok()?;
+            let open = open.get_mut(&member.shape)?;
+            // A node that has no room for one pod has none for the next of the same shape.
+            loop {
+                if let Some(placed) = place(cluster, member, &pre_filter, &open.peek()?.node, at, now) {
+                    return Some(placed);
+                }
+                open.next();
+            }
+        })
+    }
+
+    /// Whether the nodes would have room for all the pods, once every pod with a time limit has gone.
+    pub fn has_nodes(&mut self) -> bool {
+        let now = self.now;
+        let staying = |node_info: &NodeInfo| node_info.without(|other| other.gone_by(now) != NEVER);
+        let plan = self.workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
+            let pre_filter = PreFilterState::with(cluster, &member.pod, now, Pools::Ignored).ok()?;
+            let mut usable = cluster.node_infos().filter(|node_info| member.may_use(cluster, node_info));
+            usable.find_map(|node_info| {
+                let then = staying(node_info);
+                let placement = pre_filter.lacks(&then).map_or_else(|| pre_filter.fit(&then), Err).ok()?;
+                Some(placement.on(cluster, &node_info.node.name, now))
+            })
+        });
+        plan.is_some()
+    }
+}
+
+/// The pod on this node at the time `at`, if it fits there then.
+fn place(
+    cluster: &Cluster,
+    member: &Member,
+    pre_filter: &PreFilterState,
+    node: &Name,
+    at: Time,
+    now: Time,
+) -> Option<Pod> {
+    let node_info = cluster.node_info(node)?;
+    if !member.may_use(cluster, node_info) {
+        return None;
+    }
+    let gone: Vec<_> = leaving(cluster, node_info, now).filter(|timed| timed.until <= at).collect();
+    let then = node_info.without(|other| gone.iter().any(|timed| timed.pod.uid == other.uid));
+    let placement = pre_filter.lacks(&then).map_or_else(|| pre_filter.fit(&then), Err).ok()?;
+    Some(placement.on(cluster, node, at))
+}
+
+/// What `attempt` finds at the first of these times. Past the first few, it assumes that a time that suits is
+/// followed only by others that do.
+fn earliest<T>(times: &[Time], mut attempt: impl FnMut(Time) -> Option<T>) -> Option<T> {
+    let mut failed = 0;
+    let mut index = 0;
+    let found = loop {
+        if let Some(found) = attempt(*times.get(index)?) {
+            break found;
+        }
+        failed = index + 1;
+        index = if failed < ONE_BY_ONE { failed } else { (2 * failed).min(times.len() - 1).max(failed) };
+    };
+    let skipped = &times[failed..index];
+    let first = skipped.partition_point(|&at| attempt(at).is_none());
+    skipped.get(first).and_then(|&at| attempt(at)).or(Some(found))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_earliest_time_that_suits_is_found_among_any_number() {
+        for count in 0..100 {
+            let times: Vec<_> = (0..count).collect();
+            for first in 0..=count {
+                let found = super::earliest(&times, |at| (at >= first).then_some(at));
+                assert_eq!(found, (first < count).then_some(first));
+            }
+        }
+    }
+}

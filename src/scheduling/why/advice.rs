@@ -1,0 +1,123 @@
+//! Puts into words what would let a waiting pod start. A pod's keys and requests cannot change, so advice about them
+//! says to create it again. Its time limit can be shortened, so advice about that gives the command.
+
+use super::remedies::Remedy;
+use crate::api::booking;
+use crate::model::cluster::Cluster;
+use crate::model::pod::Pod;
+use crate::parse::duration;
+use crate::parse::time::{self, MINUTE, NEVER, Seconds, Time};
+use crate::quota::exceeded::{Exceeded, Kind};
+use crate::scheduling::refusal::Refusal;
+
+fn shorten(pod: &Pod, limit: Seconds, purpose: &str) -> Option<String> {
+    let Pod { name, namespace, .. } = pod;
+    let command = format!(
+        r#"kubectl patch pod {name} -n {namespace} -p '{{"spec":{{"activeDeadlineSeconds":{limit}}}}}'"#
+    );
+    (MINUTE..pod.limit)
+        .contains(&limit)
+        .then(|| format!("a time limit of {} or less, {purpose}: {command}", duration::show(limit)))
+}
+
+pub fn for_remedy(pod: &Pod, remedy: &Remedy, now: Time) -> Option<String> {
+    match remedy {
+        Remedy::GoneBy { end, inside } => {
+            // This leaves the user a minute to type the command.
+            let limit =
+                (end.saturating_sub(now).saturating_sub(pod.grace) / MINUTE - 1).saturating_mul(MINUTE);
+            let purpose = inside
+                .as_ref()
+                .map_or("to be gone in time".into(), |name| format!("to run in reservation {name}"));
+            shorten(pod, limit, &purpose)
+        }
+        Remedy::FundedFor(limit) => shorten(pod, *limit, "which the budget can fund"),
+        Remedy::Borrow { grace: None } => {
+            Some("create the pod again with gres.dev/preemptible: \"true\", to borrow".into())
+        }
+        Remedy::Borrow { grace: Some(grace) } => {
+            let key = if pod.traits.preemptible { "" } else { " and gres.dev/preemptible: \"true\"" };
+            Some(format!(
+                "its grace period is too long to borrow, so create the pod again with terminationGracePeriodSeconds: {grace} or less{key}"
+            ))
+        }
+        Remedy::Join(name) => {
+            Some(format!("create the pod again with gres.dev/reservation: {}", booking::split(name).1))
+        }
+    }
+}
+
+fn for_limit(cluster: &Cluster, exceeded: &Exceeded, now: Time) -> String {
+    match exceeded {
+        Exceeded::Ledger { .. } => {
+            "if this lasts, an administrator must see to the ledger: kubectl get grespolicies".into()
+        }
+        Exceeded::Amount { kind: Kind::AtOnce, rest: Some(_), .. } => {
+            "the end of other pods in its pool, or a higher grpTres".into()
+        }
+        Exceeded::Amount { kind: Kind::AtOnce, .. } => {
+            "create the pod again, smaller, or a higher grpTres".into()
+        }
+        Exceeded::Amount { kind: Kind::Budget, rest: None, .. } => "a top-up of the budget".into(),
+        Exceeded::Amount { kind: Kind::Budget, policy, .. } => {
+            let limits = cluster.policy(policy).and_then(|policy| policy.limits());
+            let reset = limits.map(|limits| limits.periods.around(now).1).filter(|&reset| reset != NEVER);
+            let reset =
+                reset.map(|reset| format!(", or its reset at {}", time::show(reset))).unwrap_or_default();
+            format!("a top-up of the budget, or an early end of pods that it is promised to{reset}")
+        }
+        Exceeded::Amount { kind: Kind::PerPod, .. } | Exceeded::Wall { .. } => {
+            "create the pod again, smaller or shorter".into()
+        }
+    }
+}
+
+pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -> Option<String> {
+    Some(match refusal {
+        Refusal::Reserved { reservation, maintenance, .. } => {
+            let window = cluster.reservation(reservation)?.next_window(now)?;
+            let kind = if *maintenance { "maintenance" } else { "reservation" };
+            return (window.released != NEVER).then(|| format!("the end of {kind} {reservation}"));
+        }
+        Refusal::NotBooked { reservation } => format!("see why: kubectl gres show reservation {reservation}"),
+        Refusal::NotStarted { .. } => "wait, or create the pod again without gres.dev/reservation".into(),
+        Refusal::Full { reservation, .. } | Refusal::Displaced { reservation, .. } => {
+            format!("the end of another pod in {reservation}, or a larger reservation")
+        }
+        Refusal::Ended { .. } | Refusal::Deleted { .. } | Refusal::AccessDenied { .. } => {
+            "create the pod again with another gres.dev/reservation, or none".into()
+        }
+        Refusal::NoRoom(short) | Refusal::Headroom { short, .. } if short.left > 0 => {
+            format!("the end of other pods, or create the pod again with less {}", short.resource)
+        }
+        Refusal::NoRoom(_) | Refusal::Headroom { .. } | Refusal::Neighbours => "the end of other pods".into(),
+        Refusal::NoSuchNode { partition: None } => {
+            "create the pod again, asking for what one node has".into()
+        }
+        Refusal::NoSuchNode { .. } => "create the pod again, asking for what its partition has".into(),
+        Refusal::GangTooLarge { .. } => {
+            "create the gang again with fewer or smaller pods, or add nodes".into()
+        }
+        Refusal::Unschedulable { fellow } => {
+            let name = fellow.as_ref().unwrap_or(&pod.name);
+            format!("mend what the scheduler names: kubectl describe pod {name} -n {}", pod.namespace)
+        }
+        Refusal::NoMemoryRequest { .. } => "create the pod again with a memory request".into(),
+        Refusal::Taken | Refusal::NotEmpty => "the end of the pods on one node".into(),
+        Refusal::Limit(exceeded) => for_limit(cluster, exceeded, now),
+        Refusal::BelowMinimum { .. } | Refusal::TierGone(_) | Refusal::PolicyGone { .. } => {
+            "create the pod again, so that the present rules apply".into()
+        }
+        Refusal::Planned { .. }
+        | Refusal::Queued
+        | Refusal::GangIncomplete { .. }
+        | Refusal::GangWaits { .. }
+        | Refusal::Outside { .. }
+        | Refusal::Lacks(_)
+        | Refusal::Claim(_)
+        | Refusal::OutsidePartition { .. }
+        | Refusal::OtherShape
+        | Refusal::NoOpenNode
+        | Refusal::Handover => return None,
+    })
+}

@@ -1,0 +1,151 @@
+//! A gang is one job.
+
+use gres_operator::api::keys;
+use gres_operator::parse::time::{HOUR, MINUTE};
+use gres_operator::sandbox::build;
+use gres_operator::simulation::script::{Job, Replaces, Step, Work};
+use serde_json::json;
+
+use super::{assert_has, in_gang, limits, pod, pod_in, policy, timed, with_nodes};
+
+/// A Job whose pods each take a node of 8 GPUs for 10 hours.
+fn gang(name: &str, size: usize) -> Job {
+    Work::new(in_gang(timed(name, 8, "10h"), name, size)).times(size)
+}
+
+#[test]
+fn a_failed_members_room_is_kept_while_its_job_backs_off() {
+    let mut simulation = with_nodes(&[8; 4]);
+    simulation.at(1, gang("train", 4));
+    simulation.at(2, Work::new(pod_in("other", "stranger", 1)));
+    simulation.at(100, Step::FailPod("train-2".into()));
+    let outcome = simulation.run_until(HOUR);
+    assert_eq!(outcome.started("train-2-r1"), Some(110));
+    assert_eq!(outcome.started("stranger"), None);
+}
+
+#[test]
+fn a_gang_whose_member_is_never_replaced_is_evicted_within_a_quarter_of_an_hour() {
+    let mut simulation = with_nodes(&[8; 4]);
+    simulation.at(1, gang("train", 4).replaces(Replaces::Failed));
+    simulation.at(100, Step::BreakNode("n0".into()));
+    let deleted_at = 100 + 5 * MINUTE;
+    assert_eq!(simulation.run_until(deleted_at).evicted(), [""; 0]);
+    assert_eq!(simulation.run_until(deleted_at + 15 * MINUTE).evicted().len(), 3);
+}
+
+#[test]
+fn the_successes_of_an_earlier_run_do_not_make_a_new_gang_whole() {
+    let mut simulation = with_nodes(&[8; 4]);
+    for index in 0..4 {
+        let member = in_gang(timed(&format!("first{index}"), 8, "10m"), "train", 4);
+        simulation.at(1, Work::new(member).runs_for(if index == 0 { HOUR } else { MINUTE }));
+    }
+    simulation.at(HOUR, Work::new(pod("stranger", 8)));
+    simulation.at(HOUR + 1, gang("train", 4));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!([0, 1, 2, 3].map(|index| outcome.started(&format!("train-{index}"))), [None; 4]);
+}
+
+#[test]
+fn a_late_launcher_starts_although_an_exclusive_gang_is_planned_on_its_nodes() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(0, limits("site", json!({"maxWall": "10h"})));
+    let launcher = in_gang(build::pod("lab", "launcher").asks("cpu", 1), "train", 2);
+    simulation.at(1, gang("train", 2).launcher(Work::new(launcher), MINUTE));
+    let next = in_gang(pod("next", 8).key(keys::EXCLUSIVE, "true"), "next", 2);
+    simulation.at(2, Work::new(next).times(2));
+    assert_eq!(simulation.run_until(HOUR).started("launcher"), Some(MINUTE + 1));
+}
+
+#[test]
+fn a_gang_meets_a_minimum_by_its_total() {
+    for (workers_have, launcher_starts) in [(8, true), (0, false)] {
+        let mut simulation = with_nodes(&[8, 8]);
+        simulation
+            .at(0, policy("course", json!({"minimum": {"gpu": 1}, "limits": {"grpTres": {"gpu": 16}}})));
+        simulation.at(1, Work::new(in_gang(build::pod("lab", "launcher").asks("cpu", 1), "mpi", 3)));
+        simulation.at(1, Work::new(in_gang(pod("worker", workers_have), "mpi", 3)).times(2));
+        simulation.at(5, Work::new(pod_in("other", "rest", 8)));
+        simulation.at(5, Work::new(pod_in("other", "more", 6)));
+        let outcome = simulation.run_until(MINUTE);
+        assert_eq!(outcome.started("launcher"), Some(1), "{:?}", outcome.refused);
+        // A gang with no GPUs is given three, which leaves 13 of the cap.
+        assert_eq!(outcome.started("rest").is_none(), launcher_starts);
+        assert_eq!(outcome.started("more"), None);
+    }
+}
+
+#[test]
+fn an_urgent_pod_evicts_a_lone_pod_rather_than_a_gang_and_never_half_a_gang() {
+    for (nodes, evicted) in [(3, vec!["lone"]), (2, vec!["train-0", "train-1"])] {
+        let mut simulation = with_nodes(&vec![8; nodes]);
+        simulation.at(1, gang("train", 2));
+        simulation.at(2, Work::new(pod("lone", 8)));
+        simulation.at(10, Work::new(pod("urgent", 8).spec(json!({"priority": 10}))));
+        let outcome = simulation.run_until(HOUR);
+        assert_eq!(outcome.evicted(), evicted);
+        assert!(outcome.started("urgent").is_some_and(|at| at <= 12));
+    }
+}
+
+#[test]
+fn a_governed_pod_gains_nothing_by_a_system_priority_class() {
+    for (class, priority) in
+        [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)]
+    {
+        let mut simulation = with_nodes(&[8, 8]);
+        simulation.at(1, gang("train", 2));
+        simulation.at(2, Work::new(timed("first", 8, "1h")));
+        simulation.at(2, Work::new(timed("second", 8, "1h")));
+        let critical =
+            pod_in("other", "critical", 8).spec(json!({"priorityClassName": class, "priority": priority}));
+        simulation.at(3, Work::new(critical));
+        let outcome = simulation.run_until(12 * HOUR);
+        assert_eq!(outcome.evicted(), [""; 0]);
+        assert_eq!(outcome.started("critical"), Some(11 * HOUR + 1));
+    }
+}
+
+#[test]
+fn a_gang_that_is_larger_than_the_cluster_is_told_so() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(1, gang("train", 3));
+    assert_has(simulation.run_until(MINUTE).told("train-0"), "the gang can never fit");
+}
+
+#[test]
+fn a_gang_of_claims_that_is_larger_than_the_cluster_is_told_so() {
+    let mut simulation = with_nodes(&[]);
+    simulation.at(0, Step::apply(build::node("n0")));
+    simulation.at(0, Step::apply(build::gpu_slice("n0", 0..8, "A100")));
+    simulation.at(0, Step::apply(build::gpu_class()));
+    simulation.at(0, Step::apply(build::claim_template("lab", "five", build::gpu_request(5))));
+    simulation.at(1, Work::new(in_gang(build::pod("lab", "train").claims_like("five"), "train", 2)).times(2));
+    assert_has(simulation.run_until(MINUTE).told("train-0"), "the gang can never fit");
+}
+
+#[test]
+fn a_launcher_that_runs_alone_lets_no_worker_pass_the_queue() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, Work::new(in_gang(build::pod("lab", "launcher").asks("cpu", 1), "mpi", 2)));
+    simulation.at(1, Work::new(in_gang(timed("worker", 8, "1h"), "mpi", 2)));
+    simulation.at(2, Work::new(pod_in("other", "older", 8)));
+    simulation.at(10, Step::FailPod("worker".into()));
+    simulation.at(10, Work::new(in_gang(timed("again", 8, "1h"), "mpi", 2)));
+    let outcome = simulation.run_until(MINUTE);
+    assert_eq!([outcome.started("older"), outcome.started("again")], [Some(10), None]);
+}
+
+#[test]
+fn a_replacement_that_is_larger_than_any_member_does_not_pass_the_queue() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(1, Work::new(pod("runs", 8)).runs_for(2 * MINUTE));
+    simulation.at(2, Work::new(in_gang(pod("stays", 1), "trick", 2)));
+    simulation.at(2, Work::new(in_gang(pod("fails", 1), "trick", 2)));
+    simulation.at(3, Work::new(pod_in("other", "older", 8)));
+    simulation.at(10, Step::FailPod("fails".into()));
+    simulation.at(11, Work::new(in_gang(pod("large", 8), "trick", 2)));
+    let outcome = simulation.run_until(5 * MINUTE);
+    assert_eq!([outcome.started("older"), outcome.started("large")], [Some(2 * MINUTE + 1), None]);
+}

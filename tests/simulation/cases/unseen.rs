@@ -1,0 +1,72 @@
+//! Pods with constraints that only the scheduler sees: volumes and host ports.
+
+use gres_operator::parse::time::{HOUR, MINUTE};
+use gres_operator::sandbox::build::Object;
+use gres_operator::simulation::Simulation;
+use gres_operator::simulation::script::{Step, Volume, Work};
+use serde_json::json;
+
+use super::{assert_has, pod, pod_in, timed, with_nodes};
+use crate::day::with_volume;
+
+fn with_port(mut pod: Object) -> Object {
+    pod.0["spec"]["containers"][0]["ports"] = json!([{"hostPort": 8888}]);
+    pod
+}
+
+fn on(node: &str, pod: Object) -> Object {
+    pod.spec(json!({"nodeSelector": {"kubernetes.io/hostname": node}}))
+}
+
+/// Two nodes, of which only `n1` reaches the volume `data`.
+fn with_local_volume() -> Simulation {
+    let mut simulation = with_nodes(&[8, 8]);
+    let volume = Volume { namespace: "lab".into(), claim: "data".into(), node: Some("n1".into()) };
+    simulation.at(0, Step::AddVolume(volume));
+    simulation
+}
+
+#[test]
+fn a_pod_is_never_planned_away_from_its_volume() {
+    let mut simulation = with_local_volume();
+    simulation.at(1, Work::new(on("n0", timed("short", 4, "1h"))));
+    simulation.at(1, Work::new(on("n1", timed("long", 4, "2h"))));
+    simulation.at(2, Work::new(with_volume(timed("local", 8, "1h"), "data")));
+    simulation.at(3, Work::new(pod_in("other", "endless", 4)));
+    let outcome = simulation.run_until(3 * HOUR);
+    assert_eq!(outcome.started("endless"), Some(3));
+    assert_eq!(outcome.started("local"), Some(2 * HOUR + 1));
+}
+
+#[test]
+fn a_pod_whose_volume_is_on_a_dead_node_is_told_that_no_node_is_up() {
+    let mut simulation = with_local_volume();
+    simulation.at(1, Step::BreakNode("n1".into()));
+    simulation.at(2 * MINUTE, Work::new(with_volume(pod("local", 1), "data")));
+    assert_has(simulation.run_until(3 * MINUTE).told("local"), "ReqNodeNotAvail");
+}
+
+#[test]
+fn an_urgent_pod_evicts_only_where_its_volume_is() {
+    let mut simulation = with_local_volume();
+    simulation.at(1, Work::new(on("n0", pod("away", 8))));
+    simulation.at(1, Work::new(on("n1", pod("there", 8).spec(json!({"priority": 5})))));
+    simulation.at(10, Work::new(with_volume(pod("urgent", 8), "data").spec(json!({"priority": 10}))));
+    let outcome = simulation.run_until(MINUTE);
+    assert_eq!(outcome.evicted(), ["there"]);
+    assert_eq!(outcome.node("urgent"), Some("n1"));
+}
+
+#[test]
+fn a_pod_whose_host_port_is_taken_keeps_no_room_and_evicts_nobody() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, Work::new(with_port(timed("server", 1, "1h"))));
+    simulation.at(2, Work::new(with_port(pod("second", 4)).spec(json!({"priority": 10}))));
+    simulation.at(5, Work::new(pod_in("other", "small", 2)));
+    let outcome = simulation.run_until(MINUTE);
+    assert_has(outcome.told("second"), "the host ports or the anti-affinity of other pods are in the way");
+    assert_eq!(outcome.started("small"), Some(5));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!(outcome.evicted(), [""; 0]);
+    assert!(outcome.started("second").is_some_and(|at| at <= HOUR + 3));
+}
