@@ -2,7 +2,8 @@
 //!
 //! Requests cannot change after creation, so if nodes differ, the kind of node must be chosen now. We take
 //! the free node of the lowest weight and then the smallest size. If none is free, we take the kind with the
-//! shortest queue. A template counts as one node that is not free.
+//! shortest queue. A template counts as one node that is not free. A gang's replacement gets the kind of the node
+//! that is kept for it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -115,6 +116,7 @@ fn choose<'a>(draft: &Draft<'a>) -> Result<(&'a NodeInfo, bool), Invalid> {
             kind.node_infos.push(node_info);
         }
     }
+    let replaced = cluster.gangs.of(&pod).and_then(|gang| gang.vacancies().last()?.node.as_ref());
     let mut over_limit = None;
     let mut turns = |kind: &Kind| {
         let (mut raised, node) = (Pod::clone(&pod), &kind.node_infos[0].node);
@@ -127,7 +129,9 @@ fn choose<'a>(draft: &Draft<'a>) -> Result<(&'a NodeInfo, bool), Invalid> {
                 && (node_info.holds().is_empty() || pod.constraints().reservation.is_some())
         };
         let ahead = cluster.backlog.get(&backlog_key(&raised.amounts)).map_or(0.0, |&count| count as f64);
-        Some(if kind.free.is_some() {
+        Some(if kind.node_infos.iter().any(|node_info| Some(&node_info.node.name) == replaced) {
+            -1.0
+        } else if kind.free.is_some() {
             0.0
         } else {
             (ahead + 1.0) / kind.node_infos.iter().filter(usable).count() as f64

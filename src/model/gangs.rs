@@ -31,6 +31,8 @@ pub enum MemberState {
 struct Member {
     pod: Arc<Pod>,
     state: MemberState,
+    /// It has no GPUs and came when the gang was whole, so it never stands in for a member that has some.
+    is_late_launcher: bool,
 }
 
 /// What the queue goes by. It is worked out again whenever a member changes.
@@ -67,6 +69,24 @@ fn controller_of(pod: &Pod) -> Option<&Name> {
 impl Gang {
     pub fn those(&self, state: MemberState) -> impl Iterator<Item = &Arc<Pod>> + Clone {
         self.members.values().filter(move |member| member.state == state).map(|member| &member.pod)
+    }
+
+    /// Those that count towards the gang's size.
+    fn counted(&self, state: MemberState) -> impl Iterator<Item = &Arc<Pod>> + Clone {
+        self.those(state).filter(|pod| !self.is_late_launcher(pod))
+    }
+
+    pub fn is_late_launcher(&self, pod: &Pod) -> bool {
+        self.members.get(&pod.uid).is_some_and(|member| member.is_late_launcher)
+    }
+
+    /// Whether a new pod is a late launcher, and not the replacement of a member that had no GPUs either.
+    fn takes_as_launcher(&self, pod: &Pod) -> bool {
+        let has_gpus = |pod: &Pod| gpu_count(&pod.amounts) > 0;
+        !has_gpus(pod)
+            && self.holds_gpus()
+            && self.missing() == 0
+            && self.lost().iter().all(|(_, lost)| has_gpus(lost))
     }
 
     /// The members that wait or run.
@@ -111,7 +131,9 @@ impl Gang {
 
     /// Whether this waiting pod is among the oldest, which together would make the gang whole.
     pub fn needs(&self, pod: &Pod) -> bool {
-        self.missing() > 0 && self.summary.first_spare.is_none_or(|spare| pod.age() < spare)
+        self.missing() > 0
+            && !self.is_late_launcher(pod)
+            && self.summary.first_spare.is_none_or(|spare| pod.age() < spare)
     }
 
     /// The waiting pods that it needs.
@@ -130,10 +152,10 @@ impl Gang {
         let siblings = self.members.values().map(|member| &*member.pod).filter(|pod| is_of_this_run(pod));
         let began = live.chain(siblings).map(|pod| pod.age().created).min().unwrap_or(NEVER);
         let counts = |pod: &&Arc<Pod>| is_of_this_run(pod) || pod.bound.is_some_and(|bound| bound >= began);
-        let succeeded = self.those(MemberState::Succeeded).filter(counts).count();
+        let succeeded = self.counted(MemberState::Succeeded).filter(counts).count();
         let deleted: usize = controllers.iter().filter_map(|&uid| self.deleted.get(uid)).sum();
         let size = pod.gang.as_ref().map_or(0, |membership| membership.size);
-        size.saturating_sub(succeeded + deleted + self.those(MemberState::Placed).count())
+        size.saturating_sub(succeeded + deleted + self.counted(MemberState::Placed).count())
     }
 
     /// The members that this run has lost and not yet replaced on a node, the latest first, each with the time.
@@ -167,7 +189,7 @@ impl Gang {
     /// The latest first.
     fn lost(&self) -> Vec<(Time, &Arc<Pod>)> {
         let mut lost = Vec::new();
-        for Member { pod, state } in self.members.values() {
+        for Member { pod, state, .. } in self.members.values().filter(|member| !member.is_late_launcher) {
             if let MemberState::Lost(at) = state {
                 lost.push((*at, pod));
             }
@@ -178,8 +200,8 @@ impl Gang {
 
     fn summarise(&mut self) {
         let missing = self.live().next().map_or(0, |pod| self.missing_with(pod));
-        let mut waiting: Vec<_> =
-            self.those(MemberState::Waiting).filter(|pod| !pod.constraints().gated).collect();
+        let ungated = self.those(MemberState::Waiting).filter(|pod| !pod.constraints().gated);
+        let mut waiting: Vec<_> = ungated.clone().filter(|pod| !self.is_late_launcher(pod)).collect();
         let has_spare = missing > 0 && waiting.len() > missing;
         let placed = self.those(MemberState::Placed).count();
         let holds_gpus = self.those(MemberState::Placed).any(|pod| gpu_count(&pod.amounts) > 0);
@@ -194,7 +216,7 @@ impl Gang {
             waiting: waiting.len(),
             first_spare: has_spare
                 .then(|| waiting.select_nth_unstable_by_key(missing, |pod| pod.age()).1.age()),
-            oldest_waiting: waiting.into_iter().min_by_key(|pod| pod.age()).cloned(),
+            oldest_waiting: ungated.min_by_key(|pod| pod.age()).cloned(),
         };
         self.summary = summary;
     }
@@ -251,7 +273,11 @@ impl Gangs {
         };
         self.keys.insert(pod.uid.clone(), membership.key.clone());
         let gang = self.by_key.entry(membership.key.clone()).or_default();
-        gang.members.insert(pod.uid.clone(), Member { pod: pod.clone(), state });
+        let is_late_launcher = match gang.members.get(&pod.uid) {
+            Some(member) => member.is_late_launcher,
+            None => state == MemberState::Waiting && gang.takes_as_launcher(pod),
+        };
+        gang.members.insert(pod.uid.clone(), Member { pod: pod.clone(), state, is_late_launcher });
         // A gang that fails again and again remembers no more losses than it has pods.
         let forgotten =
             Vec::from_iter(gang.lost().iter().skip(membership.size).map(|(_, pod)| pod.uid.clone()));
@@ -265,8 +291,9 @@ impl Gangs {
 
     /// Notes that a pod is being deleted or is gone, as of the time `at`.
     pub fn note_gone(&mut self, uid: &str, at: Time) {
-        let Some(Member { pod, state }) = self.member(uid).cloned() else { return };
+        let Some(Member { pod, state, is_late_launcher }) = self.member(uid).cloned() else { return };
         match state {
+            _ if is_late_launcher => self.remove(uid),
             MemberState::Placed => self.set(&pod, MemberState::Lost(at)),
             MemberState::Lost(_) => {}
             MemberState::Waiting | MemberState::Doomed => self.remove(uid),

@@ -202,7 +202,10 @@ impl<'a> QuotaCheck<'a> {
                 continue;
             };
             for index in 0..limits.at_once.len() {
-                rooms.push((pool.room(index), needs.iter().map(|need| need.at_once[index]).sum()));
+                let needs: i128 = needs.iter().map(|need| need.at_once[index]).sum();
+                if needs > 0 {
+                    rooms.push((pool.room(index), needs));
+                }
             }
         }
         rooms

@@ -97,6 +97,12 @@ impl<'a, 'p> Pool<'a, 'p> {
             let position = turn.map_or_else(|| cluster.position(pod, now), |turn| turn.position);
             let contender = Contender { position, has_turn: turn.is_some() };
             ahead.retain(|plan| own_plan.is_none_or(|own| own.key != plan.key) && contender.is_behind(plan));
+            // A new pod may be the replacement for which a vacancy keeps room.
+            if matches!(pools, Pools::AtGate(..)) {
+                ahead.retain(|plan| {
+                    !plan.pods().any(|other| other.constraints().is_vacancy && other.is_fellow_of(pod))
+                });
+            }
         }
         let shown = if let Pools::AtGate(_, shown) = pools { Some(shown) } else { None };
         Self { cluster, limits, usage, key, pod, ahead, shown, own, start, now }

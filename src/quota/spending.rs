@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use super::budget::Budget;
 use super::exceeded::{amount, minutes};
-use super::ledger;
 use super::rate::{Sums, is_counted};
 use super::usage::{PolicyUsage, PoolUsage, Usage};
+use super::{ledger, waiting};
 use crate::api::policy::{MAX_USAGE_ROWS, NamespaceUsage};
 use crate::model::cluster::Cluster;
+use crate::model::cluster::plans::Plan;
 use crate::model::pod::Pod;
 use crate::model::pod::account::Account;
 use crate::model::policy::Policy;
 use crate::model::policy::limits::Limits;
-use crate::model::policy::pools::{Per, PoolId};
+use crate::model::policy::pools::{Per, PoolId, PoolKey};
 use crate::parse::time::{self, MINUTE, NEVER, Seconds, Time};
 use crate::parse::tres::{BILLING, Tres};
 use crate::parse::{Name, listed, quoted};
@@ -99,6 +100,33 @@ pub fn budget_uses_of<'a>(
             burn: sum(|pool_usage| &pool_usage.unfunded),
         }
     })
+}
+
+/// Until when a plan's budgets are sure to fund it and the other plans, while pods without a time limit use them up.
+pub fn funds_until(cluster: &Cluster, usage: &Usage, plan: &Plan, now: Time) -> Time {
+    let Some(pod) = plan.pods().next() else { return NEVER };
+    let mut until = NEVER;
+    for (policy, _) in cluster.policies_for(pod) {
+        let Some((limits, policy_usage)) = policy.limits().zip(usage.by_policy.get(&policy.name)) else {
+            continue;
+        };
+        let uses = budget_uses_of(cluster, limits, policy_usage, pod.account()).enumerate();
+        for (index, budget_use) in uses.filter(|(_, budget_use)| budget_use.burn > 0) {
+            let pool = PoolKey { policy: policy.name.clone(), id: limits.pool_of(pod) };
+            // A plan without a start does not record what it needs of its other pools.
+            let mut needs = Vec::from_iter(plan.pods().flat_map(|pod| waiting::needs(cluster, pod, now)));
+            let others = cluster.plans.in_pool(&pool).filter(|other| other.key != plan.key);
+            needs.extend(others.flat_map(Plan::needs).cloned());
+            needs.retain(|need| need.pool == pool && need.limit != NEVER);
+            let kept: i128 = needs
+                .iter()
+                .filter_map(|need| Some(need.budgeted.get(index)? * i128::from(need.limit)))
+                .sum();
+            let lasts = Seconds::try_from((budget_use.left - kept).max(0) / budget_use.burn).unwrap_or(NEVER);
+            until = until.min(now.saturating_add(lasts));
+        }
+    }
+    until
 }
 
 /// A pod without a time limit whose budget will run out in this period.

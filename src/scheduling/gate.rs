@@ -43,7 +43,8 @@ pub fn members(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Result<Vec<Arc<Pod>>
     }
     let missing = Some(gang.missing_with(pod)).filter(|&missing| missing > 0)?;
     let fellows = gang.those(MemberState::Waiting).filter(|fellow| fellow.uid != pod.uid);
-    let mut members: Vec<_> = fellows.chain([pod]).filter(|member| !member.constraints().gated).collect();
+    let counts = |member: &&Arc<Pod>| !member.constraints().gated && !gang.is_late_launcher(member);
+    let mut members: Vec<_> = fellows.chain([pod]).filter(counts).collect();
     if members.len() < missing {
         return Some(Err(Refusal::GangIncomplete { size, lacks: missing - members.len() }));
     }

@@ -74,7 +74,7 @@ pub fn gang_never_fits(cluster: &Cluster, members: &[Arc<Pod>]) -> Option<Refusa
         let is_rival = |other: &&Arc<Pod>| {
             other.is_like(pod)
                 || (pod.gang.as_ref().is_none_or(|gang| !gang.needs_own_node)
-                    && !pod.traits.exclusive
+                    && (other.traits.exclusive || !pod.traits.exclusive)
                     && other.amounts.covers(&pod.amounts)
                     && other.constraints().affinity == pod.constraints().affinity
                     && other.constraints().needs == pod.constraints().needs

@@ -47,13 +47,13 @@ impl Simulation {
     pub(super) fn run_controllers(&mut self) {
         let tick = self.cache.tick();
         self.next_eviction = tick.next_eviction;
+        for eviction in tick.evictions {
+            self.evict(&eviction);
+        }
         // No rule reads a reason back from its pod, so it is only recorded.
         for Notice { pod, reason, message } in tick.notices {
             self.record_reason(&pod.name, &reason.refusal.to_string());
             self.tell(&pod.name, message);
-        }
-        for eviction in tick.evictions {
-            self.evict(&eviction);
         }
         for Nomination { pod, node } in tick.nominations {
             self.edit_pod(&pod.name, |stored| stored.object.status.nominated_node_name = node.to_string());

@@ -23,13 +23,24 @@ pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) 
     } else if why.contains("needs its place") {
         lets_in(timeline, node, at, has_steady_bookings(timeline, node, at), |other| {
             other.priority > pod.priority
-        })
+        }) || goes_to_one_ahead(timeline, pod, node, at)
     } else if let Some((_, start)) = why.split_once("needs its resources from ") {
         was_in_the_way(timeline, pod, node, at, start.parse::<jiff::Timestamp>().unwrap().as_second() as f64)
     } else {
         return;
     };
     report.check("useful eviction", helped, || format!("{victim} left {node} at {at:.1} for nothing: {why}"));
+}
+
+/// The room may go to a pod that has got ahead since: one that is urgent too, or a running gang's replacement.
+fn goes_to_one_ahead(timeline: &Timeline, victim: &Pod, node: &str, at: f64) -> bool {
+    let until = at + timeline.tolerances.longest_wait;
+    let pods = || timeline.pods.values().flat_map(|spells| between(spells, at, until));
+    let is_replacement = |pod: &Pod| {
+        pods().any(|other| other.is_fellow_of(pod) && other.node.is_some() && other.bound_at < at)
+    };
+    let mut newcomers = pods().filter(|pod| pod.node.as_deref() == Some(node) && pod.bound_at >= at);
+    newcomers.any(|pod| pod.priority > victim.priority || is_replacement(pod))
 }
 
 /// Whether a booking stays open and as it is for long enough to let an owner in.

@@ -29,8 +29,8 @@ impl Cluster {
     }
 
     fn class_of(&self, pod: &Pod, now: Time) -> Class {
-        if self.completes_gang(pod) {
-            return Class::Completing;
+        if let Some(class) = self.class_in_gang(pod) {
+            return class;
         }
         let named = pod.constraints().reservation.as_ref().and_then(|name| self.reservation(name));
         let is_owner = named.is_some_and(|entry| {
@@ -40,16 +40,14 @@ impl Cluster {
         if is_owner { Class::Owner } else { Class::Other }
     }
 
-    /// Whether the pod replaces a missing member of a running gang, or is such a gang's late launcher.
-    pub fn completes_gang(&self, pod: &Pod) -> bool {
+    /// The class of a pod that replaces a missing member of a running gang, or is such a gang's late launcher.
+    pub fn class_in_gang(&self, pod: &Pod) -> Option<Class> {
         let key = pod.gang.as_ref().map(|membership| &membership.key);
-        let Some(gang) = key.or(pod.constraints().grouped_with.as_ref()).and_then(|key| self.gangs.get(key))
-        else {
-            return false;
-        };
-        let is_launcher = gang.holds_gpus() && gpu_count(&pod.amounts) == 0;
-        let is_missing = pod.gang.is_some() && gang.is_mended_by(pod);
-        is_launcher || is_missing || pod.constraints().is_vacancy
+        let gang = self.gangs.get(key.or(pod.constraints().grouped_with.as_ref())?)?;
+        if pod.constraints().is_vacancy || (pod.gang.is_some() && gang.is_mended_by(pod)) {
+            return Some(Class::Completing);
+        }
+        (gang.holds_gpus() && gpu_count(&pod.amounts) == 0).then_some(Class::Launcher)
     }
 }
 

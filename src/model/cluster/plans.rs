@@ -35,6 +35,13 @@ pub struct Need {
     pub stay: Seconds,
 }
 
+impl Need {
+    /// Needs of one kind can be added up.
+    fn kind(&self) -> (&PoolKey, Seconds, Seconds) {
+        (&self.pool, self.limit, self.stay)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct PlannedPod {
     /// The pod as it will be on its node. It has no node if the start is [`Start::Unknown`].
@@ -49,7 +56,7 @@ pub struct Plan {
     pub position: Position,
     pub start: Start,
     members: BTreeMap<Name, PlannedPod>,
-    /// The sum of the members' needs.
+    /// The sum of the members' needs. It is sorted, so that the order in which they were added does not show.
     needs: Vec<Need>,
 }
 
@@ -105,14 +112,21 @@ impl Plan {
             && self.nodes().eq(other.nodes())
     }
 
+    /// Whether the two keep room on the same node or in the same pool.
+    pub fn meets(&self, other: &Self) -> bool {
+        self.nodes().any(|node| other.nodes().any(|theirs| theirs == node))
+            || self.needs.iter().any(|need| other.needs.iter().any(|theirs| theirs.pool == need.pool))
+    }
+
     /// Adds a member's needs to the sum, or with a `sign` of -1 takes them off.
     fn count(&mut self, member: &PlannedPod, sign: i128) {
         for need in &member.needs {
-            let is_alike =
-                |sum: &&mut Need| sum.pool == need.pool && sum.limit == need.limit && sum.stay == need.stay;
-            let Some(sum) = self.needs.iter_mut().find(is_alike) else {
-                self.needs.push(need.clone());
-                continue;
+            let sum = match self.needs.binary_search_by(|sum| sum.kind().cmp(&need.kind())) {
+                Ok(index) => &mut self.needs[index],
+                Err(index) => {
+                    self.needs.insert(index, need.clone());
+                    continue;
+                }
             };
             let sums = sum.at_once.iter_mut().chain(&mut sum.budgeted);
             for (sum, amount) in sums.zip(need.at_once.iter().chain(&need.budgeted)) {

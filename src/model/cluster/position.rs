@@ -4,10 +4,12 @@ use std::cmp::Reverse;
 
 use crate::model::pod::Age;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Class {
     /// Other pods of its gang hold GPUs, and cannot work without it.
     Completing,
+    /// It asks for no GPUs, and its gang holds some.
+    Launcher,
     /// It names a reservation that is open.
     Owner,
     Other,

@@ -250,6 +250,10 @@ impl Pod {
         self.claims.as_ref().is_some_and(|claims| !claims.claimed.gpus.is_empty() || claims.is_open_ended())
     }
 
+    pub fn is_fellow_of(&self, other: &Self) -> bool {
+        self.gang.as_ref().zip(other.gang.as_ref()).is_some_and(|(own, theirs)| own.key == theirs.key)
+    }
+
     /// Whether the two wait for the same things, as the pods of one Job do.
     pub fn is_like(&self, other: &Self) -> bool {
         let (own, theirs) = (self.constraints(), other.constraints());

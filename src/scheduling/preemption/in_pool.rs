@@ -7,6 +7,7 @@ use super::{Clearing, Preemptor};
 use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::node_info::{NodeInfo, PodState};
 use crate::model::pod::Pod;
+use crate::parse::time::Time;
 use crate::quota::check::{Deficit, Pools, QuotaCheck};
 use crate::quota::rate;
 use crate::scheduling::evictions::Cause;
@@ -17,11 +18,26 @@ use crate::scheduling::victims;
 const MAX_CANDIDATES: usize = 128;
 
 impl<'a> Preemptor<'a> {
+    /// The last start of a plan ahead that leaves the pod too little of a pool. Pods that are gone by then anyway
+    /// are of no use as victims.
+    fn last_planned_shortage(&self) -> Option<Time> {
+        let Self { cluster, usage, pod, now, .. } = *self;
+        let rooms = QuotaCheck::rooms(cluster, usage, slice::from_ref(pod), now);
+        let shortages = rooms
+            .iter()
+            .flat_map(|(room, needs)| room.changes().filter(|&at| room.at(at) < room.at(at - 1).min(*needs)));
+        shortages.filter(|&at| at <= now.saturating_add(pod.stay())).max()
+    }
+
     /// Evicts preemptible pods of lower priority from the pod's pools.
     pub(super) fn make_room_in_pool(&self, may_use: &dyn Fn(&NodeInfo) -> bool) -> Option<Clearing> {
         let Self { cluster, usage, pod, now, .. } = *self;
         let deficits = QuotaCheck::deficits(cluster, slice::from_ref(pod), Pools::Counted(usage), now)?;
+        let needed_at = self.last_planned_shortage();
         let holds = |other: &Pod, Deficit { pool, tres, .. }: &Deficit| {
+            if needed_at.is_some_and(|at| other.gone_by(now) <= at) {
+                return 0;
+            }
             let run = usage.by_policy.get(&pool.policy).and_then(|policy_usage| policy_usage.run_of(other));
             match run {
                 Some((rate, _)) if pool.id.has(&other.namespace, &other.user) => {

@@ -182,11 +182,8 @@ impl<'a> Preemptor<'a> {
     /// The node without the pods that are leaving, the chosen ones and their gangs.
     fn cleared(&self, node_info: &NodeInfo, chosen: &[TimedPod]) -> NodeInfo {
         let goes = |pod: &Pod| {
-            let same_gang = |victim: &Pod| {
-                victim.gang.as_ref().zip(pod.gang.as_ref()).is_some_and(|(a, b)| a.key == b.key)
-            };
             self.is_leaving(pod)
-                || chosen.iter().any(|victim| victim.pod.uid == pod.uid || same_gang(victim.pod))
+                || chosen.iter().any(|victim| victim.pod.uid == pod.uid || victim.pod.is_fellow_of(pod))
         };
         // Room that is being made for a nominated pod is not available to this one.
         node_info.without(goes).with_nominees_present()

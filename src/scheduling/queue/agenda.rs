@@ -193,7 +193,7 @@ impl Dispatcher<'_> {
         let now = self.now.wall;
         let wish = Wish { key: &plan.key, position: plan.position, not_before: now + 1, now };
         let pods = if line.is_gang { &line.samples[..] } else { std::slice::from_ref(&waiting.pod) };
-        pods.iter().any(|pod| has_room_before(self.cluster, pod, wish, freed, plan.begins(now)))
+        pods.iter().any(|pod| has_room_before(self.cluster, pod, wish, freed, plan.begins(now) + 1))
     }
 
     /// Has all of a line's pods tried on all nodes.
@@ -242,10 +242,12 @@ impl Dispatcher<'_> {
         let mut moves = Vec::new();
         for plan in self.cluster.plans.iter().filter(|plan| !plan.is_turn()) {
             let Some(pod) = plan.pods().next().and_then(|pod| self.queue.pod(&pod.uid)) else { continue };
-            // Nobody can pass a plan without a start in a pool of one user, and there may be thousands.
+            let position = self.cluster.position(pod, now);
+            // Fair share lets nobody pass a plan without a start in a pool of one user, and there may be thousands.
             let may_be_passed = plan.later().is_some()
+                || position.class != plan.position.class
                 || !plan.needs().iter().all(|need| matches!(need.pool.id, PoolId::User(_)));
-            moves.push((plan.key.clone(), plan.position, self.cluster.position(pod, now), may_be_passed));
+            moves.push((plan.key.clone(), plan.position, position, may_be_passed));
         }
         for (key, _, new, _) in &moves {
             self.cluster.plans.set_position(key, *new);

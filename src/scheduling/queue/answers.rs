@@ -12,7 +12,7 @@ use super::Dispatcher;
 use super::records::agenda::Task;
 use super::records::rests::Scope;
 use super::suitable::{Source, Suitable, is_plain};
-use super::workload::{Member, Workload};
+use super::workload::Workload;
 use crate::model::cluster::plans::Plan;
 use crate::model::cluster::position::Class;
 use crate::model::pod::affinity::RequiredAffinity;
@@ -39,8 +39,9 @@ impl Dispatcher<'_> {
         };
         let is_doubted = rests.has(namespace, Scope::All)
             || (workload.is_unasked() && (rests.has(namespace, Scope::Unasked) || has_doubtful_claim()));
-        let has_waited_for_room = self.cluster.plans.get(&workload.key).is_some() && !workload.is_unasked();
-        !is_doubted || has_waited_for_room || workload.position.class == Class::Completing
+        let has_waited_for_room = self.cluster.plans.get(&workload.key).is_some()
+            && workload.members.iter().all(|member| member.suitable.is_informed());
+        !is_doubted || has_waited_for_room || workload.position.class <= Class::Launcher
     }
 
     pub(super) fn may_ask(&self, workload: &Workload) -> bool {
@@ -111,8 +112,9 @@ impl Dispatcher<'_> {
             let is_final = constraints.profile == Profile::Listing
                 && !constraints.minds_other_pods
                 && pod.claims.is_none();
-            if is_plain(&pod) || constraints.profile == Profile::Sampling || (!is_final && !self.is_new(uid))
-            {
+            let says_nothing = is_plain(&pod) || constraints.profile == Profile::Sampling;
+            if says_nothing || !(is_final || self.is_new(uid) || self.is_refused_again(uid)) {
+                self.read_volumes_of(uid);
                 return self.shorten_turn(uid);
             }
         }
@@ -133,11 +135,12 @@ impl Dispatcher<'_> {
         let was_failure = waiting.suitable.source == Source::Failure;
         let may_be_early = diagnosis.lacks_room || diagnosis.has_neighbours_in_way;
         let says_nothing_new = is_plain(&pod) && !diagnosis.is_beyond_us();
-        if self.cluster.plans.turn_of(uid).is_some()
-            && is_failure
-            && (says_nothing_new || (may_be_early && !self.is_new(uid)))
-        {
+        let has_failed_turn = is_failure && self.cluster.plans.turn_of(uid).is_some();
+        if has_failed_turn && self.has_lost_its_room(uid) {
+            self.end_turn_of(uid);
+        } else if has_failed_turn && (says_nothing_new || (may_be_early && !self.is_new(uid))) {
             self.queue.wake(uid);
+            self.read_volumes_of(uid);
             self.shorten_turn(uid);
         } else if is_failure && !says_nothing_new {
             self.learn(uid, Suitable::by_status(self.cluster, &pod));
@@ -192,10 +195,15 @@ impl Dispatcher<'_> {
 
     /// Has the volumes of a workload read, so that its plan is on their nodes before the scheduler has tried it.
     pub(super) fn read_volumes(&mut self, workload: &Workload) {
-        for Member { pod, suitable, .. } in &workload.members {
-            if pod.constraints().has_volumes && suitable.volumes.is_none() {
-                self.queue.volumes_to_read.insert(pod.uid.clone());
-            }
+        for member in &workload.members {
+            self.read_volumes_of(&member.pod.uid);
+        }
+    }
+
+    fn read_volumes_of(&mut self, uid: &Name) {
+        let Some(waiting) = self.queue.waiting.get(uid) else { return };
+        if waiting.pod.constraints().has_volumes && waiting.suitable.volumes.is_none() {
+            self.queue.volumes_to_read.insert(uid.clone());
         }
     }
 
@@ -203,6 +211,11 @@ impl Dispatcher<'_> {
     pub fn note_volumes(&mut self, uid: &Name, volumes: Vec<RequiredAffinity>) {
         let Some(waiting) = self.queue.waiting.get_mut(uid) else { return };
         waiting.suitable.volumes = Some(volumes.into());
+        let node =
+            self.cluster.plans.turn_of(uid).and_then(|turn| self.cluster.node_info(turn.node_of(uid)?));
+        if node.is_some_and(|node_info| !waiting.suitable.allows(&node_info.node)) {
+            self.end_turn_of(uid);
+        }
         self.queue.agenda.revision += 1;
         self.line_up(uid);
         if let Some(plan) = self.cluster.plans.of(uid) {

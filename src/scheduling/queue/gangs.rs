@@ -24,7 +24,7 @@ impl Dispatcher<'_> {
                 first_spare: gang.first_spare(),
             };
             let vacancies: Vec<_> = gang.vacancies().map(|lost| Arc::new(vacancy_of(lost))).collect();
-            let lead = gang.lead().cloned();
+            let in_line = gang.lead().and(gang.needed().next()).cloned();
             let mut to_line_up = Vec::new();
             if phase != old.phase {
                 to_line_up.extend(gang.those(MemberState::Waiting).map(|pod| pod.uid.clone()));
@@ -41,7 +41,7 @@ impl Dispatcher<'_> {
             for uid in &to_line_up {
                 self.line_up(uid);
             }
-            if let Some(line) = lead.and_then(|lead| self.queue.waiting.get(&lead.uid)?.line) {
+            if let Some(line) = in_line.and_then(|pod| self.queue.waiting.get(&pod.uid)?.line) {
                 self.retry(line);
             }
             if let Some(plan) = self.cluster.plans.get(&key) {

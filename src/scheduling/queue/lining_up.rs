@@ -94,14 +94,15 @@ impl Dispatcher<'_> {
         }
         let gang = pod.gang.as_ref().map(|membership| &membership.key);
         if cluster.gangs.starts_whole(pod) {
-            return Some(LineKey(digest(gang)));
+            let is_late_launcher = cluster.gangs.of(pod).is_some_and(|gang| gang.is_late_launcher(pod));
+            return (!is_late_launcher).then(|| LineKey(digest(gang)));
         }
         if waiting.suitable.is_nowhere() {
             return None;
         }
         // Such a pod may fit where others like it do not.
         let is_special = constraints.nominated.is_some() || cluster.refused_allocations.contains_key(uid);
-        let in_gang = (gang, &constraints.grouped_with, gang.is_some() && cluster.completes_gang(pod));
+        let in_gang = (gang, &constraints.grouped_with, gang.and(cluster.class_in_gang(pod)));
         Some(LineKey(digest((shape(cluster, pod), &waiting.suitable, in_gang, is_special.then_some(uid)))))
     }
 

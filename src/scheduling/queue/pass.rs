@@ -12,10 +12,10 @@ use crate::model::cluster::position::Position;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::parse::Name;
-use crate::parse::time::{Seconds, Time};
+use crate::parse::time::{NEVER, Seconds, Time};
 use crate::quota::check::{Pools, QuotaCheck};
-use crate::quota::standings;
 use crate::quota::usage::Usage;
+use crate::quota::{spending, standings};
 use crate::scheduling::filter::best_node;
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::refusal::Refusal;
@@ -69,6 +69,8 @@ impl Dispatcher<'_> {
         self.reread_statuses();
         self.end_overdue_preemptions();
         self.end_overdue_showing();
+        // The plans that were dropped have positions of the old order.
+        self.take_in_changes();
         if !self.queue.lines.is_empty() || !self.cluster.standings.is_empty() {
             self.cluster.standings = Arc::new(standings::expected(self.cluster, self.usage, self.now.wall));
         }
@@ -88,6 +90,14 @@ impl Dispatcher<'_> {
         let timers = self.queue.turns.values().filter_map(|turn| turn.until).chain(self.queue.rests.ends());
         let timers = timers.map(|at| now.wall + at.since(now.monotonic).as_secs_f64().ceil() as Seconds);
         let starts = self.cluster.plans.for_later().filter_map(Plan::later);
+        let funded = self
+            .cluster
+            .plans
+            .iter()
+            .map(|plan| spending::funds_until(self.cluster, self.usage, plan, now.wall));
+        let starts = starts.chain(funded.filter(|&until| until != NEVER));
+        let retries = self.queue.turns.values().filter_map(|turn| turn.refused_at).map(|_| now.wall);
+        let timers = timers.chain(retries);
         let is_due = |line: &Line| matches!(line.unplanned, Unplanned::NoWitness { is_due: true, .. });
         let is_busy = self.queue.is_unfinished()
             || self.queue.lines.values().any(is_due)
@@ -116,7 +126,9 @@ impl Dispatcher<'_> {
         let mut obstacles = Obstacles::default();
         if let Some(turn) = self.find_trusted_turn(&workload, &retry, &mut obstacles) {
             self.give_turn(turn);
-            return self.go_on(key, retry);
+            // The turn may have called for a new try of the whole line.
+            let newer = self.queue.lines.get_mut(&key).and_then(|line| line.retry.take());
+            return self.go_on(key, newer.unwrap_or(retry));
         }
         let is_preempting = self.preempt(&workload, retry.nodes.as_deref(), &mut obstacles);
         if workload.is_lone() && (is_preempting || self.narrow(key, &workload, &mut retry, &mut obstacles)) {
@@ -140,6 +152,11 @@ impl Dispatcher<'_> {
         obstacles: &mut Obstacles,
     ) -> bool {
         let Some(line) = self.queue.lines.get(&key) else { return false };
+        // A younger pod that fair share no longer moves back may start where this one cannot.
+        let front = self.cluster.plans.front.as_ref().and_then(|front| self.queue.waiting.get(front));
+        if front.is_some_and(|front| front.line == Some(key) && refused.pod().age() < front.pod.age()) {
+            return true;
+        }
         let shortest = line.shortest();
         let is_long = line.len() > LONG_LINE;
         let limit = refused.pod().limit;

@@ -8,13 +8,12 @@ use super::records::agenda::Task;
 use super::witness::Search;
 use super::workload::Workload;
 use crate::model::cluster::plans::{Plan, Start};
-use crate::model::cluster::position::Class;
 use crate::model::gpu::gpu_count;
 use crate::model::pod::{Age, Pod};
 use crate::parse::Name;
 use crate::parse::time::{MINUTE, NEVER, Seconds, Time};
 use crate::quota::check::{Pools, QuotaCheck};
-use crate::quota::waiting;
+use crate::quota::{spending, waiting};
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::unschedulable;
 
@@ -94,6 +93,13 @@ impl Dispatcher<'_> {
             return self.set_unplanned(key, Unplanned::OutOfReach);
         }
         let plan = self.find_trusted_plan(&workload, old.as_ref());
+        let is_new = |plan: &&Plan| old.as_ref().is_none_or(|old| !old.is_like(plan));
+        if plan.as_ref().filter(is_new).is_some_and(|plan| self.may_waste_evictions(plan)) {
+            if old.is_some_and(|old| !self.holds(&workload, &old)) {
+                self.drop_plan(&workload.key);
+            }
+            return self.set_unplanned(key, Unplanned::NoWitness { at: self.now.wall, is_due: true });
+        }
         let has_start = plan.as_ref().is_some_and(|plan| plan.start != Start::Unknown);
         match plan {
             Some(plan) => self.keep(plan),
@@ -118,12 +124,15 @@ impl Dispatcher<'_> {
     pub(super) fn confirm(&mut self, uid: &Name) {
         let Some(workload) = Workload::of(self.queue, self.cluster, uid, self.now.wall) else { return };
         let Some(plan) = self.cluster.plans.get(&workload.key).cloned() else { return };
-        let holds = match plan.start {
-            Start::Unknown => self.find_room_in_pool(&workload).is_some(),
-            Start::Now | Start::At(_) => self.search(&workload).confirm(&plan).is_some(),
-        };
-        if !holds {
+        if !self.holds(&workload, &plan) {
             self.plan(uid);
+        }
+    }
+
+    fn holds(&mut self, workload: &Workload, plan: &Plan) -> bool {
+        match plan.start {
+            Start::Unknown => self.find_room_in_pool(workload).is_some(),
+            Start::Now | Start::At(_) => self.search(workload).confirm(plan).is_some(),
         }
     }
 
@@ -185,7 +194,7 @@ impl Dispatcher<'_> {
         let gang = self.cluster.gangs.of(workload.pod());
         let too_late = match (&kept, gang) {
             (Some(kept), _) => kept.begins(now) + 1,
-            (None, Some(gang)) if workload.position.class == Class::Completing => gang.too_late_at(now),
+            (None, Some(gang)) if gang.is_at_work() => gang.too_late_at(now),
             (None, _) => NEVER,
         };
         self.queue.agenda.searches += 1;
@@ -272,7 +281,8 @@ impl Dispatcher<'_> {
         self.queue.agenda.dropped.push(plan);
     }
 
-    /// Puts on the agenda the plans whose start has come, and the searches that were put off.
+    /// Puts on the agenda the plans whose start has come or whose budget has run low, and the searches that were
+    /// put off.
     pub(super) fn review_plans(&mut self) {
         let now = self.now.wall;
         let mut due = Vec::new();
@@ -282,6 +292,10 @@ impl Dispatcher<'_> {
         }
         for key in due {
             self.retry(key);
+        }
+        let is_unfunded = |plan: &&Plan| spending::funds_until(self.cluster, self.usage, plan, now) <= now;
+        for plan in self.cluster.plans.iter().filter(is_unfunded) {
+            self.queue.agenda.add_for(plan, Task::Confirm);
         }
         if self.next_review().is_some_and(|at| at <= now) {
             self.queue.agenda.reviewed = (now, self.cluster.revision());

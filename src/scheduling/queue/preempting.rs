@@ -49,6 +49,12 @@ impl Dispatcher<'_> {
             found = on_sure_nodes;
         }
         let (plan, victims) = found;
+        // A pod that has its turn cannot be chosen as a victim yet, and would take the room that others leave.
+        let is_lower_turn = |other: &Plan| other.is_turn() && plan.position.outranks(&other.position);
+        if plan.nodes().flat_map(|node| self.cluster.plans.on(node)).any(|kept| is_lower_turn(kept.plan)) {
+            obstacles.other = true;
+            return false;
+        }
         let now = self.now.wall;
         let until = plan.begins(now);
         if self.cluster.plans.get(&workload.key).and_then(Plan::later).is_some_and(|start| start < until) {
@@ -107,6 +113,16 @@ impl Dispatcher<'_> {
         let Some(preemption) = self.queue.preemptions.get_mut(key) else { return false };
         preemption.victims.retain(|victim| victim.stays(self.cluster));
         !preemption.victims.is_empty()
+    }
+
+    /// Whether this plan might take the room for which pods were evicted, from one behind it of no lower priority.
+    pub(super) fn may_waste_evictions(&self, plan: &Plan) -> bool {
+        let mut cleared = self.queue.preemptions.keys().filter_map(|key| self.cluster.plans.get(key));
+        cleared.any(|other| {
+            let is_equal =
+                plan.position < other.position && plan.position.priority >= other.position.priority;
+            is_equal && other.key != plan.key && !other.is_turn() && plan.meets(other)
+        })
     }
 
     /// Has victims sought again, if the room that was made for this plan has gone to another or is not coming free.

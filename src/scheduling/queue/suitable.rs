@@ -111,7 +111,9 @@ impl Suitable {
     }
 
     pub fn allows(&self, node: &Node) -> bool {
-        self.possible.has(&node.name) && (self.reaches_volumes(node) || self.is_sure_of(&node.name))
+        // A list of all nodes says nothing of one that was down or has come since.
+        let is_named = self.sure != Nodes::All && self.is_sure_of(&node.name);
+        self.possible.has(&node.name) && (is_named || self.reaches_volumes(node))
     }
 
     pub fn reaches_volumes(&self, node: &Node) -> bool {
@@ -120,6 +122,11 @@ impl Suitable {
 
     pub fn is_sure_of(&self, node: &str) -> bool {
         self.sure.has(node)
+    }
+
+    /// Whether the scheduler has answered, or at least the pod's volumes exist.
+    pub fn is_informed(&self) -> bool {
+        self.source != Source::Unasked || self.volumes.is_some()
     }
 
     pub fn is_in_doubt(&self) -> bool {

@@ -17,6 +17,8 @@ use crate::scheduling::fit::PreFilterState;
 /// The scheduler has tried the pod before, so if it fails again its status may not change, and only silence tells.
 /// The scheduler's longest back-off is 2 s.
 pub(super) const RETRY: Duration = Duration::from_secs(5);
+/// The scheduler's watch of the pods is taken to be at most so far behind ours.
+const SECOND_TRY: Duration = Duration::from_secs(1);
 /// The scheduler has yet to try the pod, and may have a long queue. If it fails, the pod's status will say so.
 const FIRST_TRY: Duration = Duration::from_secs(60);
 /// How long the others have, each time that one pod of a gang has been offered a node or approved.
@@ -62,6 +64,7 @@ impl Dispatcher<'_> {
         }
         let turn = Turn {
             until: lasts.map(|lasts| self.now.monotonic + lasts),
+            refused_at: None,
             at_barrier: has_barrier.then(BTreeMap::new),
         };
         self.begin_turn(plan, turn);
@@ -114,7 +117,7 @@ impl Dispatcher<'_> {
             None => {
                 let mut plan = Plan::new(uid.clone(), self.cluster.position(&placed, now), Start::Now);
                 plan.add(waiting::planned(self.cluster, placed, now));
-                self.begin_turn(plan, Turn { until: None, at_barrier: None });
+                self.begin_turn(plan, Turn { until: None, refused_at: None, at_barrier: None });
             }
         }
         self.extend_turn(&uid, lasts);
@@ -124,6 +127,7 @@ impl Dispatcher<'_> {
     fn extend_turn(&mut self, uid: &str, lasts: Duration) {
         let Some(plan) = self.cluster.plans.turn_of(uid) else { return };
         let Some(turn) = self.queue.turns.get_mut(&plan.key) else { return };
+        turn.refused_at = None;
         turn.until = if plan.key == uid {
             Some(self.now.monotonic + lasts)
         } else {
@@ -138,6 +142,14 @@ impl Dispatcher<'_> {
         {
             turn.until = turn.until.min(Some(self.now.monotonic + RETRY));
         }
+    }
+
+    /// Notes that the scheduler has ruled out the node of the pod's turn, and says whether it has had time to see
+    /// that room come free. If not, it is asked again.
+    pub(super) fn is_refused_again(&mut self, uid: &str) -> bool {
+        let now = self.now.monotonic;
+        let turn = self.cluster.plans.turn_of(uid).and_then(|plan| self.queue.turns.get_mut(&plan.key));
+        turn.is_some_and(|turn| now.since(*turn.refused_at.get_or_insert(now)) >= SECOND_TRY)
     }
 
     /// Takes one pod out of its turn, and frees that room for others.
@@ -210,10 +222,19 @@ impl Dispatcher<'_> {
                 continue;
             };
             match until {
-                Some(until) if until > now => {}
+                Some(until) if until > now => self.ask_again(&key),
                 _ if self.has_lost_its_room(&uid) => self.end_turn(&key),
                 Some(_) => self.lapse(&uid),
                 None => {}
+            }
+        }
+    }
+
+    fn ask_again(&mut self, key: &str) {
+        let refused_at = self.queue.turns.get(key).and_then(|turn| turn.refused_at);
+        if refused_at.is_some_and(|at| self.now.monotonic.since(at) >= SECOND_TRY) {
+            for pod in self.cluster.plans.get(key).into_iter().flat_map(Plan::pods) {
+                self.queue.wake(&pod.uid);
             }
         }
     }

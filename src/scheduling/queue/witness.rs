@@ -221,7 +221,8 @@ fn place(
     if !member.may_use(cluster, node_info) {
         return None;
     }
-    let gone: Vec<_> = leaving(cluster, node_info, now).filter(|timed| timed.until <= at).collect();
+    let timed_pods = cluster.timed_pods(node_info, now);
+    let gone: Vec<_> = timed_pods.filter(|timed| timed.until <= at && !timed.is_stuck(now)).collect();
     let then = node_info.without(|other| gone.iter().any(|timed| timed.pod.uid == other.uid));
     let placement = pre_filter.lacks(&then).map_or_else(|| pre_filter.fit(&then), Err).ok()?;
     Some(placement.on(cluster, node, at))

@@ -92,6 +92,7 @@ impl<'a> Answer<'_, 'a> {
         ahead.any(|other| matters(other.first()))
             || others.any(|other| !other.is_fellow_of(self.pod) && matters(other))
             || snapshot.lost.iter().any(|lost| !lost.is_fellow_of(self.pod) && matters(lost))
+            || snapshot.lost.iter().filter(|lost| lost.is_fellow_of(self.pod)).count() > 1
     }
 
     fn policy(&self) -> Result<&'a Policy, String> {
@@ -168,7 +169,7 @@ impl<'a> Answer<'_, 'a> {
     fn cap(&self, resource: &str) -> Verdict {
         let snapshot = self.snapshot;
         let policy = self.policy()?;
-        let caps = snapshot.caps_of(self.pod);
+        let caps = Vec::from_iter(self.workload.pods.iter().flat_map(|pod| snapshot.caps_of(pod)));
         let cap = caps.iter().find(|cap| cap.policy.name == policy.name && cap.resource == resource);
         let cap = cap.ok_or("that has no such limit")?;
         require(self.number_after(" allows ").is_none_or(|said| said == cap.amount as f64), || {

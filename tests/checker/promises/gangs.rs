@@ -29,6 +29,8 @@ pub struct Gang<'a> {
     pub stand_ins: usize,
     /// The members that it has lost, while it runs and may not be whole. The latest comes last.
     pub losses: Vec<Loss<'a>>,
+    /// The members whose room may be kept. Of those that were lost at once, it may be any.
+    pub lost: Vec<&'a Pod>,
     /// When it last lost any member.
     last_loss: f64,
 }
@@ -53,10 +55,21 @@ impl<'a> Gang<'a> {
             losses.retain(|loss| loss.pod.load.gpu > 0);
         }
         let size = newest.gang.as_ref().unwrap().1;
-        let mut gang =
-            Self { size, running, waiting, succeeded: succeeded.count(), stand_ins, losses, last_loss };
+        let mut gang = Self {
+            size,
+            running,
+            waiting,
+            succeeded: succeeded.count(),
+            stand_ins,
+            losses,
+            lost: Vec::new(),
+            last_loss,
+        };
         let kept = if gang.running.is_empty() { 0 } else { gang.most_missing() };
-        gang.losses.drain(..gang.losses.len().saturating_sub(kept));
+        let replaced = gang.losses.len().saturating_sub(kept);
+        let since = gang.losses.get(replaced).map_or(f64::INFINITY, |loss| loss.at);
+        gang.lost = gang.losses.iter().filter(|loss| loss.at >= since).map(|loss| loss.pod).collect();
+        gang.losses.drain(..replaced);
         gang
     }
 
@@ -81,6 +94,8 @@ impl<'a> Gang<'a> {
     pub fn workloads(&self) -> Vec<Workload<'a>> {
         let has_choice =
             self.missing() < self.waiting.len() && (self.missing() > 0 || self.running.is_empty());
+        let is_left_over = |pod: &&Pod| pod.load.gpu == 0 && pod.created <= self.last_loss;
+        let has_choice = has_choice || (self.missing() > 0 && self.waiting.iter().any(is_left_over));
         if !self.waiting.is_empty() && (has_choice || self.most_missing() > self.missing()) {
             return vec![Workload { pods: self.waiting.clone(), role: Role::Unclear }];
         }
@@ -133,6 +148,12 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
 /// A pod that has just been bound must not have taken the last room that a lost member's replacement could have,
 /// on the nodes or in a pool.
 pub fn check_stranger<'a>(snapshot: &Snapshot<'_, 'a>, stranger: &'a Pod, report: &mut Report) {
+    // Replacements are equal in the order.
+    if stranger.load.gpu > 0
+        && snapshot.bound.iter().any(|pod| pod.is_fellow_of(stranger) && pod.bound_at < snapshot.at)
+    {
+        return;
+    }
     for gang in
         snapshot.gangs.iter().filter(|gang| gang.is_stalled() && gang.end() > snapshot.at + QUARTER_HOUR)
     {

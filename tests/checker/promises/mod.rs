@@ -26,6 +26,8 @@ const QUARTER_HOUR: f64 = 900.0;
 /// A quiet stretch that is longer than this is looked at again at its end.
 const LONG_STRETCH: f64 = 120.0;
 
+/// A pod whose host port is taken on every node keeps its turn for so long, as the scheduler says nothing new.
+const SILENT_TURN: f64 = 5.0;
 /// Plans are made again in the second after a change.
 const REPLANNING: f64 = 2.0;
 
@@ -99,7 +101,12 @@ impl<'a> Promises<'a> {
             }
             Record::Told(text) if self.is_last_word(&change.name, view.at) => {
                 let mut starting = Vec::from_iter(view.pods.values().copied());
-                starting.retain(|pod| pod.node.is_none() && !self.goes_on_waiting(&pod.name, view.at));
+                let may_have_turn = |pod: &Pod| {
+                    pod.host_port.is_some()
+                        || pod.volume.is_some()
+                        || !self.goes_on_waiting(&pod.name, view.at)
+                };
+                starting.retain(|pod| pod.node.is_none() && pod.name != change.name && may_have_turn(pod));
                 let snapshot = Snapshot::of(view, &self.memory);
                 answers::check(&snapshot, view.pods[change.name.as_str()], text, &starting, report);
             }
@@ -192,10 +199,12 @@ impl<'a> Promises<'a> {
         suspicions.extend(gangs::suspect(&snapshot, report));
         let promised = plans::promised(&snapshot);
         self.memory.promised = promised;
+        let with_ports = view.pods.values().filter(|pod| pod.node.is_none() && pod.host_port.is_some());
+        let in_vain = SILENT_TURN * with_ports.count() as f64;
         for Suspicion { rule, subject, allowed, story } in suspicions {
             let key = (rule, subject);
             let since = earlier.get(&key).map_or(view.at, |suspected| suspected.since);
-            let due = since + allowed + self.tolerance + 1.0;
+            let due = since + allowed + in_vain + self.tolerance + 1.0;
             if view.at >= due && self.reported.insert(key.clone()) {
                 report.check(rule, false, || format!("{story}, from {since} until at least {}", view.at));
             }

@@ -29,7 +29,8 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
         if let Some(&promised) = snapshot.memory.promised.get(name)
             && is_first(snapshot, workload)
         {
-            let start = plan.map_or(f64::INFINITY, |plan| plan.start).max(snapshot.at);
+            // A victim is evicted in the second after it is chosen.
+            let start = plan.map_or(f64::INFINITY, |plan| plan.start - 1.0).max(snapshot.at);
             let story =
                 (start > promised).then(|| format!("{name} was planned for {promised}, and is put off"));
             suspicions.extend(weigh(report, "planned start", name, story));

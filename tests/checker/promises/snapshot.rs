@@ -9,6 +9,9 @@ use super::workload::{Role, Workload};
 use crate::checker::history::Pod;
 use crate::checker::view::View;
 
+/// A planned workload that has waited so long may count as having no usage.
+const FIRM_AFTER: f64 = 600.0;
+
 pub struct Snapshot<'s, 'a> {
     pub view: &'s View<'a>,
     pub memory: &'s Memory<'a>,
@@ -67,7 +70,7 @@ impl<'s, 'a> Snapshot<'s, 'a> {
                 plans.push(Planned { pod, workload, node: &plan.node, start: plan.start });
             }
         }
-        let lost = Vec::from_iter(gangs.iter().flat_map(|gang| &gang.losses).map(|loss| loss.pod));
+        let lost = Vec::from_iter(gangs.iter().flat_map(|gang| gang.lost.iter().copied()));
         Self {
             view,
             memory,
@@ -89,12 +92,13 @@ impl<'s, 'a> Snapshot<'s, 'a> {
         if one.role != Role::New || one.first().named.is_some() {
             return true;
         }
+        let is_firm = || self.plan_of(one).is_some() && one.first().created + FIRM_AFTER <= self.at;
         let one = one.first();
         let other = other.first();
         let is_of_another = || one.namespace != other.namespace || one.user != other.user;
         one.priority > other.priority
             || (one.priority == other.priority
-                && (one.created <= other.created || (self.has_fair_share && is_of_another())))
+                && (one.created <= other.created || (self.has_fair_share && (is_of_another() || is_firm()))))
     }
 
     /// The plans of the workloads that may be ahead of this one.

@@ -149,3 +149,47 @@ fn a_replacement_that_is_larger_than_any_member_does_not_pass_the_queue() {
     let outcome = simulation.run_until(5 * MINUTE);
     assert_eq!([outcome.started("older"), outcome.started("large")], [Some(2 * MINUTE + 1), None]);
 }
+
+#[test]
+fn a_late_launcher_does_not_stand_in_for_a_lost_worker() {
+    let mut simulation = with_nodes(&[8, 8]);
+    let launcher = in_gang(build::pod("lab", "launcher").asks("cpu", 1), "train", 2);
+    simulation.at(1, gang("train", 2).launcher(Work::new(launcher), MINUTE));
+    simulation.at(2, Work::new(pod_in("other", "stranger", 1)));
+    simulation.at(100, Step::FailPod("train-1".into()));
+    let outcome = simulation.run_until(HOUR);
+    assert_eq!(outcome.started("train-1-r1"), Some(110));
+    assert_eq!(outcome.started("stranger"), None);
+}
+
+fn exclusive_gang(size: usize) -> Job {
+    let member = build::pod("lab", "train").key(keys::EXCLUSIVE, "true").key(keys::TIME, "10h");
+    Work::new(in_gang(member, "train", size)).times(size)
+}
+
+#[test]
+fn an_exclusive_replacement_is_sized_for_the_node_that_is_kept_for_it() {
+    for lost in ["train-0", "train-1"] {
+        let mut simulation = with_nodes(&[4, 8]);
+        simulation.at(1, exclusive_gang(2));
+        simulation.at(100, Step::FailPod(lost.into()));
+        let outcome = simulation.run_until(HOUR);
+        assert_eq!(outcome.started(&format!("{lost}-r1")), Some(110));
+    }
+}
+
+#[test]
+fn a_waiting_launcher_does_not_take_the_node_of_an_exclusive_replacement() {
+    let mut simulation = with_nodes(&[8, 8]);
+    let launcher = in_gang(build::pod("lab", "launcher").asks("cpu", 1), "train", 2);
+    simulation.at(1, exclusive_gang(2).launcher(Work::new(launcher), MINUTE));
+    simulation.at(100, Step::FailPod("train-1".into()));
+    assert_eq!(simulation.run_until(HOUR).started("train-1-r1"), Some(110));
+}
+
+#[test]
+fn an_exclusive_gang_with_more_pods_than_there_are_nodes_is_told_so_although_they_differ() {
+    let mut simulation = with_nodes(&[4, 8]);
+    simulation.at(1, exclusive_gang(3));
+    assert_has(simulation.run_until(MINUTE).told("train-0"), "BadConstraints");
+}

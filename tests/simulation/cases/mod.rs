@@ -1,6 +1,7 @@
 //! Small scenarios in which two features meet, each with the right outcome spelled out.
 
 mod answers;
+mod changes;
 mod gangs;
 mod kept_room;
 mod many;

@@ -70,3 +70,26 @@ fn a_pod_whose_host_port_is_taken_keeps_no_room_and_evicts_nobody() {
     assert_eq!(outcome.evicted(), [""; 0]);
     assert!(outcome.started("second").is_some_and(|at| at <= HOUR + 3));
 }
+
+#[test]
+fn a_node_that_comes_back_is_not_kept_for_a_pod_whose_volume_is_elsewhere() {
+    let mut simulation = with_local_volume();
+    simulation.at(1, Step::BreakNode("n0".into()));
+    simulation.at(2 * MINUTE, Work::new(timed("first", 8, "5h")));
+    simulation.at(3 * MINUTE, Work::new(with_volume(timed("local", 8, "1h"), "data")));
+    simulation.at(4 * MINUTE, Work::new(pod_in("other", "large", 8)));
+    simulation.at(HOUR, Step::MendNode("n0".into()));
+    assert_eq!(simulation.run_until(2 * HOUR).started("large"), Some(HOUR));
+}
+
+#[test]
+fn a_turn_on_a_node_whose_host_port_is_taken_ends_at_the_second_try() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(1, Work::new(on("n0", with_port(pod("server", 4)))));
+    simulation.at(1, Work::new(on("n0", timed("short", 4, "1h"))));
+    simulation.at(1, Work::new(on("n1", pod("full", 8))));
+    simulation.at(2, Work::new(with_port(pod("second", 4))));
+    simulation.at(3, Work::new(pod_in("other", "plain", 4)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert!(outcome.started("plain").is_some_and(|at| at <= HOUR + 3), "{:?}", outcome.started("plain"));
+}

@@ -16,6 +16,8 @@ use crate::scheduling::preemption::Victim;
 pub struct Turn {
     /// When it lapses. The turn of a vacancy does not.
     pub until: Option<Monotonic>,
+    /// When the scheduler first ruled out the node of one of its pods, which may have been too early.
+    pub refused_at: Option<Monotonic>,
     /// The nodes of the pods whose binding waits for the others', by UID. `None` if bindings go on one by one.
     pub at_barrier: Option<BTreeMap<Name, Name>>,
 }
