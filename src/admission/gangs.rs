@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::draft::Draft;
 use crate::api::keys;
+use crate::api::objects::PodObject;
 use crate::model::pod::Pod;
 use crate::model::pod::gang::name_by_labels;
 use crate::model::pod::user_keys::PodKeys;
@@ -91,8 +92,8 @@ pub fn never_fits(draft: &Draft, user_keys: &PodKeys, pod: &Arc<Pod>) -> Option<
 
 /// How much of a TRES this pod must ask for, so that its gang's total is the `minimum` times its pods.
 ///
-/// A launcher may be made before its workers, so one pod may fall short until the last has come. That makes up for
-/// whatever the gang then lacks.
+/// A launcher may be made before its workers, so it may fall short until the last pod has come. That makes up for
+/// whatever the gang then lacks. Any other pod is spared only what its fellows already have to spare.
 pub fn share_of_minimum(draft: &Draft, user_keys: &PodKeys, tres: &Tres, minimum: i64) -> i64 {
     let Some(size) = user_keys.gang_size.filter(|_| !are_alike(draft, user_keys)) else { return minimum };
     let pod = draft.pod();
@@ -101,9 +102,15 @@ pub fn share_of_minimum(draft: &Draft, user_keys: &PodKeys, tres: &Tres, minimum
     let lacking = asked.iter().fold(minimum, |lacking, asked| lacking.saturating_add(minimum - asked)).max(0);
     if asked.len() + 1 >= size {
         lacking
-    } else if asked.iter().all(|&asked| asked >= minimum) {
+    } else if is_launcher(draft.object) && asked.iter().all(|&asked| asked >= minimum) {
         0
     } else {
         lacking.min(minimum)
     }
+}
+
+/// The operators of MPI and Ray name such a pod for its role.
+fn is_launcher(object: &PodObject) -> bool {
+    let mut names = object.metadata.name.iter().chain(&object.metadata.generate_name);
+    names.any(|name| name.split('-').any(|word| word == "launcher" || word == "head"))
 }

@@ -71,7 +71,8 @@ impl Cache {
             stored.constraints().has_volumes == pod.constraints().has_volumes
                 && stored.requests() == pod.requests()
         });
-        if is_stored && self.leadership.leads() && self.assumed_pods.approved(&pod.uid).is_none() {
+        let keeps_room = is_stored && self.leadership.leads() && self.dispatcher().trusts_offer(&pod.uid);
+        if keeps_room && self.assumed_pods.approved(&pod.uid).is_none() {
             let placed = placement.on(&self.cluster, &Name::from(*node), self.now());
             if could_be_refused && pod.constraints().has_volumes {
                 self.nominate(placed.clone(), VOLUMES);

@@ -12,6 +12,7 @@ use crate::parse::Name;
 use crate::parse::time::Seconds;
 use crate::scheduling::broken_gangs::BrokenGangs;
 use crate::scheduling::evictions::{Cause, Eviction};
+use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::preemption::system::{Author, Cleared};
 use crate::scheduling::preemption::{Clearing, Preemptor, Victim};
 use crate::scheduling::queue::QueuedPod;
@@ -23,7 +24,7 @@ const TIME_TO_BIND: Duration = Duration::from_secs(20);
 /// What to do for a pod whose scheduler needs help.
 #[derive(Default)]
 pub struct Steps {
-    /// The node to write to the pod's `status.nominatedNodeName`.
+    /// The node to write to the pod's `status.nominatedNodeName`. An empty name clears that.
     pub nominated_node: Option<Name>,
     pub evictions: Vec<Eviction>,
 }
@@ -33,13 +34,28 @@ impl Cache {
     /// that we refuse, and system pods. The highest priority comes first, and then the oldest.
     pub fn pods_that_need_help(&self) -> Vec<Arc<Pod>> {
         let needs_help = |waiting: &&QueuedPod| {
-            (waiting.needs_redirect || (!waiting.pod.governed && waiting.is_overdue(self.now.monotonic)))
+            (waiting.needs_redirect
+                || (!waiting.pod.governed && waiting.is_overdue(self.now.monotonic))
+                || self.is_nominated_in_vain(&waiting.pod))
                 && self.stored_as_waiting(&waiting.pod.uid).is_some()
         };
         let mut pods: Vec<_> =
             self.queue.pods().filter(needs_help).map(|waiting| waiting.pod.clone()).collect();
         pods.sort_unstable_by_key(|pod| (Reverse(pod.priority), pod.age()));
         pods
+    }
+
+    /// Our scheduler keeps a nominated node's room for the pod, and without its own preemption never gives it back.
+    fn is_nominated_in_vain(&self, pod: &Arc<Pod>) -> bool {
+        let constraints = pod.constraints();
+        let Some(node) = constraints.nominated.as_ref().filter(|_| constraints.ours && pod.governed) else {
+            return false;
+        };
+        let fits = |node_info| {
+            let pre_filter = PreFilterState::new(&self.cluster, &self.usage, pod, self.now.wall);
+            pre_filter.is_ok_and(|pre_filter| pre_filter.could_start_on(node_info))
+        };
+        self.cluster.plans.turn_of(&pod.uid).is_none() && !self.cluster.node_info(node).is_some_and(fits)
     }
 
     /// Nominates a node for such a pod, and for a system pod chooses the pods to evict from it.
@@ -53,6 +69,10 @@ impl Cache {
         {
             return Steps { nominated_node: Some(node), evictions: Vec::new() };
         }
+        let cleared = waiting.cleared.clone();
+        if self.is_nominated_in_vain(pod) {
+            return Steps { nominated_node: Some(Name::default()), evictions: Vec::new() };
+        }
         if pod.governed || pod.constraints().gated || !self.leadership.is_settled() {
             return Steps::default();
         }
@@ -65,12 +85,14 @@ impl Cache {
             now,
         };
         let Some(Clearing { placed, victims, until: Some(until) }) =
-            preemptor.for_system_pod(author, &waiting.cleared)
+            preemptor.for_system_pod(author, &cleared)
         else {
             return Steps::default();
         };
         let nominated_node = placed.node.clone();
-        if let Some(node) = nominated_node.clone().filter(|_| !victims.is_empty()) {
+        if let Some(node) = nominated_node.clone().filter(|_| !victims.is_empty())
+            && let Some(waiting) = self.queue.get_mut(&pod.uid)
+        {
             waiting.cleared.retain(|cleared| cleared.node != node);
             waiting.cleared.push(Cleared { node, unseen: pod.constraints().diagnosis.unseen });
         }

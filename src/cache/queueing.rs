@@ -98,6 +98,10 @@ impl Cache {
         self.queue.wake(uid);
     }
 
+    pub fn tell_again(&mut self, uid: &str) {
+        self.queue.tell_again(uid);
+    }
+
     /// The waiting pods of which we need to know where their volumes can be reached.
     pub fn volumes_to_read(&mut self) -> Vec<Arc<Pod>> {
         self.queue.take_volumes_to_read()

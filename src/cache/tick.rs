@@ -11,7 +11,6 @@ use crate::parse::Name;
 use crate::parse::time::{NEVER, Seconds, Time};
 use crate::scheduling::evictions::{self, Eviction};
 use crate::scheduling::preemption::system::Author;
-use crate::scheduling::queue::reasons::Notice;
 use crate::status::summary::planned_pods;
 
 /// The writes to the API server that a tick calls for.
@@ -21,7 +20,6 @@ pub struct Tick {
     pub evictions: Vec<Eviction>,
     /// When the next one is.
     pub next_eviction: Option<Time>,
-    pub notices: Vec<Notice>,
     pub nominations: Vec<Nomination>,
     pub volumes_to_read: Vec<Arc<Pod>>,
 }
@@ -41,7 +39,7 @@ pub struct PlannedStart {
 }
 
 impl Cache {
-    /// Runs each controller once. It takes the watches to be up to date, so an overdue assumed pod is forgotten.
+    /// Runs each controller once, but for [`Self::notices`]. It takes the watches to be up to date, so an overdue assumed pod is forgotten.
     pub fn tick(&mut self) -> Tick {
         let now = self.now();
         self.update_usage();
@@ -61,10 +59,14 @@ impl Cache {
         tick.evictions.extend(self.queue_evictions());
         tick.evictions.sort_by(|a, b| a.pod.uid.cmp(&b.pod.uid));
         tick.volumes_to_read = self.volumes_to_read();
-        tick.notices = self.notices();
         self.take_finished();
         self.take_deleted_reservations();
         tick
+    }
+
+    /// Whether [`Self::notices`] has more to look at.
+    pub fn has_untold(&mut self) -> bool {
+        self.dispatcher().has_untold()
     }
 
     /// The plans for later, in the order of the pods' names.
@@ -83,9 +85,8 @@ impl Cache {
     /// The next second at which time alone may change something, or [`NEVER`]. Evictions are left to [`Tick`].
     pub fn next_event(&mut self) -> Time {
         let now = self.now();
-        let dispatcher = self.dispatcher();
-        let mut times = Vec::from_iter(dispatcher.next_event());
-        if dispatcher.has_untold() || self.assumed_pods.count() > 0 {
+        let mut times = Vec::from_iter(self.dispatcher().next_event());
+        if self.assumed_pods.count() > 0 {
             return now + 1;
         }
         times.extend(self.broken_gangs.next_event());

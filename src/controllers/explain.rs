@@ -17,7 +17,7 @@ use crate::model::pod::affinity::RequiredAffinity;
 use crate::parse::digest;
 use crate::runtime::context::Context;
 use crate::runtime::events::NewEvent;
-use crate::runtime::writes::{each, succeeded};
+use crate::runtime::writes::{each, is_stale, succeeded};
 use crate::scheduling::queue::reasons::Notice;
 
 #[derive(Default)]
@@ -69,7 +69,10 @@ async fn write(ctx: &Context, pod: &Pod, data: &str, words: &str) {
         return;
     }
     let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": {keys::REASON: data}}}));
-    succeeded("say why a pod waits", &api.patch(&pod.name, &PatchParams::default(), &patch).await);
+    let result = api.patch(&pod.name, &PatchParams::default(), &patch).await;
+    if !succeeded("say why a pod waits", &result) && !is_stale(&result) {
+        ctx.lock().tell_again(&pod.uid);
+    }
 }
 
 async fn volume_affinities(ctx: &Context, pod: &Pod) -> kube::Result<Vec<RequiredAffinity>> {

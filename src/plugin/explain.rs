@@ -196,8 +196,9 @@ fn waiting(
     }
     if let Some(PlannedStart { start, node, .. }) = plan {
         let start = output::local(start);
-        let text =
-            format!("{start} on {node}, or sooner if pods end early; only a pod ahead of it can delay that");
+        let text = format!(
+            "{start} on {node}, or sooner if pods end early; a pod ahead of it, a reservation or a failure can delay that"
+        );
         facts.push(("Planned start", vec![text]));
     } else if lacks_nodes || matches!(refusal, Refusal::NotStarted { .. }) {
         facts.push(("Expected start", vec![expected_start(cluster, pod, now)]));

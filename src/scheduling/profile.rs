@@ -16,7 +16,12 @@ use crate::model::policy::Policy;
 use crate::model::settings::Profile;
 
 pub fn of(cluster: &Cluster, pod: &Pod) -> Profile {
-    if pod.constraints().has_volumes || pod.constraints().minds_other_pods {
+    let constraints = pod.constraints();
+    // If the scheduler chooses among nodes, it must check their room before it binds volumes to one.
+    let chooses = constraints.has_volumes && constraints.has_preferences && pod.gang.is_none();
+    if chooses {
+        Profile::Plain
+    } else if constraints.has_volumes || constraints.minds_other_pods {
         Profile::Listing
     } else if suits_a_sample(cluster, pod) {
         Profile::Sampling

@@ -46,12 +46,13 @@ impl Simulation {
 
     pub(super) fn run_controllers(&mut self) {
         let tick = self.cache.tick();
+        let notices = if self.tells_reasons { self.cache.notices() } else { Vec::new() };
         self.next_eviction = tick.next_eviction;
         for eviction in tick.evictions {
             self.evict(&eviction);
         }
         // No rule reads a reason back from its pod, so it is only recorded.
-        for Notice { pod, reason, message } in tick.notices {
+        for Notice { pod, reason, message } in notices {
             self.record_reason(&pod.name, &reason.refusal.to_string());
             self.tell(&pod.name, message);
         }

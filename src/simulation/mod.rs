@@ -52,6 +52,7 @@ pub struct Simulation {
     reservations: BTreeMap<Name, Track>,
     /// The plans that the leader last published.
     plans: Vec<PlannedStart>,
+    tells_reasons: bool,
     outcome: Outcome,
     history: History,
 }
@@ -98,6 +99,7 @@ impl Simulation {
             jobs: BTreeMap::new(),
             reservations: BTreeMap::new(),
             plans: Vec::new(),
+            tells_reasons: true,
             outcome: Outcome::default(),
             history: History::default(),
         }
@@ -106,6 +108,12 @@ impl Simulation {
     /// Keeps every change from now on, for [`Self::take_history`].
     pub fn recording(mut self) -> Self {
         self.history.begin();
+        self
+    }
+
+    /// Does not work out why each pod waits. No decision depends on that, and in a long queue it is much work.
+    pub fn without_reasons(mut self) -> Self {
+        self.tells_reasons = false;
         self
     }
 
@@ -173,7 +181,7 @@ impl Simulation {
         self.publish_plans();
         self.next_tick = self.cache.next_event().min(self.next_eviction.unwrap_or(NEVER));
         // The controllers run once a second, so they may see a change only in the second after it.
-        if self.api.writes != writes {
+        if self.api.writes != writes || (self.tells_reasons && self.cache.has_untold()) {
             self.next_tick = self.now + 1;
         }
     }

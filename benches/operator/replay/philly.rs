@@ -88,7 +88,7 @@ fn generate() -> Vec<Row> {
 }
 
 fn play(rows: &[Row], scale: Scale) -> anyhow::Result<Played> {
-    let mut simulation = Simulation::new(default_settings(), START);
+    let mut simulation = Simulation::new(default_settings(), START).without_reasons();
     furnish(&mut simulation, rows, scale);
     let mut random = fastrand::Rng::with_seed(1);
     let jobs = rows.iter().flat_map(|row| std::iter::repeat_n(row, scale.jobs));

@@ -60,7 +60,7 @@ pub fn simulate(
     policy: Option<Value>,
     arrivals: Vec<(Time, Arrival)>,
 ) -> anyhow::Result<Outcome> {
-    let mut simulation = Simulation::new(default_settings(), BEGINNING);
+    let mut simulation = Simulation::new(default_settings(), BEGINNING).without_reasons();
     for namespace in ["lab", "other"] {
         simulation.at(0, Step::apply(build::namespace(namespace)));
     }

@@ -7,7 +7,7 @@ use crate::api::objects::PodObject;
 
 /// What kube-scheduler says of a node that has no free devices for a pod's claims.
 pub const NO_DEVICES: &str = "cannot allocate all claims";
-/// kube-scheduler's phrases for a lack of room. Our scheduler checks room last, so nothing else keeps the pod off
+/// kube-scheduler's phrases for a lack of room. Our scheduler checks room last, if at all, so nothing else keeps the pod off
 /// such a node.
 const ROOM: [&str; 3] = ["Insufficient ", "Too many pods", NO_DEVICES];
 /// Its phrases for the obstacles that go when other pods end.

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::Dispatcher;
 use super::line::{Line, LineKey, Obstacles, Retry, Unplanned};
 use super::records::agenda::Task;
-use super::witness::{Candidate, Wish};
+use super::witness::{Bottleneck, Candidate, Wish};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::changed::{Changed, Places};
 use crate::model::cluster::plans::Plan;
@@ -118,7 +118,12 @@ impl Dispatcher<'_> {
         let on_nodes = names.iter().flat_map(|node| cluster.plans.on(node)).map(|kept| kept.plan);
         let earlier =
             cluster.plans.for_later().filter(is_behind).filter(|plan| self.could_be_earlier(plan, &freed));
-        let mut plans: Vec<_> = on_nodes.filter(is_behind).chain(earlier).collect();
+        let to_improve: Vec<_> = on_nodes.filter(is_behind).chain(earlier).collect();
+        let in_pools = cluster.plans.for_later().filter(is_behind).filter(|plan| {
+            self.bottleneck_of(plan) != Bottleneck::Nodes
+                && plan.needs().iter().any(|need| has_pool(&need.pool))
+        });
+        let mut plans: Vec<_> = in_pools.collect();
         let mut hopes = Vec::new();
         for (key, line) in &self.queue.lines {
             let last = || line.uids().next_back().and_then(|uid| self.queue.pod(uid));
@@ -136,6 +141,10 @@ impl Dispatcher<'_> {
                         .filter(|plan| plan.later().is_none()),
                 );
             }
+        }
+        self.queue.agenda.freed.extend(names.into_iter().cloned());
+        for plan in to_improve {
+            self.queue.agenda.add_for(plan, Task::Improve);
         }
         for plan in plans {
             self.queue.agenda.add_for(plan, Task::Plan);
@@ -182,9 +191,14 @@ impl Dispatcher<'_> {
         is_hopeful.then_some(Hope::Later)
     }
 
+    fn bottleneck_of(&self, plan: &Plan) -> Bottleneck {
+        self.queue.waiting.get(&plan.key).map_or(Bottleneck::Unknown, |waiting| waiting.bottleneck)
+    }
+
+    /// Whether one of the freed nodes might give the plan an earlier start, or idle less.
     fn could_be_earlier(&self, plan: &Plan, freed: &Freed) -> bool {
-        if plan.needs().iter().any(|need| (freed.has_pool)(&need.pool)) {
-            return true;
+        if self.bottleneck_of(plan) == Bottleneck::Pools {
+            return false;
         }
         let Some(waiting) = plan.pods().next().and_then(|pod| self.queue.waiting.get(&pod.uid)) else {
             return true;
@@ -253,20 +267,28 @@ impl Dispatcher<'_> {
             self.cluster.plans.set_position(key, *new);
         }
         moves.retain(|&(.., may_be_passed)| may_be_passed);
+        moves.sort_unstable_by_key(|&(_, was, ..)| was);
+        // For each plan in the old order, the furthest back that it or one before it now is.
+        let furthest = moves.iter().scan(None, |furthest, &(_, _, is, _)| {
+            *furthest = Some(is).max(*furthest);
+            *furthest
+        });
+        let furthest: Vec<_> = furthest.collect();
         let mut passers = Vec::new();
         for (key, line) in &mut self.queue.lines {
             let Some(first) = line.uids().next().and_then(|uid| self.queue.waiting.get(uid)) else {
                 continue;
             };
             let old = std::mem::replace(&mut line.position, self.cluster.position(&first.pod, now));
-            if moves.iter().any(|&(_, was, is, _)| was < old && line.position < is) {
+            let were_ahead = moves.partition_point(|&(_, was, ..)| was < old);
+            if furthest[..were_ahead].last().is_some_and(|&is| line.position < is) {
                 passers.push(*key);
             }
         }
         for (_, task) in std::mem::take(&mut self.queue.agenda.tasks) {
             let uid = match &task {
                 Task::Start(key) => self.queue.lines.get(key).and_then(Line::next_to_try),
-                Task::Plan(uid) | Task::Confirm(uid) => Some(uid),
+                Task::Plan(uid) | Task::Improve(uid) | Task::Confirm(uid) => Some(uid),
             };
             let position = uid.and_then(|uid| self.queue.pod(uid)).map(|pod| self.cluster.position(pod, now));
             self.queue.agenda.tasks.extend(position.map(|position| (position, task)));

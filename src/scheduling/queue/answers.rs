@@ -83,6 +83,18 @@ impl Dispatcher<'_> {
 
     pub(super) fn end_rests(&mut self) {
         let rested = self.queue.rests.advance(self.now.monotonic);
+        if rested.is_empty() {
+            return;
+        }
+        // Nothing that we cannot see keeps a plain pod off a node, so it gets another turn.
+        let silent = self.queue.pods().filter(|waiting| waiting.suitable.source == Source::Silence);
+        let mut plain = Vec::from_iter(silent.map(|waiting| waiting.pod.clone()));
+        plain.retain(|pod| is_plain(pod) && rested.contains(&pod.namespace));
+        plain.sort_by_key(|pod| pod.age());
+        for pod in plain {
+            self.set_suitable(&pod.uid, Suitable::by_spec(&pod));
+            self.line_up(&pod.uid);
+        }
         let lines = self.queue.lines.iter().filter(|(_, line)| rested.contains(&line.samples[0].namespace));
         for key in Vec::from_iter(lines.map(|(key, _)| *key)) {
             self.retry(key);
@@ -132,7 +144,7 @@ impl Dispatcher<'_> {
         let diagnosis = pod.constraints().diagnosis;
         let is_failure = diagnosis.is_unschedulable && !diagnosis.quotes_us;
         waiting.is_asked &= !is_failure;
-        let was_failure = waiting.suitable.source == Source::Failure;
+        let was_failure = waiting.suitable.has_failed();
         let may_be_early = diagnosis.lacks_room || diagnosis.has_neighbours_in_way;
         let says_nothing_new = is_plain(&pod) && !diagnosis.is_beyond_us();
         let has_failed_turn = is_failure && self.cluster.plans.turn_of(uid).is_some();
@@ -163,7 +175,7 @@ impl Dispatcher<'_> {
 
     pub(super) fn reread_status(&mut self, uid: &Name) {
         let Some(waiting) = self.queue.waiting.get(uid) else { return };
-        if waiting.suitable.source == Source::Failure && self.cluster.plans.of(uid).is_none() {
+        if waiting.suitable.has_failed() && self.cluster.plans.of(uid).is_none() {
             self.set_suitable(uid, Suitable::by_status(self.cluster, &waiting.pod));
             self.line_up(uid);
         }
@@ -172,7 +184,7 @@ impl Dispatcher<'_> {
     /// The binding webhook has refused a pod a node, which its scheduler had found suitable.
     pub fn note_refused_binding(&mut self, uid: &Name) {
         let Some(waiting) = self.queue.waiting.get(uid) else { return };
-        if waiting.suitable.source == Source::Failure {
+        if waiting.suitable.has_failed() {
             self.set_suitable(uid, Suitable::by_spec(&waiting.pod));
         }
         if self.cluster.plans.turn_of(uid).is_none() {
@@ -187,8 +199,8 @@ impl Dispatcher<'_> {
     /// The scheduler has let the pod's turn pass without a word.
     pub(super) fn note_silence(&mut self, uid: &Name) {
         let Some(waiting) = self.queue.waiting.get_mut(uid) else { return };
-        waiting.failed_turns = waiting.failed_turns.saturating_add(1);
         let pod = waiting.pod.clone();
+        waiting.failed_turns = waiting.failed_turns.saturating_add(u8::from(!is_plain(&pod)));
         self.queue.rests.begin(&pod.namespace, Scope::All, self.now.monotonic);
         self.set_suitable(uid, Suitable::by_silence(self.cluster, &pod));
     }
@@ -256,10 +268,20 @@ impl Dispatcher<'_> {
 
     fn set_suitable(&mut self, uid: &Name, mut suitable: Suitable) {
         let Some(waiting) = self.queue.waiting.get_mut(uid) else { return };
-        let was_tried = matches!(suitable.source, Source::List | Source::Failure);
+        let was_tried = matches!(suitable.source, Source::List | Source::Failure | Source::Silence);
         let is_unclear = suitable.is_in_doubt() || suitable.is_nowhere();
-        suitable.volumes = waiting.suitable.volumes.take();
-        if was_tried && is_unclear && waiting.pod.constraints().has_volumes && suitable.volumes.is_none() {
+        // A claim may have been bound, or made again, since it was read.
+        let mut listed = self.cluster.node_infos().filter(|one| suitable.is_sure_of(&one.node.name));
+        let is_outdated = suitable.source == Source::List
+            && waiting.suitable.volumes.is_some()
+            && listed.any(|one| {
+                self.cluster.is_open_to(&waiting.pod, &one.node)
+                    && !waiting.suitable.reaches_volumes(&one.node)
+            });
+        drop(listed);
+        suitable.volumes = waiting.suitable.volumes.take().filter(|_| !is_outdated);
+        let may_be_unbound = suitable.volumes.as_ref().is_none_or(|volumes| volumes.is_empty());
+        if was_tried && is_unclear && waiting.pod.constraints().has_volumes && may_be_unbound {
             self.queue.volumes_to_read.insert(uid.clone());
         }
         waiting.suitable = suitable;

@@ -42,6 +42,7 @@ use self::records::rests::Rests;
 use self::records::showing::Showing;
 use self::records::{GangInQueue, Preemption, Told, Turn};
 use self::suitable::Suitable;
+use self::witness::Bottleneck;
 use super::preemption::system::Cleared;
 use super::victims::PdbProtected;
 use crate::model::cluster::Cluster;
@@ -60,6 +61,8 @@ pub struct QueuedPod {
     /// `None` if it has its turn, has a node coming, or waits for something that the order cannot help.
     line: Option<LineKey>,
     suitable: Suitable,
+    /// What its last search for a plan found, if it is a lone pod.
+    bottleneck: Bottleneck,
     /// We have approved a node for it.
     is_approved: bool,
     /// How many of its turns came to nothing.
@@ -165,6 +168,7 @@ impl SchedulingQueue {
                 since: now,
                 line: None,
                 suitable: Suitable::by_spec(pod),
+                bottleneck: Bottleneck::Unknown,
                 is_approved: false,
                 failed_turns: 0,
                 is_let_through: false,
@@ -187,6 +191,13 @@ impl SchedulingQueue {
             waiting.is_let_through = true;
             waiting.is_asked = true;
             self.to_wake.insert(uid.clone());
+        }
+    }
+
+    /// Has the pod told its reason afresh, as the write has failed.
+    pub fn tell_again(&mut self, uid: &str) {
+        if let Some(waiting) = self.waiting.get_mut(uid) {
+            waiting.told = None;
         }
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::Dispatcher;
 use super::line::{Line, LineKey, Obstacles, Retry, Unplanned};
+use super::planning::Scope;
 use super::records::agenda::Task;
 use super::workload::{Member, Workload};
 use crate::model::cluster::Cluster;
@@ -40,9 +41,11 @@ impl Dispatcher<'_> {
         while self.queue.agenda.searches < MAX_SEARCHES {
             match self.queue.agenda.tasks.pop_first() {
                 Some((position, Task::Start(key))) => self.try_line(key, position),
-                Some((_, Task::Plan(uid))) => self.plan(&uid),
+                Some((_, Task::Plan(uid))) => self.plan(&uid, Scope::AllNodes),
+                Some((_, Task::Improve(uid))) => self.plan(&uid, Scope::FreedNodes),
                 Some((_, Task::Confirm(uid))) => self.confirm(&uid),
                 None => {
+                    self.queue.agenda.freed.clear();
                     self.ask_about_plans();
                     return self.show_more();
                 }
@@ -57,6 +60,7 @@ impl Dispatcher<'_> {
         if !self.cluster.plans.is_empty() {
             self.forget_turns();
         }
+        self.end_overdue_showing();
         self.queue.agenda = Default::default();
         self.cluster.changed = Default::default();
         self.cluster.changed.everything = true;

@@ -2,6 +2,8 @@
 //!
 //! A plan stays as it is until an earlier witness is found, or a workload ahead of it takes its room.
 
+use std::collections::BTreeSet;
+
 use super::Dispatcher;
 use super::line::{Entry, LineKey, Unplanned};
 use super::records::agenda::Task;
@@ -32,6 +34,13 @@ const RETRIES: usize = 32;
 const FIRM_AFTER: Seconds = 10 * MINUTE;
 /// How often the plans without a start are checked, since any node may be one that they count on.
 const REVIEW: Seconds = 2;
+
+/// Where a better plan is sought for a lone pod whose plan still holds.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    AllNodes,
+    FreedNodes,
+}
 
 impl Dispatcher<'_> {
     /// Has a plan sought for the first pod of a line that has none.
@@ -74,7 +83,7 @@ impl Dispatcher<'_> {
     }
 
     /// Gives the workload of this pod the earliest plan that it can have.
-    pub(super) fn plan(&mut self, uid: &Name) {
+    pub(super) fn plan(&mut self, uid: &Name, scope: Scope) {
         let Some(key) = self.queue.waiting.get(uid).and_then(|waiting| waiting.line) else { return };
         let Some(workload) = Workload::of(self.queue, self.cluster, uid, self.now.wall) else { return };
         if self.awaits_evictions(&workload.key) {
@@ -92,7 +101,7 @@ impl Dispatcher<'_> {
         if old.is_none() && !self.is_in_reach(&workload) {
             return self.set_unplanned(key, Unplanned::OutOfReach);
         }
-        let plan = self.find_trusted_plan(&workload, old.as_ref());
+        let plan = self.find_trusted_plan(&workload, old.as_ref(), scope);
         let is_new = |plan: &&Plan| old.as_ref().is_none_or(|old| !old.is_like(plan));
         if plan.as_ref().filter(is_new).is_some_and(|plan| self.may_waste_evictions(plan)) {
             if old.is_some_and(|old| !self.holds(&workload, &old)) {
@@ -115,7 +124,9 @@ impl Dispatcher<'_> {
         let shortest = self.queue.lines[&key].shortest();
         if has_start {
             self.plan_next(key, age, |_| true);
-        } else if shortest < limit && self.find_plan(&workload.with_limit(shortest), None).is_some() {
+        } else if shortest < limit
+            && self.find_plan(&workload.with_limit(shortest), None, Scope::AllNodes).is_some()
+        {
             self.plan_next(key, age, |entry| entry.limit < limit);
         }
     }
@@ -125,7 +136,7 @@ impl Dispatcher<'_> {
         let Some(workload) = Workload::of(self.queue, self.cluster, uid, self.now.wall) else { return };
         let Some(plan) = self.cluster.plans.get(&workload.key).cloned() else { return };
         if !self.holds(&workload, &plan) {
-            self.plan(uid);
+            self.plan(uid, Scope::AllNodes);
         }
     }
 
@@ -170,8 +181,8 @@ impl Dispatcher<'_> {
         Search { cluster: self.cluster, usage: self.usage, workload, now: self.now.wall }
     }
 
-    fn find_trusted_plan(&mut self, workload: &Workload, old: Option<&Plan>) -> Option<Plan> {
-        let plan = self.find_plan(workload, old)?;
+    fn find_trusted_plan(&mut self, workload: &Workload, old: Option<&Plan>, scope: Scope) -> Option<Plan> {
+        let plan = self.find_plan(workload, old, scope)?;
         if self.is_trusted(workload) || workload.is_sure_of(&plan) {
             if workload.is_unasked() {
                 self.read_volumes(workload);
@@ -182,10 +193,10 @@ impl Dispatcher<'_> {
         if workload.is_unasked() {
             self.ask(workload);
         }
-        self.find_plan(&workload.on_sure_nodes(), old)
+        self.find_plan(&workload.on_sure_nodes(), old, scope)
     }
 
-    fn find_plan(&mut self, workload: &Workload, old: Option<&Plan>) -> Option<Plan> {
+    fn find_plan(&mut self, workload: &Workload, old: Option<&Plan>, scope: Scope) -> Option<Plan> {
         let now = self.now.wall;
         let kept = old.and_then(|old| self.search(workload).confirm(old));
         if kept.is_none() && !self.lacks_only_room(workload) {
@@ -197,8 +208,15 @@ impl Dispatcher<'_> {
             (None, Some(gang)) if gang.is_at_work() => gang.too_late_at(now),
             (None, _) => NEVER,
         };
+        let near = kept.as_ref().filter(|_| scope == Scope::FreedNodes && workload.is_lone());
+        let freed =
+            near.map(|kept| BTreeSet::from_iter(self.queue.agenda.freed.iter().chain(kept.nodes()).cloned()));
         self.queue.agenda.searches += 1;
-        self.search(workload).earliest(too_late).or(kept).or_else(|| self.find_room_in_pool(workload))
+        let (found, bottleneck) = self.search(workload).earliest(too_late, freed.as_ref());
+        if let Some(waiting) = self.queue.waiting.get_mut(&workload.key) {
+            waiting.bottleneck = bottleneck;
+        }
+        found.or(kept).or_else(|| self.find_room_in_pool(workload))
     }
 
     /// Whether room on nodes and under `grpTres` is all that the workload lacks. One that its budget cannot fund

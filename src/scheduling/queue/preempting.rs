@@ -38,7 +38,7 @@ impl Dispatcher<'_> {
             return false;
         }
         let Some(mut found) = self.find_victims(workload, only) else { return false };
-        if !workload.is_sure_of(&found.0) && !workload.members.iter().all(lacks_only_room) {
+        if !workload.is_sure_of(&found.0) && !workload.members.iter().all(was_hidden_for_room) {
             if workload.is_unasked() {
                 obstacles.other |= !self.may_ask(workload);
                 self.ask(workload);
@@ -169,12 +169,15 @@ impl Dispatcher<'_> {
     /// chosen although that had refused before.
     pub fn evictions(&self) -> Vec<Eviction> {
         let now = self.now.wall;
-        let victims = self.queue.preemptions.values().flat_map(|preemption| &preemption.victims);
-        let evict = |Victim { pod, cause }: &Victim| {
-            let deadline = if self.pdb_protected.contains(&pod.uid) { now } else { now + HEAD_START };
-            Eviction::new(self.cluster, pod, cause.clone(), now, deadline)
-        };
-        victims.filter(|victim| victim.stays(self.cluster)).map(evict).collect()
+        let mut evictions = Vec::new();
+        for Preemption { victims, chosen_at, .. } in self.queue.preemptions.values() {
+            for Victim { pod, cause } in victims.iter().filter(|victim| victim.stays(self.cluster)) {
+                let deadline =
+                    if self.pdb_protected.contains(&pod.uid) { now } else { chosen_at + HEAD_START };
+                evictions.push(Eviction::new(self.cluster, pod, cause.clone(), now, deadline.max(now)));
+            }
+        }
+        evictions
     }
 }
 
@@ -186,12 +189,12 @@ impl SchedulingQueue {
 }
 
 /// Whether the nodes that the scheduler has not listed for the pod were most likely hidden for lack of room.
-fn lacks_only_room(Member { pod, suitable, .. }: &Member) -> bool {
+fn was_hidden_for_room(Member { pod, suitable, .. }: &Member) -> bool {
     let constraints = pod.constraints();
     let has_unread_volumes = constraints.has_volumes && suitable.volumes.is_none();
     match suitable.source {
         Source::Spec => true,
-        Source::Unasked => false,
+        Source::Unasked | Source::Silence => false,
         Source::List | Source::Failure => !constraints.diagnosis.has_neighbours_in_way && !has_unread_volumes,
     }
 }

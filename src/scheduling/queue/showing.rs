@@ -12,7 +12,7 @@ use super::{Dispatcher, SchedulingQueue};
 use crate::model::cluster::Cluster;
 use crate::model::pod::Pod;
 use crate::model::policy::pools::PoolKey;
-use crate::parse::{Name, digest};
+use crate::parse::Name;
 use crate::quota::check::{Pools, QuotaCheck};
 use crate::quota::usage::Usage;
 use crate::quota::waiting::{self, PROVISIONING, STORED_WITHIN};
@@ -107,7 +107,7 @@ impl Dispatcher<'_> {
     /// Lifts the gates of the first pods that lack only nodes, as far as there are places.
     pub(super) fn show_more(&mut self) {
         if !std::mem::take(&mut self.queue.showing.may_show_more)
-            || self.queue.showing.counted.len() >= WITH_EACH_NAMESPACE
+            || self.queue.showing.lone >= WITH_EACH_NAMESPACE
         {
             return;
         }
@@ -135,11 +135,7 @@ impl Dispatcher<'_> {
         } else {
             1
         };
-        let counted = Counted {
-            shape: line.shape,
-            namespace: digest((&line.samples[0].namespace, line.samples[0].gang.is_some())),
-        };
-        if !self.queue.showing.has_place_for(counted, count) {
+        if !self.queue.showing.has_place_for(Counted::with_shape(line.shape, &line.samples[0]), count) {
             return false;
         }
         let mut gated =
@@ -147,6 +143,7 @@ impl Dispatcher<'_> {
         gated.retain(|pod| is_gated(&&pod.uid));
         let pools = self.queue.at_gate(self.usage);
         let is_held = gated.first().is_none_or(|first| gate::for_pod(cluster, pools, first, now).is_some())
+            || (gated.len() > OF_A_SHAPE && unschedulable::never_fits(cluster, &gated[0]).is_some())
             || (gated.len() > 1 && QuotaCheck::together(cluster, &gated, pools, now).is_err());
         if is_held {
             self.queue.lines.entry(key).and_modify(|line| line.is_held_at_gate = true);

@@ -54,8 +54,10 @@ pub enum Source {
     Unasked,
     /// The scheduler sent the extender a list.
     List,
-    /// The scheduler tried the pod and sent no list, or let its turn pass.
+    /// The scheduler tried the pod and sent no list.
     Failure,
+    /// The scheduler let its turn pass, perhaps because it was down.
+    Silence,
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
@@ -72,7 +74,12 @@ pub struct Suitable {
 impl Suitable {
     pub fn by_spec(pod: &Pod) -> Self {
         let source = if is_plain(pod) { Source::Spec } else { Source::Unasked };
-        Self { source, sure: Nodes::None, possible: Nodes::All, volumes: None }
+        let constraints = pod.constraints();
+        // The volumes of a lost pod may tie its replacement to the same node.
+        let tied_to =
+            constraints.nominated.clone().filter(|_| constraints.is_vacancy && constraints.has_volumes);
+        let possible = tied_to.map_or(Nodes::All, |node| Nodes::Only(Arc::new([node].into())));
+        Self { source, sure: Nodes::None, possible, volumes: None }
     }
 
     pub fn by_list(cluster: &Cluster, pod: &Pod, listed: &BTreeSet<&str>) -> Self {
@@ -93,7 +100,7 @@ impl Suitable {
     pub fn by_status(cluster: &Cluster, pod: &Pod) -> Self {
         let diagnosis = pod.constraints().diagnosis;
         if diagnosis.lacks_room || diagnosis.has_neighbours_in_way {
-            return Self::by_silence(cluster, pod);
+            return Self { source: Source::Failure, ..Self::by_silence(cluster, pod) };
         }
         let possible =
             if diagnosis.unseen.is_some() { Nodes::None } else { Nodes::of(cluster, pod, |_| false) };
@@ -103,7 +110,7 @@ impl Suitable {
     /// The scheduler has not used any node that has room.
     pub fn by_silence(cluster: &Cluster, pod: &Pod) -> Self {
         let possible = Nodes::of(cluster, pod, |node_info| is_full(cluster, pod, node_info));
-        Self { source: Source::Failure, sure: Nodes::None, possible, volumes: None }
+        Self { source: Source::Silence, sure: Nodes::None, possible, volumes: None }
     }
 
     pub fn sure_only(&self) -> Self {
@@ -122,6 +129,10 @@ impl Suitable {
 
     pub fn is_sure_of(&self, node: &str) -> bool {
         self.sure.has(node)
+    }
+
+    pub fn has_failed(&self) -> bool {
+        matches!(self.source, Source::Failure | Source::Silence)
     }
 
     /// Whether the scheduler has answered, or at least the pod's volumes exist.

@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::records::Turn;
-use super::{Dispatcher, SchedulingQueue};
+use super::records::rests::Scope;
+use super::suitable::Source;
+use super::{Dispatcher, QueuedPod, SchedulingQueue};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::plans::{Plan, Start};
 use crate::model::cluster::position::Class;
@@ -65,6 +67,7 @@ impl Dispatcher<'_> {
         let turn = Turn {
             until: lasts.map(|lasts| self.now.monotonic + lasts),
             refused_at: None,
+            was_offered: false,
             at_barrier: has_barrier.then(BTreeMap::new),
         };
         self.begin_turn(plan, turn);
@@ -95,6 +98,17 @@ impl Dispatcher<'_> {
         }
     }
 
+    /// Whether room is kept for the pod when it is offered a node. It is not while the pod rests after a turn that
+    /// lapsed, as its binding may fail again and again.
+    pub fn trusts_offer(&self, uid: &str) -> bool {
+        let rests = |waiting: &QueuedPod| {
+            waiting.suitable.source == Source::Silence
+                && self.queue.rests.has(&waiting.pod.namespace, Scope::All)
+        };
+        self.cluster.plans.turn_of(uid).is_some()
+            || !self.queue.waiting.get(uid).is_some_and(|waiting| rests(waiting))
+    }
+
     /// The extender has offered the scheduler this place for a pod, so that is where its turn is now.
     pub fn note_offer(&mut self, placed: Pod) {
         let uid = placed.uid.clone();
@@ -117,7 +131,10 @@ impl Dispatcher<'_> {
             None => {
                 let mut plan = Plan::new(uid.clone(), self.cluster.position(&placed, now), Start::Now);
                 plan.add(waiting::planned(self.cluster, placed, now));
-                self.begin_turn(plan, Turn { until: None, refused_at: None, at_barrier: None });
+                self.begin_turn(
+                    plan,
+                    Turn { until: None, refused_at: None, was_offered: false, at_barrier: None },
+                );
             }
         }
         self.extend_turn(&uid, lasts);
@@ -128,11 +145,11 @@ impl Dispatcher<'_> {
         let Some(plan) = self.cluster.plans.turn_of(uid) else { return };
         let Some(turn) = self.queue.turns.get_mut(&plan.key) else { return };
         turn.refused_at = None;
-        turn.until = if plan.key == uid {
-            Some(self.now.monotonic + lasts)
-        } else {
-            turn.until.max(Some(self.now.monotonic + lasts.max(FOR_FELLOWS)))
-        };
+        if plan.key != uid {
+            turn.until = turn.until.max(Some(self.now.monotonic + lasts.max(FOR_FELLOWS)));
+        } else if !std::mem::replace(&mut turn.was_offered, true) {
+            turn.until = Some(self.now.monotonic + lasts);
+        }
     }
 
     /// The scheduler has failed to place the pod, but may only have tried just before its room came free.
@@ -140,7 +157,7 @@ impl Dispatcher<'_> {
         if let Some(turn) =
             self.cluster.plans.turn_of(uid).and_then(|plan| self.queue.turns.get_mut(&plan.key))
         {
-            turn.until = turn.until.min(Some(self.now.monotonic + RETRY));
+            turn.until = turn.until.map(|until| until.min(self.now.monotonic + RETRY));
         }
     }
 

@@ -1,7 +1,7 @@
 //! Finds a *witness* that a workload can start: a time, a node for each pod, and room in each of its pools and
 //! budgets then. Of the earliest witnesses, it takes the one that keeps the fewest GPUs idle until then.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::workload::{Member, Workload};
 use crate::model::cluster::Cluster;
@@ -108,6 +108,16 @@ fn ends<'a>(cluster: &'a Cluster, node_info: &'a NodeInfo, now: Time) -> impl It
     of_pods.chain(of_plans).chain(windows.map(|window| window.released))
 }
 
+/// What decides a planned start, and so which changes cannot improve on it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bottleneck {
+    /// Its pools have room at all times.
+    Nodes,
+    /// It starts as soon as its pools allow, and idles nothing on its node.
+    Pools,
+    Unknown,
+}
+
 pub struct Search<'a> {
     pub cluster: &'a mut Cluster,
     pub usage: &'a Usage,
@@ -116,17 +126,57 @@ pub struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// The earliest witness that starts before `too_late`.
-    pub fn earliest(&mut self, too_late: Time) -> Option<Plan> {
+    /// The earliest witness that starts before `too_late`. With `only`, just those nodes are tried.
+    pub fn earliest(&mut self, too_late: Time, only: Option<&BTreeSet<Name>>) -> (Option<Plan>, Bottleneck) {
         let Self { workload, now, .. } = *self;
         let pools = QuotaCheck::rooms(self.cluster, self.usage, &workload.pods(), now);
-        let stay = workload.members.iter().map(|member| member.pod.stay()).min()?;
-        let not_before = first_in_all(&pools, now + 1, stay).filter(|&at| at < too_late)?;
+        let Some(not_before) =
+            first_in_all(&pools, now + 1, workload.shortest_stay()).filter(|&at| at < too_late)
+        else {
+            return (None, Bottleneck::Unknown);
+        };
         let wish = Wish { key: &workload.key, position: workload.position, not_before, now };
+        if let Some(plan) = self.in_place_of_another(wish) {
+            return (Some(plan), Bottleneck::Pools);
+        }
+        let has_room = |(room, needs): &(Room, i128)| room.least(now + 1, NEVER) >= *needs;
+        let bottleneck = if pools.iter().all(has_room) { Bottleneck::Nodes } else { Bottleneck::Unknown };
+        (self.among(only, wish, &pools, too_late), bottleneck)
+    }
+
+    /// A lone pod that waits for its pools can often take the very room of the pod whose end it waits for.
+    fn in_place_of_another(&mut self, wish: Wish) -> Option<Plan> {
+        let Wish { not_before: at, now, .. } = wish;
+        let [member] = &self.workload.members[..] else { return None };
+        if at == now + 1 {
+            return None;
+        }
+        let cluster = &*self.cluster;
+        let freed_then =
+            cluster.node_infos().filter(|node_info| ends(cluster, node_info, now).any(|end| end == at));
+        let found =
+            freed_then.filter_map(|node_info| Candidate::new(cluster, node_info, &member.pod, wish, 1));
+        let ideal =
+            Vec::from_iter(found.filter(|candidate| candidate.from == at && candidate.idled(at) == 0));
+        self.at(at, &HashMap::from([(member.shape, ideal)]))
+    }
+
+    fn among(
+        &mut self,
+        only: Option<&BTreeSet<Name>>,
+        wish: Wish,
+        pools: &[(Room, i128)],
+        too_late: Time,
+    ) -> Option<Plan> {
+        let Self { workload, now, .. } = *self;
+        let stay = workload.shortest_stay();
+        let node_infos: Vec<_> = match only {
+            Some(nodes) => nodes.iter().filter_map(|node| self.cluster.node_info(node)).collect(),
+            None => self.cluster.node_infos().collect(),
+        };
         let mut candidates = HashMap::new();
         for (member, count) in workload.shapes() {
-            let usable =
-                self.cluster.node_infos().filter(|node_info| member.may_use(self.cluster, node_info));
+            let usable = node_infos.iter().filter(|node_info| member.may_use(self.cluster, node_info));
             let found = usable
                 .filter_map(|node_info| Candidate::new(self.cluster, node_info, &member.pod, wish, count));
             candidates
@@ -143,7 +193,7 @@ impl Search<'_> {
             let ends = on_node.flat_map(|node_info| ends(self.cluster, node_info, now));
             times.extend(ends.filter(|&end| end > candidate.from).chain([candidate.from]));
         }
-        times.retain(|&at| first < at && at < too_late && first_in_all(&pools, at, stay) == Some(at));
+        times.retain(|&at| first < at && at < too_late && first_in_all(pools, at, stay) == Some(at));
         times.sort_unstable();
         times.dedup();
         earliest(&times, |at| self.at(at, &candidates))

@@ -14,7 +14,7 @@ use crate::model::gpu::gpu_count;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::resource_list::CPU;
-use crate::parse::time::{Seconds, Time};
+use crate::parse::time::{NEVER, Seconds, Time};
 use crate::parse::{Name, digest};
 use crate::quota::waiting;
 
@@ -83,6 +83,10 @@ impl Workload {
 
     pub fn is_lone(&self) -> bool {
         self.key == self.pod().uid
+    }
+
+    pub fn shortest_stay(&self) -> Seconds {
+        self.members.iter().map(|member| member.pod.stay()).fold(NEVER, Seconds::min)
     }
 
     pub fn is_unasked(&self) -> bool {

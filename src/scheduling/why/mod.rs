@@ -7,6 +7,7 @@ mod advice;
 pub mod remedies;
 pub mod start_estimate;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -100,11 +101,12 @@ pub fn of_pod(
 /// The most telling refusal on these nodes, or `None` if one would take the pod.
 fn on_nodes(cluster: &Cluster, pre_filter: &PreFilterState, usable: &[&NodeInfo]) -> Option<Refusal> {
     let pod = pre_filter.pod();
-    let reserved = pre_filter.confined_to().map(|nodes| Vec::from_iter(nodes.map(|one| &one.node.name)));
+    let reserved =
+        pre_filter.confined_to().map(|nodes| HashSet::<_>::from_iter(nodes.map(|one| &one.node.name)));
     let mut refusals = Vec::new();
     let mut checked = 0;
     for node_info in
-        usable.iter().filter(|one| reserved.as_ref().is_none_or(|nodes| nodes.contains(&&one.node.name)))
+        usable.iter().filter(|one| reserved.as_ref().is_none_or(|nodes| nodes.contains(&one.node.name)))
     {
         let lacks = pre_filter.lacks(node_info);
         if lacks.is_none() || (reserved.is_some() && checked < MAX_NODES) {

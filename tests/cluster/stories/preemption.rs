@@ -4,7 +4,7 @@ use gres_operator::sandbox::build::{self, Object};
 use gres_operator::sandbox::query::{eventually, is_running, node_of};
 use serde_json::json;
 
-use crate::harness::{Cluster, PATIENCE, mentions, numbered, outsider, owner};
+use crate::harness::{Cluster, PATIENCE, numbered, outsider, owner};
 
 fn ranked(pod: Object, class: &str) -> Object {
     pod.spec(json!({"priorityClassName": class})).grace(1).key("sandbox.gres.dev/stop-after", "1s")

@@ -15,6 +15,8 @@ pub enum Task {
     Start(LineKey),
     /// Seek the earliest plan for the workload of the pod with this UID.
     Plan(Name),
+    /// Seek a better plan for it on the nodes where room has come free.
+    Improve(Name),
     /// Check that its plan still holds.
     Confirm(Name),
 }
@@ -24,6 +26,8 @@ pub struct Agenda {
     pub tasks: BTreeSet<(Position, Task)>,
     /// The plans that were dropped since the lines were last looked through.
     pub dropped: Vec<Plan>,
+    /// The nodes on which room has come free since the agenda was last empty.
+    pub freed: BTreeSet<Name>,
     /// The second in which the timers were last looked at.
     pub second: Time,
     pub was_settled: bool,

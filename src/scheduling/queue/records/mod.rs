@@ -18,6 +18,8 @@ pub struct Turn {
     pub until: Option<Monotonic>,
     /// When the scheduler first ruled out the node of one of its pods, which may have been too early.
     pub refused_at: Option<Monotonic>,
+    /// The scheduler has been offered a node for its lone pod. Further offers give it no more time.
+    pub was_offered: bool,
     /// The nodes of the pods whose binding waits for the others', by UID. `None` if bindings go on one by one.
     pub at_barrier: Option<BTreeMap<Name, Name>>,
 }
