@@ -39,6 +39,7 @@ use self::objects::Objects;
 use self::pending_writes::PendingWrites;
 use crate::admission::fail_closed::FailClosed;
 use crate::model::cluster::Cluster;
+use crate::model::labels::Labels;
 use crate::model::now::{Monotonic, Now};
 use crate::model::pod::Pod;
 use crate::model::reservation::booking::ReservationInfo;
@@ -59,6 +60,8 @@ pub struct Cache {
     leadership: Leadership,
     /// Pods that are not finished, by UID.
     pods: HashMap<Name, Arc<Pod>>,
+    /// Those of the pod that was last stored, so that the next can share them.
+    last_labels: Labels,
     queue: SchedulingQueue,
     /// How many waiting pods the watch has shown.
     arrivals: u64,

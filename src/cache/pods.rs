@@ -24,6 +24,12 @@ impl Cache {
         if let Some((uid, _)) = self.pods.get_key_value(&pod.uid) {
             pod.uid = uid.clone();
         }
+        // The pods of one controller mostly have the same labels, and follow each other in a list.
+        if pod.labels == self.last_labels {
+            pod.labels = self.last_labels.clone();
+        } else {
+            self.last_labels = pod.labels.clone();
+        }
         if pod.node.is_none() {
             self.arrivals += 1;
             let known = self.pods.get(&pod.uid).and_then(|known| known.constraints().arrival);

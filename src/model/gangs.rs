@@ -31,7 +31,7 @@ pub enum MemberState {
 struct Member {
     pod: Arc<Pod>,
     state: MemberState,
-    /// It has no GPUs and came when the gang was whole, so it never stands in for a member that has some.
+    /// It has no GPUs and came when the gang had all of its pods, so it never stands in for a member that has some.
     is_late_launcher: bool,
 }
 
@@ -83,10 +83,9 @@ impl Gang {
     /// Whether a new pod is a late launcher, and not the replacement of a member that had no GPUs either.
     fn takes_as_launcher(&self, pod: &Pod) -> bool {
         let has_gpus = |pod: &Pod| gpu_count(&pod.amounts) > 0;
-        !has_gpus(pod)
-            && self.holds_gpus()
-            && self.missing() == 0
-            && self.lost().iter().all(|(_, lost)| has_gpus(lost))
+        let coming = self.those(MemberState::Waiting).filter(|fellow| has_gpus(fellow)).count();
+        let has_all_workers = (self.holds_gpus() || coming > 0) && coming >= self.missing();
+        !has_gpus(pod) && has_all_workers && self.lost().iter().all(|(_, lost)| has_gpus(lost))
     }
 
     /// The members that wait or run.

@@ -200,7 +200,7 @@ fn waiting(
             "{start} on {node}, or sooner if pods end early; a pod ahead of it, a reservation or a failure can delay that"
         );
         facts.push(("Planned start", vec![text]));
-    } else if lacks_nodes || matches!(refusal, Refusal::NotStarted { .. }) {
+    } else if (lacks_nodes && pod.gang.is_none()) || matches!(refusal, Refusal::NotStarted { .. }) {
         facts.push(("Expected start", vec![expected_start(cluster, pod, now)]));
     }
     facts.push(("What would help", advice));

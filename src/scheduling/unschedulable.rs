@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
+use super::fit::holds::cap;
 use super::fit::{self, tiers::with_tiers};
 use super::refusal::Refusal;
 use crate::model::cluster::Cluster;
@@ -11,6 +12,8 @@ use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::pod::claims::PodClaims;
 use crate::model::policy::combined::Headroom;
+use crate::model::reservation::Flag;
+use crate::model::reservation::booking::ReservationInfo;
 
 /// Only so many kinds of pod in one gang are checked against all nodes.
 const MAX_SHAPES: usize = 16;
@@ -88,7 +91,8 @@ pub fn gang_never_fits(cluster: &Cluster, members: &[Arc<Pod>]) -> Option<Refusa
         .then(|| Refusal::GangTooLarge { pods: members.len(), places: members.len() - without_place })
 }
 
-fn places_when_empty(cluster: &Cluster, pod: &Pod, NodeInfo { node, .. }: &NodeInfo) -> usize {
+fn places_when_empty(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> usize {
+    let node = &node_info.node;
     let is_usable = cluster.could_ever_take(pod, node)
         && pod.constraints().affinity.selects(node)
         && cluster.policies_for(pod).all(|(policy, _)| policy.has_node(node));
@@ -96,6 +100,15 @@ fn places_when_empty(cluster: &Cluster, pod: &Pod, NodeInfo { node, .. }: &NodeI
         return 0;
     }
     let mut places = places_for(pod, |resource| node.installed.get(resource));
+    let named = pod.constraints().reservation.as_ref().and_then(|name| cluster.reservation(name));
+    let confines = |entry: &&ReservationInfo| {
+        entry.booking.is_some() && !entry.reservation.has(Flag::Flex) && !entry.reservation.releases_pods()
+    };
+    if let Some(ReservationInfo { reservation, .. }) = named.filter(confines) {
+        let Some(hold) = node_info.hold(&reservation.name) else { return 0 };
+        places = places
+            .min(places_for(pod, |resource| cap(reservation, &hold.amounts, resource).unwrap_or(i64::MAX)));
+    }
     // A claim that is made from a template is the pod's own.
     let shares_none =
         |claims: &Arc<PodClaims>| claims.references.iter().all(|claim| claim.template.is_some());

@@ -8,8 +8,9 @@ use std::sync::Arc;
 
 use super::Dispatcher;
 use super::line::{Line, LineKey, Obstacles, Retry, Unplanned};
+use super::records::Bottleneck;
 use super::records::agenda::Task;
-use super::witness::{Bottleneck, Candidate, Wish};
+use super::witness::{Candidate, Wish};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::changed::{Changed, Places};
 use crate::model::cluster::plans::Plan;
@@ -118,12 +119,18 @@ impl Dispatcher<'_> {
         let on_nodes = names.iter().flat_map(|node| cluster.plans.on(node)).map(|kept| kept.plan);
         let earlier =
             cluster.plans.for_later().filter(is_behind).filter(|plan| self.could_be_earlier(plan, &freed));
-        let to_improve: Vec<_> = on_nodes.filter(is_behind).chain(earlier).collect();
+        let mut to_improve: Vec<_> = earlier.collect();
         let in_pools = cluster.plans.for_later().filter(is_behind).filter(|plan| {
             self.bottleneck_of(plan) != Bottleneck::Nodes
                 && plan.needs().iter().any(|need| has_pool(&need.pool))
         });
         let mut plans: Vec<_> = in_pools.collect();
+        // A plan on a node that has free room now may idle less on any other.
+        if behind.is_none() {
+            plans.extend(on_nodes)
+        } else {
+            to_improve.extend(on_nodes.filter(is_behind))
+        }
         let mut hopes = Vec::new();
         for (key, line) in &self.queue.lines {
             let last = || line.uids().next_back().and_then(|uid| self.queue.pod(uid));

@@ -151,6 +151,10 @@ impl Line {
         self.pods.values().map(|entry| &entry.uid)
     }
 
+    pub fn has(&self, pod: &Pod) -> bool {
+        self.pods.get(&pod.age()).is_some_and(|entry| entry.uid == pod.uid)
+    }
+
     pub fn insert(&mut self, pod: &Pod) {
         self.pods.insert(pod.age(), Entry { uid: pod.uid.clone(), limit: pod.limit });
         *self.limits.entry(pod.limit).or_default() += 1;

@@ -47,10 +47,15 @@ impl Dispatcher<'_> {
         } else if old.as_ref().is_some_and(|old| old.amounts != pod.amounts && pod.gang.is_none()) {
             self.end_turn_of(uid);
         }
+        let has_other_claims = old.as_ref().is_some_and(|old| old.claims != pod.claims);
         if constraints.diagnosis != old.map(|old| old.constraints().diagnosis).unwrap_or_default() {
             self.note_status(uid);
         }
         self.line_up(uid);
+        // A claim that another pod has had allocated may need no more room.
+        if has_other_claims && let Some(key) = self.queue.waiting.get(uid).and_then(|waiting| waiting.line) {
+            self.retry(key);
+        }
     }
 
     /// Forgets a pod that has got this node, or with `None` is gone.

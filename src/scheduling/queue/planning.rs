@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use super::Dispatcher;
-use super::line::{Entry, LineKey, Unplanned};
+use super::line::{Entry, Line, LineKey, Unplanned};
 use super::records::agenda::Task;
 use super::witness::Search;
 use super::workload::Workload;
@@ -21,7 +21,7 @@ use crate::scheduling::unschedulable;
 
 /// So many workloads at the front of the queue get a plan.
 const FRONT: usize = 32;
-/// Of pods that are just alike, so many get one, while fewer than [`FRONT_FOR_REPEATS`] plans are ahead.
+/// Of the pods of one line, so many get one, while fewer than [`FRONT_FOR_REPEATS`] plans are ahead.
 const REPEATS: usize = 4;
 const FRONT_FOR_REPEATS: usize = 12;
 /// Further back, the first workload of each user gets one. These bound those, for a namespace and for all.
@@ -92,11 +92,21 @@ impl Dispatcher<'_> {
         let limit = workload.pod().limit;
         let age = Some(workload.pod().age());
         let old = self.cluster.plans.get(&workload.key).cloned();
-        if old.is_none() && workload.is_lone() && self.is_repeat(key, &workload) {
-            if !self.queue.lines[&key].has_one_limit() {
-                self.plan_next(key, age, |entry| entry.limit != limit);
+        if old.is_none() && workload.is_lone() {
+            let line = &self.queue.lines[&key];
+            if self.has_enough_plans(line, &workload) {
+                return;
             }
-            return;
+            // What keeps a pod from having a plan also keeps a younger one with the same time limit.
+            let previous = line.before(workload.pod().age()).next().map(|(_, entry)| entry);
+            if previous
+                .is_some_and(|entry| entry.limit == limit && self.cluster.plans.of(&entry.uid).is_none())
+            {
+                if !line.has_one_limit() {
+                    self.plan_next(key, age, |entry| entry.limit != limit);
+                }
+                return;
+            }
         }
         if old.is_none() && !self.is_in_reach(&workload) {
             return self.set_unplanned(key, Unplanned::OutOfReach);
@@ -155,12 +165,11 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// Whether enough pods just like this one have plans.
-    fn is_repeat(&self, key: LineKey, workload: &Workload) -> bool {
-        let pod = workload.pod();
-        let before = self.queue.lines[&key].before(pod.age());
-        let alike = before.take_while(|(_, entry)| entry.limit == pod.limit).take(REPEATS).count();
-        alike == REPEATS || (alike > 0 && self.plans_ahead(workload).count() >= FRONT_FOR_REPEATS)
+    /// Whether enough older pods of the line have planned starts.
+    fn has_enough_plans(&self, line: &Line, workload: &Workload) -> bool {
+        let is_of_line = |pod: &&Pod| line.has(pod);
+        let planned = self.plans_ahead(workload).filter(is_of_line).take(REPEATS).count();
+        planned == REPEATS || (planned > 0 && self.plans_ahead(workload).nth(FRONT_FOR_REPEATS - 1).is_some())
     }
 
     fn plans_ahead<'s>(&'s self, workload: &'s Workload) -> impl Iterator<Item = &'s Pod> {

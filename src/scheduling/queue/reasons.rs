@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use super::line::shape;
 use super::records::Told;
 use super::{Dispatcher, QueuedPod};
 use crate::model::cluster::plans::Plan;
@@ -82,14 +83,15 @@ impl Dispatcher<'_> {
     fn notice(
         &mut self,
         pod: Arc<Pod>,
-        of_gangs: &mut HashMap<Name, Option<Reason>>,
+        of_gangs: &mut HashMap<(Name, u64), Option<Reason>>,
         refreshes: &mut usize,
     ) -> Option<Notice> {
         let now = self.now.wall;
         let revision = Some(self.revision());
         let reason = match pod.gang.as_ref().filter(|_| self.cluster.gangs.starts_whole(&pod)) {
             Some(gang) => {
-                of_gangs.entry(gang.key.clone()).or_insert_with(|| self.reason_of_gang(&pod)).clone()
+                let kind = (gang.key.clone(), shape(self.cluster, &pod));
+                of_gangs.entry(kind).or_insert_with(|| self.reason_of_gang(&pod)).clone()
             }
             None => self.reason_of(&pod),
         };

@@ -188,7 +188,11 @@ impl Dispatcher<'_> {
         }
         if node.is_some() && plan.node_of(uid) == node {
             self.extend_turn(uid, RETRY);
-            self.cluster.plans.remove_member(uid);
+            let member = self.cluster.plans.remove_member(uid);
+            // Now that its devices are known, the pods that share them need no room of their own.
+            if member.is_some_and(|member| member.pod.claims.is_some()) {
+                self.cluster.changed.freed.nodes.extend(node.cloned());
+            }
         } else {
             self.release(uid);
         }

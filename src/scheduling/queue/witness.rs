@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::records::Bottleneck;
 use super::workload::{Member, Workload};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::order::Contender;
@@ -106,16 +107,6 @@ fn ends<'a>(cluster: &'a Cluster, node_info: &'a NodeInfo, now: Time) -> impl It
     let of_plans = kept.map(move |kept| kept.pod.gone_by(kept.plan.begins(now)).saturating_add(1));
     let windows = node_info.holds().iter().filter_map(move |hold| hold.booking.schedule.windows(now).next());
     of_pods.chain(of_plans).chain(windows.map(|window| window.released))
-}
-
-/// What decides a planned start, and so which changes cannot improve on it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Bottleneck {
-    /// Its pools have room at all times.
-    Nodes,
-    /// It starts as soon as its pools allow, and idles nothing on its node.
-    Pools,
-    Unknown,
 }
 
 pub struct Search<'a> {

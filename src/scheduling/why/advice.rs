@@ -87,14 +87,26 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::Ended { .. } | Refusal::Deleted { .. } | Refusal::AccessDenied { .. } => {
             "create the pod again with another gres.dev/reservation, or none".into()
         }
+        Refusal::NoRoom(_) if pod.traits.exclusive => {
+            "the end of the pods on one node, or create the pod again without gres.dev/exclusive".into()
+        }
         Refusal::NoRoom(short) | Refusal::Headroom { short, .. } if short.left > 0 => {
             format!("the end of other pods, or create the pod again with less {}", short.resource)
         }
         Refusal::NoRoom(_) | Refusal::Headroom { .. } | Refusal::Neighbours => "the end of other pods".into(),
+        Refusal::NoSuchNode { .. }
+            if !cluster.nodes_and_templates().any(|one| pod.constraints().affinity.selects(&one.node)) =>
+        {
+            "create the pod again with a nodeSelector, node affinity and tolerations that some node meets"
+                .into()
+        }
         Refusal::NoSuchNode { partition: None } => {
             "create the pod again, asking for what one node has".into()
         }
         Refusal::NoSuchNode { .. } => "create the pod again, asking for what its partition has".into(),
+        Refusal::GangTooLarge { .. } if pod.constraints().reservation.is_some() => {
+            "create the gang again with fewer or smaller pods, or enlarge its reservation".into()
+        }
         Refusal::GangTooLarge { .. } => {
             "create the gang again with fewer or smaller pods, or add nodes".into()
         }

@@ -148,7 +148,11 @@ pub fn of_gang(cluster: &Cluster, pools: Pools, pod: &Arc<Pod>, now: Time) -> Op
         Err(incomplete) => return Some(incomplete),
     };
     let shapes = || members.chunk_by(|a, b| a.is_like(b)).map(|alike| &alike[0]);
-    let never = shapes().find_map(|member| unschedulable::never_fits(cluster, member));
+    let by_fellow = || {
+        let fellow = shapes().find(|member| unschedulable::never_fits(cluster, member).is_some())?;
+        Some(Refusal::Unschedulable { fellow: Some(fellow.name.clone()) })
+    };
+    let never = unschedulable::never_fits(cluster, pod).or_else(by_fellow);
     let alone =
         || shapes().find_map(|member| PreFilterState::with(cluster, member, now, Pools::Ignored).err());
     never

@@ -84,7 +84,9 @@ fn is_owed_a_plan<'a>(snapshot: &Snapshot<'_, 'a>, workload: &Workload<'a>) -> b
     let ahead = Vec::from_iter(ahead.filter(|other| !snapshot.is_hopeless(other)));
     let leads_its_line = |other: &&Workload| {
         other.is_like(workload)
-            && (other.first().created < workload.first().created || snapshot.plan_of(other).is_some())
+            && (snapshot.plan_of(other).is_some()
+                || (other.first().limit == workload.first().limit
+                    && other.first().created < workload.first().created))
     };
     // One that could start now is the business of the rule `idle`.
     let could_start =

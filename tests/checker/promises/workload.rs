@@ -59,6 +59,5 @@ impl<'a> Workload<'a> {
             && other.gang.is_none()
             && one.namespace == other.namespace
             && one.load == other.load
-            && one.limit == other.limit
     }
 }

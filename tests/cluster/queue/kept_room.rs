@@ -62,9 +62,10 @@ async fn pods_whose_volume_is_on_a_full_node_are_planned_there_and_leave_the_emp
     add_local_volume(&cluster, "lab", "data", &["n1"]).await;
     cluster.start_pod(on_node(job("blocker", 8, 600), "n1")).await;
     let local = |name: &str| with_volume(build::pod("lab", name).gpus(4).key(keys::TIME, "1h"), "data");
-    cluster.add_all(numbered(30, local)).await;
+    cluster.add(local("first")).await;
+    cluster.add_all(numbered(29, local)).await;
     starts_promptly(&cluster, job("small", 1, 7200)).await;
-    cluster.shows("gres explain p0 -n lab", " on n1, or sooner").await;
+    cluster.shows("gres explain first -n lab", " on n1, or sooner").await;
     starts_promptly(&cluster, job("large", 7, 7200)).await;
 
     cluster.run("delete pod -n other blocker").await;

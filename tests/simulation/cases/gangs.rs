@@ -193,3 +193,59 @@ fn an_exclusive_gang_with_more_pods_than_there_are_nodes_is_told_so_although_the
     simulation.at(1, exclusive_gang(3));
     assert_has(simulation.run_until(MINUTE).told("train-0"), "BadConstraints");
 }
+
+#[test]
+fn a_launcher_that_follows_workers_that_still_wait_does_not_stand_in_for_one_either() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(1, Work::new(timed("before", 8, "1m")));
+    simulation.at(2, gang("train", 2));
+    simulation.at(5, Work::new(in_gang(build::pod("lab", "launcher").asks("cpu", 1), "train", 2)));
+    simulation.at(90, Work::new(pod_in("other", "stranger", 1)));
+    simulation.at(100, Step::FailPod("train-1".into()));
+    let outcome = simulation.run_until(HOUR);
+    assert_eq!(outcome.started("launcher"), Some(61));
+    assert_eq!(outcome.started("train-1-r1"), Some(110));
+}
+
+#[test]
+fn a_gang_that_is_larger_than_its_reservation_is_warned_and_told() {
+    let mut simulation = with_nodes(&[8]);
+    let spec = json!({"duration": "1h", "tres": {"gpu": 4}, "access": {"namespaces": ["lab"]}});
+    simulation.at(0, Step::apply(build::reservation("r", spec)));
+    let member = timed("train", 2, "10m").key(keys::GANG_SIZE, "3").inside("r");
+    simulation.at(5, Work::new(member).times(3));
+    let outcome = simulation.run_until(MINUTE);
+    assert_has(&outcome.pods["train-0"].warnings.concat(), "room for 2 of its 3 pods");
+    assert_has(outcome.told("train-0"), "enlarge its reservation");
+}
+
+#[test]
+fn a_gang_names_the_member_whose_node_selector_is_mistyped() {
+    let mut simulation = with_nodes(&[8, 8]);
+    let mistyped = pod("second", 1).spec(json!({"nodeSelector": {"pool": "nowhere"}}));
+    simulation.at(1, Work::new(in_gang(pod("first", 1), "pair", 2)));
+    simulation.at(1, Work::new(in_gang(mistyped, "pair", 2)));
+    let outcome = simulation.run_until(MINUTE);
+    assert_has(outcome.told("first"), "for pod second of the gang");
+    assert_has(outcome.told("second"), "nodeSelector");
+}
+
+#[test]
+fn a_minimum_gives_a_gangs_like_workers_the_same_gpus() {
+    let mut simulation = with_nodes(&[4]);
+    simulation.at(0, policy("course", json!({"minimum": {"gpu": 1}})));
+    simulation.at(1, Work::new(in_gang(build::pod("lab", "worker").asks("cpu", 1), "train", 4)).times(4));
+    simulation.run_until(MINUTE);
+    let pods = simulation.cache().cluster().node_info("n0").unwrap().pods();
+    assert_eq!(Vec::from_iter(pods.iter().map(|one| one.pod.amounts.get("nvidia.com/gpu"))), [1; 4]);
+}
+
+#[test]
+fn a_large_gang_that_waits_does_not_hide_another_namespaces_pod_from_autoscalers() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, Work::new(pod("full", 8)));
+    simulation.at(2, Work::new(in_gang(pod("wide", 8), "wide", 300)).times(300));
+    simulation.at(5, Work::new(pod_in("other", "small", 1)));
+    let told = &simulation.run_until(10).pods["small"].told;
+    assert!(told.iter().any(|said| said.text.contains("Insufficient")), "{told:?}");
+}

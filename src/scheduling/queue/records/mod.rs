@@ -67,3 +67,13 @@ pub struct Told {
     pub checked_at: Time,
     pub revision: Option<u64>,
 }
+
+/// What decides a planned start, and so which changes cannot improve on it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bottleneck {
+    /// Its pools have room at all times.
+    Nodes,
+    /// It starts as soon as its pools allow, and idles nothing on its node.
+    Pools,
+    Unknown,
+}
