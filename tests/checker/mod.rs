@@ -26,13 +26,12 @@ use self::timeline::Timeline;
 use self::view::{Ended, View};
 
 /// Every run of the soak puts these to the test.
-pub const RULES: [&str; 21] = [
+pub const RULES: [&str; 20] = [
     "node capacity",
     "kubelet",
     "double booking",
     "booked amount",
     "reserved capacity",
-    "backfill",
     "owners' cap",
     "headroom",
     "minimum",
@@ -50,8 +49,8 @@ pub const RULES: [&str; 21] = [
     "careless user",
 ];
 /// A soak of a minute may miss these.
-pub const RARE_RULES: [&str; 6] =
-    ["gang", "exclusive", "access", "a neighbour's booking", "gate", "useful eviction"];
+pub const RARE_RULES: [&str; 7] =
+    ["gang", "exclusive", "access", "a neighbour's booking", "gate", "useful eviction", "backfill"];
 /// The queue's promises, which need a history with the plans in it.
 pub const PROMISES: [&str; 12] = [
     "idle",

@@ -24,6 +24,9 @@ const GPUS_OF_A_NODE: i64 = 8;
 /// Each of the eleven teams asks for about 100 GPUs on average.
 const CAP: usize = 128;
 
+/// A larger case is given up once it has taken so many times as long as the trace itself.
+const GIVE_UP: f64 = 20.0;
+
 /// Times are in minutes.
 #[derive(Deserialize)]
 struct Row {
@@ -57,13 +60,14 @@ pub fn run(folder: Option<&Path>, rounds: usize) -> anyhow::Result<()> {
     println!("a week of {} jobs on {NODES} nodes, in seconds of CPU:", rows.len());
     let mut seconds = Vec::new();
     for round in 1..=rounds {
-        let played = play(&rows, Scale { jobs: 1, cluster: 1 })?;
+        let played = play(&rows, Scale { jobs: 1, cluster: 1 }, f64::INFINITY)?;
         eprintln!("round {round} of {rounds}: {}", played.result);
         seconds.push(played.cpu_seconds);
     }
     println!("  as it is: {}", summary(&seconds));
-    for (case, cluster) in [("the same nodes", 1), ("ten times the nodes", 10)] {
-        let Played { cpu_seconds, result } = play(&rows, Scale { jobs: 10, cluster })?;
+    for (case, cluster) in [("ten times the nodes", 10), ("the same nodes", 1)] {
+        let Played { cpu_seconds, result } =
+            play(&rows, Scale { jobs: 10, cluster }, GIVE_UP * median(&seconds))?;
         let growth = cpu_seconds / median(&seconds);
         println!("  ten times the jobs on {case}: {cpu_seconds:.0}, or {growth:.1} times as long; {result}");
     }
@@ -87,7 +91,7 @@ fn generate() -> Vec<Row> {
     (0..16_000).map(row).collect()
 }
 
-fn play(rows: &[Row], scale: Scale) -> anyhow::Result<Played> {
+fn play(rows: &[Row], scale: Scale, most_seconds: f64) -> anyhow::Result<Played> {
     let mut simulation = Simulation::new(default_settings(), START).without_reasons();
     furnish(&mut simulation, rows, scale);
     let mut random = fastrand::Rng::with_seed(1);
@@ -96,8 +100,14 @@ fn play(rows: &[Row], scale: Scale) -> anyhow::Result<Played> {
         simulation.at(row.submit_time * MINUTE, job(row, &format!("job{index}"), &mut random));
     }
     let before = usage::own_cpu()?;
-    simulation.run_until(WEEK);
-    let cpu_seconds = (usage::own_cpu()? - before) / 1000.0;
+    let mut cpu_seconds = 0.0;
+    for hours in 1..=WEEK / HOUR {
+        simulation.run_until(hours * HOUR);
+        cpu_seconds = (usage::own_cpu()? - before) / 1000.0;
+        if cpu_seconds > most_seconds {
+            return Ok(Played { cpu_seconds, result: format!("given up after {hours} simulated hours") });
+        }
+    }
 
     let outcome = simulation.outcome();
     ensure!(outcome.refused.is_empty(), "refused: {:?}", outcome.refused.first_key_value());
