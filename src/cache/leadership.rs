@@ -101,6 +101,10 @@ impl Leadership {
 
     /// Whether it leads and knows of every approved binding that could still be written.
     pub fn is_settled(&self) -> bool {
-        self.leads() && self.lease.settled_at.is_none_or(|at| self.now >= at)
+        self.is_settled_for(Duration::ZERO)
+    }
+
+    pub fn is_settled_for(&self, time: Duration) -> bool {
+        self.leads() && self.lease.settled_at.is_none_or(|at| self.now >= at + time)
     }
 }

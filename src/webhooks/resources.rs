@@ -1,6 +1,7 @@
 //! Checks our own custom resources as they are applied.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kube::core::PartialObjectMeta;
 use tokio::sync::{Semaphore, SemaphorePermit};
@@ -81,6 +82,9 @@ async fn reservation(ctx: &Context, object: &GpuReservation) -> Result<Vec<Strin
     Ok(trial(ctx, object, reservation).await?.verdict.into_warnings())
 }
 
+/// A GpuBooking counts against an allowance once it is booked, and a new leader books none until it is settled.
+const TIME_TO_BOOK: Duration = Duration::from_secs(5);
+
 async fn booking(ctx: &Context, object: &GpuReservation, dry_run: bool) -> Result<Vec<String>, Denial> {
     let reservation = Arc::new(Reservation::parse(object, now())?);
     check_count(ctx.lock().cluster(), &reservation)?;
@@ -94,7 +98,7 @@ async fn booking(ctx: &Context, object: &GpuReservation, dry_run: bool) -> Resul
     check_count(&cluster, &reservation)?;
     let (booking, warnings) = into_booking(verdict)?;
     let mut cache = ctx.lock();
-    if !cache.leadership().is_settled() {
+    if !cache.leadership().is_settled_for(TIME_TO_BOOK) {
         return Err(Denial::Unavailable(
             "bookings wait under a minute after the operator's leader has failed; try again".into(),
         ));

@@ -83,6 +83,9 @@ async fn a_gang_meets_a_minimum_by_its_total_so_its_launcher_needs_no_gpu() {
     let last = cluster.start_pod(without_gpus("sly", "sly1", "2")).await;
     mentions(annotation(&last, keys::ALLOC_TRES), "gpu=1");
     cluster.add(without_gpus("slyer", "sly-launcher", "2")).await;
+    cluster
+        .shows("get events -n lab --field-selector=involvedObject.name=sly-launcher", "GangIncomplete")
+        .await;
     let last = cluster.start_pod(without_gpus("slyer", "sly2", "2")).await;
     mentions(annotation(&last, keys::ALLOC_TRES), "gpu=2");
 }
