@@ -95,7 +95,10 @@ pub fn never_fits(draft: &Draft, user_keys: &PodKeys, pod: &Arc<Pod>) -> Option<
 /// A launcher may be made before its workers, so it may fall short until the last pod has come. That makes up for
 /// whatever the gang then lacks. Any other pod is spared only what its fellows already have to spare.
 pub fn share_of_minimum(draft: &Draft, user_keys: &PodKeys, tres: &Tres, minimum: i64) -> i64 {
-    let Some(size) = user_keys.gang_size.filter(|_| !are_alike(draft, user_keys)) else { return minimum };
+    let Some(size) = user_keys.gang_size else { return minimum };
+    if are_alike(draft, user_keys) {
+        return minimum;
+    }
     let pod = draft.pod();
     let fellows = draft.cluster.gangs.of(&pod).into_iter().flat_map(|gang| gang.live());
     let asked: Vec<_> = fellows.map(|fellow| minimums::asked(draft.cluster, fellow, tres)).collect();

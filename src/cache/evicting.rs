@@ -48,9 +48,10 @@ impl Cache {
     /// Our scheduler keeps a nominated node's room for the pod, and without its own preemption never gives it back.
     fn is_nominated_in_vain(&self, pod: &Arc<Pod>) -> bool {
         let constraints = pod.constraints();
-        let Some(node) = constraints.nominated.as_ref().filter(|_| constraints.ours && pod.governed) else {
+        if !constraints.ours || !pod.governed {
             return false;
-        };
+        }
+        let Some(node) = &constraints.nominated else { return false };
         let fits = |node_info| {
             let pre_filter = PreFilterState::new(&self.cluster, &self.usage, pod, self.now.wall);
             pre_filter.is_ok_and(|pre_filter| pre_filter.could_start_on(node_info))
@@ -90,7 +91,8 @@ impl Cache {
             return Steps::default();
         };
         let nominated_node = placed.node.clone();
-        if let Some(node) = nominated_node.clone().filter(|_| !victims.is_empty())
+        if !victims.is_empty()
+            && let Some(node) = nominated_node.clone()
             && let Some(waiting) = self.queue.get_mut(&pod.uid)
         {
             waiting.cleared.retain(|cleared| cleared.node != node);

@@ -155,7 +155,8 @@ fn only_grows(old: &PolicyStatus, new: &PolicyStatus) -> bool {
 }
 
 fn status_of(cache: &Cache, name: &str, stored: &Stored<PolicyStatus>) -> Option<PolicyStatus> {
-    let (cluster, policy) = (cache.cluster(), cache.cluster().policy(name));
+    let cluster = cache.cluster();
+    let policy = cluster.policy(name);
     let value = match &stored.invalid {
         Some(invalid) => ConditionValue::invalid(invalid),
         None => policy_readiness(cluster, cache.usage(), policy?),

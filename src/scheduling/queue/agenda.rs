@@ -138,7 +138,9 @@ impl Dispatcher<'_> {
                 line.position < freed
                     && last().is_some_and(|last| cluster.position(last, self.now.wall) < freed)
             };
-            if let Some(hope) = self.hope_of(line, &freed).filter(|_| !freed.behind.is_some_and(is_ahead)) {
+            if let Some(hope) = self.hope_of(line, &freed)
+                && !freed.behind.is_some_and(is_ahead)
+            {
                 hopes.push((*key, hope));
                 // A plan without a start may now get one.
                 plans.extend(

@@ -279,7 +279,7 @@ impl Dispatcher<'_> {
                     && !waiting.suitable.reaches_volumes(&one.node)
             });
         drop(listed);
-        suitable.volumes = waiting.suitable.volumes.take().filter(|_| !is_outdated);
+        suitable.volumes = if is_outdated { None } else { waiting.suitable.volumes.take() };
         let may_be_unbound = suitable.volumes.as_ref().is_none_or(|volumes| volumes.is_empty());
         if was_tried && is_unclear && waiting.pod.constraints().has_volumes && may_be_unbound {
             self.queue.volumes_to_read.insert(uid.clone());

@@ -133,12 +133,17 @@ impl Dispatcher<'_> {
         line.position = line.position.min(position);
         let needs_full_retry = line.is_gang || previous.is_none() || !is_last || line.retry.is_some();
         // Equal sets of nodes share their memory.
-        let shared = first
-            .filter(|_| !line.is_gang)
-            .and_then(|first| Some(self.queue.waiting.get(&first)?.suitable.clone()));
+        let shared = match first {
+            Some(first) if !line.is_gang => {
+                self.queue.waiting.get(&first).map(|first| first.suitable.clone())
+            }
+            _ => None,
+        };
         if let Some(waiting) = self.queue.waiting.get_mut(uid) {
             waiting.line = Some(key);
-            waiting.suitable = shared.unwrap_or_else(|| waiting.suitable.clone());
+            if let Some(shared) = shared {
+                waiting.suitable = shared;
+            }
         }
         if needs_full_retry {
             self.retry(key);

@@ -88,12 +88,12 @@ impl Dispatcher<'_> {
     ) -> Option<Notice> {
         let now = self.now.wall;
         let revision = Some(self.revision());
-        let reason = match pod.gang.as_ref().filter(|_| self.cluster.gangs.starts_whole(&pod)) {
-            Some(gang) => {
+        let reason = match &pod.gang {
+            Some(gang) if self.cluster.gangs.starts_whole(&pod) => {
                 let kind = (gang.key.clone(), shape(self.cluster, &pod));
                 of_gangs.entry(kind).or_insert_with(|| self.reason_of_gang(&pod)).clone()
             }
-            None => self.reason_of(&pod),
+            _ => self.reason_of(&pod),
         };
         let start = self.cluster.plans.of(&pod.uid).and_then(Plan::later);
         let word = reason.as_ref().map_or("", |reason| reason.refusal.reason());

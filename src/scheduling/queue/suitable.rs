@@ -76,9 +76,12 @@ impl Suitable {
         let source = if is_plain(pod) { Source::Spec } else { Source::Unasked };
         let constraints = pod.constraints();
         // The volumes of a lost pod may tie its replacement to the same node.
-        let tied_to =
-            constraints.nominated.clone().filter(|_| constraints.is_vacancy && constraints.has_volumes);
-        let possible = tied_to.map_or(Nodes::All, |node| Nodes::Only(Arc::new([node].into())));
+        let possible = match &constraints.nominated {
+            Some(node) if constraints.is_vacancy && constraints.has_volumes => {
+                Nodes::Only(Arc::new([node.clone()].into()))
+            }
+            _ => Nodes::All,
+        };
         Self { source, sure: Nodes::None, possible, volumes: None }
     }
 
