@@ -34,6 +34,8 @@ impl Controller for History {
             return;
         }
         self.next_fold = now() + HOUR;
+        // A new leader may have days that its predecessor left, and their months cannot be folded without them.
+        record_days(ctx).await;
         for shard in 0..SHARDS {
             match fold(ctx, shard).await {
                 Ok(false) => {}

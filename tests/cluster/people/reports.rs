@@ -130,11 +130,12 @@ async fn a_ledger_of_version_1_is_migrated_once_and_its_days_since_are_recorded_
     cluster.add(build::policy("b", json!({"pods": {"namespaces": ["lab"], "limits": {}}}))).await;
     let pod = cluster.start_pod(build::pod("lab", "p").gpus(1)).await;
     assert!(is_running(&pod));
-    cluster.shows("get grespolicy b -o jsonpath={.status.usage[0].running.gpu}", "1").await;
+    let uid = pod.metadata.uid.unwrap();
+    cluster.shows("get configmaps -n gres-system -l gres.dev/ledger=current -o json", &uid[24..]).await;
     cluster.take_down(Signal::KILL).await;
 
     // The old operator last wrote 150 days ago, and the pod has run since.
-    let (as_of, uid) = (now() - now() % DAY - 150 * DAY, pod.metadata.uid.unwrap());
+    let as_of = now() - now() % DAY - 150 * DAY;
     let running = json!({"lab": [{"rate": {"gpu": 1}, "pods": {&uid[24..]: [null, null]}}]});
     let period = json!({"start": 0, "end": null, "used": {"lab": {"gpu": 600}}});
     let old = json!({"version": 1, "policy": "b", "shard": shard_of("lab"), "asOf": as_of, "period": period, "closed": [], "running": running, "ended": {}});
@@ -146,7 +147,9 @@ async fn a_ledger_of_version_1_is_migrated_once_and_its_days_since_are_recorded_
     let history = "get configmaps -n gres-system -l gres.dev/ledger=history -o name";
     cluster.shows(history, &format!(".{}\n", date(now() - 2 * DAY))).await;
     cluster.restart(0, Signal::KILL).await;
-    cluster.shows(history, &format!(".{}\n", date(as_of).strftime("%Y-%m"))).await;
+    for month in [date(as_of), date(as_of + 31 * DAY)] {
+        cluster.shows(history, &format!(".{}\n", month.strftime("%Y-%m"))).await;
+    }
 
     let until = format!("--to {}", date(as_of + 148 * DAY));
     let used = async |span: &str| {
