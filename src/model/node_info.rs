@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::catalog::Catalog;
+use super::cluster::gpu_outlook::GpuOutlook;
 use super::device_loss::{self, DeviceLoss};
 use super::gpu::{self, gpu_count};
 use super::node::Node;
@@ -82,6 +83,7 @@ pub struct NodeInfo {
     pub outage: Option<Range<Time>>,
     pods: Vec<PodInfo>,
     used: ResourceList,
+    gpu_outlook: GpuOutlook,
     /// The sum of all pods' requests and all holds. The node's load is never higher than this at any one
     /// time.
     owed_at_most: ResourceList,
@@ -161,6 +163,10 @@ impl NodeInfo {
 
     pub fn used(&self) -> &ResourceList {
         &self.used
+    }
+
+    pub fn gpu_outlook(&self) -> &GpuOutlook {
+        &self.gpu_outlook
     }
 
     /// What an exclusive pod requests on this node: all of its GRES, except for `Explicit` ones, `NoConsume`
@@ -271,6 +277,7 @@ impl NodeInfo {
                     .set(resource, Tally::of(resource, present.clone()).total.min(i64::MAX.into()) as i64);
             }
         }
+        self.gpu_outlook = GpuOutlook::new(&self.node, &self.used, present);
         self.has_unbound = self.pods.iter().any(|pod_info| pod_info.state != PodState::Bound);
         self.has_owners = self.pods.iter().any(|pod_info| pod_info.pod.inside.is_some());
         if !self.holds.is_empty() {

@@ -4,6 +4,7 @@ pub mod changed;
 pub mod claims;
 pub mod claims_on_node;
 pub mod gpu_kinds;
+pub mod gpu_outlook;
 pub mod order;
 pub mod plans;
 mod policies;
@@ -16,6 +17,8 @@ pub mod updates;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+
+use indexmap::IndexMap;
 
 use self::changed::Changed;
 use self::plans::Plans;
@@ -68,10 +71,8 @@ pub struct Cluster {
     /// By resource, the total requests of the waiting pods for which no node had room at admission. It helps
     /// to estimate the wait for a tier, or for a kind of node that an exclusive pod could take.
     pub backlog: HashMap<Name, i128>,
-    /// Shared with snapshots, and copied only when they change.
-    node_infos: HashMap<Name, Arc<NodeInfo>>,
-    /// The keys of `node_infos`, in order.
-    names: BTreeSet<Name>,
+    /// In order of name. They are shared with snapshots, and copied only when they change.
+    node_infos: IndexMap<Name, Arc<NodeInfo>, foldhash::fast::RandomState>,
     held: BTreeSet<Name>,
     /// The nodes that have lost GPUs or their type so recently that these may yet come back.
     pub device_loss_nodes: BTreeSet<Name>,
@@ -141,10 +142,7 @@ impl Cluster {
 
     /// The nodes that exist, in order of name.
     pub fn node_infos(&self) -> impl Iterator<Item = &NodeInfo> {
-        self.names
-            .iter()
-            .filter_map(|name| self.node_info(name))
-            .filter(|node_info| node_info.node.health != Health::Absent)
+        self.node_infos.values().map(Arc::as_ref).filter(|node_info| node_info.node.health != Health::Absent)
     }
 
     /// The nodes on which some booking has an allocation, for now or for later.

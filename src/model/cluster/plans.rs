@@ -2,8 +2,10 @@
 //!
 //! Each workload has at most one [`Plan`]. The indexes by node and by pool are derived from those.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::position::Position;
 use crate::model::pod::Pod;

@@ -72,13 +72,12 @@ impl Cluster {
     /// Edits one node's [`NodeInfo`], and creates it if needed. The record is kept for as long as the node
     /// exists, or has a pod, a hold or assumed capacity on it.
     pub fn edit_node(&mut self, name: &Name, edit: impl FnOnce(&mut NodeInfo)) {
-        let node_info = self.node_infos.entry(name.clone()).or_insert_with(|| {
-            self.names.insert(name.clone());
+        let index = self.node_infos.get_index_of(name).unwrap_or_else(|| {
             let mut node_info = NodeInfo::default();
             node_info.set_node(Node { name: name.clone(), ..Node::default() });
-            Arc::new(node_info)
+            self.node_infos.insert_sorted(name.clone(), Arc::new(node_info)).0
         });
-        let node_info = Arc::make_mut(node_info);
+        let node_info = Arc::make_mut(&mut self.node_infos[index]);
         let was_displaced = node_info.displaced();
         edit(node_info);
         let is_displaced = node_info.displaced();
@@ -89,8 +88,7 @@ impl Cluster {
                 && node_info.pods().is_empty()
                 && node_info.assumed_capacity.is_empty()
             {
-                self.node_infos.remove(name);
-                self.names.remove(name);
+                self.node_infos.shift_remove_index(index);
             }
         } else if !self.held.contains(name) {
             self.held.insert(name.clone());

@@ -7,10 +7,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::Dispatcher;
+use super::candidate::{Ask, Candidate, Wish};
 use super::line::{Line, LineKey, Obstacles, Retry, Unplanned};
 use super::records::Bottleneck;
 use super::records::agenda::Task;
-use super::witness::{Candidate, Wish};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::changed::{Changed, Places};
 use crate::model::cluster::plans::Plan;
@@ -19,7 +19,7 @@ use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::policy::pools::{PoolId, PoolKey};
 use crate::parse::Name;
-use crate::parse::time::{NEVER, Time};
+use crate::parse::time::NEVER;
 use crate::scheduling::preemption;
 
 /// If more nodes than this have changed, a line is tried on all.
@@ -177,10 +177,10 @@ impl Dispatcher<'_> {
         }
         let may_evict = preemption::may_evict(cluster, &line.samples[0], self.queue.agenda.lowest_priority);
         let may_start_on = |node_info: &&&NodeInfo| {
-            let has_room = |pod: &Arc<Pod>| {
+            let has_room_now = |pod: &Arc<Pod>| {
                 cluster.pod_on(pod, node_info).is_ok_and(|pod| node_info.lacks(&pod).is_none())
             };
-            (line.obstacles.room && line.samples.iter().any(has_room))
+            (line.obstacles.room && line.samples.iter().any(has_room_now))
                 || (may_evict
                     && (line.obstacles.limit
                         || preemption::has_victim(cluster, &line.samples[0], node_info, now)))
@@ -190,10 +190,10 @@ impl Dispatcher<'_> {
         if !nodes.is_empty() {
             return Some(Hope::On(nodes));
         }
-        let wish = Wish { key: "", position: line.position, not_before: now + 1, now };
+        let wish = Wish { key: "", position: line.position, not_before: now + 1, too_late: NEVER, now };
         let is_hopeful = match line.unplanned {
             Unplanned::NoWitness { .. } => {
-                in_pool || line.samples.iter().any(|pod| has_room_before(cluster, pod, wish, freed, NEVER))
+                in_pool || line.samples.iter().any(|pod| has_room(cluster, pod, wish, freed))
             }
             Unplanned::OutOfReach | Unplanned::NotSought => false,
         };
@@ -214,9 +214,10 @@ impl Dispatcher<'_> {
         };
         let Some(line) = waiting.line.and_then(|key| self.queue.lines.get(&key)) else { return true };
         let now = self.now.wall;
-        let wish = Wish { key: &plan.key, position: plan.position, not_before: now + 1, now };
+        let too_late = plan.begins(now) + 1;
+        let wish = Wish { key: &plan.key, position: plan.position, not_before: now + 1, too_late, now };
         let pods = if line.is_gang { &line.samples[..] } else { std::slice::from_ref(&waiting.pod) };
-        pods.iter().any(|pod| has_room_before(self.cluster, pod, wish, freed, plan.begins(now) + 1))
+        pods.iter().any(|pod| has_room(self.cluster, pod, wish, freed))
     }
 
     /// Has all of a line's pods tried on all nodes.
@@ -319,8 +320,8 @@ fn is_in(places: &Places, pool: &PoolKey) -> bool {
     places.accounts.iter().any(|account| pool.id.has(&account.namespace, &account.user))
 }
 
-fn has_room_before(cluster: &Cluster, pod: &Pod, wish: Wish, freed: &Freed, end: Time) -> bool {
-    let allowed = freed.nodes.iter().filter(|node_info| pod.constraints().affinity.allows(&node_info.node));
-    let mut candidates = allowed.filter_map(|node_info| Candidate::new(cluster, node_info, pod, wish, 1));
-    candidates.any(|candidate| candidate.from < end)
+fn has_room(cluster: &Cluster, pod: &Pod, wish: Wish, freed: &Freed) -> bool {
+    let ask = Ask::new(pod, 1);
+    let mut allowed = freed.nodes.iter().filter(|one| pod.constraints().affinity.allows(&one.node));
+    allowed.any(|node_info| Candidate::new(cluster, node_info, &ask, wish).is_some())
 }

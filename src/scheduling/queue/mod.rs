@@ -18,6 +18,7 @@
 
 mod agenda;
 pub mod answers;
+mod candidate;
 mod gangs;
 mod line;
 mod lining_up;

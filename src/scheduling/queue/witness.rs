@@ -3,16 +3,13 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
+use super::candidate::{Ask, Candidate, Wish, ends};
 use super::records::Bottleneck;
 use super::workload::{Member, Workload};
 use crate::model::cluster::Cluster;
-use crate::model::cluster::order::Contender;
 use crate::model::cluster::plans::{Plan, Start};
-use crate::model::cluster::position::Position;
 use crate::model::cluster::room::{Room, first_in_all};
-use crate::model::cluster::timed_pod::TimedPod;
-use crate::model::gpu::is_gpu;
-use crate::model::node_info::{NodeInfo, PodState};
+use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
@@ -22,92 +19,6 @@ use crate::scheduling::fit::PreFilterState;
 
 /// So many of the times at which something ends are tried one by one. Later ones are tried in growing steps.
 const ONE_BY_ONE: usize = 16;
-
-/// A node that will have room for a pod, by its amounts alone. Holds, headroom and limits may still refuse it.
-pub struct Candidate {
-    node: Name,
-    pub from: Time,
-    /// Each resource that may run short, with what one pod needs of it. The GPUs come first.
-    rooms: Vec<(Room, i128)>,
-}
-
-impl Candidate {
-    /// `count` is how many such pods might share the node.
-    pub fn new(cluster: &Cluster, node_info: &NodeInfo, pod: &Pod, wish: Wish, count: usize) -> Option<Self> {
-        let Wish { key, position, not_before, now } = wish;
-        let contender = Contender { position, has_turn: false };
-        let kept = cluster.plans.on(&node_info.node.name);
-        let kept: Vec<_> =
-            kept.filter(|kept| kept.plan.key != key && contender.is_behind(kept.plan)).collect();
-        let mut rooms = Vec::new();
-        for (resource, needs) in pod.amounts.iter() {
-            let free = i128::from(node_info.capacity(resource) - node_info.used().get(resource));
-            let planned: i128 = kept.iter().map(|kept| i128::from(kept.pod.amounts.get(resource))).sum();
-            let is_plenty = free - planned >= i128::from(needs) * count as i128 && !is_gpu(resource);
-            // A claim's GPUs may turn out to be of another resource.
-            if is_plenty
-                || (!node_info.node.installed.has(resource) && cluster.could_ever_take(pod, &node_info.node))
-            {
-                continue;
-            }
-            let mut steps: Vec<_> = leaving(cluster, node_info, now)
-                .map(|timed| (timed.until, timed.pod.amounts.get(resource).into()))
-                .collect();
-            for kept in &kept {
-                steps.extend(Room::taken(
-                    kept.plan.begins(now),
-                    kept.pod.stay(),
-                    kept.pod.amounts.get(resource).into(),
-                ));
-            }
-            let at = if is_gpu(resource) { 0 } else { rooms.len() };
-            rooms.insert(at, (Room::new(now, free, steps), needs.into()));
-        }
-        let from = first_in_all(&rooms, not_before, pod.stay())?;
-        Some(Self { node: node_info.node.name.clone(), from, rooms })
-    }
-
-    /// The most such pods that could start here at this time.
-    fn places(&self, at: Time) -> usize {
-        let places = self.rooms.iter().map(|(room, needs)| (room.at(at) / needs).max(0) as usize).min();
-        if self.from <= at { places.unwrap_or(usize::MAX) } else { 0 }
-    }
-
-    fn idled(&self, at: Time) -> i128 {
-        self.rooms.first().map_or(0, |(room, needs)| room.idled(*needs, at))
-    }
-}
-
-/// Who looks for room, and from when.
-#[derive(Clone, Copy)]
-pub struct Wish<'a> {
-    /// The key of its own plan, whose room it need not leave.
-    pub key: &'a str,
-    pub position: Position,
-    pub not_before: Time,
-    pub now: Time,
-}
-
-/// The pods whose end a plan can count on.
-fn leaving<'a>(
-    cluster: &'a Cluster,
-    node_info: &'a NodeInfo,
-    now: Time,
-) -> impl Iterator<Item = TimedPod<'a>> {
-    let timed_pods = cluster.timed_pods(node_info, now);
-    timed_pods.filter(move |timed| {
-        timed.until != NEVER && !timed.is_stuck(now) && timed.state != PodState::Nominated
-    })
-}
-
-/// The times at which a pod, a plan or a reservation on the node ends.
-fn ends<'a>(cluster: &'a Cluster, node_info: &'a NodeInfo, now: Time) -> impl Iterator<Item = Time> {
-    let of_pods = leaving(cluster, node_info, now).map(|timed| timed.until);
-    let kept = cluster.plans.on(&node_info.node.name);
-    let of_plans = kept.map(move |kept| kept.pod.gone_by(kept.plan.begins(now)).saturating_add(1));
-    let windows = node_info.holds().iter().filter_map(move |hold| hold.booking.schedule.windows(now).next());
-    of_pods.chain(of_plans).chain(windows.map(|window| window.released))
-}
 
 pub struct Search<'a> {
     pub cluster: &'a mut Cluster,
@@ -126,13 +37,16 @@ impl Search<'_> {
         else {
             return (None, Bottleneck::Unknown);
         };
-        let wish = Wish { key: &workload.key, position: workload.position, not_before, now };
+        let wish = Wish { key: &workload.key, position: workload.position, not_before, too_late, now };
         if let Some(plan) = self.in_place_of_another(wish) {
             return (Some(plan), Bottleneck::Pools);
         }
-        let has_room = |(room, needs): &(Room, i128)| room.least(now + 1, NEVER) >= *needs;
-        let bottleneck = if pools.iter().all(has_room) { Bottleneck::Nodes } else { Bottleneck::Unknown };
-        (self.among(only, wish, &pools, too_late), bottleneck)
+        let found = self.soonest(only, wish).or_else(|| self.among(only, wish, &pools));
+        let start = found.as_ref().and_then(Plan::later).unwrap_or(NEVER);
+        let has_room = |(room, needs): &(Room, i128)| {
+            room.least(now + 1, start.saturating_add(workload.longest_stay()) - now) >= *needs
+        };
+        (found, if pools.iter().all(has_room) { Bottleneck::Nodes } else { Bottleneck::Unknown })
     }
 
     /// A lone pod that waits for its pools can often take the very room of the pod whose end it waits for.
@@ -143,48 +57,61 @@ impl Search<'_> {
             return None;
         }
         let cluster = &*self.cluster;
-        let freed_then =
-            cluster.node_infos().filter(|node_info| ends(cluster, node_info, now).any(|end| end == at));
-        let found =
-            freed_then.filter_map(|node_info| Candidate::new(cluster, node_info, &member.pod, wish, 1));
-        let ideal =
-            Vec::from_iter(found.filter(|candidate| candidate.from == at && candidate.idled(at) == 0));
+        let ask = Ask::new(&member.pod, 1);
+        let wish = Wish { too_late: at + 1, ..wish };
+        let freed_then = cluster.node_infos().filter(|node_info| {
+            ask.is_possible_on(node_info, wish) && ends(cluster, node_info, now).any(|end| end == at)
+        });
+        let found = freed_then.filter_map(|node_info| Candidate::new(cluster, node_info, &ask, wish));
+        let ideal = Vec::from_iter(found.filter(|candidate| candidate.idled(at) == 0));
         self.at(at, &HashMap::from([(member.shape, ideal)]))
     }
 
-    fn among(
-        &mut self,
-        only: Option<&BTreeSet<Name>>,
-        wish: Wish,
-        pools: &[(Room, i128)],
-        too_late: Time,
-    ) -> Option<Plan> {
-        let Self { workload, now, .. } = *self;
-        let stay = workload.shortest_stay();
-        let node_infos: Vec<_> = match only {
+    fn node_infos(&self, only: Option<&BTreeSet<Name>>) -> Vec<&NodeInfo> {
+        match only {
             Some(nodes) => nodes.iter().filter_map(|node| self.cluster.node_info(node)).collect(),
             None => self.cluster.node_infos().collect(),
-        };
+        }
+    }
+
+    /// A lone pod can mostly start as soon as any node has room. So each node that is found rules out later ones.
+    fn soonest(&mut self, only: Option<&BTreeSet<Name>>, mut wish: Wish) -> Option<Plan> {
+        let [member] = &self.workload.members[..] else { return None };
+        let ask = Ask::new(&member.pod, 1);
+        let mut found = Vec::new();
+        for node_info in self.node_infos(only) {
+            if ask.is_possible_on(node_info, wish)
+                && member.may_use(self.cluster, node_info)
+                && let Some(candidate) = Candidate::new(self.cluster, node_info, &ask, wish)
+            {
+                wish.too_late = candidate.from + 1;
+                found.push(candidate);
+            }
+        }
+        self.at(found.last()?.from, &HashMap::from([(member.shape, found)]))
+    }
+
+    /// Tries each time at which something ends on a node or in a pool.
+    fn among(&mut self, only: Option<&BTreeSet<Name>>, wish: Wish, pools: &[(Room, i128)]) -> Option<Plan> {
+        let Self { workload, now, .. } = *self;
+        let stay = workload.shortest_stay();
+        let node_infos = self.node_infos(only);
         let mut candidates = HashMap::new();
         for (member, count) in workload.shapes() {
+            let ask = Ask::new(&member.pod, count);
             let usable = node_infos.iter().filter(|node_info| member.may_use(self.cluster, node_info));
-            let found = usable
-                .filter_map(|node_info| Candidate::new(self.cluster, node_info, &member.pod, wish, count));
-            candidates
-                .insert(member.shape, Vec::from_iter(found.filter(|candidate| candidate.from < too_late)));
+            let found = usable.filter_map(|node_info| Candidate::new(self.cluster, node_info, &ask, wish));
+            candidates.insert(member.shape, Vec::from_iter(found));
         }
         let firsts = candidates.values().map(|nodes| nodes.iter().map(|candidate| candidate.from).min());
         let first = firsts.collect::<Option<Vec<_>>>()?.into_iter().max()?;
-        if let Some(plan) = self.at(first, &candidates) {
-            return Some(plan);
-        }
         let mut times: Vec<_> = pools.iter().flat_map(|(room, _)| room.changes()).collect();
         for candidate in candidates.values().flatten() {
             let on_node = self.cluster.node_info(&candidate.node).into_iter();
             let ends = on_node.flat_map(|node_info| ends(self.cluster, node_info, now));
             times.extend(ends.filter(|&end| end > candidate.from).chain([candidate.from]));
         }
-        times.retain(|&at| first < at && at < too_late && first_in_all(pools, at, stay) == Some(at));
+        times.retain(|&at| first <= at && at < wish.too_late && first_in_all(pools, at, stay) == Some(at));
         times.sort_unstable();
         times.dedup();
         earliest(&times, |at| self.at(at, &candidates))

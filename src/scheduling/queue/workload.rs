@@ -89,6 +89,10 @@ impl Workload {
         self.members.iter().map(|member| member.pod.stay()).fold(NEVER, Seconds::min)
     }
 
+    pub fn longest_stay(&self) -> Seconds {
+        self.members.iter().map(|member| member.pod.stay()).fold(0, Seconds::max)
+    }
+
     pub fn is_unasked(&self) -> bool {
         self.members.iter().any(|member| member.suitable.source == Source::Unasked)
     }

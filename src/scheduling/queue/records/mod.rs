@@ -71,7 +71,7 @@ pub struct Told {
 /// What decides a planned start, and so which changes cannot improve on it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Bottleneck {
-    /// Its pools have room at all times.
+    /// Its pools have room from now until its planned end.
     Nodes,
     /// It starts as soon as its pools allow, and idles nothing on its node.
     Pools,

@@ -1,0 +1,132 @@
+//! When one node will have room for a pod, by its amounts alone. Holds, headroom and limits may still refuse it.
+
+use crate::model::cluster::Cluster;
+use crate::model::cluster::order::Contender;
+use crate::model::cluster::position::Position;
+use crate::model::cluster::room::{Room, first_in_all};
+use crate::model::cluster::timed_pod::TimedPod;
+use crate::model::gpu::{gpu_count, is_gpu};
+use crate::model::node_info::{NodeInfo, PodState};
+use crate::model::pod::Pod;
+use crate::parse::Name;
+use crate::parse::time::{NEVER, Time};
+
+/// Who looks for room, and between which times.
+#[derive(Clone, Copy)]
+pub struct Wish<'a> {
+    /// The key of its own plan, whose room it need not leave.
+    pub key: &'a str,
+    pub position: Position,
+    pub not_before: Time,
+    pub too_late: Time,
+    pub now: Time,
+}
+
+/// What a pod needs of any node.
+pub struct Ask<'a> {
+    pod: &'a Pod,
+    /// How many such pods might share a node.
+    count: usize,
+    gpu_count: i64,
+    /// The GPUs come first, as they rule out the most nodes.
+    amounts: Vec<Amount<'a>>,
+}
+
+struct Amount<'a> {
+    resource: &'a str,
+    needs: i128,
+    is_gpu: bool,
+}
+
+impl<'a> Ask<'a> {
+    pub fn new(pod: &'a Pod, count: usize) -> Self {
+        let amount = |(resource, needs): (&'a Name, i64)| Amount {
+            resource,
+            needs: needs.into(),
+            is_gpu: is_gpu(resource),
+        };
+        let mut amounts: Vec<_> = pod.amounts.iter().map(amount).collect();
+        amounts.sort_by_key(|amount| !amount.is_gpu);
+        Self { pod, count, gpu_count: gpu_count(&pod.amounts), amounts }
+    }
+
+    /// A quick test. A node that fails it is no [`Candidate`].
+    pub fn is_possible_on(&self, node_info: &NodeInfo, wish: Wish) -> bool {
+        let node = &node_info.node;
+        let may_get_other_gpus = || node.has_dra() && !node.installed.covers(&self.pod.amounts);
+        node_info.gpu_outlook().soonest(self.gpu_count) < wish.too_late || may_get_other_gpus()
+    }
+}
+
+/// A node that will have room for a pod in time.
+pub struct Candidate {
+    pub node: Name,
+    pub from: Time,
+    /// Each resource that may run short, with what one pod needs of it. The GPUs come first.
+    rooms: Vec<(Room, i128)>,
+}
+
+impl Candidate {
+    pub fn new(cluster: &Cluster, node_info: &NodeInfo, ask: &Ask, wish: Wish) -> Option<Self> {
+        if !ask.is_possible_on(node_info, wish) {
+            return None;
+        }
+        let Wish { key, position, not_before, too_late, now } = wish;
+        let node = &node_info.node;
+        let contender = Contender { position, has_turn: false };
+        let kept = cluster.plans.on(&node.name);
+        let kept: Vec<_> =
+            kept.filter(|kept| kept.plan.key != key && contender.is_behind(kept.plan)).collect();
+        let mut rooms = Vec::new();
+        let mut from = not_before;
+        for &Amount { resource, needs, is_gpu } in &ask.amounts {
+            let free = i128::from(node_info.capacity(resource) - node_info.used().get(resource));
+            let amount = |pod: &Pod| i128::from(pod.amounts.get(resource));
+            let planned = || kept.iter().map(|kept| amount(kept.pod)).sum::<i128>();
+            let is_plenty = !is_gpu && free - planned() >= needs * ask.count as i128;
+            // A claim's GPUs may turn out to be of another resource.
+            if is_plenty || (!node.installed.has(resource) && cluster.could_ever_take(ask.pod, node)) {
+                continue;
+            }
+            let mut steps = Vec::with_capacity(node_info.pods().len() + 2 * kept.len());
+            steps.extend(leaving(cluster, node_info, now).map(|timed| (timed.until, amount(timed.pod))));
+            for kept in &kept {
+                steps.extend(Room::taken(kept.plan.begins(now), kept.pod.stay(), amount(kept.pod)));
+            }
+            rooms.push((Room::new(now, free, steps), needs));
+            from = first_in_all(&rooms, from, ask.pod.stay()).filter(|&from| from < too_late)?;
+        }
+        Some(Self { node: node.name.clone(), from, rooms })
+    }
+
+    /// The most such pods that could start here at this time.
+    pub fn places(&self, at: Time) -> usize {
+        let places = self.rooms.iter().map(|(room, needs)| (room.at(at) / needs).max(0) as usize).min();
+        if self.from <= at { places.unwrap_or(usize::MAX) } else { 0 }
+    }
+
+    pub fn idled(&self, at: Time) -> i128 {
+        self.rooms.first().map_or(0, |(room, needs)| room.idled(*needs, at))
+    }
+}
+
+/// The pods whose end a plan can count on.
+fn leaving<'a>(
+    cluster: &'a Cluster,
+    node_info: &'a NodeInfo,
+    now: Time,
+) -> impl Iterator<Item = TimedPod<'a>> {
+    let timed_pods = cluster.timed_pods(node_info, now);
+    timed_pods.filter(move |timed| {
+        timed.until != NEVER && !timed.is_stuck(now) && timed.state != PodState::Nominated
+    })
+}
+
+/// The times at which a pod, a plan or a reservation on the node ends.
+pub fn ends<'a>(cluster: &'a Cluster, node_info: &'a NodeInfo, now: Time) -> impl Iterator<Item = Time> {
+    let of_pods = leaving(cluster, node_info, now).map(|timed| timed.until);
+    let kept = cluster.plans.on(&node_info.node.name);
+    let of_plans = kept.map(move |kept| kept.pod.gone_by(kept.plan.begins(now)).saturating_add(1));
+    let windows = node_info.holds().iter().filter_map(move |hold| hold.booking.schedule.windows(now).next());
+    of_pods.chain(of_plans).chain(windows.map(|window| window.released))
+}
