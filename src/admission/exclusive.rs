@@ -129,8 +129,9 @@ fn choose<'a>(draft: &Draft<'a>) -> Result<(&'a NodeInfo, bool), Invalid> {
                 && (node_info.holds().is_empty() || pod.constraints().reservation.is_some())
         };
         let ahead = cluster.backlog.get(&backlog_key(&raised.amounts)).map_or(0.0, |&count| count as f64);
-        Some(if kind.node_infos.iter().any(|node_info| Some(&node_info.node.name) == replaced) {
-            -1.0
+        let has_room_kept = kind.node_infos.iter().any(|node_info| Some(&node_info.node.name) == replaced);
+        Some(if has_room_kept {
+            f64::NEG_INFINITY
         } else if kind.free.is_some() {
             0.0
         } else {

@@ -112,8 +112,9 @@ pub fn share_of_minimum(draft: &Draft, user_keys: &PodKeys, tres: &Tres, minimum
     }
 }
 
-/// The operators of MPI and Ray name such a pod for its role.
+/// The operators of MPI and Ray end such a pod's name with its role. Only indexes and a random part may follow.
 fn is_launcher(object: &PodObject) -> bool {
-    let mut names = object.metadata.name.iter().chain(&object.metadata.generate_name);
-    names.any(|name| name.split('-').any(|word| word == "launcher" || word == "head"))
+    let name = object.metadata.generate_name.as_ref().or(object.metadata.name.as_ref());
+    let is_word = |part: &&str| !part.bytes().all(|byte| byte.is_ascii_digit());
+    matches!(name.and_then(|name| name.rsplit('-').find(is_word)), Some("launcher" | "head"))
 }

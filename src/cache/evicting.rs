@@ -12,7 +12,7 @@ use crate::parse::Name;
 use crate::parse::time::Seconds;
 use crate::scheduling::broken_gangs::BrokenGangs;
 use crate::scheduling::evictions::{Cause, Eviction};
-use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::fit;
 use crate::scheduling::preemption::system::{Author, Cleared};
 use crate::scheduling::preemption::{Clearing, Preemptor, Victim};
 use crate::scheduling::queue::QueuedPod;
@@ -52,11 +52,8 @@ impl Cache {
             return false;
         }
         let Some(node) = &constraints.nominated else { return false };
-        let fits = |node_info| {
-            let pre_filter = PreFilterState::new(&self.cluster, &self.usage, pod, self.now.wall);
-            pre_filter.is_ok_and(|pre_filter| pre_filter.could_start_on(node_info))
-        };
-        self.cluster.plans.turn_of(&pod.uid).is_none() && !self.cluster.node_info(node).is_some_and(fits)
+        self.cluster.plans.turn_of(&pod.uid).is_none()
+            && !fit::could_start_on(&self.cluster, &self.usage, pod, node, self.now.wall)
     }
 
     /// Nominates a node for such a pod, and for a system pod chooses the pods to evict from it.
@@ -70,7 +67,6 @@ impl Cache {
         {
             return Steps { nominated_node: Some(node), evictions: Vec::new() };
         }
-        let cleared = waiting.cleared.clone();
         if self.is_nominated_in_vain(pod) {
             return Steps { nominated_node: Some(Name::default()), evictions: Vec::new() };
         }
@@ -85,8 +81,9 @@ impl Cache {
             doomed: &HashSet::new(),
             now,
         };
+        let cleared = self.queue.get(&pod.uid).map_or(&[][..], |waiting| &waiting.cleared);
         let Some(Clearing { placed, victims, until: Some(until) }) =
-            preemptor.for_system_pod(author, &cleared)
+            preemptor.for_system_pod(author, cleared)
         else {
             return Steps::default();
         };

@@ -115,7 +115,7 @@ impl Cache {
         {
             self.cluster.gangs.set(&pod, MemberState::Succeeded);
         } else if object.status.phase == "Failed" && pod.node.is_some() && !was_known {
-            // It failed before we watched.
+            // It failed before we watched, or this is a later change to it.
             let at = charge_end::recorded_end(object).unwrap_or(self.now.wall);
             self.cluster.gangs.set(&pod, MemberState::Lost(at));
         }

@@ -3,6 +3,9 @@
 //! Until the gang is *at work*, it *starts whole*: the missing pods are one workload. From then on each replacement
 //! starts by itself and goes first, and until that exists a *vacancy* keeps its room. A gang that uses GPUs is at
 //! work only while it holds some, so a launcher that is left alone lets no worker pass the queue.
+//!
+//! A run is over once the gang lacks a member that reached its time limit. Otherwise it could renew itself for ever,
+//! one pod at a time and ahead of everybody.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
@@ -25,6 +28,8 @@ pub enum MemberState {
     Lost(Time),
     /// It still has its node, but we are evicting the gang.
     Doomed,
+    /// It still has its node, but its run is over.
+    Outlasting,
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +56,11 @@ struct Summary {
     first_spare: Option<Age>,
 }
 
+/// When a pod that has a node reaches its time limit. A node's clock may be ahead of ours, so the binding counts too.
+pub fn deadline(pod: &Pod) -> Time {
+    pod.started.min(pod.bound).unwrap_or(NEVER).saturating_add(pod.limit)
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Gang {
     /// By UID.
@@ -59,6 +69,8 @@ pub struct Gang {
     deleted: HashMap<Name, usize>,
     /// Since when it has had no member that waits or runs.
     idle_since: Option<Time>,
+    /// When the run of its [`MemberState::Outlasting`] members ended.
+    timed_out_at: Option<Time>,
     summary: Summary,
 }
 
@@ -159,13 +171,9 @@ impl Gang {
 
     /// The members that this run has lost and not yet replaced on a node, the latest first, each with the time.
     pub fn losses(&self) -> Vec<(Time, &Arc<Pod>)> {
-        let placed = self.those(MemberState::Placed);
-        let began = placed.clone().filter_map(|pod| pod.bound).min().unwrap_or(NEVER);
-        let out_of_time = |pod: &Arc<Pod>| pod.started.unwrap_or(NEVER).saturating_add(pod.limit);
-        // Pods that reach their time limit do not all end in the same moment, and none of them is missed.
-        let ends = placed.map(out_of_time).max().unwrap_or(0);
+        let began = self.those(MemberState::Placed).filter_map(|pod| pod.bound).min().unwrap_or(NEVER);
         let mut losses = self.lost();
-        losses.retain(|(at, _)| (began..ends).contains(at));
+        losses.retain(|&(at, _)| began <= at);
         losses.truncate(self.missing());
         losses
     }
@@ -185,6 +193,11 @@ impl Gang {
         ends.chain(given_up).min().unwrap_or(NEVER)
     }
 
+    /// When the members that outlast their run are evicted, unless their own time limit ends them first.
+    pub fn outlasting_until(&self) -> Option<Time> {
+        Some(self.timed_out_at? + TO_MEND)
+    }
+
     /// The latest first.
     fn lost(&self) -> Vec<(Time, &Arc<Pod>)> {
         let mut lost = Vec::new();
@@ -195,6 +208,23 @@ impl Gang {
         }
         lost.sort_by_key(|&(at, _)| std::cmp::Reverse(at));
         lost
+    }
+
+    /// Works out afresh whether the run is over, so that the order in which a new leader lists the pods does not matter.
+    fn review(&mut self) {
+        for member in self.members.values_mut().filter(|member| member.state == MemberState::Outlasting) {
+            member.state = MemberState::Placed;
+        }
+        self.summarise();
+        let timed_out = self.losses().into_iter().filter(|(at, pod)| deadline(pod) <= *at);
+        self.timed_out_at = timed_out.map(|(_, pod)| deadline(pod)).max();
+        let Some(end) = self.timed_out_at else { return };
+        for member in self.members.values_mut() {
+            if member.state == MemberState::Placed && member.pod.bound < Some(end) {
+                member.state = MemberState::Outlasting;
+            }
+        }
+        self.summarise();
     }
 
     fn summarise(&mut self) {
@@ -274,7 +304,7 @@ impl Gangs {
         let gang = self.by_key.entry(membership.key.clone()).or_default();
         let is_late_launcher = match gang.members.get(&pod.uid) {
             Some(member) => member.is_late_launcher,
-            None => state == MemberState::Waiting && gang.takes_as_launcher(pod),
+            None => gang.takes_as_launcher(pod),
         };
         gang.members.insert(pod.uid.clone(), Member { pod: pod.clone(), state, is_late_launcher });
         // A gang that fails again and again remembers no more losses than it has pods.
@@ -284,7 +314,7 @@ impl Gangs {
             gang.members.remove(&uid);
             self.keys.remove(&uid);
         }
-        gang.summarise();
+        gang.review();
         self.changed.insert(membership.key.clone());
     }
 
@@ -292,8 +322,8 @@ impl Gangs {
     pub fn note_gone(&mut self, uid: &str, at: Time) {
         let Some(Member { pod, state, is_late_launcher }) = self.member(uid).cloned() else { return };
         match state {
+            MemberState::Placed | MemberState::Outlasting => self.set(&pod, MemberState::Lost(at)),
             _ if is_late_launcher => self.remove(uid),
-            MemberState::Placed => self.set(&pod, MemberState::Lost(at)),
             MemberState::Lost(_) => {}
             MemberState::Waiting | MemberState::Doomed => self.remove(uid),
             // Its controller will not replace it, so its success must outlive the pod.
@@ -324,7 +354,7 @@ impl Gangs {
         let Some(key) = self.keys.remove(uid) else { return };
         if let Some(gang) = self.by_key.get_mut(&key) {
             gang.members.remove(uid);
-            gang.summarise();
+            gang.review();
             if gang.members.is_empty() && gang.deleted.is_empty() {
                 self.by_key.remove(&key);
             }

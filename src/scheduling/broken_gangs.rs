@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::model::cluster::Cluster;
-use crate::model::gangs::{Gang, MemberState, TO_MEND};
+use crate::model::gangs::{Gang, MemberState, TO_MEND, deadline};
 use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::parse::time::{MINUTE, Seconds, Time};
@@ -29,6 +29,8 @@ pub struct BrokenGangs {
     /// The running gangs that we have seen whole, and those that we have seen begin to start and never whole.
     seen_whole: HashSet<Name>,
     starting: HashSet<Name>,
+    /// The next time at which members that outlast their run are due.
+    outlasting_until: Option<Time>,
 }
 
 impl BrokenGangs {
@@ -52,8 +54,17 @@ impl BrokenGangs {
         self.starting.retain(is_running);
         let mut earlier = std::mem::take(&mut self.short);
         let mut due = Vec::new();
+        self.outlasting_until = None;
         for (key, gang) in cluster.gangs.iter() {
             due.extend(gang.those(MemberState::Doomed).cloned());
+            match gang.outlasting_until() {
+                Some(until) if until <= now => {
+                    due.extend(
+                        gang.those(MemberState::Outlasting).filter(|pod| deadline(pod) > now).cloned(),
+                    );
+                }
+                until => self.outlasting_until = self.outlasting_until.into_iter().chain(until).min(),
+            }
             if !gang.is_running() {
                 continue;
             }
@@ -82,7 +93,7 @@ impl BrokenGangs {
     }
 
     pub fn next_event(&self) -> Option<Time> {
-        self.short.values().map(|short| short.evicted_at).min()
+        self.short.values().map(|short| short.evicted_at).chain(self.outlasting_until).min()
     }
 }
 

@@ -16,7 +16,7 @@ use crate::model::reservation::Flag;
 use crate::model::reservation::booking::ReservationInfo;
 
 /// Only so many kinds of pod in one gang are checked against all nodes.
-const MAX_SHAPES: usize = 16;
+pub const MAX_SHAPES: usize = 16;
 
 /// Why no node could take the pod even if it were empty and up, if that is so.
 pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {

@@ -8,6 +8,7 @@ use serde_json::value::to_raw_value;
 
 use crate::api::objects::PodObject;
 use crate::cache::Cache;
+use crate::model::gpu::gpu_count;
 use crate::parse::Invalid;
 use crate::runtime::context::Context;
 use crate::runtime::endpoint::{Answer, Mode, Unanswered, WATCH_LEAD, parse};
@@ -66,11 +67,15 @@ impl<'a> Filter<'a> {
     /// The answer in JSON. If no node is left, also the reason that refused the most nodes, for the metrics.
     pub fn answer(&self, cache: &mut Cache) -> (Vec<u8>, Option<&'static str>) {
         let pod = Arc::new(cache.cluster().parse_unplaced_pod(&self.pod));
-        // Start at a random node. Only the first of equally good nodes are offered, and each
-        // should get its turn.
-        let (head, tail) = self.node_names.split_at(fastrand::usize(..=self.node_names.len()));
-        let nodes = tail.iter().chain(head).copied();
-        let filtered = cache.filter(&pod, nodes);
+        // Only the first of equally good nodes are offered. The watch may not have shown the last pod's offer yet, so
+        // pods that pack must agree on the first. For other pods, each node should get its turn.
+        let mut nodes = self.node_names.clone();
+        if gpu_count(&pod.amounts) > 0 && !cache.cluster().spreads_anywhere() {
+            nodes.sort_unstable();
+        } else {
+            nodes.rotate_left(fastrand::usize(..=self.node_names.len()));
+        }
+        let filtered = cache.filter(&pod, nodes.into_iter());
         let reason = filtered.commonest_refusal().map(Refusal::reason);
         let Filtered { best, refused } = filtered;
         let node_names = best.into_iter().map(|feasible| feasible.node).collect();

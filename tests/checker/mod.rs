@@ -52,7 +52,7 @@ pub const RULES: [&str; 20] = [
 pub const RARE_RULES: [&str; 7] =
     ["gang", "exclusive", "access", "a neighbour's booking", "gate", "useful eviction", "backfill"];
 /// The queue's promises, which need a history with the plans in it.
-pub const PROMISES: [&str; 12] = [
+pub const PROMISES: [&str; 13] = [
     "idle",
     "witness",
     "plan's node",
@@ -60,6 +60,7 @@ pub const PROMISES: [&str; 12] = [
     "planned start",
     "whole gang",
     "lost member",
+    "gang renewal",
     "gang repair",
     "gang eviction",
     "launcher",

@@ -187,6 +187,11 @@ impl Cluster {
         self.with_weight_or_headroom.iter().filter_map(|name| self.node_info(name))
     }
 
+    /// Whether some policy spreads GPU pods over its nodes.
+    pub fn spreads_anywhere(&self) -> bool {
+        self.node_policies().flat_map(|policy| &policy.nodes).any(|rules| rules.spread == Some(true))
+    }
+
     /// Whether we advertise a resource on any node, or a policy's `count` asks us to.
     pub fn advertises(&self) -> bool {
         !self.advertised.is_empty() || self.counted_gres().next().is_some()

@@ -149,7 +149,8 @@ impl Pod {
         let gang = user_keys.gang_size.and_then(|size| Membership::parse(object, size));
         let gang = if governed { gang.map(Arc::new) } else { None };
         // Anyone may name the two built-in classes, so they must not get a pod ahead or keep it on its GPUs.
-        let competes = node.is_none() || amounts.extended().next().is_some() || claims.is_some();
+        let competes =
+            node.is_none() || amounts.extended().next().is_some() || claims.is_some() || gang.is_some();
         let priority = if governed && competes && spec.priority >= CRITICAL { 0 } else { spec.priority };
         Self {
             uid: text(&metadata.uid),

@@ -39,6 +39,12 @@ use crate::parse::time::Time;
 use crate::quota::check::{Pools, QuotaCheck};
 use crate::quota::usage::Usage;
 
+/// Whether the pod could start on this node now, as far as we can tell.
+pub fn could_start_on(cluster: &Cluster, usage: &Usage, pod: &Arc<Pod>, node: &str, now: Time) -> bool {
+    let Some(node_info) = cluster.node_info(node) else { return false };
+    PreFilterState::new(cluster, usage, pod, now).is_ok_and(|pre_filter| pre_filter.could_start_on(node_info))
+}
+
 /// A pod that has passed the checks that are the same on every node, as after kube-scheduler's PreFilter.
 pub struct PreFilterState<'a> {
     cluster: &'a Cluster,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{Clearing, Preemptor};
 use crate::model::cluster::timed_pod::TimedPod;
-use crate::model::node_info::{NodeInfo, PodState};
+use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::parse::time::Time;
 use crate::quota::check::{Deficit, Pools, QuotaCheck};
@@ -50,11 +50,13 @@ impl<'a> Preemptor<'a> {
         let running = usage.by_policy.get(&deficits.first()?.pool.policy)?.pods.values();
         let leaving: Vec<_> =
             running.clone().filter(|other| self.is_leaving(other) && helps(other)).collect();
-        let preemptible = running.filter(|other| other.traits.preemptible);
-        let mut candidates: Vec<_> = preemptible
-            .map(|other| TimedPod::new(other, PodState::Bound, cluster.reservation_of(other), now))
-            .filter(|timed| victims::may_preempt(pod, timed) && self.may_choose(timed))
-            .filter(|timed| !cluster.is_protected(timed.pod) && helps(timed.pod))
+        let is_preemptible = |other: &Arc<Pod>| other.traits.preemptible && !cluster.is_protected(other);
+        let mut candidates: Vec<_> = running
+            .filter(|other| {
+                self.with_fellows(other).all(is_preemptible) && self.may_preempt(other) && helps(other)
+            })
+            .map(|other| self.timed(other))
+            .filter(|timed| self.may_choose(timed))
             .collect();
         if candidates.is_empty() && leaving.is_empty() {
             return None;

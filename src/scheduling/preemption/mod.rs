@@ -126,7 +126,7 @@ impl<'a> Preemptor<'a> {
             return recall;
         }
         let cause = Cause::Priority { priority: pod.priority };
-        self.cheapest(&pre_filter, nodes.into_iter(), &|timed| victims::may_preempt(pod, timed), cause)
+        self.cheapest(&pre_filter, nodes.into_iter(), &|timed| self.may_preempt(timed.pod), cause)
     }
 
     fn is_leaving(&self, pod: &Pod) -> bool {
@@ -140,14 +140,21 @@ impl<'a> Preemptor<'a> {
         [pod].into_iter().chain(fellows.filter(|fellow| fellow.uid != pod.uid))
     }
 
-    /// Whether a pod may be chosen. A gang goes whole, so none of its pods may be of higher priority.
-    fn may_choose(&self, timed: &TimedPod<'a>) -> bool {
+    fn may_choose(&self, timed: &TimedPod) -> bool {
         let pod = timed.pod;
-        let stays =
-            timed.state == PodState::Bound && pod.deletion_timestamp.is_none() && !self.is_leaving(pod);
-        stays
-            && pod.governed
-            && self.with_fellows(pod).all(|fellow| fellow.priority <= pod.priority.max(self.pod.priority - 1))
+        pod.governed
+            && timed.state == PodState::Bound
+            && pod.deletion_timestamp.is_none()
+            && !self.is_leaving(pod)
+    }
+
+    fn timed(&self, pod: &'a Arc<Pod>) -> TimedPod<'a> {
+        TimedPod::new(pod, PodState::Bound, self.cluster.reservation_of(pod), self.now).as_of(self.now)
+    }
+
+    /// Whether priority allows this victim. A gang goes whole, so it must allow each of its pods.
+    fn may_preempt(&self, victim: &'a Arc<Pod>) -> bool {
+        self.with_fellows(victim).all(|pod| victims::may_preempt(self.pod, &self.timed(pod)))
     }
 
     /// The room of the lowest [`victims::Cost`] among these nodes, for which only `eligible` pods are evicted.
@@ -155,7 +162,7 @@ impl<'a> Preemptor<'a> {
         &self,
         pre_filter: &PreFilterState,
         node_infos: impl Iterator<Item = &'n NodeInfo>,
-        eligible: &dyn Fn(&TimedPod) -> bool,
+        eligible: &dyn Fn(&TimedPod<'a>) -> bool,
         cause: Cause,
     ) -> Option<Clearing> {
         let mut candidates = Vec::new();

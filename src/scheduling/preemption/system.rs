@@ -8,7 +8,6 @@ use crate::model::pod::CRITICAL;
 use crate::parse::Name;
 use crate::scheduling::evictions::Cause;
 use crate::scheduling::fit::PreFilterState;
-use crate::scheduling::victims;
 
 /// A node on which pods were evicted for this pod before.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,7 +24,7 @@ pub enum Author {
     Unknown,
 }
 
-impl Preemptor<'_> {
+impl<'a> Preemptor<'a> {
     /// Owners are evicted only for a system-critical pod, and only if evicting other pods would not be enough on any
     /// node.
     pub fn for_system_pod(&self, author: Author, cleared: &[Cleared]) -> Option<Clearing> {
@@ -54,7 +53,7 @@ impl Preemptor<'_> {
                 && cleared.contains(&Cleared { node: node_info.node.name.clone(), unseen: diagnosis.unseen })
         };
         let pre_filter = PreFilterState::new(cluster, self.usage, pod, now).ok()?;
-        let attempt = |eligible: &dyn Fn(&TimedPod) -> bool| {
+        let attempt = |eligible: &dyn Fn(&TimedPod<'a>) -> bool| {
             let full = node_infos
                 .iter()
                 .copied()
@@ -62,7 +61,7 @@ impl Preemptor<'_> {
             self.cheapest(&pre_filter, full, eligible, Cause::System { priority: pod.priority })
         };
         let is_trusted = author == Author::Administrator || cluster.settings.exempts(&pod.namespace);
-        match attempt(&|timed| victims::may_preempt(pod, timed)) {
+        match attempt(&|timed| self.may_preempt(timed.pod)) {
             None if is_trusted && pod.priority >= CRITICAL => {
                 attempt(&|timed| timed.pod.priority < pod.priority)
             }

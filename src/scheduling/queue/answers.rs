@@ -8,9 +8,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::Dispatcher;
-
 use super::records::agenda::Task;
-use super::records::rests::Scope;
+use super::records::rests::Resting;
 use super::suitable::{Source, Suitable, is_plain};
 use super::workload::Workload;
 use crate::model::cluster::plans::Plan;
@@ -37,8 +36,8 @@ impl Dispatcher<'_> {
                 .iter()
                 .any(|member| member.pod.claims.as_ref().is_some_and(|claims| claims.doubt.is_some()))
         };
-        let is_doubted = rests.has(namespace, Scope::All)
-            || (workload.is_unasked() && (rests.has(namespace, Scope::Unasked) || has_doubtful_claim()));
+        let is_doubted = rests.has(namespace, Resting::All)
+            || (workload.is_unasked() && (rests.has(namespace, Resting::Unasked) || has_doubtful_claim()));
         let has_waited_for_room = self.cluster.plans.get(&workload.key).is_some()
             && workload.members.iter().all(|member| member.suitable.is_informed());
         !is_doubted || has_waited_for_room || workload.position.class <= Class::Launcher
@@ -125,12 +124,14 @@ impl Dispatcher<'_> {
                 && !constraints.minds_other_pods
                 && pod.claims.is_none();
             let says_nothing = is_plain(&pod) || constraints.profile == Profile::Sampling;
-            if says_nothing || !(is_final || self.is_new(uid) || self.is_refused_again(uid)) {
+            let is_conclusive =
+                !says_nothing && (is_final || self.is_new(uid) || self.note_refusal_of_turn(uid));
+            if !is_conclusive {
                 self.read_volumes_of(uid);
                 return self.shorten_turn(uid);
             }
         }
-        let needs_list = !is_plain(&pod) || self.queue.rests.has(&pod.namespace, Scope::All);
+        let needs_list = !is_plain(&pod) || self.queue.rests.has(&pod.namespace, Resting::All);
         self.learn(
             uid,
             if needs_list { Suitable::by_list(self.cluster, &pod, nodes) } else { Suitable::by_spec(&pod) },
@@ -200,8 +201,11 @@ impl Dispatcher<'_> {
     pub(super) fn note_silence(&mut self, uid: &Name) {
         let Some(waiting) = self.queue.waiting.get_mut(uid) else { return };
         let pod = waiting.pod.clone();
-        waiting.failed_turns = waiting.failed_turns.saturating_add(u8::from(!is_plain(&pod)));
-        self.queue.rests.begin(&pod.namespace, Scope::All, self.now.monotonic);
+        // Another pod's anti-affinity can keep even a plain pod off a node.
+        if !is_plain(&pod) || pod.constraints().diagnosis.unseen.is_some() {
+            waiting.failed_turns = waiting.failed_turns.saturating_add(1);
+        }
+        self.queue.rests.begin(&pod.namespace, Resting::All, self.now.monotonic);
         self.set_suitable(uid, Suitable::by_silence(self.cluster, &pod));
     }
 
@@ -254,12 +258,13 @@ impl Dispatcher<'_> {
             None => suitable.is_nowhere(),
         };
         if plan.is_some_and(was_in_vain) {
-            let scope = if waiting.suitable.source == Source::Unasked { Scope::Unasked } else { Scope::All };
-            if has_turn || scope == Scope::Unasked {
-                self.queue.rests.begin(&waiting.pod.namespace, scope, self.now.monotonic);
+            let resting =
+                if waiting.suitable.source == Source::Unasked { Resting::Unasked } else { Resting::All };
+            if has_turn || resting == Resting::Unasked {
+                self.queue.rests.begin(&waiting.pod.namespace, resting, self.now.monotonic);
             }
             waiting.failed_turns =
-                waiting.failed_turns.saturating_add(u8::from(has_turn && scope == Scope::All));
+                waiting.failed_turns.saturating_add(u8::from(has_turn && resting == Resting::All));
         }
         self.set_suitable(uid, suitable);
         self.end_turn_of(uid);

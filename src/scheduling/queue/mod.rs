@@ -157,6 +157,10 @@ impl SchedulingQueue {
         Some(&self.waiting.get(uid)?.pod)
     }
 
+    pub fn get(&self, uid: &str) -> Option<&QueuedPod> {
+        self.waiting.get(uid).map(Box::as_ref)
+    }
+
     pub fn get_mut(&mut self, uid: &str) -> Option<&mut QueuedPod> {
         self.waiting.get_mut(uid).map(Box::as_mut)
     }

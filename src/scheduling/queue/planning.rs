@@ -217,9 +217,12 @@ impl Dispatcher<'_> {
             (None, Some(gang)) if gang.is_at_work() => gang.too_late_at(now),
             (None, _) => NEVER,
         };
-        let near = kept.as_ref().filter(|_| scope == Scope::FreedNodes && workload.is_lone());
-        let freed =
-            near.map(|kept| BTreeSet::from_iter(self.queue.agenda.freed.iter().chain(kept.nodes()).cloned()));
+        let freed: Option<BTreeSet<_>> = match &kept {
+            Some(kept) if scope == Scope::FreedNodes && workload.is_lone() => {
+                Some(self.queue.agenda.freed.iter().chain(kept.nodes()).cloned().collect())
+            }
+            _ => None,
+        };
         self.queue.agenda.searches += 1;
         let (found, bottleneck) = self.search(workload).earliest(too_late, freed.as_ref());
         if let Some(waiting) = self.queue.waiting.get_mut(&workload.key) {

@@ -119,9 +119,9 @@ impl Dispatcher<'_> {
     pub(super) fn may_waste_evictions(&self, plan: &Plan) -> bool {
         let mut cleared = self.queue.preemptions.keys().filter_map(|key| self.cluster.plans.get(key));
         cleared.any(|other| {
-            let is_equal =
+            let passes_by_order =
                 plan.position < other.position && plan.position.priority >= other.position.priority;
-            is_equal && other.key != plan.key && !other.is_turn() && plan.meets(other)
+            passes_by_order && other.key != plan.key && !other.is_turn() && plan.meets(other)
         })
     }
 

@@ -38,7 +38,10 @@ impl Dispatcher<'_> {
             let constraints = waiting.pod.constraints();
             let is_seen = !waiting.is_behind_gate() && !constraints.gated && !constraints.is_vacancy;
             let needs_node = !waiting.is_approved && self.cluster.plans.turn_of(uid).is_none();
-            is_seen && needs_node && waiting.pod.governed && !waiting.suitable.is_nowhere()
+            // A new node would have none of the pods that keep this one off the others.
+            let could_use_node =
+                !waiting.suitable.is_nowhere() || constraints.diagnosis.has_neighbours_in_way;
+            is_seen && needs_node && waiting.pod.governed && could_use_node
         });
         let in_line = waiting.filter(|waiting| waiting.line.is_some());
         let counted = in_line.map(|waiting| Counted::of(self.cluster, &waiting.pod));

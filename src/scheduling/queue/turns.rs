@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::records::Turn;
-use super::records::rests::Scope;
+use super::records::rests::Resting;
 use super::suitable::Source;
 use super::{Dispatcher, QueuedPod, SchedulingQueue};
 use crate::model::cluster::Cluster;
@@ -14,7 +14,7 @@ use crate::model::cluster::position::Class;
 use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::quota::{standings, waiting};
-use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::fit;
 
 /// The scheduler has tried the pod before, so if it fails again its status may not change, and only silence tells.
 /// The scheduler's longest back-off is 2 s.
@@ -66,9 +66,8 @@ impl Dispatcher<'_> {
         }
         let turn = Turn {
             until: lasts.map(|lasts| self.now.monotonic + lasts),
-            refused_at: None,
-            was_offered: false,
             at_barrier: has_barrier.then(BTreeMap::new),
+            ..Turn::default()
         };
         self.begin_turn(plan, turn);
     }
@@ -103,7 +102,7 @@ impl Dispatcher<'_> {
     pub fn trusts_offer(&self, uid: &str) -> bool {
         let rests = |waiting: &QueuedPod| {
             waiting.suitable.source == Source::Silence
-                && self.queue.rests.has(&waiting.pod.namespace, Scope::All)
+                && self.queue.rests.has(&waiting.pod.namespace, Resting::All)
         };
         self.cluster.plans.turn_of(uid).is_some()
             || !self.queue.waiting.get(uid).is_some_and(|waiting| rests(waiting))
@@ -131,42 +130,42 @@ impl Dispatcher<'_> {
             None => {
                 let mut plan = Plan::new(uid.clone(), self.cluster.position(&placed, now), Start::Now);
                 plan.add(waiting::planned(self.cluster, placed, now));
-                self.begin_turn(
-                    plan,
-                    Turn { until: None, refused_at: None, was_offered: false, at_barrier: None },
-                );
+                self.begin_turn(plan, Turn::default());
             }
         }
-        self.extend_turn(&uid, lasts);
+        let Some(turn) = self.turn_of(&uid) else { return };
+        turn.refused_at = None;
+        if turn.offered.insert(uid.clone()) {
+            self.extend_turn(&uid, lasts);
+        }
     }
 
-    /// Gives the turn that has this pod so much more time, or more if other pods have yet to follow.
+    fn turn_of(&mut self, uid: &str) -> Option<&mut Turn> {
+        self.queue.turns.get_mut(&self.cluster.plans.turn_of(uid)?.key)
+    }
+
+    /// Gives the turn that has this pod so much time from now, or more if other pods have yet to follow.
     fn extend_turn(&mut self, uid: &str, lasts: Duration) {
-        let Some(plan) = self.cluster.plans.turn_of(uid) else { return };
-        let Some(turn) = self.queue.turns.get_mut(&plan.key) else { return };
-        turn.refused_at = None;
-        if plan.key != uid {
-            turn.until = turn.until.max(Some(self.now.monotonic + lasts.max(FOR_FELLOWS)));
-        } else if !std::mem::replace(&mut turn.was_offered, true) {
-            turn.until = Some(self.now.monotonic + lasts);
-        }
+        let now = self.now.monotonic;
+        let is_lone = self.cluster.plans.get(uid).is_some();
+        let Some(turn) = self.turn_of(uid) else { return };
+        turn.until =
+            if is_lone { Some(now + lasts) } else { turn.until.max(Some(now + lasts.max(FOR_FELLOWS))) };
     }
 
     /// The scheduler has failed to place the pod, but may only have tried just before its room came free.
     pub(super) fn shorten_turn(&mut self, uid: &str) {
-        if let Some(turn) =
-            self.cluster.plans.turn_of(uid).and_then(|plan| self.queue.turns.get_mut(&plan.key))
-        {
-            turn.until = turn.until.map(|until| until.min(self.now.monotonic + RETRY));
+        let latest = self.now.monotonic + RETRY;
+        if let Some(turn) = self.turn_of(uid) {
+            turn.until = turn.until.map(|until| until.min(latest));
         }
     }
 
     /// Notes that the scheduler has ruled out the node of the pod's turn, and says whether it has had time to see
     /// that room come free. If not, it is asked again.
-    pub(super) fn is_refused_again(&mut self, uid: &str) -> bool {
+    pub(super) fn note_refusal_of_turn(&mut self, uid: &str) -> bool {
         let now = self.now.monotonic;
-        let turn = self.cluster.plans.turn_of(uid).and_then(|plan| self.queue.turns.get_mut(&plan.key));
-        turn.is_some_and(|turn| now.since(*turn.refused_at.get_or_insert(now)) >= SECOND_TRY)
+        self.turn_of(uid).is_some_and(|turn| now.since(*turn.refused_at.get_or_insert(now)) >= SECOND_TRY)
     }
 
     /// Takes one pod out of its turn, and frees that room for others.
@@ -262,11 +261,9 @@ impl Dispatcher<'_> {
 
     /// Whether our own rules now refuse a pod the node of its turn.
     pub(super) fn has_lost_its_room(&self, uid: &str) -> bool {
-        let cluster = &*self.cluster;
-        let node = cluster.plans.turn_of(uid).and_then(|turn| cluster.node_info(turn.node_of(uid)?));
-        let Some((pod, node_info)) = self.queue.pod(uid).zip(node) else { return true };
-        let pre_filter = PreFilterState::new(cluster, self.usage, pod, self.now.wall);
-        !pre_filter.is_ok_and(|pre_filter| pre_filter.could_start_on(node_info))
+        let node = self.cluster.plans.turn_of(uid).and_then(|turn| turn.node_of(uid));
+        let Some((pod, node)) = self.queue.pod(uid).zip(node) else { return true };
+        !fit::could_start_on(self.cluster, self.usage, pod, node, self.now.wall)
     }
 
     /// Notes that the scheduler has asked for a member's binding, and says whether that may go on. The barrier opens

@@ -147,7 +147,8 @@ pub fn of_gang(cluster: &Cluster, pools: Pools, pod: &Arc<Pod>, now: Time) -> Op
         Ok(members) => members,
         Err(incomplete) => return Some(incomplete),
     };
-    let shapes = || members.chunk_by(|a, b| a.is_like(b)).map(|alike| &alike[0]);
+    let shapes =
+        || members.chunk_by(|a, b| a.is_like(b)).map(|alike| &alike[0]).take(unschedulable::MAX_SHAPES);
     let by_fellow = || {
         let fellow = shapes().find(|member| unschedulable::never_fits(cluster, member).is_some())?;
         Some(Refusal::Unschedulable { fellow: Some(fellow.name.clone()) })

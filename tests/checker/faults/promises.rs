@@ -177,6 +177,17 @@ fn of_gangs() -> Vec<Case> {
             mended: vec![(20, made_at(waiting("other", "stranger", 1), 20).spec(json!({"nodeName": "m"})))],
         },
         Case {
+            rule: "gang renewal",
+            shared: vec![
+                (10, worker("a")),
+                (10, until(worker("b"), 15)),
+                (15, in_phase(until(worker("b"), 15), "Failed")),
+                (20, member(late("c", 4))),
+            ],
+            broken: vec![(21, on_n(member(late("c", 4))))],
+            mended: vec![(900, leaving(worker("a"), 1010))],
+        },
+        Case {
             rule: "gang repair",
             shared: with_loss(vec![(1000, leaving(worker("a"), 1010))]),
             broken: vec![],

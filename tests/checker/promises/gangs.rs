@@ -16,10 +16,19 @@ pub struct Loss<'a> {
     pub at: f64,
 }
 
+impl Loss<'_> {
+    /// When the pod reached its time limit, if that is how it was lost.
+    fn time_limit(&self) -> Option<f64> {
+        Some(self.pod.bound_at + self.pod.limit?).filter(|&end| end <= self.at)
+    }
+}
+
 pub struct Gang<'a> {
     pub size: usize,
     /// The members that have a node, and are not being deleted.
     pub running: Vec<&'a Pod>,
+    /// Those that would be among them, had the gang not lost a pod to its time limit since they started.
+    outlasting: Vec<&'a Pod>,
     /// The oldest comes first.
     pub waiting: Vec<&'a Pod>,
     /// Those of an earlier run under the same name do not count.
@@ -41,23 +50,30 @@ impl<'a> Gang<'a> {
         let newest = members.iter().max_by(|a, b| a.created.total_cmp(&b.created)).unwrap();
         let is_of_this_run = |pod: &Pod| pod.is_fellow_of(newest) && pod.controller == newest.controller;
         let staying = members.iter().copied().filter(|pod| pod.leaving_by.is_none());
-        let (running, mut waiting): (Vec<_>, Vec<_>) = staying.partition(|pod| pod.node.is_some());
+        let (mut running, mut waiting): (Vec<_>, Vec<_>) = staying.partition(|pod| pod.node.is_some());
         waiting.sort_by(|a, b| a.created.total_cmp(&b.created));
         let succeeded =
             view.ended.iter().map(|ended| ended.pod).filter(|pod| pod.has_succeeded && is_of_this_run(pod));
         let mut losses =
             Vec::from_iter(memory.losses.iter().copied().filter(|loss| is_of_this_run(loss.pod)));
         let last_loss = losses.last().map_or(0.0, |loss| loss.at);
+        let size = newest.gang.as_ref().unwrap().1;
+        let mut outlasting = Vec::new();
+        let is_short =
+            running.iter().filter(|pod| pod.load.gpu > 0).count() + succeeded.clone().count() < size;
+        if let Some(end) = losses.iter().filter_map(Loss::time_limit).reduce(f64::max).filter(|_| is_short) {
+            (outlasting, running) = running.into_iter().partition(|pod| pod.bound_at < end);
+        }
         let mut stand_ins = 0;
         if losses.iter().any(|loss| loss.pod.load.gpu > 0) {
             stand_ins =
                 succeeded.clone().chain(running.iter().copied()).filter(|pod| pod.load.gpu == 0).count();
             losses.retain(|loss| loss.pod.load.gpu > 0);
         }
-        let size = newest.gang.as_ref().unwrap().1;
         let mut gang = Self {
             size,
             running,
+            outlasting,
             waiting,
             succeeded: succeeded.count(),
             stand_ins,
@@ -119,6 +135,11 @@ pub fn is_new_loss(losses: &[Loss], change: &Change, pod: &Pod) -> bool {
 
 pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
     let mut suspicions = Vec::new();
+    for pod in snapshot.gangs.iter().flat_map(|gang| &gang.outlasting) {
+        let story = format!("{} runs on, although a fellow has reached its time limit", pod.name);
+        let outlasts = weigh(report, "gang repair", &pod.name, Some(story));
+        suspicions.extend(outlasts.map(|suspicion| Suspicion { allowed: QUARTER_HOUR, ..suspicion }));
+    }
     for gang in snapshot.gangs.iter().filter(|gang| !gang.running.is_empty()) {
         let last = gang.running.iter().max_by(|a, b| a.bound_at.total_cmp(&b.bound_at)).unwrap();
         let name = &last.name;
@@ -143,6 +164,18 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
         }
     }
     suspicions
+}
+
+/// A pod that has just been bound must not carry on a run that has reached its time limit.
+pub fn check_renewal(snapshot: &Snapshot, pod: &Pod, report: &mut Report) {
+    let is_of_pod = |gang: &&Gang| gang.running.iter().any(|member| member.name == pod.name);
+    let Some(gang) = snapshot.gangs.iter().find(is_of_pod).filter(|_| pod.load.gpu > 0) else { return };
+    let losses = snapshot.memory.losses.iter().filter(|loss| loss.pod.is_fellow_of(pod));
+    let Some(end) = losses.filter_map(Loss::time_limit).reduce(f64::max) else { return };
+    let (old, new): (Vec<&Pod>, Vec<&Pod>) = gang.running.iter().partition(|member| member.bound_at < end);
+    let is_whole = |pods: usize| pods + gang.succeeded >= gang.size;
+    let is_right = is_whole(old.len()) || is_whole(new.len() + gang.waiting.len());
+    report.check("gang renewal", is_right, || format!("{} joins a run that ended at {end}", pod.name));
 }
 
 /// A pod that has just been bound must not have taken the last room that a lost member's replacement could have,

@@ -142,7 +142,9 @@ impl<'a> Promises<'a> {
 
     pub fn note_binding(&mut self, view: &View<'a>, pod: &'a Pod, report: &mut Report) {
         if !self.memory.losses.is_empty() {
-            gangs::check_stranger(&Snapshot::of(view, &self.memory), pod, report);
+            let snapshot = Snapshot::of(view, &self.memory);
+            gangs::check_stranger(&snapshot, pod, report);
+            gangs::check_renewal(&snapshot, pod, report);
         }
         self.memory.stale_until = view.at + REPLANNING;
         let has_fair_share = view.policies.values().any(|policy| policy.has_fair_share);

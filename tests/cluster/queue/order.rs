@@ -30,9 +30,7 @@ async fn an_owner_goes_first_in_a_flooded_pool_and_so_does_a_pod_for_an_idle_typ
 #[tokio::test]
 async fn small_pods_pack_and_a_large_one_has_a_plan_that_every_view_shows() {
     let cluster = Cluster::with_gpus(&[8, 8]).await;
-    // Pods that come to an empty cluster in the same instant may each begin a node.
-    cluster.start_pod(job("first", 1, 3600)).await;
-    cluster.add_all(numbered(5, |name| job(name, 1, 3600))).await;
+    cluster.add_all(numbered(6, |name| job(name, 1, 3600))).await;
     cluster.runs_exactly("other", 6).await;
     let whole = cluster.start_pod(job("whole", 8, 7200)).await;
     cluster.stall_pod(job("large", 8, 60)).await;

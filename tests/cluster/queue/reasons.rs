@@ -4,9 +4,10 @@ use gres_operator::api::keys;
 use gres_operator::parse::time::{self, HOUR, Time};
 use gres_operator::sandbox::build;
 use gres_operator::sandbox::query::is_running;
+use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 
-use super::{bound_at, job};
+use super::job;
 use crate::bookings::calendar::board;
 use crate::harness::{Cluster, mentions};
 
@@ -50,6 +51,10 @@ async fn is_given_everywhere(cluster: &Cluster, Answer { pod, reason, why, start
     mentions(row, &format!(">What would help: {advice}<"));
 }
 
+fn started_at(pod: &Pod) -> Time {
+    pod.status.as_ref().unwrap().start_time.as_ref().unwrap().0.as_second()
+}
+
 #[tokio::test]
 async fn the_event_the_queue_explain_and_the_calendar_give_one_reason_start_and_advice() {
     let cluster = Cluster::start([build::gpu_node("a", 8, "A100"), build::gpu_node("t", 8, "T4")]).await;
@@ -64,7 +69,7 @@ async fn the_event_the_queue_explain_and_the_calendar_give_one_reason_start_and_
         pod: "large",
         reason: "Resources",
         why: "other pods hold the node's nvidia.com/gpu; the pod needs 4 and 2 is left",
-        start: bound_at(&blocker).unwrap() + HOUR,
+        start: started_at(&blocker) + HOUR,
         advice: "the end of other pods, or create the pod again with less nvidia.com/gpu",
     };
     is_given_everywhere(&cluster, lacks_room).await;
@@ -72,7 +77,7 @@ async fn the_event_the_queue_explain_and_the_calendar_give_one_reason_start_and_
         pod: "capped",
         reason: "QOSGrpGRES",
         why: "GresPolicy cap allows 4 gpu:t4 at once (grpTres); the pod needs 2 and 1 is left",
-        start: bound_at(&own).unwrap() + 2 * HOUR,
+        start: started_at(&own) + 2 * HOUR,
         advice: "the end of other pods in its pool, or a higher grpTres",
     };
     is_given_everywhere(&cluster, is_capped).await;

@@ -33,7 +33,9 @@ async fn outsiders_preempt_each_other_and_never_an_owner() {
 
     // Evicting both outsiders would not be enough, so neither goes.
     cluster.add(ranked(outsider("too-large").gpus(3), "high")).await;
-    cluster.shows("gres explain too-large -n other", "Resources").await;
+    cluster
+        .shows("get events -n other --field-selector=involvedObject.name=too-large", "What would help")
+        .await;
     assert_eq!(cluster.running("other").await, ["first", "second"]);
     assert_eq!(cluster.running("lab").await, ["p0", "p1"]);
 

@@ -249,3 +249,78 @@ fn a_large_gang_that_waits_does_not_hide_another_namespaces_pod_from_autoscalers
     let told = &simulation.run_until(10).pods["small"].told;
     assert!(told.iter().any(|said| said.text.contains("Insufficient")), "{told:?}");
 }
+
+#[test]
+fn a_gang_does_not_renew_itself_at_its_time_limit() {
+    let mut simulation = with_nodes(&[8, 8]);
+    let member = |name| Work::new(in_gang(timed(name, 8, "1h").grace(30), "train", 2));
+    simulation.at(1, member("quick"));
+    simulation.at(1, member("slow").stops_in(25));
+    simulation.at(2, Work::new(in_gang(timed("next", 8, "1h"), "next", 2)).runs_for(10 * MINUTE).times(2));
+    simulation.at(HOUR + 11, member("quick-again"));
+    simulation.at(HOUR + 36, member("slow-again"));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!(outcome.started("next-0"), Some(HOUR + 26));
+    assert_eq!(outcome.started("quick-again"), Some(HOUR + 26 + 10 * MINUTE));
+    assert_eq!(outcome.evicted(), [""; 0]);
+}
+
+#[test]
+fn a_replacement_does_not_carry_its_gang_past_the_time_limit() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(1, gang("train", 2));
+    simulation.at(5 * HOUR, Step::FailPod("train-1".into()));
+    simulation.at(6 * HOUR, Work::new(pod_in("other", "older", 8)));
+    let outcome = simulation.run_until(11 * HOUR);
+    assert_eq!(outcome.started("older"), Some(10 * HOUR + 1));
+    assert_eq!(outcome.started("train-0-r1"), None);
+    assert_eq!(outcome.evicted(), ["train-1-r1"]);
+}
+
+#[test]
+fn a_late_launcher_that_has_ended_does_not_stand_in_for_a_lost_worker() {
+    let mut simulation = with_nodes(&[8, 8]);
+    let launcher = in_gang(build::pod("lab", "launcher").asks("cpu", 1), "train", 2);
+    simulation.at(1, gang("train", 2).launcher(Work::new(launcher).runs_for(10), MINUTE));
+    simulation.at(2, Work::new(pod_in("other", "stranger", 1)));
+    simulation.at(100, Step::FailPod("train-1".into()));
+    let outcome = simulation.run_until(HOUR);
+    assert_eq!([outcome.started("train-1-r1"), outcome.started("stranger")], [Some(110), None]);
+}
+
+#[test]
+fn a_launcher_of_a_system_class_does_not_shield_its_gang() {
+    let mut simulation = with_nodes(&[8]);
+    let critical = json!({"priorityClassName": "system-cluster-critical", "priority": 2_000_000_000});
+    let launcher = build::pod("lab", "launcher").asks("cpu", 1).grace(0).spec(critical);
+    simulation.at(1, Work::new(in_gang(launcher, "mpi", 2)));
+    simulation.at(1, Work::new(in_gang(pod("worker", 8), "mpi", 2)));
+    simulation.at(10, Work::new(pod_in("other", "urgent", 8).spec(json!({"priority": 10}))));
+    assert_eq!(simulation.run_until(MINUTE).evicted(), ["launcher", "worker"]);
+}
+
+#[test]
+fn room_under_a_limit_is_not_made_from_a_gang_that_is_only_partly_preemptible() {
+    for (is_preemptible, evicted) in [("true", 2), ("false", 0)] {
+        let mut simulation = with_nodes(&[8, 8]);
+        simulation.at(0, limits("cap", json!({"grpTres": {"gpu": 8}})));
+        let member = |name, is| Work::new(in_gang(pod(name, 4).key(keys::PREEMPTIBLE, is), "train", 2));
+        simulation.at(1, member("first", "true"));
+        simulation.at(1, member("second", is_preemptible));
+        simulation.at(10, Work::new(pod("urgent", 4).spec(json!({"priority": 10}))));
+        assert_eq!(simulation.run_until(MINUTE).evicted().len(), evicted);
+    }
+}
+
+#[test]
+fn only_the_last_word_of_a_name_makes_a_launcher() {
+    for (name, is_spared) in [("ray-head", true), ("mpi-launcher-0-0", true), ("multi-head-attn-0", false)] {
+        let mut simulation = with_nodes(&[8]);
+        simulation.at(0, policy("course", json!({"minimum": {"gpu": 1}})));
+        simulation.at(1, Work::new(in_gang(build::pod("lab", name), "train", 2)));
+        simulation.at(2, Work::new(in_gang(pod("worker", 4), "train", 2)));
+        simulation.at(3, Work::new(pod_in("other", "rest", 3).key(keys::TIME, "1h")));
+        simulation.at(4, Work::new(pod_in("other", "last", 1)));
+        assert_eq!(simulation.run_until(MINUTE).started("last").is_some(), is_spared, "{name}");
+    }
+}

@@ -4,7 +4,7 @@ pub mod agenda;
 pub mod rests;
 pub mod showing;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::model::now::Monotonic;
 use crate::model::pod::Age;
@@ -12,14 +12,14 @@ use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::scheduling::preemption::Victim;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Turn {
     /// When it lapses. The turn of a vacancy does not.
     pub until: Option<Monotonic>,
     /// When the scheduler first ruled out the node of one of its pods, which may have been too early.
     pub refused_at: Option<Monotonic>,
-    /// The scheduler has been offered a node for its lone pod. Further offers give it no more time.
-    pub was_offered: bool,
+    /// The UIDs of the pods for which the scheduler has been offered a node. Further offers give no more time.
+    pub offered: BTreeSet<Name>,
     /// The nodes of the pods whose binding waits for the others', by UID. `None` if bindings go on one by one.
     pub at_barrier: Option<BTreeMap<Name, Name>>,
 }

@@ -16,7 +16,7 @@ const ASKS: usize = 32;
 
 /// Which of a namespace's workloads rest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Scope {
+pub enum Resting {
     /// Those that the scheduler has not tried yet. The first try of one has failed.
     Unasked,
     All,
@@ -31,24 +31,24 @@ struct Rest {
 
 #[derive(Debug, Default)]
 pub struct Rests {
-    by_namespace: HashMap<(Name, Scope), Rest>,
+    by_namespace: HashMap<(Name, Resting), Rest>,
     /// How many workloads of each namespace were asked about in this second.
     asked: HashMap<Name, usize>,
 }
 
 impl Rests {
-    pub fn begin(&mut self, namespace: &Name, scope: Scope, now: Monotonic) {
+    pub fn begin(&mut self, namespace: &Name, resting: Resting, now: Monotonic) {
         let new = Rest { failures: 0, until: now, is_over: true };
-        let rest = self.by_namespace.entry((namespace.clone(), scope)).or_insert(new);
+        let rest = self.by_namespace.entry((namespace.clone(), resting)).or_insert(new);
         if std::mem::take(&mut rest.is_over) {
             rest.until = now + REST * (1 << rest.failures.min(MAX_DOUBLINGS));
             rest.failures += 1;
         }
     }
 
-    pub fn has(&self, namespace: &Name, scope: Scope) -> bool {
+    pub fn has(&self, namespace: &Name, resting: Resting) -> bool {
         !self.by_namespace.is_empty()
-            && self.by_namespace.get(&(namespace.clone(), scope)).is_some_and(|rest| !rest.is_over)
+            && self.by_namespace.get(&(namespace.clone(), resting)).is_some_and(|rest| !rest.is_over)
     }
 
     pub fn ends(&self) -> impl Iterator<Item = Monotonic> {
