@@ -103,8 +103,9 @@ impl Cache {
         let is_unknown = |waiting: &&QueuedPod| {
             now.since(waiting.since) > WRITE_WINDOW && waiting.pod.constraints().arrival.is_none()
         };
-        for uid in Vec::from_iter(self.queue.pods().filter(is_unknown).map(|waiting| waiting.pod.uid.clone()))
-        {
+        for uid in Vec::from_iter(
+            self.queue.troubled_pods().filter(is_unknown).map(|waiting| waiting.pod.uid.clone()),
+        ) {
             self.dispatcher().remove(&uid, None);
         }
         self.order_queue();

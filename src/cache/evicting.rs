@@ -40,7 +40,7 @@ impl Cache {
                 && self.stored_as_waiting(&waiting.pod.uid).is_some()
         };
         let mut pods: Vec<_> =
-            self.queue.pods().filter(needs_help).map(|waiting| waiting.pod.clone()).collect();
+            self.queue.troubled_pods().filter(needs_help).map(|waiting| waiting.pod.clone()).collect();
         pods.sort_unstable_by_key(|pod| (Reverse(pod.priority), pod.age()));
         pods
     }

@@ -74,9 +74,7 @@ impl Cache {
     /// Notes why we have refused a pod the nodes that its scheduler would give it.
     pub(super) fn note_refusal(&mut self, pod: &Arc<Pod>, reason: &'static str) -> &mut QueuedPod {
         let pod = self.stored_as_waiting(&pod.uid).unwrap_or(pod).clone();
-        let waiting = self.queue.get_or_add(&pod, self.now.monotonic);
-        waiting.reason = Some(reason);
-        waiting
+        self.queue.note_refusal(&pod, reason, self.now.monotonic)
     }
 
     /// Has the pods that this reservation may have kept waiting tried again.

@@ -43,6 +43,10 @@ impl Room {
         self.from(at)[0].1
     }
 
+    pub fn most(&self) -> i128 {
+        self.levels.iter().map(|&(_, free)| free).fold(0, i128::max)
+    }
+
     /// The least that is free from `start` until `stay` seconds later.
     pub fn least(&self, start: Time, stay: Seconds) -> i128 {
         let during = self.from(start).iter().take_while(|&&(since, _)| since <= start.saturating_add(stay));

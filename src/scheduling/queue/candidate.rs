@@ -105,6 +105,12 @@ impl Candidate {
         if self.from <= at { places.unwrap_or(usize::MAX) } else { 0 }
     }
 
+    /// The most of these pods that could start here at any time. Pods with claims may share GPUs.
+    pub fn most_places(&self, ask: &Ask) -> usize {
+        let places = self.rooms.iter().map(|(room, needs)| (room.most() / needs) as usize);
+        if ask.pod.claims.is_some() { ask.count } else { places.fold(ask.count, usize::min) }
+    }
+
     pub fn idled(&self, at: Time) -> i128 {
         self.rooms.first().map_or(0, |(room, needs)| room.idled(*needs, at))
     }

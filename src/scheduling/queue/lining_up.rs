@@ -65,6 +65,7 @@ impl Dispatcher<'_> {
             self.leave_turn(uid, node);
             self.set_aside(uid);
             self.queue.waiting.remove(uid);
+            self.queue.troubled.remove(uid);
             self.queue.to_wake.remove(uid);
             self.queue.volumes_to_read.remove(uid);
             self.recount_shown(uid);

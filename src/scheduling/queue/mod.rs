@@ -25,6 +25,7 @@ mod lining_up;
 mod pass;
 mod planning;
 mod preempting;
+mod reach;
 pub mod reasons;
 mod records;
 mod showing;
@@ -111,6 +112,9 @@ pub struct SchedulingQueue {
     waiting: HashMap<Name, Box<QueuedPod>>,
     /// Governed pods that ask for devices and wait for another scheduler, by UID.
     for_other_schedulers: HashMap<Name, Arc<Pod>>,
+    /// The UIDs of the waiting pods that were refused, are nominated, are not governed, or were known before the watch
+    /// showed them. The checks of each second look only at these.
+    troubled: BTreeSet<Name>,
     lines: HashMap<LineKey, Line>,
     agenda: Agenda,
     /// By the key of their plans.
@@ -140,6 +144,19 @@ impl SchedulingQueue {
         self.waiting.values().map(Box::as_ref).filter(|waiting| !waiting.pod.constraints().is_vacancy)
     }
 
+    pub fn troubled_pods(&self) -> impl Iterator<Item = &QueuedPod> {
+        let pods = self.troubled.iter().filter_map(|uid| self.get(uid));
+        pods.filter(|waiting| !waiting.pod.constraints().is_vacancy)
+    }
+
+    /// Notes why we have refused a pod the nodes that its scheduler would give it.
+    pub fn note_refusal(&mut self, pod: &Arc<Pod>, reason: &'static str, now: Monotonic) -> &mut QueuedPod {
+        self.troubled.insert(pod.uid.clone());
+        let waiting = self.get_or_add(pod, now);
+        waiting.reason = Some(reason);
+        waiting
+    }
+
     pub fn first_of_lines(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.lines.values().filter_map(|line| self.pod(line.uids().next()?))
     }
@@ -166,6 +183,10 @@ impl SchedulingQueue {
     }
 
     pub fn get_or_add(&mut self, pod: &Arc<Pod>, now: Monotonic) -> &mut QueuedPod {
+        let constraints = pod.constraints();
+        if !pod.governed || constraints.nominated.is_some() || constraints.arrival.is_none() {
+            self.troubled.insert(pod.uid.clone());
+        }
         self.waiting.entry(pod.uid.clone()).or_insert_with(|| {
             Box::new(QueuedPod {
                 pod: pod.clone(),

@@ -1,11 +1,11 @@
-//! Which workloads get a plan, and when a plan changes.
+//! Seeks plans for the workloads that are in [`reach`](super::reach), and says when a plan changes.
 //!
 //! A plan stays as it is until an earlier witness is found, or a workload ahead of it takes its room.
 
 use std::collections::BTreeSet;
 
 use super::Dispatcher;
-use super::line::{Entry, Line, LineKey, Unplanned};
+use super::line::{Entry, LineKey, Unplanned};
 use super::records::agenda::Task;
 use super::witness::Search;
 use super::workload::Workload;
@@ -19,14 +19,6 @@ use crate::quota::{spending, waiting};
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::unschedulable;
 
-/// So many workloads at the front of the queue get a plan.
-const FRONT: usize = 32;
-/// Of the pods of one line, so many get one, while fewer than [`FRONT_FOR_REPEATS`] plans are ahead.
-const REPEATS: usize = 4;
-const FRONT_FOR_REPEATS: usize = 12;
-/// Further back, the first workload of each user gets one. These bound those, for a namespace and for all.
-const OF_A_NAMESPACE: usize = 48;
-const MAX_PLANS: usize = 256;
 /// How many searches that found nothing are made again in a second, if there are more than that.
 const RETRIES: usize = 32;
 /// The first workload with a plan keeps its place from fair share once it has waited this long. Otherwise its own
@@ -108,7 +100,8 @@ impl Dispatcher<'_> {
                 return;
             }
         }
-        if old.is_none() && !self.is_in_reach(&workload) {
+        if self.is_out_of_reach(&workload) {
+            self.drop_plan(&workload.key);
             return self.set_unplanned(key, Unplanned::OutOfReach);
         }
         let plan = self.find_trusted_plan(&workload, old.as_ref(), scope);
@@ -163,27 +156,6 @@ impl Dispatcher<'_> {
         {
             line.unplanned = unplanned;
         }
-    }
-
-    /// Whether enough older pods of the line have planned starts.
-    fn has_enough_plans(&self, line: &Line, workload: &Workload) -> bool {
-        let is_of_line = |pod: &&Pod| line.has(pod);
-        let planned = self.plans_ahead(workload).filter(is_of_line).take(REPEATS).count();
-        planned == REPEATS || (planned > 0 && self.plans_ahead(workload).nth(FRONT_FOR_REPEATS - 1).is_some())
-    }
-
-    fn plans_ahead<'s>(&'s self, workload: &'s Workload) -> impl Iterator<Item = &'s Pod> {
-        let ahead = self.cluster.plans.for_later().filter(|plan| plan.position < workload.position);
-        ahead.filter_map(|plan| plan.pods().next()).map(|pod| &**pod)
-    }
-
-    fn is_in_reach(&self, workload: &Workload) -> bool {
-        let pod = workload.pod();
-        let of_namespace = || self.plans_ahead(workload).filter(|other| other.namespace == pod.namespace);
-        self.plans_ahead(workload).nth(FRONT - 1).is_none()
-            || (self.cluster.plans.for_later().len() < MAX_PLANS
-                && of_namespace().all(|other| other.user != pod.user)
-                && of_namespace().count() < OF_A_NAMESPACE)
     }
 
     fn search<'s>(&'s mut self, workload: &'s Workload) -> Search<'s> {
@@ -301,11 +273,8 @@ impl Dispatcher<'_> {
     /// Frees a plan's room for others, and its place for a workload that was out of reach.
     fn note_dropped(&mut self, plan: Plan) {
         self.queue.preemptions.remove(&plan.key);
-        if plan.later().is_some() {
-            let waiting = self.queue.lines.iter().filter(|(_, line)| line.unplanned == Unplanned::OutOfReach);
-            for key in Vec::from_iter(waiting.map(|(key, _)| *key)) {
-                self.plan_line(key);
-            }
+        for key in self.lines_in_reach_without(&plan) {
+            self.plan_line(key);
         }
         self.queue.agenda.revision += 1;
         self.queue.agenda.dropped.push(plan);

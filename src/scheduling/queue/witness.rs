@@ -1,7 +1,7 @@
 //! Finds a *witness* that a workload can start: a time, a node for each pod, and room in each of its pools and
 //! budgets then. Of the earliest witnesses, it takes the one that keeps the fewest GPUs idle until then.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use super::candidate::{Ask, Candidate, Wish, ends};
 use super::records::Bottleneck;
@@ -74,21 +74,32 @@ impl Search<'_> {
         }
     }
 
-    /// A lone pod can mostly start as soon as any node has room. So each node that is found rules out later ones.
+    /// Like pods can mostly start as soon as enough nodes have room. So the nodes that are found rule out later ones.
     fn soonest(&mut self, only: Option<&BTreeSet<Name>>, mut wish: Wish) -> Option<Plan> {
-        let [member] = &self.workload.members[..] else { return None };
-        let ask = Ask::new(&member.pod, 1);
+        let (member, count) = self.workload.shapes().next()?;
+        if count < self.workload.members.len() {
+            return None;
+        }
+        let ask = Ask::new(&member.pod, count);
         let mut found = Vec::new();
+        let mut places = BTreeMap::<Time, usize>::new();
+        let mut start = None;
         for node_info in self.node_infos(only) {
             if ask.is_possible_on(node_info, wish)
                 && member.may_use(self.cluster, node_info)
                 && let Some(candidate) = Candidate::new(self.cluster, node_info, &ask, wish)
             {
-                wish.too_late = candidate.from + 1;
+                *places.entry(candidate.from).or_default() += candidate.most_places(&ask);
                 found.push(candidate);
+                let mut so_far = 0;
+                start = places.iter().find_map(|(&from, more)| {
+                    so_far += more;
+                    (so_far >= count).then_some(from)
+                });
+                wish.too_late = start.map_or(wish.too_late, |start| start + 1);
             }
         }
-        self.at(found.last()?.from, &HashMap::from([(member.shape, found)]))
+        self.at(start?, &HashMap::from([(member.shape, found)]))
     }
 
     /// Tries each time at which something ends on a node or in a pool.
