@@ -115,7 +115,7 @@ impl Cache {
         if self.cluster.plans.turn_of(&pod.uid).is_some() || self.assumed_pods.approved(&pod.uid).is_some() {
             return None;
         }
-        why::of_gang(&self.cluster, Pools::Counted(&self.usage), pod, self.now.wall)
+        why::of_gang(&self.cluster, Pools::Counted(&self.usage), pod, &|_| true, self.now.wall)
     }
 
     /// Notes that the scheduler has asked for a member's binding, and says whether that may go on to be judged. Once

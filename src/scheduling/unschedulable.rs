@@ -8,6 +8,7 @@ use super::fit::{self, tiers::with_tiers};
 use super::refusal::Refusal;
 use crate::model::cluster::Cluster;
 use crate::model::gpu::gpu_count;
+use crate::model::node::Node;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::pod::claims::PodClaims;
@@ -59,8 +60,12 @@ pub fn places_for(pod: &Pod, free: impl Fn(&str) -> i64) -> usize {
 }
 
 /// Why the nodes could not take all these pods at once even if they were empty and up, if that is sure. Each of the
-/// pods must fit some node by itself.
-pub fn gang_never_fits(cluster: &Cluster, members: &[Arc<Pod>]) -> Option<Refusal> {
+/// pods must fit some node by itself. Only the nodes that `suits` accepts count.
+pub fn gang_never_fits(
+    cluster: &Cluster,
+    members: &[Arc<Pod>],
+    suits: &dyn Fn(&Node) -> bool,
+) -> Option<Refusal> {
     let shapes = || members.chunk_by(|a, b| a.is_like(b));
     let may_grow = shapes().any(|alike| suitable_templates(cluster, &alike[0]).next().is_some());
     if may_grow || cluster.node_infos().next().is_none() || cluster.has_unknown_device_losses() {
@@ -83,7 +88,8 @@ pub fn gang_never_fits(cluster: &Cluster, members: &[Arc<Pod>]) -> Option<Refusa
                     && other.constraints().needs == pod.constraints().needs
                     && other.opt_ins == pod.opt_ins)
         };
-        let places = cluster.node_infos().map(|node_info| places_when_empty(cluster, pod, node_info));
+        let node_infos = cluster.node_infos().filter(|node_info| suits(&node_info.node));
+        let places = node_infos.map(|node_info| places_when_empty(cluster, pod, node_info));
         let places = places.fold(0, usize::saturating_add);
         without_place = without_place.max(members.iter().filter(is_rival).count().saturating_sub(places));
     }

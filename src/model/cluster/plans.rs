@@ -2,7 +2,7 @@
 //!
 //! Each workload has at most one [`Plan`]. The indexes by node and by pool are derived from those.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -57,14 +57,15 @@ pub struct Plan {
     pub key: Name,
     pub position: Position,
     pub start: Start,
-    members: BTreeMap<Name, PlannedPod>,
+    /// In order of UID.
+    members: Vec<PlannedPod>,
     /// The sum of the members' needs. It is sorted, so that the order in which they were added does not show.
     needs: Vec<Need>,
 }
 
 impl Plan {
     pub fn new(key: Name, position: Position, start: Start) -> Self {
-        Self { key, position, start, members: BTreeMap::new(), needs: Vec::new() }
+        Self { key, position, start, members: Vec::new(), needs: Vec::new() }
     }
 
     pub fn is_turn(&self) -> bool {
@@ -85,7 +86,7 @@ impl Plan {
     }
 
     pub fn pods(&self) -> impl ExactSizeIterator<Item = &Arc<Pod>> {
-        self.members.values().map(|member| &member.pod)
+        self.members.iter().map(|member| &member.pod)
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Name> {
@@ -93,24 +94,31 @@ impl Plan {
     }
 
     pub fn node_of(&self, uid: &str) -> Option<&Name> {
-        self.members.get(uid)?.pod.node.as_ref()
+        self.members[self.index_of(uid).ok()?].pod.node.as_ref()
+    }
+
+    fn index_of(&self, uid: &str) -> Result<usize, usize> {
+        self.members.binary_search_by(|member| member.pod.uid.as_str().cmp(uid))
     }
 
     pub fn needs(&self) -> &[Need] {
         &self.needs
     }
 
-    /// Adds a pod to a plan that is not stored.
+    /// Adds a pod that it does not have to a plan that is not stored.
     pub fn add(&mut self, member: PlannedPod) {
         self.count(&member, 1);
-        self.members.insert(member.pod.uid.clone(), member);
+        let (Ok(index) | Err(index)) = self.index_of(&member.pod.uid);
+        // Most plans have one pod, and a burst of pods has thousands of turns at once.
+        self.members.reserve_exact(usize::from(self.members.is_empty()));
+        self.members.insert(index, member);
     }
 
     /// Whether the two keep the same room for the same pods.
     pub fn is_like(&self, other: &Self) -> bool {
         self.start == other.start
             && self.needs == other.needs
-            && self.members.keys().eq(other.members.keys())
+            && self.pods().map(|pod| &pod.uid).eq(other.pods().map(|pod| &pod.uid))
             && self.nodes().eq(other.nodes())
     }
 
@@ -147,7 +155,8 @@ pub struct Kept<'a> {
 
 #[derive(Clone, Debug, Default)]
 pub struct Plans {
-    by_key: HashMap<Name, Plan>,
+    /// They are shared with snapshots, and copied only when they change.
+    by_key: HashMap<Name, Arc<Plan>>,
     /// The key of each planned pod's plan, by UID.
     keys: HashMap<Name, Name>,
     /// The key of the plan, and the pod, for all room that is kept on each node.
@@ -166,11 +175,11 @@ impl Plans {
 
     /// In no particular order.
     pub fn iter(&self) -> impl Iterator<Item = &Plan> {
-        self.by_key.values()
+        self.by_key.values().map(Arc::as_ref)
     }
 
     pub fn get(&self, key: &str) -> Option<&Plan> {
-        self.by_key.get(key)
+        self.by_key.get(key).map(Arc::as_ref)
     }
 
     /// The plan that has the pod with this UID.
@@ -184,7 +193,7 @@ impl Plans {
 
     /// The plans with a [`Start::At`].
     pub fn for_later(&self) -> impl ExactSizeIterator<Item = &Plan> {
-        self.later.iter().map(|key| &self.by_key[key])
+        self.later.iter().map(|key| &*self.by_key[key])
     }
 
     pub fn on(&self, node: &str) -> impl Iterator<Item = Kept<'_>> {
@@ -193,11 +202,11 @@ impl Plans {
     }
 
     pub fn in_pool(&self, pool: &PoolKey) -> impl Iterator<Item = &Plan> + use<'_> {
-        self.by_pool.get(pool).into_iter().flatten().map(|key| &self.by_key[key])
+        self.by_pool.get(pool).into_iter().flatten().map(|key| &*self.by_key[key])
     }
 
     pub fn set_position(&mut self, key: &str, position: Position) {
-        if let Some(plan) = self.by_key.get_mut(key) {
+        if let Some(plan) = self.by_key.get_mut(key).map(Arc::make_mut) {
             plan.position = position;
         }
     }
@@ -211,14 +220,14 @@ impl Plans {
         if plan.later().is_some() {
             self.later.insert(key.clone());
         }
-        self.by_key.insert(key.clone(), plan);
-        for member in members.into_values() {
+        self.by_key.insert(key.clone(), Arc::new(plan));
+        for member in members {
             self.add_member(&key, member);
         }
     }
 
     pub fn remove(&mut self, key: &str) -> Option<Plan> {
-        let plan = self.by_key.remove(key)?;
+        let plan = Arc::unwrap_or_clone(self.by_key.remove(key)?);
         self.later.remove(key);
         for pod in plan.pods() {
             self.unindex(pod);
@@ -234,7 +243,7 @@ impl Plans {
     /// Adds a pod to a stored plan, or moves it within that.
     pub fn add_member(&mut self, key: &Name, member: PlannedPod) {
         self.remove_member(&member.pod.uid);
-        let Some(plan) = self.by_key.get_mut(key) else { return };
+        let Some(plan) = self.by_key.get_mut(key).map(Arc::make_mut) else { return };
         self.keys.insert(member.pod.uid.clone(), key.clone());
         if let Some(node) = &member.pod.node {
             self.by_node.entry(node.clone()).or_default().push((key.clone(), member.pod.clone()));
@@ -247,8 +256,9 @@ impl Plans {
 
     /// Takes one pod out of its plan. The plan stays, even if it is empty then.
     pub fn remove_member(&mut self, uid: &str) -> Option<PlannedPod> {
-        let plan = self.by_key.get_mut(self.keys.get(uid)?)?;
-        let member = plan.members.remove(uid)?;
+        let plan = Arc::make_mut(self.by_key.get_mut(self.keys.get(uid)?)?);
+        let index = plan.index_of(uid).ok()?;
+        let member = plan.members.remove(index);
         plan.count(&member, -1);
         self.unindex(&member.pod);
         Some(member)

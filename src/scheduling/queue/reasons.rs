@@ -5,9 +5,11 @@ use std::sync::Arc;
 
 use super::line::shape;
 use super::records::Told;
+use super::suitable::Source;
 use super::{Dispatcher, QueuedPod};
 use crate::model::cluster::plans::Plan;
 use crate::model::gangs::MemberState;
+use crate::model::node::Node;
 use crate::model::pod::Pod;
 use crate::parse::time::Seconds;
 use crate::parse::{Name, digest};
@@ -152,6 +154,14 @@ impl Dispatcher<'_> {
         reaching.peek().is_some() && reaching.all(|node| !self.cluster.is_open_to(&waiting.pod, node))
     }
 
+    /// Whether the node is not ruled out for the pod, or only by something that may pass.
+    fn may_ever_use(&self, QueuedPod { pod, suitable, .. }: &QueuedPod, node: &Node) -> bool {
+        let is_final = suitable.source == Source::List
+            && !pod.constraints().minds_other_pods
+            && self.cluster.is_open_to(pod, node);
+        if is_final { suitable.allows(node) } else { suitable.reaches_volumes(node) }
+    }
+
     fn reason_of_gang(&self, pod: &Arc<Pod>) -> Option<Reason> {
         let waiting = self.cluster.gangs.of(pod)?.those(MemberState::Waiting);
         let is_nowhere = |fellow: &&Arc<Pod>| {
@@ -162,10 +172,13 @@ impl Dispatcher<'_> {
             .clone()
             .find(is_nowhere)
             .map(|fellow| Refusal::Unschedulable { fellow: Some(fellow.name.clone()) });
-        let refusal = match why::of_gang(self.cluster, Pools::Counted(self.usage), pod, self.now.wall)? {
-            Refusal::GangWaits { pods } => stuck.unwrap_or(Refusal::GangWaits { pods }),
-            refusal => refusal,
-        };
+        let fellows = waiting.filter_map(|fellow| self.queue.get(&fellow.uid));
+        let suits = |node: &Node| fellows.clone().any(|fellow| self.may_ever_use(fellow, node));
+        let refusal =
+            match why::of_gang(self.cluster, Pools::Counted(self.usage), pod, &suits, self.now.wall)? {
+                Refusal::GangWaits { pods } => stuck.unwrap_or(Refusal::GangWaits { pods }),
+                refusal => refusal,
+            };
         Some(refusal.into())
     }
 }

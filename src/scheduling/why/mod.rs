@@ -141,8 +141,15 @@ fn on_nodes(cluster: &Cluster, pre_filter: &PreFilterState, usable: &[&NodeInfo]
     }))
 }
 
-/// Why a gang that starts whole waits, or `None` if this pod starts by itself.
-pub fn of_gang(cluster: &Cluster, pools: Pools, pod: &Arc<Pod>, now: Time) -> Option<Refusal> {
+/// Why a gang that starts whole waits, or `None` if this pod starts by itself. `suits` must accept each node
+/// that any of its pods can use.
+pub fn of_gang(
+    cluster: &Cluster,
+    pools: Pools,
+    pod: &Arc<Pod>,
+    suits: &dyn Fn(&Node) -> bool,
+    now: Time,
+) -> Option<Refusal> {
     let members = match gate::members(cluster, pod)? {
         Ok(members) => members,
         Err(incomplete) => return Some(incomplete),
@@ -157,7 +164,7 @@ pub fn of_gang(cluster: &Cluster, pools: Pools, pod: &Arc<Pod>, now: Time) -> Op
     let alone =
         || shapes().find_map(|member| PreFilterState::with(cluster, member, now, Pools::Ignored).err());
     never
-        .or_else(|| unschedulable::gang_never_fits(cluster, &members))
+        .or_else(|| unschedulable::gang_never_fits(cluster, &members, suits))
         .or_else(alone)
         .or_else(|| gate::for_gang(cluster, pools, pod, now))
 }

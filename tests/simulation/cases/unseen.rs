@@ -6,7 +6,7 @@ use gres_operator::simulation::Simulation;
 use gres_operator::simulation::script::{Step, Volume, Work};
 use serde_json::json;
 
-use super::{assert_has, pod, pod_in, timed, with_nodes};
+use super::{assert_has, in_gang, pod, pod_in, timed, with_nodes};
 use crate::day::with_volume;
 
 fn with_port(mut pod: Object) -> Object {
@@ -92,4 +92,11 @@ fn a_turn_on_a_node_whose_host_port_is_taken_ends_at_the_second_try() {
     simulation.at(3, Work::new(pod_in("other", "plain", 4)));
     let outcome = simulation.run_until(2 * HOUR);
     assert!(outcome.started("plain").is_some_and(|at| at <= HOUR + 3), "{:?}", outcome.started("plain"));
+}
+
+#[test]
+fn a_gang_that_is_too_large_for_the_node_of_its_volume_is_told_so() {
+    let mut simulation = with_local_volume();
+    simulation.at(1, Work::new(in_gang(with_volume(timed("train", 8, "1h"), "data"), "train", 2)).times(2));
+    assert_has(simulation.run_until(MINUTE).told("train-0"), "the gang can never fit");
 }

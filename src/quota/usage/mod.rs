@@ -1,14 +1,17 @@
 //! The leader's record of usage: each policy's ledger, plus the assumed pods, which are not stored.
 
+mod pool_usage;
+mod top_ups;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+pub use self::pool_usage::{Horizon, PoolUsage, Promise, Split};
 use super::booked::Booked;
 use super::decay::Decay;
-use super::draws::Parts;
-use super::ledger::{self, Counts, Run, Shard, Stopped, TOP_UPS, key_of, shard_of};
+use super::ledger::{self, Run, Shard, Stopped, TOP_UPS, key_of, shard_of};
 use super::period::Period;
-use super::rate::{Rate, Sums};
+use super::rate::Rate;
 use crate::model::cluster::Cluster;
 use crate::model::pod::Pod;
 use crate::model::pod::account::Account;
@@ -18,7 +21,6 @@ use crate::model::policy::periods::Periods;
 use crate::model::policy::pools::{Per, PoolId};
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
-use crate::parse::tres::Tres;
 
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
@@ -53,96 +55,6 @@ impl Usage {
         cluster
             .policies()
             .filter_map(|policy| Some((policy, policy.limits()?, self.by_policy.get(&policy.name)?)))
-    }
-}
-
-/// The usage of one pool in the present period.
-#[derive(Clone, Debug, Default)]
-pub struct PoolUsage {
-    pub used: Sums,
-    pub running: Sums,
-    /// The part of `running` that is used by pods that were not funded for a time limit.
-    pub unfunded: Sums,
-    /// The TRES-seconds that funded pods may still use in this period. `promised_next` is the same for the
-    /// next.
-    pub promised: Sums,
-    pub promised_next: Sums,
-    /// The parts of those two that are promised to GpuBookings.
-    pub booked: Sums,
-    pub booked_next: Sums,
-}
-
-/// Now, the end of this period and the end of the next.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Horizon {
-    pub now: Time,
-    pub reset: Time,
-    pub next_reset: Time,
-}
-
-/// The seconds of a run that fall in each period.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Split {
-    pub this_period: i128,
-    pub next_period: i128,
-}
-
-impl Horizon {
-    pub fn new(periods: &Periods, now: Time) -> Self {
-        let reset = periods.around(now).1;
-        Self { now, reset, next_reset: if reset == NEVER { NEVER } else { periods.around(reset).1 } }
-    }
-
-    /// How much of a run from now to `until` falls in this period, and how much in the next.
-    pub fn split(&self, until: Time) -> Split {
-        let part = |from: Time, to: Time| (i128::from(until.min(to)) - i128::from(from)).max(0);
-        Split { this_period: part(self.now, self.reset), next_period: part(self.reset, self.next_reset) }
-    }
-}
-
-impl PoolUsage {
-    pub fn count(&mut self, rate: &Rate, runs: impl Iterator<Item = Run>, sign: i128, horizon: Horizon) {
-        let (mut all, mut unfunded, mut now, mut next) = (0, 0, 0, 0);
-        for run in runs {
-            all += i128::from(run.counts != Counts::Charged);
-            unfunded += i128::from(run.is_unfunded());
-            if let Some(split) = run.funded_until.map(|until| horizon.split(until)) {
-                (now, next) = (now + split.this_period, next + split.next_period);
-            }
-        }
-        for (sums, times) in [
-            (&mut self.running, all),
-            (&mut self.unfunded, unfunded),
-            (&mut self.promised, now),
-            (&mut self.promised_next, next),
-        ] {
-            if times > 0 {
-                sums.add(rate, sign * times);
-            }
-        }
-    }
-}
-
-/// What a GpuBooking has still to use in this period and the next.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Promise {
-    pub account: Account,
-    pub rate: Rate,
-    pub split: Split,
-}
-
-impl Promise {
-    pub fn add_to(&self, usage: &mut PoolUsage) {
-        let Split { this_period, next_period } = self.split;
-        let PoolUsage { promised, promised_next, booked, booked_next, .. } = usage;
-        for (sums, seconds) in [
-            (promised, this_period),
-            (booked, this_period),
-            (promised_next, next_period),
-            (booked_next, next_period),
-        ] {
-            sums.add(&self.rate, seconds);
-        }
     }
 }
 
@@ -228,7 +140,8 @@ impl PolicyUsage {
 
     /// The pools whose sums an account's pods are in.
     fn pools_of(&self, account: &Account) -> impl Iterator<Item = PoolId> + use<> {
-        Per::ALL.map(|per| per.pool(account)).into_iter().take(2 + usize::from(self.is_per_user))
+        let of_user = self.is_per_user.then(|| Per::User.pool(account));
+        [PoolId::All, PoolId::Namespace(account.namespace.clone())].into_iter().chain(of_user)
     }
 
     pub fn recount(&mut self) {
@@ -241,12 +154,11 @@ impl PolicyUsage {
                     by_pool.entry(pool).or_default().used.add_sums(used, 1);
                 }
             }
-            for (namespace, user, used) in shard.period.by_user.iter().take_while(|_| self.is_per_user) {
-                by_pool
-                    .entry(Per::User.pool(&Account::new(namespace, user)))
-                    .or_default()
-                    .used
-                    .add_sums(used, 1);
+            if self.is_per_user {
+                for (namespace, user, used) in shard.period.by_user.iter() {
+                    let pool = Per::User.pool(&Account::new(namespace, user));
+                    by_pool.entry(pool).or_default().used.add_sums(used, 1);
+                }
             }
             for (namespace, group) in ledger::groups(&shard.running) {
                 for pool in self.pools_of(&Account::new(namespace, &group.user)) {
@@ -289,9 +201,10 @@ impl PolicyUsage {
                 split,
             })
         };
-        let bookings = bookings.take_while(|_| !limits.budgets.is_empty());
-        let promises: Vec<_> =
-            bookings.filter(|booked| booked.is_charged_to(&self.name)).filter_map(promise).collect();
+        let mut promises = Vec::new();
+        if !limits.budgets.is_empty() {
+            promises.extend(bookings.filter(|booked| booked.is_charged_to(&self.name)).filter_map(promise));
+        }
         if promises != self.promises {
             self.promises = promises;
             self.recount();
@@ -314,60 +227,6 @@ impl PolicyUsage {
         if std::mem::replace(&mut self.is_per_user, is_per_user) != is_per_user {
             self.recount();
         }
-    }
-
-    /// Counts the usage past the budgets against the top-ups. Unless `is_urgent`, it does so only once a second.
-    pub fn count_draws(&mut self, cluster: &Cluster, limits: &Limits, is_urgent: bool) {
-        let (now, is_stored) = (self.horizon.now, self.shards.contains_key(&TOP_UPS));
-        let is_due = std::mem::replace(&mut self.drawn_at, now) < now || is_urgent;
-        if !is_due || (limits.top_ups.is_empty() && !is_stored) || self.damaged.contains_key(&TOP_UPS) {
-            return;
-        }
-        let (mut closed, mut present) = (BTreeMap::<Time, Parts>::new(), Parts::default());
-        for shard in self.shards.values() {
-            for part in shard.closed.iter().chain([&shard.period]) {
-                let parts = part.end.map_or(&mut present, |end| closed.entry(end).or_default());
-                parts.parts.push(part);
-                parts.undated.extend(shard.undated.iter().filter(|old| old.start == part.start));
-            }
-        }
-        let groups = self.shards.values().flat_map(|shard| ledger::groups(&shard.running));
-        let running = groups.map(|(namespace, group)| Account::new(namespace, &group.user)).collect();
-        let before = self.shards.get(&TOP_UPS).and_then(|shard| shard.draws.as_ref());
-        let mut draws = before.cloned().unwrap_or_default();
-        draws.count(cluster, limits, (&closed, &present), &running, now);
-        if before != Some(&draws) {
-            self.shard(TOP_UPS, now).draws = Some(draws);
-            self.dirty.insert(TOP_UPS);
-        }
-    }
-
-    /// For each user, their account in the namespace where they may use the most of top-ups.
-    pub fn best_accounts(&self, limits: &Limits) -> BTreeMap<&Name, Account> {
-        let mut best = BTreeMap::<_, (i128, Account)>::new();
-        let accounts = self.shards.values().flat_map(|shard| shard.period.by_user.iter());
-        for (namespace, user, _) in
-            accounts.take_while(|_| limits.per == Per::User && !limits.top_ups.is_empty())
-        {
-            let account = Account::new(namespace, user);
-            let amount = limits
-                .budgets
-                .iter()
-                .map(|(tres, _)| self.top_up(limits, tres, &account, self.horizon.now))
-                .sum();
-            if best.get(user).is_none_or(|(most, _)| *most < amount) {
-                best.insert(user, (amount, account));
-            }
-        }
-        best.into_iter().map(|(user, (_, account))| (user, account)).collect()
-    }
-
-    /// What an account's pool has left, from past periods, of the top-ups that the account may use at this time.
-    pub fn top_up(&self, limits: &Limits, tres: &Tres, account: &Account, at: Time) -> i128 {
-        let draws = self.shards.get(&TOP_UPS).and_then(|shard| shard.draws.as_ref());
-        let open = limits.top_ups.open_to(account, tres).filter(|top_up| at < top_up.until);
-        open.map(|top_up| draws.map_or(top_up.amount, |draws| draws.rest(top_up, &limits.per.pool(account))))
-            .sum()
     }
 
     fn set_decay(&mut self, decay: Option<Decay>) {

@@ -1,0 +1,97 @@
+//! The sums for one pool: what it has used, what it holds, and what is promised in this period and the next.
+
+use crate::model::pod::account::Account;
+use crate::model::policy::periods::Periods;
+use crate::parse::time::{NEVER, Time};
+use crate::quota::ledger::{Counts, Run};
+use crate::quota::rate::{Rate, Sums};
+
+/// The usage of one pool in the present period.
+#[derive(Clone, Debug, Default)]
+pub struct PoolUsage {
+    pub used: Sums,
+    pub running: Sums,
+    /// The part of `running` that is used by pods that were not funded for a time limit.
+    pub unfunded: Sums,
+    /// The TRES-seconds that funded pods may still use in this period. `promised_next` is the same for the
+    /// next.
+    pub promised: Sums,
+    pub promised_next: Sums,
+    /// The parts of those two that are promised to GpuBookings.
+    pub booked: Sums,
+    pub booked_next: Sums,
+}
+
+/// Now, the end of this period and the end of the next.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Horizon {
+    pub now: Time,
+    pub reset: Time,
+    pub next_reset: Time,
+}
+
+/// The seconds of a run that fall in each period.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Split {
+    pub this_period: i128,
+    pub next_period: i128,
+}
+
+impl Horizon {
+    pub fn new(periods: &Periods, now: Time) -> Self {
+        let reset = periods.around(now).1;
+        Self { now, reset, next_reset: if reset == NEVER { NEVER } else { periods.around(reset).1 } }
+    }
+
+    /// How much of a run from now to `until` falls in this period, and how much in the next.
+    pub fn split(&self, until: Time) -> Split {
+        let part = |from: Time, to: Time| (i128::from(until.min(to)) - i128::from(from)).max(0);
+        Split { this_period: part(self.now, self.reset), next_period: part(self.reset, self.next_reset) }
+    }
+}
+
+impl PoolUsage {
+    pub fn count(&mut self, rate: &Rate, runs: impl Iterator<Item = Run>, sign: i128, horizon: Horizon) {
+        let (mut all, mut unfunded, mut now, mut next) = (0, 0, 0, 0);
+        for run in runs {
+            all += i128::from(run.counts != Counts::Charged);
+            unfunded += i128::from(run.is_unfunded());
+            if let Some(split) = run.funded_until.map(|until| horizon.split(until)) {
+                (now, next) = (now + split.this_period, next + split.next_period);
+            }
+        }
+        for (sums, times) in [
+            (&mut self.running, all),
+            (&mut self.unfunded, unfunded),
+            (&mut self.promised, now),
+            (&mut self.promised_next, next),
+        ] {
+            if times > 0 {
+                sums.add(rate, sign * times);
+            }
+        }
+    }
+}
+
+/// What a GpuBooking has still to use in this period and the next.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Promise {
+    pub account: Account,
+    pub rate: Rate,
+    pub split: Split,
+}
+
+impl Promise {
+    pub fn add_to(&self, usage: &mut PoolUsage) {
+        let Split { this_period, next_period } = self.split;
+        let PoolUsage { promised, promised_next, booked, booked_next, .. } = usage;
+        for (sums, seconds) in [
+            (promised, this_period),
+            (booked, this_period),
+            (promised_next, next_period),
+            (booked_next, next_period),
+        ] {
+            sums.add(&self.rate, seconds);
+        }
+    }
+}
