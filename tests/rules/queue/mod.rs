@@ -1,5 +1,6 @@
 //! Who goes next. A [`Stream`] stands in for the scheduler, and binds each pod whose turn it is.
 
+mod failed_tries;
 mod fair_share;
 mod gangs;
 mod model;

@@ -1,7 +1,9 @@
 //! However many workloads wait, the scheduler sees only a few hundred pods.
 
+use gres_operator::parse::time::HOUR;
 use gres_operator::simulation::Simulation;
 use gres_operator::simulation::script::Work;
+use serde_json::json;
 
 use super::{in_gang, pod_in, timed, with_nodes};
 
@@ -38,4 +40,17 @@ fn gangs_stay_behind_the_gate() {
         simulation.at(2, Work::new(in_gang(timed(&name, 2, "2h"), &name, 4)).times(4));
     }
     assert_few_are_shown_and_another_user_starts(simulation);
+}
+
+#[test]
+fn plans_that_are_passed_again_and_again_do_not_pile_up() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, Work::new(timed("running", 8, "10h").spec(json!({"priority": 1000}))));
+    for index in 0..100 {
+        let pod = timed(&format!("p{index}"), 8, "1h").spec(json!({"priority": index}));
+        simulation.at(2 + index, Work::new(pod));
+    }
+    simulation.run_until(200);
+    assert_eq!(simulation.cache().planned_starts().len(), 40);
+    assert_eq!(simulation.run_until(200 * HOUR).started("p0"), Some(109 * HOUR + 1));
 }

@@ -6,7 +6,7 @@ use gres_operator::simulation::Simulation;
 use gres_operator::simulation::script::{Step, Volume, Work};
 use serde_json::json;
 
-use super::{assert_has, in_gang, pod, pod_in, timed, with_nodes};
+use super::{assert_has, in_gang, limits, pod, pod_in, timed, with_nodes};
 use crate::day::with_volume;
 
 fn with_port(mut pod: Object) -> Object {
@@ -99,4 +99,18 @@ fn a_gang_that_is_too_large_for_the_node_of_its_volume_is_told_so() {
     let mut simulation = with_local_volume();
     simulation.at(1, Work::new(in_gang(with_volume(timed("train", 8, "1h"), "data"), "train", 2)).times(2));
     assert_has(simulation.run_until(MINUTE).told("train-0"), "the gang can never fit");
+}
+
+#[test]
+fn autoscalers_see_no_more_pods_than_a_limit_allows_although_only_a_host_port_blocks_them() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(0, limits("cap", json!({"grpTres": {"gpu": 4}})));
+    for index in 0..20 {
+        simulation.at(1 + index, Work::new(with_port(pod(&format!("p{index}"), 1))));
+    }
+    simulation.run_until(5 * MINUTE);
+    let cache = simulation.cache();
+    let past_gate = cache.queue().pods().filter(|waiting| !waiting.pod.constraints().is_queued).count();
+    let delayed = cache.scale_up_delays_to_write().iter().filter(|(_, is_delayed)| *is_delayed).count();
+    assert_eq!(past_gate - delayed, 3);
 }

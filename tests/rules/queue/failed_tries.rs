@@ -1,0 +1,89 @@
+//! The scheduler does not use the room that is kept for a pod, and others pay little for that.
+
+use gres_operator::api::keys;
+use gres_operator::sandbox::build::{self, Object};
+use serde_json::json;
+
+use super::job;
+use crate::world::World;
+
+fn unschedulable(pod: Object, message: &str) -> Object {
+    let said =
+        json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
+    pod.with(json!({"status": {"conditions": [said]}}))
+}
+
+fn has_turn(world: &mut World, pod: &str) -> bool {
+    world.woken();
+    world.cache.cluster().plans.turn_of(pod).is_some()
+}
+
+#[test]
+fn offers_that_never_lead_to_a_binding_do_not_keep_a_turn_alive() {
+    for size in [1, 2] {
+        let mut world = World::with_gpus(&[8]);
+        let names = &["a", "b"][..size];
+        for name in names {
+            let pod = job(name, 4, 600);
+            world
+                .create(&if size > 1 { pod.key(keys::GANG, "g").key(keys::GANG_SIZE, "2") } else { pod })
+                .unwrap();
+        }
+        world.create(&build::pod("lab", "stranger").gpus(8)).unwrap();
+        assert!(has_turn(&mut world, "a"));
+        let gets_turn = (0..40).any(|_| {
+            for name in names {
+                let pod = world.cache.pod(name).unwrap().clone();
+                world.cache.filter(&pod, ["n1"].into_iter());
+            }
+            world.wait(2);
+            has_turn(&mut world, "stranger")
+        });
+        assert!(gets_turn, "with {size} pods");
+    }
+}
+
+#[test]
+fn a_pod_that_another_pods_anti_affinity_keeps_off_a_node_evicts_there_only_twice() {
+    let mut world = World::with_gpus(&[8]);
+    world.run(build::pod("lab", "victim0").gpus(8).grace(0), "n1").unwrap();
+    let urgent = world.create(&job("urgent", 8, 600).spec(json!({"priority": 10}))).unwrap();
+    let said = "1 Insufficient nvidia.com/gpu, 1 node(s) didn't satisfy existing pods anti-affinity rules";
+    world.store(&unschedulable(urgent, said));
+    let mut evicted = 0;
+    let mut is_full = true;
+    for _ in 0..1000 {
+        for victim in world.victims() {
+            world.remove(&victim);
+            evicted += 1;
+            is_full = false;
+        }
+        if !is_full {
+            is_full =
+                world.run(build::pod("lab", &format!("victim{evicted}")).gpus(8).grace(0), "n1").is_ok();
+        }
+    }
+    assert_eq!((evicted, is_full), (2, true));
+}
+
+#[test]
+fn a_nominated_node_that_has_no_room_is_taken_back() {
+    let mut world = World::with_gpus(&[8]);
+    world.run(job("running", 8, 600), "n1").unwrap();
+    let pod = world.create(&job("waiting", 8, 600)).unwrap();
+    world.store(&pod.with(json!({"status": {"nominatedNodeName": "n1"}})));
+    world.wait(1);
+    let nominations = world.cache.tick().nominations;
+    assert_eq!(Vec::from_iter(nominations.iter().map(|one| (&*one.pod.name, &*one.node))), [("waiting", "")]);
+}
+
+#[test]
+fn a_reason_that_could_not_be_written_is_told_again() {
+    let mut world = World::with_gpus(&[8]);
+    world.run(job("running", 8, 600), "n1").unwrap();
+    world.create(&job("waiting", 8, 600)).unwrap();
+    world.wait(1);
+    assert_eq!([world.cache.notices().len(), world.cache.notices().len()], [1, 0]);
+    world.cache.tell_again("waiting");
+    assert_eq!(world.cache.notices().len(), 1);
+}
