@@ -107,6 +107,9 @@ pub struct Container {
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerPort {
     pub host_port: i64,
+    #[serde(rename = "hostIP")]
+    pub host_ip: String,
+    pub protocol: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -315,6 +318,15 @@ impl PodSpec {
         let mut ports =
             self.containers.iter().chain(&self.init_containers).flat_map(|container| &container.ports);
         ports.any(|port| port.host_port > 0)
+    }
+
+    /// The TCP ports that it takes on all of its node's addresses.
+    pub fn host_ports(&self) -> impl Iterator<Item = u16> {
+        let ports = self.containers.iter().flat_map(|container| &container.ports);
+        let on_all = ports.filter(|port| {
+            ["", "TCP"].contains(&port.protocol.as_str()) && ["", "0.0.0.0"].contains(&port.host_ip.as_str())
+        });
+        on_all.filter_map(|port| u16::try_from(port.host_port).ok()).filter(|&port| port > 0)
     }
 
     /// Whether other pods can keep it off a node that has room.

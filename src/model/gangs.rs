@@ -40,6 +40,12 @@ struct Member {
     is_late_launcher: bool,
 }
 
+impl Member {
+    fn keeps_node(&self) -> bool {
+        matches!(self.state, MemberState::Placed | MemberState::Outlasting)
+    }
+}
+
 /// What the queue goes by. It is worked out again whenever a member changes.
 #[derive(Clone, Debug, Default)]
 struct Summary {
@@ -81,6 +87,11 @@ fn controller_of(pod: &Pod) -> Option<&Name> {
 impl Gang {
     pub fn those(&self, state: MemberState) -> impl Iterator<Item = &Arc<Pod>> + Clone {
         self.members.values().filter(move |member| member.state == state).map(|member| &member.pod)
+    }
+
+    /// Those that must go if we evict one.
+    pub fn on_nodes(&self) -> impl Iterator<Item = &Arc<Pod>> {
+        self.members.values().filter(|member| member.keeps_node()).map(|member| &member.pod)
     }
 
     /// Those that count towards the gang's size.
@@ -217,10 +228,14 @@ impl Gang {
         }
         self.summarise();
         let timed_out = self.losses().into_iter().filter(|(at, pod)| deadline(pod) <= *at);
-        self.timed_out_at = timed_out.map(|(_, pod)| deadline(pod)).max();
-        let Some(end) = self.timed_out_at else { return };
-        for member in self.members.values_mut() {
-            if member.state == MemberState::Placed && member.pod.bound < Some(end) {
+        let deadlines: Vec<_> = timed_out.map(|(_, pod)| deadline(pod)).collect();
+        self.timed_out_at = deadlines.iter().min().copied();
+        let Some(&end) = deadlines.iter().max() else { return };
+        let uses_gpus = self.summary.largest > 0;
+        for member in self.members.values_mut().filter(|member| member.state == MemberState::Placed) {
+            // A launcher lets no worker pass the queue, so it may stay for the next run.
+            let is_worker = !uses_gpus || gpu_count(&member.pod.amounts) > 0;
+            if is_worker && member.pod.bound < Some(end) {
                 member.state = MemberState::Outlasting;
             }
         }
@@ -343,7 +358,7 @@ impl Gangs {
         let gang = self.keys.get(uid).and_then(|key| self.by_key.get_mut(key));
         // By the time that the others follow, the first may have a replacement, which is not to go too.
         if is_first && let Some(gang) = gang {
-            for member in gang.members.values_mut().filter(|member| member.state == MemberState::Placed) {
+            for member in gang.members.values_mut().filter(|member| member.keeps_node()) {
                 member.state = MemberState::Doomed;
             }
         }

@@ -130,6 +130,14 @@ impl NodeInfo {
         device_loss::lasting(&self.node, self.device_loss.as_deref(), resource)
     }
 
+    /// Whether a pod here has a host port that this one needs.
+    pub fn has_port_of(&self, pod: &Pod) -> bool {
+        let others = self.pods.iter().filter(|pod_info| pod_info.pod.uid != pod.uid);
+        pod.host_ports
+            .iter()
+            .any(|port| others.clone().any(|pod_info| pod_info.pod.host_ports.contains(port)))
+    }
+
     /// Whether holds or headroom decide if this pod fits.
     pub fn is_contested_for(&self, pod: &Pod) -> bool {
         !self.holds.is_empty() || self.keeps_headroom_from(pod)

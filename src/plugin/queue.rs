@@ -57,7 +57,9 @@ pub async fn run(target: &Target, format: Format) -> anyhow::Result<Table> {
     for (pod, _) in pods.iter().filter(|(pod, _)| pod.deletion_timestamp.is_none()) {
         cluster.gangs.set(pod, if pod.node.is_some() { MemberState::Placed } else { MemberState::Waiting });
     }
-    pods.sort_by_cached_key(|(pod, _)| (pod.node.is_some(), cluster.position(pod, now)));
+    // Only the leader knows the order of the pods that were made in one second, and its plans show it.
+    let start = |pod: &Pod| snapshot.plan_of(&pod.uid).map_or(NEVER, |plan| plan.start);
+    pods.sort_by_cached_key(|(pod, _)| (pod.node.is_some(), cluster.position(pod, now), start(pod)));
     let (mut rows, mut arrays) = (Vec::<Row>::new(), HashMap::new());
     for (index, (pod, object)) in pods.iter().enumerate() {
         let array =

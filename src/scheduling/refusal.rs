@@ -106,6 +106,8 @@ pub enum Refusal {
     Planned {
         start: Option<Time>,
     },
+    /// The pod would take the room of a pod that a gang has lost.
+    KeptForReplacement,
     /// The pod is gated, as enough pods like it wait for nodes ahead of it.
     Queued,
     /// So many pods of the gang have not been created, or have other scheduling gates.
@@ -167,7 +169,7 @@ impl Refusal {
             | Self::Outside { .. }
             | Self::Displaced { .. }
             | Self::Full { .. } => "Reservation",
-            Self::Planned { .. } | Self::Queued => "Priority",
+            Self::Planned { .. } | Self::KeptForReplacement | Self::Queued => "Priority",
             Self::GangIncomplete { .. } => "GangIncomplete",
             Self::GangWaits { .. } | Self::Neighbours => "Resources",
             Self::Deleted { .. } => "ReservationDeleted",
@@ -273,11 +275,14 @@ impl fmt::Display for Refusal {
             Self::Planned { start: None } => {
                 f.write_str(": a pod ahead in the queue is about to take the node's room")
             }
+            Self::KeptForReplacement => f.write_str(
+                ": a gang has lost a pod, and the node's room is kept for a replacement for up to 15 minutes",
+            ),
             Self::Queued => f.write_str(": pods ahead of it in the queue wait for the same nodes"),
             Self::GangIncomplete { size, lacks } => {
                 write!(
                     f,
-                    ": the gang lacks {lacks} of its {size} pods, which do not exist yet or have other scheduling gates"
+                    ": the gang lacks {lacks} of its {size} pods, which do not exist yet, have other scheduling gates, or are left from a run that reached its time limit"
                 )
             }
             Self::GangWaits { pods } => {

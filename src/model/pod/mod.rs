@@ -54,6 +54,8 @@ pub struct Pod {
     /// Its requests, with the GPUs of its `claims`.
     pub amounts: ResourceList,
     pub claims: Option<Arc<PodClaims>>,
+    /// No other pod on its node can have one of these.
+    pub host_ports: Box<[u16]>,
     /// Whether our rules apply to it. Every pod counts against its node, governed or not.
     pub governed: bool,
     /// Whether it is known to have passed the binding webhook.
@@ -158,6 +160,7 @@ impl Pod {
             namespace,
             amounts,
             claims,
+            host_ports: spec.host_ports().collect(),
             governed,
             is_approved: noted(keys::ALLOC_TRES).is_some(),
             traits,

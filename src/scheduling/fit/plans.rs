@@ -3,7 +3,7 @@
 use super::headroom::leaves_headroom;
 use super::holds::cap;
 use crate::model::cluster::Cluster;
-use crate::model::cluster::plans::Kept;
+use crate::model::cluster::plans::{Kept, Plan};
 use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::node_info::{Hold, NodeInfo, PodState};
 use crate::model::pod::tally::Tally;
@@ -61,6 +61,11 @@ pub fn check<'a>(
         if takes_needed_room(node_info, &own, others.clone(), &holds)
             || leaves_headroom(node_info, &own, &own.pod.amounts, others, &holds).is_err()
         {
+            let is_vacancy =
+                |(plan, timed): &&(&Plan, TimedPod)| plan.is_turn() && timed.pod.constraints().is_vacancy;
+            if there.iter().all(is_vacancy) {
+                return Err(Refusal::KeptForReplacement);
+            }
             return Err(Refusal::Planned { start: latest.later().filter(|&start| start > now) });
         }
     }

@@ -17,7 +17,7 @@ use super::refusal::Refusal;
 use super::victims::{self, PdbProtected};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::timed_pod::{OVERDUE, TimedPod};
-use crate::model::gangs::MemberState;
+use crate::model::gangs::Gang;
 use crate::model::node_info::{NodeInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::reservation::booking::ReservationInfo;
@@ -136,7 +136,7 @@ impl<'a> Preemptor<'a> {
 
     /// The pod, and the other running pods of its gang.
     fn with_fellows(&self, pod: &'a Arc<Pod>) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-        let fellows = self.cluster.gangs.of(pod).into_iter().flat_map(|gang| gang.those(MemberState::Placed));
+        let fellows = self.cluster.gangs.of(pod).into_iter().flat_map(Gang::on_nodes);
         [pod].into_iter().chain(fellows.filter(|fellow| fellow.uid != pod.uid))
     }
 

@@ -100,6 +100,11 @@ impl QueuedPod {
         is_new
     }
 
+    /// Whether the scheduler has ruled out every node, for a cause that the end of other pods would not remove.
+    fn is_ruled_out(&self) -> bool {
+        self.suitable.is_nowhere() && !self.pod.constraints().diagnosis.has_neighbours_in_way
+    }
+
     fn is_behind_gate(&self) -> bool {
         self.pod.constraints().is_queued && !self.is_let_through
     }

@@ -20,7 +20,6 @@ use crate::quota::{spending, standings};
 use crate::scheduling::filter::best_node;
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::refusal::Refusal;
-use crate::scheduling::unschedulable::places_for;
 
 /// A pass stops after this many searches over all nodes, to let others have the lock.
 const MAX_SEARCHES: usize = 64;
@@ -197,6 +196,14 @@ impl Dispatcher<'_> {
         turn
     }
 
+    /// Whether the workload could start now if no room were kept for others.
+    pub(super) fn lacks_only_its_turn(&mut self, workload: &Workload) -> bool {
+        let plans = std::mem::take(&mut self.cluster.plans);
+        let turn = self.find_turn(workload, None, &mut Obstacles::default());
+        self.cluster.plans = plans;
+        turn.is_some()
+    }
+
     /// Finds each pod the best node that has room now. With `only`, just those nodes are tried.
     fn find_turn(
         &mut self,
@@ -217,7 +224,7 @@ impl Dispatcher<'_> {
                 return None;
             }
             self.queue.agenda.searches += 1;
-            if !has_enough_room(self.cluster, workload) {
+            if !workload.has_enough_room(self.cluster, |_, _| true) {
                 let objection = PreFilterState::with(self.cluster, workload.pod(), now, Pools::Ignored).err();
                 *obstacles |= Obstacles {
                     room: objection.is_none(),
@@ -268,7 +275,7 @@ fn find_node(
         let mut found =
             best_node(cluster, &pre_filter, node_infos, |one| member.may_use(cluster, one), is_settled);
         for refusal in found.refused.keys() {
-            obstacles.kept_room |= matches!(refusal, Refusal::Planned { .. });
+            obstacles.kept_room |= matches!(refusal, Refusal::Planned { .. } | Refusal::KeptForReplacement);
             if matches!(refusal, Refusal::Limit(_)) {
                 obstacles |= Obstacles::of(refusal);
             }
@@ -282,19 +289,4 @@ fn find_node(
         (None, None) => best_of(&mut cluster.node_infos()),
     });
     placed.ok_or(obstacles)
-}
-
-/// A quick test, which spares a large gang the search for nodes.
-fn has_enough_room(cluster: &Cluster, workload: &Workload) -> bool {
-    workload.shapes().all(|(Member { pod, .. }, count)| {
-        let places = cluster
-            .node_infos()
-            .map(|one| places_for(pod, |resource| one.capacity(resource) - one.used().get(resource)));
-        places
-            .scan(0usize, |sum, more| {
-                *sum = sum.saturating_add(more);
-                Some(*sum)
-            })
-            .any(|sum| sum >= count)
-    })
 }

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use super::line::shape;
 use super::records::Told;
 use super::suitable::Source;
+use super::workload::{Member, Workload};
 use super::{Dispatcher, QueuedPod};
 use crate::model::cluster::plans::Plan;
 use crate::model::gangs::MemberState;
 use crate::model::node::Node;
+use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::parse::time::Seconds;
 use crate::parse::{Name, digest};
@@ -141,7 +143,12 @@ impl Dispatcher<'_> {
         let by_nodes =
             why::of_pod(self.cluster, counted, pod, &|node| waiting.suitable.allows(node), self.now.wall);
         let at_gate = || gate::for_pod(self.cluster, pools, pod, self.now.wall).map(Reason::from);
-        by_nodes.or_else(at_gate)
+        let reason = by_nodes.or_else(at_gate)?;
+        // Room under a limit would not help a pod that the scheduler rules out everywhere.
+        if matches!(reason.refusal, Refusal::Limit(_)) && waiting.is_ruled_out() {
+            return Some(Refusal::Unschedulable { fellow: None }.into());
+        }
+        Some(reason)
     }
 
     /// Whether the only nodes that reach the pod's volumes are down, cordoned or tainted.
@@ -162,23 +169,35 @@ impl Dispatcher<'_> {
         if is_final { suitable.allows(node) } else { suitable.reaches_volumes(node) }
     }
 
-    fn reason_of_gang(&self, pod: &Arc<Pod>) -> Option<Reason> {
+    fn reason_of_gang(&mut self, pod: &Arc<Pod>) -> Option<Reason> {
         let waiting = self.cluster.gangs.of(pod)?.those(MemberState::Waiting);
-        let is_nowhere = |fellow: &&Arc<Pod>| {
-            !fellow.constraints().diagnosis.has_neighbours_in_way
-                && self.queue.waiting.get(&fellow.uid).is_some_and(|one| one.suitable.is_nowhere())
+        let fellows = Vec::from_iter(waiting.filter_map(|fellow| self.queue.get(&fellow.uid)));
+        let suits = |node: &Node| fellows.iter().any(|fellow| self.may_ever_use(fellow, node));
+        let refusal = why::of_gang(self.cluster, Pools::Counted(self.usage), pod, &suits, self.now.wall)?;
+        let ruled_out =
+            fellows.iter().find(|fellow| fellow.is_ruled_out()).map(|fellow| fellow.pod.name.clone());
+        let refusal = match refusal {
+            Refusal::GangWaits { .. } | Refusal::Limit(_) if ruled_out.is_some() => {
+                Refusal::Unschedulable { fellow: ruled_out }
+            }
+            Refusal::GangWaits { .. } => self.obstacle_beside_room(pod).unwrap_or(refusal),
+            _ => refusal,
         };
-        let stuck = waiting
-            .clone()
-            .find(is_nowhere)
-            .map(|fellow| Refusal::Unschedulable { fellow: Some(fellow.name.clone()) });
-        let fellows = waiting.filter_map(|fellow| self.queue.get(&fellow.uid));
-        let suits = |node: &Node| fellows.clone().any(|fellow| self.may_ever_use(fellow, node));
-        let refusal =
-            match why::of_gang(self.cluster, Pools::Counted(self.usage), pod, &suits, self.now.wall)? {
-                Refusal::GangWaits { pods } => stuck.unwrap_or(Refusal::GangWaits { pods }),
-                refusal => refusal,
-            };
         Some(refusal.into())
+    }
+
+    /// What keeps a gang waiting although the nodes have room for it, if we can tell.
+    fn obstacle_beside_room(&mut self, pod: &Pod) -> Option<Refusal> {
+        let cluster = &*self.cluster;
+        let line = self.queue.lines.get(&self.queue.get(&pod.uid)?.line?)?;
+        let workload = Workload::of(self.queue, cluster, &pod.uid, self.now.wall)?;
+        if line.obstacles.kept_room && self.lacks_only_its_turn(&workload) {
+            return Some(Refusal::Queued);
+        }
+        let cluster = &*self.cluster;
+        let has_port = |member: &Member, node_info: &NodeInfo| !node_info.has_port_of(&member.pod);
+        let lacks_ports =
+            !workload.has_enough_room(cluster, has_port) && workload.has_enough_room(cluster, |_, _| true);
+        lacks_ports.then_some(Refusal::Neighbours)
     }
 }

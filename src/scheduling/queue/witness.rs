@@ -177,11 +177,7 @@ impl Search<'_> {
         let plan = self.workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
             let pre_filter = PreFilterState::with(cluster, &member.pod, now, Pools::Ignored).ok()?;
             let mut usable = cluster.node_infos().filter(|node_info| member.may_use(cluster, node_info));
-            usable.find_map(|node_info| {
-                let then = staying(node_info);
-                let placement = pre_filter.lacks(&then).map_or_else(|| pre_filter.fit(&then), Err).ok()?;
-                Some(placement.on(cluster, &node_info.node.name, now))
-            })
+            usable.find_map(|node_info| fit(cluster, &pre_filter, &staying(node_info), now))
         });
         plan.is_some()
     }
@@ -203,8 +199,15 @@ fn place(
     let timed_pods = cluster.timed_pods(node_info, now);
     let gone: Vec<_> = timed_pods.filter(|timed| timed.until <= at && !timed.is_stuck(now)).collect();
     let then = node_info.without(|other| gone.iter().any(|timed| timed.pod.uid == other.uid));
-    let placement = pre_filter.lacks(&then).map_or_else(|| pre_filter.fit(&then), Err).ok()?;
-    Some(placement.on(cluster, node, at))
+    fit(cluster, pre_filter, &then, at)
+}
+
+/// The pod on the node as that will be at the time `at`, if it fits. The scheduler cannot say who will have a port then.
+fn fit(cluster: &Cluster, pre_filter: &PreFilterState, then: &NodeInfo, at: Time) -> Option<Pod> {
+    if pre_filter.lacks(then).is_some() || then.has_port_of(pre_filter.pod()) {
+        return None;
+    }
+    Some(pre_filter.fit(then).ok()?.on(cluster, &then.node.name, at))
 }
 
 /// What `attempt` finds at the first of these times. Past the first few, it assumes that a time that suits is

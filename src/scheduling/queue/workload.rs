@@ -17,6 +17,7 @@ use crate::model::resource_list::CPU;
 use crate::parse::time::{NEVER, Seconds, Time};
 use crate::parse::{Name, digest};
 use crate::quota::waiting;
+use crate::scheduling::unschedulable::places_for;
 
 #[derive(Clone)]
 pub struct Member {
@@ -127,6 +128,18 @@ impl Workload {
     /// One member of each shape, with how many have that shape.
     pub fn shapes(&self) -> impl Iterator<Item = (&Member, usize)> {
         self.members.chunk_by(|a, b| a.shape == b.shape).map(|alike| (&alike[0], alike.len()))
+    }
+
+    /// Whether the nodes that `suits` accepts have free room for each shape, by its amounts alone. That spares a
+    /// large gang the search for nodes.
+    pub fn has_enough_room(&self, cluster: &Cluster, suits: impl Fn(&Member, &NodeInfo) -> bool) -> bool {
+        self.shapes().all(|(member, mut lacking)| {
+            cluster.node_infos().filter(|one| suits(member, one)).any(|one| {
+                let free = |resource: &str| one.capacity(resource) - one.used().get(resource);
+                lacking = lacking.saturating_sub(places_for(&member.pod, free));
+                lacking == 0
+            })
+        })
     }
 
     /// Builds a plan by having `place` find each member a node. Each sees the room of those before it as kept. The

@@ -107,6 +107,12 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::GangTooLarge { .. } if pod.constraints().reservation.is_some() => {
             "create the gang again with fewer or smaller pods, or enlarge its reservation".into()
         }
+        Refusal::GangTooLarge { .. } if pod.gang.as_ref().is_some_and(|gang| gang.needs_own_node) => {
+            "create the gang again with fewer pods, or add nodes: a host port or anti-affinity allows one pod a node".into()
+        }
+        Refusal::GangTooLarge { .. } if pod.constraints().has_volumes => {
+            "create the gang again with fewer or smaller pods, or add nodes that can reach its volumes".into()
+        }
         Refusal::GangTooLarge { .. } => {
             "create the gang again with fewer or smaller pods, or add nodes".into()
         }
@@ -121,6 +127,7 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
             "create the pod again, so that the present rules apply".into()
         }
         Refusal::Planned { .. }
+        | Refusal::KeptForReplacement
         | Refusal::Queued
         | Refusal::GangIncomplete { .. }
         | Refusal::GangWaits { .. }

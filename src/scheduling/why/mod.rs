@@ -120,6 +120,7 @@ fn on_nodes(cluster: &Cluster, pre_filter: &PreFilterState, usable: &[&NodeInfo]
     }
     let telling = refusals.into_iter().min_by_key(|refusal| match refusal {
         Refusal::Planned { start } => (0, -start.unwrap_or(0)),
+        Refusal::KeptForReplacement => (0, 0),
         Refusal::Limit(_) | Refusal::Handover => (1, 0),
         Refusal::NoRoom(short) => (3, -short.left),
         refusal if refusal.is_about_room() || matches!(refusal, Refusal::Displaced { .. }) => (2, 0),

@@ -62,7 +62,8 @@ impl<'a> Gang<'a> {
         let is_short =
             running.iter().filter(|pod| pod.load.gpu > 0).count() + succeeded.clone().count() < size;
         if let Some(end) = losses.iter().filter_map(Loss::time_limit).reduce(f64::max).filter(|_| is_short) {
-            (outlasting, running) = running.into_iter().partition(|pod| pod.bound_at < end);
+            (outlasting, running) =
+                running.into_iter().partition(|pod| pod.load.gpu > 0 && pod.bound_at < end);
         }
         let mut stand_ins = 0;
         if losses.iter().any(|loss| loss.pod.load.gpu > 0) {
@@ -170,9 +171,14 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
 pub fn check_renewal(snapshot: &Snapshot, pod: &Pod, report: &mut Report) {
     let is_of_pod = |gang: &&Gang| gang.running.iter().any(|member| member.name == pod.name);
     let Some(gang) = snapshot.gangs.iter().find(is_of_pod).filter(|_| pod.load.gpu > 0) else { return };
-    let losses = snapshot.memory.losses.iter().filter(|loss| loss.pod.is_fellow_of(pod));
+    let losses = snapshot
+        .memory
+        .losses
+        .iter()
+        .filter(|loss| loss.pod.is_fellow_of(pod) && loss.pod.controller == pod.controller);
     let Some(end) = losses.filter_map(Loss::time_limit).reduce(f64::max) else { return };
-    let (old, new): (Vec<&Pod>, Vec<&Pod>) = gang.running.iter().partition(|member| member.bound_at < end);
+    let (old, new): (Vec<&Pod>, Vec<&Pod>) =
+        gang.running.iter().partition(|member| member.load.gpu > 0 && member.bound_at < end);
     let is_whole = |pods: usize| pods + gang.succeeded >= gang.size;
     let is_right = is_whole(old.len()) || is_whole(new.len() + gang.waiting.len());
     report.check("gang renewal", is_right, || format!("{} joins a run that ended at {end}", pod.name));

@@ -19,6 +19,7 @@ fn a_failed_members_room_is_kept_while_its_job_backs_off() {
     simulation.at(1, gang("train", 4));
     simulation.at(2, Work::new(pod_in("other", "stranger", 1)));
     simulation.at(100, Step::FailPod("train-2".into()));
+    assert_has(simulation.run_until(105).told("stranger"), "a gang has lost a pod");
     let outcome = simulation.run_until(HOUR);
     assert_eq!(outcome.started("train-2-r1"), Some(110));
     assert_eq!(outcome.started("stranger"), None);
@@ -323,4 +324,23 @@ fn only_the_last_word_of_a_name_makes_a_launcher() {
         simulation.at(4, Work::new(pod_in("other", "last", 1)));
         assert_eq!(simulation.run_until(MINUTE).started("last").is_some(), is_spared, "{name}");
     }
+}
+
+#[test]
+fn a_launcher_without_a_time_limit_stays_for_the_next_run() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(1, Work::new(in_gang(build::pod("lab", "launcher").asks("cpu", 1), "mpi", 3)));
+    simulation.at(1, Work::new(in_gang(timed("worker", 8, "1h"), "mpi", 3)).times(2));
+    let outcome = simulation.run_until(HOUR + 30 * MINUTE);
+    assert!(outcome.started("worker-0-r1").is_some_and(|at| at < HOUR + MINUTE));
+    assert_eq!(outcome.evicted(), [""; 0]);
+}
+
+#[test]
+fn a_gang_that_only_a_plan_keeps_waiting_is_told_priority() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(1, Work::new(timed("busy", 8, "1h")));
+    simulation.at(2, gang("first", 2));
+    simulation.at(3, Work::new(in_gang(timed("small", 2, "2h"), "small", 2)).times(2));
+    assert_has(simulation.run_until(MINUTE).told("small-0"), "Priority");
 }

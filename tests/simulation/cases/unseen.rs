@@ -114,3 +114,32 @@ fn autoscalers_see_no_more_pods_than_a_limit_allows_although_only_a_host_port_bl
     let delayed = cache.scale_up_delays_to_write().iter().filter(|(_, is_delayed)| *is_delayed).count();
     assert_eq!(past_gate - delayed, 3);
 }
+
+#[test]
+fn no_room_is_kept_under_a_limit_for_a_pod_whose_host_port_stays_taken() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(0, limits("cap", json!({"per": "Namespace", "grpTres": {"gpu": 8}})));
+    simulation.at(1, Work::new(with_port(pod_in("other", "server", 0))));
+    simulation.at(2, Work::new(timed("busy", 1, "2h")));
+    simulation.at(3, Work::new(with_port(timed("port", 8, "1h"))));
+    simulation.at(4, Work::new(timed("small", 2, "10h")));
+    assert_eq!(simulation.run_until(MINUTE).started("small"), Some(4));
+}
+
+#[test]
+fn a_gang_that_lacks_only_a_host_port_is_told_so() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(1, Work::new(with_port(pod_in("other", "server", 0))));
+    simulation.at(2, Work::new(in_gang(with_port(timed("train", 8, "1h")), "train", 2)).times(2));
+    assert_has(simulation.run_until(5 * MINUTE).told("train-0"), "the host ports");
+}
+
+#[test]
+fn a_pod_with_a_mistyped_claim_is_not_told_to_wait_for_its_limit() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(0, limits("cap", json!({"grpTres": {"gpu": 8}})));
+    simulation.at(1, Work::new(timed("busy", 1, "2h")));
+    simulation.at(2, Work::new(with_volume(timed("typo", 8, "1h"), "typo")));
+    simulation.at(3, Work::new(timed("small", 2, "10h")));
+    assert_has(simulation.run_until(MINUTE).told("typo"), "BadConstraints");
+}
