@@ -112,7 +112,7 @@ pub fn share_of_minimum(draft: &Draft, user_keys: &PodKeys, tres: &Tres, minimum
     }
 }
 
-/// The operators of MPI and Ray end such a pod's name with its role. Only indexes and a random part may follow.
+/// The operators of MPI and Ray end such a pod's name with its role. Only indexes may follow it in `generateName`.
 fn is_launcher(object: &PodObject) -> bool {
     let name = object.metadata.generate_name.as_ref().or(object.metadata.name.as_ref());
     let is_word = |part: &&str| !part.bytes().all(|byte| byte.is_ascii_digit());

@@ -64,7 +64,8 @@ struct Summary {
 
 /// When a pod that has a node reaches its time limit. A node's clock may be ahead of ours, so the binding counts too.
 pub fn deadline(pod: &Pod) -> Time {
-    pod.started.min(pod.bound).unwrap_or(NEVER).saturating_add(pod.limit)
+    let began = pod.started.into_iter().chain(pod.bound).min();
+    began.unwrap_or(NEVER).saturating_add(pod.limit)
 }
 
 #[derive(Clone, Debug, Default)]
@@ -227,19 +228,27 @@ impl Gang {
             member.state = MemberState::Placed;
         }
         self.summarise();
-        let timed_out = self.losses().into_iter().filter(|(at, pod)| deadline(pod) <= *at);
-        let deadlines: Vec<_> = timed_out.map(|(_, pod)| deadline(pod)).collect();
-        self.timed_out_at = deadlines.iter().min().copied();
-        let Some(&end) = deadlines.iter().max() else { return };
+        let time_outs = self.time_outs();
+        self.timed_out_at = time_outs.iter().min().copied();
+        let Some(&latest) = time_outs.iter().max() else { return };
         let uses_gpus = self.summary.largest > 0;
         for member in self.members.values_mut().filter(|member| member.state == MemberState::Placed) {
             // A launcher lets no worker pass the queue, so it may stay for the next run.
             let is_worker = !uses_gpus || gpu_count(&member.pod.amounts) > 0;
-            if is_worker && member.pod.bound < Some(end) {
+            if is_worker && member.pod.bound.is_some_and(|bound| bound < latest) {
                 member.state = MemberState::Outlasting;
             }
         }
         self.summarise();
+    }
+
+    /// The times of the losses that came once a time limit was reached: the lost pod's own, or that of a fellow that
+    /// is slow to stop.
+    fn time_outs(&self) -> Vec<Time> {
+        let first_deadline =
+            self.counted(MemberState::Placed).map(|pod| deadline(pod)).min().unwrap_or(NEVER);
+        let losses = self.losses().into_iter();
+        losses.filter(|(at, pod)| deadline(pod).min(first_deadline) <= *at).map(|(at, _)| at).collect()
     }
 
     fn summarise(&mut self) {
@@ -338,6 +347,7 @@ impl Gangs {
         let Some(Member { pod, state, is_late_launcher }) = self.member(uid).cloned() else { return };
         match state {
             MemberState::Placed | MemberState::Outlasting => self.set(&pod, MemberState::Lost(at)),
+            // A launcher is known as one while it runs and once it has ended, but leaves no loss or success behind.
             _ if is_late_launcher => self.remove(uid),
             MemberState::Lost(_) => {}
             MemberState::Waiting | MemberState::Doomed => self.remove(uid),
@@ -380,7 +390,7 @@ impl Gangs {
     /// Forgets the lost and the deleted members of the gangs that are over.
     pub fn forget_idle(&mut self, now: Time) {
         self.by_key.retain(|_, gang| {
-            let is_idle = gang.summary.placed == 0 && gang.summary.waiting == 0;
+            let is_idle = gang.on_nodes().next().is_none() && gang.summary.waiting == 0;
             gang.idle_since = is_idle.then(|| gang.idle_since.unwrap_or(now));
             if gang.idle_since.take_if(|since| *since + TO_MEND < now).is_some() {
                 gang.deleted.clear();

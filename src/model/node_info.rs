@@ -132,10 +132,7 @@ impl NodeInfo {
 
     /// Whether a pod here has a host port that this one needs.
     pub fn has_port_of(&self, pod: &Pod) -> bool {
-        let others = self.pods.iter().filter(|pod_info| pod_info.pod.uid != pod.uid);
-        pod.host_ports
-            .iter()
-            .any(|port| others.clone().any(|pod_info| pod_info.pod.host_ports.contains(port)))
+        self.pods.iter().any(|pod_info| pod.shares_port_with(&pod_info.pod))
     }
 
     /// Whether holds or headroom decide if this pod fits.

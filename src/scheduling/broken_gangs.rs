@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::model::cluster::Cluster;
+use crate::model::cluster::timed_pod::OVERDUE;
 use crate::model::gangs::{Gang, MemberState, TO_MEND, deadline};
 use crate::model::pod::Pod;
 use crate::parse::Name;
@@ -59,9 +60,9 @@ impl BrokenGangs {
             due.extend(gang.those(MemberState::Doomed).cloned());
             match gang.outlasting_until() {
                 Some(until) if until <= now => {
-                    due.extend(
-                        gang.those(MemberState::Outlasting).filter(|pod| deadline(pod) > now).cloned(),
-                    );
+                    let is_ending =
+                        |pod: &Pod| (deadline(pod)..=pod.gone_by(now).saturating_add(OVERDUE)).contains(&now);
+                    due.extend(gang.those(MemberState::Outlasting).filter(|pod| !is_ending(pod)).cloned());
                 }
                 until => self.outlasting_until = self.outlasting_until.into_iter().chain(until).min(),
             }

@@ -89,7 +89,9 @@ impl fmt::Display for Cause {
             Self::InPool { priority } => {
                 write!(f, "a pod of priority {priority} needs its part of their limit")
             }
-            Self::Gang => f.write_str("its gang has lost a pod, or could not get all its nodes"),
+            Self::Gang => f.write_str(
+                "its gang has lost a pod, has reached its time limit, or could not get all its nodes",
+            ),
         }
     }
 }

@@ -198,6 +198,10 @@ impl Pod {
         self.limit.saturating_add(self.grace)
     }
 
+    pub fn shares_port_with(&self, other: &Self) -> bool {
+        self.host_ports.iter().any(|port| other.host_ports.contains(port)) && self.uid != other.uid
+    }
+
     /// The names of the policies that it opts in to.
     pub fn named_policies(&self) -> impl Iterator<Item = &Name> + Clone {
         self.opt_ins.iter().flat_map(|opt_ins| opt_ins.partition.iter().chain(&opt_ins.qos))

@@ -10,6 +10,7 @@ use super::{Dispatcher, SchedulingQueue};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::plans::{Plan, Start};
 use crate::model::cluster::timed_pod::OVERDUE;
+use crate::model::node_info::NodeInfo;
 use crate::parse::Name;
 use crate::parse::time::Seconds;
 use crate::scheduling::evictions::Eviction;
@@ -95,7 +96,9 @@ impl Dispatcher<'_> {
         let mut victims = Vec::new();
         let mut until = None;
         let mut plan = workload.place_all(self.cluster, Start::At(now + 1), now, |cluster, member| {
-            let may_use = |node_info: &_| member.may_use(cluster, node_info);
+            let may_use = |node_info: &NodeInfo| {
+                member.may_use(cluster, node_info) && !node_info.has_port_of(&member.pod)
+            };
             let preemptor =
                 Preemptor { cluster, usage, pod: &member.pod, pdb_protected, doomed: &doomed, now };
             let clearing = preemptor.make_room(only, &may_use)?;

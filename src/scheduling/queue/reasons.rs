@@ -165,6 +165,7 @@ impl Dispatcher<'_> {
     fn may_ever_use(&self, QueuedPod { pod, suitable, .. }: &QueuedPod, node: &Node) -> bool {
         let is_final = suitable.source == Source::List
             && !pod.constraints().minds_other_pods
+            && !pod.constraints().diagnosis.has_neighbours_in_way
             && self.cluster.is_open_to(pod, node);
         if is_final { suitable.allows(node) } else { suitable.reaches_volumes(node) }
     }
@@ -195,9 +196,14 @@ impl Dispatcher<'_> {
             return Some(Refusal::Queued);
         }
         let cluster = &*self.cluster;
-        let has_port = |member: &Member, node_info: &NodeInfo| !node_info.has_port_of(&member.pod);
+        let is_open = |Member { pod, .. }: &Member, node_info: &NodeInfo| {
+            pod.constraints().affinity.allows(&node_info.node) && cluster.is_open_to(pod, &node_info.node)
+        };
+        let has_free_port = |member: &Member, node_info: &NodeInfo| {
+            is_open(member, node_info) && !node_info.has_port_of(&member.pod)
+        };
         let lacks_ports =
-            !workload.has_enough_room(cluster, has_port) && workload.has_enough_room(cluster, |_, _| true);
+            workload.has_enough_room(cluster, is_open) && !workload.has_enough_room(cluster, has_free_port);
         lacks_ports.then_some(Refusal::Neighbours)
     }
 }

@@ -133,14 +133,14 @@ impl Dispatcher<'_> {
                 self.begin_turn(plan, Turn::default());
             }
         }
-        let Some(turn) = self.turn_of(&uid) else { return };
+        let Some(turn) = self.turn_record(&uid) else { return };
         turn.refused_at = None;
         if turn.offered.insert(uid.clone()) {
             self.extend_turn(&uid, lasts);
         }
     }
 
-    fn turn_of(&mut self, uid: &str) -> Option<&mut Turn> {
+    fn turn_record(&mut self, uid: &str) -> Option<&mut Turn> {
         self.queue.turns.get_mut(&self.cluster.plans.turn_of(uid)?.key)
     }
 
@@ -148,7 +148,7 @@ impl Dispatcher<'_> {
     fn extend_turn(&mut self, uid: &str, lasts: Duration) {
         let now = self.now.monotonic;
         let is_lone = self.cluster.plans.get(uid).is_some();
-        let Some(turn) = self.turn_of(uid) else { return };
+        let Some(turn) = self.turn_record(uid) else { return };
         turn.until =
             if is_lone { Some(now + lasts) } else { turn.until.max(Some(now + lasts.max(FOR_FELLOWS))) };
     }
@@ -156,7 +156,7 @@ impl Dispatcher<'_> {
     /// The scheduler has failed to place the pod, but may only have tried just before its room came free.
     pub(super) fn shorten_turn(&mut self, uid: &str) {
         let latest = self.now.monotonic + RETRY;
-        if let Some(turn) = self.turn_of(uid) {
+        if let Some(turn) = self.turn_record(uid) {
             turn.until = turn.until.map(|until| until.min(latest));
         }
     }
@@ -165,7 +165,7 @@ impl Dispatcher<'_> {
     /// that room come free. If not, it is asked again.
     pub(super) fn note_refusal_of_turn(&mut self, uid: &str) -> bool {
         let now = self.now.monotonic;
-        self.turn_of(uid).is_some_and(|turn| now.since(*turn.refused_at.get_or_insert(now)) >= SECOND_TRY)
+        self.turn_record(uid).is_some_and(|turn| now.since(*turn.refused_at.get_or_insert(now)) >= SECOND_TRY)
     }
 
     /// Takes one pod out of its turn, and frees that room for others.

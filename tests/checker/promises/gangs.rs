@@ -17,9 +17,10 @@ pub struct Loss<'a> {
 }
 
 impl Loss<'_> {
-    /// When the pod reached its time limit, if that is how it was lost.
-    fn time_limit(&self) -> Option<f64> {
-        Some(self.pod.bound_at + self.pod.limit?).filter(|&end| end <= self.at)
+    /// Whether it came once the pod or a fellow that still runs had reached its time limit.
+    fn is_time_out(&self, running: &[&Pod]) -> bool {
+        let mut pods = running.iter().copied().chain([self.pod]);
+        pods.any(|pod| pod.limit.is_some_and(|limit| pod.bound_at + limit <= self.at))
     }
 }
 
@@ -61,7 +62,8 @@ impl<'a> Gang<'a> {
         let mut outlasting = Vec::new();
         let is_short =
             running.iter().filter(|pod| pod.load.gpu > 0).count() + succeeded.clone().count() < size;
-        if let Some(end) = losses.iter().filter_map(Loss::time_limit).reduce(f64::max).filter(|_| is_short) {
+        let time_out = losses.iter().rfind(|loss| loss.is_time_out(&running)).map(|loss| loss.at);
+        if is_short && let Some(end) = time_out {
             (outlasting, running) =
                 running.into_iter().partition(|pod| pod.load.gpu > 0 && pod.bound_at < end);
         }
@@ -176,7 +178,11 @@ pub fn check_renewal(snapshot: &Snapshot, pod: &Pod, report: &mut Report) {
         .losses
         .iter()
         .filter(|loss| loss.pod.is_fellow_of(pod) && loss.pod.controller == pod.controller);
-    let Some(end) = losses.filter_map(Loss::time_limit).reduce(f64::max) else { return };
+    let Some(end) =
+        losses.filter(|loss| loss.is_time_out(&gang.running)).map(|loss| loss.at).reduce(f64::max)
+    else {
+        return;
+    };
     let (old, new): (Vec<&Pod>, Vec<&Pod>) =
         gang.running.iter().partition(|member| member.load.gpu > 0 && member.bound_at < end);
     let is_whole = |pods: usize| pods + gang.succeeded >= gang.size;

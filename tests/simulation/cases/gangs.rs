@@ -344,3 +344,16 @@ fn a_gang_that_only_a_plan_keeps_waiting_is_told_priority() {
     simulation.at(3, Work::new(in_gang(timed("small", 2, "2h"), "small", 2)).times(2));
     assert_has(simulation.run_until(MINUTE).told("small-0"), "Priority");
 }
+
+#[test]
+fn a_member_that_crashes_as_its_fellow_times_out_does_not_renew_the_gang() {
+    let mut simulation = with_nodes(&[8, 8]);
+    let member = |name, limit| Work::new(in_gang(timed(name, 8, limit).grace(30), "train", 2));
+    simulation.at(1, member("slow", "1h").stops_in(25));
+    simulation.at(1, member("crashes", "2h"));
+    simulation.at(2, Work::new(pod_in("other", "older", 8)));
+    simulation.at(HOUR + 2, Step::FailPod("crashes".into()));
+    simulation.at(HOUR + 12, member("again", "2h"));
+    let outcome = simulation.run_until(HOUR + MINUTE);
+    assert_eq!([outcome.started("older"), outcome.started("again")], [Some(HOUR + 2), None]);
+}

@@ -143,3 +143,12 @@ fn a_pod_with_a_mistyped_claim_is_not_told_to_wait_for_its_limit() {
     simulation.at(3, Work::new(timed("small", 2, "10h")));
     assert_has(simulation.run_until(MINUTE).told("typo"), "BadConstraints");
 }
+
+#[test]
+fn no_pod_backfills_with_the_host_port_of_a_plan() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, Work::new(timed("busy", 6, "1h")));
+    simulation.at(2, Work::new(with_port(timed("planned", 4, "1h"))));
+    simulation.at(3, Work::new(with_port(timed("long", 1, "10h"))));
+    assert_eq!(simulation.run_until(2 * HOUR).started("planned"), Some(HOUR + 1));
+}
