@@ -107,9 +107,12 @@ impl Gang {
     /// Whether a new pod is a late launcher, and not the replacement of a member that had no GPUs either.
     fn takes_as_launcher(&self, pod: &Pod) -> bool {
         let has_gpus = |pod: &Pod| gpu_count(&pod.amounts) > 0;
+        if has_gpus(pod) {
+            return false;
+        }
         let coming = self.those(MemberState::Waiting).filter(|fellow| has_gpus(fellow)).count();
         let has_all_workers = (self.holds_gpus() || coming > 0) && coming >= self.missing();
-        !has_gpus(pod) && has_all_workers && self.lost().iter().all(|(_, lost)| has_gpus(lost))
+        has_all_workers && self.lost().iter().all(|(_, lost)| has_gpus(lost))
     }
 
     /// The members that wait or run.

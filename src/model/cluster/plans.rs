@@ -110,7 +110,9 @@ impl Plan {
         self.count(&member, 1);
         let (Ok(index) | Err(index)) = self.index_of(&member.pod.uid);
         // Most plans have one pod, and a burst of pods has thousands of turns at once.
-        self.members.reserve_exact(usize::from(self.members.is_empty()));
+        if self.members.is_empty() {
+            self.members.reserve_exact(1);
+        }
         self.members.insert(index, member);
     }
 

@@ -33,8 +33,6 @@ pub struct PoolKey {
 }
 
 impl Per {
-    pub const ALL: [Self; 3] = [Self::Policy, Self::Namespace, Self::User];
-
     pub fn pool(self, Account { namespace, user }: &Account) -> PoolId {
         match self {
             Self::Policy => PoolId::All,

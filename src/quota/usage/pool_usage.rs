@@ -52,19 +52,22 @@ impl Horizon {
 
 impl PoolUsage {
     pub fn count(&mut self, rate: &Rate, runs: impl Iterator<Item = Run>, sign: i128, horizon: Horizon) {
-        let (mut all, mut unfunded, mut now, mut next) = (0, 0, 0, 0);
+        let mut all = 0;
+        let mut unfunded = 0;
+        let mut funded = Split::default();
         for run in runs {
             all += i128::from(run.counts != Counts::Charged);
             unfunded += i128::from(run.is_unfunded());
             if let Some(split) = run.funded_until.map(|until| horizon.split(until)) {
-                (now, next) = (now + split.this_period, next + split.next_period);
+                funded.this_period += split.this_period;
+                funded.next_period += split.next_period;
             }
         }
         for (sums, times) in [
             (&mut self.running, all),
             (&mut self.unfunded, unfunded),
-            (&mut self.promised, now),
-            (&mut self.promised_next, next),
+            (&mut self.promised, funded.this_period),
+            (&mut self.promised_next, funded.next_period),
         ] {
             if times > 0 {
                 sums.add(rate, sign * times);

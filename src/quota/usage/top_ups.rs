@@ -16,12 +16,14 @@ use crate::quota::ledger::{self, TOP_UPS};
 impl PolicyUsage {
     /// Counts the usage past the budgets against the top-ups. Unless `is_urgent`, it does so only once a second.
     pub fn count_draws(&mut self, cluster: &Cluster, limits: &Limits, is_urgent: bool) {
-        let (now, is_stored) = (self.horizon.now, self.shards.contains_key(&TOP_UPS));
+        let now = self.horizon.now;
+        let is_stored = self.shards.contains_key(&TOP_UPS);
         let is_due = std::mem::replace(&mut self.drawn_at, now) < now || is_urgent;
         if !is_due || (limits.top_ups.is_empty() && !is_stored) || self.damaged.contains_key(&TOP_UPS) {
             return;
         }
-        let (mut closed, mut present) = (BTreeMap::<Time, Parts>::new(), Parts::default());
+        let mut closed = BTreeMap::<Time, Parts>::new();
+        let mut present = Parts::default();
         for shard in self.shards.values() {
             for part in shard.closed.iter().chain([&shard.period]) {
                 let parts = part.end.map_or(&mut present, |end| closed.entry(end).or_default());

@@ -189,9 +189,8 @@ impl Dispatcher<'_> {
 
     /// What keeps a gang waiting although the nodes have room for it, if we can tell.
     fn obstacle_beside_room(&mut self, pod: &Pod) -> Option<Refusal> {
-        let cluster = &*self.cluster;
         let line = self.queue.lines.get(&self.queue.get(&pod.uid)?.line?)?;
-        let workload = Workload::of(self.queue, cluster, &pod.uid, self.now.wall)?;
+        let workload = Workload::of(self.queue, self.cluster, &pod.uid, self.now.wall)?;
         if line.obstacles.kept_room && self.lacks_only_its_turn(&workload) {
             return Some(Refusal::Queued);
         }
