@@ -73,11 +73,15 @@ impl Cluster {
         node: &Node,
         node_info: Option<&NodeInfo>,
     ) -> Result<Cow<'p, Pod>, ClaimObstacle> {
-        if (pod.claims.is_none() && !node.has_dra()) || !self.dra.is_served {
+        if !self.dra.is_served {
             return Ok(Cow::Borrowed(pod));
         }
+        // This holds also on a node whose slices are away, where a kubelet would run the pod without its devices.
         if pod.constraints().affinity.names_node() && self.needs_scheduler(pod, node) {
             return Err(ClaimObstacle::NeedsScheduler);
+        }
+        if pod.claims.is_none() && !node.has_dra() {
+            return Ok(Cow::Borrowed(pod));
         }
         let none = PodClaims::default();
         let claims = pod.claims.as_deref().unwrap_or(&none);

@@ -251,6 +251,17 @@ fn a_pod_that_names_its_node_may_have_only_claims_that_are_allocated() {
 }
 
 #[test]
+fn a_pod_that_names_a_node_whose_slice_is_away_does_not_run_without_its_gpu() {
+    let mut world = World::with_dra(&[4]);
+    world.node(build::node("sliceless"));
+    world.node(build::gpu_node("plugin", 4, "A100"));
+    let on = |node: &str| outsider("p").spec(json!({"nodeName": node}));
+    refused(world.admit(&on("sliceless").gpus(1)), "only a scheduler can allocate");
+    world.admit(&on("sliceless")).unwrap();
+    world.admit(&on("plugin").gpus(1)).unwrap();
+}
+
+#[test]
 fn a_claim_that_cannot_be_read_yet_stops_gpus_being_added_only_where_dra_serves_some() {
     let pod = outsider("p").claims_like("late").key(keys::GRES, "gpu:2");
     let mut world = World::with_gpus(&[4]);
