@@ -68,11 +68,11 @@ data:
     profiles:
     # The extender must see every node that fits, or a sample might miss the reserved ones. The profile "sampling"
     # stops at 100 nodes. It is for pods with DRA GPUs, which are slow to filter, if all nodes suit them alike.
-    # The profile "listing" leaves room to the extender, which so learns the full nodes that would suit a pod.
+    # The profile "listing" leaves room and host ports to the extender, which so learns the full nodes that would suit a pod.
     - schedulerName: gres-scheduler
       percentageOfNodesToScore: 100
       plugins:
-        # Ports, neighbours and room are checked last, so a node that fails for those suits the pod in every other way.
+        # Neighbours, ports and room are checked last, so a node that fails for those suits the pod in every other way.
         filter:
           enabled:
           - name: NodeUnschedulable
@@ -84,7 +84,6 @@ data:
           - name: VolumeBinding
           - name: VolumeZone
           - name: PodTopologySpread
-          - name: NodePorts
           - name: InterPodAffinity
         # The operator chooses all victims.
         postFilter:
@@ -93,7 +92,7 @@ data:
     - schedulerName: gres-scheduler-listing
       percentageOfNodesToScore: 100
       plugins:
-        # Ports, neighbours and room are checked last, so a node that fails for those suits the pod in every other way.
+        # Neighbours, ports and room are checked last, so a node that fails for those suits the pod in every other way.
         filter:
           enabled:
           - name: NodeUnschedulable
@@ -105,9 +104,9 @@ data:
           - name: VolumeBinding
           - name: VolumeZone
           - name: PodTopologySpread
-          - name: NodePorts
           - name: InterPodAffinity
           disabled:
+          - name: NodePorts
           - name: NodeResourcesFit
         # The operator chooses all victims.
         postFilter:
@@ -116,7 +115,7 @@ data:
     - schedulerName: gres-scheduler-sampling
       percentageOfNodesToScore: 1
       plugins:
-        # Ports, neighbours and room are checked last, so a node that fails for those suits the pod in every other way.
+        # Neighbours, ports and room are checked last, so a node that fails for those suits the pod in every other way.
         filter:
           enabled:
           - name: NodeUnschedulable
@@ -128,7 +127,6 @@ data:
           - name: VolumeBinding
           - name: VolumeZone
           - name: PodTopologySpread
-          - name: NodePorts
           - name: InterPodAffinity
         # The operator chooses all victims.
         postFilter:
@@ -2156,7 +2154,7 @@ spec:
   template:
     metadata:
       labels: {"app.kubernetes.io/instance":"gres-operator","app.kubernetes.io/managed-by":"Helm","app.kubernetes.io/name":"gres-operator","app.kubernetes.io/version":"0.1.0"}
-      annotations: {"checksum/scheduler":"ee6243db24b71c707f8e4e26df0cd15b7844928dde6d6c33dda4161cb3df8f66"}
+      annotations: {"checksum/scheduler":"d1e14b74da6dfe331446ad2b4c1c600e693e328b507a52348430737f4d7870b9"}
     spec:
       serviceAccountName: gres-operator
       priorityClassName: gres-operator

@@ -103,6 +103,13 @@ pub struct Container {
     pub ports: Vec<ContainerPort>,
 }
 
+impl Container {
+    /// Whether this init container runs for as long as its pod does.
+    pub fn is_sidecar(&self) -> bool {
+        self.restart_policy.as_deref() == Some("Always")
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ContainerPort {
@@ -314,29 +321,20 @@ impl PodSpec {
         self.affinity.as_ref().is_some_and(prefers) || !self.topology_spread_constraints.is_empty()
     }
 
-    pub fn has_host_ports(&self) -> bool {
-        let mut ports =
-            self.containers.iter().chain(&self.init_containers).flat_map(|container| &container.ports);
-        ports.any(|port| port.host_port > 0)
+    /// The ports that it takes on its node. Those of an init container count only if that is a sidecar.
+    pub fn host_ports(&self) -> impl Iterator<Item = &ContainerPort> {
+        let sidecars = self.init_containers.iter().filter(|container| container.is_sidecar());
+        let ports = self.containers.iter().chain(sidecars).flat_map(|container| &container.ports);
+        ports.filter(|port| port.host_port > 0)
     }
 
-    /// The TCP ports that it takes on all of its node's addresses.
-    pub fn host_ports(&self) -> impl Iterator<Item = u16> {
-        let ports = self.containers.iter().flat_map(|container| &container.ports);
-        let on_all = ports.filter(|port| {
-            ["", "TCP"].contains(&port.protocol.as_str()) && ["", "0.0.0.0"].contains(&port.host_ip.as_str())
-        });
-        on_all.filter_map(|port| u16::try_from(port.host_port).ok()).filter(|&port| port > 0)
-    }
-
-    /// Whether other pods can keep it off a node that has room.
+    /// Whether other pods can keep it off a node that has room and free ports.
     pub fn minds_other_pods(&self) -> bool {
         let mut to_pods = self
             .affinity
             .iter()
             .flat_map(|affinity| affinity.pod_affinity.iter().chain(&affinity.pod_anti_affinity));
-        self.has_host_ports()
-            || to_pods.any(|affinity| !affinity.required.is_empty())
+        to_pods.any(|affinity| !affinity.required.is_empty())
             || self
                 .topology_spread_constraints
                 .iter()

@@ -21,6 +21,7 @@ impl Cache {
         pod: &Arc<Pod>,
         nodes: impl Iterator<Item = &'n str> + Clone,
     ) -> Filtered<'n> {
+        self.queue.note_try(&pod.uid, self.now.monotonic);
         self.order_queue();
         let pod = &self.in_its_place(pod);
         let mut filtered = match self.held_for_gang(pod) {

@@ -89,7 +89,7 @@ impl Cache {
     /// The pods to hand to the scheduler now.
     pub fn pods_to_wake(&mut self) -> Vec<Arc<Pod>> {
         self.order_queue();
-        self.queue.take_woken()
+        self.queue.take_woken(self.now.monotonic)
     }
 
     pub fn wake_again(&mut self, uid: &Name) {

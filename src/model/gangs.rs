@@ -201,9 +201,8 @@ impl Gang {
     }
 
     /// The time from which a replacement would come too late: a fellow has ended, or the gang has been given up.
-    pub fn too_late_at(&self, now: Time) -> Time {
-        let ends =
-            self.those(MemberState::Placed).map(|pod| pod.started.unwrap_or(now).saturating_add(pod.limit));
+    pub fn too_late_at(&self) -> Time {
+        let ends = self.those(MemberState::Placed).map(|pod| deadline(pod));
         let given_up = self.losses().into_iter().map(|(at, _)| at + TO_MEND);
         ends.chain(given_up).min().unwrap_or(NEVER)
     }
@@ -234,10 +233,10 @@ impl Gang {
         let time_outs = self.time_outs();
         self.timed_out_at = time_outs.iter().min().copied();
         let Some(&latest) = time_outs.iter().max() else { return };
-        let uses_gpus = self.summary.largest > 0;
+        let has_run_on_gpus = self.summary.largest > 0;
         for member in self.members.values_mut().filter(|member| member.state == MemberState::Placed) {
             // A launcher lets no worker pass the queue, so it may stay for the next run.
-            let is_worker = !uses_gpus || gpu_count(&member.pod.amounts) > 0;
+            let is_worker = !has_run_on_gpus || gpu_count(&member.pod.amounts) > 0;
             if is_worker && member.pod.bound.is_some_and(|bound| bound < latest) {
                 member.state = MemberState::Outlasting;
             }

@@ -130,9 +130,13 @@ impl NodeInfo {
         device_loss::lasting(&self.node, self.device_loss.as_deref(), resource)
     }
 
-    /// Whether a pod here has a host port that this one needs.
-    pub fn has_port_of(&self, pod: &Pod) -> bool {
-        self.pods.iter().any(|pod_info| pod.shares_port_with(&pod_info.pod))
+    /// The number of a host port that this pod needs, and that another pod here has.
+    pub fn taken_port(&self, pod: &Pod) -> Option<i64> {
+        if pod.host_ports.is_empty() {
+            return None;
+        }
+        let mut present = self.pods.iter().filter(|pod_info| pod_info.takes_room());
+        present.find_map(|pod_info| pod.port_shared_with(&pod_info.pod))
     }
 
     /// Whether holds or headroom decide if this pod fits.

@@ -67,7 +67,9 @@ pub enum Refusal {
     Unschedulable {
         fellow: Option<Name>,
     },
-    /// The host ports or the anti-affinity of other pods keep the pod off every node that has room.
+    /// Another pod on the node has this host port.
+    PortTaken(i64),
+    /// The anti-affinity of the pod or of other pods keeps it off every node that has room.
     Neighbours,
     Lacks(Tres),
     TierGone(Tres),
@@ -153,6 +155,7 @@ impl Refusal {
             Self::Full { .. }
                 | Self::Reserved { .. }
                 | Self::NoRoom(_)
+                | Self::PortTaken(_)
                 | Self::Headroom { .. }
                 | Self::Taken
                 | Self::NotEmpty
@@ -171,7 +174,7 @@ impl Refusal {
             | Self::Full { .. } => "Reservation",
             Self::Planned { .. } | Self::KeptForReplacement | Self::Queued => "Priority",
             Self::GangIncomplete { .. } => "GangIncomplete",
-            Self::GangWaits { .. } | Self::Neighbours => "Resources",
+            Self::GangWaits { .. } | Self::PortTaken(_) | Self::Neighbours => "Resources",
             Self::Deleted { .. } => "ReservationDeleted",
             Self::Reserved { .. } | Self::Handover | Self::NoOpenNode => "ReqNodeNotAvail",
             Self::NoRoom(_) | Self::Headroom { .. } | Self::Taken | Self::NotEmpty => "Resources",
@@ -301,8 +304,9 @@ impl fmt::Display for Refusal {
             Self::Unschedulable { fellow: Some(name) } => {
                 write!(f, ": the scheduler finds no node for pod {name} of the gang, whatever room there is")
             }
+            Self::PortTaken(port) => write!(f, ": another pod has host port {port}"),
             Self::Neighbours => {
-                f.write_str(": the host ports or the anti-affinity of other pods are in the way")
+                f.write_str(": an anti-affinity keeps the pod from the other pods on the nodes")
             }
             Self::Taken => f.write_str(": an exclusive pod has the node"),
             Self::NotEmpty => f.write_str(": the pod is exclusive, and other pods are on the node"),

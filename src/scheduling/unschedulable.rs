@@ -55,7 +55,7 @@ pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {
 pub fn places_for(pod: &Pod, free: impl Fn(&str) -> i64) -> usize {
     let requests = pod.requests();
     let places = requests.iter().map(|(resource, amount)| (free(resource) / amount).max(0) as usize).min();
-    let is_alone = pod.traits.exclusive || pod.gang.as_ref().is_some_and(|gang| gang.needs_own_node);
+    let is_alone = pod.traits.exclusive || pod.excludes_its_like();
     places.unwrap_or(usize::MAX).min(if is_alone { 1 } else { usize::MAX })
 }
 
@@ -80,8 +80,10 @@ pub fn gang_never_fits(
         checked.push(pod);
         // A pod that asks for at least as much takes at least one of this one's places.
         let is_rival = |other: &&Arc<Pod>| {
+            let takes_a_place =
+                !pod.excludes_its_like() || other.traits.exclusive || pod.port_shared_with(other).is_some();
             other.is_like(pod)
-                || (pod.gang.as_ref().is_none_or(|gang| !gang.needs_own_node)
+                || (takes_a_place
                     && (other.traits.exclusive || !pod.traits.exclusive)
                     && other.amounts.covers(&pod.amounts)
                     && other.constraints().affinity == pod.constraints().affinity

@@ -61,6 +61,9 @@ pub(super) fn pod_json(pod: &PodObject) -> Value {
         let ports = container.ports.iter().map(|port| json!({"hostPort": port.host_port}));
         spec["containers"][index]["ports"] = ports.collect();
     }
+    if pod.spec.shunned_pods().next().is_some() {
+        spec["affinity"]["podAntiAffinity"] = json!({});
+    }
     let claims = pod.spec.resource_claims.iter();
     spec["resourceClaims"] = claims
         .map(|claim| json!({"resourceClaimTemplateName": claim.resource_claim_template_name}))

@@ -24,6 +24,10 @@ pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) 
         lets_in(timeline, node, at, has_steady_bookings(timeline, node, at), |other| {
             other.priority > pod.priority
         }) || goes_to_one_ahead(timeline, pod, node, at)
+            || loses_a_member(timeline, at)
+    } else if why.contains("needs its part of their limit") {
+        let must_start = has_steady_bookings(timeline, node, at) && !lets_one_ahead_start(timeline, at);
+        lets_in(timeline, node, at, must_start, |other| other.priority > pod.priority)
     } else if let Some((_, start)) = why.split_once("needs its resources from ") {
         was_in_the_way(timeline, pod, node, at, start.parse::<jiff::Timestamp>().unwrap().as_second() as f64)
     } else {
@@ -41,6 +45,25 @@ fn goes_to_one_ahead(timeline: &Timeline, victim: &Pod, node: &str, at: f64) -> 
     };
     let mut newcomers = pods().filter(|pod| pod.node.as_deref() == Some(node) && pod.bound_at >= at);
     newcomers.any(|pod| pod.priority > victim.priority || is_replacement(pod))
+}
+
+/// Room under a limit goes first to an owner, an urgent pod or a gang's replacement, on whichever node.
+fn lets_one_ahead_start(timeline: &Timeline, at: f64) -> bool {
+    let until = at + timeline.tolerances.longest_wait;
+    let mut pods = timeline.pods.values().flat_map(|spells| between(spells, at, until));
+    let is_ahead = |pod: &Pod| pod.named.is_some() || pod.priority > 0;
+    pods.any(|pod| pod.node.is_some() && pod.bound_at >= at && is_ahead(pod)) || loses_a_member(timeline, at)
+}
+
+/// A gang that loses a pod just then has room kept for its replacement, ahead of all.
+fn loses_a_member(timeline: &Timeline, at: f64) -> bool {
+    let Tolerances { lag, .. } = timeline.tolerances;
+    let mut leaving = timeline
+        .pods
+        .values()
+        .filter_map(|spells| spells.iter().find(|spell| spell.was.leaving_by.is_some()));
+    leaving
+        .any(|spell| spell.was.gang.is_some() && spell.was.node.is_some() && (spell.from - at).abs() <= lag)
 }
 
 /// Whether a booking stays open and as it is for long enough to let an owner in.

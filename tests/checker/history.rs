@@ -108,6 +108,8 @@ pub struct Pod {
     /// The name of its PersistentVolumeClaim.
     pub volume: Option<String>,
     pub host_port: Option<i64>,
+    /// Its anti-affinity keeps it from the other pods that have one.
+    pub is_shy: bool,
     pub is_in_booking: bool,
     pub has_succeeded: bool,
     /// The claim that was made for it, from a template or for its extended resources.
@@ -243,6 +245,7 @@ impl Pod {
             selector: serde_json::from_value(spec["nodeSelector"].clone()).unwrap_or_default(),
             volume: spec["volumes"][0]["persistentVolumeClaim"]["claimName"].as_str().map(String::from),
             host_port: spec["containers"][0]["ports"][0]["hostPort"].as_i64(),
+            is_shy: spec["affinity"]["podAntiAffinity"].is_object(),
             is_in_booking: key("in-booking").is_some(),
             has_succeeded: status["phase"] == "Succeeded" && meta["deletionTimestamp"].is_null(),
             claim: made.iter().find_map(|made| made["resourceClaimName"].as_str()).map(String::from),

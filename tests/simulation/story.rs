@@ -78,6 +78,7 @@ fn describe(pod: &Pod) -> String {
         (pod.priority > 0, "urgent"),
         (pod.is_preemptible, "preemptible"),
         (pod.is_exclusive, "exclusive"),
+        (pod.is_shy, "anti-affinity"),
         (pod.needs_dra, "claim"),
         (pod.asks_for_more, "tier"),
     ];

@@ -30,11 +30,13 @@ const WATCHED: [[&str; 4]; 9] = [
     ["coordination.k8s.io", "v1", "Lease", "metadata.namespace=gres-system"],
 ];
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 struct Revision {
     /// That of etcd, which orders changes of every kind.
     number: u64,
     change: Change,
+    /// What the checker does not read, but a reader of the history needs: a pod's reasons, and when it was woken.
+    remarks: String,
 }
 
 pub struct Recorder {
@@ -53,7 +55,11 @@ impl Recorder {
     pub fn judge(self, logs: &Path, unanswered: &[Range<f64>]) -> Report {
         let mut changes = std::mem::take(&mut *self.changes.lock());
         changes.sort_by_key(|revision| revision.number);
-        let lines = Vec::from_iter(changes.iter().map(|change| format!("{change:?}")));
+        let lines = Vec::from_iter(
+            changes
+                .iter()
+                .map(|Revision { number, change, remarks }| format!("{number} {change:?} {remarks}")),
+        );
         std::fs::write(logs.join("history.log"), lines.join("\n")).unwrap();
         judge(changes.into_iter().map(|revision| revision.change).collect(), unanswered, Tolerances::SOAK)
     }
@@ -61,6 +67,16 @@ impl Recorder {
 
 pub fn now() -> f64 {
     jiff::Timestamp::now().as_duration().as_secs_f64()
+}
+
+fn remarks(object: &DynamicObject) -> String {
+    let keys = ["gres.dev/woken", "queue.gres.dev/reason"];
+    let mut remarks =
+        Vec::from_iter(keys.iter().filter_map(|key| object.annotations().get(*key).map(String::as_str)));
+    let conditions = object.data["status"]["conditions"].as_array().into_iter().flatten();
+    let unscheduled = conditions.filter(|condition| condition["reason"] == "Unschedulable");
+    remarks.extend(unscheduled.filter_map(|condition| condition["message"].as_str()));
+    remarks.join(" | ")
 }
 
 async fn record(
@@ -91,6 +107,7 @@ async fn record(
                     changes.lock().push(Revision {
                         number: broke_at,
                         change: Change { at, is_gone: true, ..last.change },
+                        remarks: last.remarks,
                     });
                 }
                 continue;
@@ -106,7 +123,7 @@ async fn record(
         if known.get(&name).is_none_or(|last| last.number != revision) {
             let change =
                 Change { at, name: name.clone(), is_gone, record: Record::read(kind, &json!(object)) };
-            let revision = Revision { number: revision, change };
+            let revision = Revision { number: revision, change, remarks: remarks(&object) };
             known.insert(name, revision.clone());
             changes.lock().push(revision);
         }

@@ -18,19 +18,20 @@ data:
     profiles:
     # The extender must see every node that fits, or a sample might miss the reserved ones. The profile "sampling"
     # stops at 100 nodes. It is for pods with DRA GPUs, which are slow to filter, if all nodes suit them alike.
-    # The profile "listing" leaves room to the extender, which so learns the full nodes that would suit a pod.
+    # The profile "listing" leaves room and host ports to the extender, which so learns the full nodes that would suit a pod.
     {{- range $suffix, $percentage := dict "" 100 "-listing" 100 "-sampling" 1 }}
     - schedulerName: {{ $.Values.scheduler.name }}{{ $suffix }}
       percentageOfNodesToScore: {{ $percentage }}
       plugins:
-        # Ports, neighbours and room are checked last, so a node that fails for those suits the pod in every other way.
+        # Neighbours, ports and room are checked last, so a node that fails for those suits the pod in every other way.
         filter:
           enabled:
-          {{- range list "NodeUnschedulable" "NodeName" "TaintToleration" "NodeAffinity" "VolumeRestrictions" "NodeVolumeLimits" "VolumeBinding" "VolumeZone" "PodTopologySpread" "NodePorts" "InterPodAffinity" }}
+          {{- range list "NodeUnschedulable" "NodeName" "TaintToleration" "NodeAffinity" "VolumeRestrictions" "NodeVolumeLimits" "VolumeBinding" "VolumeZone" "PodTopologySpread" "InterPodAffinity" }}
           - name: {{ . }}
           {{- end }}
           {{- if eq $suffix "-listing" }}
           disabled:
+          - name: NodePorts
           - name: NodeResourcesFit
           {{- end }}
         # The operator chooses all victims.

@@ -9,11 +9,11 @@ use crate::api::objects::PodObject;
 pub const NO_DEVICES: &str = "cannot allocate all claims";
 /// kube-scheduler's phrases for a lack of room. Our scheduler checks room last, if at all, so nothing else keeps the pod off
 /// such a node.
-const ROOM: [&str; 3] = ["Insufficient ", "Too many pods", NO_DEVICES];
-/// Its phrases for the obstacles that go when other pods end.
-const NEIGHBOURS: [&str; 2] = ["anti-affinity rules", "free ports"];
+const ROOM: [&str; 4] = ["Insufficient ", "Too many pods", "free ports", NO_DEVICES];
+/// Its phrase for an obstacle that we cannot see, and that goes when other pods end.
+const NEIGHBOURS: &str = "anti-affinity rules";
 /// kube-scheduler's phrases for the obstacles that we cannot see.
-const UNSEEN: [&str; 4] = ["affinity rules", "volume", "free ports", "topology spread"];
+const UNSEEN: [&str; 3] = ["affinity rules", "volume", "topology spread"];
 const NO_VICTIMS: [&str; 2] = ["preemption: 0/", "preemptionPolicy=Never"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -26,12 +26,12 @@ pub struct Diagnosis {
     pub lacks_room: bool,
     /// On some node, that is a lack of DRA devices.
     pub lacks_devices: bool,
-    /// On some node, the host ports or the anti-affinity of other pods are in the way.
+    /// On some node, an anti-affinity between it and other pods is in the way.
     pub has_neighbours_in_way: bool,
     /// Preemption by the scheduler cannot help. Either it found no node even without all the pods that this
     /// pod may preempt, or this pod may not preempt at all.
     pub is_beyond_preemption: bool,
-    /// A hash of the obstacles on other nodes that we cannot see, such as volumes or ports, if the message
+    /// A hash of the obstacles on other nodes that we cannot see, such as volumes, if the message
     /// names any. The message does not say which nodes have them.
     pub unseen: Option<u64>,
 }
@@ -53,7 +53,7 @@ impl Diagnosis {
                 .condition("PodScheduled")
                 .is_some_and(|said| said.reason == "Unschedulable"),
             quotes_us: our_reasons(message).next().is_some(),
-            has_neighbours_in_way: NEIGHBOURS.iter().any(|words| message.contains(words)),
+            has_neighbours_in_way: message.contains(NEIGHBOURS),
             lacks_room: ROOM.iter().any(|words| message.contains(words)),
             lacks_devices: message.contains(NO_DEVICES),
             is_beyond_preemption: NO_VICTIMS.iter().any(|words| whole_message(object).contains(words)),

@@ -25,8 +25,8 @@ pub struct Membership {
     pub size: usize,
     /// The UID of the pod's controller.
     pub controller: Option<Name>,
-    /// A host port or its anti-affinity keeps it off the nodes of its fellows.
-    pub needs_own_node: bool,
+    /// Its anti-affinity keeps it off the nodes of its fellows.
+    pub shuns_its_like: bool,
 }
 
 impl Membership {
@@ -41,7 +41,7 @@ impl Membership {
             key: key_of(object, name),
             size,
             controller: object.controller().map(|owner| Name::from(&owner.uid)),
-            needs_own_node: shuns_its_like || spec.has_host_ports(),
+            shuns_its_like,
         })
     }
 }

@@ -6,6 +6,7 @@ pub mod claims;
 pub mod constraints;
 pub mod diagnosis;
 pub mod gang;
+mod host_port;
 pub mod pairs;
 pub mod requests;
 pub mod submitter;
@@ -19,6 +20,7 @@ use std::sync::{Arc, LazyLock};
 use self::claims::{Basis, PodClaims};
 use self::constraints::SchedulingConstraints;
 use self::gang::Membership;
+use self::host_port::HostPort;
 use self::pairs::pairs;
 use self::traits::{Traits, UNGOVERNED};
 use self::user_keys::PodKeys;
@@ -54,8 +56,7 @@ pub struct Pod {
     /// Its requests, with the GPUs of its `claims`.
     pub amounts: ResourceList,
     pub claims: Option<Arc<PodClaims>>,
-    /// No other pod on its node can have one of these.
-    pub host_ports: Box<[u16]>,
+    pub host_ports: Box<[HostPort]>,
     /// Whether our rules apply to it. Every pod counts against its node, governed or not.
     pub governed: bool,
     /// Whether it is known to have passed the binding webhook.
@@ -160,7 +161,7 @@ impl Pod {
             namespace,
             amounts,
             claims,
-            host_ports: spec.host_ports().collect(),
+            host_ports: HostPort::all_of(spec),
             governed,
             is_approved: noted(keys::ALLOC_TRES).is_some(),
             traits,
@@ -198,8 +199,16 @@ impl Pod {
         self.limit.saturating_add(self.grace)
     }
 
-    pub fn shares_port_with(&self, other: &Self) -> bool {
-        self.host_ports.iter().any(|port| other.host_ports.contains(port)) && self.uid != other.uid
+    /// The number of a host port that keeps the two pods off one node.
+    pub fn port_shared_with(&self, other: &Self) -> Option<i64> {
+        let is_taken = |port: &&HostPort| other.host_ports.iter().any(|taken| port.conflicts_with(taken));
+        let port = self.host_ports.iter().find(is_taken)?;
+        (self.uid != other.uid).then_some(port.number)
+    }
+
+    /// Whether a host port, or the anti-affinity of a gang's pod, allows only one such pod on a node.
+    pub fn excludes_its_like(&self) -> bool {
+        !self.host_ports.is_empty() || self.gang.as_ref().is_some_and(|gang| gang.shuns_its_like)
     }
 
     /// The names of the policies that it opts in to.
@@ -267,6 +276,7 @@ impl Pod {
         let (own, theirs) = (self.constraints(), other.constraints());
         self.namespace == other.namespace
             && self.amounts == other.amounts
+            && self.host_ports == other.host_ports
             && own.needs == theirs.needs
             && own.wants == theirs.wants
             && own.reservation == theirs.reservation

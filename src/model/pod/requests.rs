@@ -34,7 +34,7 @@ pub fn of_containers(pod: &PodObject) -> (ResourceList, ResourceList) {
     let (mut running, mut peak) = (ResourceList::default(), ResourceList::default());
     for container in &pod.spec.init_containers {
         let mut amounts = with_resize(pod, container);
-        if container.restart_policy.as_deref() == Some("Always") {
+        if container.is_sidecar() {
             running.add(&amounts);
         } else {
             amounts.add(&running);

@@ -1,11 +1,13 @@
 //! The leader's record of usage: each policy's ledger, plus the assumed pods, which are not stored.
 
+mod policy_index;
 mod pool_usage;
 mod top_ups;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
+use self::policy_index::PolicyIndex;
 pub use self::pool_usage::{Horizon, PoolUsage, Promise, Split};
 use super::booked::Booked;
 use super::decay::Decay;
@@ -430,25 +432,5 @@ fn fault_in<'a>(by_shard: &'a BTreeMap<usize, String>, pool: &PoolId) -> Option<
     match pool.namespace() {
         Some(namespace) => by_shard.get(&shard_of(namespace)).or(by_shard.get(&TOP_UPS)),
         None => by_shard.values().next(),
-    }
-}
-
-/// The policies under which a pod may be counted, so that no event has to look at all of them.
-#[derive(Clone, Debug, Default)]
-pub struct PolicyIndex {
-    /// For each namespace, the policies that charge or have charged a pod in it. An entry for each running pod
-    /// would take far more memory.
-    pub(super) charging: HashMap<Name, BTreeSet<Name>>,
-    /// For each pod that is assumed, by UID, the policies that count it.
-    pub(super) assuming: HashMap<Name, Vec<Name>>,
-}
-
-impl PolicyIndex {
-    pub fn note_charge(&mut self, namespace: &Name, policy: &Name) {
-        self.charging.entry(namespace.clone()).or_default().insert(policy.clone());
-    }
-
-    pub fn has_charged(&self, namespace: &str, policy: &str) -> bool {
-        self.charging.get(namespace).is_some_and(|policies| policies.contains(policy))
     }
 }

@@ -45,6 +45,15 @@ pub fn could_start_on(cluster: &Cluster, usage: &Usage, pod: &Arc<Pod>, node: &s
     PreFilterState::new(cluster, usage, pod, now).is_ok_and(|pre_filter| pre_filter.could_start_on(node_info))
 }
 
+/// Why the node has no free room for the pod, whatever our rules say. A host port counts as room.
+pub fn lacks(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> Option<Refusal> {
+    let short = match cluster.pod_on(pod, node_info) {
+        Ok(pod) => node_info.lacks(&pod),
+        Err(obstacle) => return Some(Refusal::Claim(obstacle)),
+    };
+    short.map(Refusal::NoRoom).or_else(|| node_info.taken_port(pod).map(Refusal::PortTaken))
+}
+
 /// A pod that has passed the checks that are the same on every node, as after kube-scheduler's PreFilter.
 pub struct PreFilterState<'a> {
     cluster: &'a Cluster,
@@ -189,12 +198,8 @@ impl<'a> PreFilterState<'a> {
             && self.fit(node_info).is_ok()
     }
 
-    /// Why the node has no free room for the pod, whatever our rules say.
     pub fn lacks(&self, node_info: &NodeInfo) -> Option<Refusal> {
-        match self.cluster.pod_on(self.pod, node_info) {
-            Ok(pod) => node_info.lacks(&pod).map(Refusal::NoRoom),
-            Err(obstacle) => Some(Refusal::Claim(obstacle)),
-        }
+        lacks(self.cluster, self.pod, node_info)
     }
 
     /// The pod with the GPUs that DRA would give it on this node. If we cannot tell which, and no rule bears
@@ -206,7 +211,7 @@ impl<'a> PreFilterState<'a> {
                 meets_minimums(self.cluster, &placed, &self.policies).map(|()| Arc::new(placed))
             }
             Err(obstacle)
-                if obstacle == ClaimObstacle::NeedsScheduler
+                if matches!(obstacle, ClaimObstacle::NeedsScheduler | ClaimObstacle::Unmapped(_))
                     || is_under_a_rule(self.cluster, pod)
                     || node_info.is_contested_for(pod) =>
             {
@@ -265,6 +270,9 @@ impl<'a> PreFilterState<'a> {
         };
         if let Some(short) = short.or_else(|| node_info.owes_to_nominees(pod)) {
             return Err(Refusal::NoRoom(short));
+        }
+        if let Some(port) = node_info.taken_port(pod) {
+            return Err(Refusal::PortTaken(port));
         }
         let mut ahead = self.kept_on(node_info);
         if placement.inside.is_none() && self.now == self.present {

@@ -92,9 +92,7 @@ impl<'a> Preemptor<'a> {
             &chosen,
             Cause::InPool { priority: pod.priority },
         )?;
-        let ends = leaving
-            .iter()
-            .map(|other| other.deletion_timestamp.unwrap_or(now + cluster.eviction_grace(other)));
+        let ends = leaving.iter().map(|other| self.gone_by(other));
         clearing.until = clearing.until.max(ends.max());
         Some(clearing)
     }

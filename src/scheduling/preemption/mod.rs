@@ -8,7 +8,7 @@
 mod in_pool;
 pub mod system;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use super::evictions::Cause;
@@ -93,9 +93,11 @@ impl<'a> Preemptor<'a> {
     /// Finds room on a node that the pod `may_use`. With `only`, pods are evicted from just those nodes.
     pub fn make_room(&self, only: Option<&[Name]>, may_use: &dyn Fn(&NodeInfo) -> bool) -> Option<Clearing> {
         let Self { cluster, pod, now, .. } = *self;
+        let may_use =
+            |node_info: &NodeInfo| may_use(node_info) && cluster.surely_selects(pod, &node_info.node);
         let pre_filter = match PreFilterState::new(cluster, self.usage, pod, now) {
             Ok(pre_filter) => pre_filter,
-            Err(Refusal::Limit(_)) if preempts_by_priority(pod) => return self.make_room_in_pool(may_use),
+            Err(Refusal::Limit(_)) if preempts_by_priority(pod) => return self.make_room_in_pool(&may_use),
             Err(_) => return None,
         };
         let nodes: Vec<_> = match (only, pre_filter.confined_to()) {
@@ -108,7 +110,6 @@ impl<'a> Preemptor<'a> {
             let has_leavers = || node_info.pods().iter().any(|pod_info| self.is_leaving(&pod_info.pod));
             (pod.gang.is_some() || has_victim(cluster, pod, node_info, now) || has_leavers())
                 && may_use(node_info)
-                && cluster.surely_selects(pod, &node_info.node)
         };
         let nodes: Vec<_> = nodes.into_iter().filter(is_worth_a_look).collect();
         let recall = lender(cluster, pod).and_then(|entry| {
@@ -188,10 +189,7 @@ impl<'a> Preemptor<'a> {
 
     /// The node without the pods that are leaving, the chosen ones and their gangs.
     fn cleared(&self, node_info: &NodeInfo, chosen: &[TimedPod]) -> NodeInfo {
-        let goes = |pod: &Pod| {
-            self.is_leaving(pod)
-                || chosen.iter().any(|victim| victim.pod.uid == pod.uid || victim.pod.is_fellow_of(pod))
-        };
+        let goes = |pod: &Pod| self.is_leaving(pod) || goes_with(chosen, pod);
         // Room that is being made for a nominated pod is not available to this one.
         node_info.without(goes).with_nominees_present()
     }
@@ -203,12 +201,37 @@ impl<'a> Preemptor<'a> {
         pods
     }
 
-    /// Whether a host port or an anti-affinity that we cannot see may keep the pod off the node even then. That is
+    /// Whether an anti-affinity that we cannot see may keep the pod off the node even then. That is
     /// most often the doing of a pod of the same namespace.
     fn may_be_in_vain(&self, node_info: &NodeInfo) -> bool {
         let is_neighbour = |other: &Pod| other.namespace == self.pod.namespace && !other.traits.preemptible;
         self.pod.constraints().diagnosis.unseen.is_some()
             && node_info.pods().iter().any(|one| is_neighbour(&one.pod))
+    }
+
+    /// When a pod that is leaving, or is evicted now, will be gone.
+    fn gone_by(&self, pod: &Pod) -> Time {
+        pod.deletion_timestamp.unwrap_or(self.now + self.cluster.eviction_grace(pod))
+    }
+
+    /// When enough of the pods that are leaving anyway will have gone, or `None` if the chosen ones make room by themselves.
+    fn last_needed_leaver(
+        &self,
+        pre_filter: &PreFilterState,
+        node_info: &NodeInfo,
+        chosen: &[TimedPod],
+    ) -> Option<Time> {
+        let is_enough = |until: Option<Time>| {
+            let is_gone = |pod: &Pod| self.is_leaving(pod) && Some(self.gone_by(pod)) <= until;
+            let then = node_info.without(|pod| is_gone(pod) || goes_with(chosen, pod));
+            pre_filter.could_start_on(&then.with_nominees_present())
+        };
+        let leavers = node_info.pods().iter().filter(|pod_info| self.is_leaving(&pod_info.pod));
+        let ends: BTreeSet<_> = leavers.map(|pod_info| self.gone_by(&pod_info.pod)).collect();
+        if ends.is_empty() || is_enough(None) {
+            return None;
+        }
+        ends.into_iter().find(|&end| is_enough(Some(end)))
     }
 
     fn clearing(
@@ -222,10 +245,8 @@ impl<'a> Preemptor<'a> {
         let cleared = self.cleared(node_info, chosen);
         let placed = pre_filter.fit(&cleared).ok()?.on(cluster, &node_info.node.name, now);
         let victims = self.whole(chosen);
-        let leavers =
-            node_info.pods().iter().map(|pod_info| &pod_info.pod).filter(|pod| self.is_leaving(pod));
-        let gone_by = |pod: &Arc<Pod>| pod.deletion_timestamp.unwrap_or(now + cluster.eviction_grace(pod));
-        let until = leavers.chain(victims.iter().copied()).map(gone_by).max();
+        let of_victims = victims.iter().map(|pod| self.gone_by(pod));
+        let until = of_victims.chain(self.last_needed_leaver(pre_filter, node_info, chosen)).max();
         // A pod that starts later also ends later, which may be too late for a plan or a reservation.
         PreFilterState::with(cluster, self.pod, until.unwrap_or(now).max(now), Pools::Ignored)
             .ok()?
@@ -235,4 +256,9 @@ impl<'a> Preemptor<'a> {
             victims.into_iter().map(|pod| Victim { pod: pod.clone(), cause: cause.clone() }).collect();
         Some(Clearing { placed, victims, until })
     }
+}
+
+/// Whether the pod is one of these victims, or in the gang of one.
+fn goes_with(chosen: &[TimedPod], pod: &Pod) -> bool {
+    chosen.iter().any(|victim| victim.pod.uid == pod.uid || victim.pod.is_fellow_of(pod))
 }

@@ -20,7 +20,7 @@ use crate::model::pod::Pod;
 use crate::model::policy::pools::{PoolId, PoolKey};
 use crate::parse::Name;
 use crate::parse::time::NEVER;
-use crate::scheduling::preemption;
+use crate::scheduling::{fit, preemption};
 
 /// If more nodes than this have changed, a line is tried on all.
 const FEW_NODES: usize = 64;
@@ -177,9 +177,7 @@ impl Dispatcher<'_> {
         }
         let may_evict = preemption::may_evict(cluster, &line.samples[0], self.queue.agenda.lowest_priority);
         let may_start_on = |node_info: &&&NodeInfo| {
-            let has_room_now = |pod: &Arc<Pod>| {
-                cluster.pod_on(pod, node_info).is_ok_and(|pod| node_info.lacks(&pod).is_none())
-            };
+            let has_room_now = |pod: &Arc<Pod>| fit::lacks(cluster, pod, node_info).is_none();
             (line.obstacles.room && line.samples.iter().any(has_room_now))
                 || (may_evict
                     && (line.obstacles.limit
@@ -323,5 +321,7 @@ fn is_in(places: &Places, pool: &PoolKey) -> bool {
 fn has_room(cluster: &Cluster, pod: &Pod, wish: Wish, freed: &Freed) -> bool {
     let ask = Ask::new(pod, 1);
     let mut allowed = freed.nodes.iter().filter(|one| pod.constraints().affinity.allows(&one.node));
-    allowed.any(|node_info| Candidate::new(cluster, node_info, &ask, wish).is_some())
+    allowed.any(|node_info| {
+        ask.is_possible_on(node_info, wish) && Candidate::new(cluster, node_info, &ask, wish).is_some()
+    })
 }

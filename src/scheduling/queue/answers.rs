@@ -27,6 +27,13 @@ const NEW: Duration = Duration::from_secs(2);
 impl Dispatcher<'_> {
     /// Whether the workload may keep room on nodes that the scheduler has not listed.
     pub(super) fn is_trusted(&self, workload: &Workload) -> bool {
+        // Its neighbours may well keep it off such a node, and by then others would have the room of its plan.
+        let minds_other_pods =
+            workload.members.iter().any(|member| member.pod.constraints().minds_other_pods);
+        let plan = self.cluster.plans.get(&workload.key);
+        if minds_other_pods && plan.is_some_and(|plan| workload.is_sure_of(plan)) {
+            return false;
+        }
         let namespace = &workload.pod().namespace;
         let rests = &self.queue.rests;
         // The scheduler does not so much as try a pod whose claim is missing.
@@ -38,8 +45,8 @@ impl Dispatcher<'_> {
         };
         let is_doubted = rests.has(namespace, Resting::All)
             || (workload.is_unasked() && (rests.has(namespace, Resting::Unasked) || has_doubtful_claim()));
-        let has_waited_for_room = self.cluster.plans.get(&workload.key).is_some()
-            && workload.members.iter().all(|member| member.suitable.is_informed());
+        let has_waited_for_room =
+            plan.is_some() && workload.members.iter().all(|member| member.suitable.is_informed());
         !is_doubted || has_waited_for_room || workload.position.class <= Class::Launcher
     }
 
@@ -150,6 +157,8 @@ impl Dispatcher<'_> {
         let says_nothing_new = is_plain(&pod) && !diagnosis.is_beyond_us();
         let has_failed_turn = is_failure && self.cluster.plans.turn_of(uid).is_some();
         if has_failed_turn && self.has_lost_its_room(uid) {
+            // If its next turn fails in the same way, its status will not change.
+            self.read_volumes_of(uid);
             self.end_turn_of(uid);
         } else if has_failed_turn && (says_nothing_new || (may_be_early && !self.is_new(uid))) {
             self.queue.wake(uid);

@@ -50,7 +50,7 @@ impl<'a> Ask<'a> {
         Self { pod, count, gpu_count: gpu_count(&pod.amounts), amounts }
     }
 
-    /// A quick test. A node that fails it is no [`Candidate`].
+    /// A quick test, which spares most nodes the work of [`Candidate::new`].
     pub fn is_possible_on(&self, node_info: &NodeInfo, wish: Wish) -> bool {
         let node = &node_info.node;
         let may_get_other_gpus = || node.has_dra() && !node.installed.covers(&self.pod.amounts);
@@ -68,9 +68,6 @@ pub struct Candidate {
 
 impl Candidate {
     pub fn new(cluster: &Cluster, node_info: &NodeInfo, ask: &Ask, wish: Wish) -> Option<Self> {
-        if !ask.is_possible_on(node_info, wish) {
-            return None;
-        }
         let Wish { key, position, not_before, too_late, now } = wish;
         let node = &node_info.node;
         let contender = Contender { position, has_turn: false };

@@ -40,6 +40,7 @@ use std::time::Duration;
 
 use self::line::{Line, LineKey};
 use self::records::agenda::Agenda;
+use self::records::lag::Lag;
 use self::records::rests::Rests;
 use self::records::showing::Showing;
 use self::records::{Bottleneck, GangInQueue, Preemption, Told, Turn};
@@ -72,6 +73,8 @@ pub struct QueuedPod {
     is_let_through: bool,
     /// The scheduler has it in its queue, and has not answered yet.
     is_asked: bool,
+    /// When it was last handed to the scheduler.
+    asked_at: Monotonic,
     /// The rank of the tiers that the extender last saw room for.
     pub advised_tiers: Option<usize>,
     /// Another scheduler chose a node that the binding webhook refused, or ours sampled only refused nodes.
@@ -127,6 +130,7 @@ pub struct SchedulingQueue {
     preemptions: BTreeMap<Name, Preemption>,
     gangs: HashMap<Name, GangInQueue>,
     rests: Rests,
+    scheduler_lag: Lag,
     showing: Showing,
     /// The UIDs of the pods to hand to the scheduler, and of those whose volumes are to be read.
     to_wake: BTreeSet<Name>,
@@ -203,6 +207,7 @@ impl SchedulingQueue {
                 failed_turns: 0,
                 is_let_through: false,
                 is_asked: !pod.constraints().is_queued && !pod.constraints().diagnosis.is_unschedulable,
+                asked_at: now,
                 advised_tiers: None,
                 needs_redirect: false,
                 cleared: Vec::new(),
@@ -224,6 +229,13 @@ impl SchedulingQueue {
         }
     }
 
+    /// The scheduler has called the extender for this pod.
+    pub fn note_try(&mut self, uid: &str, now: Monotonic) {
+        if let Some(waiting) = self.waiting.get(uid).filter(|waiting| waiting.is_asked) {
+            self.scheduler_lag.note_try(waiting.asked_at, now);
+        }
+    }
+
     /// Has the pod told its reason afresh, as the write has failed.
     pub fn tell_again(&mut self, uid: &str) {
         if let Some(waiting) = self.waiting.get_mut(uid) {
@@ -232,9 +244,14 @@ impl SchedulingQueue {
     }
 
     /// The pods to wake, the oldest first.
-    pub fn take_woken(&mut self) -> Vec<Arc<Pod>> {
-        let uids = std::mem::take(&mut self.to_wake);
-        let mut pods: Vec<_> = uids.iter().filter_map(|uid| self.pod(uid).cloned()).collect();
+    pub fn take_woken(&mut self, now: Monotonic) -> Vec<Arc<Pod>> {
+        let mut pods = Vec::new();
+        for uid in std::mem::take(&mut self.to_wake) {
+            if let Some(waiting) = self.waiting.get_mut(&uid) {
+                waiting.asked_at = now;
+                pods.push(waiting.pod.clone());
+            }
+        }
         pods.sort_by_key(|pod| pod.age());
         pods
     }

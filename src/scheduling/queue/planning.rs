@@ -186,7 +186,7 @@ impl Dispatcher<'_> {
         let gang = self.cluster.gangs.of(workload.pod());
         let too_late = match (&kept, gang) {
             (Some(kept), _) => kept.begins(now) + 1,
-            (None, Some(gang)) if gang.is_at_work() => gang.too_late_at(now),
+            (None, Some(gang)) if gang.is_at_work() => gang.too_late_at(),
             (None, _) => NEVER,
         };
         let freed: Option<BTreeSet<_>> = match &kept {

@@ -13,7 +13,7 @@ use crate::model::cluster::timed_pod::OVERDUE;
 use crate::model::node_info::NodeInfo;
 use crate::parse::Name;
 use crate::parse::time::Seconds;
-use crate::scheduling::evictions::Eviction;
+use crate::scheduling::evictions::{Cause, Eviction};
 use crate::scheduling::load::HEAD_START;
 use crate::scheduling::preemption::{self, Preemptor, Victim};
 
@@ -52,7 +52,12 @@ impl Dispatcher<'_> {
         let (plan, victims) = found;
         // A pod that has its turn cannot be chosen as a victim yet, and would take the room that others leave.
         let is_lower_turn = |other: &Plan| other.is_turn() && plan.position.outranks(&other.position);
-        if plan.nodes().flat_map(|node| self.cluster.plans.on(node)).any(|kept| is_lower_turn(kept.plan)) {
+        let plans = &self.cluster.plans;
+        let on_nodes = plan.nodes().flat_map(|node| plans.on(node)).map(|kept| kept.plan);
+        let is_for_a_pool = victims.iter().any(|victim| matches!(victim.cause, Cause::InPool { .. }));
+        let pools = if is_for_a_pool { plan.needs() } else { &[] };
+        let in_pools = pools.iter().flat_map(|need| plans.in_pool(&need.pool));
+        if on_nodes.chain(in_pools).any(is_lower_turn) {
             obstacles.other = true;
             return false;
         }
@@ -96,9 +101,7 @@ impl Dispatcher<'_> {
         let mut victims = Vec::new();
         let mut until = None;
         let mut plan = workload.place_all(self.cluster, Start::At(now + 1), now, |cluster, member| {
-            let may_use = |node_info: &NodeInfo| {
-                member.may_use(cluster, node_info) && !node_info.has_port_of(&member.pod)
-            };
+            let may_use = |node_info: &NodeInfo| member.may_use(cluster, node_info);
             let preemptor =
                 Preemptor { cluster, usage, pod: &member.pod, pdb_protected, doomed: &doomed, now };
             let clearing = preemptor.make_room(only, &may_use)?;

@@ -199,10 +199,15 @@ impl Dispatcher<'_> {
             pod.constraints().affinity.allows(&node_info.node) && cluster.is_open_to(pod, &node_info.node)
         };
         let has_free_port = |member: &Member, node_info: &NodeInfo| {
-            is_open(member, node_info) && !node_info.has_port_of(&member.pod)
+            is_open(member, node_info) && node_info.taken_port(&member.pod).is_none()
         };
-        let lacks_ports =
-            workload.has_enough_room(cluster, is_open) && !workload.has_enough_room(cluster, has_free_port);
-        lacks_ports.then_some(Refusal::Neighbours)
+        if !workload.has_enough_room(cluster, is_open) || workload.has_enough_room(cluster, has_free_port) {
+            return None;
+        }
+        let taken_port = |(member, _): (&Member, usize)| {
+            let mut open = cluster.node_infos().filter(|node_info| is_open(member, node_info));
+            open.find_map(|node_info| node_info.taken_port(&member.pod))
+        };
+        workload.shapes().find_map(taken_port).map(Refusal::PortTaken)
     }
 }

@@ -1,5 +1,5 @@
-//! Which nodes suit a pod in the ways that only the scheduler can see: volumes, host ports, affinity between pods
-//! and DRA's selectors.
+//! Which nodes suit a pod in the ways that only the scheduler can see: volumes, affinity between pods and DRA's
+//! selectors.
 //!
 //! We do not guess at those. The scheduler sends the extender the nodes that pass its own filters, and for most such
 //! pods it sends full ones too. Some filters hide a node only because of the pods that are on it, so a hidden node
@@ -166,6 +166,9 @@ fn is_full(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
     let mut with_turns = pod.amounts.clone();
     for kept in cluster.plans.on(&node_info.node.name) {
         if kept.plan.is_turn() && kept.pod.uid != pod.uid {
+            if pod.port_shared_with(kept.pod).is_some() {
+                return true;
+            }
             with_turns.add(&kept.pod.amounts);
         }
     }
@@ -173,5 +176,5 @@ fn is_full(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
         with_turns.get(resource) > node_info.capacity(resource) - node_info.used().get(resource)
     };
     let is_taken = with_turns != pod.amounts && pod.amounts.iter().any(|(resource, _)| is_short(resource));
-    is_taken || node_info.lacks(&pod).is_some()
+    is_taken || node_info.lacks(&pod).is_some() || node_info.taken_port(&pod).is_some()
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::records::Turn;
+use super::records::agenda::Task;
 use super::records::rests::Resting;
 use super::suitable::Source;
 use super::{Dispatcher, QueuedPod, SchedulingQueue};
@@ -188,6 +189,11 @@ impl Dispatcher<'_> {
         if node.is_some() && plan.node_of(uid) == node {
             self.extend_turn(uid, RETRY);
             let member = self.cluster.plans.remove_member(uid);
+            // It may end a second sooner than its turn allowed for, and so in time for a plan that idles GPUs elsewhere.
+            let end = member.as_ref().map(|member| member.pod.gone_by(self.now.wall));
+            for plan in self.cluster.plans.for_later().filter(|plan| plan.later() == end) {
+                self.queue.agenda.add_for(plan, Task::Plan);
+            }
             // Now that its devices are known, the pods that share them need no room of their own.
             if member.is_some_and(|member| member.pod.claims.is_some()) {
                 self.cluster.changed.freed.nodes.extend(node.cloned());
@@ -234,6 +240,8 @@ impl Dispatcher<'_> {
 
     pub(super) fn end_overdue_turns(&mut self) {
         let now = self.now.monotonic;
+        // While the scheduler is behind, its silence says nothing about a pod.
+        let lag = self.queue.scheduler_lag.at(now);
         let turns = Vec::from_iter(self.queue.turns.iter().map(|(key, turn)| (key.clone(), turn.until)));
         for (key, until) in turns {
             let Some(uid) =
@@ -244,8 +252,8 @@ impl Dispatcher<'_> {
             match until {
                 Some(until) if until > now => self.ask_again(&key),
                 _ if self.has_lost_its_room(&uid) => self.end_turn(&key),
-                Some(_) => self.lapse(&uid),
-                None => {}
+                Some(until) if until + lag <= now => self.lapse(&uid),
+                _ => {}
             }
         }
     }

@@ -41,7 +41,7 @@ impl Search<'_> {
         if let Some(plan) = self.in_place_of_another(wish) {
             return (Some(plan), Bottleneck::Pools);
         }
-        let found = self.soonest(only, wish).or_else(|| self.among(only, wish, &pools));
+        let found = self.on_nodes(only, wish, &pools);
         let start = found.as_ref().and_then(Plan::later).unwrap_or(NEVER);
         let has_room = |(room, needs): &(Room, i128)| {
             room.least(now + 1, start.saturating_add(workload.longest_stay()) - now) >= *needs
@@ -74,12 +74,32 @@ impl Search<'_> {
         }
     }
 
-    /// Like pods can mostly start as soon as enough nodes have room. So the nodes that are found rule out later ones.
-    fn soonest(&mut self, only: Option<&BTreeSet<Name>>, mut wish: Wish) -> Option<Plan> {
-        let (member, count) = self.workload.shapes().next()?;
-        if count < self.workload.members.len() {
-            return None;
+    fn on_nodes(
+        &mut self,
+        only: Option<&BTreeSet<Name>>,
+        wish: Wish,
+        pools: &[(Room, i128)],
+    ) -> Option<Plan> {
+        let workload = self.workload;
+        let (member, count) = workload.shapes().next()?;
+        // Like pods can mostly start as soon as enough nodes have room, and they never can sooner.
+        if count == workload.members.len() {
+            let (start, candidates) = self.soonest(member, count, only, wish)?;
+            if let Some(plan) = self.at(start, &HashMap::from([(member.shape, candidates)])) {
+                return Some(plan);
+            }
         }
+        self.among(only, wish, pools)
+    }
+
+    /// When the nodes first have room for so many like pods, and which nodes do. Those found rule out later ones.
+    fn soonest(
+        &self,
+        member: &Member,
+        count: usize,
+        only: Option<&BTreeSet<Name>>,
+        mut wish: Wish,
+    ) -> Option<(Time, Vec<Candidate>)> {
         let ask = Ask::new(&member.pod, count);
         let mut found = Vec::new();
         let mut places = BTreeMap::<Time, usize>::new();
@@ -99,7 +119,7 @@ impl Search<'_> {
                 wish.too_late = start.map_or(wish.too_late, |start| start + 1);
             }
         }
-        self.at(start?, &HashMap::from([(member.shape, found)]))
+        Some((start?, found))
     }
 
     /// Tries each time at which something ends on a node or in a pool.
@@ -110,7 +130,8 @@ impl Search<'_> {
         let mut candidates = HashMap::new();
         for (member, count) in workload.shapes() {
             let ask = Ask::new(&member.pod, count);
-            let usable = node_infos.iter().filter(|node_info| member.may_use(self.cluster, node_info));
+            let possible = node_infos.iter().filter(|node_info| ask.is_possible_on(node_info, wish));
+            let usable = possible.filter(|node_info| member.may_use(self.cluster, node_info));
             let found = usable.filter_map(|node_info| Candidate::new(self.cluster, node_info, &ask, wish));
             candidates.insert(member.shape, Vec::from_iter(found));
         }
@@ -202,9 +223,9 @@ fn place(
     fit(cluster, pre_filter, &then, at)
 }
 
-/// The pod on the node as that will be at the time `at`, if it fits. The scheduler cannot say who will have a port then.
+/// The pod on the node as that will be at the time `at`, if it fits.
 fn fit(cluster: &Cluster, pre_filter: &PreFilterState, then: &NodeInfo, at: Time) -> Option<Pod> {
-    if pre_filter.lacks(then).is_some() || then.has_port_of(pre_filter.pod()) {
+    if pre_filter.lacks(then).is_some() {
         return None;
     }
     Some(pre_filter.fit(then).ok()?.on(cluster, &then.node.name, at))

@@ -35,13 +35,13 @@ impl Member {
             && !self.shuns(cluster, node_info)
     }
 
-    /// Whether a host port or its anti-affinity keeps it off the node, as one of its fellows is or will be there.
+    /// Whether its anti-affinity keeps it off the node, as one of its fellows is or will be there.
     fn shuns(&self, cluster: &Cluster, node_info: &NodeInfo) -> bool {
-        let Some(own) = self.pod.gang.as_ref().filter(|gang| gang.needs_own_node) else { return false };
+        let Some(own) = self.pod.gang.as_ref().filter(|gang| gang.shuns_its_like) else { return false };
         let is_fellow = |other: &Arc<Pod>| {
             other.uid != self.pod.uid
                 && other.deletion_timestamp.is_none()
-                && other.gang.as_ref().is_some_and(|gang| gang.key == own.key && gang.needs_own_node)
+                && other.gang.as_ref().is_some_and(|gang| gang.key == own.key && gang.shuns_its_like)
         };
         node_info.pods().iter().any(|pod_info| is_fellow(&pod_info.pod))
             || cluster.plans.on(&node_info.node.name).any(|kept| is_fellow(kept.pod))

@@ -93,6 +93,7 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::NoRoom(short) | Refusal::Headroom { short, .. } if short.left > 0 => {
             format!("the end of other pods, or create the pod again with less {}", short.resource)
         }
+        Refusal::PortTaken(_) => "the end of other pods, or create the pod again with another host port".into(),
         Refusal::NoRoom(_) | Refusal::Headroom { .. } | Refusal::Neighbours => "the end of other pods".into(),
         Refusal::NoSuchNode { .. }
             if !cluster.nodes_and_templates().any(|one| pod.constraints().affinity.selects(&one.node)) =>
@@ -107,7 +108,7 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::GangTooLarge { .. } if pod.constraints().reservation.is_some() => {
             "create the gang again with fewer or smaller pods, or enlarge its reservation".into()
         }
-        Refusal::GangTooLarge { .. } if pod.gang.as_ref().is_some_and(|gang| gang.needs_own_node) => {
+        Refusal::GangTooLarge { .. } if pod.excludes_its_like() => {
             "create the gang again with fewer pods, or add nodes: a host port or anti-affinity allows one pod a node".into()
         }
         Refusal::GangTooLarge { .. } if pod.constraints().has_volumes => {

@@ -11,8 +11,8 @@ use crate::parse::Name;
 use crate::parse::time::{DAY, MINUTE, Seconds, Time};
 use crate::quota::check::Pools;
 use crate::quota::exceeded::{Exceeded, Kind};
-use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::fit::placement::Placement;
+use crate::scheduling::fit::{self, PreFilterState};
 use crate::scheduling::refusal::Refusal;
 
 /// A remedy is tried on so many of the nodes that have room.
@@ -45,9 +45,7 @@ pub fn of(
     if !is_about_time || pod.gang.is_some() {
         return Vec::new();
     }
-    let has_room = |node_info: &&&NodeInfo| {
-        cluster.pod_on(pod, node_info).is_ok_and(|pod| node_info.lacks(&pod).is_none())
-    };
+    let has_room = |node_info: &&&NodeInfo| fit::lacks(cluster, pod, node_info).is_none();
     let nodes: Vec<_> = usable.iter().filter(has_room).take(MAX_NODES).collect();
     let try_as = |change: &dyn Fn(&mut Pod)| -> Option<Placement> {
         let mut changed = Pod::clone(pod);

@@ -13,6 +13,8 @@ pub(super) struct Needs<'a> {
     pub pod: &'a Pod,
     pub requests: ResourceList,
     pub ports: Vec<i64>,
+    /// It has an anti-affinity. That is taken to keep it from all other pods that have one, and from no others.
+    pub is_shy: bool,
     /// The nodes of its local volumes.
     pub volume_nodes: Vec<Name>,
     /// The devices that its claim asks for.
@@ -23,7 +25,7 @@ pub(super) struct Needs<'a> {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Profile {
     ChecksRoom,
-    /// `NodeResourcesFit` is off, so the extender is also sent the nodes that are full.
+    /// `NodePorts` and `NodeResourcesFit` are off, so the extender is also sent the nodes that are full.
     Listing,
 }
 
@@ -33,6 +35,7 @@ pub(super) enum Obstacle {
     Selector,
     Taint,
     Ports,
+    AntiAffinity,
     Volume,
     Devices,
     Room(Name),
@@ -45,6 +48,7 @@ impl Obstacle {
             Self::Selector => "node(s) didn't match Pod's node affinity/selector".into(),
             Self::Taint => "node(s) had untolerated taint(s)".into(),
             Self::Ports => "node(s) didn't have free ports for the requested pod ports".into(),
+            Self::AntiAffinity => "node(s) didn't match pod anti-affinity rules".into(),
             Self::Volume => "node(s) had volume node affinity conflict".into(),
             Self::Devices => "cannot allocate all claims".into(),
             Self::Room(resource) if resource == "pods" => "Too many pods".into(),
@@ -54,7 +58,7 @@ impl Obstacle {
 
     /// Whether the operator cannot see it.
     pub fn is_unseen(&self) -> bool {
-        matches!(self, Self::Ports | Self::Volume | Self::Devices)
+        matches!(self, Self::AntiAffinity | Self::Volume | Self::Devices)
     }
 }
 
@@ -77,11 +81,15 @@ impl Needs<'_> {
         if !affinity.allows(&host.node) {
             return Some(Obstacle::Taint);
         }
-        if self.ports.iter().any(|port| host.ports.contains(port)) {
-            return Some(Obstacle::Ports);
-        }
         if self.volume_nodes.iter().any(|node| *node != host.node.name) {
             return Some(Obstacle::Volume);
+        }
+        if self.is_shy && host.has_shy_pod {
+            return Some(Obstacle::AntiAffinity);
+        }
+        let has_free_ports = self.ports.iter().all(|port| !host.ports.contains(port));
+        if self.profile == Profile::ChecksRoom && !has_free_ports {
+            return Some(Obstacle::Ports);
         }
         let mapped = self.mapped_gpus(host, devices);
         if self.claimed + mapped > devices.free_on(&host.node.name) {

@@ -104,13 +104,13 @@ impl Simulation {
             }
         };
         let is_listing = object.spec.scheduler_name.as_ref().is_some_and(|name| name.ends_with("-listing"));
-        let ports = object.spec.containers.iter().flat_map(|container| &container.ports);
         let mut requests = requests::of_pod(object);
         requests.set("pods", 1);
         let needs = Needs {
             pod: &pod,
             requests,
-            ports: ports.map(|port| port.host_port).filter(|&port| port > 0).collect(),
+            ports: object.spec.host_ports().map(|port| port.host_port).collect(),
+            is_shy: object.spec.shunned_pods().next().is_some(),
             volume_nodes,
             claimed: self.devices.claimed_by(name),
             profile: if is_listing { Profile::Listing } else { Profile::ChecksRoom },
@@ -181,8 +181,8 @@ impl Simulation {
             self.make_extended_claim(name, mapped);
         }
         self.allocate(name, &node);
-        self.scheduler
-            .place(name, Placed { node: node.clone(), requests: needs.requests, ports: needs.ports });
+        let Needs { requests, ports, is_shy, .. } = needs;
+        self.scheduler.place(name, Placed { node: node.clone(), requests, ports, is_shy });
         let held = Held { node, until: self.now + BARRIER };
         if !self.try_binding(name, &held) {
             self.schedule(held.until, Event::Alarm);

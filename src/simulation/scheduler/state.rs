@@ -36,6 +36,7 @@ pub(super) struct Host {
     pub allocatable: ResourceList,
     pub used: ResourceList,
     pub ports: BTreeSet<i64>,
+    pub has_shy_pod: bool,
     pods: BTreeSet<Name>,
 }
 
@@ -44,6 +45,7 @@ pub(super) struct Placed {
     pub node: Name,
     pub requests: ResourceList,
     pub ports: Vec<i64>,
+    pub is_shy: bool,
 }
 
 #[derive(Clone)]
@@ -109,6 +111,7 @@ impl Scheduler {
         let host = self.nodes.entry(placed.node.clone()).or_default();
         host.used.add(&placed.requests);
         host.ports.extend(&placed.ports);
+        host.has_shy_pod |= placed.is_shy;
         host.pods.insert(pod.clone());
         self.placed.insert(pod.clone(), placed);
     }
@@ -122,6 +125,7 @@ impl Scheduler {
         let host = self.nodes.entry(placed.node).or_default();
         host.used.subtract(&placed.requests);
         host.ports.retain(|port| !placed.ports.contains(port));
+        host.has_shy_pod &= !placed.is_shy;
         host.pods.remove(pod);
         for waiting in std::mem::take(&mut self.await_room) {
             self.activate(&waiting);

@@ -138,7 +138,9 @@ pub fn is_new_loss(losses: &[Loss], change: &Change, pod: &Pod) -> bool {
 
 pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
     let mut suspicions = Vec::new();
-    for pod in snapshot.gangs.iter().flat_map(|gang| &gang.outlasting) {
+    // One that has reached its own time limit is being stopped by its kubelet.
+    let outlasting = snapshot.gangs.iter().flat_map(|gang| &gang.outlasting);
+    for pod in outlasting.filter(|pod| snapshot.at < pod.due()) {
         let story = format!("{} runs on, although a fellow has reached its time limit", pod.name);
         let outlasts = weigh(report, "gang repair", &pod.name, Some(story));
         suspicions.extend(outlasts.map(|suspicion| Suspicion { allowed: QUARTER_HOUR, ..suspicion }));

@@ -26,7 +26,7 @@ const QUARTER_HOUR: f64 = 900.0;
 /// A quiet stretch that is longer than this is looked at again at its end.
 const LONG_STRETCH: f64 = 120.0;
 
-/// A pod whose host port is taken on every node keeps its turn for so long, as the scheduler says nothing new.
+/// A pod that its anti-affinity keeps off every node keeps its turn for so long, as the scheduler says nothing new.
 const SILENT_TURN: f64 = 5.0;
 /// Plans are made again in the second after a change.
 const REPLANNING: f64 = 2.0;
@@ -102,9 +102,7 @@ impl<'a> Promises<'a> {
             Record::Told(text) if self.is_last_word(&change.name, view.at) => {
                 let mut starting = Vec::from_iter(view.pods.values().copied());
                 let may_have_turn = |pod: &Pod| {
-                    pod.host_port.is_some()
-                        || pod.volume.is_some()
-                        || !self.goes_on_waiting(&pod.name, view.at)
+                    pod.is_shy || pod.volume.is_some() || !self.goes_on_waiting(&pod.name, view.at)
                 };
                 starting.retain(|pod| pod.node.is_none() && pod.name != change.name && may_have_turn(pod));
                 let snapshot = Snapshot::of(view, &self.memory);
@@ -152,11 +150,15 @@ impl<'a> Promises<'a> {
             booking.lends && pod.node.iter().any(|node| booking.shares.contains_key(node))
         };
         let may_borrow = pod.is_preemptible && view.bookings.values().any(|(booking, ..)| is_lent(booking));
+        let has_begun =
+            |other: &&Pod| other.is_fellow_of(pod) && other.node.is_some() && other.bound_at < pod.bound_at;
+        // A replacement and a launcher go first.
+        let joins_its_gang = view.pods.values().any(has_begun);
         self.memory.promised.retain(|name, _| {
             view.pods.get(name).is_some_and(|first| {
                 let is_behind = pod.priority < first.priority
                     || (pod.priority == first.priority && pod.created > first.created && !has_fair_share);
-                is_behind && pod.named.is_none() && pod.gang.is_none() && !may_borrow
+                is_behind && pod.named.is_none() && !joins_its_gang && !may_borrow
             })
         });
     }
@@ -191,7 +193,7 @@ impl<'a> Promises<'a> {
         }
         for pod in view.pods.values().filter(|pod| pod.node.is_none()) {
             let lacks_volume = pod.volume.as_deref().is_some_and(|claim| !view.volumes.contains_key(claim));
-            if lacks_volume || pod.host_port.is_some() {
+            if lacks_volume || pod.is_shy {
                 self.memory.doubted_until.insert(&pod.namespace, view.at + QUARTER_HOUR);
             }
         }
@@ -201,8 +203,8 @@ impl<'a> Promises<'a> {
         suspicions.extend(gangs::suspect(&snapshot, report));
         let promised = plans::promised(&snapshot);
         self.memory.promised = promised;
-        let with_ports = view.pods.values().filter(|pod| pod.node.is_none() && pod.host_port.is_some());
-        let in_vain = SILENT_TURN * with_ports.count() as f64;
+        let shy = view.pods.values().filter(|pod| pod.node.is_none() && pod.is_shy);
+        let in_vain = SILENT_TURN * shy.count() as f64;
         for Suspicion { rule, subject, allowed, story } in suspicions {
             let key = (rule, subject);
             let since = earlier.get(&key).map_or(view.at, |suspected| suspected.since);

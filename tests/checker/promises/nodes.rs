@@ -72,7 +72,9 @@ impl<'a> Host<'a> {
             return others.is_empty() && holds.next().is_none() && pod.load.gpu == self.node.load.gpu;
         }
         let clashes = |other: &&Pod| {
-            other.is_exclusive || (pod.host_port.is_some() && other.host_port == pod.host_port)
+            other.is_exclusive
+                || (pod.is_shy && other.is_shy)
+                || (pod.host_port.is_some() && other.host_port == pod.host_port)
         };
         if others.iter().any(clashes) {
             return false;
@@ -173,7 +175,8 @@ impl<'a> Snapshot<'_, 'a> {
     /// Whether it fits on the nodes if all are up and empty, and nothing is reserved.
     pub fn could_ever_fit(&self, workload: &Workload<'a>) -> bool {
         let nodes = self.place(workload, |host, pod, fellows| {
-            let is_apart = fellows.is_empty() || (!pod.is_exclusive && pod.host_port.is_none());
+            let is_apart =
+                fellows.is_empty() || (!pod.is_exclusive && !pod.is_shy && pod.host_port.is_none());
             is_apart && pod.load.fits(fellows.iter().map(|fellow| fellow.load).sum(), host.node.load)
         });
         nodes.is_some()

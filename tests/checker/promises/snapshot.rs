@@ -128,7 +128,7 @@ impl<'s, 'a> Snapshot<'s, 'a> {
         let first = workload.first();
         let is_doubted =
             self.memory.doubted_until.get(first.namespace.as_str()).is_some_and(|&until| self.at <= until);
-        let has_unseen = |pod: &&Pod| pod.volume.is_some() || pod.host_port.is_some();
+        let has_unseen = |pod: &&Pod| pod.volume.is_some() || pod.is_shy;
         let is_excused = is_doubted && workload.pods.iter().any(has_unseen);
         !is_excused
             && workload.role != Role::Unclear

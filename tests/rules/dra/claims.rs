@@ -237,6 +237,39 @@ fn pods_are_evicted_only_from_a_node_whose_gpus_the_claim_surely_selects() {
 }
 
 #[test]
+fn room_under_a_limit_is_not_made_on_a_node_whose_gpus_the_claim_may_not_select() {
+    let mut world = World::with_dra(&[1]);
+    world.put(build::node("t1"));
+    world.put(build::gpu_slice("t1", 0..1, "Tesla T4"));
+    world.policy("cap", json!({"pods": {"namespaces": ["other"], "limits": {"grpTres": {"gpu": 2}}}}));
+    for (name, node) in [("on-a100", "d1"), ("on-t4", "t1")] {
+        world.schedule(outsider(name).key(keys::PREEMPTIBLE, "true"), node, &["gpu-0"]).unwrap();
+    }
+    let by_memory = "device.capacity['gpu.nvidia.com'].memory.isGreaterThan(quantity('20Gi'))";
+    let by_product = "device.attributes['gpu.nvidia.com'].productName == 'NVIDIA A100'";
+    for (selector, expected) in [(by_memory, vec![]), (by_product, vec!["on-a100"])] {
+        let pod = asking(&mut world, "urgent", request(GPU_CLASS, selector, 1));
+        wait_for_devices(&mut world, pod);
+        assert_eq!(world.victims(), expected, "{selector}");
+        world.remove("urgent");
+    }
+}
+
+#[test]
+fn a_request_that_no_class_maps_gets_no_node_that_has_its_gpus_only_through_dra() {
+    let mut world = World::with_dra(&[4]);
+    world.put(build::device_class(GPU_CLASS, "device.driver == 'gpu.nvidia.com'"));
+    world.node(build::gpu_node("plugin", 4, "A100"));
+    let unmapped = "only through a ResourceClaim";
+    refused(world.admit(&outsider("named").gpus(1).spec(json!({"nodeName": "d1"}))), unmapped);
+    world.create(&outsider("p").gpus(1)).unwrap();
+    let pod = world.cache.pod("p").unwrap().clone();
+    let mut bind_to = |node: &str| world.cache.approve_binding(pod.clone(), &node.into(), true);
+    assert!(format!("{:?}", bind_to("d1").unwrap_err()).contains("Unmapped"));
+    bind_to("plugin").unwrap();
+}
+
+#[test]
 fn a_pod_that_names_its_node_may_have_only_claims_that_are_allocated() {
     let mut world = World::with_dra(&[4]);
     world.put(build::device_class("nic", "device.driver == 'dra.net'"));

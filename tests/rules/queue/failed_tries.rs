@@ -87,3 +87,24 @@ fn a_reason_that_could_not_be_written_is_told_again() {
     world.cache.tell_again("waiting");
     assert_eq!(world.cache.notices().len(), 1);
 }
+
+#[test]
+fn a_turn_lasts_longer_by_as_much_as_the_scheduler_is_behind() {
+    for (behind, keeps_turn) in [(0, false), (12, true)] {
+        let mut world = World::with_gpus(&[8]);
+        world.run(job("running", 8, 600), "n1").unwrap();
+        let first = world.create(&job("first", 8, 600)).unwrap();
+        world.store(&unschedulable(first, "1 Insufficient nvidia.com/gpu"));
+        world.create(&job("probe", 4, 600)).unwrap();
+        world.wait(behind);
+        world.remove("running");
+        assert!(has_turn(&mut world, "first"));
+        world.wait(2);
+        let probe = world.cache.pod("probe").unwrap().clone();
+        world.cache.filter(&probe, ["n1"].into_iter());
+        world.wait(4);
+        assert_eq!(has_turn(&mut world, "first"), keeps_turn, "{behind} s behind");
+        world.wait(2);
+        assert!(!has_turn(&mut world, "first"), "the scheduler has been idle since");
+    }
+}

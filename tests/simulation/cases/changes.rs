@@ -94,3 +94,15 @@ fn nobody_is_evicted_from_a_pool_that_a_plan_ahead_needs_after_the_victims_end()
     simulation.at(3, urgent(timed("long", 1, "5h")));
     assert_eq!(simulation.run_until(10 * MINUTE).evicted(), [""; 0]);
 }
+
+#[test]
+fn an_urgent_pod_does_not_wait_for_a_slow_leaver_whose_room_it_does_not_need() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, Work::new(timed("victim", 8, "5m")));
+    simulation.at(1, Work::new(pod("slow", 0).grace(600)).stops_in(600));
+    simulation.at(5, Step::DeletePod("slow".into()));
+    simulation.at(6, urgent(pod("urgent", 8)));
+    let outcome = simulation.run_until(MINUTE);
+    assert_eq!(outcome.evicted(), ["victim"]);
+    assert!(outcome.started("urgent").is_some());
+}

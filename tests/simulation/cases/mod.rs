@@ -3,6 +3,7 @@
 mod answers;
 mod changes;
 mod gangs;
+mod host_ports;
 mod kept_room;
 mod many;
 mod unseen;

@@ -1,4 +1,4 @@
-//! Pods with constraints that only the scheduler sees: volumes and host ports.
+//! Pods with constraints that only the scheduler sees: volumes and anti-affinity.
 
 use gres_operator::parse::time::{HOUR, MINUTE};
 use gres_operator::sandbox::build::Object;
@@ -7,12 +7,7 @@ use gres_operator::simulation::script::{Step, Volume, Work};
 use serde_json::json;
 
 use super::{assert_has, in_gang, limits, pod, pod_in, timed, with_nodes};
-use crate::day::with_volume;
-
-fn with_port(mut pod: Object) -> Object {
-    pod.0["spec"]["containers"][0]["ports"] = json!([{"hostPort": 8888}]);
-    pod
-}
+use crate::day::{with_anti_affinity, with_volume};
 
 fn on(node: &str, pod: Object) -> Object {
     pod.spec(json!({"nodeSelector": {"kubernetes.io/hostname": node}}))
@@ -58,13 +53,13 @@ fn an_urgent_pod_evicts_only_where_its_volume_is() {
 }
 
 #[test]
-fn a_pod_whose_host_port_is_taken_keeps_no_room_and_evicts_nobody() {
+fn a_pod_that_shuns_its_neighbour_keeps_no_room_and_evicts_nobody() {
     let mut simulation = with_nodes(&[8]);
-    simulation.at(1, Work::new(with_port(timed("server", 1, "1h"))));
-    simulation.at(2, Work::new(with_port(pod("second", 4)).spec(json!({"priority": 10}))));
+    simulation.at(1, Work::new(with_anti_affinity(timed("server", 1, "1h"))));
+    simulation.at(2, Work::new(with_anti_affinity(pod("second", 4)).spec(json!({"priority": 10}))));
     simulation.at(5, Work::new(pod_in("other", "small", 2)));
     let outcome = simulation.run_until(MINUTE);
-    assert_has(outcome.told("second"), "the host ports or the anti-affinity of other pods are in the way");
+    assert_has(outcome.told("second"), "anti-affinity");
     assert_eq!(outcome.started("small"), Some(5));
     let outcome = simulation.run_until(2 * HOUR);
     assert_eq!(outcome.evicted(), [""; 0]);
@@ -83,12 +78,12 @@ fn a_node_that_comes_back_is_not_kept_for_a_pod_whose_volume_is_elsewhere() {
 }
 
 #[test]
-fn a_turn_on_a_node_whose_host_port_is_taken_ends_at_the_second_try() {
+fn a_turn_beside_a_shunned_neighbour_ends_at_the_second_try() {
     let mut simulation = with_nodes(&[8, 8]);
-    simulation.at(1, Work::new(on("n0", with_port(pod("server", 4)))));
+    simulation.at(1, Work::new(on("n0", with_anti_affinity(pod("server", 4)))));
     simulation.at(1, Work::new(on("n0", timed("short", 4, "1h"))));
     simulation.at(1, Work::new(on("n1", pod("full", 8))));
-    simulation.at(2, Work::new(with_port(pod("second", 4))));
+    simulation.at(2, Work::new(with_anti_affinity(pod("second", 4))));
     simulation.at(3, Work::new(pod_in("other", "plain", 4)));
     let outcome = simulation.run_until(2 * HOUR);
     assert!(outcome.started("plain").is_some_and(|at| at <= HOUR + 3), "{:?}", outcome.started("plain"));
@@ -102,39 +97,6 @@ fn a_gang_that_is_too_large_for_the_node_of_its_volume_is_told_so() {
 }
 
 #[test]
-fn autoscalers_see_no_more_pods_than_a_limit_allows_although_only_a_host_port_blocks_them() {
-    let mut simulation = with_nodes(&[8]);
-    simulation.at(0, limits("cap", json!({"grpTres": {"gpu": 4}})));
-    for index in 0..20 {
-        simulation.at(1 + index, Work::new(with_port(pod(&format!("p{index}"), 1))));
-    }
-    simulation.run_until(5 * MINUTE);
-    let cache = simulation.cache();
-    let past_gate = cache.queue().pods().filter(|waiting| !waiting.pod.constraints().is_queued).count();
-    let delayed = cache.scale_up_delays_to_write().iter().filter(|(_, is_delayed)| *is_delayed).count();
-    assert_eq!(past_gate - delayed, 3);
-}
-
-#[test]
-fn no_room_is_kept_under_a_limit_for_a_pod_whose_host_port_stays_taken() {
-    let mut simulation = with_nodes(&[8]);
-    simulation.at(0, limits("cap", json!({"per": "Namespace", "grpTres": {"gpu": 8}})));
-    simulation.at(1, Work::new(with_port(pod_in("other", "server", 0))));
-    simulation.at(2, Work::new(timed("busy", 1, "2h")));
-    simulation.at(3, Work::new(with_port(timed("port", 8, "1h"))));
-    simulation.at(4, Work::new(timed("small", 2, "10h")));
-    assert_eq!(simulation.run_until(MINUTE).started("small"), Some(4));
-}
-
-#[test]
-fn a_gang_that_lacks_only_a_host_port_is_told_so() {
-    let mut simulation = with_nodes(&[8, 8]);
-    simulation.at(1, Work::new(with_port(pod_in("other", "server", 0))));
-    simulation.at(2, Work::new(in_gang(with_port(timed("train", 8, "1h")), "train", 2)).times(2));
-    assert_has(simulation.run_until(5 * MINUTE).told("train-0"), "the host ports");
-}
-
-#[test]
 fn a_pod_with_a_mistyped_claim_is_not_told_to_wait_for_its_limit() {
     let mut simulation = with_nodes(&[8]);
     simulation.at(0, limits("cap", json!({"grpTres": {"gpu": 8}})));
@@ -145,10 +107,12 @@ fn a_pod_with_a_mistyped_claim_is_not_told_to_wait_for_its_limit() {
 }
 
 #[test]
-fn no_pod_backfills_with_the_host_port_of_a_plan() {
-    let mut simulation = with_nodes(&[8]);
-    simulation.at(1, Work::new(timed("busy", 6, "1h")));
-    simulation.at(2, Work::new(with_port(timed("planned", 4, "1h"))));
-    simulation.at(3, Work::new(with_port(timed("long", 1, "10h"))));
-    assert_eq!(simulation.run_until(2 * HOUR).started("planned"), Some(HOUR + 1));
+fn a_plan_is_not_given_up_for_a_node_that_the_scheduler_has_not_listed() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(1, Work::new(on("n0", with_anti_affinity(pod("server", 0)))));
+    simulation.at(1, Work::new(on("n0", pod("early", 8))).runs_for(30 * MINUTE));
+    simulation.at(1, Work::new(on("n1", timed("half", 4, "1h"))));
+    simulation.at(2, Work::new(with_anti_affinity(timed("shy", 8, "1h"))));
+    simulation.at(10, Work::new(on("n1", timed("long", 4, "10h"))));
+    assert_eq!(simulation.run_until(2 * HOUR).started("shy"), Some(HOUR + 1));
 }

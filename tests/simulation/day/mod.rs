@@ -11,7 +11,7 @@ use fastrand::Rng;
 use gres_operator::parse::time::Seconds;
 use gres_operator::simulation::script::Step;
 
-pub use self::work::with_volume;
+pub use self::work::{with_anti_affinity, with_host_port, with_volume};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {
@@ -31,15 +31,16 @@ pub enum Feature {
     Dra,
     /// Some pods have no time limit.
     Endless,
-    /// Local volumes and host ports.
+    /// Local volumes and anti-affinity.
     Unseen,
+    HostPorts,
     Careless,
     FailingMembers,
     FailingNodes,
     FailingLeaders,
 }
 
-const FEATURES: [Feature; 20] = {
+const FEATURES: [Feature; 21] = {
     use Feature::*;
     [
         Reservations,
@@ -58,6 +59,7 @@ const FEATURES: [Feature; 20] = {
         Dra,
         Endless,
         Unseen,
+        HostPorts,
         Careless,
         FailingMembers,
         FailingNodes,

@@ -10,6 +10,9 @@ use super::{Day, Feature, NAMESPACES, USERS};
 impl Day {
     /// The work comes in bursts, and asks for about as many GPU-hours as half a day has.
     pub(super) fn draw_work(&mut self) {
+        if self.has(Feature::Gangs) && self.uses(Feature::FailingNodes, 3) {
+            self.draw_full_morning();
+        }
         let mut left = 14 + 4 * self.nodes.len();
         while left > 0 {
             let mut at = self.random.i64(1..10 * HOUR);
@@ -65,7 +68,9 @@ impl Day {
         } else if self.uses(Feature::Unseen, 4) {
             pod = with_volume(pod, &format!("{namespace}-on-{}", self.any_node()));
         } else if self.uses(Feature::Unseen, 8) {
-            pod.0["spec"]["containers"][0]["ports"] = json!([{"hostPort": 8888}]);
+            pod = with_anti_affinity(pod);
+        } else if self.uses(Feature::HostPorts, 4) {
+            pod = with_host_port(pod, self.pick(&[8888, 8888, 9999]));
         } else if self.one_in(10) {
             pod = pod.spec(json!({"nodeSelector": {"rack": self.pick(&["east", "west"])}}));
         } else if !self.has(Feature::UserPools)
@@ -88,6 +93,20 @@ impl Day {
         }
     }
 
+    /// A gang and short pods fill the cluster, and then a node dies. So a replacement may have to be planned.
+    fn draw_full_morning(&mut self) {
+        let gang = self.gpu_pod("g", "lab", 4).key("gres.dev/gang-size", "3").key("gres.dev/time", "4h");
+        let name = Work::new(gang.clone()).name();
+        self.at(1, Work::new(gang.key("gres.dev/gang", &name)).runs_for(HOUR).times(3));
+        for _ in 3..self.gpus() / 4 {
+            let pod = self.gpu_pod("p", "other", 4).key("gres.dev/time", "20m");
+            self.at(2, Work::new(pod));
+        }
+        let node = self.any_node();
+        self.at(10 * MINUTE, Step::BreakNode(node.as_str().into()));
+        self.at(50 * MINUTE, Step::MendNode(node.into()));
+    }
+
     fn draw_gang(&mut self, at: Seconds) {
         let namespace = self.pick(&NAMESPACES);
         let gpus = self.pick(&[2, 4, 4, 8, 8]);
@@ -103,6 +122,9 @@ impl Day {
             pod = build::pod(namespace, &name).gpus(gpus).key("gres.dev/exclusive", "true");
         } else if self.uses(Feature::Priorities, 4) {
             pod = pod.key("gres.dev/preemptible", "true");
+        }
+        if self.uses(Feature::HostPorts, 3) {
+            pod = with_host_port(pod, 8888);
         }
         let work = self.timed(join(pod));
         let replaces = self.pick(&[Replaces::Terminating, Replaces::Failed]);
@@ -150,4 +172,18 @@ impl Day {
 
 pub fn with_volume(pod: Object, claim: &str) -> Object {
     pod.spec(json!({"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": claim}}]}))
+}
+
+pub fn with_host_port(mut pod: Object, port: u16) -> Object {
+    pod.0["spec"]["containers"][0]["ports"] = json!([{"hostPort": port}]);
+    pod
+}
+
+/// No two such pods share a node.
+pub fn with_anti_affinity(pod: Object) -> Object {
+    let selector = json!({"matchLabels": {"shy": "true"}});
+    let term =
+        json!({"labelSelector": selector, "namespaceSelector": {}, "topologyKey": "kubernetes.io/hostname"});
+    let anti_affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
+    pod.label("shy", "true").spec(json!({"affinity": {"podAntiAffinity": anti_affinity}}))
 }

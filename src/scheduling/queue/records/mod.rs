@@ -1,6 +1,7 @@
 //! What the queue remembers from one pass to the next, beside its lines and the cluster's plans.
 
 pub mod agenda;
+pub mod lag;
 pub mod rests;
 pub mod showing;
 

@@ -1,0 +1,72 @@
+//! The ports that a pod takes on its node, by the rules of kube-scheduler's NodePorts plugin.
+
+use crate::api::objects::{ContainerPort, PodSpec};
+use crate::parse::Name;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    pub number: i64,
+    protocol: Name,
+    /// `None` stands for all of the node's addresses.
+    address: Option<Name>,
+}
+
+impl HostPort {
+    pub fn all_of(spec: &PodSpec) -> Box<[Self]> {
+        spec.host_ports().map(Self::parse).collect()
+    }
+
+    fn parse(port: &ContainerPort) -> Self {
+        let protocol = if port.protocol.is_empty() { "TCP" } else { &port.protocol };
+        let is_on_all = ["", "0.0.0.0"].contains(&port.host_ip.as_str());
+        Self {
+            number: port.host_port,
+            protocol: protocol.into(),
+            address: (!is_on_all).then(|| Name::from(&port.host_ip)),
+        }
+    }
+
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        let shares_address =
+            self.address.is_none() || other.address.is_none() || self.address == other.address;
+        self.number == other.number && self.protocol == other.protocol && shares_address
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, from_value, json};
+
+    use super::HostPort;
+
+    fn conflict(one: &Value, other: &Value) -> bool {
+        let [one, other] = [one, other].map(|spec| HostPort::all_of(&from_value(spec.clone()).unwrap()));
+        one.iter().any(|port| other.iter().any(|taken| port.conflicts_with(taken)))
+    }
+
+    #[test]
+    fn ports_conflict_if_number_protocol_and_address_agree() {
+        let with = |port: Value| json!({"containers": [{"ports": [port]}]});
+        let at = |address: &str| with(json!({"hostPort": 80, "hostIP": address}));
+        let init = |policy: Value| json!({"initContainers": [{"restartPolicy": policy, "ports": [{"hostPort": 80}]}]});
+        let plain = with(json!({"hostPort": 80}));
+        let udp = with(json!({"hostPort": 80, "protocol": "UDP"}));
+        let inner = with(json!({"containerPort": 80}));
+        for (one, other, expected) in [
+            (&plain, &with(json!({"hostPort": 80, "protocol": "TCP"})), true),
+            (&plain, &with(json!({"hostPort": 81})), false),
+            (&plain, &udp, false),
+            (&udp, &udp, true),
+            (&plain, &at("10.0.0.1"), true),
+            (&at("0.0.0.0"), &at("10.0.0.1"), true),
+            (&at("10.0.0.1"), &at("10.0.0.1"), true),
+            (&at("10.0.0.2"), &at("10.0.0.1"), false),
+            (&plain, &init(json!("Always")), true),
+            (&plain, &init(Value::Null), false),
+            (&inner, &inner, false),
+        ] {
+            assert_eq!(conflict(one, other), expected, "{one} and {other}");
+            assert_eq!(conflict(other, one), expected, "{other} and {one}");
+        }
+    }
+}
