@@ -324,6 +324,11 @@ impl Gangs {
             (Some(MemberState::Doomed), MemberState::Placed) => MemberState::Doomed,
             (Some(MemberState::Doomed), MemberState::Lost(_)) => return self.remove(&pod.uid),
             (Some(MemberState::Lost(_)), MemberState::Lost(_)) => return,
+            // A loss on a dead node dates from the node's failure, but a fellow that has joined since is of its run.
+            (Some(MemberState::Placed), MemberState::Lost(at)) => {
+                let fellows = self.of(pod).into_iter().flat_map(|gang| gang.those(MemberState::Placed));
+                MemberState::Lost(fellows.filter_map(|fellow| fellow.bound).fold(at, Time::max))
+            }
             _ => state,
         };
         self.keys.insert(pod.uid.clone(), membership.key.clone());

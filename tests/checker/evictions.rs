@@ -20,13 +20,8 @@ pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) 
     let helped = if why.contains("needs what it borrowed") {
         let stays_open = reservation.is_some_and(|name| is_steady(timeline, name, at));
         lets_in(timeline, node, at, stays_open, |other| other.named.as_deref() == reservation)
-    } else if why.contains("needs its place") {
-        lets_in(timeline, node, at, has_steady_bookings(timeline, node, at), |other| {
-            other.priority > pod.priority
-        }) || goes_to_one_ahead(timeline, pod, node, at)
-            || loses_a_member(timeline, at)
-    } else if why.contains("needs its part of their limit") {
-        let must_start = has_steady_bookings(timeline, node, at) && !lets_one_ahead_start(timeline, at);
+    } else if why.contains("needs its place") || why.contains("needs its part of their limit") {
+        let must_start = has_steady_bookings(timeline, node, at) && !lets_one_ahead_start(timeline, pod, at);
         lets_in(timeline, node, at, must_start, |other| other.priority > pod.priority)
     } else if let Some((_, start)) = why.split_once("needs its resources from ") {
         was_in_the_way(timeline, pod, node, at, start.parse::<jiff::Timestamp>().unwrap().as_second() as f64)
@@ -36,23 +31,17 @@ pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) 
     report.check("useful eviction", helped, || format!("{victim} left {node} at {at:.1} for nothing: {why}"));
 }
 
-/// The room may go to a pod that has got ahead since: one that is urgent too, or a running gang's replacement.
-fn goes_to_one_ahead(timeline: &Timeline, victim: &Pod, node: &str, at: f64) -> bool {
-    let until = at + timeline.tolerances.longest_wait;
+/// What the victim frees, on its node and under its limits, goes first to those that are ahead of the pod for which it
+/// was evicted: an owner, another urgent pod, or a gang's replacement.
+fn lets_one_ahead_start(timeline: &Timeline, victim: &Pod, at: f64) -> bool {
+    let until = at + victim.grace as f64 + timeline.tolerances.longest_wait;
     let pods = || timeline.pods.values().flat_map(|spells| between(spells, at, until));
     let is_replacement = |pod: &Pod| {
         pods().any(|other| other.is_fellow_of(pod) && other.node.is_some() && other.bound_at < at)
     };
-    let mut newcomers = pods().filter(|pod| pod.node.as_deref() == Some(node) && pod.bound_at >= at);
-    newcomers.any(|pod| pod.priority > victim.priority || is_replacement(pod))
-}
-
-/// Room under a limit goes first to an owner, an urgent pod or a gang's replacement, on whichever node.
-fn lets_one_ahead_start(timeline: &Timeline, at: f64) -> bool {
-    let until = at + timeline.tolerances.longest_wait;
-    let mut pods = timeline.pods.values().flat_map(|spells| between(spells, at, until));
-    let is_ahead = |pod: &Pod| pod.named.is_some() || pod.priority > 0;
-    pods.any(|pod| pod.node.is_some() && pod.bound_at >= at && is_ahead(pod)) || loses_a_member(timeline, at)
+    let is_ahead = |pod: &Pod| pod.named.is_some() || pod.priority > victim.priority || is_replacement(pod);
+    pods().any(|pod| pod.node.is_some() && pod.bound_at >= at && is_ahead(pod))
+        || loses_a_member(timeline, at)
 }
 
 /// A gang that loses a pod just then has room kept for its replacement, ahead of all.

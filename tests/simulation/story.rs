@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 
-use gres_operator::parse::time::{DAY, Seconds};
+use gres_operator::parse::time::{DAY, MINUTE, Seconds};
 use gres_operator::simulation::history::Entry;
 use gres_operator::simulation::outcome::{Life, Outcome};
 use serde_json::Value;
@@ -57,7 +57,23 @@ pub fn tell(fault: &str, history: &[Entry], outcome: &Outcome) -> String {
         };
         writeln!(story, "    {kind} {name}: {line}").unwrap();
     }
-    story
+    story + &around(outcome, at)
+}
+
+/// The pods that came, started or ended within a minute of the moment.
+fn around(outcome: &Outcome, at: Seconds) -> String {
+    let mut events = Vec::new();
+    for (name, life) in &outcome.pods {
+        events.push((life.created, format!("{name} is created")));
+        events.extend(
+            life.started.as_ref().map(|place| (place.at, format!("{name} starts on {}", place.node))),
+        );
+        events.extend(life.evicted.as_ref().map(|said| (said.at, format!("{name} is evicted"))));
+        events.extend(life.ended.map(|at| (at, format!("{name} ends"))));
+    }
+    events.retain(|(time, _)| (time - at).abs() <= MINUTE);
+    events.sort_by_key(|(time, _)| *time);
+    events.iter().map(|(time, text)| format!("    At {time}, {text}\n")).collect::<Vec<_>>().concat()
 }
 
 fn second_of(word: &str) -> Option<Seconds> {

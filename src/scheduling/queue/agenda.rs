@@ -48,6 +48,7 @@ impl Dispatcher<'_> {
             return self.review_everything();
         }
         if !taken.is_empty() {
+            self.end_crowded_out_turns(taken.nodes.iter());
             self.note_arrivals(&taken);
         }
         if !freed.is_empty() {

@@ -80,7 +80,11 @@ impl Dispatcher<'_> {
         }
         let key = self.line_for(uid);
         if self.queue.waiting.get(uid).is_some_and(|waiting| waiting.line != key) {
-            self.set_aside(uid);
+            if key.is_some() && self.is_preempting_where_it_may(uid) {
+                self.leave_line(uid);
+            } else {
+                self.set_aside(uid);
+            }
             if let Some(key) = key {
                 self.join_line(uid, key);
             }

@@ -121,6 +121,14 @@ impl Dispatcher<'_> {
         !preemption.victims.is_empty()
     }
 
+    /// Whether pods are being evicted for this lone pod, on a node that still suits it. Its plan must then outlive
+    /// whatever else we learn of it.
+    pub(super) fn is_preempting_where_it_may(&self, uid: &str) -> bool {
+        let plan = self.cluster.plans.get(uid).filter(|_| self.queue.preemptions.contains_key(uid));
+        let node_info = plan.and_then(|plan| self.cluster.node_info(plan.node_of(uid)?));
+        node_info.zip(self.queue.get(uid)).is_some_and(|(one, waiting)| waiting.suitable.allows(&one.node))
+    }
+
     /// Whether this plan might take the room for which pods were evicted, from one behind it of no lower priority.
     pub(super) fn may_waste_evictions(&self, plan: &Plan) -> bool {
         let mut cleared = self.queue.preemptions.keys().filter_map(|key| self.cluster.plans.get(key));

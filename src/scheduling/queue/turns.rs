@@ -258,6 +258,22 @@ impl Dispatcher<'_> {
         }
     }
 
+    /// Ends the turns whose room on these nodes has gone to other pods, as when an urgent pod has come between. The
+    /// scheduler might refuse them without a word.
+    pub(super) fn end_crowded_out_turns<'n>(&mut self, nodes: impl Iterator<Item = &'n Name>) {
+        let mut crowded_out = Vec::new();
+        for node_info in nodes.filter_map(|node| self.cluster.node_info(node)) {
+            let turns = self.cluster.plans.on(&node_info.node.name).filter(|kept| kept.plan.is_turn());
+            let short = turns.filter(|kept| node_info.lacks(kept.pod).is_some());
+            crowded_out.extend(short.map(|kept| kept.pod.uid.clone()));
+        }
+        for uid in crowded_out {
+            if self.has_lost_its_room(&uid) {
+                self.end_turn_of(&uid);
+            }
+        }
+    }
+
     fn ask_again(&mut self, key: &str) {
         let refused_at = self.queue.turns.get(key).and_then(|turn| turn.refused_at);
         if refused_at.is_some_and(|at| self.now.monotonic.since(at) >= SECOND_TRY) {

@@ -188,7 +188,9 @@ pub fn check_renewal(snapshot: &Snapshot, pod: &Pod, report: &mut Report) {
     let (old, new): (Vec<&Pod>, Vec<&Pod>) =
         gang.running.iter().partition(|member| member.load.gpu > 0 && member.bound_at < end);
     let is_whole = |pods: usize| pods + gang.succeeded >= gang.size;
-    let is_right = is_whole(old.len()) || is_whole(new.len() + gang.waiting.len());
+    // The next run was judged when its first pod started.
+    let has_begun_anew = new.iter().any(|member| member.load.gpu > 0 && member.bound_at < pod.bound_at);
+    let is_right = is_whole(old.len()) || is_whole(new.len() + gang.waiting.len()) || has_begun_anew;
     report.check("gang renewal", is_right, || format!("{} joins a run that ended at {end}", pod.name));
 }
 
@@ -220,12 +222,17 @@ pub fn check_stranger<'a>(snapshot: &Snapshot<'_, 'a>, stranger: &'a Pod, report
 fn is_kept<'a>(snapshot: &Snapshot<'_, 'a>, loss: &Loss<'a>) -> bool {
     let node = loss.pod.node.as_deref().unwrap();
     let replacement = Workload { pods: vec![loss.pod], role: Role::Replacement };
+    // A spare pod that waits takes the lost one's place, and no room is kept for it if its budget cannot fund it.
+    let is_stand_in = |pod: &&Pod| pod.node.is_none() && pod.load.gpu > 0 && pod.is_fellow_of(loss.pod);
+    let mut stand_ins = snapshot.view.pods.values().copied().filter(is_stand_in);
     snapshot.at - loss.at < QUARTER_HOUR
         && loss.at > snapshot.memory.handover_at
         && snapshot.view.down_until.get(node).is_none_or(|&until| until < loss.at)
         && snapshot.memory.cleared_until.get(node).is_none_or(|&until| until < loss.at)
         && snapshot.host(node).is_some_and(|host| host.holds.is_empty())
         && snapshot.is_funded(&replacement, &[])
+        && stand_ins
+            .all(|pod| snapshot.is_funded(&Workload { pods: vec![pod], role: Role::Replacement }, &[]))
 }
 
 fn took_node(snapshot: &Snapshot, stranger: &Pod, lost: &Pod) -> bool {

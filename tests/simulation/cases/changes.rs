@@ -106,3 +106,14 @@ fn an_urgent_pod_does_not_wait_for_a_slow_leaver_whose_room_it_does_not_need() {
     assert_eq!(outcome.evicted(), ["victim"]);
     assert!(outcome.started("urgent").is_some());
 }
+
+#[test]
+fn nobody_is_evicted_from_a_pool_whose_room_a_lower_pods_turn_is_taking() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(0, limits("cap", json!({"grpTres": {"gpu": 8}})));
+    simulation.at(1, Work::new(pod("spot", 1).key(keys::PREEMPTIBLE, "true")));
+    simulation.at(10, Work::new(timed("small", 1, "1h")));
+    simulation.at(10, urgent(timed("large", 8, "1h")));
+    let outcome = simulation.run_until(MINUTE);
+    assert_eq!(outcome.evicted().is_empty(), outcome.started("large").is_none());
+}

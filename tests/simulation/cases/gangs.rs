@@ -357,3 +357,13 @@ fn a_member_that_crashes_as_its_fellow_times_out_does_not_renew_the_gang() {
     let outcome = simulation.run_until(HOUR + MINUTE);
     assert_eq!([outcome.started("older"), outcome.started("again")], [Some(HOUR + 2), None]);
 }
+
+#[test]
+fn a_member_on_a_dead_node_is_missed_although_its_fellow_was_replaced_after_the_node_died() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation
+        .at(1, Work::new(in_gang(timed("train", 8, "10h"), "train", 2)).times(2).replaces(Replaces::Failed));
+    simulation.at(HOUR, Step::BreakNode("n0".into()));
+    simulation.at(HOUR + MINUTE, Step::FailPod("train-1".into()));
+    assert_eq!(simulation.run_until(2 * HOUR).evicted(), ["train-1-r1"]);
+}

@@ -10,7 +10,7 @@ use super::{Day, Feature, NAMESPACES, USERS};
 impl Day {
     /// The work comes in bursts, and asks for about as many GPU-hours as half a day has.
     pub(super) fn draw_work(&mut self) {
-        if self.has(Feature::Gangs) && self.uses(Feature::FailingNodes, 3) {
+        if self.uses(Feature::Gangs, 3) {
             self.draw_full_morning();
         }
         let mut left = 14 + 4 * self.nodes.len();
@@ -93,18 +93,22 @@ impl Day {
         }
     }
 
-    /// A gang and short pods fill the cluster, and then a node dies. So a replacement may have to be planned.
+    /// A gang and short pods fill the cluster, more pods wait, and the gang loses a member. So its room is in demand.
     fn draw_full_morning(&mut self) {
         let gang = self.gpu_pod("g", "lab", 4).key("gres.dev/gang-size", "3").key("gres.dev/time", "4h");
         let name = Work::new(gang.clone()).name();
         self.at(1, Work::new(gang.key("gres.dev/gang", &name)).runs_for(HOUR).times(3));
-        for _ in 3..self.gpus() / 4 {
+        for _ in 0..self.gpus() / 4 {
             let pod = self.gpu_pod("p", "other", 4).key("gres.dev/time", "20m");
             self.at(2, Work::new(pod));
         }
-        let node = self.any_node();
-        self.at(10 * MINUTE, Step::BreakNode(node.as_str().into()));
-        self.at(50 * MINUTE, Step::MendNode(node.into()));
+        if self.has(Feature::FailingNodes) {
+            let node = self.any_node();
+            self.at(10 * MINUTE, Step::BreakNode(node.as_str().into()));
+            self.at(50 * MINUTE, Step::MendNode(node.into()));
+        } else if self.has(Feature::FailingMembers) {
+            self.at(20 * MINUTE, Step::FailPod(format!("{name}-0").into()));
+        }
     }
 
     fn draw_gang(&mut self, at: Seconds) {
