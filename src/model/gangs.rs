@@ -111,7 +111,8 @@ impl Gang {
             return false;
         }
         let coming = self.those(MemberState::Waiting).filter(|fellow| has_gpus(fellow)).count();
-        let has_all_workers = (self.holds_gpus() || coming > 0) && coming >= self.missing();
+        let has_all_workers =
+            (self.holds_gpus() || coming > 0) && coming + self.losses().len() >= self.missing();
         has_all_workers && self.lost().iter().all(|(_, lost)| has_gpus(lost))
     }
 
@@ -188,7 +189,8 @@ impl Gang {
     pub fn losses(&self) -> Vec<(Time, &Arc<Pod>)> {
         let began = self.those(MemberState::Placed).filter_map(|pod| pod.bound).min().unwrap_or(NEVER);
         let mut losses = self.lost();
-        losses.retain(|&(at, _)| began <= at);
+        // A pod whose time limit was over by then is of an earlier run, however late we heard of its end.
+        losses.retain(|&(at, pod)| began <= at && began < deadline(pod));
         losses.truncate(self.missing());
         losses
     }

@@ -259,10 +259,8 @@ impl<'a> PreFilterState<'a> {
         variant.quota_check.check_on(pod, &node_info.node).map_err(Refusal::Limit)?;
         self.check_exclusivity(pod, node_info)?;
         let is_restricted = node_info.is_contested_for(pod);
-        if is_restricted {
-            let owner_of = self.check_holds(pod, node_info, named)?;
-            placement.inside = owner_of.map(|entry| entry.reservation.name.clone());
-        }
+        let owner_of = if is_restricted { self.check_holds(pod, node_info, named)? } else { None };
+        placement.inside = owner_of.map(|entry| entry.reservation.name.clone());
         let short = if is_restricted || variant.counted_by_us {
             node_info.lacks(pod)
         } else {
@@ -274,15 +272,7 @@ impl<'a> PreFilterState<'a> {
         if let Some(port) = node_info.taken_port(pod) {
             return Err(Refusal::PortTaken(port));
         }
-        let mut ahead = self.kept_on(node_info);
-        if placement.inside.is_none() && self.now == self.present {
-            ahead.retain(|kept| !borrows_before(pod, node_info, kept, self.now));
-        }
-        if !ahead.is_empty() {
-            let owner_of = placement.inside.as_ref().and_then(|name| self.cluster.reservation(name));
-            let own = TimedPod::new(pod, PodState::Assumed, owner_of, self.now);
-            plans::check(self.cluster, node_info, own, &ahead, self.now, self.present)?;
-        }
+        self.check_plans(pod, node_info, owner_of)?;
         let holds_more = !pod.constraints().beyond_requests.is_empty();
         placement.is_contested = is_restricted
             || holds_more
@@ -291,6 +281,24 @@ impl<'a> PreFilterState<'a> {
             || pod.gang.is_some()
             || self.cluster.may_be_given_whole(node_info);
         Ok(placement)
+    }
+
+    /// Checks that the pod, in this reservation or in none, leaves the room that is kept for others.
+    fn check_plans(
+        &self,
+        pod: &Arc<Pod>,
+        node_info: &NodeInfo,
+        owner_of: Option<&ReservationInfo>,
+    ) -> Result<(), Refusal> {
+        let mut ahead = self.kept_on(node_info);
+        if owner_of.is_none() && self.now == self.present {
+            ahead.retain(|kept| !borrows_before(pod, node_info, kept, self.now));
+        }
+        if ahead.is_empty() {
+            return Ok(());
+        }
+        let own = TimedPod::new(pod, PodState::Assumed, owner_of, self.now);
+        plans::check(self.cluster, node_info, own, &ahead, self.now, self.present)
     }
 
     /// The room on this node that the pod must leave to other waiting pods.
@@ -321,7 +329,9 @@ impl<'a> PreFilterState<'a> {
             Check::new(self.cluster, node_info, timed, self.now).run(&pod.amounts)
         };
         let mut magnets = self.role.magnets(self.cluster, pod, node_info, self.now);
-        if let Some(magnet) = magnets.find(|&entry| check_as(Some(entry)).is_ok()) {
+        let has_room =
+            |entry| check_as(Some(entry)).is_ok() && self.check_plans(pod, node_info, Some(entry)).is_ok();
+        if let Some(magnet) = magnets.find(|&entry| has_room(entry)) {
             return Ok(Some(magnet));
         }
         check_as(named)?;

@@ -155,12 +155,11 @@ impl Dispatcher<'_> {
         let was_failure = waiting.suitable.has_failed();
         let may_be_early = diagnosis.lacks_room || diagnosis.has_neighbours_in_way;
         let says_nothing_new = is_plain(&pod) && !diagnosis.is_beyond_us();
-        let has_failed_turn = is_failure && self.cluster.plans.turn_of(uid).is_some();
-        if has_failed_turn && self.has_lost_its_room(uid) {
-            // If its next turn fails in the same way, its status will not change.
-            self.read_volumes_of(uid);
+        if is_failure && self.has_lost_its_room(uid) {
             self.end_turn_of(uid);
-        } else if has_failed_turn && (says_nothing_new || (may_be_early && !self.is_new(uid))) {
+        }
+        let has_failed_turn = is_failure && self.cluster.plans.turn_of(uid).is_some();
+        if has_failed_turn && (says_nothing_new || (may_be_early && !self.is_new(uid))) {
             self.queue.wake(uid);
             self.read_volumes_of(uid);
             self.shorten_turn(uid);

@@ -247,13 +247,19 @@ fn took_node(snapshot: &Snapshot, stranger: &Pod, lost: &Pod) -> bool {
         && !snapshot.hosts.iter().any(|host| has_room(host, lost))
 }
 
+/// Whether the lost pod would be within all of its limits, but for the stranger.
 fn took_pool<'a>(snapshot: &Snapshot<'_, 'a>, stranger: &Pod, lost: &'a Pod) -> bool {
-    snapshot.caps_of(lost).iter().any(|cap| {
+    let mut is_over = false;
+    for cap in snapshot.caps_of(lost).iter() {
         let others = snapshot.bound.iter().copied().filter(|pod| pod.name != lost.name);
         let counted = others.filter(|pod| !snapshot.view.may_be_written_off(pod));
         let excess = cap.sum(counted) + lost.counts_for(cap.resource) - cap.amount;
-        0 < excess && excess <= cap.sum([stranger].into_iter())
-    })
+        if excess > cap.sum([stranger].into_iter()) {
+            return false;
+        }
+        is_over |= excess > 0;
+    }
+    is_over
 }
 
 /// Once we have evicted one member, the others follow.

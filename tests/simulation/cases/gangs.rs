@@ -367,3 +367,24 @@ fn a_member_on_a_dead_node_is_missed_although_its_fellow_was_replaced_after_the_
     simulation.at(HOUR + MINUTE, Step::FailPod("train-1".into()));
     assert_eq!(simulation.run_until(2 * HOUR).evicted(), ["train-1-r1"]);
 }
+
+#[test]
+fn a_launcher_that_is_made_while_a_worker_awaits_its_replacement_does_not_stand_in_for_it() {
+    let mut simulation = with_nodes(&[8]);
+    let launcher = Work::new(in_gang(pod("launcher", 0), "train", 2));
+    simulation.at(1, Work::new(in_gang(timed("train", 4, "10h"), "train", 2)).times(2));
+    simulation.at(2, Work::new(pod_in("other", "stranger", 4)));
+    simulation.at(100, Step::FailPod("train-1".into()));
+    simulation.at(102, launcher);
+    let outcome = simulation.run_until(HOUR);
+    assert_eq!((outcome.started("train-1-r1"), outcome.started("stranger")), (Some(110), None));
+}
+
+#[test]
+fn a_gang_that_is_larger_than_a_magnetic_reservation_runs_partly_outside_it() {
+    let mut simulation = with_nodes(&[8]);
+    let spec = json!({"tres": {"gpu": 2}, "duration": "5h", "flags": ["Magnetic"], "access": {"namespaces": ["lab"]}});
+    simulation.at(1, Step::apply(build::reservation("magnet", spec)));
+    simulation.at(10, Work::new(in_gang(timed("train", 2, "1h"), "train", 3)).times(3));
+    assert_eq!(simulation.run_until(MINUTE).started("train-2"), Some(10));
+}
