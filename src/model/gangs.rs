@@ -189,8 +189,8 @@ impl Gang {
     pub fn losses(&self) -> Vec<(Time, &Arc<Pod>)> {
         let began = self.those(MemberState::Placed).filter_map(|pod| pod.bound).min().unwrap_or(NEVER);
         let mut losses = self.lost();
-        // A pod whose time limit was over by then is of an earlier run, however late we heard of its end.
-        losses.retain(|&(at, pod)| began <= at && began < deadline(pod));
+        // A pod whose time limit and grace period were over by then is of an earlier run, however late we heard of its end.
+        losses.retain(|&(at, pod)| began <= at && began < deadline(pod).saturating_add(pod.grace));
         losses.truncate(self.missing());
         losses
     }

@@ -324,6 +324,11 @@ impl Pod {
         self.gang.is_some() && self.gang == other.gang && self.namespace == other.namespace
     }
 
+    /// A launcher without GPUs does not replace a worker that had some.
+    pub fn may_replace(&self, lost: &Self) -> bool {
+        self.is_fellow_of(lost) && (self.load.gpu > 0 || lost.load.gpu == 0)
+    }
+
     /// When its grace period or its time limit is over.
     pub fn due(&self) -> f64 {
         let out_of_time = self.started_at.zip(self.limit).map(|(started, limit)| started + limit);

@@ -91,7 +91,7 @@ impl<'a> Answer<'_, 'a> {
         let mut others = self.starting.iter().copied().chain(of_incomplete_gangs);
         ahead.any(|other| matters(other.first()))
             || others.any(|other| !other.is_fellow_of(self.pod) && matters(other))
-            || snapshot.lost.iter().any(|lost| !lost.is_fellow_of(self.pod) && matters(lost))
+            || snapshot.lost.iter().any(|lost| !self.pod.may_replace(lost) && matters(lost))
             || snapshot.lost.iter().filter(|lost| lost.is_fellow_of(self.pod)).count() > 1
     }
 

@@ -147,7 +147,7 @@ impl<'a> Snapshot<'_, 'a> {
             let until = self.at + pod.stay() + 1.0;
             let mut beside = fellows.to_vec();
             // A replacement may take the room that is kept for it.
-            beside.extend(host.lost.iter().filter(|lost| !lost.is_fellow_of(pod)));
+            beside.extend(host.lost.iter().filter(|lost| !pod.may_replace(lost)));
             let fits_with =
                 |others: Vec<&Pod>| host.has_room(pod, &others, until) && host.admits(pod, &others, self.at);
             let here = plans.iter().filter(|plan| plan.node == host.name && plan.start <= until);

@@ -48,9 +48,9 @@ impl<'a> Snapshot<'_, 'a> {
         Bounds { least: cap.sum(counted), most: cap.sum(self.bound.iter().copied()) }
     }
 
-    /// What may be kept in the pool for the lost members of other gangs.
+    /// What may be kept in the pool for lost members, apart from those that this pod may replace.
     pub fn kept_for_lost(&self, cap: &Cap) -> i64 {
-        cap.sum(self.lost.iter().copied().filter(|lost| !lost.is_fellow_of(cap.member)))
+        cap.sum(self.lost.iter().copied().filter(|lost| !cap.member.may_replace(lost)))
     }
 
     /// The GPU-seconds of a budget that are neither used nor promised, in the pool of this pod.

@@ -113,3 +113,30 @@ async fn of_many_pods_that_all_differ_only_a_few_hundred_pass_the_gate() {
     cluster.run("delete pod -n other blocker").await;
     cluster.runs_exactly("lab", 1).await;
 }
+
+#[tokio::test]
+async fn a_host_port_is_planned_for_and_preempted_for_in_either_profile() {
+    let cluster = Cluster::with_gpus(&[8]).await;
+    add_local_volume(&cluster, "other", "data", &["n1"]).await;
+    let with_port = |mut pod: Object| {
+        pod.0["spec"]["containers"][0]["ports"] = json!([{"containerPort": 80, "hostPort": 8888}]);
+        pod
+    };
+    cluster.start_pod(with_port(job("server", 1, 600))).await;
+    cluster.add(with_port(job("plain", 1, 600))).await;
+    cluster.add(with_volume(with_port(job("listed", 1, 600)), "data")).await;
+    for name in ["plain", "listed"] {
+        let explain = format!("gres explain {name} -n other");
+        cluster.shows(&explain, "another pod has host port 8888").await;
+        cluster.shows(&explain, "Planned start:").await;
+    }
+    starts_promptly(&cluster, job("bystander", 4, 7200)).await;
+
+    let class = json!({"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass", "value": 10});
+    cluster.add(Object(class).with(json!({"metadata": {"name": "high"}}))).await;
+    cluster.start_pod(with_port(job("urgent", 1, 600)).spec(json!({"priorityClassName": "high"}))).await;
+    let running = "get pods -n other --field-selector=status.phase=Running -o name";
+    assert_eq!(cluster.run(running).await.trim(), "pod/bystander\npod/urgent");
+    cluster.run("delete pods -n other urgent plain").await;
+    cluster.shows(running, "pod/listed").await;
+}
