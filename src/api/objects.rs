@@ -171,9 +171,12 @@ struct PodAffinity {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct PodAffinityTerm {
-    label_selector: Option<Selector>,
+#[serde(default, rename_all = "camelCase")]
+pub struct PodAffinityTerm {
+    pub label_selector: Option<Selector>,
+    pub topology_key: Name,
+    pub namespaces: Vec<Name>,
+    pub namespace_selector: Option<IgnoredAny>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -347,14 +350,10 @@ impl PodSpec {
         volumes.any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
     }
 
-    /// The selectors of its required anti-affinity to other pods.
-    pub fn shunned_pods(&self) -> impl Iterator<Item = &Selector> {
-        let terms = self
-            .affinity
-            .iter()
-            .flat_map(|affinity| &affinity.pod_anti_affinity)
-            .flat_map(|anti| &anti.required);
-        terms.filter_map(|term| term.label_selector.as_ref())
+    /// The terms of its required anti-affinity to other pods.
+    pub fn anti_affinity(&self) -> impl Iterator<Item = &PodAffinityTerm> {
+        let anti_affinity = self.affinity.iter().flat_map(|affinity| &affinity.pod_anti_affinity);
+        anti_affinity.flat_map(|anti_affinity| &anti_affinity.required)
     }
 
     /// Its required node affinity.

@@ -45,10 +45,13 @@ async fn tell(ctx: &Context, Notice { pod, reason, message }: Notice) {
     let word = reason.refusal.reason();
     ctx.count_refusal(&pod.uid, word);
     let data = reason.to_annotation();
-    if pod.constraints().reason != Some(digest(&data)) {
+    let event = NewEvent::normal(word, message).about_pod(&pod);
+    if pod.constraints().reason == Some(digest(&data)) {
+        event.publish(&ctx.client).await;
+    } else {
         write(ctx, &pod, &data, &reason.refusal.to_string()).await;
+        event.publish_as_newest(&ctx.client).await;
     }
-    NewEvent::normal(word, message).about_pod(&pod).publish(&ctx.client).await;
 }
 
 /// A pod behind our gate also carries its reason in words. The patch for such a pod fails once the gate is lifted,

@@ -105,14 +105,15 @@ impl Gang {
     }
 
     /// Whether a new pod is a late launcher, and not the replacement of a member that had no GPUs either.
-    fn takes_as_launcher(&self, pod: &Pod) -> bool {
+    fn takes_as_launcher(&self, pod: &Pod, state: MemberState) -> bool {
         let has_gpus = |pod: &Pod| gpu_count(&pod.amounts) > 0;
         if has_gpus(pod) {
             return false;
         }
         let coming = self.those(MemberState::Waiting).filter(|fellow| has_gpus(fellow)).count();
-        let has_all_workers =
-            (self.holds_gpus() || coming > 0) && coming + self.losses().len() >= self.missing();
+        // While a new leader lists the pods, one that has its node may be what fills a seeming vacancy.
+        let to_be_replaced = if state == MemberState::Waiting { self.vacancies().count() } else { 0 };
+        let has_all_workers = (self.holds_gpus() || coming > 0) && coming + to_be_replaced >= self.missing();
         has_all_workers && self.lost().iter().all(|(_, lost)| has_gpus(lost))
     }
 
@@ -337,7 +338,7 @@ impl Gangs {
         let gang = self.by_key.entry(membership.key.clone()).or_default();
         let is_late_launcher = match gang.members.get(&pod.uid) {
             Some(member) => member.is_late_launcher,
-            None => gang.takes_as_launcher(pod),
+            None => gang.takes_as_launcher(pod, state),
         };
         gang.members.insert(pod.uid.clone(), Member { pod: pod.clone(), state, is_late_launcher });
         // A gang that fails again and again remembers no more losses than it has pods.

@@ -361,6 +361,11 @@ impl NodeInfo {
         self.shortfalls(pod).next()
     }
 
+    /// Whether the pod lacks a resource or a host port here.
+    pub fn is_full_for(&self, pod: &Pod) -> bool {
+        self.lacks(pod).is_some() || self.taken_port(pod).is_some()
+    }
+
     /// Like [`Self::lacks`], but it skips the resources that the node does not list. A kubelet ignores those,
     /// and another scheduler may have an extender that gives them out. Our scheduler has no extender but us,
     /// so for its pods only our own `gres.dev/` resources are skipped. GPUs that only DRA serves are skipped

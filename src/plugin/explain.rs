@@ -210,6 +210,8 @@ fn waiting(
 fn expected_start(cluster: Cluster, pod: &Arc<Pod>, now: Time) -> String {
     let unknown = if unschedulable::suitable_templates(&cluster, pod).next().is_some() {
         "when an autoscaler has added a node"
+    } else if pod.constraints().reservation.is_some() {
+        "unknown, as what is in the way has no time limit or outlasts the reservation; no GPU is kept idle for it"
     } else {
         "unknown, as what is in the way has no time limit; no GPU is kept idle for it"
     };

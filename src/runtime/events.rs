@@ -10,7 +10,7 @@ use kube::Api;
 use kube::api::PostParams;
 use tokio::sync::mpsc;
 
-use super::writes::{PARALLEL, succeeded};
+use super::writes::{PARALLEL, is_stale, succeeded};
 use crate::model::pod::Pod;
 
 /// The most Events that may wait to be written. Any more are dropped.
@@ -73,24 +73,41 @@ impl NewEvent {
         self.about(about)
     }
 
+    /// Writes the Event, unless it has been written before.
     pub async fn publish(self, client: &kube::Client) {
-        let digest = crate::parse::digest((&self.about.uid, self.reason, &self.message));
+        succeeded("write an Event", &self.create(client, self.digest()).await);
+    }
+
+    /// Writes the Event even if it has been written before, as it is true again and must be the newest.
+    pub async fn publish_as_newest(self, client: &kube::Client) {
+        let mut result = self.create(client, self.digest()).await;
+        if is_stale(&result) {
+            result = self.create(client, fastrand::u64(..)).await;
+        }
+        succeeded("write an Event", &result);
+    }
+
+    fn digest(&self) -> u64 {
+        crate::parse::digest((&self.about.uid, self.reason, &self.message))
+    }
+
+    async fn create(&self, client: &kube::Client, suffix: u64) -> kube::Result<Event> {
         let name = self.about.name.as_deref().unwrap_or_default();
-        let name = format!("{}.{:x}", name.get(..200).unwrap_or(name).trim_end_matches(['-', '.']), digest);
+        let name = format!("{}.{:x}", name.get(..200).unwrap_or(name).trim_end_matches(['-', '.']), suffix);
         let events = Api::namespaced(client.clone(), self.about.namespace.as_deref().unwrap_or("default"));
         let now = Some(Time(jiff::Timestamp::now()));
         let event = Event {
             metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
-            involved_object: self.about,
+            involved_object: self.about.clone(),
             type_: Some(if self.is_warning { "Warning" } else { "Normal" }.into()),
             reason: Some(self.reason.into()),
-            message: Some(self.message),
+            message: Some(self.message.clone()),
             source: Some(EventSource { component: Some("gres-operator".into()), host: None }),
             first_timestamp: now.clone(),
             last_timestamp: now,
             count: Some(1),
             ..Event::default()
         };
-        succeeded("write an Event", &events.create(&PostParams::default(), &event).await);
+        events.create(&PostParams::default(), &event).await
     }
 }

@@ -61,7 +61,7 @@ pub(super) fn pod_json(pod: &PodObject) -> Value {
         let ports = container.ports.iter().map(|port| json!({"hostPort": port.host_port}));
         spec["containers"][index]["ports"] = ports.collect();
     }
-    if pod.spec.shunned_pods().next().is_some() {
+    if pod.spec.anti_affinity().next().is_some() {
         spec["affinity"]["podAntiAffinity"] = json!({});
     }
     let claims = pod.spec.resource_claims.iter();

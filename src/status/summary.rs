@@ -12,6 +12,7 @@ use crate::api::objects::Quantities;
 use crate::model::cluster::Cluster;
 use crate::model::node_info::{NodeInfo, PodInfo, PodState};
 use crate::model::pod::Pod;
+use crate::model::pod::host_port::HostPort;
 use crate::model::pod::tally::Tally;
 use crate::model::pod::traits::Traits;
 use crate::model::resource_list::ResourceList;
@@ -38,6 +39,8 @@ struct Shape {
     traits: String,
     grace: Seconds,
     inside: Option<Name>,
+    #[serde(rename = "hostPorts", default, skip_serializing_if = "<[_]>::is_empty")]
+    host_ports: Box<[HostPort]>,
 }
 
 /// The room that the queue keeps for one pod from a later time on.
@@ -109,14 +112,16 @@ pub fn write(cluster: &Cluster, waiting: &[Arc<Pod>]) -> Vec<(String, String)> {
                 Traits { protected: cluster.is_protected(pod), no_hold: false, ..pod.traits },
                 cluster.reservation_of(pod).and(pod.inside.as_ref()),
             );
-            let index =
-                *known.entry((amounts, pod.governed, traits, pod.grace, inside)).or_insert_with_key(|key| {
+            let index = *known
+                .entry((amounts, pod.governed, traits, pod.grace, inside, &pod.host_ports))
+                .or_insert_with_key(|key| {
                     part.shapes.push(Shape {
                         amounts: key.0.to_quantities(),
                         governed: pod.governed,
                         traits: traits.to_annotation(),
                         grace: pod.grace,
                         inside: inside.cloned(),
+                        host_ports: pod.host_ports.clone(),
                     });
                     part.shapes.len() - 1
                 });
@@ -160,6 +165,7 @@ impl Part {
             traits: Traits::from_annotation(&shape.traits),
             grace: shape.grace,
             inside: shape.inside.clone(),
+            host_ports: shape.host_ports.clone(),
             bound: Some(now),
             started: Some(now + 1),
             ..Pod::default()

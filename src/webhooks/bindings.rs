@@ -78,7 +78,9 @@ async fn bind(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decision {
     // no room, we give our own watches a moment.
     let has_room = |cache: &mut Cache| {
         cache.cluster().node_info(&node).is_some_and(|node_info| {
-            node_info.node.health != Health::Absent && node_info.would_reject(&pod).is_none()
+            node_info.node.health != Health::Absent
+                && node_info.would_reject(&pod).is_none()
+                && node_info.taken_port(&pod).is_none()
         })
     };
     ctx.wait_until(WATCH_LEAD, has_room).await;

@@ -21,7 +21,14 @@ pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) 
         let stays_open = reservation.is_some_and(|name| is_steady(timeline, name, at));
         lets_in(timeline, node, at, stays_open, |other| other.named.as_deref() == reservation)
     } else if why.contains("needs its place") || why.contains("needs its part of their limit") {
-        let must_start = has_steady_bookings(timeline, node, at) && !lets_one_ahead_start(timeline, pod, at);
+        let is_rival = |other: &Pod| {
+            let may_share_a_limit =
+                other.namespace == pod.namespace || other.user == pod.user || why.contains("limit");
+            other.node == pod.node || may_share_a_limit
+        };
+        let is_excused =
+            lets_one_ahead_start(timeline, pod, at, is_rival) || another_gang_loses_a_pod(timeline, pod, at);
+        let must_start = has_steady_bookings(timeline, node, at) && !is_excused;
         lets_in(timeline, node, at, must_start, |other| other.priority > pod.priority)
     } else if let Some((_, start)) = why.split_once("needs its resources from ") {
         was_in_the_way(timeline, pod, node, at, start.parse::<jiff::Timestamp>().unwrap().as_second() as f64)
@@ -33,26 +40,29 @@ pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) 
 
 /// What the victim frees, on its node and under its limits, goes first to those that are ahead of the pod for which it
 /// was evicted: an owner, another urgent pod, or a gang's replacement.
-fn lets_one_ahead_start(timeline: &Timeline, victim: &Pod, at: f64) -> bool {
+fn lets_one_ahead_start(timeline: &Timeline, victim: &Pod, at: f64, is_rival: impl Fn(&Pod) -> bool) -> bool {
     let until = at + victim.grace as f64 + timeline.tolerances.longest_wait;
     let pods = || timeline.pods.values().flat_map(|spells| between(spells, at, until));
     let is_replacement = |pod: &Pod| {
         pods().any(|other| other.is_fellow_of(pod) && other.node.is_some() && other.bound_at < at)
     };
     let is_ahead = |pod: &Pod| pod.named.is_some() || pod.priority > victim.priority || is_replacement(pod);
-    pods().any(|pod| pod.node.is_some() && pod.bound_at >= at && is_ahead(pod))
-        || loses_a_member(timeline, at)
+    pods().any(|pod| pod.node.is_some() && pod.bound_at >= at && is_ahead(pod) && is_rival(pod))
 }
 
 /// A gang that loses a pod just then has room kept for its replacement, ahead of all.
-fn loses_a_member(timeline: &Timeline, at: f64) -> bool {
+fn another_gang_loses_a_pod(timeline: &Timeline, victim: &Pod, at: f64) -> bool {
     let Tolerances { lag, .. } = timeline.tolerances;
     let mut leaving = timeline
         .pods
         .values()
         .filter_map(|spells| spells.iter().find(|spell| spell.was.leaving_by.is_some()));
-    leaving
-        .any(|spell| spell.was.gang.is_some() && spell.was.node.is_some() && (spell.from - at).abs() <= lag)
+    leaving.any(|spell| {
+        spell.was.gang.is_some()
+            && !spell.was.is_fellow_of(victim)
+            && spell.was.node.is_some()
+            && (spell.from - at).abs() <= lag
+    })
 }
 
 /// Whether a booking stays open and as it is for long enough to let an owner in.

@@ -1,6 +1,7 @@
 //! What matters about a pod only while it looks for a node.
 
 use super::affinity::Affinity;
+use super::anti_affinity::AntiAffinity;
 use super::diagnosis::Diagnosis;
 use super::gang::{key_of, name_by_labels};
 use super::pairs::tres_pairs;
@@ -62,8 +63,9 @@ pub struct SchedulingConstraints {
     pub reason: Option<u64>,
     pub scale_up_delay: ScaleUpDelay,
     pub has_volumes: bool,
-    /// Whether it has host ports, or required affinity or spread that depends on other pods.
+    /// Whether it has required affinity or spread that depends on other pods.
     pub minds_other_pods: bool,
+    pub anti_affinity: AntiAffinity,
     /// Whether it has preferred node affinity, pod affinity or a topology spread, by which the scheduler
     /// scores nodes.
     pub has_preferences: bool,
@@ -114,6 +116,7 @@ impl SchedulingConstraints {
             },
             has_volumes: spec.has_volumes(),
             minds_other_pods: spec.minds_other_pods(),
+            anti_affinity: AntiAffinity::parse(spec),
             has_preferences: spec.has_preferences(),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             diagnosis: Diagnosis::of(object),

@@ -34,7 +34,8 @@ impl Membership {
     pub(super) fn parse(object: &PodObject, size: usize) -> Option<Self> {
         let (name, spec) = (object.annotation(keys::IN_GANG)?, &object.spec);
         let labels = Labels::new(object.metadata.labels.as_ref());
-        let shuns_its_like = spec.shunned_pods().any(|selector| {
+        let mut selectors = spec.anti_affinity().filter_map(|term| term.label_selector.as_ref());
+        let shuns_its_like = selectors.any(|selector| {
             LabelSelector::parse(Some(selector), "").is_ok_and(|selector| selector.matches(&labels))
         });
         Some(Self {

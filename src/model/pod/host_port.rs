@@ -1,9 +1,11 @@
 //! The ports that a pod takes on its node, by the rules of kube-scheduler's NodePorts plugin.
 
+use serde::{Deserialize, Serialize};
+
 use crate::api::objects::{ContainerPort, PodSpec};
 use crate::parse::Name;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HostPort {
     pub number: i64,
     protocol: Name,

@@ -2,11 +2,12 @@
 
 pub mod account;
 pub mod affinity;
+mod anti_affinity;
 pub mod claims;
 pub mod constraints;
 pub mod diagnosis;
 pub mod gang;
-mod host_port;
+pub mod host_port;
 pub mod pairs;
 pub mod requests;
 pub mod submitter;

@@ -41,9 +41,8 @@ impl<'a> Preemptor<'a> {
                 .collect(),
         };
         let needs_our_help = constraints.ours || node_infos.iter().any(|node_info| node_info.has_owners());
-        let is_full =
-            |node_info: &NodeInfo| node_info.lacks(pod).is_some() || node_info.taken_port(pod).is_some();
-        let has_free_node = || diagnosis.unseen.is_none() && !node_infos.iter().copied().all(is_full);
+        let has_free_node =
+            || diagnosis.unseen.is_none() && node_infos.iter().any(|node_info| !node_info.is_full_for(pod));
         if !diagnosis.lacks_room || diagnosis.is_beyond_preemption || !needs_our_help || has_free_node() {
             return None;
         }
@@ -54,8 +53,10 @@ impl<'a> Preemptor<'a> {
         };
         let pre_filter = PreFilterState::new(cluster, self.usage, pod, now).ok()?;
         let attempt = |eligible: &dyn Fn(&TimedPod<'a>) -> bool| {
-            let full =
-                node_infos.iter().copied().filter(|node_info| is_full(node_info) && !was_no_use(node_info));
+            let full = node_infos
+                .iter()
+                .copied()
+                .filter(|node_info| node_info.is_full_for(pod) && !was_no_use(node_info));
             self.cheapest(&pre_filter, full, eligible, Cause::System { priority: pod.priority })
         };
         let is_trusted = author == Author::Administrator || cluster.settings.exempts(&pod.namespace);

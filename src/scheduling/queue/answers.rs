@@ -209,6 +209,7 @@ impl Dispatcher<'_> {
     pub(super) fn note_silence(&mut self, uid: &Name) {
         let Some(waiting) = self.queue.waiting.get_mut(uid) else { return };
         let pod = waiting.pod.clone();
+        waiting.asked_at = None;
         // Another pod's anti-affinity can keep even a plain pod off a node.
         if !is_plain(&pod) || pod.constraints().diagnosis.unseen.is_some() {
             waiting.failed_turns = waiting.failed_turns.saturating_add(1);

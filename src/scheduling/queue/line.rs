@@ -51,7 +51,13 @@ pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
         ),
         (&constraints.reservation, &constraints.needs, &constraints.wants, &constraints.tiers),
         (&constraints.affinity, constraints.ours, constraints.may_preempt, constraints.needs_unused_card),
-        (spared.collect::<Vec<_>>(), admitted.collect::<Vec<_>>(), claims, &pod.host_ports),
+        (
+            spared.collect::<Vec<_>>(),
+            admitted.collect::<Vec<_>>(),
+            claims,
+            &pod.host_ports,
+            &constraints.anti_affinity,
+        ),
     ))
 }
 

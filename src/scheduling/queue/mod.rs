@@ -73,8 +73,8 @@ pub struct QueuedPod {
     is_let_through: bool,
     /// The scheduler has it in its queue, and has not answered yet.
     is_asked: bool,
-    /// When it was last handed to the scheduler.
-    asked_at: Monotonic,
+    /// When it was last handed to the scheduler, unless that has tried it since or let its turn pass.
+    asked_at: Option<Monotonic>,
     /// The rank of the tiers that the extender last saw room for.
     pub advised_tiers: Option<usize>,
     /// Another scheduler chose a node that the binding webhook refused, or ours sampled only refused nodes.
@@ -207,7 +207,7 @@ impl SchedulingQueue {
                 failed_turns: 0,
                 is_let_through: false,
                 is_asked: !pod.constraints().is_queued && !pod.constraints().diagnosis.is_unschedulable,
-                asked_at: now,
+                asked_at: Some(now),
                 advised_tiers: None,
                 needs_redirect: false,
                 cleared: Vec::new(),
@@ -231,8 +231,9 @@ impl SchedulingQueue {
 
     /// The scheduler has called the extender for this pod.
     pub fn note_try(&mut self, uid: &str, now: Monotonic) {
-        if let Some(waiting) = self.waiting.get(uid).filter(|waiting| waiting.is_asked) {
-            self.scheduler_lag.note_try(waiting.asked_at, now);
+        let asked = self.waiting.get_mut(uid).filter(|waiting| waiting.is_asked);
+        if let Some(asked_at) = asked.and_then(|waiting| waiting.asked_at.take()) {
+            self.scheduler_lag.note_try(asked_at, now);
         }
     }
 
@@ -248,7 +249,7 @@ impl SchedulingQueue {
         let mut pods = Vec::new();
         for uid in std::mem::take(&mut self.to_wake) {
             if let Some(waiting) = self.waiting.get_mut(&uid) {
-                waiting.asked_at = now;
+                waiting.asked_at = Some(now);
                 pods.push(waiting.pod.clone());
             }
         }

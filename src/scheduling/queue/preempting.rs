@@ -126,7 +126,8 @@ impl Dispatcher<'_> {
     pub(super) fn is_preempting_where_it_may(&self, uid: &str) -> bool {
         let plan = self.cluster.plans.get(uid).filter(|_| self.queue.preemptions.contains_key(uid));
         let node_info = plan.and_then(|plan| self.cluster.node_info(plan.node_of(uid)?));
-        node_info.zip(self.queue.get(uid)).is_some_and(|(one, waiting)| waiting.suitable.allows(&one.node))
+        let lone = self.queue.get(uid).filter(|waiting| !self.cluster.gangs.starts_whole(&waiting.pod));
+        node_info.zip(lone).is_some_and(|(one, waiting)| waiting.suitable.allows(&one.node))
     }
 
     /// Whether this plan might take the room for which pods were evicted, from one behind it of no lower priority.

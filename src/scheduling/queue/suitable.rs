@@ -176,5 +176,5 @@ fn is_full(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
         with_turns.get(resource) > node_info.capacity(resource) - node_info.used().get(resource)
     };
     let is_taken = with_turns != pod.amounts && pod.amounts.iter().any(|(resource, _)| is_short(resource));
-    is_taken || node_info.lacks(&pod).is_some() || node_info.taken_port(&pod).is_some()
+    is_taken || node_info.is_full_for(&pod)
 }

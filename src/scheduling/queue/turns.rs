@@ -189,10 +189,8 @@ impl Dispatcher<'_> {
         if node.is_some() && plan.node_of(uid) == node {
             self.extend_turn(uid, RETRY);
             let member = self.cluster.plans.remove_member(uid);
-            // It may end a second sooner than its turn allowed for, and so in time for a plan that idles GPUs elsewhere.
-            let end = member.as_ref().map(|member| member.pod.gone_by(self.now.wall));
-            for plan in self.cluster.plans.for_later().filter(|plan| plan.later() == end) {
-                self.queue.agenda.add_for(plan, Task::Plan);
+            if let Some(member) = &member {
+                self.replan_for_end_of(&member.pod);
             }
             // Now that its devices are known, the pods that share them need no room of their own.
             if member.is_some_and(|member| member.pod.claims.is_some()) {
@@ -204,6 +202,15 @@ impl Dispatcher<'_> {
         if self.cluster.plans.get(&key).is_some_and(|plan| plan.pods().len() == 0) {
             self.cluster.plans.remove(&key);
             self.queue.turns.remove(&key);
+        }
+    }
+
+    /// A plan may start at the very end of a pod that has its node, but only a second after that of a pod whose room is
+    /// merely kept. So the plans that start at this pod's end have overlooked its node, where they may idle less.
+    fn replan_for_end_of(&mut self, pod: &Pod) {
+        let end = pod.gone_by(self.now.wall);
+        for plan in self.cluster.plans.for_later().filter(|plan| plan.later() == Some(end)) {
+            self.queue.agenda.add_for(plan, Task::Plan);
         }
     }
 
@@ -264,7 +271,7 @@ impl Dispatcher<'_> {
         let mut crowded_out = Vec::new();
         for node_info in nodes.filter_map(|node| self.cluster.node_info(node)) {
             let turns = self.cluster.plans.on(&node_info.node.name).filter(|kept| kept.plan.is_turn());
-            let short = turns.filter(|kept| node_info.lacks(kept.pod).is_some());
+            let short = turns.filter(|kept| node_info.is_full_for(kept.pod));
             crowded_out.extend(short.map(|kept| kept.pod.uid.clone()));
         }
         for uid in crowded_out {

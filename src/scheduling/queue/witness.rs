@@ -225,7 +225,16 @@ fn place(
 
 /// The pod on the node as that will be at the time `at`, if it fits.
 fn fit(cluster: &Cluster, pre_filter: &PreFilterState, then: &NodeInfo, at: Time) -> Option<Pod> {
-    if pre_filter.lacks(then).is_some() {
+    let pod = pre_filter.pod();
+    // Labels are kept only of the pods that we govern.
+    let is_shunned = |other: &Pod| {
+        other.governed
+            && other.namespace == pod.namespace
+            && pod.constraints().anti_affinity.shuns(&other.labels, &then.node)
+    };
+    let has_shunned_pod =
+        pod.constraints().minds_other_pods && then.pods().iter().any(|pod_info| is_shunned(&pod_info.pod));
+    if has_shunned_pod || pre_filter.lacks(then).is_some() {
         return None;
     }
     Some(pre_filter.fit(then).ok()?.on(cluster, &then.node.name, at))

@@ -93,8 +93,8 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::NoRoom(short) | Refusal::Headroom { short, .. } if short.left > 0 => {
             format!("the end of other pods, or create the pod again with less {}", short.resource)
         }
-        Refusal::PortTaken(_) => "the end of other pods, or create the pod again with another host port".into(),
-        Refusal::NoRoom(_) | Refusal::Headroom { .. } | Refusal::Neighbours => "the end of other pods".into(),
+        Refusal::PortTaken(_) if !pod.host_ports.is_empty() => "the end of other pods, or create the pod again with another host port".into(),
+        Refusal::NoRoom(_) | Refusal::Headroom { .. } | Refusal::PortTaken(_) | Refusal::Neighbours => "the end of other pods".into(),
         Refusal::NoSuchNode { .. }
             if !cluster.nodes_and_templates().any(|one| pod.constraints().affinity.selects(&one.node)) =>
         {

@@ -110,7 +110,7 @@ impl Simulation {
             pod: &pod,
             requests,
             ports: object.spec.host_ports().map(|port| port.host_port).collect(),
-            is_shy: object.spec.shunned_pods().next().is_some(),
+            is_shy: object.spec.anti_affinity().next().is_some(),
             volume_nodes,
             claimed: self.devices.claimed_by(name),
             profile: if is_listing { Profile::Listing } else { Profile::ChecksRoom },

@@ -128,6 +128,7 @@ async fn a_host_port_is_planned_for_and_preempted_for_in_either_profile() {
     for name in ["plain", "listed"] {
         let explain = format!("gres explain {name} -n other");
         cluster.shows(&explain, "another pod has host port 8888").await;
+        cluster.shows(&explain, "n1: Resources: another pod has host port 8888").await;
         cluster.shows(&explain, "Planned start:").await;
     }
     starts_promptly(&cluster, job("bystander", 4, 7200)).await;

@@ -88,3 +88,16 @@ async fn the_event_the_queue_explain_and_the_calendar_give_one_reason_start_and_
     cluster.run("delete pod -n lab own").await;
     cluster.pod_when("lab", "capped", is_running).await;
 }
+
+#[tokio::test]
+async fn a_reason_that_comes_back_is_the_newest_event() {
+    let cluster = Cluster::with_gpus(&[8]).await;
+    cluster.start_pod(build::pod("other", "endless").gpus(8)).await;
+    cluster.add(build::pod("lab", "waiting").gpus(1).key(keys::TIME, "1h")).await;
+    let events = "get events -n lab --field-selector=source=gres-operator --sort-by=.metadata.resourceVersion -o jsonpath={.items[*].reason}";
+    cluster.shows(events, "Resources").await;
+    cluster.run("cordon n1").await;
+    cluster.shows(events, "Resources ReqNodeNotAvail").await;
+    cluster.run("uncordon n1").await;
+    cluster.shows(events, "Resources ReqNodeNotAvail Resources").await;
+}

@@ -96,13 +96,16 @@ fn a_turn_lasts_longer_by_as_much_as_the_scheduler_is_behind() {
         let first = world.create(&job("first", 8, 600)).unwrap();
         world.store(&unschedulable(first, "1 Insufficient nvidia.com/gpu"));
         world.create(&job("probe", 4, 600)).unwrap();
+        world.wait(1);
+        world.create(&job("later", 2, 600)).unwrap();
         world.wait(behind);
         world.remove("running");
         assert!(has_turn(&mut world, "first"));
-        world.wait(2);
-        let probe = world.cache.pod("probe").unwrap().clone();
-        world.cache.filter(&probe, ["n1"].into_iter());
-        world.wait(4);
+        for name in ["probe", "later"] {
+            let tried = world.cache.pod(name).unwrap().clone();
+            world.cache.filter(&tried, ["n1"].into_iter());
+            world.wait(if name == "probe" { 2 } else { 4 });
+        }
         assert_eq!(has_turn(&mut world, "first"), keeps_turn, "{behind} s behind");
         world.wait(2);
         assert!(!has_turn(&mut world, "first"), "the scheduler has been idle since");

@@ -115,5 +115,6 @@ fn nobody_is_evicted_from_a_pool_whose_room_a_lower_pods_turn_is_taking() {
     simulation.at(10, Work::new(timed("small", 1, "1h")));
     simulation.at(10, urgent(timed("large", 8, "1h")));
     let outcome = simulation.run_until(MINUTE);
-    assert_eq!(outcome.evicted().is_empty(), outcome.started("large").is_none());
+    assert_eq!((outcome.started("small"), outcome.evicted()), (Some(10), vec![]));
+    assert_eq!(simulation.run_until(2 * HOUR).evicted(), ["spot"]);
 }

@@ -3,7 +3,7 @@
 use gres_operator::api::keys;
 use gres_operator::parse::time::{HOUR, MINUTE};
 use gres_operator::sandbox::build;
-use gres_operator::simulation::script::{Job, Replaces, Step, Work};
+use gres_operator::simulation::script::{Handover, Job, Replaces, Step, Work};
 use serde_json::json;
 
 use super::{assert_has, in_gang, limits, pod, pod_in, policy, timed, with_nodes};
@@ -387,4 +387,15 @@ fn a_gang_that_is_larger_than_a_magnetic_reservation_runs_partly_outside_it() {
     simulation.at(1, Step::apply(build::reservation("magnet", spec)));
     simulation.at(10, Work::new(in_gang(timed("train", 2, "1h"), "train", 3)).times(3));
     assert_eq!(simulation.run_until(MINUTE).started("train-2"), Some(10));
+}
+
+#[test]
+fn a_new_leader_counts_a_launcher_of_the_size_although_a_worker_was_once_replaced() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, Work::new(in_gang(pod("z-launcher", 0), "train", 3)));
+    simulation.at(1, Work::new(in_gang(timed("train", 4, "10h"), "train", 3)).times(2));
+    simulation.at(100, Step::FailPod("train-1".into()));
+    simulation.at(200, Step::ChangeLeader(Handover::Clean));
+    let outcome = simulation.run_until(HOUR);
+    assert_eq!((outcome.started("train-1-r1"), outcome.evicted()), (Some(110), vec![]));
 }

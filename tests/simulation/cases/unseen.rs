@@ -116,3 +116,19 @@ fn a_plan_is_not_given_up_for_a_node_that_the_scheduler_has_not_listed() {
     simulation.at(10, Work::new(on("n1", timed("long", 4, "10h"))));
     assert_eq!(simulation.run_until(2 * HOUR).started("shy"), Some(HOUR + 1));
 }
+
+#[test]
+fn a_full_node_is_not_kept_for_a_pod_whose_shunned_neighbour_stays_there() {
+    let of_own_namespace = |pod| {
+        let mut pod = with_anti_affinity(pod);
+        let terms = &mut pod.0["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+        terms[0]["namespaceSelector"].take();
+        pod
+    };
+    let mut simulation = with_nodes(&[4]);
+    simulation.at(1, Work::new(of_own_namespace(pod("foe", 0))));
+    simulation.at(1, Work::new(timed("busy", 1, "1h")));
+    simulation.at(2, Work::new(of_own_namespace(timed("large", 4, "1h"))));
+    simulation.at(10, Work::new(timed("other", 3, "3h")));
+    assert_eq!(simulation.run_until(MINUTE).started("other"), Some(10));
+}
