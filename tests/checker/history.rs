@@ -132,6 +132,9 @@ pub struct Pod {
     pub is_stuck: bool,
     /// It carries a reason for waiting, from the operator or from the scheduler.
     pub has_reason: bool,
+    /// When the operator last handed it to the scheduler, and why that last found it no node.
+    pub woken_at: Option<f64>,
+    pub scheduler_said: String,
     /// The default scheduler places it, and may do so unasked while no replica answers.
     pub is_ordinary: bool,
     pub is_gated: bool,
@@ -268,6 +271,10 @@ impl Pod {
             has_reason: meta["annotations"]["queue.gres.dev/reason"].is_string()
                 || key("queued").is_some()
                 || condition(object, "PodScheduled")["reason"] == "Unschedulable",
+            woken_at: key("woken")
+                .and_then(|text| text.parse::<jiff::Timestamp>().ok())
+                .map(|at| at.as_duration().as_secs_f64()),
+            scheduler_said: condition(object, "PodScheduled")["message"].as_str().unwrap_or_default().into(),
             is_ordinary: spec["schedulerName"] == "default-scheduler" && key("alloc-tres").is_none(),
             is_gated: spec["schedulingGates"].is_array(),
             is_running: status["phase"] == "Running",

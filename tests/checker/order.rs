@@ -5,6 +5,9 @@ use super::timeline::{Timeline, between};
 use super::view::View;
 use super::{Report, Tolerances};
 
+/// A turn lapses if the scheduler has not tried the pod in so many seconds.
+const TURN: f64 = 5.0;
+
 /// Judges a pod that has just been bound.
 pub fn check(view: &View, timeline: &Timeline, pod: &Pod, report: &mut Report) {
     let Tolerances { lag, turn, promises, .. } = view.tolerances;
@@ -34,8 +37,28 @@ pub fn check(view: &View, timeline: &Timeline, pod: &Pod, report: &mut Report) {
             && (other.priority, -other.created) > (pod.priority, -pod.created)
             && other.asks_no_more_than(pod)
     };
-    let passed = view.pods.values().filter(is_ahead).find(|other| still_waits(other));
+    let passed = view
+        .pods
+        .values()
+        .filter(is_ahead)
+        .find(|other| still_waits(other) && !had_own_turn(timeline, other, view.at));
     report.check("order", passed.is_none(), || {
         format!("{} passed {} at {}", pod.name, passed.unwrap().name, view.at)
     });
+}
+
+/// Whether the pod had a turn of its own at that time, and the scheduler tried it before that could lapse. It then
+/// lost other room than that of the pod behind it, as when its node fails.
+fn had_own_turn(timeline: &Timeline, pod: &Pod, at: f64) -> bool {
+    let Tolerances { lag, promises, .. } = timeline.tolerances;
+    let spells = &timeline.pods[pod.name.as_str()];
+    let was_tried = |woken: &Pod| {
+        let Some(woken_at) = woken.woken_at.filter(|woken_at| (woken_at - at).abs() <= lag) else {
+            return false;
+        };
+        between(spells, at, woken_at + TURN)
+            .any(|later| later.woken_at == woken.woken_at && later.scheduler_said != woken.scheduler_said)
+    };
+    // The simulator's scheduler tries a pod in the instant of its turn.
+    promises.is_none() && between(spells, at, at + lag).any(was_tried)
 }
