@@ -124,10 +124,13 @@ impl Dispatcher<'_> {
     /// Whether pods are being evicted for this lone pod, on a node that still suits it. Its plan must then outlive
     /// whatever else we learn of it.
     pub(super) fn is_preempting_where_it_may(&self, uid: &str) -> bool {
-        let plan = self.cluster.plans.get(uid).filter(|_| self.queue.preemptions.contains_key(uid));
-        let node_info = plan.and_then(|plan| self.cluster.node_info(plan.node_of(uid)?));
-        let lone = self.queue.get(uid).filter(|waiting| !self.cluster.gangs.starts_whole(&waiting.pod));
-        node_info.zip(lone).is_some_and(|(one, waiting)| waiting.suitable.allows(&one.node))
+        let Some(waiting) = self.queue.get(uid) else { return false };
+        if !self.queue.preemptions.contains_key(uid) || self.cluster.gangs.starts_whole(&waiting.pod) {
+            return false;
+        }
+        let node = self.cluster.plans.get(uid).and_then(|plan| plan.node_of(uid));
+        let node_info = node.and_then(|node| self.cluster.node_info(node));
+        node_info.is_some_and(|node_info| waiting.suitable.allows(&node_info.node))
     }
 
     /// Whether this plan might take the room for which pods were evicted, from one behind it of no lower priority.
