@@ -87,7 +87,10 @@ fn members(draft: &Draft, user_keys: &PodKeys, pod: &Arc<Pod>) -> Vec<Arc<Pod>> 
 /// Why the nodes could never take the pod's gang, if that shows already.
 pub fn never_fits(draft: &Draft, user_keys: &PodKeys, pod: &Arc<Pod>) -> Option<Refusal> {
     pod.gang.as_ref()?;
-    unschedulable::gang_never_fits(draft.cluster, &members(draft, user_keys, pod), &|_| true)
+    let mut members = members(draft, user_keys, pod);
+    // A member that runs has found its place, and its devices would tie all those like it to that node.
+    members.retain(|member| member.node.is_none());
+    unschedulable::gang_never_fits(draft.cluster, &members, &|_| true)
 }
 
 /// How much of a TRES this pod must ask for, so that its gang's total is the `minimum` times its pods.

@@ -1,7 +1,7 @@
 //! Every change as a watch would show it, in JSON, for a checker that shares no code with the rules.
 //!
-//! Three kinds are no part of Kubernetes. `Plans` has the planned starts that the leader publishes, `Told` a reason
-//! that a waiting pod was given, and `Handover` a change of leader.
+//! Four kinds are no part of Kubernetes. `Plans` has the planned starts that the leader publishes, `Warned` a warning
+//! at a pod's creation, `Told` a reason that a waiting pod was given, and `Handover` a change of leader.
 
 use serde_json::{Value, json};
 

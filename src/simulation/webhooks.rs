@@ -1,5 +1,7 @@
 //! Takes a pod through the pod webhook when it is created, and through the binding webhook when it gets a node.
 
+use serde_json::json;
+
 use serde::Deserialize;
 
 use super::api_server::{StoredPod, api_time};
@@ -41,6 +43,12 @@ impl Simulation {
         object.status.phase = "Pending".into();
         let reason = object.queued_for().map(String::from);
         self.make_claim(&name, &mut object);
+        for warning in &warnings {
+            self.history.changed(
+                self.now,
+                || json!({"kind": "Warned", "metadata": {"name": name}, "message": warning}),
+            );
+        }
         self.outcome.pods.insert(name.clone(), Life { created: self.second(), warnings, ..Life::default() });
         self.api.pods.insert(name.clone(), StoredPod { object, program: work.program });
         self.write_pod(&name, |_| {});

@@ -36,6 +36,8 @@ pub enum Record {
     Plans(Vec<Plan>),
     /// A reason that the pod of this name was given for waiting.
     Told(String),
+    /// A warning at the creation of the pod of this name.
+    Warned(String),
     /// Another replica has taken over within the second. If the Lease was flagged, it holds back at first.
     Handover {
         is_flagged: bool,
@@ -70,6 +72,7 @@ impl Record {
             "PersistentVolumeClaim" => Self::Volume(object["node"].as_str().map(String::from)),
             "Plans" => Self::Plans(object["plans"].as_array().unwrap().iter().map(Plan::read).collect()),
             "Told" => Self::Told(text(&object["message"])),
+            "Warned" => Self::Warned(text(&object["message"])),
             "Handover" => Self::Handover { is_flagged: object["flagged"] == true },
             "Lease" => Self::Lease(object["spec"]["leaseTransitions"].as_i64().unwrap_or(0)),
             "Event" => Self::Eviction(text(&object["involvedObject"]["name"]), text(&object["message"])),

@@ -52,7 +52,7 @@ pub const RULES: [&str; 20] = [
 pub const RARE_RULES: [&str; 7] =
     ["gang", "exclusive", "access", "a neighbour's booking", "gate", "useful eviction", "backfill"];
 /// The queue's promises, which need a history with the plans in it.
-pub const PROMISES: [&str; 13] = [
+pub const PROMISES: [&str; 14] = [
     "idle",
     "witness",
     "plan's node",
@@ -66,6 +66,7 @@ pub const PROMISES: [&str; 13] = [
     "launcher",
     "replacement's plan",
     "answer",
+    "warning",
 ];
 
 /// How far the operator may be behind, in seconds.

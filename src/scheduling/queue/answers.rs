@@ -45,8 +45,8 @@ impl Dispatcher<'_> {
         };
         let is_doubted = rests.has(namespace, Resting::All)
             || (workload.is_unasked() && (rests.has(namespace, Resting::Unasked) || has_doubtful_claim()));
-        let has_waited_for_room =
-            plan.is_some() && workload.members.iter().all(|member| member.suitable.is_informed());
+        let has_waited_for_room = plan.is_some()
+            && workload.members.iter().all(|member| member.suitable.is_informed_of(&member.pod));
         !is_doubted || has_waited_for_room || workload.position.class <= Class::Launcher
     }
 

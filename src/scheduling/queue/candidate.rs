@@ -8,6 +8,7 @@ use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::gpu::{gpu_count, is_gpu};
 use crate::model::node_info::{NodeInfo, PodState};
 use crate::model::pod::Pod;
+use crate::model::reservation::Flag;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 
@@ -125,11 +126,15 @@ fn leaving<'a>(
     })
 }
 
-/// The times at which a pod, a plan or a reservation on the node ends.
+/// The times at which room comes free on the node: a pod, a plan or a reservation ends, or a magnetic one starts.
 pub fn ends<'a>(cluster: &'a Cluster, node_info: &'a NodeInfo, now: Time) -> impl Iterator<Item = Time> {
     let of_pods = leaving(cluster, node_info, now).map(|timed| timed.until);
     let kept = cluster.plans.on(&node_info.node.name);
     let of_plans = kept.map(move |kept| kept.pod.gone_by(kept.plan.begins(now)).saturating_add(1));
-    let windows = node_info.holds().iter().filter_map(move |hold| hold.booking.schedule.windows(now).next());
-    of_pods.chain(of_plans).chain(windows.map(|window| window.released))
+    let of_holds = node_info.holds().iter().flat_map(move |hold| {
+        let window = hold.booking.schedule.windows(now).next();
+        let opens = window.filter(|window| now < window.start && hold.reservation.has(Flag::Magnetic));
+        opens.map(|window| window.start).into_iter().chain(window.map(|window| window.released))
+    });
+    of_pods.chain(of_plans).chain(of_holds)
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::Dispatcher;
 use super::line::{Line, LineKey, Retry, shape};
+use super::records::agenda::Task;
 use crate::model::cluster::plans::{Plan, Start};
 use crate::model::pod::Pod;
 use crate::parse::{Name, digest};
@@ -80,7 +81,7 @@ impl Dispatcher<'_> {
         }
         let key = self.line_for(uid);
         if self.queue.waiting.get(uid).is_some_and(|waiting| waiting.line != key) {
-            if key.is_some() && self.is_preempting_where_it_may(uid) {
+            if key.is_some() && self.has_plan_on_suitable_node(uid) {
                 self.leave_line(uid);
             } else {
                 self.set_aside(uid);
@@ -88,8 +89,23 @@ impl Dispatcher<'_> {
             if let Some(key) = key {
                 self.join_line(uid, key);
             }
+            if let Some(plan) = self.cluster.plans.get(uid) {
+                self.queue.agenda.add_for(plan, Task::Plan);
+            }
         }
         self.recount_shown(uid);
+    }
+
+    /// Whether this is a lone pod with a plan on a node that still suits it. That plan goes with it to a new line, or
+    /// others could take the room that it has waited for, or that pods were evicted for.
+    fn has_plan_on_suitable_node(&self, uid: &str) -> bool {
+        let Some(waiting) = self.queue.get(uid) else { return false };
+        if self.cluster.gangs.starts_whole(&waiting.pod) {
+            return false;
+        }
+        let node = self.cluster.plans.get(uid).and_then(|plan| plan.node_of(uid));
+        let node_info = node.and_then(|node| self.cluster.node_info(node));
+        node_info.is_some_and(|node_info| waiting.suitable.allows(&node_info.node))
     }
 
     fn line_for(&self, uid: &Name) -> Option<LineKey> {

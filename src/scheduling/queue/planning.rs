@@ -166,6 +166,9 @@ impl Dispatcher<'_> {
         let plan = self.find_plan(workload, old, scope)?;
         if self.is_trusted(workload) || workload.is_sure_of(&plan) {
             if workload.is_unasked() {
+                if self.cluster.plans.behind(&plan).next().is_some() {
+                    self.ask(workload);
+                }
                 self.read_volumes(workload);
                 self.queue.agenda.unasked.insert(workload.key.clone());
             }
@@ -249,9 +252,7 @@ impl Dispatcher<'_> {
         }
         let plans = &mut self.cluster.plans;
         let old = plans.remove(&plan.key);
-        let on_nodes = plan.nodes().flat_map(|node| plans.on(node)).map(|kept| kept.plan);
-        let in_pools = plan.needs().iter().flat_map(|need| plans.in_pool(&need.pool));
-        for other in on_nodes.chain(in_pools).filter(|other| other.position > plan.position) {
+        for other in plans.behind(&plan) {
             self.queue.agenda.add_for(other, Task::Confirm);
         }
         let stays_later = plan.later().is_some();

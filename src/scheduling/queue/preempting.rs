@@ -1,9 +1,10 @@
 //! A plan that counts on evictions. The room is kept first, and only then are the victims evicted.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::line::{LineKey, Obstacles};
 use super::records::Preemption;
+use super::records::agenda::Task;
 use super::suitable::Source;
 use super::workload::{Member, Workload};
 use super::{Dispatcher, SchedulingQueue};
@@ -13,6 +14,7 @@ use crate::model::cluster::timed_pod::OVERDUE;
 use crate::model::node_info::NodeInfo;
 use crate::parse::Name;
 use crate::parse::time::Seconds;
+use crate::quota::check::{Pools, QuotaCheck};
 use crate::scheduling::evictions::{Cause, Eviction};
 use crate::scheduling::load::HEAD_START;
 use crate::scheduling::preemption::{self, Preemptor, Victim};
@@ -50,14 +52,7 @@ impl Dispatcher<'_> {
             found = on_sure_nodes;
         }
         let (plan, victims) = found;
-        // A pod that has its turn cannot be chosen as a victim yet, and would take the room that others leave.
-        let is_lower_turn = |other: &Plan| other.is_turn() && plan.position.outranks(&other.position);
-        let plans = &self.cluster.plans;
-        let on_nodes = plan.nodes().flat_map(|node| plans.on(node)).map(|kept| kept.plan);
-        let is_for_a_pool = victims.iter().any(|victim| matches!(victim.cause, Cause::InPool { .. }));
-        let pools = if is_for_a_pool { plan.needs() } else { &[] };
-        let in_pools = pools.iter().flat_map(|need| plans.in_pool(&need.pool));
-        if on_nodes.chain(in_pools).any(is_lower_turn) {
+        if self.must_await_lower_turns(&plan, &victims) {
             obstacles.other = true;
             return false;
         }
@@ -66,10 +61,33 @@ impl Dispatcher<'_> {
         if self.cluster.plans.get(&workload.key).and_then(Plan::later).is_some_and(|start| start < until) {
             return false;
         }
+        if victims.is_empty() {
+            // Enough pods are leaving already, so another node may idle less.
+            self.queue.agenda.add_for(&plan, Task::Plan);
+        }
         self.keep(plan);
         self.queue.agenda.preemptors.insert(workload.key.clone());
         self.queue.preemptions.insert(workload.key.clone(), Preemption { victims, chosen_at: now, until });
         true
+    }
+
+    /// Whether a pod of lower rank is about to take room that this plan counts on. While that pod has its turn, it can
+    /// neither be held back by a plan nor be chosen as a victim.
+    fn must_await_lower_turns(&self, plan: &Plan, victims: &[Victim]) -> bool {
+        let plans = &self.cluster.plans;
+        let is_lower_turn = |other: &&Plan| other.is_turn() && plan.position.outranks(&other.position);
+        if plan.nodes().flat_map(|node| plans.on(node)).any(|kept| is_lower_turn(&kept.plan)) {
+            return true;
+        }
+        let in_pools = plan.needs().iter().flat_map(|need| plans.in_pool(&need.pool));
+        let turns = BTreeMap::from_iter(in_pools.filter(is_lower_turn).map(|turn| (&turn.key, turn)));
+        if turns.is_empty() {
+            return false;
+        }
+        let is_for_a_pool = victims.iter().any(|victim| matches!(victim.cause, Cause::InPool { .. }));
+        let pods = Vec::from_iter(turns.into_values().chain([plan]).flat_map(Plan::pods).cloned());
+        is_for_a_pool
+            || QuotaCheck::together(self.cluster, &pods, Pools::Running(self.usage), self.now.wall).is_err()
     }
 
     pub(super) fn could_preempt(&mut self, workload: &Workload, only: Option<&[Name]>) -> bool {
@@ -119,18 +137,6 @@ impl Dispatcher<'_> {
         let Some(preemption) = self.queue.preemptions.get_mut(key) else { return false };
         preemption.victims.retain(|victim| victim.stays(self.cluster));
         !preemption.victims.is_empty()
-    }
-
-    /// Whether pods are being evicted for this lone pod, on a node that still suits it. Its plan must then outlive
-    /// whatever else we learn of it.
-    pub(super) fn is_preempting_where_it_may(&self, uid: &str) -> bool {
-        let Some(waiting) = self.queue.get(uid) else { return false };
-        if !self.queue.preemptions.contains_key(uid) || self.cluster.gangs.starts_whole(&waiting.pod) {
-            return false;
-        }
-        let node = self.cluster.plans.get(uid).and_then(|plan| plan.node_of(uid));
-        let node_info = node.and_then(|node| self.cluster.node_info(node));
-        node_info.is_some_and(|node_info| waiting.suitable.allows(&node_info.node))
     }
 
     /// Whether this plan might take the room for which pods were evicted, from one behind it of no lower priority.

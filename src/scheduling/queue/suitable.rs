@@ -138,9 +138,9 @@ impl Suitable {
         matches!(self.source, Source::Failure | Source::Silence)
     }
 
-    /// Whether the scheduler has answered, or at least the pod's volumes exist.
-    pub fn is_informed(&self) -> bool {
-        self.source != Source::Unasked || self.volumes.is_some()
+    /// Whether the scheduler has answered, or at least all the pod's volumes exist.
+    pub fn is_informed_of(&self, pod: &Pod) -> bool {
+        self.source != Source::Unasked || self.volumes.is_some() || !pod.constraints().has_volumes
     }
 
     pub fn is_in_doubt(&self) -> bool {

@@ -192,8 +192,11 @@ impl Dispatcher<'_> {
             if let Some(member) = &member {
                 self.replan_for_end_of(&member.pod);
             }
-            // Now that its devices are known, the pods that share them need no room of their own.
-            if member.is_some_and(|member| member.pod.claims.is_some()) {
+            // Now that its devices are known, the pods that share them need no room of their own. And a reservation
+            // may evict it now, so others need not leave it room beyond that reservation's start.
+            let node_info = node.and_then(|node| self.cluster.node_info(node));
+            let is_reserved = node_info.is_some_and(|node_info| !node_info.holds().is_empty());
+            if is_reserved || member.is_some_and(|member| member.pod.claims.is_some()) {
                 self.cluster.changed.freed.nodes.extend(node.cloned());
             }
         } else {

@@ -239,7 +239,14 @@ fn of_answers() -> Vec<Case> {
         broken: vec![(20, told("p", &wrong))],
         mended: vec![(20, told("p", &right))],
     };
-    texts.into_iter().map(case).collect()
+    let warned = named("Warned", "p", json!({"message": "BadConstraints: the gang can never fit"}));
+    let false_warning = Case {
+        rule: "warning",
+        shared: vec![(20, late("p", 1)), (21, on_n(late("p", 1)))],
+        broken: vec![(20, warned.clone())],
+        mended: vec![(20, warned), (20, second_node())],
+    };
+    texts.into_iter().map(case).chain([false_warning]).collect()
 }
 
 #[test]

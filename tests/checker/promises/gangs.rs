@@ -152,8 +152,11 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
         let mut unmended = None;
         let first_start = gang.running.iter().map(|pod| pod.bound_at).fold(f64::INFINITY, f64::min);
         if gang.is_short() && gang.last_loss < first_start {
-            partly_started =
-                Some(format!("{name} has started, and its gang lacks {} of {}", gang.missing(), gang.size));
+            // A launcher may have joined workers that have succeeded since.
+            let is_left_alone = !gang.is_stalled() && gang.succeeded > 0;
+            partly_started = (!is_left_alone).then(|| {
+                format!("{name} has started, and its gang lacks {} of {}", gang.missing(), gang.size)
+            });
         } else if let Some(loss) = gang.losses.first()
             && gang.is_short()
         {

@@ -51,6 +51,8 @@ struct Memory<'a> {
     doubted_until: BTreeMap<&'a str, f64>,
     /// The earliest start that each first workload has been given since the last upset, by its first pod.
     promised: BTreeMap<&'a str, f64>,
+    /// The pods that were warned that no node suits them, since the nodes and the rules last changed.
+    warned: BTreeSet<&'a str>,
     /// The last change of leader.
     handover_at: f64,
     /// Until then the published plans may be older than the last binding or upset.
@@ -108,6 +110,9 @@ impl<'a> Promises<'a> {
                 let snapshot = Snapshot::of(view, &self.memory);
                 answers::check(&snapshot, view.pods[change.name.as_str()], text, &starting, report);
             }
+            Record::Warned(text) if text.contains("BadConstraints") => {
+                self.memory.warned.insert(&change.name);
+            }
             Record::Eviction(victim, _) => {
                 let pod = self.timeline.pods[victim.as_str()].last().unwrap().was;
                 let until = view.at + pod.grace as f64 + view.tolerances.longest_wait;
@@ -120,6 +125,7 @@ impl<'a> Promises<'a> {
                 self.suspected.clear();
             }
             Record::Node(_) | Record::Booking(_) | Record::Policy(_) | Record::Volume(_) => {
+                self.memory.warned.clear();
                 self.memory.upset(view.at);
             }
             _ => {}
@@ -139,6 +145,10 @@ impl<'a> Promises<'a> {
     }
 
     pub fn note_binding(&mut self, view: &View<'a>, pod: &'a Pod, report: &mut Report) {
+        let was_warned = self.memory.warned.contains(pod.name.as_str());
+        report.check("warning", !was_warned, || {
+            format!("{} was warned that no node suits it, and starts at {}", pod.name, view.at)
+        });
         if !self.memory.losses.is_empty() {
             let snapshot = Snapshot::of(view, &self.memory);
             gangs::check_stranger(&snapshot, pod, report);

@@ -111,3 +111,17 @@ fn a_turn_lasts_longer_by_as_much_as_the_scheduler_is_behind() {
         assert!(!has_turn(&mut world, "first"), "the scheduler has been idle since");
     }
 }
+
+#[test]
+fn nobody_is_evicted_while_a_pod_of_lower_priority_is_about_to_fill_the_urgent_pods_pool() {
+    for (cap, expected) in [(8, vec![]), (9, vec!["victim"])] {
+        let mut world = World::with_gpus(&[8, 1]);
+        let limits = json!({"grpTres": {"gpu": cap}});
+        world.policy("cap", json!({"pods": {"namespaces": ["other"], "limits": limits}}));
+        world.run(build::pod("lab", "victim").gpus(8).grace(0), "n1").unwrap();
+        world.create(&job("small", 1, 600)).unwrap();
+        assert!(has_turn(&mut world, "small"));
+        world.create(&job("urgent", 8, 600).spec(json!({"priority": 10}))).unwrap();
+        assert_eq!(world.victims(), expected, "under a cap of {cap}");
+    }
+}

@@ -6,7 +6,7 @@ use gres_operator::sandbox::build::{self, Object};
 use gres_operator::simulation::script::{Step, Work};
 use serde_json::json;
 
-use super::{in_gang, limits, pod, pod_in, policy, timed, with_nodes};
+use super::{in_gang, limits, pod, pod_in, policy, reserve_later, timed, with_nodes};
 
 fn urgent(pod: Object) -> Work {
     Work::new(pod.spec(json!({"priority": 10})))
@@ -117,4 +117,35 @@ fn nobody_is_evicted_from_a_pool_whose_room_a_lower_pods_turn_is_taking() {
     let outcome = simulation.run_until(MINUTE);
     assert_eq!((outcome.started("small"), outcome.evicted()), (Some(10), vec![]));
     assert_eq!(simulation.run_until(2 * HOUR).evicted(), ["spot"]);
+}
+
+#[test]
+fn a_pod_starts_once_those_beside_it_can_be_evicted_for_a_reservation() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, Work::new(pod_in("other", "first", 8)).runs_for(10 * MINUTE));
+    simulation.at(2, reserve_later(4, "Preempt"));
+    simulation.at(3, Work::new(pod_in("other", "small", 3)));
+    simulation.at(4, Work::new(pod_in("other", "next", 4)));
+    let outcome = simulation.run_until(20 * MINUTE);
+    assert_eq!(["small", "next"].map(|pod| outcome.started(pod)), [Some(10 * MINUTE + 1); 2]);
+}
+
+#[test]
+fn a_pod_is_planned_for_the_start_of_a_magnetic_reservation_that_will_draw_it() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, reserve_later(8, "Magnetic"));
+    simulation.at(2, Work::new(timed("long", 4, "2h")));
+    assert_eq!(simulation.run_until(MINUTE).planned("long").map(|plan| plan.at), Some(HOUR));
+    assert_eq!(simulation.run_until(2 * HOUR).started("long"), Some(HOUR));
+}
+
+#[test]
+fn an_urgent_pod_that_waits_for_a_leaving_pod_is_planned_on_that_pods_node() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(0, limits("cap", json!({"grpTres": {"pods": 2}})));
+    simulation.at(1, Work::new(pod("staying", 4)));
+    simulation.at(2, Work::new(pod("leaving", 8).grace(30)).stops_in(30));
+    simulation.at(10, Step::DeletePod("leaving".into()));
+    simulation.at(11, urgent(pod("urgent", 4)));
+    assert_eq!(simulation.run_until(20).planned("urgent").map(|plan| plan.node.as_str()), Some("n1"));
 }

@@ -6,7 +6,7 @@ use gres_operator::sandbox::build;
 use gres_operator::simulation::script::{Handover, Job, Replaces, Step, Work};
 use serde_json::json;
 
-use super::{assert_has, in_gang, limits, pod, pod_in, policy, timed, with_nodes};
+use super::{assert_has, in_gang, limits, pod, pod_in, policy, timed, with_dra_nodes, with_nodes};
 
 /// A Job whose pods each take a node of 8 GPUs for 10 hours.
 fn gang(name: &str, size: usize) -> Job {
@@ -398,4 +398,14 @@ fn a_new_leader_counts_a_launcher_of_the_size_although_a_worker_was_once_replace
     simulation.at(200, Step::ChangeLeader(Handover::Clean));
     let outcome = simulation.run_until(HOUR);
     assert_eq!((outcome.started("train-1-r1"), outcome.evicted()), (Some(110), vec![]));
+}
+
+#[test]
+fn a_replacement_is_not_warned_that_its_gang_is_too_large_for_the_devices_of_a_fellow() {
+    let mut simulation = with_dra_nodes(&[8]);
+    simulation.at(1, Work::new(in_gang(timed("train", 2, "1h"), "train", 3)).times(3));
+    simulation.at(100, Step::FailPod("train-1".into()));
+    let outcome = simulation.run_until(3 * MINUTE);
+    assert_eq!(outcome.started("train-1-r1"), Some(110));
+    assert_eq!(outcome.pods["train-1-r1"].warnings, [""; 0]);
 }

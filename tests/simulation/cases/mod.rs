@@ -9,6 +9,7 @@ mod many;
 mod unseen;
 
 use gres_operator::api::keys;
+use gres_operator::parse::time::{self, HOUR};
 use gres_operator::sandbox::build::{self, Object};
 use gres_operator::simulation::script::Step;
 use gres_operator::simulation::{Simulation, default_settings};
@@ -23,6 +24,26 @@ pub fn with_nodes(gpus: &[i64]) -> Simulation {
         simulation.at(0, Step::apply(build::gpu_node(&format!("n{index}"), gpus, "A100")));
     }
     simulation
+}
+
+/// The same with GPUs that DRA serves. A pod of `lab` claims two of them with the template `gpus-2`.
+fn with_dra_nodes(gpus: &[i64]) -> Simulation {
+    let mut simulation = Simulation::new(default_settings(), START);
+    simulation.at(0, Step::apply(build::gpu_class()));
+    simulation.at(0, Step::apply(build::claim_template("lab", "gpus-2", build::gpu_request(2))));
+    for (index, &gpus) in gpus.iter().enumerate() {
+        let name = format!("n{index}");
+        simulation.at(0, Step::apply(build::node(&name)));
+        simulation.at(0, Step::apply(build::gpu_slice(&name, 0..gpus, "A100")));
+    }
+    simulation
+}
+
+/// A reservation for `lab` that starts after an hour.
+fn reserve_later(gpus: i64, flag: &str) -> Step {
+    let start = time::show(START + HOUR);
+    let spec = json!({"tres": {"gpu": gpus}, "startTime": start, "duration": "5h", "flags": [flag]});
+    Step::apply(Object(build::reservation("later", spec)).spec(json!({"access": {"namespaces": ["lab"]}})))
 }
 
 /// A pod of the namespace `lab`, with no grace period.

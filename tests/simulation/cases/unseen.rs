@@ -6,7 +6,7 @@ use gres_operator::simulation::Simulation;
 use gres_operator::simulation::script::{Step, Volume, Work};
 use serde_json::json;
 
-use super::{assert_has, in_gang, limits, pod, pod_in, timed, with_nodes};
+use super::{assert_has, in_gang, limits, pod, pod_in, timed, with_dra_nodes, with_nodes};
 use crate::day::{with_anti_affinity, with_volume};
 
 fn on(node: &str, pod: Object) -> Object {
@@ -131,4 +131,25 @@ fn a_full_node_is_not_kept_for_a_pod_whose_shunned_neighbour_stays_there() {
     simulation.at(2, Work::new(of_own_namespace(timed("large", 4, "1h"))));
     simulation.at(10, Work::new(timed("other", 3, "3h")));
     assert_eq!(simulation.run_until(MINUTE).started("other"), Some(10));
+}
+
+#[test]
+fn a_mistyped_claim_takes_no_plan_from_a_pod_behind_it() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(0, limits("cap", json!({"grpTres": {"gpu": 4}})));
+    simulation.at(1, Work::new(timed("busy", 4, "1h").spec(json!({"priority": 10}))));
+    simulation.at(2, Work::new(timed("next", 4, "1h")));
+    simulation.at(10, Work::new(with_volume(timed("typo", 4, "1h"), "typo").spec(json!({"priority": 10}))));
+    assert_eq!(simulation.run_until(MINUTE).planned("next").map(|plan| plan.at), Some(HOUR + 1));
+}
+
+#[test]
+fn a_pod_with_a_claim_keeps_its_plan_when_another_of_its_namespace_fails_a_turn() {
+    let mut simulation = with_dra_nodes(&[8]);
+    simulation.at(0, limits("cap", json!({"per": "User", "grpTres": {"gpu": 2}})));
+    simulation.at(1, Work::new(timed("busy", 1, "1h")));
+    simulation.at(2, Work::new(timed("claims", 0, "1h").claims_like("gpus-2")));
+    simulation.at(10, Work::new(with_volume(pod("typo", 1), "typo")).by("bob"));
+    simulation.at(10, Work::new(timed("long", 1, "10h")));
+    assert_eq!(simulation.run_until(2 * HOUR).started("claims"), Some(HOUR + 1));
 }
