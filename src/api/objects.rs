@@ -176,7 +176,7 @@ pub struct PodAffinityTerm {
     pub label_selector: Option<Selector>,
     pub topology_key: Name,
     pub namespaces: Vec<Name>,
-    pub namespace_selector: Option<IgnoredAny>,
+    pub namespace_selector: Option<Selector>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -42,7 +42,7 @@ pub struct PodInfo {
 impl PodInfo {
     /// Whether the pod's requests count as used. A nominated pod's do not, unless it is ungoverned. No rule
     /// protects the room that is made for an ungoverned pod, so only its requests keep other pods out of it.
-    fn takes_room(&self) -> bool {
+    pub fn takes_room(&self) -> bool {
         self.state != PodState::Nominated || !self.pod.governed
     }
 

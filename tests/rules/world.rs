@@ -70,9 +70,10 @@ impl World {
 
     /// Nodes `n1`, `n2`... with so many A100s.
     pub fn with_gpus(counts: &[i64]) -> Self {
-        Self::new(
-            counts.iter().zip(1..).map(|(&gpus, index)| build::gpu_node(&format!("n{index}"), gpus, "A100")),
-        )
+        Self::new(counts.iter().zip(1..).map(|(&gpus, index)| {
+            let name = format!("n{index}");
+            build::gpu_node(&name, gpus, "A100").label("kubernetes.io/hostname", &name)
+        }))
     }
 
     pub fn node(&mut self, node: Object) {

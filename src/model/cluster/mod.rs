@@ -5,6 +5,7 @@ pub mod claims;
 pub mod claims_on_node;
 pub mod gpu_kinds;
 pub mod gpu_outlook;
+mod neighbours;
 pub mod order;
 pub mod plans;
 mod policies;

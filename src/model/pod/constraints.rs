@@ -1,7 +1,6 @@
 //! What matters about a pod only while it looks for a node.
 
 use super::affinity::Affinity;
-use super::anti_affinity::AntiAffinity;
 use super::diagnosis::Diagnosis;
 use super::gang::{key_of, name_by_labels};
 use super::pairs::tres_pairs;
@@ -65,7 +64,6 @@ pub struct SchedulingConstraints {
     pub has_volumes: bool,
     /// Whether it has required affinity or spread that depends on other pods.
     pub minds_other_pods: bool,
-    pub anti_affinity: AntiAffinity,
     /// Whether it has preferred node affinity, pod affinity or a topology spread, by which the scheduler
     /// scores nodes.
     pub has_preferences: bool,
@@ -116,7 +114,6 @@ impl SchedulingConstraints {
             },
             has_volumes: spec.has_volumes(),
             minds_other_pods: spec.minds_other_pods(),
-            anti_affinity: AntiAffinity::parse(spec),
             has_preferences: spec.has_preferences(),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             diagnosis: Diagnosis::of(object),

@@ -2,7 +2,6 @@
 
 use crate::api::keys;
 use crate::api::objects::PodObject;
-use crate::model::labels::{LabelSelector, Labels};
 use crate::parse::Name;
 
 /// The largest gang. Each member is placed under the cache's lock, so this bounds how long that is held.
@@ -25,24 +24,16 @@ pub struct Membership {
     pub size: usize,
     /// The UID of the pod's controller.
     pub controller: Option<Name>,
-    /// Its anti-affinity keeps it off the nodes of its fellows.
-    pub shuns_its_like: bool,
 }
 
 impl Membership {
     /// Reads the gang that admission recorded on the pod.
     pub(super) fn parse(object: &PodObject, size: usize) -> Option<Self> {
-        let (name, spec) = (object.annotation(keys::IN_GANG)?, &object.spec);
-        let labels = Labels::new(object.metadata.labels.as_ref());
-        let mut selectors = spec.anti_affinity().filter_map(|term| term.label_selector.as_ref());
-        let shuns_its_like = selectors.any(|selector| {
-            LabelSelector::parse(Some(selector), "").is_ok_and(|selector| selector.matches(&labels))
-        });
+        let name = object.annotation(keys::IN_GANG)?;
         Some(Self {
             key: key_of(object, name),
             size,
             controller: object.controller().map(|owner| Name::from(&owner.uid)),
-            shuns_its_like,
         })
     }
 }

@@ -2,7 +2,7 @@
 
 pub mod account;
 pub mod affinity;
-mod anti_affinity;
+pub mod anti_affinity;
 pub mod claims;
 pub mod constraints;
 pub mod diagnosis;
@@ -18,6 +18,7 @@ pub mod user_keys;
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};
 
+use self::anti_affinity::AntiAffinity;
 use self::claims::{Basis, PodClaims};
 use self::constraints::SchedulingConstraints;
 use self::gang::Membership;
@@ -58,6 +59,7 @@ pub struct Pod {
     pub amounts: ResourceList,
     pub claims: Option<Arc<PodClaims>>,
     pub host_ports: Box<[HostPort]>,
+    pub anti_affinity: Option<Arc<AntiAffinity>>,
     /// Whether our rules apply to it. Every pod counts against its node, governed or not.
     pub governed: bool,
     /// Whether it is known to have passed the binding webhook.
@@ -163,6 +165,7 @@ impl Pod {
             amounts,
             claims,
             host_ports: HostPort::all_of(spec),
+            anti_affinity: AntiAffinity::parse(object),
             governed,
             is_approved: noted(keys::ALLOC_TRES).is_some(),
             traits,
@@ -207,9 +210,9 @@ impl Pod {
         (self.uid != other.uid).then_some(port.number)
     }
 
-    /// Whether a host port, or the anti-affinity of a gang's pod, allows only one such pod on a node.
+    /// Whether a host port or an anti-affinity allows only one such pod on a node.
     pub fn excludes_its_like(&self) -> bool {
-        !self.host_ports.is_empty() || self.gang.as_ref().is_some_and(|gang| gang.shuns_its_like)
+        !self.host_ports.is_empty() || self.anti_affinity.as_ref().is_some_and(|terms| terms.shuns_its_like)
     }
 
     /// The names of the policies that it opts in to.
@@ -278,6 +281,7 @@ impl Pod {
         self.namespace == other.namespace
             && self.amounts == other.amounts
             && self.host_ports == other.host_ports
+            && self.anti_affinity == other.anti_affinity
             && own.needs == theirs.needs
             && own.wants == theirs.wants
             && own.reservation == theirs.reservation

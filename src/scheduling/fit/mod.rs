@@ -45,13 +45,17 @@ pub fn could_start_on(cluster: &Cluster, usage: &Usage, pod: &Arc<Pod>, node: &s
     PreFilterState::new(cluster, usage, pod, now).is_ok_and(|pre_filter| pre_filter.could_start_on(node_info))
 }
 
-/// Why the node has no free room for the pod, whatever our rules say. A host port counts as room.
+/// Why the node has no free room for the pod, whatever our rules say. A host port counts as room, and so
+/// does the absence of a pod that an anti-affinity keeps it from.
 pub fn lacks(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> Option<Refusal> {
     let short = match cluster.pod_on(pod, node_info) {
         Ok(pod) => node_info.lacks(&pod),
         Err(obstacle) => return Some(Refusal::Claim(obstacle)),
     };
-    short.map(Refusal::NoRoom).or_else(|| node_info.taken_port(pod).map(Refusal::PortTaken))
+    short
+        .map(Refusal::NoRoom)
+        .or_else(|| node_info.taken_port(pod).map(Refusal::PortTaken))
+        .or_else(|| cluster.has_neighbour_in_way(pod, node_info).then_some(Refusal::Neighbours))
 }
 
 /// A pod that has passed the checks that are the same on every node, as after kube-scheduler's PreFilter.

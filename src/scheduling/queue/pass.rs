@@ -272,8 +272,7 @@ fn find_node(
     let mut obstacles =
         Obstacles { room: true, limit: pre_filter.has_limits_by_node(), ..Obstacles::default() };
     let mut best_of = |node_infos: &mut dyn Iterator<Item = &NodeInfo>| {
-        let mut found =
-            best_node(cluster, &pre_filter, node_infos, |one| member.may_use(cluster, one), is_settled);
+        let mut found = best_node(cluster, &pre_filter, node_infos, |one| member.may_use(one), is_settled);
         for refusal in found.refused.keys() {
             obstacles.kept_room |= matches!(refusal, Refusal::Planned { .. } | Refusal::KeptForReplacement);
             if matches!(refusal, Refusal::Limit(_)) {

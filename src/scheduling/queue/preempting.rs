@@ -119,7 +119,7 @@ impl Dispatcher<'_> {
         let mut victims = Vec::new();
         let mut until = None;
         let mut plan = workload.place_all(self.cluster, Start::At(now + 1), now, |cluster, member| {
-            let may_use = |node_info: &NodeInfo| member.may_use(cluster, node_info);
+            let may_use = |node_info: &NodeInfo| member.may_use(node_info);
             let preemptor =
                 Preemptor { cluster, usage, pod: &member.pod, pdb_protected, doomed: &doomed, now };
             let clearing = preemptor.make_room(only, &may_use)?;

@@ -166,7 +166,7 @@ fn is_full(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
     let mut with_turns = pod.amounts.clone();
     for kept in cluster.plans.on(&node_info.node.name) {
         if kept.plan.is_turn() && kept.pod.uid != pod.uid {
-            if pod.port_shared_with(kept.pod).is_some() {
+            if cluster.cannot_join(&pod, kept.pod, &node_info.node) {
                 return true;
             }
             with_turns.add(&kept.pod.amounts);
@@ -176,5 +176,5 @@ fn is_full(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
         with_turns.get(resource) > node_info.capacity(resource) - node_info.used().get(resource)
     };
     let is_taken = with_turns != pod.amounts && pod.amounts.iter().any(|(resource, _)| is_short(resource));
-    is_taken || node_info.is_full_for(&pod)
+    is_taken || node_info.is_full_for(&pod) || cluster.has_neighbour_in_way(&pod, node_info)
 }

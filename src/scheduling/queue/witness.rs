@@ -106,7 +106,7 @@ impl Search<'_> {
         let mut start = None;
         for node_info in self.node_infos(only) {
             if ask.is_possible_on(node_info, wish)
-                && member.may_use(self.cluster, node_info)
+                && member.may_use(node_info)
                 && let Some(candidate) = Candidate::new(self.cluster, node_info, &ask, wish)
             {
                 *places.entry(candidate.from).or_default() += candidate.most_places(&ask);
@@ -131,7 +131,7 @@ impl Search<'_> {
         for (member, count) in workload.shapes() {
             let ask = Ask::new(&member.pod, count);
             let possible = node_infos.iter().filter(|node_info| ask.is_possible_on(node_info, wish));
-            let usable = possible.filter(|node_info| member.may_use(self.cluster, node_info));
+            let usable = possible.filter(|node_info| member.may_use(node_info));
             let found = usable.filter_map(|node_info| Candidate::new(self.cluster, node_info, &ask, wish));
             candidates.insert(member.shape, Vec::from_iter(found));
         }
@@ -197,7 +197,7 @@ impl Search<'_> {
         let staying = |node_info: &NodeInfo| node_info.without(|other| other.gone_by(now) != NEVER);
         let plan = self.workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
             let pre_filter = PreFilterState::with(cluster, &member.pod, now, Pools::Ignored).ok()?;
-            let mut usable = cluster.node_infos().filter(|node_info| member.may_use(cluster, node_info));
+            let mut usable = cluster.node_infos().filter(|node_info| member.may_use(node_info));
             usable.find_map(|node_info| fit(cluster, &pre_filter, &staying(node_info), now))
         });
         plan.is_some()
@@ -214,7 +214,7 @@ fn place(
     now: Time,
 ) -> Option<Pod> {
     let node_info = cluster.node_info(node)?;
-    if !member.may_use(cluster, node_info) {
+    if !member.may_use(node_info) {
         return None;
     }
     let timed_pods = cluster.timed_pods(node_info, now);
@@ -225,16 +225,7 @@ fn place(
 
 /// The pod on the node as that will be at the time `at`, if it fits.
 fn fit(cluster: &Cluster, pre_filter: &PreFilterState, then: &NodeInfo, at: Time) -> Option<Pod> {
-    let pod = pre_filter.pod();
-    // Labels are kept only of the pods that we govern.
-    let is_shunned = |other: &Pod| {
-        other.governed
-            && other.namespace == pod.namespace
-            && pod.constraints().anti_affinity.shuns(&other.labels, &then.node)
-    };
-    let has_shunned_pod =
-        pod.constraints().minds_other_pods && then.pods().iter().any(|pod_info| is_shunned(&pod_info.pod));
-    if has_shunned_pod || pre_filter.lacks(then).is_some() {
+    if pre_filter.lacks(then).is_some() {
         return None;
     }
     Some(pre_filter.fit(then).ok()?.on(cluster, &then.node.name, at))

@@ -29,22 +29,8 @@ pub struct Member {
 
 impl Member {
     /// Whether nothing but our rules and its room could keep the pod off this node.
-    pub fn may_use(&self, cluster: &Cluster, node_info: &NodeInfo) -> bool {
-        self.suitable.allows(&node_info.node)
-            && self.pod.constraints().affinity.allows(&node_info.node)
-            && !self.shuns(cluster, node_info)
-    }
-
-    /// Whether its anti-affinity keeps it off the node, as one of its fellows is or will be there.
-    fn shuns(&self, cluster: &Cluster, node_info: &NodeInfo) -> bool {
-        let Some(own) = self.pod.gang.as_ref().filter(|gang| gang.shuns_its_like) else { return false };
-        let is_fellow = |other: &Arc<Pod>| {
-            other.uid != self.pod.uid
-                && other.deletion_timestamp.is_none()
-                && other.gang.as_ref().is_some_and(|gang| gang.key == own.key && gang.shuns_its_like)
-        };
-        node_info.pods().iter().any(|pod_info| is_fellow(&pod_info.pod))
-            || cluster.plans.on(&node_info.node.name).any(|kept| is_fellow(kept.pod))
+    pub fn may_use(&self, node_info: &NodeInfo) -> bool {
+        self.suitable.allows(&node_info.node) && self.pod.constraints().affinity.allows(&node_info.node)
     }
 }
 

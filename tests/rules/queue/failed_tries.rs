@@ -2,7 +2,7 @@
 
 use gres_operator::api::keys;
 use gres_operator::sandbox::build::{self, Object};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::job;
 use crate::world::World;
@@ -123,5 +123,46 @@ fn nobody_is_evicted_while_a_pod_of_lower_priority_is_about_to_fill_the_urgent_p
         assert!(has_turn(&mut world, "small"));
         world.create(&job("urgent", 8, 600).spec(json!({"priority": 10}))).unwrap();
         assert_eq!(world.victims(), expected, "under a cap of {cap}");
+    }
+}
+
+#[test]
+fn a_pod_is_planned_beside_no_pod_that_an_anti_affinity_keeps_it_from() {
+    let shunning = |pod: Object, term: Value| {
+        let web = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "web"}}});
+        let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": [Object(web).with(term).0]});
+        pod.spec(json!({"affinity": {"podAntiAffinity": required}}))
+    };
+    let by_name =
+        |name: &str| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
+    let not_course = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["course"]});
+    let anywhere = || Object(json!({"namespaceSelector": {}}));
+    for (term, is_planned) in [
+        (json!({}), true),
+        (anywhere().0, false),
+        (json!({"namespaces": ["lab", "other"]}), false),
+        (json!({"namespaces": ["course"]}), true),
+        (by_name("course"), true),
+        (json!({"namespaceSelector": {"matchExpressions": [not_course]}}), false),
+        (anywhere().with(json!({"topologyKey": "rack"})).0, true),
+        (anywhere().with(json!({"labelSelector": {"matchLabels": {"app": "db"}}})).0, true),
+    ] {
+        for is_its_own in [true, false] {
+            let mut world = World::with_gpus(&[8]);
+            let mut neighbour = build::pod("lab", "neighbour").label("app", "web");
+            let mut large = job("large", 8, 600).label("app", "web");
+            if is_its_own {
+                large = shunning(large, term.clone());
+            } else {
+                neighbour = shunning(neighbour, term.clone());
+            }
+            world.run(neighbour, "n1").unwrap();
+            world.run(job("busy", 1, 600), "n1").unwrap();
+            let large = world.create(&large).unwrap();
+            world.store(&unschedulable(large, "1 node(s) didn't match pod anti-affinity rules"));
+            world.woken();
+            let plan = world.cache.cluster().plans.of("large");
+            assert_eq!(plan.is_some(), is_planned, "{term}, its own: {is_its_own}");
+        }
     }
 }

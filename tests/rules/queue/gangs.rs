@@ -1,5 +1,7 @@
 //! Pods that start together or not at all.
 
+use std::collections::BTreeSet;
+
 use gres_operator::api::keys;
 use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};
@@ -89,14 +91,15 @@ fn of_two_interleaved_gangs_the_older_starts_whole() {
 #[test]
 fn members_that_shun_each_other_get_a_node_each() {
     let term = |app| json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": app}}}]);
-    for (shunned, nodes, expected) in [("g", 3, 0), ("g", 4, 4), ("other", 1, 4)] {
+    for (shunned, nodes, started, used) in [("g", 3, 0, 0), ("g", 4, 4, 4), ("other", 4, 4, 1)] {
         let mut stream = Stream::new(World::with_gpus(&vec![8; nodes]));
         let affinity =
             json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": term(shunned)}});
         (0..4).for_each(|index| {
             stream.submit(member("g", index, 4, 0).gpus(1).spec(json!({"affinity": affinity})))
         });
-        assert_eq!(stream.count_started("g"), expected);
+        let nodes = BTreeSet::from_iter(stream.started.values().map(|(node, _)| node));
+        assert_eq!((stream.count_started("g"), nodes.len()), (started, used));
     }
 }
 

@@ -7,7 +7,7 @@ use gres_operator::simulation::script::{Step, Volume, Work};
 use serde_json::json;
 
 use super::{assert_has, in_gang, limits, pod, pod_in, timed, with_dra_nodes, with_nodes};
-use crate::day::{with_anti_affinity, with_volume};
+use crate::day::{with_anti_affinity, with_unseen_anti_affinity, with_volume};
 
 fn on(node: &str, pod: Object) -> Object {
     pod.spec(json!({"nodeSelector": {"kubernetes.io/hostname": node}}))
@@ -83,7 +83,7 @@ fn a_turn_beside_a_shunned_neighbour_ends_at_the_second_try() {
     simulation.at(1, Work::new(on("n0", with_anti_affinity(pod("server", 4)))));
     simulation.at(1, Work::new(on("n0", timed("short", 4, "1h"))));
     simulation.at(1, Work::new(on("n1", pod("full", 8))));
-    simulation.at(2, Work::new(with_anti_affinity(pod("second", 4))));
+    simulation.at(2, Work::new(with_unseen_anti_affinity(pod("second", 4))));
     simulation.at(3, Work::new(pod_in("other", "plain", 4)));
     let outcome = simulation.run_until(2 * HOUR);
     assert!(outcome.started("plain").is_some_and(|at| at <= HOUR + 3), "{:?}", outcome.started("plain"));
@@ -112,25 +112,32 @@ fn a_plan_is_not_given_up_for_a_node_that_the_scheduler_has_not_listed() {
     simulation.at(1, Work::new(on("n0", with_anti_affinity(pod("server", 0)))));
     simulation.at(1, Work::new(on("n0", pod("early", 8))).runs_for(30 * MINUTE));
     simulation.at(1, Work::new(on("n1", timed("half", 4, "1h"))));
-    simulation.at(2, Work::new(with_anti_affinity(timed("shy", 8, "1h"))));
+    simulation.at(2, Work::new(with_unseen_anti_affinity(timed("shy", 8, "1h"))));
     simulation.at(10, Work::new(on("n1", timed("long", 4, "10h"))));
     assert_eq!(simulation.run_until(2 * HOUR).started("shy"), Some(HOUR + 1));
 }
 
 #[test]
 fn a_full_node_is_not_kept_for_a_pod_whose_shunned_neighbour_stays_there() {
-    let of_own_namespace = |pod| {
-        let mut pod = with_anti_affinity(pod);
-        let terms = &mut pod.0["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
-        terms[0]["namespaceSelector"].take();
-        pod
-    };
     let mut simulation = with_nodes(&[4]);
-    simulation.at(1, Work::new(of_own_namespace(pod("foe", 0))));
+    simulation.at(1, Work::new(with_anti_affinity(pod_in("other", "foe", 0))));
     simulation.at(1, Work::new(timed("busy", 1, "1h")));
-    simulation.at(2, Work::new(of_own_namespace(timed("large", 4, "1h"))));
+    simulation.at(2, Work::new(with_anti_affinity(timed("large", 4, "1h"))));
     simulation.at(10, Work::new(timed("other", 3, "3h")));
     assert_eq!(simulation.run_until(MINUTE).started("other"), Some(10));
+}
+
+#[test]
+fn a_pod_that_shuns_its_neighbours_is_not_starved_by_a_stream_of_them() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, Work::new(with_anti_affinity(timed("first", 1, "1h"))));
+    simulation.at(1, Work::new(timed("busy", 6, "2h")));
+    simulation.at(2, Work::new(with_anti_affinity(timed("large", 8, "1h"))));
+    simulation.at(3, Work::new(with_anti_affinity(timed("long", 0, "3h"))));
+    simulation.at(4, Work::new(with_anti_affinity(timed("short", 1, "30m"))));
+    let outcome = simulation.run_until(4 * HOUR);
+    let starts = ["short", "large", "long"].map(|pod| outcome.started(pod));
+    assert_eq!(starts, [HOUR + 1, 2 * HOUR + 1, 3 * HOUR + 1].map(Some));
 }
 
 #[test]

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use gres_operator::parse::time::Seconds;
 use gres_operator::simulation::script::Step;
 
-pub use self::work::{with_anti_affinity, with_host_port, with_volume};
+pub use self::work::{with_anti_affinity, with_host_port, with_unseen_anti_affinity, with_volume};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Feature {

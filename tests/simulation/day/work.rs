@@ -68,7 +68,7 @@ impl Day {
         } else if self.uses(Feature::Unseen, 4) {
             pod = with_volume(pod, &format!("{namespace}-on-{}", self.any_node()));
         } else if self.uses(Feature::Unseen, 8) {
-            pod = with_anti_affinity(pod);
+            pod = if gpus == 2 { with_unseen_anti_affinity(pod) } else { with_anti_affinity(pod) };
         } else if self.uses(Feature::HostPorts, 4) {
             pod = with_host_port(pod, self.pick(&[8888, 8888, 9999]));
         } else if self.one_in(10) {
@@ -190,4 +190,13 @@ pub fn with_anti_affinity(pod: Object) -> Object {
         json!({"labelSelector": selector, "namespaceSelector": {}, "topologyKey": "kubernetes.io/hostname"});
     let anti_affinity = json!({"requiredDuringSchedulingIgnoredDuringExecution": [term]});
     pod.label("shy", "true").spec(json!({"affinity": {"podAntiAffinity": anti_affinity}}))
+}
+
+/// The same for the scheduler, but the labels do not show it, as when the pod in the way is elsewhere in a zone.
+pub fn with_unseen_anti_affinity(pod: Object) -> Object {
+    let mut pod = with_anti_affinity(pod).label("shy", "unseen");
+    let terms =
+        &mut pod.0["spec"]["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"];
+    terms[0]["labelSelector"]["matchLabels"]["shy"] = "elsewhere".into();
+    pod
 }
