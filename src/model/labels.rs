@@ -9,7 +9,7 @@ use crate::parse::{At, Invalid, Name, Parsed, keyword, quoted};
 
 /// An object's labels, stored as one string of `key=value` lines in order of key. As separate strings, they
 /// would take most of the memory of a pod's record.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(Arc<str>);
 
 impl Labels {

@@ -52,10 +52,10 @@ pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {
 
 /// How many such pods a node has room for, given what is `free` of each resource. Pods with claims may share their
 /// GPUs, or get them under another name, so theirs are not counted.
-pub fn places_for(pod: &Pod, free: impl Fn(&str) -> i64) -> usize {
+pub fn places_for(pod: &Pod, node: &Node, free: impl Fn(&str) -> i64) -> usize {
     let requests = pod.requests();
     let places = requests.iter().map(|(resource, amount)| (free(resource) / amount).max(0) as usize).min();
-    let is_alone = pod.traits.exclusive || pod.excludes_its_like();
+    let is_alone = pod.traits.exclusive || pod.excludes_its_like(Some(node));
     places.unwrap_or(usize::MAX).min(if is_alone { 1 } else { usize::MAX })
 }
 
@@ -80,8 +80,9 @@ pub fn gang_never_fits(
         checked.push(pod);
         // A pod that asks for at least as much takes at least one of this one's places.
         let is_rival = |other: &&Arc<Pod>| {
-            let takes_a_place =
-                !pod.excludes_its_like() || other.traits.exclusive || pod.port_shared_with(other).is_some();
+            let takes_a_place = !pod.excludes_its_like(None)
+                || other.traits.exclusive
+                || pod.port_shared_with(other).is_some();
             other.is_like(pod)
                 || (takes_a_place
                     && (other.traits.exclusive || !pod.traits.exclusive)
@@ -107,15 +108,16 @@ fn places_when_empty(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> usiz
     if !is_usable {
         return 0;
     }
-    let mut places = places_for(pod, |resource| node.installed.get(resource));
+    let mut places = places_for(pod, node, |resource| node.installed.get(resource));
     let named = pod.constraints().reservation.as_ref().and_then(|name| cluster.reservation(name));
     let confines = |entry: &&ReservationInfo| {
         entry.booking.is_some() && !entry.reservation.has(Flag::Flex) && !entry.reservation.releases_pods()
     };
     if let Some(ReservationInfo { reservation, .. }) = named.filter(confines) {
         let Some(hold) = node_info.hold(&reservation.name) else { return 0 };
-        places = places
-            .min(places_for(pod, |resource| cap(reservation, &hold.amounts, resource).unwrap_or(i64::MAX)));
+        places = places.min(places_for(pod, node, |resource| {
+            cap(reservation, &hold.amounts, resource).unwrap_or(i64::MAX)
+        }));
     }
     // A claim that is made from a template is the pod's own.
     let shares_none =

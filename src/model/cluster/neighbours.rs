@@ -7,27 +7,24 @@ use crate::model::pod::Pod;
 use crate::model::pod::anti_affinity::Neighbour;
 
 impl Cluster {
-    /// Whether a host port or an anti-affinity keeps this waiting pod from joining `other` on the node.
-    pub fn cannot_join(&self, pod: &Pod, other: &Pod, node: &Node) -> bool {
-        pod.port_shared_with(other).is_some() || self.is_kept_from(pod, other, node)
+    /// Whether a host port, or the anti-affinity of either, keeps the two pods from sharing the node.
+    pub fn are_kept_apart(&self, one: &Pod, other: &Pod, node: &Node) -> bool {
+        one.port_shared_with(other).is_some() || self.shuns(one, other, node) || self.shuns(other, one, node)
     }
 
-    /// Whether an anti-affinity does.
+    /// Whether an anti-affinity keeps this waiting pod from one of the node's pods.
     ///
-    /// The terms of `other` count only once the scheduler has named an anti-affinity. Until then the queue takes pods
-    /// that differ only in their labels to be alike.
-    fn is_kept_from(&self, pod: &Pod, other: &Pod, node: &Node) -> bool {
-        let minds_theirs = pod.constraints().diagnosis.has_neighbours_in_way;
-        pod.uid != other.uid
-            && (self.shuns(pod, other, node) || (minds_theirs && self.shuns(other, pod, node)))
-    }
-
+    /// Their terms count only once the scheduler has named an anti-affinity. Until then the pod shares a line with
+    /// those that differ only in their labels, and would hold them up.
     pub fn has_neighbour_in_way(&self, pod: &Pod, node_info: &NodeInfo) -> bool {
-        if pod.anti_affinity.is_none() && !pod.constraints().diagnosis.has_neighbours_in_way {
+        let minds_their_terms = pod.constraints().diagnosis.has_neighbours_in_way;
+        if pod.anti_affinity.is_none() && !minds_their_terms {
             return false;
         }
-        let mut present = node_info.pods().iter().filter(|pod_info| pod_info.takes_room());
-        present.any(|pod_info| self.is_kept_from(pod, &pod_info.pod, &node_info.node))
+        let node = &node_info.node;
+        let is_in_way =
+            |other: &Pod| self.shuns(pod, other, node) || (minds_their_terms && self.shuns(other, pod, node));
+        node_info.pods().iter().any(|pod_info| pod_info.takes_room() && is_in_way(&pod_info.pod))
     }
 
     fn shuns(&self, pod: &Pod, other: &Pod, node: &Node) -> bool {
@@ -39,6 +36,6 @@ impl Cluster {
             namespace_labels: Some(namespace_labels),
         };
         // Labels are kept only of the pods that we govern.
-        other.governed && anti_affinity.shuns(neighbour, node)
+        other.governed && other.uid != pod.uid && anti_affinity.shuns(neighbour, node)
     }
 }

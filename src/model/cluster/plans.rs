@@ -207,13 +207,6 @@ impl Plans {
         self.by_pool.get(pool).into_iter().flatten().map(|key| &*self.by_key[key])
     }
 
-    /// The plans that this one may displace. One that it meets in several places comes several times.
-    pub fn behind<'a>(&'a self, plan: &'a Plan) -> impl Iterator<Item = &'a Plan> {
-        let on_nodes = plan.nodes().flat_map(|node| self.on(node)).map(|kept| kept.plan);
-        let in_pools = plan.needs().iter().flat_map(|need| self.in_pool(&need.pool));
-        on_nodes.chain(in_pools).filter(|other| other.key != plan.key && other.position > plan.position)
-    }
-
     pub fn set_position(&mut self, key: &str, position: Position) {
         if let Some(plan) = self.by_key.get_mut(key).map(Arc::make_mut) {
             plan.position = position;

@@ -3,34 +3,53 @@
 //! The scheduler judges anti-affinity, but only for the present. A plan must know which pods will still be in the way
 //! later. We look only at pods on the same node, and leave those elsewhere in a zone to the scheduler.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::api::objects::{PodAffinityTerm, PodObject};
+use crate::api::selector::Selector;
 use crate::model::labels::{LabelSelector, Labels};
 use crate::model::node::Node;
 use crate::parse::Name;
+
+/// Terms are tried against every pod on every node that has room. So we read only this many, and none with more
+/// requirements than this. The scheduler still judges them all.
+const MAX_READ: usize = 8;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Term {
     topology_key: Name,
     selector: LabelSelector,
-    namespaces: Vec<Name>,
+    namespaces: BTreeSet<Name>,
     namespace_selector: Option<LabelSelector>,
+    /// It names the pod that has it, and so all pods like that one.
+    names_its_like: bool,
+}
+
+fn parse_selector(selector: &Selector) -> Option<LabelSelector> {
+    let is_small = selector.match_labels.len() + selector.match_expressions.len() <= MAX_READ;
+    if is_small { LabelSelector::parse(Some(selector), "").ok() } else { None }
 }
 
 impl Term {
     /// A term without a label selector names no pod.
-    fn parse(term: &PodAffinityTerm, own_namespace: &str) -> Option<Self> {
-        let selector = LabelSelector::parse(Some(term.label_selector.as_ref()?), "").ok()?;
+    fn parse(term: &PodAffinityTerm, itself: Neighbour) -> Option<Self> {
         let namespace_selector = match &term.namespace_selector {
-            Some(selector) => Some(LabelSelector::parse(Some(selector), "").ok()?),
+            Some(selector) => Some(parse_selector(selector)?),
             None => None,
         };
-        let mut namespaces = term.namespaces.clone();
+        let mut namespaces = BTreeSet::from_iter(term.namespaces.iter().cloned());
         if namespaces.is_empty() && namespace_selector.is_none() {
-            namespaces.push(own_namespace.into());
+            namespaces.insert(itself.namespace.into());
         }
-        Some(Self { topology_key: term.topology_key.clone(), selector, namespaces, namespace_selector })
+        let term = Self {
+            topology_key: term.topology_key.clone(),
+            selector: parse_selector(term.label_selector.as_ref()?)?,
+            namespaces,
+            namespace_selector,
+            names_its_like: false,
+        };
+        Some(Self { names_its_like: term.names(itself), ..term })
     }
 
     fn names(&self, pod: Neighbour) -> bool {
@@ -38,7 +57,7 @@ impl Term {
             pod.namespace_labels
                 .map_or(*selector == LabelSelector::default(), |labels| selector.matches(labels))
         };
-        let is_in_scope = self.namespaces.iter().any(|namespace| namespace == pod.namespace)
+        let is_in_scope = self.namespaces.contains(pod.namespace)
             || self.namespace_selector.as_ref().is_some_and(is_selected);
         is_in_scope && self.selector.matches(pod.labels)
     }
@@ -54,28 +73,35 @@ pub struct Neighbour<'a> {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-pub struct AntiAffinity {
-    terms: Box<[Term]>,
-    /// A term names the pod itself, so no two such pods share a node.
-    pub shuns_its_like: bool,
-}
+pub struct AntiAffinity(Box<[Term]>);
 
 impl AntiAffinity {
     pub(super) fn parse(object: &PodObject) -> Option<Arc<Self>> {
-        let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
-        let terms: Box<[_]> =
-            object.spec.anti_affinity().filter_map(|term| Term::parse(term, namespace)).collect();
-        if terms.is_empty() {
-            return None;
-        }
-        let labels = &Labels::new(object.metadata.labels.as_ref());
-        let itself = Neighbour { labels, namespace, namespace_labels: None };
-        let shuns_its_like = terms.iter().any(|term| term.names(itself));
-        Some(Arc::new(Self { terms, shuns_its_like }))
+        object.spec.anti_affinity().next()?;
+        let itself = Neighbour {
+            labels: &Labels::new(object.metadata.labels.as_ref()),
+            namespace: object.metadata.namespace.as_deref().unwrap_or_default(),
+            namespace_labels: None,
+        };
+        let terms = object.spec.anti_affinity().take(MAX_READ).filter_map(|term| Term::parse(term, itself));
+        Some(Arc::new(Self(terms.collect())))
+    }
+
+    /// A term does not hold on a node that lacks the label of its topology.
+    fn terms_on(&self, node: &Node) -> impl Iterator<Item = &Term> {
+        self.0.iter().filter(|term| node.labels.get(&term.topology_key).is_some())
     }
 
     /// Whether it rules out this neighbour on this node.
     pub fn shuns(&self, neighbour: Neighbour, node: &Node) -> bool {
-        self.terms.iter().any(|term| node.labels.get(&term.topology_key).is_some() && term.names(neighbour))
+        self.terms_on(node).any(|term| term.names(neighbour))
+    }
+
+    /// Whether it allows only one such pod on this node, or with `None` on some nodes.
+    pub fn shuns_its_like(&self, node: Option<&Node>) -> bool {
+        match node {
+            Some(node) => self.terms_on(node).any(|term| term.names_its_like),
+            None => self.0.iter().any(|term| term.names_its_like),
+        }
     }
 }

@@ -28,6 +28,7 @@ use self::traits::{Traits, UNGOVERNED};
 use self::user_keys::PodKeys;
 use super::catalog::Catalog;
 use super::labels::Labels;
+use super::node::Node;
 use super::resource_list::ResourceList;
 use super::settings::Settings;
 use crate::api::objects::{PodObject, second};
@@ -210,9 +211,11 @@ impl Pod {
         (self.uid != other.uid).then_some(port.number)
     }
 
-    /// Whether a host port or an anti-affinity allows only one such pod on a node.
-    pub fn excludes_its_like(&self) -> bool {
-        !self.host_ports.is_empty() || self.anti_affinity.as_ref().is_some_and(|terms| terms.shuns_its_like)
+    /// Whether a host port or an anti-affinity allows only one such pod on this node, or with `None` on some
+    /// nodes.
+    pub fn excludes_its_like(&self, node: Option<&Node>) -> bool {
+        !self.host_ports.is_empty()
+            || self.anti_affinity.as_ref().is_some_and(|terms| terms.shuns_its_like(node))
     }
 
     /// The names of the policies that it opts in to.

@@ -58,7 +58,7 @@ pub fn check<'a>(
             .filter(|timed| timed.until > at || timed.is_stuck(now))
             .chain(there.iter().map(|(_, timed)| timed));
         let holds: Vec<_> = node_info.holds().iter().filter(|hold| hold.is_open(at)).collect();
-        if there.iter().any(|(_, timed)| cluster.cannot_join(own.pod, timed.pod, &node_info.node))
+        if there.iter().any(|(_, timed)| cluster.are_kept_apart(own.pod, timed.pod, &node_info.node))
             || takes_needed_room(node_info, &own, others.clone(), &holds)
             || leaves_headroom(node_info, &own, &own.pod.amounts, others, &holds).is_err()
         {

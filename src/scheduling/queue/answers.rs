@@ -77,14 +77,28 @@ impl Dispatcher<'_> {
         if !self.queue.lines.values().any(|line| line.obstacles.kept_room) {
             return self.queue.agenda.unasked.retain(|key| self.cluster.plans.get(key).is_some());
         }
-        for key in std::mem::take(&mut self.queue.agenda.unasked) {
-            let pod = self.cluster.plans.get(&key).and_then(|plan| plan.pods().next());
-            match pod.and_then(|pod| Workload::of(self.queue, self.cluster, &pod.uid, self.now.wall)) {
-                Some(workload) if !self.may_ask(&workload) => _ = self.queue.agenda.unasked.insert(key),
-                Some(workload) if workload.is_unasked() => self.ask(&workload),
-                _ => {}
-            }
+        for key in self.queue.agenda.unasked.clone() {
+            self.ask_about_plan(&key);
         }
+    }
+
+    /// The same for the plans that may have taken the room of this one, which has been put off.
+    pub(super) fn ask_about_plans_in_way_of(&mut self, put_off: &Plan) {
+        let unasked = self.queue.agenda.unasked.iter().filter_map(|key| self.cluster.plans.get(key));
+        let in_way = unasked.filter(|plan| plan.position < put_off.position && plan.meets(put_off));
+        for key in Vec::from_iter(in_way.map(|plan| plan.key.clone())) {
+            self.ask_about_plan(&key);
+        }
+    }
+
+    fn ask_about_plan(&mut self, key: &Name) {
+        let pod = self.cluster.plans.get(key).and_then(|plan| plan.pods().next());
+        match pod.and_then(|pod| Workload::of(self.queue, self.cluster, &pod.uid, self.now.wall)) {
+            Some(workload) if !self.may_ask(&workload) => return,
+            Some(workload) if workload.is_unasked() => self.ask(&workload),
+            _ => {}
+        }
+        self.queue.agenda.unasked.remove(key);
     }
 
     pub(super) fn end_rests(&mut self) {

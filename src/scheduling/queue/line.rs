@@ -38,8 +38,6 @@ pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
     let admitted =
         named.into_iter().chain(cluster.magnetic()).map(|entry| entry.reservation.access.objection(pod));
     let claims = pod.claims.as_ref().map(|claims| format!("{:?}", (&claims.estimate, &claims.doubt)));
-    // Another pod's anti-affinity goes by labels. The pods of a gang mostly differ in theirs, by an index.
-    let labels = (constraints.diagnosis.has_neighbours_in_way && pod.gang.is_none()).then_some(&pod.labels);
     digest((
         (
             &pod.namespace,
@@ -59,7 +57,7 @@ pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
             claims,
             &pod.host_ports,
             &pod.anti_affinity,
-            labels,
+            constraints.diagnosis.has_neighbours_in_way,
         ),
     ))
 }

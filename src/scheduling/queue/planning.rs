@@ -113,6 +113,10 @@ impl Dispatcher<'_> {
             return self.set_unplanned(key, Unplanned::NoWitness { at: self.now.wall, is_due: true });
         }
         let has_start = plan.as_ref().is_some_and(|plan| plan.start != Start::Unknown);
+        let start = |plan: Option<&Plan>| plan.and_then(Plan::later).unwrap_or(NEVER);
+        if let Some(put_off) = old.as_ref().filter(|old| start(Some(old)) < start(plan.as_ref())) {
+            self.ask_about_plans_in_way_of(put_off);
+        }
         match plan {
             Some(plan) => self.keep(plan),
             None => self.drop_plan(&workload.key),
@@ -166,9 +170,6 @@ impl Dispatcher<'_> {
         let plan = self.find_plan(workload, old, scope)?;
         if self.is_trusted(workload) || workload.is_sure_of(&plan) {
             if workload.is_unasked() {
-                if self.cluster.plans.behind(&plan).next().is_some() {
-                    self.ask(workload);
-                }
                 self.read_volumes(workload);
                 self.queue.agenda.unasked.insert(workload.key.clone());
             }
@@ -252,7 +253,9 @@ impl Dispatcher<'_> {
         }
         let plans = &mut self.cluster.plans;
         let old = plans.remove(&plan.key);
-        for other in plans.behind(&plan) {
+        let on_nodes = plan.nodes().flat_map(|node| plans.on(node)).map(|kept| kept.plan);
+        let in_pools = plan.needs().iter().flat_map(|need| plans.in_pool(&need.pool));
+        for other in on_nodes.chain(in_pools).filter(|other| other.position > plan.position) {
             self.queue.agenda.add_for(other, Task::Confirm);
         }
         let stays_later = plan.later().is_some();

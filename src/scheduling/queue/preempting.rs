@@ -16,8 +16,10 @@ use crate::parse::Name;
 use crate::parse::time::Seconds;
 use crate::quota::check::{Pools, QuotaCheck};
 use crate::scheduling::evictions::{Cause, Eviction};
+use crate::scheduling::fit;
 use crate::scheduling::load::HEAD_START;
 use crate::scheduling::preemption::{self, Preemptor, Victim};
+use crate::scheduling::refusal::Refusal;
 
 /// After this many failed turns, a pod probably lacks something that we cannot see, and nobody is evicted for it.
 const MAX_FAILED_TURNS: u8 = 2;
@@ -119,7 +121,11 @@ impl Dispatcher<'_> {
         let mut victims = Vec::new();
         let mut until = None;
         let mut plan = workload.place_all(self.cluster, Start::At(now + 1), now, |cluster, member| {
-            let may_use = |node_info: &NodeInfo| member.may_use(node_info);
+            // The anti-affinity may hold for a whole zone, and then no eviction on one node would satisfy it.
+            let may_use = |node_info: &NodeInfo| {
+                member.may_use(node_info)
+                    && fit::lacks(cluster, &member.pod, node_info) != Some(Refusal::Neighbours)
+            };
             let preemptor =
                 Preemptor { cluster, usage, pod: &member.pod, pdb_protected, doomed: &doomed, now };
             let clearing = preemptor.make_room(only, &may_use)?;

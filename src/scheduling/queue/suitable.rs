@@ -166,7 +166,7 @@ fn is_full(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
     let mut with_turns = pod.amounts.clone();
     for kept in cluster.plans.on(&node_info.node.name) {
         if kept.plan.is_turn() && kept.pod.uid != pod.uid {
-            if cluster.cannot_join(&pod, kept.pod, &node_info.node) {
+            if cluster.are_kept_apart(&pod, kept.pod, &node_info.node) {
                 return true;
             }
             with_turns.add(&kept.pod.amounts);

@@ -122,7 +122,7 @@ impl Workload {
         self.shapes().all(|(member, mut lacking)| {
             cluster.node_infos().filter(|one| suits(member, one)).any(|one| {
                 let free = |resource: &str| one.capacity(resource) - one.used().get(resource);
-                lacking = lacking.saturating_sub(places_for(&member.pod, free));
+                lacking = lacking.saturating_sub(places_for(&member.pod, &one.node, free));
                 lacking == 0
             })
         })

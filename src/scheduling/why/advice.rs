@@ -108,7 +108,7 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::GangTooLarge { .. } if pod.constraints().reservation.is_some() => {
             "create the gang again with fewer or smaller pods, or enlarge its reservation".into()
         }
-        Refusal::GangTooLarge { .. } if pod.excludes_its_like() => {
+        Refusal::GangTooLarge { .. } if pod.excludes_its_like(None) => {
             "create the gang again with fewer pods, or add nodes: a host port or anti-affinity allows one pod a node".into()
         }
         Refusal::GangTooLarge { .. } if pod.constraints().has_volumes => {

@@ -123,7 +123,8 @@ fn on_nodes(cluster: &Cluster, pre_filter: &PreFilterState, usable: &[&NodeInfo]
         Refusal::KeptForReplacement => (0, 0),
         Refusal::Limit(_) | Refusal::Handover => (1, 0),
         Refusal::NoRoom(short) => (3, -short.left),
-        refusal if refusal.is_about_room() || matches!(refusal, Refusal::Displaced { .. }) => (2, 0),
+        Refusal::Displaced { .. } | Refusal::Neighbours => (2, 0),
+        refusal if refusal.is_about_room() => (2, 0),
         _ => (4, 0),
     });
     let is_ruled_out_by_scheduler = || {

@@ -5,12 +5,20 @@ use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};
 
 use super::job;
-use crate::world::World;
+use crate::world::{World, refused};
 
 fn unschedulable(pod: Object, message: &str) -> Object {
     let said =
         json!({"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": message});
     pod.with(json!({"status": {"conditions": [said]}}))
+}
+
+/// The pod has an anti-affinity to the pods with the label `app: web`. `term` is merged into that.
+fn shunning(pod: Object, term: Value) -> Object {
+    let web =
+        json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "web"}}});
+    let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": [Object(web).with(term).0]});
+    pod.spec(json!({"affinity": {"podAntiAffinity": required}}))
 }
 
 fn has_turn(world: &mut World, pod: &str) -> bool {
@@ -128,11 +136,6 @@ fn nobody_is_evicted_while_a_pod_of_lower_priority_is_about_to_fill_the_urgent_p
 
 #[test]
 fn a_pod_is_planned_beside_no_pod_that_an_anti_affinity_keeps_it_from() {
-    let shunning = |pod: Object, term: Value| {
-        let web = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": "web"}}});
-        let required = json!({"requiredDuringSchedulingIgnoredDuringExecution": [Object(web).with(term).0]});
-        pod.spec(json!({"affinity": {"podAntiAffinity": required}}))
-    };
     let by_name =
         |name: &str| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}});
     let not_course = json!({"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": ["course"]});
@@ -165,4 +168,27 @@ fn a_pod_is_planned_beside_no_pod_that_an_anti_affinity_keeps_it_from() {
             assert_eq!(plan.is_some(), is_planned, "{term}, its own: {is_its_own}");
         }
     }
+}
+
+#[test]
+fn a_pod_does_not_backfill_where_the_planned_pod_would_shun_it() {
+    let mut world = World::with_gpus(&[8]);
+    world.run(job("busy", 1, 600), "n1").unwrap();
+    world.create(&shunning(job("large", 8, 600), json!({}))).unwrap();
+    refused(world.run(job("long", 0, 900).label("app", "web"), "n1"), "Priority");
+    world.run(job("short", 0, 300).label("app", "web"), "n1").unwrap();
+    world.run(job("other", 0, 900), "n1").unwrap();
+}
+
+#[test]
+fn nobody_is_evicted_where_only_an_anti_affinity_is_in_the_way() {
+    let mut world = World::with_gpus(&[8, 8]);
+    world.run(shunning(job("shy", 1, 600), json!({})), "n1").unwrap();
+    world.run(job("equal", 8, 600).spec(json!({"priority": 10})), "n2").unwrap();
+    let urgent =
+        world.create(&job("urgent", 1, 600).label("app", "web").spec(json!({"priority": 10}))).unwrap();
+    let said = "1 Insufficient nvidia.com/gpu, 1 node(s) didn't satisfy existing pods anti-affinity rules";
+    world.store(&unschedulable(urgent, said));
+    assert_eq!(world.victims(), [""; 0]);
+    assert!(world.cache.cluster().plans.of("urgent").is_some_and(|plan| !plan.is_turn()));
 }

@@ -90,11 +90,17 @@ fn of_two_interleaved_gangs_the_older_starts_whole() {
 
 #[test]
 fn members_that_shun_each_other_get_a_node_each() {
-    let term = |app| json!([{"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app": app}}}]);
-    for (shunned, nodes, started, used) in [("g", 3, 0, 0), ("g", 4, 4, 4), ("other", 4, 4, 1)] {
+    let term =
+        |app, topology| json!([{"topologyKey": topology, "labelSelector": {"matchLabels": {"app": app}}}]);
+    let host = "kubernetes.io/hostname";
+    for (shunned, topology, nodes, started, used) in [
+        ("g", host, 3, 0, 0),
+        ("g", host, 4, 4, 4),
+        ("other", host, 4, 4, 1),
+        ("g", "no-node-has-it", 2, 4, 1),
+    ] {
         let mut stream = Stream::new(World::with_gpus(&vec![8; nodes]));
-        let affinity =
-            json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": term(shunned)}});
+        let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": term(shunned, topology)}});
         (0..4).for_each(|index| {
             stream.submit(member("g", index, 4, 0).gpus(1).spec(json!({"affinity": affinity})))
         });
