@@ -14,6 +14,8 @@ LABEL org.opencontainers.image.title="gres-operator" \
       org.opencontainers.image.description="Slurm's GPU reservations, budgets and tiered resources for Kubernetes" \
       org.opencontainers.image.licenses="Apache-2.0"
 COPY --from=build /gres-operator /gres-operator
+# The C library would keep a heap for each thread, and memory that one has freed is of no use to the others.
+ENV MALLOC_ARENA_MAX=1
 # A number, because the kubelet cannot check runAsNonRoot against a name.
 USER 65532:65532
 ENTRYPOINT ["/gres-operator"]

@@ -42,7 +42,7 @@ impl AssumedCapacity {
     }
 
     pub(super) fn add(&mut self, cluster: &mut Cluster, pod: &Pod, expires: Option<Monotonic>) {
-        let Some(Assumption { nonce, node }) = &pod.constraints().assumption else { return };
+        let Some(Assumption { nonce, node }) = pod.constraints().assumption.as_deref() else { return };
         // An entry that `trade` has moved stays on its new node, although the pod's annotation names the old
         // one.
         let node = self.by_nonce.get(nonce).map_or(node, |known| &known.node).clone();

@@ -127,6 +127,8 @@ impl Replica {
         let (program, args) = self.command.split_first().context("no program is named for the operator")?;
         let mut command = isolated(program, Path::new(&self.kubeconfig), &self.folder);
         command.arg0("gres-operator").args(args).env("POD_NAME", &name).env("POD_IP", "127.0.0.1");
+        // The image sets this too.
+        command.env("MALLOC_ARENA_MAX", "1");
         command
             .arg(format!("--webhook-port={}", self.ports.webhook))
             .arg(format!("--extender-port={}", self.ports.extender));

@@ -126,7 +126,8 @@ fn approvals_that_are_not_confirmed() {
 
     let admitted = |count: i64| {
         let mut pod = Pod::default();
-        pod.constraints_mut().assumption = Some(Assumption { nonce: count.to_string().into(), node: None });
+        pod.constraints_mut().assumption =
+            Some(Box::new(Assumption { nonce: count.to_string().into(), node: None }));
         pod
     };
     (1..4096).for_each(|count| cache.assume_capacity(&admitted(count)));

@@ -28,6 +28,7 @@ pub enum ScaleUpDelay {
     Users,
 }
 
+/// What few pods have is boxed, as thousands may wait.
 #[derive(Clone, Debug, Default)]
 pub struct SchedulingConstraints {
     /// Its number among the waiting pods that the watch has shown.
@@ -49,7 +50,7 @@ pub struct SchedulingConstraints {
     /// What it will hold beyond its requests: those tiers, or the rest of an exclusive pod's node.
     pub beyond_requests: ResourceList,
     pub affinity: Affinity,
-    pub submitter: Option<Submitter>,
+    pub submitter: Option<Box<Submitter>>,
     /// Whether it names our scheduler.
     pub ours: bool,
     /// The profile of our scheduler that it names.
@@ -78,7 +79,7 @@ pub struct SchedulingConstraints {
     /// Whether it is known that no GPU which other pods use in part has room for it.
     pub needs_unused_card: bool,
     /// Identifies the capacity that was assumed for it at admission, and names the node if one had room.
-    pub assumption: Option<Assumption>,
+    pub assumption: Option<Box<Assumption>>,
 }
 
 impl SchedulingConstraints {
@@ -101,7 +102,7 @@ impl SchedulingConstraints {
             tiers,
             beyond_requests: ResourceList::default(),
             affinity: Affinity::parse(spec),
-            submitter: object.annotation(keys::SUBMITTER).and_then(Submitter::from_annotation),
+            submitter: object.annotation(keys::SUBMITTER).and_then(Submitter::from_annotation).map(Box::new),
             ours: settings.is_ours(spec.scheduler_name.as_deref()),
             profile: settings.profile(spec.scheduler_name.as_deref()).unwrap_or_default(),
             gated: spec.scheduling_gates.iter().flatten().any(|gate| gate.name != keys::QUEUED),
@@ -123,9 +124,11 @@ impl SchedulingConstraints {
             }),
             unshaped: false,
             needs_unused_card: false,
-            assumption: nonce.map(|nonce| Assumption {
-                nonce: nonce.into(),
-                node: object.annotation(keys::PROMISED_NODE).map(Name::from),
+            assumption: nonce.map(|nonce| {
+                Box::new(Assumption {
+                    nonce: nonce.into(),
+                    node: object.annotation(keys::PROMISED_NODE).map(Name::from),
+                })
             }),
         }
     }

@@ -104,7 +104,7 @@ impl Access {
     /// Why the reservation does not admit this pod, or `None` if it does.
     pub fn objection(&self, pod: &Pod) -> Option<&'static str> {
         let constraints = pod.constraints();
-        let submitter = constraints.submitter.as_ref();
+        let submitter = constraints.submitter.as_deref();
         let fails = |list: &Option<NameList>, names: &[Name]| {
             list.as_ref().is_some_and(|list| !list.passes(names.iter()))
         };

@@ -141,3 +141,22 @@ async fn a_host_port_is_planned_for_and_preempted_for_in_either_profile() {
     cluster.run("delete pods -n other urgent plain").await;
     cluster.shows(running, "pod/listed").await;
 }
+
+#[tokio::test]
+async fn a_pod_that_shuns_a_neighbour_is_planned_for_its_end_and_keeps_others_like_it_out() {
+    let cluster = Cluster::with_gpus(&[8]).await;
+    let web = json!({"matchLabels": {"app": "web"}});
+    let term = json!({"topologyKey": "kubernetes.io/hostname", "labelSelector": web});
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    cluster.start_pod(job("first", 1, 600).label("app", "web")).await;
+    cluster.add(job("shy", 1, 600).spec(json!({"affinity": affinity}))).await;
+    cluster.shows("get events -n other --field-selector involvedObject.name=shy", "Planned start").await;
+
+    cluster.add(job("second", 1, 3600).label("app", "web")).await;
+    cluster
+        .pod_when("other", "second", |pod| why_waiting(pod).is_some_and(|why| why.contains("Priority")))
+        .await;
+    starts_promptly(&cluster, job("stranger", 6, 3600)).await;
+    cluster.run("delete pod -n other first").await;
+    cluster.pod_when("other", "shy", |pod| bound_at(pod).is_some()).await;
+}
