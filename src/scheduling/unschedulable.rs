@@ -55,7 +55,7 @@ pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {
 pub fn places_for(pod: &Pod, node: &Node, free: impl Fn(&str) -> i64) -> usize {
     let requests = pod.requests();
     let places = requests.iter().map(|(resource, amount)| (free(resource) / amount).max(0) as usize).min();
-    let is_alone = pod.traits.exclusive || pod.excludes_its_like(Some(node));
+    let is_alone = pod.traits.exclusive || pod.excludes_its_like_on(node);
     places.unwrap_or(usize::MAX).min(if is_alone { 1 } else { usize::MAX })
 }
 
@@ -80,7 +80,7 @@ pub fn gang_never_fits(
         checked.push(pod);
         // A pod that asks for at least as much takes at least one of this one's places.
         let is_rival = |other: &&Arc<Pod>| {
-            let takes_a_place = !pod.excludes_its_like(None)
+            let takes_a_place = !pod.may_exclude_its_like()
                 || other.traits.exclusive
                 || pod.port_shared_with(other).is_some();
             other.is_like(pod)
@@ -94,6 +94,8 @@ pub fn gang_never_fits(
         let node_infos = cluster.node_infos().filter(|node_info| suits(&node_info.node));
         let places = node_infos.map(|node_info| places_when_empty(cluster, pod, node_info));
         let places = places.fold(0, usize::saturating_add);
+        let alike = members.iter().filter(|other| other.is_like(pod)).count();
+        without_place = without_place.max(alike - cluster.places_apart(pod, alike));
         without_place = without_place.max(members.iter().filter(is_rival).count().saturating_sub(places));
     }
     (without_place > 0)

@@ -2,7 +2,7 @@
 
 use super::Cluster;
 use crate::model::node::Node;
-use crate::model::node_info::NodeInfo;
+use crate::model::node_info::{NodeInfo, PodInfo};
 use crate::model::pod::Pod;
 use crate::model::pod::anti_affinity::Neighbour;
 
@@ -17,25 +17,38 @@ impl Cluster {
     /// Their terms count only once the scheduler has named an anti-affinity. Until then the pod shares a line with
     /// those that differ only in their labels, and would hold them up.
     pub fn has_neighbour_in_way(&self, pod: &Pod, node_info: &NodeInfo) -> bool {
-        let minds_their_terms = pod.constraints().diagnosis.has_neighbours_in_way;
-        if pod.anti_affinity.is_none() && !minds_their_terms {
-            return false;
+        if pod.constraints().diagnosis.has_neighbours_in_way {
+            return self.has_any_neighbour_in_way(pod, node_info);
         }
+        let is_shunned = |other: &PodInfo| other.takes_room() && self.shuns(pod, &other.pod, &node_info.node);
+        pod.anti_affinity.is_some() && node_info.pods().iter().any(is_shunned)
+    }
+
+    /// The same, with the terms of all the node's pods.
+    pub fn has_any_neighbour_in_way(&self, pod: &Pod, node_info: &NodeInfo) -> bool {
         let node = &node_info.node;
-        let is_in_way =
-            |other: &Pod| self.shuns(pod, other, node) || (minds_their_terms && self.shuns(other, pod, node));
+        let is_in_way = |other: &Pod| self.shuns(pod, other, node) || self.shuns(other, pod, node);
         node_info.pods().iter().any(|pod_info| pod_info.takes_room() && is_in_way(&pod_info.pod))
     }
 
-    fn shuns(&self, pod: &Pod, other: &Pod, node: &Node) -> bool {
+    /// How many of so many such pods their anti-affinity to each other would allow in the empty cluster.
+    pub fn places_apart(&self, pod: &Pod, count: usize) -> usize {
+        let Some(anti_affinity) = &pod.anti_affinity else { return count };
+        let nodes = Vec::from_iter(self.node_infos().map(|node_info| &*node_info.node));
+        let is_usable =
+            |node: &&Node| pod.constraints().affinity.selects(node) && self.could_ever_take(pod, node);
+        anti_affinity.places_among(nodes.into_iter().filter(is_usable), count)
+    }
+
+    /// Whether the anti-affinity of `pod` rules out `other` on this node.
+    pub fn shuns(&self, pod: &Pod, other: &Pod, node: &Node) -> bool {
         let Some(anti_affinity) = &pod.anti_affinity else { return false };
-        let Some(namespace_labels) = self.namespaces.get(&other.namespace) else { return false };
         let neighbour = Neighbour {
-            labels: &other.labels,
+            // Labels are kept only of the pods that we govern.
+            labels: other.governed.then_some(&other.labels),
             namespace: &other.namespace,
-            namespace_labels: Some(namespace_labels),
+            namespace_labels: self.namespaces.get(&other.namespace),
         };
-        // Labels are kept only of the pods that we govern.
-        other.governed && other.uid != pod.uid && anti_affinity.shuns(neighbour, node)
+        other.uid != pod.uid && anti_affinity.shuns(neighbour, node)
     }
 }

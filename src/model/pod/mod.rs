@@ -211,11 +211,16 @@ impl Pod {
         (self.uid != other.uid).then_some(port.number)
     }
 
-    /// Whether a host port or an anti-affinity allows only one such pod on this node, or with `None` on some
-    /// nodes.
-    pub fn excludes_its_like(&self, node: Option<&Node>) -> bool {
+    /// Whether a host port or an anti-affinity allows only one such pod on this node.
+    pub fn excludes_its_like_on(&self, node: &Node) -> bool {
         !self.host_ports.is_empty()
-            || self.anti_affinity.as_ref().is_some_and(|terms| terms.shuns_its_like(node))
+            || self.anti_affinity.as_ref().is_some_and(|terms| terms.shuns_its_like_on(node))
+    }
+
+    /// Whether they do on some nodes.
+    pub fn may_exclude_its_like(&self) -> bool {
+        !self.host_ports.is_empty()
+            || self.anti_affinity.as_ref().is_some_and(|terms| terms.may_shun_its_like())
     }
 
     /// The names of the policies that it opts in to.

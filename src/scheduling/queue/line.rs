@@ -18,7 +18,8 @@ use crate::parse::{Name, digest};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LineKey(pub u64);
 
-/// A digest of all that the rules read from a waiting pod, apart from the length of its time limit.
+/// A digest of all that the rules read from a waiting pod, apart from the length of its time limit, and the labels that
+/// only the anti-affinity of another pod reads.
 pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
     let constraints = pod.constraints();
     let policies: Vec<_> = cluster.policies_for(pod).collect();

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::Dispatcher;
 use super::line::{Line, LineKey, Retry, shape};
 use super::records::agenda::Task;
+use super::workload::Workload;
 use crate::model::cluster::plans::{Plan, Start};
 use crate::model::pod::Pod;
 use crate::parse::{Name, digest};
@@ -88,9 +89,7 @@ impl Dispatcher<'_> {
             }
             if let Some(key) = key {
                 self.join_line(uid, key);
-            }
-            if let Some(plan) = self.cluster.plans.get(uid) {
-                self.queue.agenda.add_for(plan, Task::Plan);
+                self.review_carried_plan(uid, key);
             }
         }
         self.recount_shown(uid);
@@ -106,6 +105,37 @@ impl Dispatcher<'_> {
         let node = self.cluster.plans.get(uid).and_then(|plan| plan.node_of(uid));
         let node_info = node.and_then(|node| self.cluster.node_info(node));
         node_info.is_some_and(|node_info| waiting.suitable.allows(&node_info.node))
+    }
+
+    fn review_carried_plan(&mut self, uid: &Name, key: LineKey) {
+        let Some(plan) = self.cluster.plans.get(uid) else { return };
+        let Some(workload) = Workload::of(self.queue, self.cluster, uid, self.now.wall) else { return };
+        if self.has_enough_plans(&self.queue.lines[&key], &workload)
+            && !self.queue.preemptions.contains_key(uid)
+        {
+            self.drop_plan(uid);
+        } else {
+            self.queue.agenda.add_for(plan, Task::Plan);
+        }
+    }
+
+    /// Moves a lone pod to another line if the anti-affinity of a planned pod names it, and says whether it has.
+    pub(super) fn line_up_apart_if_shunned(&mut self, uid: &Name) -> bool {
+        let cluster = &*self.cluster;
+        let Some(waiting) = self.queue.get_mut(uid).filter(|waiting| !waiting.is_shunned) else {
+            return false;
+        };
+        let shuns_it = |planned: &Arc<Pod>| {
+            let node_info = planned.node.as_ref().and_then(|node| cluster.node_info(node));
+            node_info.is_some_and(|node_info| cluster.shuns(planned, &waiting.pod, &node_info.node))
+        };
+        let planned = cluster.plans.for_later().flat_map(Plan::pods);
+        if !planned.filter(|planned| planned.anti_affinity.is_some()).any(shuns_it) {
+            return false;
+        }
+        waiting.is_shunned = true;
+        self.line_up(uid);
+        true
     }
 
     fn line_for(&self, uid: &Name) -> Option<LineKey> {
@@ -131,7 +161,8 @@ impl Dispatcher<'_> {
         // Such a pod may fit where others like it do not.
         let is_special = constraints.nominated.is_some() || cluster.refused_allocations.contains_key(uid);
         let in_gang = (gang, &constraints.grouped_with, gang.and(cluster.class_in_gang(pod)));
-        Some(LineKey(digest((shape(cluster, pod), &waiting.suitable, in_gang, is_special.then_some(uid)))))
+        let learnt = (&waiting.suitable, waiting.is_shunned);
+        Some(LineKey(digest((shape(cluster, pod), learnt, in_gang, is_special.then_some(uid)))))
     }
 
     fn join_line(&mut self, uid: &Name, key: LineKey) {

@@ -65,6 +65,8 @@ pub struct QueuedPod {
     suitable: Suitable,
     /// What its last search for a plan found, if it is a lone pod.
     bottleneck: Bottleneck,
+    /// The anti-affinity of a planned pod has named it, so it is unlike the pods that differ from it only in their labels.
+    is_shunned: bool,
     /// We have approved a node for it.
     is_approved: bool,
     /// How many of its turns came to nothing.
@@ -203,6 +205,7 @@ impl SchedulingQueue {
                 line: None,
                 suitable: Suitable::by_spec(pod),
                 bottleneck: Bottleneck::Unknown,
+                is_shunned: false,
                 is_approved: false,
                 failed_turns: 0,
                 is_let_through: false,

@@ -133,6 +133,9 @@ impl Dispatcher<'_> {
             let newer = self.queue.lines.get_mut(&key).and_then(|line| line.retry.take());
             return self.go_on(key, newer.unwrap_or(retry));
         }
+        if obstacles.kept_room && workload.is_lone() && self.line_up_apart_if_shunned(&workload.key) {
+            return self.retry(key);
+        }
         let is_preempting = self.preempt(&workload, retry.nodes.as_deref(), &mut obstacles);
         if workload.is_lone() && (is_preempting || self.narrow(key, &workload, &mut retry, &mut obstacles)) {
             self.go_on(key, Retry { after: Some(workload.pod().age()), ..retry.clone() });

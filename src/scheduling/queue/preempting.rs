@@ -16,10 +16,8 @@ use crate::parse::Name;
 use crate::parse::time::Seconds;
 use crate::quota::check::{Pools, QuotaCheck};
 use crate::scheduling::evictions::{Cause, Eviction};
-use crate::scheduling::fit;
 use crate::scheduling::load::HEAD_START;
 use crate::scheduling::preemption::{self, Preemptor, Victim};
-use crate::scheduling::refusal::Refusal;
 
 /// After this many failed turns, a pod probably lacks something that we cannot see, and nobody is evicted for it.
 const MAX_FAILED_TURNS: u8 = 2;
@@ -121,10 +119,9 @@ impl Dispatcher<'_> {
         let mut victims = Vec::new();
         let mut until = None;
         let mut plan = workload.place_all(self.cluster, Start::At(now + 1), now, |cluster, member| {
-            // The anti-affinity may hold for a whole zone, and then no eviction on one node would satisfy it.
+            // An anti-affinity may hold for a whole zone, and then no eviction on one node would satisfy it.
             let may_use = |node_info: &NodeInfo| {
-                member.may_use(node_info)
-                    && fit::lacks(cluster, &member.pod, node_info) != Some(Refusal::Neighbours)
+                member.may_use(node_info) && !cluster.has_any_neighbour_in_way(&member.pod, node_info)
             };
             let preemptor =
                 Preemptor { cluster, usage, pod: &member.pod, pdb_protected, doomed: &doomed, now };

@@ -128,6 +128,11 @@ impl Workload {
         })
     }
 
+    /// Whether there are enough zones, or other domains, for the pods that must each have their own.
+    fn has_enough_domains(&self, cluster: &Cluster) -> bool {
+        self.shapes().all(|(member, count)| count == 1 || cluster.places_apart(&member.pod, count) == count)
+    }
+
     /// Builds a plan by having `place` find each member a node. Each sees the room of those before it as kept. The
     /// cluster is left as it was.
     pub fn place_all(
@@ -137,6 +142,9 @@ impl Workload {
         now: Time,
         mut place: impl FnMut(&Cluster, &Member) -> Option<Pod>,
     ) -> Option<Plan> {
+        if !self.has_enough_domains(cluster) {
+            return None;
+        }
         let old = cluster.plans.remove(&self.key);
         let empty = Plan::new(self.key.clone(), self.position, start);
         let begins = empty.begins(now);

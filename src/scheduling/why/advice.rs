@@ -75,7 +75,13 @@ fn for_limit(cluster: &Cluster, exceeded: &Exceeded, now: Time) -> String {
 pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -> Option<String> {
     Some(match refusal {
         Refusal::Reserved { reservation, maintenance, .. } => {
-            let window = cluster.reservation(reservation)?.next_window(now)?;
+            let entry = cluster.reservation(reservation)?;
+            let window = entry.next_window(now)?;
+            let will_draw_it =
+                entry.reservation.draws(pod) && now < window.start && pod.gone_by(window.start) <= window.end;
+            if will_draw_it {
+                return Some(format!("the start of reservation {reservation}, which the pod may join"));
+            }
             let kind = if *maintenance { "maintenance" } else { "reservation" };
             return (window.released != NEVER).then(|| format!("the end of {kind} {reservation}"));
         }
@@ -108,8 +114,8 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::GangTooLarge { .. } if pod.constraints().reservation.is_some() => {
             "create the gang again with fewer or smaller pods, or enlarge its reservation".into()
         }
-        Refusal::GangTooLarge { .. } if pod.excludes_its_like(None) => {
-            "create the gang again with fewer pods, or add nodes: a host port or anti-affinity allows one pod a node".into()
+        Refusal::GangTooLarge { .. } if pod.may_exclude_its_like() => {
+            "create the gang again with fewer pods, or add nodes: a host port or anti-affinity allows one pod a node or zone".into()
         }
         Refusal::GangTooLarge { .. } if pod.constraints().has_volumes => {
             "create the gang again with fewer or smaller pods, or add nodes that can reach its volumes".into()

@@ -192,3 +192,27 @@ fn nobody_is_evicted_where_only_an_anti_affinity_is_in_the_way() {
     assert_eq!(world.victims(), [""; 0]);
     assert!(world.cache.cluster().plans.of("urgent").is_some_and(|plan| !plan.is_turn()));
 }
+
+#[test]
+fn a_pod_that_a_planned_one_shuns_does_not_hold_up_those_that_differ_only_in_their_labels() {
+    let mut world = World::with_gpus(&[8]);
+    world.run(job("web", 4, 600).label("app", "web"), "n1").unwrap();
+    world.run(job("busy", 4, 600), "n1").unwrap();
+    world.create(&shunning(job("shy", 1, 600), json!({}))).unwrap();
+    world.create(&job("older", 4, 900).label("app", "web")).unwrap();
+    world.create(&job("younger", 4, 900).label("app", "db")).unwrap();
+    assert!(!has_turn(&mut world, "younger"));
+    world.remove("busy");
+    assert_eq!(["older", "younger"].map(|pod| has_turn(&mut world, pod)), [false, true]);
+}
+
+#[test]
+fn no_node_is_drained_for_a_pod_that_shuns_even_the_systems_pods() {
+    let mut world = World::with_gpus(&[8]);
+    world.run(build::pod("kube-system", "agent"), "n1").unwrap();
+    world.run(job("busy", 1, 600), "n1").unwrap();
+    let everyone = json!({"labelSelector": {"matchLabels": null}, "namespaceSelector": {}});
+    let hermit = world.create(&shunning(job("hermit", 0, 600), everyone)).unwrap();
+    world.store(&unschedulable(hermit, "1 node(s) didn't match pod anti-affinity rules"));
+    world.run(job("long", 1, 900), "n1").unwrap();
+}

@@ -268,3 +268,21 @@ fn nobody_passes_the_barrier_if_a_member_goes_or_would_be_refused() {
         assert!(world.cache.approve_binding(pods[0].clone(), &nodes[0], false).is_err());
     }
 }
+
+#[test]
+fn a_gang_that_needs_more_zones_than_there_are_is_warned_and_keeps_no_room() {
+    let term = json!({"topologyKey": "zone", "labelSelector": {"matchLabels": {"app": "g"}}});
+    let affinity = json!({"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}});
+    let apart = |index| member("g", index, 2, 600).spec(json!({"affinity": affinity}));
+    for (second_zone, fits) in [("east", false), ("west", true)] {
+        let node = |name, zone| build::gpu_node(name, 8, "A100").label("zone", zone);
+        let mut stream = Stream::new(World::new([node("n1", "east"), node("n2", second_zone)]));
+        stream.submit(job("first", 8, 100));
+        stream.submit(apart(0));
+        let warnings = stream.world.warnings(&apart(1));
+        assert_eq!(warnings.iter().any(|warning| warning.contains("room for 1 of its 2 pods")), !fits);
+        stream.submit(apart(1));
+        stream.submit(job("long", 8, 900));
+        assert_eq!(stream.start_of("long").is_some(), !fits);
+    }
+}

@@ -6,7 +6,7 @@ use gres_operator::sandbox::build::{self, Object};
 use gres_operator::simulation::script::{Step, Work};
 use serde_json::json;
 
-use super::{in_gang, limits, pod, pod_in, policy, reserve_later, timed, with_nodes};
+use super::{assert_has, in_gang, limits, pod, pod_in, policy, reserve_later, timed, with_nodes};
 
 fn urgent(pod: Object) -> Work {
     Work::new(pod.spec(json!({"priority": 10})))
@@ -135,7 +135,9 @@ fn a_pod_is_planned_for_the_start_of_a_magnetic_reservation_that_will_draw_it() 
     let mut simulation = with_nodes(&[8]);
     simulation.at(1, reserve_later(8, "Magnetic"));
     simulation.at(2, Work::new(timed("long", 4, "2h")));
-    assert_eq!(simulation.run_until(MINUTE).planned("long").map(|plan| plan.at), Some(HOUR));
+    let outcome = simulation.run_until(MINUTE);
+    assert_eq!(outcome.planned("long").map(|plan| plan.at), Some(HOUR));
+    assert_has(outcome.told("long"), "the start of reservation later");
     assert_eq!(simulation.run_until(2 * HOUR).started("long"), Some(HOUR));
 }
 

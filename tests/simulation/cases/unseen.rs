@@ -160,3 +160,14 @@ fn a_pod_with_a_claim_keeps_its_plan_when_another_of_its_namespace_fails_a_turn(
     simulation.at(10, Work::new(timed("long", 1, "10h")));
     assert_eq!(simulation.run_until(2 * HOUR).started("claims"), Some(HOUR + 1));
 }
+
+#[test]
+fn the_pods_of_one_job_gain_no_more_plans_as_the_scheduler_answers() {
+    let mut simulation = with_local_volume();
+    simulation.at(1, Work::new(on("n1", timed("busy", 8, "1h"))));
+    simulation.at(2, Work::new(with_volume(timed("sweep", 8, "1h"), "data")).times(12));
+    let outcome = simulation.run_until(MINUTE);
+    let planned = (0..12).filter(|index| outcome.planned(&format!("sweep-{index}")).is_some());
+    // Four have been tried, and four have not.
+    assert_eq!(planned.count(), 8);
+}
