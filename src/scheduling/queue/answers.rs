@@ -5,15 +5,18 @@
 //! can. So a thousand pods with a mistyped volume idle GPUs for no longer than one does.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Dispatcher;
+use super::line::LineKey;
 use super::records::agenda::Task;
 use super::records::rests::Resting;
 use super::suitable::{Source, Suitable, is_plain};
 use super::workload::Workload;
-use crate::model::cluster::plans::Plan;
+use crate::model::cluster::plans::{Plan, Start};
 use crate::model::cluster::position::Class;
+use crate::model::pod::Pod;
 use crate::model::pod::affinity::RequiredAffinity;
 use crate::model::settings::Profile;
 use crate::parse::Name;
@@ -87,6 +90,24 @@ impl Dispatcher<'_> {
         let unasked = self.queue.agenda.unasked.iter().filter_map(|key| self.cluster.plans.get(key));
         let in_way = unasked.filter(|plan| plan.position < put_off.position && plan.meets(put_off));
         for key in Vec::from_iter(in_way.map(|plan| plan.key.clone())) {
+            self.ask_about_plan(&key);
+        }
+    }
+
+    /// The same for the plans ahead in the pools of a line that can get none, if their volumes may not exist.
+    pub(super) fn ask_about_doubtful_plans_ahead_of(&mut self, key: LineKey) {
+        let Some(line) = self.queue.lines.get(&key) else { return };
+        let is_doubtful = |pod: &Arc<Pod>| {
+            self.queue.get(&pod.uid).is_some_and(|waiting| !waiting.suitable.is_informed_of(pod))
+        };
+        let is_in_way = |plan: &&Plan| {
+            plan.start == Start::Unknown
+                && plan.position < line.position
+                && plan.needs().iter().any(|need| line.pools.contains(&need.pool))
+        };
+        let unasked = self.queue.agenda.unasked.iter().filter_map(|key| self.cluster.plans.get(key));
+        let doubtful = unasked.filter(is_in_way).filter(|plan| plan.pods().any(is_doubtful));
+        for key in Vec::from_iter(doubtful.map(|plan| plan.key.clone())) {
             self.ask_about_plan(&key);
         }
     }

@@ -123,6 +123,7 @@ impl Dispatcher<'_> {
         }
         self.check_preemption(&workload.key, key);
         if !has_start {
+            self.ask_about_doubtful_plans_ahead_of(key);
             self.set_unplanned(key, Unplanned::NoWitness { at: self.now.wall, is_due: false });
         }
         if !workload.is_lone() || (has_start && old.is_some_and(|old| old.later().is_some())) {

@@ -171,3 +171,14 @@ fn the_pods_of_one_job_gain_no_more_plans_as_the_scheduler_answers() {
     // Four have been tried, and four have not.
     assert_eq!(planned.count(), 8);
 }
+
+#[test]
+fn a_mistyped_claim_that_is_first_under_a_limit_keeps_nobody_from_a_plan() {
+    let mut simulation = with_nodes(&[8, 8]);
+    simulation.at(0, limits("cap", json!({"grpTres": {"gpu": 8}})));
+    simulation.at(1, Work::new(pod("endless", 4)));
+    simulation.at(1, Work::new(timed("busy", 2, "1h")));
+    simulation.at(2, Work::new(with_volume(timed("typo", 8, "1h"), "typo")));
+    simulation.at(10, Work::new(timed("next", 4, "1h")));
+    assert_eq!(simulation.run_until(MINUTE).planned("next").map(|plan| plan.at), Some(HOUR + 1));
+}
