@@ -117,7 +117,12 @@ async fn used_promised_and_left_are_the_same_everywhere_and_columns_add_up() {
     mentions(&why, "QOSGrpGRESMinutes");
     let told: f64 = why.split(" is left").next().unwrap().rsplit(' ').next().unwrap().parse().unwrap();
     let row = usage(&cluster, "other", "other", |row| row.running["gpu"] == "1").await;
-    let report = cluster.run("gres report usage -n other -o csv").await;
+    // A status counts a pod from its approval, and the ledger only once it is seen on its node.
+    let has_promise = async || {
+        let report = cluster.run("gres report usage -n other -o csv").await;
+        Ok((!report.trim_end().ends_with(",0")).then_some(report))
+    };
+    let report = eventually("the ledger has the pod", PATIENCE, has_promise).await.unwrap();
     let reported = report.lines().last().unwrap().rsplit(',').nth(1).unwrap();
     for left in [told, row.left_mins["gpu"].parse().unwrap(), reported.parse().unwrap()] {
         assert!((left - 100.0).abs() < 1.0, "{why}\n{row:?}\n{report}");
