@@ -1,7 +1,20 @@
 //! Slurm's GPU reservations, budgets and tiered resources for Kubernetes.
 //!
-//! Each module imports only from those that are declared above it, which `tests/layers.rs` checks.
-//! `docs/architecture.md` has a map and a glossary.
+//! Each module imports only from those that are declared above it, which `tests/structure` checks.
+//! `docs/concepts/architecture.md` has a map and a glossary.
+
+// These keep the code plain. `.clippy.toml` has their limits, and `tests/structure/style.rs` has three more rules.
+#![warn(
+    clippy::bool_to_int_with_if,
+    clippy::fn_params_excessive_bools,
+    clippy::manual_let_else,
+    clippy::many_single_char_names,
+    clippy::match_bool,
+    clippy::needless_for_each,
+    clippy::option_option,
+    clippy::struct_excessive_bools,
+    clippy::too_many_lines
+)]
 
 // The pure part: no I/O, no async and no clock.
 pub mod parse;

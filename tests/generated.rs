@@ -48,7 +48,7 @@ async fn generated_files_are_current() -> anyhow::Result<()> {
     );
     check("charts/gres-operator/templates/_gpus.tpl", &gpus)?;
     check("config/default/install.yaml", &kustomize_install().await?)?;
-    check("docs/api.md", &api_reference()?)
+    check("docs/reference/api.md", &api_reference()?)
 }
 
 async fn kustomize_install() -> anyhow::Result<String> {

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use anyhow::ensure;
 use gres_operator::model::reservation::Reservation;
-use gres_operator::model::reservation::booking::ReservationInfo;
+use gres_operator::model::reservation::assignment::ReservationInfo;
 use gres_operator::model::settings::Settings;
 use gres_operator::parse::time::{self, DAY, HOUR, Time};
 use gres_operator::reservation::booking;
@@ -50,11 +50,14 @@ pub fn run() -> anyhow::Result<()> {
             "tres": {"gpu": random.i64(1..33)},
         });
         let reservation = reservation(&name, spec)?;
-        let booking = booking::book(cache.cluster(), &reservation, None, NOW)
+        let assignment = booking::book(cache.cluster(), &reservation, None, NOW)
             .map_err(|unmet| anyhow::anyhow!(unmet.message))?;
         cache.set_reservation(
             &name.into(),
-            Some(ReservationInfo { reservation: Arc::new(reservation), booking: Some(Arc::new(booking)) }),
+            Some(ReservationInfo {
+                reservation: Arc::new(reservation),
+                assignment: Some(Arc::new(assignment)),
+            }),
         );
     }
     println!("a booking among {OTHERS} others (two in five recur) on {NODES} nodes, ms to decide:");

@@ -10,7 +10,7 @@ use anyhow::{anyhow, ensure};
 use gres_operator::cache::Cache;
 use gres_operator::model::labels::Labels;
 use gres_operator::model::reservation::Reservation;
-use gres_operator::model::reservation::booking::ReservationInfo;
+use gres_operator::model::reservation::assignment::ReservationInfo;
 use gres_operator::model::settings::Settings;
 use gres_operator::parse::time::{self, DAY, HOUR, Time};
 use gres_operator::reservation::booking;
@@ -192,11 +192,11 @@ fn reserve(cache: &mut Cache, index: usize) -> anyhow::Result<()> {
         "access": {"namespaces": ["team-1"]},
     });
     let reservation = Arc::new(Reservation::parse(&from_value(build::reservation(&name, spec))?, NOW)?);
-    let booking =
+    let assignment =
         booking::book(cache.cluster(), &reservation, None, NOW).map_err(|unmet| anyhow!(unmet.message))?;
     cache.set_reservation(
         &name.into(),
-        Some(ReservationInfo { reservation, booking: Some(Arc::new(booking)) }),
+        Some(ReservationInfo { reservation, assignment: Some(Arc::new(assignment)) }),
     );
     Ok(())
 }

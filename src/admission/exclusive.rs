@@ -161,7 +161,7 @@ fn could_ever_have(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
         .and_then(|name| cluster.reservation(name))
         .filter(|entry| !entry.reservation.has(Flag::Flex));
     let is_reserved_whole =
-        entry.is_none_or(|entry| match (&entry.booking, node_info.hold(&entry.reservation.name)) {
+        entry.is_none_or(|entry| match (&entry.assignment, node_info.hold(&entry.reservation.name)) {
             (_, Some(hold)) => {
                 node_info.exclusive_requests(&cluster.catalog).iter().all(|(resource, all)| {
                     cap(&hold.reservation, &hold.amounts, resource).is_none_or(|cap| cap >= all)

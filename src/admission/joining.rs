@@ -16,7 +16,7 @@ use crate::model::pod::submitter::Submitter;
 use crate::model::pod::user_keys::PodKeys;
 use crate::model::policy::Policy;
 use crate::model::policy::pods::PodRules;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::resource_list::ResourceList;
 use crate::parse::time::Time;
 use crate::parse::{Invalid, Name, listed, quoted, tres};
@@ -176,7 +176,7 @@ pub fn could_ever_fit(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> Result<()
         }
     }
     let entry = pod.constraints().reservation.as_ref().and_then(|name| cluster.reservation(name));
-    let Some(ReservationInfo { reservation, booking: Some(booking) }) =
+    let Some(ReservationInfo { reservation, assignment: Some(assignment) }) =
         entry.filter(|entry| !entry.reservation.releases_pods())
     else {
         return Ok(());
@@ -189,7 +189,7 @@ pub fn could_ever_fit(cluster: &Cluster, pod: &Arc<Pod>, now: Time) -> Result<()
             Some(_) if is_claimed => gpu_count(held),
             cap => cap.unwrap_or(i64::MAX),
         };
-        let caps = booking.allocations.iter().map(|allocation| most_in(&allocation.amounts));
+        let caps = assignment.allocations.iter().map(|allocation| most_in(&allocation.amounts));
         if let Some(most) = caps.max().filter(|&most| most < needs) {
             let (needs, most, name) =
                 (tres::show(resource, needs), tres::show(resource, most), &reservation.name);

@@ -220,7 +220,7 @@ fn could_meet_a_rule(cluster: &Cluster, pod: &Pod, now: Time) -> bool {
             .any(|node_info| pod.constraints().affinity.selects(&node_info.node))
         || cluster
             .reservations()
-            .any(|entry| entry.booking.is_none() && now < entry.reservation.created + FRESH)
+            .any(|entry| entry.assignment.is_none() && now < entry.reservation.created + FRESH)
 }
 
 /// Sends the pod to our scheduler, unless it names a scheduler that we do not replace.

@@ -246,7 +246,7 @@ fn shortest_backlog<'a, 'b>(
 /// that is the amount in the hold. Otherwise it is what other reservations leave.
 fn room_of_its_own(draft: &Draft, pod: &Pod, node_info: &NodeInfo, tier: &Tier, asks: &[Ask]) -> i64 {
     let entry = pod.constraints().reservation.as_ref().and_then(|name| draft.cluster.reservation(name));
-    let confined = entry.filter(|entry| entry.booking.is_some() && !entry.reservation.has(Flag::Flex));
+    let confined = entry.filter(|entry| entry.assignment.is_some() && !entry.reservation.has(Flag::Flex));
     let siblings = asks.iter().filter(|ask| ask.tiers.contains(&tier)).flat_map(|ask| &ask.tiers);
     let held_by_others = node_info
         .holds()

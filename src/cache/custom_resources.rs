@@ -9,7 +9,7 @@ use super::Cache;
 use super::objects::{Backup, Stored};
 use crate::api::{GpuReservation, GresPolicy, TieredResource};
 use crate::model::policy::Policy;
-use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::model::reservation::{Flag, Reservation};
 use crate::model::tiered::Tiered;
 use crate::parse::Name;
@@ -41,22 +41,22 @@ impl Cache {
             }
             return;
         };
-        let booking = match old {
+        let assignment = match old {
             // The leader makes bookings and writes the status afterwards, so its own booking is the newer
             // one.
             Some(old) if self.leadership.was_last_to_lead() && self.leadership.is_current() => {
-                old.booking.clone()
+                old.assignment.clone()
             }
             _ => object
                 .status
                 .as_ref()
-                .and_then(|status| Booking::from_status(&reservation, status))
+                .and_then(|status| Assignment::from_status(&reservation, status))
                 .map(Arc::new),
         };
-        if old.is_none_or(|old| *old.reservation != reservation || old.booking != booking) {
+        if old.is_none_or(|old| *old.reservation != reservation || old.assignment != assignment) {
             self.set_reservation(
                 &name,
-                Some(ReservationInfo { reservation: Arc::new(reservation), booking }),
+                Some(ReservationInfo { reservation: Arc::new(reservation), assignment }),
             );
         }
     }

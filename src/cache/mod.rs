@@ -42,7 +42,7 @@ use crate::model::cluster::Cluster;
 use crate::model::labels::Labels;
 use crate::model::now::{Monotonic, Now};
 use crate::model::pod::Pod;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::settings::Settings;
 use crate::parse::Name;
 use crate::parse::time::Time;

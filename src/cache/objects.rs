@@ -9,7 +9,7 @@ use crate::api::policy::PolicyStatus;
 use crate::api::reservation::ReservationStatus;
 use crate::api::tiered::TieredStatus;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::time::Time;
 use crate::parse::{Invalid, Name};
 use crate::reservation::backup::BackupRecord;

@@ -79,8 +79,8 @@ impl Cache {
 
     /// Has the pods that this reservation may have kept waiting tried again.
     pub fn requeue_for_reservation(&mut self, name: &Name) {
-        if let Some(booking) = self.cluster.reservation(name).and_then(|entry| entry.booking.clone()) {
-            for allocation in &booking.allocations {
+        if let Some(assignment) = self.cluster.reservation(name).and_then(|entry| entry.assignment.clone()) {
+            for allocation in &assignment.allocations {
                 self.cluster.requeue_on(&allocation.node);
             }
         }

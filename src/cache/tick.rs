@@ -99,8 +99,8 @@ impl Cache {
             }
         }
         times.extend(self.cluster.held_nodes().map(|node_info| node_info.moments(now).valid_until));
-        for booking in self.cluster.reservations().filter_map(|entry| entry.booking.as_ref()) {
-            for window in booking.schedule.windows(now).take(2) {
+        for assignment in self.cluster.reservations().filter_map(|entry| entry.assignment.as_ref()) {
+            for window in assignment.schedule.windows(now).take(2) {
                 times.extend([window.start, window.end, window.released]);
             }
         }

@@ -14,7 +14,7 @@ use super::pod::Pod;
 use super::pod::tally::Tally;
 use super::policy::combined::EffectivePolicy;
 use super::reservation::Reservation;
-use super::reservation::booking::Booking;
+use super::reservation::assignment::Assignment;
 use super::reservation::calendar::{Calendar, Moments};
 use super::reservation::demand::Amount;
 use super::resource_list::{ALL_SLOTS, CPU, MEMORY, PODS, ResourceList, Shortfall};
@@ -55,14 +55,14 @@ impl PodInfo {
 #[derive(Clone, Debug)]
 pub struct Hold {
     pub reservation: Arc<Reservation>,
-    pub booking: Arc<Booking>,
+    pub assignment: Arc<Assignment>,
     /// The allocation, less what ungoverned pods have taken from it since it was booked.
     pub amounts: ResourceList,
 }
 
 impl Hold {
     pub fn is_open(&self, now: Time) -> bool {
-        self.booking.schedule.is_open(now)
+        self.assignment.schedule.is_open(now)
     }
 
     /// Whether this hold takes in the pod without being named, as its reservation is `Magnetic`. If the hold
@@ -242,13 +242,17 @@ impl NodeInfo {
     pub fn set_hold(
         &mut self,
         name: &str,
-        hold: Option<(&Arc<Reservation>, &Arc<Booking>)>,
+        hold: Option<(&Arc<Reservation>, &Arc<Assignment>)>,
         calendar: &mut Calendar,
     ) {
         self.holds.retain(|hold| hold.reservation.name != name);
-        if let Some((reservation, booking)) = hold {
+        if let Some((reservation, assignment)) = hold {
             let amounts = ResourceList::default();
-            self.holds.push(Hold { reservation: reservation.clone(), booking: booking.clone(), amounts });
+            self.holds.push(Hold {
+                reservation: reservation.clone(),
+                assignment: assignment.clone(),
+                amounts,
+            });
         }
         self.recount();
         self.refresh_moments(calendar);
@@ -272,7 +276,7 @@ impl NodeInfo {
     }
 
     fn work_out_moments(&self, calendar: &mut Calendar) -> Arc<Moments> {
-        calendar.moments(&self.holds.iter().map(|hold| &hold.booking.schedule).collect::<Vec<_>>())
+        calendar.moments(&self.holds.iter().map(|hold| &hold.assignment.schedule).collect::<Vec<_>>())
     }
 
     fn recount(&mut self) {
@@ -304,9 +308,9 @@ impl NodeInfo {
     fn size_holds(&mut self) {
         let usable = self.usable();
         for hold in &mut self.holds {
-            let demand = &hold.booking.demand;
+            let demand = &hold.assignment.demand;
             hold.amounts = hold
-                .booking
+                .assignment
                 .allocation_on(&self.node.name)
                 .map(|allocation| allocation.amounts.clone())
                 .unwrap_or_default();

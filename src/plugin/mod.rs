@@ -12,9 +12,11 @@ mod queue;
 mod report;
 mod reserve;
 mod review;
+#[expect(clippy::fn_params_excessive_bools, clippy::too_many_lines, reason = "not yet rewritten plainly")]
 pub mod sbatch;
 pub mod scontrol;
 mod timeline;
+#[expect(clippy::fn_params_excessive_bools, clippy::too_many_lines, reason = "not yet rewritten plainly")]
 mod ui;
 mod workload;
 

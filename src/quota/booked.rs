@@ -11,7 +11,7 @@ use crate::model::pod::account::Account;
 use crate::model::policy::limits::Limits;
 use crate::model::policy::periods::Periods;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::{Booking, NodeAllocation, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
 use crate::model::reservation::grant::Grant;
 use crate::model::reservation::schedule::{Schedule, Window};
 use crate::model::resource_list::ResourceList;
@@ -24,15 +24,19 @@ pub const MAX_OCCURRENCES: usize = 1000;
 
 /// A GpuBooking that has been given its nodes.
 #[derive(Clone, Copy)]
-pub struct Booked<'a> {
+pub struct AssignedBooking<'a> {
     pub entry: &'a ReservationInfo,
     pub grant: &'a Grant,
-    pub booking: &'a Booking,
+    pub assignment: &'a Assignment,
 }
 
-impl<'a> Booked<'a> {
+impl<'a> AssignedBooking<'a> {
     pub fn of(entry: &'a ReservationInfo) -> Option<Self> {
-        Some(Self { entry, grant: entry.reservation.grant.as_deref()?, booking: entry.booking.as_deref()? })
+        Some(Self {
+            entry,
+            grant: entry.reservation.grant.as_deref()?,
+            assignment: entry.assignment.as_deref()?,
+        })
     }
 
     pub fn all(cluster: &'a Cluster) -> impl Iterator<Item = Self> {
@@ -65,7 +69,7 @@ impl<'a> Booked<'a> {
                 .unwrap_or_default();
             i128::from(cluster.catalog.count_on(tres, &allocation.amounts, &node))
         };
-        self.booking.allocations.iter().map(on_node).sum()
+        self.assignment.allocations.iter().map(on_node).sum()
     }
 
     /// Its rate now. What is lent out or lost costs nothing, and what its owners use beyond it is added.
@@ -123,7 +127,7 @@ impl<'a> Booked<'a> {
         amounts_on: impl Fn(Option<&NodeInfo>, &ResourceList) -> ResourceList,
     ) -> Rate {
         let mut sum = Rate::new();
-        for allocation in &self.booking.allocations {
+        for allocation in &self.assignment.allocations {
             let node_info = cluster.node_info(&allocation.node);
             let pod = Pod { amounts: amounts_on(node_info, &allocation.amounts), ..Pod::default() };
             let node = node_info.map(|node_info| node_info.node.clone()).unwrap_or_default();
@@ -139,8 +143,8 @@ impl<'a> Booked<'a> {
 
     /// Up to [`MAX_OCCURRENCES`] occurrences that end after `from`, each without the time before it was booked.
     pub fn windows(self, from: Time) -> impl Iterator<Item = Window> {
-        let booked_at = self.booking.booked_at;
-        let windows = self.booking.schedule.windows(from).take(MAX_OCCURRENCES);
+        let booked_at = self.assignment.booked_at;
+        let windows = self.assignment.schedule.windows(from).take(MAX_OCCURRENCES);
         windows
             .map(move |window| Window { start: window.start.max(booked_at), ..window })
             .filter(|window| window.start < window.end)

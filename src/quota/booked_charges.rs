@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::booked::Booked;
+use super::booked::AssignedBooking;
 use super::charge_end;
 use super::charging::Accountant;
 use super::ledger::{self, Counts, Run, shard_of};
@@ -15,8 +15,8 @@ impl Accountant<'_> {
     /// Starts, changes and stops the charges, and counts the time that is still ahead as promised.
     pub fn charge_bookings(&mut self) {
         let (cluster, now, charged_until) = (self.cluster, self.now, self.charged_until);
-        let mut by_policy = HashMap::<&Name, Vec<Booked>>::new();
-        for booked in Booked::all(cluster) {
+        let mut by_policy = HashMap::<&Name, Vec<AssignedBooking>>::new();
+        for booked in AssignedBooking::all(cluster) {
             for policy in &booked.grant.charged_to {
                 by_policy.entry(policy).or_default().push(booked);
             }

@@ -10,7 +10,7 @@ use crate::model::policy::Policy;
 use crate::model::policy::pools::Per;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
-use crate::quota::booked::Booked;
+use crate::quota::booked::AssignedBooking;
 use crate::quota::ledger::{self, Shard};
 use crate::quota::period::Period;
 use crate::quota::rate::Sums;
@@ -89,7 +89,7 @@ impl Table<'_> {
         self.policy.into_iter().for_each(|policy| usage.follow(policy));
         usage.adopt(shards);
         if let Some(limits) = self.policy.and_then(Policy::limits) {
-            usage.promise_bookings(self.cluster, limits, Booked::all(self.cluster));
+            usage.promise_bookings(self.cluster, limits, AssignedBooking::all(self.cluster));
         }
         usage
     }

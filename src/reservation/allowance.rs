@@ -12,7 +12,7 @@ use crate::model::policy::bookings::Allowance;
 use crate::model::policy::limits::Limits;
 use crate::model::policy::pools::{Per, PoolId};
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::model::reservation::calendar::Calendar;
 use crate::model::reservation::grant::{Grant, OTHER_GRES, Terms};
 use crate::model::reservation::schedule::{Schedule, Window};
@@ -20,7 +20,7 @@ use crate::model::resource_list::CPU;
 use crate::parse::time::{self, NEVER, Time};
 use crate::parse::tres::{self, BILLING, PODS, Tres};
 use crate::parse::{Invalid, Name, duration, listed, quoted};
-use crate::quota::booked::{Booked, MAX_OCCURRENCES, is_finite};
+use crate::quota::booked::{AssignedBooking, MAX_OCCURRENCES, is_finite};
 use crate::quota::budget::{Budget, ByPeriod};
 use crate::quota::exceeded::{amount, minutes};
 use crate::quota::rate::count_in;
@@ -146,9 +146,9 @@ fn schedule_of<'a>(
     cluster: &'a Cluster,
     reservation: &Reservation,
     now: Time,
-) -> (Arc<Schedule>, Option<&'a Booking>) {
+) -> (Arc<Schedule>, Option<&'a Assignment>) {
     let old = cluster.reservation(&reservation.name).filter(|old| old.reservation.uid == reservation.uid);
-    let previous = old.and_then(|old| old.booking.as_deref());
+    let previous = old.and_then(|old| old.assignment.as_deref());
     (Search::new(cluster, reservation, previous, now).schedule, previous)
 }
 
@@ -158,16 +158,16 @@ fn takes_no_more_time(cluster: &Cluster, reservation: &Reservation, now: Time) -
 }
 
 /// Whether a booking holds nothing, from now on, that the `previous` one did not. Such an edit is always allowed.
-fn is_no_larger(cluster: &Cluster, booked: Booked, previous: &Booking, now: Time) -> bool {
-    let before = Booked { booking: previous, ..booked }.full_rate(cluster, None);
+fn is_no_larger(cluster: &Cluster, booked: AssignedBooking, previous: &Assignment, now: Time) -> bool {
+    let before = AssignedBooking { assignment: previous, ..booked }.full_rate(cluster, None);
     booked
         .full_rate(cluster, None)
         .iter()
         .all(|(tres, amount)| before.get(tres).is_some_and(|before| amount <= before))
-        && is_no_longer(&booked.booking.schedule, previous, now)
+        && is_no_longer(&booked.assignment.schedule, previous, now)
 }
 
-fn is_no_longer(schedule: &Schedule, previous: &Booking, now: Time) -> bool {
+fn is_no_longer(schedule: &Schedule, previous: &Assignment, now: Time) -> bool {
     let is_covered = |own: Window| {
         let theirs = previous.schedule.windows(own.start.max(now)).next();
         theirs.is_some_and(|theirs| theirs.start <= own.start.max(now) && own.end <= theirs.end)
@@ -182,24 +182,24 @@ pub fn check(
     cluster: &Cluster,
     usage: &Usage,
     entry: &ReservationInfo,
-    booking: &Booking,
+    assignment: &Assignment,
     now: Time,
 ) -> Result<Vec<String>, String> {
     let Some(grant) = entry.reservation.grant.as_deref() else { return Ok(Vec::new()) };
-    let booked = Booked { entry, grant, booking };
+    let booked = AssignedBooking { entry, grant, assignment };
     let has_same_grant =
         cluster.reservation(booked.name()).is_some_and(|old| old.reservation.grant.as_deref() == Some(grant));
     if has_same_grant
-        && entry.booking.as_ref().is_some_and(|previous| is_no_larger(cluster, booked, previous, now))
+        && entry.assignment.as_ref().is_some_and(|previous| is_no_larger(cluster, booked, previous, now))
     {
         return Ok(Vec::new());
     }
-    let others: Vec<_> = Booked::all(cluster)
-        .filter(|other| other.name() != booked.name() && !other.booking.is_over(now))
+    let others: Vec<_> = AssignedBooking::all(cluster)
+        .filter(|other| other.name() != booked.name() && !other.assignment.is_over(now))
         .collect();
     allowances(cluster, &grant.namespace).next().ok_or("no GresPolicy has bookings for its namespace")?;
     for (policy, allowance) in allowances(cluster, &grant.namespace) {
-        let in_policy = |other: &&Booked| {
+        let in_policy = |other: &&AssignedBooking| {
             let labels = cluster.namespaces.get(&other.grant.namespace);
             policy
                 .pods
@@ -222,12 +222,12 @@ pub fn check(
         if let Some(trouble) = policy_usage.trouble_in(&pool) {
             return Err(format!("the usage of GresPolicy {name} is not known: {trouble}"));
         }
-        if !is_finite(&booking.schedule, now) {
+        if !is_finite(&assignment.schedule, now) {
             return Err(format!(
                 "GresPolicy {name} has a budget, so a booking needs an end, and a series a repeatUntil within {MAX_OCCURRENCES} occurrences"
             ));
         }
-        let shares_pool = |other: &&Booked| {
+        let shares_pool = |other: &&AssignedBooking| {
             other.is_charged_to(name) && pool.has(&other.grant.namespace, &other.grant.user)
         };
         let funding = Funding {
@@ -281,8 +281,8 @@ fn check_schedule(allowance: &Allowance, schedule: &Schedule, now: Time) -> Resu
 fn check_amounts(
     cluster: &Cluster,
     allowance: &Allowance,
-    booked: Booked,
-    rivals: &[Booked],
+    booked: AssignedBooking,
+    rivals: &[AssignedBooking],
     now: Time,
 ) -> Result<(), String> {
     for (per, limits, whom, field) in [
@@ -295,7 +295,7 @@ fn check_amounts(
             .filter(|other| !limits.is_empty() && pool.has(&other.grant.namespace, &other.grant.user));
         let all: Vec<_> = [&booked].into_iter().chain(in_pool).collect();
         let moments =
-            Calendar::new(now).moments(&Vec::from_iter(all.iter().map(|one| &one.booking.schedule)));
+            Calendar::new(now).moments(&Vec::from_iter(all.iter().map(|one| &one.assignment.schedule)));
         for (tres, most) in limits {
             let amounts = Vec::from_iter(all.iter().map(|one| one.amount_of(cluster, tres)));
             for moment in
@@ -319,15 +319,15 @@ struct Funding<'a> {
     cluster: &'a Cluster,
     limits: &'a Limits,
     usage: &'a PolicyUsage,
-    booked: Booked<'a>,
+    booked: AssignedBooking<'a>,
     /// The other bookings of its pool.
-    others: Vec<Booked<'a>>,
+    others: Vec<AssignedBooking<'a>>,
     now: Time,
 }
 
 impl Funding<'_> {
     /// The TRES-seconds that a booking will take of each period, by the period's start.
-    fn needs(&self, booked: Booked, tres: &Tres) -> impl Iterator<Item = (Time, i128)> + use<> {
+    fn needs(&self, booked: AssignedBooking, tres: &Tres) -> impl Iterator<Item = (Time, i128)> + use<> {
         let each_second = count_in(self.cluster, &booked.full_rate(self.cluster, Some(self.limits)), tres);
         let ahead = booked.seconds_ahead(&self.limits.periods, self.now, NEVER);
         ahead.into_iter().map(move |(start, seconds)| (start, each_second * i128::from(seconds)))

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::reservation::BookedNode;
 use crate::api::{GpuReservation, keys};
-use crate::model::reservation::booking::{Booking, NodeAllocation};
+use crate::model::reservation::assignment::{Assignment, NodeAllocation};
 use crate::parse::Name;
 use crate::parse::time::Time;
 
@@ -52,11 +52,13 @@ impl BackupRecord {
     pub fn new(
         digest: Name,
         created_at: Time,
-        booking: Option<&Booking>,
+        assignment: Option<&Assignment>,
         used_gpu_seconds: Option<i64>,
     ) -> Self {
         let mut nodes = Vec::<BookedNode>::new();
-        for node in booking.iter().flat_map(|booking| &booking.allocations).map(NodeAllocation::to_status) {
+        for node in
+            assignment.iter().flat_map(|assignment| &assignment.allocations).map(NodeAllocation::to_status)
+        {
             match nodes.last_mut() {
                 Some(last)
                     if (&last.tres, &last.resources, &last.gpu_type)
@@ -67,8 +69,10 @@ impl BackupRecord {
                 _ => nodes.push(node),
             }
         }
-        let (booked_at, purged_at) =
-            (booking.map(|booking| booking.booked_at), booking.and_then(|booking| booking.schedule.purged));
+        let (booked_at, purged_at) = (
+            assignment.map(|assignment| assignment.booked_at),
+            assignment.and_then(|assignment| assignment.schedule.purged),
+        );
         let mut record = Self { digest, created_at, booked_at, purged_at, used_gpu_seconds, nodes };
         if record.to_annotation().len() > MAX_BYTES {
             record.nodes.clear();

@@ -8,7 +8,7 @@ use super::survey::{self, PreemptionLevel};
 use super::unmet::{self, Unmet};
 use crate::model::cluster::Cluster;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::{Booking, NodeAllocation, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
 use crate::model::reservation::calendar::Calendar;
 use crate::parse::time::Time;
 
@@ -17,32 +17,32 @@ use crate::parse::time::Time;
 pub fn book_or_restore(
     cluster: &Cluster,
     reservation: &Reservation,
-    previous: Option<&Booking>,
+    previous: Option<&Assignment>,
     record: Option<&BackupRecord>,
     now: Time,
-) -> Result<Booking, Unmet> {
+) -> Result<Assignment, Unmet> {
     let (None, Some(record @ &BackupRecord { booked_at: Some(booked_at), .. })) = (previous, record) else {
         return book(cluster, reservation, previous, now);
     };
     let schedule = Arc::new(reservation.timing.schedule(booked_at).purged_at(record.purged_at));
     let (generation, demand) = (reservation.generation, reservation.demand.clone());
-    let recorded = Booking { generation, demand, booked_at, schedule, allocations: record.allocations() };
+    let recorded = Assignment { generation, demand, booked_at, schedule, allocations: record.allocations() };
     let search =
         Search { preferred_are_ours: false, ..Search::new(cluster, reservation, Some(&recorded), now) };
     if recorded.is_over(now) || (!recorded.allocations.is_empty() && survey::no_other_booking_has(&search)) {
         return Ok(recorded);
     }
     let allocations = search.run().ok_or_else(|| unmet::explain(&search))?;
-    Ok(Booking { allocations, ..recorded })
+    Ok(Assignment { allocations, ..recorded })
 }
 
 /// Books a reservation, or books it again after an edit.
 pub fn book(
     cluster: &Cluster,
     reservation: &Reservation,
-    previous: Option<&Booking>,
+    previous: Option<&Assignment>,
     now: Time,
-) -> Result<Booking, Unmet> {
+) -> Result<Assignment, Unmet> {
     let search = Search::new(cluster, reservation, previous, now);
     if previous.is_none()
         && let Some(name) = &reservation.demand.partition
@@ -67,7 +67,7 @@ pub fn book(
         _ => search.run().ok_or_else(|| unmet::explain(&search))?,
     };
     let demand = reservation.demand.clone();
-    Ok(Booking {
+    Ok(Assignment {
         generation: reservation.generation,
         demand,
         booked_at: search.booked_at,
@@ -82,10 +82,10 @@ pub fn still_fits(
     cluster: &Cluster,
     snapshot: &Cluster,
     entry: &ReservationInfo,
-    found: &Booking,
+    found: &Assignment,
     now: Time,
 ) -> bool {
-    let previous = entry.booking.as_deref();
+    let previous = entry.assignment.as_deref();
     let search = Search {
         demand: &found.demand,
         schedule: found.schedule.clone(),

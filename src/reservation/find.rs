@@ -4,7 +4,7 @@
 use super::packing;
 use super::search::Search;
 use super::survey::{self, Candidate, PreemptionLevel};
-use crate::model::reservation::booking::NodeAllocation;
+use crate::model::reservation::assignment::NodeAllocation;
 use crate::model::reservation::calendar::Calendar;
 use crate::model::reservation::{Flag, Reservation};
 

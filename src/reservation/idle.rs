@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::cluster::Cluster;
-use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::parse::time::Time;
 use crate::scheduling::queue::SchedulingQueue;
 
@@ -22,7 +22,7 @@ pub enum Idleness {
     NotIdle,
     IdleSince(Time),
     /// The booking with its present occurrence ended.
-    Purged(Booking),
+    Purged(Assignment),
 }
 
 pub fn check(
@@ -32,16 +32,16 @@ pub fn check(
     history: &History,
     now: Time,
 ) -> Idleness {
-    let (name, Some(limit), Some(booking)) =
-        (&entry.reservation.name, entry.reservation.purge_after_idle, &entry.booking)
+    let (name, Some(limit), Some(assignment)) =
+        (&entry.reservation.name, entry.reservation.purge_after_idle, &entry.assignment)
     else {
         return Idleness::NotIdle;
     };
-    let Some(window) = booking.schedule.current(now).filter(|window| window.is_open(now)) else {
+    let Some(window) = assignment.schedule.current(now).filter(|window| window.is_open(now)) else {
         return Idleness::NotIdle;
     };
     let has_running_pods = cluster
-        .nodes_of(booking)
+        .nodes_of(assignment)
         .any(|node_info| cluster.timed_pods(node_info, now).any(|timed| timed.is_in(name)));
     if has_running_pods
         || queue.pods().any(|waiting| waiting.pod.constraints().reservation.as_ref() == Some(name))
@@ -51,14 +51,14 @@ pub fn check(
     let since = match history.idle_since {
         Some(since) if !history.was_used => since.max(window.start),
         _ if history.was_open => now,
-        _ => booking.booked_at.max(window.start),
+        _ => assignment.booked_at.max(window.start),
     };
     let ends = since.saturating_add(limit);
     if now < ends {
         return Idleness::IdleSince(since);
     }
-    Idleness::Purged(Booking {
-        schedule: Arc::new(booking.schedule.purged_at(Some(ends))),
-        ..Booking::clone(booking)
+    Idleness::Purged(Assignment {
+        schedule: Arc::new(assignment.schedule.purged_at(Some(ends))),
+        ..Assignment::clone(assignment)
     })
 }

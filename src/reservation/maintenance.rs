@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::model::cluster::Cluster;
 use crate::model::node_info::{Hold, NodeInfo, PodState};
 use crate::model::pod::Pod;
-use crate::model::reservation::booking::Booking;
+use crate::model::reservation::assignment::Assignment;
 use crate::model::reservation::{Flag, Reservation};
 use crate::parse::time::{self, Time};
 use crate::parse::{Name, listed};
@@ -17,13 +17,13 @@ use crate::scheduling::load::excess;
 pub fn clashes(
     cluster: &Cluster,
     reservation: &Reservation,
-    booking: &Booking,
+    assignment: &Assignment,
     now: Time,
 ) -> BTreeMap<Name, Time> {
     let is_of_other_kind = |hold: &Hold| hold.reservation.has(Flag::Maint) != reservation.has(Flag::Maint);
     let mut found = BTreeMap::<Name, Time>::new();
     for node_info in
-        cluster.nodes_of(booking).filter(|node_info| node_info.holds().iter().any(is_of_other_kind))
+        cluster.nodes_of(assignment).filter(|node_info| node_info.holds().iter().any(is_of_other_kind))
     {
         for moment in &node_info.moments(now).list {
             let active: Vec<_> = moment.active.iter().map(|&(index, _)| &node_info.holds()[index]).collect();

@@ -3,7 +3,7 @@
 use crate::model::cluster::Cluster;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::NodeInfo;
-use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::parse::time::{MINUTE, Seconds, Time};
 use crate::scheduling::load::{clamped, load};
 
@@ -31,9 +31,9 @@ impl Meter {
             return;
         }
         self.seconds = self.seconds.saturating_add(self.gpus.saturating_mul(now - self.as_of));
-        let open = entry.booking.as_ref().filter(|booking| booking.schedule.is_open(now));
+        let open = entry.assignment.as_ref().filter(|assignment| assignment.schedule.is_open(now));
         (self.as_of, self.gpus) =
-            (now, open.map_or(0, |booking| used_of(cluster, &entry.reservation.name, booking, now)));
+            (now, open.map_or(0, |assignment| used_of(cluster, &entry.reservation.name, assignment, now)));
         if self.gpus == 0 || self.reported_at + REPORT_EVERY <= now {
             (self.reported, self.reported_at) = (self.seconds, now);
         }
@@ -46,12 +46,12 @@ impl Meter {
 }
 
 /// How many of the booked GPUs the reservation's owners use now.
-fn used_of(cluster: &Cluster, name: &str, booking: &Booking, now: Time) -> i64 {
+fn used_of(cluster: &Cluster, name: &str, assignment: &Assignment, now: Time) -> i64 {
     let on_node = |node_info: &NodeInfo| {
         let owners: Vec<_> = cluster.timed_pods(node_info, now).filter(|timed| timed.is_in(name)).collect();
         clamped(node_info.node.gpus.iter().map(|gpu| load(&gpu.resource, owners.iter(), &[])).sum())
     };
-    booking
+    assignment
         .allocations
         .iter()
         .filter_map(|allocation| {

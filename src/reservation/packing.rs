@@ -12,7 +12,7 @@ use crate::api::reservation::MAX_NODES;
 use crate::model::catalog::Offer;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::{capped_pro_rata, pro_rata};
-use crate::model::reservation::booking::NodeAllocation;
+use crate::model::reservation::assignment::NodeAllocation;
 use crate::model::reservation::demand::{Amount, Hosts};
 use crate::model::resource_list::{PODS, ResourceList};
 use crate::model::tres_list::{TresList, add_tres};

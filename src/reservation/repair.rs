@@ -8,7 +8,7 @@ use crate::model::cluster::Cluster;
 use crate::model::gpu::{Gpu, gpu_count};
 use crate::model::node::{Health, Node};
 use crate::model::node_info::{Hold, NodeInfo};
-use crate::model::reservation::booking::{Booking, NodeAllocation};
+use crate::model::reservation::assignment::{Assignment, NodeAllocation};
 use crate::model::reservation::demand::{Amount, Demand};
 use crate::model::reservation::{Flag, Reservation};
 use crate::model::resource_list::is_extended;
@@ -43,12 +43,12 @@ impl Faults {
         &mut self,
         cluster: &Cluster,
         reservation: &Reservation,
-        booking: &Booking,
+        assignment: &Assignment,
         now: Time,
     ) -> Vec<(Name, Fault)> {
         let (earlier, mut due) = (std::mem::take(&mut self.0), Vec::new());
-        for allocation in &booking.allocations {
-            let Some(fault) = fault(cluster, reservation, booking, allocation, now) else { continue };
+        for allocation in &assignment.allocations {
+            let Some(fault) = fault(cluster, reservation, assignment, allocation, now) else { continue };
             let since = earlier.get(&allocation.node).copied().unwrap_or(now);
             self.0.insert(allocation.node.clone(), since);
             if !fault.may_pass() || now - since >= cluster.settings.repair_delay {
@@ -82,7 +82,7 @@ impl fmt::Display for Fault {
 pub fn fault(
     cluster: &Cluster,
     reservation: &Reservation,
-    booking: &Booking,
+    assignment: &Assignment,
     allocation: &NodeAllocation,
     now: Time,
 ) -> Option<Fault> {
@@ -98,14 +98,14 @@ pub fn fault(
     let booked_amounts = allocation
         .amounts
         .iter()
-        .filter(|(resource, _)| is_extended(resource) || booking.demand.gives(resource));
+        .filter(|(resource, _)| is_extended(resource) || assignment.demand.gives(resource));
     for (resource, booked) in booked_amounts {
-        let has = after_earlier_bookings(node_info, reservation, booking, resource, now);
+        let has = after_earlier_bookings(node_info, reservation, assignment, resource, now);
         if has < booked {
             return Some(Fault::Short { resource: resource.clone(), has, booked });
         }
     }
-    (!cluster.may_book(&booking.demand, node_info.reported())
+    (!cluster.may_book(&assignment.demand, node_info.reported())
         || node_info.reported().gpu_type(&allocation.amounts) != allocation.gpu_type
             && allocation.gpu_type.is_some())
     .then_some(Fault::Relabelled)
@@ -116,7 +116,7 @@ pub fn fault(
 fn after_earlier_bookings(
     node_info: &NodeInfo,
     reservation: &Reservation,
-    booking: &Booking,
+    assignment: &Assignment,
     resource: &str,
     now: Time,
 ) -> i64 {
@@ -127,7 +127,7 @@ fn after_earlier_bookings(
     }
     let is_earlier = |hold: &&Hold| {
         !hold.reservation.has(Flag::Maint)
-            && (hold.booking.booked_at, &hold.reservation.name) < (booking.booked_at, &reservation.name)
+            && (hold.assignment.booked_at, &hold.reservation.name) < (assignment.booked_at, &reservation.name)
     };
     let moments = node_info.moments(now);
     let together = moments
@@ -150,17 +150,18 @@ fn after_earlier_bookings(
 pub fn replace(
     cluster: &Cluster,
     reservation: &Reservation,
-    booking: &Booking,
+    assignment: &Assignment,
     broken: &NodeAllocation,
     now: Time,
-) -> Option<Booking> {
+) -> Option<Assignment> {
     if reservation.is_static() {
         return None;
     }
     let mut allocations: Vec<_> =
-        booking.allocations.iter().filter(|allocation| allocation.node != broken.node).cloned().collect();
-    let may_merge = matches!(booking.demand.amount, Amount::Total(_)) && booking.demand.node_count.is_none();
-    let mut demand = Demand::clone(&booking.demand);
+        assignment.allocations.iter().filter(|allocation| allocation.node != broken.node).cloned().collect();
+    let may_merge =
+        matches!(assignment.demand.amount, Amount::Total(_)) && assignment.demand.node_count.is_none();
+    let mut demand = Demand::clone(&assignment.demand);
     demand.node_count = Some(1);
     if let Amount::Total(list) = &mut demand.amount {
         *list = broken
@@ -181,15 +182,15 @@ pub fn replace(
             demand.amount != Amount::WholeNodes || gpu_count(&node.allocatable) >= gpu_count(&broken.amounts);
         same_gpus
             && large_enough
-            && (may_merge || node.name == broken.node || booking.allocation_on(&node.name).is_none())
+            && (may_merge || node.name == broken.node || assignment.allocation_on(&node.name).is_none())
     };
     let search = Search {
         cluster,
         reservation,
         demand: &demand,
-        schedule: booking.schedule.clone(),
+        schedule: assignment.schedule.clone(),
         now,
-        booked_at: booking.booked_at,
+        booked_at: assignment.booked_at,
         preferred: &[],
         preferred_are_ours: false,
         fixed: &allocations,
@@ -202,5 +203,5 @@ pub fn replace(
             Err(at) => allocations.insert(at, new),
         }
     }
-    (allocations != booking.allocations).then(|| Booking { allocations, ..booking.clone() })
+    (allocations != assignment.allocations).then(|| Assignment { allocations, ..assignment.clone() })
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::model::cluster::Cluster;
 use crate::model::node::Node;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::{Booking, NodeAllocation};
+use crate::model::reservation::assignment::{Assignment, NodeAllocation};
 use crate::model::reservation::demand::Demand;
 use crate::model::reservation::schedule::Schedule;
 use crate::parse::time::Time;
@@ -38,7 +38,7 @@ impl<'a> Search<'a> {
     pub fn new(
         cluster: &'a Cluster,
         reservation: &'a Reservation,
-        previous: Option<&'a Booking>,
+        previous: Option<&'a Assignment>,
         now: Time,
     ) -> Self {
         // With no startTime, a booking that has begun keeps its start, and any other starts now.

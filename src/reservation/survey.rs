@@ -8,7 +8,7 @@ use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::gpu::{Gpu, gpu_count};
 use crate::model::node::Health;
 use crate::model::node_info::{Hold, NodeInfo};
-use crate::model::reservation::booking::NodeAllocation;
+use crate::model::reservation::assignment::NodeAllocation;
 use crate::model::reservation::calendar::Calendar;
 use crate::model::reservation::demand::{Amount, Hosts};
 use crate::model::reservation::schedule::Window;
@@ -269,7 +269,7 @@ fn free_throughout(
         }
         holds.retain(|hold| !hold.reservation.has(Flag::Maint));
     }
-    let schedules = holds.iter().map(|hold| &hold.booking.schedule);
+    let schedules = holds.iter().map(|hold| &hold.assignment.schedule);
     if search.schedule.repeats() {
         for moment in &calendar.moments(&schedules.chain([&search.schedule]).collect::<Vec<_>>()).list {
             if let Some((_, others)) =

@@ -52,7 +52,7 @@ pub fn explain(search: &Search) -> Unmet {
     let start = search.schedule.current(search.now).map_or(search.now, |window| window.start.max(search.now));
     for node_info in survey::suitable(search) {
         for hold in node_info.holds().iter().filter(|hold| hold.reservation.name != search.reservation.name) {
-            let moments = calendar.moments(&[&hold.booking.schedule, &search.schedule]);
+            let moments = calendar.moments(&[&hold.assignment.schedule, &search.schedule]);
             reservations.extend(
                 moments.list.iter().any(|moment| moment.active.len() == 2).then_some(&hold.reservation.name),
             );
@@ -149,7 +149,7 @@ pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time, t
     let node_infos = survey::suitable(&search);
     let holds = node_infos.iter().flat_map(|node_info| node_info.holds());
     let schedules: BTreeMap<_, _> =
-        holds.map(|hold| (&hold.reservation.name, &hold.booking.schedule)).collect();
+        holds.map(|hold| (&hold.reservation.name, &hold.assignment.schedule)).collect();
     let mut ends: BTreeSet<_> = node_infos
         .iter()
         .flat_map(|node_info| cluster.timed_pods(node_info, now))

@@ -35,7 +35,7 @@ fn objection(cluster: &Cluster, node_info: &NodeInfo, pod: &Arc<Pod>, now: Time)
         .fit(node_info)
         .err()?;
     let since = match &refusal {
-        Refusal::Reserved { reservation, .. } => node_info.hold(reservation)?.booking.booked_at,
+        Refusal::Reserved { reservation, .. } => node_info.hold(reservation)?.assignment.booked_at,
         Refusal::Headroom { policy, .. } => cluster.policy(policy)?.since,
         Refusal::Taken => node_info.pods().iter().find(|pod_info| pod_info.pod.traits.exclusive)?.pod.bound?,
         _ => return None,

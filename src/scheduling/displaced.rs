@@ -48,7 +48,7 @@ impl<'a> Owners<'a> {
     fn idle_on(&self, node_info: &'a NodeInfo, resource: &str, counts: &impl Fn(&TimedPod) -> bool) -> i128 {
         let booked = self
             .hold
-            .booking
+            .assignment
             .allocation_on(&node_info.node.name)
             .map_or(0, |allocation| allocation.amounts.get(resource));
         let held = node_info.hold(&self.hold.reservation.name).map_or(0, |hold| hold.amounts.get(resource));
@@ -56,7 +56,7 @@ impl<'a> Owners<'a> {
     }
 
     fn booked_nodes(&self) -> impl Iterator<Item = &'a NodeInfo> {
-        self.cluster.nodes_of(&self.hold.booking)
+        self.cluster.nodes_of(&self.hold.assignment)
     }
 
     /// How much of the booked total is left unused by the owners that `counts` picks, displaced ones

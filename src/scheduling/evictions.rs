@@ -159,8 +159,9 @@ pub fn shorter_grace(
     if pod.traits.preemptible && pod.inside.is_none() {
         // The pod may be a borrower, and an owner can want its capacity back as soon as the booking is open.
         let lenders = node_info.holds().iter().filter(|hold| hold.reservation.max_start_delay.is_some());
-        let opens =
-            lenders.filter_map(|hold| hold.booking.schedule.current(now)).map(|window| window.start.max(now));
+        let opens = lenders
+            .filter_map(|hold| hold.assignment.schedule.current(now))
+            .map(|window| window.start.max(now));
         ends.extend(opens.map(|start| start.saturating_add(pod.grace)));
     }
     let grace = (ends.into_iter().min()? - now).max(cluster.settings.max_grace);
@@ -271,7 +272,7 @@ fn clear<'a>(
         moment.active.iter().map(|&(index, start)| (&node_info.holds()[index], start)).collect();
     // No owner of another reservation can start on a node that is wholly under maintenance.
     let is_maint = |hold: &Hold| hold.reservation.has(Flag::Maint);
-    if active.iter().any(|(hold, _)| is_maint(hold) && hold.booking.demand.amount == Amount::WholeNodes) {
+    if active.iter().any(|(hold, _)| is_maint(hold) && hold.assignment.demand.amount == Amount::WholeNodes) {
         active.retain(|(hold, _)| is_maint(hold));
     }
     // Shrink each hold by what displaced owners still use elsewhere, so that no pod is evicted for capacity

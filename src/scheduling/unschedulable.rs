@@ -14,7 +14,7 @@ use crate::model::pod::Pod;
 use crate::model::pod::claims::PodClaims;
 use crate::model::policy::combined::Headroom;
 use crate::model::reservation::Flag;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 
 /// Only so many kinds of pod in one gang are checked against all nodes.
 pub const MAX_SHAPES: usize = 16;
@@ -113,7 +113,7 @@ fn places_when_empty(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> usiz
     let mut places = places_for(pod, node, |resource| node.installed.get(resource));
     let named = pod.constraints().reservation.as_ref().and_then(|name| cluster.reservation(name));
     let confines = |entry: &&ReservationInfo| {
-        entry.booking.is_some() && !entry.reservation.has(Flag::Flex) && !entry.reservation.releases_pods()
+        entry.assignment.is_some() && !entry.reservation.has(Flag::Flex) && !entry.reservation.releases_pods()
     };
     if let Some(ReservationInfo { reservation, .. }) = named.filter(confines) {
         let Some(hold) = node_info.hold(&reservation.name) else { return 0 };

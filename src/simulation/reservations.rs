@@ -13,7 +13,7 @@ use crate::api::reservation::{Phase, ReservationStatus};
 use crate::api::{GpuBooking, GpuReservation, booking, keys};
 use crate::model::pod::submitter::Submitter;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::{Booking, NodeAllocation, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::reservation::allowance;
@@ -31,7 +31,7 @@ pub(super) struct Track {
 
 #[derive(PartialEq)]
 struct Shown {
-    booking: Option<Arc<Booking>>,
+    assignment: Option<Arc<Assignment>>,
     phase: Phase,
     start: Option<Time>,
 }
@@ -82,13 +82,13 @@ impl Simulation {
         object.annotations_mut().insert(keys::GRANT.into(), json!(grant).to_string());
         let reservation = Reservation::parse(&object, self.now).map_err(|invalid| anyhow!("{invalid}"))?;
         allowance::check_times(cluster, &reservation, self.now).map_err(|cause| anyhow!(cause))?;
-        let booking = cluster.reservation(&reservation.name).and_then(|old| old.booking.clone());
-        let entry = ReservationInfo { reservation: Arc::new(reservation), booking };
+        let assignment = cluster.reservation(&reservation.name).and_then(|old| old.assignment.clone());
+        let entry = ReservationInfo { reservation: Arc::new(reservation), assignment };
         let found = Job { entry: entry.clone(), record: None, faulty: Vec::new() }.search(cluster, self.now);
-        let Some(booking) = found.booking else {
+        let Some(assignment) = found.assignment else {
             anyhow::bail!(found.unmet.map(|unmet| unmet.message).unwrap_or_default());
         };
-        allowance::check(cluster, self.cache.usage(), &entry, &booking, self.now)
+        allowance::check(cluster, self.cache.usage(), &entry, &assignment, self.now)
             .map_err(|cause| anyhow!(cause))?;
         Ok(object)
     }
@@ -124,9 +124,9 @@ impl Simulation {
         let cluster = self.cache.cluster();
         let entry = cluster.reservation(key)?;
         let track = self.reservations.get_mut(key)?;
-        let faulty = match &entry.booking {
-            Some(booking) if booking.is_over(self.now) => Vec::new(),
-            Some(booking) => track.faults.due(cluster, &entry.reservation, booking, self.now),
+        let faulty = match &entry.assignment {
+            Some(assignment) if assignment.is_over(self.now) => Vec::new(),
+            Some(assignment) => track.faults.due(cluster, &entry.reservation, assignment, self.now),
             None => entry.next_window(self.now).map(|_| Vec::new())?,
         };
         let is_done = entry.is_booked_as_asked() && faulty.is_empty();
@@ -134,23 +134,24 @@ impl Simulation {
             return None;
         }
         let found = Job { entry: entry.clone(), record: None, faulty }.search(cluster, self.now);
-        track.failed_at = found.booking.is_none().then(|| cluster.changes());
-        Some(ReservationInfo { booking: Some(Arc::new(found.booking?)), ..entry.clone() })
+        track.failed_at = found.assignment.is_none().then(|| cluster.changes());
+        Some(ReservationInfo { assignment: Some(Arc::new(found.assignment?)), ..entry.clone() })
     }
 
     fn write_status(&mut self, key: &Name) {
         let Some(entry) = self.cache.cluster().reservation(key) else { return };
         let Some(track) = self.reservations.get_mut(key) else { return };
-        let booking = entry.booking.as_ref();
-        let window = booking.map_or_else(|| entry.next_window(self.now), |it| it.schedule.current(self.now));
+        let assignment = entry.assignment.as_ref();
+        let window =
+            assignment.map_or_else(|| entry.next_window(self.now), |it| it.schedule.current(self.now));
         let phase = match window {
             None => Phase::Completed,
-            Some(_) if booking.is_none() => Phase::Pending,
+            Some(_) if assignment.is_none() => Phase::Pending,
             Some(window) if window.is_open(self.now) => Phase::Active,
             Some(_) => Phase::Scheduled,
         };
         let shown =
-            Some(Shown { booking: booking.cloned(), phase, start: window.map(|window| window.start) });
+            Some(Shown { assignment: assignment.cloned(), phase, start: window.map(|window| window.start) });
         if track.shown == shown {
             return;
         }
@@ -159,9 +160,9 @@ impl Simulation {
             phase: Some(phase),
             start_time: window.and_then(|window| api_time(window.start)),
             end_time: window.and_then(|window| api_time(window.end)),
-            nodes: booking.iter().flat_map(|it| &it.allocations).map(NodeAllocation::to_status).collect(),
-            booked_at: booking.and_then(|booking| api_time(booking.booked_at)),
-            booked_generation: booking.map(|booking| booking.generation),
+            nodes: assignment.iter().flat_map(|it| &it.allocations).map(NodeAllocation::to_status).collect(),
+            booked_at: assignment.and_then(|assignment| api_time(assignment.booked_at)),
+            booked_generation: assignment.map(|assignment| assignment.generation),
             ..ReservationStatus::default()
         });
         self.api.writes += 1;

@@ -7,7 +7,7 @@ use super::condition::ConditionValue;
 use crate::api::reservation::Phase;
 use crate::model::cluster::Cluster;
 use crate::model::node_info::{Hold, PodState};
-use crate::model::reservation::booking::{Booking, NodeAllocation, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
 use crate::model::reservation::schedule::Window;
 use crate::model::reservation::{Flag, Reservation};
 use crate::parse::time::{self, Time};
@@ -40,7 +40,7 @@ impl Assessment {
 /// Works out a reservation's phase and conditions. If its present spec could not be booked, `unmet` says why.
 pub fn assess(cluster: &Cluster, entry: &ReservationInfo, unmet: Option<&Unmet>, now: Time) -> Assessment {
     let unmet = unmet.map(|unmet| ConditionValue::no(unmet.reason, unmet.message.clone()));
-    let Some(booking) = &entry.booking else {
+    let Some(assignment) = &entry.assignment else {
         let (phase, booked) = match entry.next_window(now) {
             Some(_) => (
                 Phase::Pending,
@@ -56,11 +56,11 @@ pub fn assess(cluster: &Cluster, entry: &ReservationInfo, unmet: Option<&Unmet>,
         Some(unmet) => {
             ConditionValue::no("EditNotMet", format!("the earlier booking stands, since {}", unmet.message))
         }
-        None => ConditionValue::yes("Booked", format!("booked on {} node(s)", booking.allocations.len())),
+        None => ConditionValue::yes("Booked", format!("booked on {} node(s)", assignment.allocations.len())),
     };
-    let Some(window) = booking.schedule.current(now) else {
-        let window = booking.schedule.last_window(booking.booked_at, now);
-        let is_purged = window.is_some_and(|window| booking.schedule.purged == Some(window.end));
+    let Some(window) = assignment.schedule.current(now) else {
+        let window = assignment.schedule.last_window(assignment.booked_at, now);
+        let is_purged = window.is_some_and(|window| assignment.schedule.purged == Some(window.end));
         let message = if is_purged { "it was ended by purgeAfterIdle" } else { "it has ended" };
         return Assessment {
             phase: Phase::Completed,
@@ -75,21 +75,21 @@ pub fn assess(cluster: &Cluster, entry: &ReservationInfo, unmet: Option<&Unmet>,
     let clashes = if reservation.has(Flag::Maint) {
         BTreeMap::new()
     } else {
-        maintenance::clashes(cluster, reservation, booking, now)
+        maintenance::clashes(cluster, reservation, assignment, now)
     };
     let message = format!(
         "its pods cannot start on some or all of its nodes during maintenance {}",
         maintenance::show(&clashes, now)
     );
-    let ready = match missing_nodes(cluster, reservation, booking, now) {
+    let ready = match missing_nodes(cluster, reservation, assignment, now) {
         Some(value) => value,
         None if reservation.has(Flag::Maint) => {
-            maintenance_readiness(cluster, reservation, booking, window, now)
+            maintenance_readiness(cluster, reservation, assignment, window, now)
         }
         None if clashes.values().any(|&at| at <= window.start.max(now)) => {
             ConditionValue::no("Maintenance", &message)
         }
-        None => readiness(cluster, reservation, booking, window, now),
+        None => readiness(cluster, reservation, assignment, window, now),
     };
     let maintenance = (!clashes.is_empty()).then(|| ConditionValue::yes("Maintenance", message));
     Assessment { phase, window: Some(window), booked, ready, maintenance }
@@ -98,13 +98,13 @@ pub fn assess(cluster: &Cluster, entry: &ReservationInfo, unmet: Option<&Unmet>,
 fn missing_nodes(
     cluster: &Cluster,
     reservation: &Reservation,
-    booking: &Booking,
+    assignment: &Assignment,
     now: Time,
 ) -> Option<ConditionValue> {
     let fault = |allocation: &NodeAllocation| {
-        Some((allocation.node.clone(), repair::fault(cluster, reservation, booking, allocation, now)?))
+        Some((allocation.node.clone(), repair::fault(cluster, reservation, assignment, allocation, now)?))
     };
-    let faults: Vec<_> = booking.allocations.iter().filter_map(fault).collect();
+    let faults: Vec<_> = assignment.allocations.iter().filter_map(fault).collect();
     let why = if faults.is_empty() {
         return None;
     } else if reservation.is_static() {
@@ -132,12 +132,12 @@ fn all_there(window: Window, now: Time) -> ConditionValue {
 fn maintenance_readiness(
     cluster: &Cluster,
     reservation: &Reservation,
-    booking: &Booking,
+    assignment: &Assignment,
     window: Window,
     now: Time,
 ) -> ConditionValue {
     let held = cluster
-        .nodes_of(booking)
+        .nodes_of(assignment)
         .filter_map(|node_info| Some((node_info, node_info.hold(&reservation.name)?)));
     let mut pods: Vec<_> = held
         .flat_map(|(node_info, own)| maintenance::outlasting(cluster, node_info, own, window.start, now))
@@ -155,7 +155,7 @@ fn maintenance_readiness(
 fn readiness(
     cluster: &Cluster,
     reservation: &Reservation,
-    booking: &Booking,
+    assignment: &Assignment,
     window: Window,
     now: Time,
 ) -> ConditionValue {
@@ -163,13 +163,13 @@ fn readiness(
         return all_there(window, now);
     }
     let mut occupied = Vec::new();
-    for node_info in cluster.nodes_of(booking) {
+    for node_info in cluster.nodes_of(assignment) {
         let Some(own) = node_info.hold(&reservation.name) else { continue };
         if node_info.has_room_for_all() {
             continue;
         }
         let is_active = |hold: &&Hold| {
-            hold.booking.schedule.windows(now).next().is_some_and(|window| window.start <= now)
+            hold.assignment.schedule.windows(now).next().is_some_and(|window| window.start <= now)
         };
         let holds: Vec<_> = node_info.holds().iter().filter(is_active).collect();
         let timed_pods: Vec<_> =

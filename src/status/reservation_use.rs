@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::gpu::gpu_count;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::Name;
 use crate::parse::time::{self, Time};
 
@@ -23,12 +23,13 @@ pub struct ReservationUse {
 impl ReservationUse {
     /// `None` if it is not booked.
     pub fn of(entry: &ReservationInfo, made: Time, used_gpu_seconds: i64, now: Time) -> Option<Self> {
-        let booking = entry.booking.as_ref()?;
-        let gpus: i64 = booking.allocations.iter().map(|allocation| gpu_count(&allocation.amounts)).sum();
-        let windows = booking.schedule.windows(booking.booked_at).take_while(|window| window.start < now);
+        let assignment = entry.assignment.as_ref()?;
+        let gpus: i64 = assignment.allocations.iter().map(|allocation| gpu_count(&allocation.amounts)).sum();
+        let windows =
+            assignment.schedule.windows(assignment.booked_at).take_while(|window| window.start < now);
         let seconds: i64 =
-            windows.map(|window| (window.end.min(now) - window.start.max(booking.booked_at)).max(0)).sum();
-        let (name, start) = (entry.reservation.name.clone(), booking.schedule.start);
+            windows.map(|window| (window.end.min(now) - window.start.max(assignment.booked_at)).max(0)).sum();
+        let (name, start) = (entry.reservation.name.clone(), assignment.schedule.start);
         Some(Self {
             name,
             made,

@@ -4,7 +4,7 @@ use super::reservation::{HAS_PASSED, Verdict};
 use crate::api::booking::split;
 use crate::model::cluster::Cluster;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::Booking;
+use crate::model::reservation::assignment::Assignment;
 use crate::parse::Invalid;
 use crate::reservation::allowance::MAX_BOOKINGS;
 
@@ -25,9 +25,9 @@ pub fn check_count(cluster: &Cluster, reservation: &Reservation) -> Result<(), I
 }
 
 /// A reservation that cannot be met may wait, but a booking may not.
-pub fn into_booking(verdict: Verdict) -> Result<(Booking, Vec<String>), Invalid> {
+pub fn into_booking(verdict: Verdict) -> Result<(Assignment, Vec<String>), Invalid> {
     match verdict {
-        Verdict::Booked { booking, warnings } => Ok((booking, warnings)),
+        Verdict::Booked { assignment, warnings } => Ok((assignment, warnings)),
         Verdict::HasPassed => Err(Invalid::new("spec", HAS_PASSED)),
         Verdict::Unmet(cause) => Err(Invalid::new("spec", format!("it cannot be booked: {cause}"))),
     }

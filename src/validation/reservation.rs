@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::api::booking::split;
 use crate::model::cluster::Cluster;
 use crate::model::node::Health;
-use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::model::reservation::demand::Hosts;
 use crate::model::reservation::{Flag, Reservation};
 use crate::parse::time::{self, DAY, NEVER, Time};
@@ -20,7 +20,7 @@ pub const HAS_PASSED: &str = "its time has passed, so it will hold nothing";
 /// What would become of a reservation.
 #[derive(Debug)]
 pub enum Verdict {
-    Booked { booking: Booking, warnings: Vec<String> },
+    Booked { assignment: Assignment, warnings: Vec<String> },
     HasPassed,
     Unmet(String),
 }
@@ -69,7 +69,7 @@ pub fn validate_reservation(
 ) -> Result<Verdict, Invalid> {
     let entry =
         cluster.reservation(&reservation.name).filter(|entry| entry.reservation.uid == reservation.uid);
-    let previous = entry.and_then(|entry| entry.booking.as_deref());
+    let previous = entry.and_then(|entry| entry.assignment.as_deref());
     let live = previous.filter(|previous| !previous.is_over(now));
     let active = live.filter(|live| live.schedule.is_open(now));
     if let Some(start) = active.map(|active| active.schedule.start) {
@@ -90,20 +90,20 @@ pub fn validate_reservation(
         return Ok(Verdict::HasPassed);
     }
     match booking::book_or_restore(cluster, reservation, previous, record, now) {
-        Ok(booking) => {
-            let ends_now = (active.is_some() && !booking.schedule.is_open(now))
+        Ok(assignment) => {
+            let ends_now = (active.is_some() && !assignment.schedule.is_open(now))
                 .then(|| "this ends the present occurrence, and its pods will be evicted".into());
             let warnings = [
                 ends_now,
-                idle(reservation, &booking, now),
-                tainted(cluster, &booking),
+                idle(reservation, &assignment, now),
+                tainted(cluster, &assignment),
                 unknown_nodes(cluster, reservation),
                 exempt(cluster, reservation),
                 unknown_namespaces(cluster, reservation),
                 hides(cluster, reservation),
-                overlaps(cluster, reservation, &booking, now),
+                overlaps(cluster, reservation, &assignment, now),
             ];
-            Ok(Verdict::Booked { warnings: warnings.into_iter().flatten().collect(), booking })
+            Ok(Verdict::Booked { warnings: warnings.into_iter().flatten().collect(), assignment })
         }
         Err(unmet) if live.is_some() => Err(Invalid::new(
             "spec",
@@ -113,17 +113,22 @@ pub fn validate_reservation(
     }
 }
 
-fn idle(reservation: &Reservation, booking: &Booking, now: Time) -> Option<String> {
+fn idle(reservation: &Reservation, assignment: &Assignment, now: Time) -> Option<String> {
     let before = reservation.hold_before.unwrap_or(NEVER);
     // The maker of a GpuBooking could change nothing about it.
     let keeps_off = reservation.grant.is_none() && !reservation.has(Flag::Preempt) && before > DAY;
-    (keeps_off && booking.schedule.windows(now + DAY).any(|window| window.start > now + DAY)).then(|| {
+    (keeps_off && assignment.schedule.windows(now + DAY).any(|window| window.start > now + DAY)).then(|| {
         let (from, advice) = if before == NEVER { ("now on".into(), "set") } else { (format!("{} before its start", duration::show(before)), "shorten") };
         format!("pods without a time limit are kept off this capacity from {from}, for more than a day; to keep it busy, {advice} holdBefore or use the flag Preempt")
     })
 }
 
-fn overlaps(cluster: &Cluster, reservation: &Reservation, booking: &Booking, now: Time) -> Option<String> {
+fn overlaps(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    assignment: &Assignment,
+    now: Time,
+) -> Option<String> {
     if !cluster
         .reservations()
         .map(|entry| &*entry.reservation)
@@ -135,10 +140,10 @@ fn overlaps(cluster: &Cluster, reservation: &Reservation, booking: &Booking, now
     let mut trial = cluster.clone();
     let entry = ReservationInfo {
         reservation: Arc::new(reservation.clone()),
-        booking: Some(Arc::new(booking.clone())),
+        assignment: Some(Arc::new(assignment.clone())),
     };
     trial.set_reservation(&reservation.name, Some(entry), now);
-    let clashes = maintenance::clashes(&trial, reservation, booking, now);
+    let clashes = maintenance::clashes(&trial, reservation, assignment, now);
     let list = maintenance::show(&clashes, now);
     (!clashes.is_empty()).then(|| {
         if reservation.has(Flag::Maint) {
@@ -149,8 +154,8 @@ fn overlaps(cluster: &Cluster, reservation: &Reservation, booking: &Booking, now
     })
 }
 
-fn tainted(cluster: &Cluster, booking: &Booking) -> Option<String> {
-    let mut node_infos = cluster.nodes_of(booking);
+fn tainted(cluster: &Cluster, assignment: &Assignment) -> Option<String> {
+    let mut node_infos = cluster.nodes_of(assignment);
     node_infos.find_map(|node_info| {
         Some(format!(
             "{} has the taint {}, which its pods must tolerate",

@@ -16,7 +16,7 @@ use crate::cache::pending_writes::PendingWrite;
 use crate::model::cluster::Cluster;
 use crate::model::policy::Policy;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::tiered::Tiered;
 use crate::parse::{Invalid, Name};
 use crate::reservation::allowance;
@@ -49,7 +49,7 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
     catch_up(ctx, request).await;
     let warnings = match request.kind.kind.as_str() {
         "GpuReservation" => reservation(ctx, &request.object()?).await?,
-        "GpuBooking" => booking(ctx, &(&request.object::<GpuBooking>()?).into(), request.dry_run).await?,
+        "GpuBooking" => assignment(ctx, &(&request.object::<GpuBooking>()?).into(), request.dry_run).await?,
         "GresPolicy" => policy(ctx, &request.object()?).await?,
         "TieredResource" => tiered(ctx, &request.object()?)?,
         _ => return Err(request.wrong_kind()),
@@ -85,7 +85,7 @@ async fn reservation(ctx: &Context, object: &GpuReservation) -> Result<Vec<Strin
 /// A GpuBooking counts against an allowance once it is booked, and a new leader books none until it is settled.
 const TIME_TO_BOOK: Duration = Duration::from_secs(5);
 
-async fn booking(ctx: &Context, object: &GpuReservation, dry_run: bool) -> Result<Vec<String>, Denial> {
+async fn assignment(ctx: &Context, object: &GpuReservation, dry_run: bool) -> Result<Vec<String>, Denial> {
     let reservation = Arc::new(Reservation::parse(object, now())?);
     check_count(ctx.lock().cluster(), &reservation)?;
     // One that is restored from a backup was allowed when it was made.
@@ -96,7 +96,7 @@ async fn booking(ctx: &Context, object: &GpuReservation, dry_run: bool) -> Resul
         .map_err(|cause| Invalid::new("spec", cause))?;
     let Trial { verdict, cluster, _turn } = trial(ctx, object, reservation.clone()).await?;
     check_count(&cluster, &reservation)?;
-    let (booking, warnings) = into_booking(verdict)?;
+    let (assignment, warnings) = into_booking(verdict)?;
     let mut cache = ctx.lock();
     if !cache.leadership().is_settled_for(TIME_TO_BOOK) {
         return Err(Denial::Unavailable(
@@ -106,13 +106,13 @@ async fn booking(ctx: &Context, object: &GpuReservation, dry_run: bool) -> Resul
     cache.update_usage();
     let previous =
         cluster.reservation(&reservation.name).filter(|old| old.reservation.uid == reservation.uid);
-    let entry = ReservationInfo { reservation, booking: previous.and_then(|old| old.booking.clone()) };
-    let costs = allowance::check(&cluster, cache.usage(), &entry, &booking, now())
+    let entry = ReservationInfo { reservation, assignment: previous.and_then(|old| old.assignment.clone()) };
+    let costs = allowance::check(&cluster, cache.usage(), &entry, &assignment, now())
         .map_err(|cause| Invalid::new("spec", cause))?;
     // A new booking under a name that is taken will not be stored.
     let is_doomed = previous.is_none() && cluster.reservation(&entry.reservation.name).is_some();
     if !dry_run && !is_doomed {
-        cache.note_approved_booking(ReservationInfo { booking: Some(Arc::new(booking)), ..entry });
+        cache.note_approved_booking(ReservationInfo { assignment: Some(Arc::new(assignment)), ..entry });
     }
     Ok([costs, warnings].concat())
 }

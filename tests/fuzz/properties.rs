@@ -13,7 +13,7 @@ use gres_operator::model::labels::Labels;
 use gres_operator::model::pod::requests;
 use gres_operator::model::pod::submitter::Submitter;
 use gres_operator::model::reservation::Reservation;
-use gres_operator::model::reservation::booking::ReservationInfo;
+use gres_operator::model::reservation::assignment::ReservationInfo;
 use gres_operator::model::settings::Settings;
 use gres_operator::parse::time::{self, Time};
 use gres_operator::parse::{Parsed, duration, hostlist, is_object_name, quantity, slurm_time, tres};
@@ -103,11 +103,11 @@ fn scontrol(text: &str) -> Parsed<()> {
     }
     let reservation = Arc::new(Reservation::parse(&object, NOW).map_err(|invalid| invalid.to_string())?);
     validate_reservation(&CLUSTER, &reservation, None, NOW).map_err(|invalid| invalid.to_string())?;
-    let booking = booking::book(&CLUSTER, &reservation, None, NOW).ok().map(Arc::new);
-    for window in booking.iter().flat_map(|booking| booking.schedule.windows(NOW).take(3)) {
+    let assignment = booking::book(&CLUSTER, &reservation, None, NOW).ok().map(Arc::new);
+    for window in assignment.iter().flat_map(|assignment| assignment.schedule.windows(NOW).take(3)) {
         assert!(window.start < window.end && window.end <= window.released && window.released > NOW);
     }
-    let (mut cluster, entry) = (CLUSTER.clone(), ReservationInfo { reservation, booking });
+    let (mut cluster, entry) = (CLUSTER.clone(), ReservationInfo { reservation, assignment });
     cluster.set_reservation(&"new".into(), Some(entry.clone()), NOW);
     assess(&cluster, &entry, None, NOW);
     Ok(())
@@ -265,8 +265,8 @@ fn furnished() -> Cache {
     let spec = json!({"duration": "2h", "repeat": "Daily", "tres": {"gpu:a100": 4}, "flags": ["Magnetic"], "access": {"namespaces": ["lab"]}});
     let reservation =
         Arc::new(Reservation::parse(&from_value(build::reservation("r", spec)).unwrap(), NOW).unwrap());
-    let booking = Some(Arc::new(booking::book(cache.cluster(), &reservation, None, NOW).unwrap()));
-    cache.set_reservation(&"r".into(), Some(ReservationInfo { reservation, booking }));
+    let assignment = Some(Arc::new(booking::book(cache.cluster(), &reservation, None, NOW).unwrap()));
+    cache.set_reservation(&"r".into(), Some(ReservationInfo { reservation, assignment }));
     cache.update_usage();
     cache
 }

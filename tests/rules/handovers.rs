@@ -2,7 +2,7 @@
 
 use gres_operator::api::{GpuReservation, keys};
 use gres_operator::model::reservation::Reservation;
-use gres_operator::model::reservation::booking::ReservationInfo;
+use gres_operator::model::reservation::assignment::ReservationInfo;
 use gres_operator::parse::time::{DAY, HOUR};
 use gres_operator::reservation::backup::BackupRecord;
 use gres_operator::reservation::booking;
@@ -48,11 +48,11 @@ fn a_backup_comes_back_on_its_own_nodes_and_at_its_own_times() {
     let world = World::with_gpus(&[8, 8, 8]);
     for (now, is_over) in [(START + 600, false), (START + DAY, true)] {
         let reservation = Reservation::parse(&object, now).unwrap();
-        let booking =
+        let assignment =
             booking::book_or_restore(world.cache.cluster(), &reservation, None, record.as_ref(), now)
                 .unwrap();
         assert_eq!(
-            (layout(&booking).as_str(), booking.schedule.start, booking.is_over(now)),
+            (layout(&assignment).as_str(), assignment.schedule.start, assignment.is_over(now)),
             ("n2=2 n3=2", START, is_over)
         );
     }
@@ -94,7 +94,7 @@ fn a_booking_that_was_found_on_a_snapshot_stands_unless_its_room_is_taken() {
         let snapshot = world.cache.cluster().clone();
         let found = booking::book(&snapshot, &reservation, None, START).unwrap();
         world.run(outsider("meanwhile").gpus(gpus), "n1").unwrap();
-        let entry = ReservationInfo { reservation: reservation.into(), booking: None };
+        let entry = ReservationInfo { reservation: reservation.into(), assignment: None };
         assert_eq!(booking::still_fits(world.cache.cluster(), &snapshot, &entry, &found, START), still_fits);
     }
 }

@@ -1,4 +1,4 @@
-//! Each limit in docs/limits.md that the rules enforce takes its last value, and refuses the next.
+//! Each limit in docs/reference/limits.md that the rules enforce takes its last value, and refuses the next.
 
 use gres_operator::api::keys;
 use gres_operator::model::gres::gres_name;

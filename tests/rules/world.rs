@@ -12,7 +12,7 @@ use gres_operator::model::pod::Pod;
 use gres_operator::model::pod::submitter::Submitter;
 use gres_operator::model::policy::Policy;
 use gres_operator::model::reservation::Reservation;
-use gres_operator::model::reservation::booking::{Booking, ReservationInfo};
+use gres_operator::model::reservation::assignment::{Assignment, ReservationInfo};
 use gres_operator::model::settings::Settings;
 use gres_operator::parse::Name;
 use gres_operator::parse::time::{self, Seconds, Time};
@@ -104,16 +104,17 @@ impl World {
     /// on each node, as `n1=4 n2=2`.
     pub fn book(&mut self, name: &str, spec: Value) -> Result<String, String> {
         let (reservation, cluster) = (self.parse(name, spec)?, self.cache.cluster());
-        let previous = cluster.reservation(name).and_then(|entry| entry.booking.as_deref());
-        let booking = booking::book(cluster, &reservation, previous, self.now)
+        let previous = cluster.reservation(name).and_then(|entry| entry.assignment.as_deref());
+        let assignment = booking::book(cluster, &reservation, previous, self.now)
             .map_err(|unmet| with_earliest_start(cluster, &reservation, unmet, self.now).message)?;
-        let entry = ReservationInfo { reservation: Arc::new(reservation), booking: Some(Arc::new(booking)) };
+        let entry =
+            ReservationInfo { reservation: Arc::new(reservation), assignment: Some(Arc::new(assignment)) };
         self.cache.set_reservation(&name.into(), Some(entry));
         Ok(layout(self.booking(name)))
     }
 
-    pub fn booking(&self, name: &str) -> &Booking {
-        self.cache.cluster().reservation(name).unwrap().booking.as_ref().unwrap()
+    pub fn booking(&self, name: &str) -> &Assignment {
+        self.cache.cluster().reservation(name).unwrap().assignment.as_ref().unwrap()
     }
 
     /// The pod as the webhook leaves it.
@@ -248,9 +249,9 @@ impl World {
     }
 }
 
-pub fn layout(booking: &Booking) -> String {
+pub fn layout(assignment: &Assignment) -> String {
     let gpus = gres_operator::model::gpu::gpu_count;
-    booking
+    assignment
         .allocations
         .iter()
         .map(|allocation| format!("{}={}", allocation.node, gpus(&allocation.amounts)))

@@ -20,7 +20,7 @@ use crate::api::objects::second;
 use crate::api::reservation::Phase;
 use crate::cache::Cache;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::reservation::idle::{self, History, Idleness};
@@ -52,7 +52,7 @@ struct Track {
 /// The booking and the resource version for which we last checked that the status is right.
 #[derive(PartialEq)]
 struct Compared {
-    booking: Option<Arc<Booking>>,
+    assignment: Option<Arc<Assignment>>,
     version: Option<String>,
 }
 
@@ -120,8 +120,8 @@ impl Track {
             // next pass does that.
             return None;
         }
-        if let Some(booking) = self.purge(cache, &entry) {
-            entry.booking = Some(Arc::new(booking));
+        if let Some(assignment) = self.purge(cache, &entry) {
+            entry.assignment = Some(Arc::new(assignment));
             cache.set_reservation(name, Some(entry.clone()));
         }
         cache.pending_writes().fulfil(&reservation.uid, reservation.generation);
@@ -133,7 +133,7 @@ impl Track {
         let is_as_compared = self
             .compared
             .as_ref()
-            .is_some_and(|compared| compared.booking == entry.booking && compared.version == *version);
+            .is_some_and(|compared| compared.assignment == entry.assignment && compared.version == *version);
         if std::mem::replace(&mut self.judged_at, now) == now && is_as_compared && !has_searched {
             return None;
         }
@@ -150,7 +150,7 @@ impl Track {
 
     /// Applies `purgeAfterIdle`. If the present occurrence has been idle for too long, returns the booking
     /// with that occurrence ended.
-    fn purge(&mut self, cache: &mut Cache, entry: &ReservationInfo) -> Option<Booking> {
+    fn purge(&mut self, cache: &mut Cache, entry: &ReservationInfo) -> Option<Assignment> {
         let (reservation, idle_since) = (&entry.reservation, self.idle_since.take());
         let was_used = cache.take_use(&reservation.name);
         let stored = &cache.objects().reservations.get(&reservation.name)?.status;
@@ -165,7 +165,7 @@ impl Track {
         match idle::check(cache.cluster(), cache.queue(), entry, &history, cache.now()) {
             Idleness::NotIdle => {}
             Idleness::IdleSince(since) => self.idle_since = Some(since),
-            Idleness::Purged(booking) => return Some(booking),
+            Idleness::Purged(assignment) => return Some(assignment),
         }
         None
     }

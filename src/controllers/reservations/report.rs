@@ -12,7 +12,7 @@ use crate::api::reservation::{Phase, ReservationStatus};
 use crate::cache::Cache;
 use crate::cache::objects::{Backup, Objects, Stored};
 use crate::controllers::status;
-use crate::model::reservation::booking::{NodeAllocation, ReservationInfo};
+use crate::model::reservation::assignment::{NodeAllocation, ReservationInfo};
 use crate::model::tres_list::{add_tres, show_tres};
 use crate::parse::hostlist;
 use crate::parse::time::{self, Time};
@@ -66,8 +66,10 @@ pub(super) fn update(
     now: Time,
 ) -> Option<Update> {
     let stored = objects.reservations.get(&entry.reservation.name)?;
-    let compared =
-        Some(Compared { booking: entry.booking.clone(), version: stored.reference.resource_version.clone() });
+    let compared = Some(Compared {
+        assignment: entry.assignment.clone(),
+        version: stored.reference.resource_version.clone(),
+    });
     let is_use_as_stored = track.idle_since.and_then(api_time) == stored.status.idle_since
         && used_gpu_seconds(track) == stored.status.used_gpu_seconds;
     let is_too_soon_to_reword = track.written_at.is_some_and(|at| at.elapsed() < REWORD_EVERY);
@@ -98,13 +100,13 @@ pub(super) fn update(
 
 fn new_record(track: &Track, objects: &Objects, entry: &ReservationInfo) -> Option<BackupRecord> {
     let Backup { digest, record: old } = objects.backups.get(&entry.reservation.name)?;
-    let awaits_restore = entry.booking.is_none() && old.is_some();
-    let awaits_edit = entry.booking.is_some() && !entry.is_booked_as_asked();
+    let awaits_restore = entry.assignment.is_none() && old.is_some();
+    let awaits_edit = entry.assignment.is_some() && !entry.is_booked_as_asked();
     if awaits_restore || awaits_edit || objects.reservations.get(&entry.reservation.name)?.invalid.is_some() {
         return None;
     }
     let made = objects.first_made(&entry.reservation);
-    let new = BackupRecord::new(digest.clone(), made, entry.booking.as_deref(), used_gpu_seconds(track));
+    let new = BackupRecord::new(digest.clone(), made, entry.assignment.as_deref(), used_gpu_seconds(track));
     (Some(&new) != old.as_ref()).then_some(new)
 }
 
@@ -127,26 +129,26 @@ fn status(
         ..ReservationStatus::default()
     };
     status.conditions.extend(assessment.maintenance.as_ref().map(|value| condition("Maintenance", value)));
-    if let Some(booking) = &entry.booking {
+    if let Some(assignment) = &entry.assignment {
         let mut total = Vec::new();
-        for allocation in &booking.allocations {
+        for allocation in &assignment.allocations {
             add_tres(&mut total, &allocation.tres);
         }
         let mut node_list =
-            hostlist::compress(booking.allocations.iter().map(|allocation| allocation.node.as_str()));
+            hostlist::compress(assignment.allocations.iter().map(|allocation| allocation.node.as_str()));
         if node_list.len() > MAX_NODE_LIST {
             node_list = format!(
                 "{}... ({} nodes)",
                 node_list.chars().take(MAX_NODE_LIST - 20).collect::<String>(),
-                booking.allocations.len()
+                assignment.allocations.len()
             );
         }
-        status.nodes = booking.allocations.iter().map(NodeAllocation::to_status).collect();
+        status.nodes = assignment.allocations.iter().map(NodeAllocation::to_status).collect();
         status.node_list = Some(node_list);
         status.total_tres = Some(show_tres(total.iter().map(|(tres, amount)| (tres, *amount))));
-        status.booked_at = api_time(booking.booked_at);
-        status.booked_generation = Some(booking.generation);
-        status.purged_at = booking.schedule.purged.and_then(api_time);
+        status.booked_at = api_time(assignment.booked_at);
+        status.booked_generation = Some(assignment.generation);
+        status.purged_at = assignment.schedule.purged.and_then(api_time);
     }
     status
 }

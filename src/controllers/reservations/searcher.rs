@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::current;
 use crate::cache::Cache;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::time::Seconds;
 use crate::reservation::rebook::Job;
 use crate::reservation::repair::Faults;
@@ -67,24 +67,24 @@ impl Searcher {
         }
         let still_fits =
             |found| booking::still_fits(cache.cluster(), &snapshot, &job.entry, found, cache.now());
-        if !found.booking.as_ref().is_none_or(still_fits) {
+        if !found.assignment.as_ref().is_none_or(still_fits) {
             found = job.search(cache.cluster(), cache.now());
         }
         // The webhook has checked this, but another leader's may have approved a rival at the same time.
         let is_new = !job.entry.is_booked_as_asked()
             && job.record.as_ref().is_none_or(|record| record.booked_at.is_none());
-        if let Some(booking) = found.booking.as_ref().filter(|booking| {
-            is_new && reservation.grant.is_some() && booking.generation == reservation.generation
+        if let Some(assignment) = found.assignment.as_ref().filter(|assignment| {
+            is_new && reservation.grant.is_some() && assignment.generation == reservation.generation
         }) {
             cache.update_usage();
             if let Err(message) =
-                allowance::check(cache.cluster(), cache.usage(), &job.entry, booking, cache.now())
+                allowance::check(cache.cluster(), cache.usage(), &job.entry, assignment, cache.now())
             {
-                (found.booking, found.unmet) = (None, Some(Unmet { reason: "NotAllowed", message }));
+                (found.assignment, found.unmet) = (None, Some(Unmet { reason: "NotAllowed", message }));
             }
         }
         let pause = (began.elapsed() * PAUSE_PER_SEARCH * failing.max(1)).min(Duration::from_secs(30));
-        self.failed = found.booking.is_none().then(|| Failure {
+        self.failed = found.assignment.is_none().then(|| Failure {
             generation: job.entry.reservation.generation,
             faulty: job.faulty.len(),
             changes: snapshot.changes(),
@@ -92,8 +92,8 @@ impl Searcher {
         });
         self.unmet = found.unmet;
         self.events.extend(found.moves.into_iter().map(|message| NewEvent::normal("NodeReplaced", message)));
-        if let Some(booking) = found.booking {
-            let entry = ReservationInfo { booking: Some(Arc::new(booking)), ..job.entry };
+        if let Some(assignment) = found.assignment {
+            let entry = ReservationInfo { assignment: Some(Arc::new(assignment)), ..job.entry };
             cache.set_reservation(&reservation.name, Some(entry));
         }
         true
@@ -103,11 +103,11 @@ impl Searcher {
         let (entry, cluster, now) = (current(cache, reservation)?, cache.cluster(), cache.now());
         let (reservation, record) = (&entry.reservation, cache.objects().record(&reservation.name));
         let was_booked = record.is_some_and(|record| record.booked_at.is_some());
-        if entry.booking.is_none() && !was_booked && entry.next_window(now).is_none() {
+        if entry.assignment.is_none() && !was_booked && entry.next_window(now).is_none() {
             return None;
         }
-        let faulty = match entry.booking.as_ref().filter(|booking| !booking.is_over(now)) {
-            Some(booking) => self.faults.due(cluster, reservation, booking, now),
+        let faulty = match entry.assignment.as_ref().filter(|assignment| !assignment.is_over(now)) {
+            Some(assignment) => self.faults.due(cluster, reservation, assignment, now),
             None => Vec::new(),
         };
         let is_booked = entry.is_booked_as_asked();

@@ -34,7 +34,7 @@ use super::node_info::{NodeInfo, PodState};
 use super::pod::Pod;
 use super::pod::claims::Allocation;
 use super::policy::Policy;
-use super::reservation::booking::{Booking, ReservationInfo};
+use super::reservation::assignment::{Assignment, ReservationInfo};
 use super::resource_list::ResourceList;
 use super::settings::Settings;
 use super::tiered::Pick;
@@ -152,8 +152,8 @@ impl Cluster {
     }
 
     /// The nodes on which this booking has an allocation.
-    pub fn nodes_of<'a>(&'a self, booking: &'a Booking) -> impl Iterator<Item = &'a NodeInfo> {
-        booking.allocations.iter().filter_map(|allocation| self.node_info(&allocation.node))
+    pub fn nodes_of<'a>(&'a self, assignment: &'a Assignment) -> impl Iterator<Item = &'a NodeInfo> {
+        assignment.allocations.iter().filter_map(|allocation| self.node_info(&allocation.node))
     }
 
     pub fn reservation(&self, name: &str) -> Option<&ReservationInfo> {

@@ -34,7 +34,7 @@ impl Cluster {
         }
         let named = pod.constraints().reservation.as_ref().and_then(|name| self.reservation(name));
         let is_owner = named.is_some_and(|entry| {
-            entry.booking.as_ref().is_some_and(|booking| booking.schedule.is_open(now))
+            entry.assignment.as_ref().is_some_and(|assignment| assignment.schedule.is_open(now))
                 && entry.reservation.access.objection(pod).is_none()
         });
         if is_owner { Class::Owner } else { Class::Other }

@@ -6,7 +6,7 @@ use super::Cluster;
 use crate::model::node_info::{NodeInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::reservation::Flag;
-use crate::model::reservation::booking::{Booking, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::parse::time::{MINUTE, NEVER, Seconds, Time};
 
 /// No plan counts on the end of a pod that should have gone longer ago than this.
@@ -40,7 +40,7 @@ impl<'a> TimedPod<'a> {
         let started = self.pod.started.unwrap_or(at);
         let has_outlived = |entry: &&ReservationInfo| {
             entry.reservation.has(Flag::Flex)
-                && entry.booking.as_deref().is_some_and(|Booking { schedule, .. }| {
+                && entry.assignment.as_deref().is_some_and(|Assignment { schedule, .. }| {
                     schedule.windows(started).next().is_none_or(|first| first.released <= at)
                         && schedule.windows(at).next().is_none_or(|next| next.start > at)
                 })
@@ -76,10 +76,10 @@ pub const SLACK: Seconds = 40;
 /// When an owner that started at this time must leave its reservation. That is when the occurrence in which
 /// it started is released. The pods of a `Flex` reservation never have to leave.
 fn due(entry: &ReservationInfo, started: Time) -> Time {
-    match &entry.booking {
-        Some(booking) if !entry.reservation.has(Flag::Flex) => {
+    match &entry.assignment {
+        Some(assignment) if !entry.reservation.has(Flag::Flex) => {
             let since = started.max(entry.reservation.created);
-            let mut windows = booking.schedule.windows(since - SLACK).peekable();
+            let mut windows = assignment.schedule.windows(since - SLACK).peekable();
             // A pod from before the reservation was made joins its first occurrence.
             let first = windows
                 .peek()

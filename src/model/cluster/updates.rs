@@ -12,7 +12,7 @@ use crate::model::node_info::{NodeInfo, PodInfo};
 use crate::model::policy::Policy;
 use crate::model::policy::combined::{self, EffectivePolicy};
 use crate::model::reservation::Flag;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::reservation::calendar::Calendar;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
@@ -107,11 +107,12 @@ impl Cluster {
         if self.displaced.get_mut(reservation).is_some_and(|nodes| nodes.remove(node) && nodes.is_empty()) {
             self.displaced.remove(reservation);
         }
-        let Some(booking) = self.reservation(reservation).and_then(|entry| entry.booking.clone()) else {
+        let Some(assignment) = self.reservation(reservation).and_then(|entry| entry.assignment.clone())
+        else {
             return;
         };
-        if self.nodes_of(&booking).next().is_some_and(|node_info| node_info.hold(reservation).is_some()) {
-            for allocation in &booking.allocations {
+        if self.nodes_of(&assignment).next().is_some_and(|node_info| node_info.hold(reservation).is_some()) {
+            for allocation in &assignment.allocations {
                 self.requeue_on(&allocation.node);
             }
         }
@@ -222,16 +223,16 @@ impl Cluster {
         } else {
             self.magnetic.remove(name)
         };
-        let booked = entry.as_ref().and_then(|entry| Some((&entry.reservation, entry.booking.as_ref()?)));
-        let booked = booked.filter(|(_, booking)| !booking.is_over(now));
-        let old_booking = old.and_then(|old| old.booking);
-        let allocations = old_booking
+        let booked = entry.as_ref().and_then(|entry| Some((&entry.reservation, entry.assignment.as_ref()?)));
+        let booked = booked.filter(|(_, assignment)| !assignment.is_over(now));
+        let old_assignment = old.and_then(|old| old.assignment);
+        let allocations = old_assignment
             .iter()
-            .chain(booked.map(|(_, booking)| booking))
-            .flat_map(|booking| &booking.allocations);
+            .chain(booked.map(|(_, assignment)| assignment))
+            .flat_map(|assignment| &assignment.allocations);
         let mut calendar = Calendar::new(now);
         for node in allocations.map(|allocation| &allocation.node).collect::<BTreeSet<_>>() {
-            let hold = booked.filter(|(_, booking)| booking.allocation_on(node).is_some());
+            let hold = booked.filter(|(_, assignment)| assignment.allocation_on(node).is_some());
             self.edit_node(node, |node_info| node_info.set_hold(name, hold, &mut calendar));
             self.requeue_on(node);
         }
@@ -250,7 +251,7 @@ impl Cluster {
         let mut calendar = Calendar::new(now);
         for node in stale {
             self.edit_node(&node, |node_info| {
-                let over = node_info.holds().iter().filter(|hold| hold.booking.is_over(now));
+                let over = node_info.holds().iter().filter(|hold| hold.assignment.is_over(now));
                 for name in over.map(|hold| hold.reservation.name.clone()).collect::<Vec<_>>() {
                     node_info.set_hold(&name, None, &mut calendar);
                 }

@@ -1,7 +1,7 @@
 //! A GpuReservation or a GpuBooking as its spec asks for it. [`booking`] has the capacity that it was given.
 
 pub mod access;
-pub mod booking;
+pub mod assignment;
 pub mod calendar;
 pub mod demand;
 pub mod flags;

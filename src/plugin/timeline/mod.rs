@@ -107,7 +107,7 @@ impl Timeline {
             for hold in node_info.holds() {
                 let kind = if hold.reservation.has(Flag::Maint) { Kind::Maintenance } else { Kind::Reserved };
                 for window in hold
-                    .booking
+                    .assignment
                     .schedule
                     .windows(now.max(axis.from))
                     .take_while(|window| window.start < axis.until)

@@ -18,7 +18,7 @@ use super::{App, zone_of};
 use crate::api::booking::split;
 use crate::api::objects::PodObject;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::tres_list::show_tres;
 use crate::parse::duration;
 use crate::parse::time::{self, NEVER};

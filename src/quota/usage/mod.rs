@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use self::policy_index::PolicyIndex;
 pub use self::pool_usage::{Horizon, PoolUsage, Promise, Split};
-use super::booked::Booked;
+use super::booked::AssignedBooking;
 use super::decay::Decay;
 use super::ledger::{self, Run, Shard, Stopped, TOP_UPS, key_of, shard_of};
 use super::period::Period;
@@ -189,10 +189,10 @@ impl PolicyUsage {
         &mut self,
         cluster: &Cluster,
         limits: &Limits,
-        bookings: impl Iterator<Item = Booked<'a>>,
+        bookings: impl Iterator<Item = AssignedBooking<'a>>,
     ) {
         let Horizon { now, reset, next_reset } = self.horizon;
-        let promise = |booked: Booked| {
+        let promise = |booked: AssignedBooking| {
             let ahead = booked.seconds_ahead(&self.periods, now, next_reset);
             let [this_period, both] = [..reset, ..NEVER]
                 .map(|range| ahead.range(range).map(|(_, &seconds)| i128::from(seconds)).sum::<i128>());

@@ -33,7 +33,7 @@ use crate::model::node_info::{Hold, NodeInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::pod::claims::PodClaims;
 use crate::model::policy::Policy;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::quota::check::{Pools, QuotaCheck};
@@ -142,9 +142,11 @@ impl<'a> PreFilterState<'a> {
 
     /// The only nodes that the pod could take, or `None` if it is not confined to a reservation's nodes.
     pub fn confined_to(&self) -> Option<impl Iterator<Item = &'a NodeInfo> + use<'a>> {
-        let Role::Owner(ReservationInfo { booking: Some(booking), .. }) = self.role else { return None };
+        let Role::Owner(ReservationInfo { assignment: Some(assignment), .. }) = self.role else {
+            return None;
+        };
         let affinity = &self.pod.constraints().affinity;
-        Some(self.cluster.nodes_of(booking).filter(|node_info| affinity.allows(&node_info.node)))
+        Some(self.cluster.nodes_of(assignment).filter(|node_info| affinity.allows(&node_info.node)))
     }
 
     /// If the pod is confined to a reservation and all of its nodes refuse the pod, why the first one does.
@@ -157,8 +159,11 @@ impl<'a> PreFilterState<'a> {
     /// The only nodes on which the pod could run in a reservation.
     pub fn reserved_nodes(&self) -> HashSet<&'a str> {
         let bookings =
-            self.role.could_join(self.cluster, self.pod).into_iter().flat_map(|entry| &entry.booking);
-        bookings.flat_map(|booking| &booking.allocations).map(|allocation| allocation.node.as_str()).collect()
+            self.role.could_join(self.cluster, self.pod).into_iter().flat_map(|entry| &entry.assignment);
+        bookings
+            .flat_map(|assignment| &assignment.allocations)
+            .map(|allocation| allocation.node.as_str())
+            .collect()
     }
 
     /// Whether a limit may refuse the pod on some nodes or for some tiers.

@@ -4,7 +4,7 @@ use crate::model::cluster::Cluster;
 use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::pod::Pod;
 use crate::model::reservation::Flag;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::time::Time;
 use crate::scheduling::refusal::Refusal;
 
@@ -35,7 +35,7 @@ impl<'a> Role<'a> {
         if let Some(objection) = entry.reservation.access.objection(pod) {
             return Err(Refusal::AccessDenied { reservation, objection: objection.into() });
         }
-        match (entry.next_window(now), &entry.booking) {
+        match (entry.next_window(now), &entry.assignment) {
             (None, _) if entry.reservation.releases_pods() => Ok(Self::Outsider),
             (None, _) => Err(Refusal::Ended { reservation }),
             _ if entry.reservation.has(Flag::Flex) => Ok(Self::Flexible(entry)),
@@ -84,7 +84,7 @@ impl<'a> Role<'a> {
 fn attracts(hold: &Hold, pod: &Pod, now: Time) -> bool {
     let reservation = &hold.reservation;
     hold.draws(pod)
-        && hold.booking.schedule.current(now).is_some_and(|window| {
+        && hold.assignment.schedule.current(now).is_some_and(|window| {
             window.is_open(now) && (reservation.has(Flag::Flex) || pod.gone_by(now) <= window.released)
         })
 }

@@ -20,7 +20,7 @@ use crate::model::cluster::timed_pod::{OVERDUE, TimedPod};
 use crate::model::gangs::Gang;
 use crate::model::node_info::{NodeInfo, PodState};
 use crate::model::pod::Pod;
-use crate::model::reservation::booking::ReservationInfo;
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::quota::check::Pools;

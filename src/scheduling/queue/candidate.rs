@@ -132,7 +132,7 @@ pub fn ends<'a>(cluster: &'a Cluster, node_info: &'a NodeInfo, now: Time) -> imp
     let kept = cluster.plans.on(&node_info.node.name);
     let of_plans = kept.map(move |kept| kept.pod.gone_by(kept.plan.begins(now)).saturating_add(1));
     let of_holds = node_info.holds().iter().flat_map(move |hold| {
-        let window = hold.booking.schedule.windows(now).next();
+        let window = hold.assignment.schedule.windows(now).next();
         let opens = window.filter(|window| now < window.start && hold.reservation.has(Flag::Magnetic));
         opens.map(|window| window.start).into_iter().chain(window.map(|window| window.released))
     });

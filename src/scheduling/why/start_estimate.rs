@@ -31,7 +31,7 @@ pub fn expected_start(mut cluster: Cluster, pod: &Arc<Pod>, now: Time) -> Option
     for node_info in cluster.node_infos().filter(|node_info| is_candidate(pod, node_info)) {
         let ends = cluster.timed_pods(node_info, now).map(|timed| (timed.until, Some(timed.pod.uid.clone())));
         let windows =
-            node_info.holds().iter().flat_map(|hold| hold.booking.schedule.windows(now).take(OCCURRENCES));
+            node_info.holds().iter().flat_map(|hold| hold.assignment.schedule.windows(now).take(OCCURRENCES));
         let turns = windows.flat_map(|window| [(window.start, None), (window.released, None)]);
         let ahead = ends.chain(turns).filter(|(at, _)| (now + 1..NEVER).contains(at));
         events.extend(ahead.map(|(at, leaver)| (at, node_info.node.name.clone(), leaver)));

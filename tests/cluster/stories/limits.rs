@@ -1,4 +1,4 @@
-//! The limits in docs/limits.md that the API server, the listeners and the plugin enforce.
+//! The limits in docs/reference/limits.md that the API server, the listeners and the plugin enforce.
 
 use std::time::Duration;
 
@@ -57,7 +57,7 @@ fn bounds(name: &str, schema: &Value) -> Vec<Bound> {
 #[tokio::test]
 async fn every_bound_of_the_schemas_is_in_the_manual_and_is_enforced() {
     let (cluster, manual) =
-        (Cluster::with_gpus(&[]).await, include_str!("../../../docs/limits.md").replace(',', ""));
+        (Cluster::with_gpus(&[]).await, include_str!("../../../docs/reference/limits.md").replace(',', ""));
     cluster.add(build::policy("all", json!({"pods": {"namespaces": ["lab"], "bookings": {}}}))).await;
     for crd in crds().map(|crd| json!(crd.spec)) {
         let all = bounds("spec", &crd["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]);

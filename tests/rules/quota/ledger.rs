@@ -3,7 +3,7 @@
 use gres_operator::cache::ledger_store::name_of;
 use gres_operator::model::pod::account::Account;
 use gres_operator::model::policy::pools::PoolId;
-use gres_operator::model::reservation::booking::Booking;
+use gres_operator::model::reservation::assignment::Assignment;
 use gres_operator::parse::time::{self, DAY, HOUR};
 use gres_operator::parse::tres::Tres;
 use gres_operator::quota::history::Record;
@@ -170,9 +170,9 @@ fn what_format_version_1_stored_still_opens() {
 
     let (cluster, objects) = (world.cache.cluster(), world.cache.objects());
     assert!(objects.policies["physics"].invalid.is_none() && objects.tiered["tmpx"].invalid.is_none());
-    let booking: &Booking = world.booking("class");
+    let assignment: &Assignment = world.booking("class");
     assert_eq!(
-        (layout(booking), booking.schedule.current(world.now).map(|window| time::show(window.start))),
+        (layout(assignment), assignment.schedule.current(world.now).map(|window| time::show(window.start))),
         ("n1=4".into(), Some("2027-01-05T08:00:00Z".into()))
     );
     let pool_usage = &world.cache.usage().by_policy["physics"].by_pool[&PoolId::Namespace("lab".into())];

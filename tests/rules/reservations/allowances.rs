@@ -6,7 +6,7 @@ use gres_operator::api::booking::key;
 use gres_operator::api::{GpuBooking, GpuReservation, keys};
 use gres_operator::model::pod::submitter::Submitter;
 use gres_operator::model::reservation::Reservation;
-use gres_operator::model::reservation::booking::ReservationInfo;
+use gres_operator::model::reservation::assignment::ReservationInfo;
 use gres_operator::parse::time::{self, DAY, HOUR, MINUTE, Seconds};
 use gres_operator::parse::tres::Tres;
 use gres_operator::reservation::allowance;
@@ -56,17 +56,17 @@ fn book(world: &mut World, user: &str, name: &str, spec: Value) -> Result<String
     let object = GpuReservation::from(&stored);
     let reservation = Reservation::parse(&object, world.now).map_err(|invalid| invalid.to_string())?;
     allowance::check_times(cluster, &reservation, world.now)?;
-    let (booking, _) = validate_reservation(cluster, &reservation, None, world.now)
+    let (assignment, _) = validate_reservation(cluster, &reservation, None, world.now)
         .and_then(into_booking)
         .map_err(|invalid| invalid.to_string())?;
     let entry = ReservationInfo {
         reservation: Arc::new(reservation),
-        booking: old.and_then(|old| old.booking.clone()),
+        assignment: old.and_then(|old| old.assignment.clone()),
     };
-    let costs = allowance::check(cluster, world.cache.usage(), &entry, &booking, world.now)?;
+    let costs = allowance::check(cluster, world.cache.usage(), &entry, &assignment, world.now)?;
     world.cache.set_reservation(
         &key(namespace, own),
-        Some(ReservationInfo { booking: Some(Arc::new(booking)), ..entry }),
+        Some(ReservationInfo { assignment: Some(Arc::new(assignment)), ..entry }),
     );
     world.bookings.insert(name.into(), stored);
     world.wait(0);

@@ -1,4 +1,4 @@
-use gres_operator::model::reservation::booking::Booking;
+use gres_operator::model::reservation::assignment::Assignment;
 use gres_operator::parse::time::{DAY, HOUR, MINUTE};
 use gres_operator::reservation::{booking, repair, unmet};
 use gres_operator::sandbox::build::{self, gpu_node};
@@ -227,12 +227,12 @@ fn a_faulty_node_is_replaced_by_the_same_type_only() {
         [gpu_node("n2", 8, "A100"), gpu_node("t", 4, "T4"), changed]
             .into_iter()
             .for_each(|node| world.node(node));
-        let (cluster, booking): (_, &Booking) = (world.cache.cluster(), world.booking("r"));
+        let (cluster, assignment): (_, &Assignment) = (world.cache.cluster(), world.booking("r"));
         let (reservation, allocation) =
-            (&cluster.reservation("r").unwrap().reservation, &booking.allocations[0]);
-        assert!(repair::fault(cluster, reservation, booking, allocation, world.now).is_some(), "{spec}");
+            (&cluster.reservation("r").unwrap().reservation, &assignment.allocations[0]);
+        assert!(repair::fault(cluster, reservation, assignment, allocation, world.now).is_some(), "{spec}");
         assert_eq!(
-            repair::replace(cluster, reservation, booking, allocation, world.now)
+            repair::replace(cluster, reservation, assignment, allocation, world.now)
                 .as_ref()
                 .map(layout)
                 .as_deref(),

@@ -19,8 +19,8 @@ fn blinks() -> [Object; 3] {
 }
 
 fn due(world: &World, faults: &mut Faults) -> usize {
-    let (cluster, booking) = (world.cache.cluster(), world.booking("r"));
-    faults.due(cluster, &cluster.reservation("r").unwrap().reservation, booking, world.now).len()
+    let (cluster, assignment) = (world.cache.cluster(), world.booking("r"));
+    faults.due(cluster, &cluster.reservation("r").unwrap().reservation, assignment, world.now).len()
 }
 
 #[test]
@@ -50,9 +50,11 @@ fn a_replacement_keeps_the_shape_and_owners_on_both_nodes_keep_to_the_total() {
     world.book("r", json!({"tres": {"gpu": 8}})).unwrap();
     world.run(owner("old", "r").gpus(6), "n1").unwrap();
     world.node(gpu_node("n1", 8, "A100").spec(json!({"unschedulable": true})));
-    let (cluster, booking) = (world.cache.cluster(), world.booking("r"));
+    let (cluster, assignment) = (world.cache.cluster(), world.booking("r"));
     let reservation = &cluster.reservation("r").unwrap().reservation;
-    assert!(repair::replace(cluster, reservation, booking, &booking.allocations[0], world.now).is_none());
+    assert!(
+        repair::replace(cluster, reservation, assignment, &assignment.allocations[0], world.now).is_none()
+    );
 
     world.node(gpu_node("n4", 8, "A100"));
     move_booking(&mut world);
@@ -65,15 +67,16 @@ fn a_replacement_keeps_the_shape_and_owners_on_both_nodes_keep_to_the_total() {
 
 /// Moves the booking `r` off its only node.
 fn move_booking(world: &mut World) {
-    let (mut entry, booking) = (world.cache.cluster().reservation("r").unwrap().clone(), world.booking("r"));
+    let (mut entry, assignment) =
+        (world.cache.cluster().reservation("r").unwrap().clone(), world.booking("r"));
     let moved = repair::replace(
         world.cache.cluster(),
         &entry.reservation,
-        booking,
-        &booking.allocations[0],
+        assignment,
+        &assignment.allocations[0],
         world.now,
     );
-    entry.booking = Some(moved.unwrap().into());
+    entry.assignment = Some(moved.unwrap().into());
     world.cache.set_reservation(&"r".into(), Some(entry));
 }
 

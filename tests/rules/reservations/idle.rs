@@ -17,7 +17,7 @@ fn look(world: &World, history: History) -> String {
     ) {
         Idleness::NotIdle => "in use".into(),
         Idleness::IdleSince(since) => format!("idle since {}", since - START),
-        Idleness::Purged(booking) => format!("purged at {}", booking.schedule.purged.unwrap() - START),
+        Idleness::Purged(assignment) => format!("purged at {}", assignment.schedule.purged.unwrap() - START),
     }
 }
 

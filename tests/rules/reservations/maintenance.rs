@@ -56,9 +56,9 @@ fn a_booking_is_repaired_although_maintenance_will_come() {
     assert_eq!(world.book("class", class()).unwrap(), "n1=4");
     world.book("works", maintenance(60 * DAY)).unwrap();
     world.node(gpu_node("n1", 4, "A100").spec(json!({"unschedulable": true})));
-    let (cluster, booking) = (world.cache.cluster(), world.booking("class"));
+    let (cluster, assignment) = (world.cache.cluster(), world.booking("class"));
     let reservation = &cluster.reservation("class").unwrap().reservation;
-    let repaired = repair::replace(cluster, reservation, booking, &booking.allocations[0], world.now);
+    let repaired = repair::replace(cluster, reservation, assignment, &assignment.allocations[0], world.now);
     assert_eq!(layout(&repaired.unwrap()), "n2=4");
 }
 

@@ -202,9 +202,9 @@ fn book(
     let result = world.book(&format!("r{name}"), spec);
     prop_assert_eq!(result.is_ok(), fits, "{:?} with room {:?}", result, room);
     if fits {
-        let booking = world.booking(&format!("r{name}"));
+        let assignment = world.booking(&format!("r{name}"));
         let held = NODES.map(|(node, _)| {
-            booking.allocation_on(node).map_or(0, |allocation| allocation.amounts.get("nvidia.com/gpu"))
+            assignment.allocation_on(node).map_or(0, |allocation| allocation.amounts.get("nvidia.com/gpu"))
         });
         prop_assert_eq!(held.iter().sum::<i64>(), nodes.map_or(gpus, |count| each * count as i64));
         model.holds.insert(name, Held { times, gpus: held });

@@ -63,7 +63,7 @@ impl NodeAllocation {
 
 /// The capacity that a reservation was given: a schedule, and an allocation on each of some nodes.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Booking {
+pub struct Assignment {
     /// The generation of the spec that was booked. `demand` is that spec's demand.
     pub generation: i64,
     pub demand: Arc<Demand>,
@@ -73,7 +73,7 @@ pub struct Booking {
     pub allocations: Vec<NodeAllocation>,
 }
 
-impl Booking {
+impl Assignment {
     /// Rebuilds a booking from the status that records it.
     pub fn from_status(reservation: &Reservation, status: &ReservationStatus) -> Option<Self> {
         let (booked_at, generation) = (second(&status.booked_at)?, status.booked_generation?);
@@ -112,20 +112,22 @@ impl Booking {
 #[derive(Clone, Debug)]
 pub struct ReservationInfo {
     pub reservation: Arc<Reservation>,
-    pub booking: Option<Arc<Booking>>,
+    pub assignment: Option<Arc<Assignment>>,
 }
 
 impl ReservationInfo {
     /// Whether it has a booking for its present spec.
     pub fn is_booked_as_asked(&self) -> bool {
-        self.booking.as_ref().is_some_and(|booking| booking.generation == self.reservation.generation)
+        self.assignment
+            .as_ref()
+            .is_some_and(|assignment| assignment.generation == self.reservation.generation)
     }
 
     /// The occurrence that is open now, or else the next one. It comes from the booking, or from the spec if
     /// there is no booking.
     pub fn next_window(&self, now: Time) -> Option<Window> {
-        match &self.booking {
-            Some(booking) => booking.schedule.current(now),
+        match &self.assignment {
+            Some(assignment) => assignment.schedule.current(now),
             None => self.reservation.timing.schedule(now).current(now),
         }
     }

@@ -1,14 +1,14 @@
 //! The source tree imports one way only, and its pure part stays pure.
-#![allow(clippy::unwrap_used)]
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use syn::visit::{self, Visit};
 
-const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 /// The folders up to this one are the pure part.
 const LAST_PURE: &str = "cache";
+/// These folders each spread the methods of one type over their files, which therefore import each other.
+const OF_ONE_TYPE: [&str; 2] = ["simulation", "sandbox"];
 /// Ways to do I/O or to read a clock.
 const IMPURE: &str = "tokio futures axum fastrand kube::Api kube::api::Api kube::Client kube::client kube::runtime \
     std::fs std::io std::net std::env std::thread std::process std::time::Instant std::time::SystemTime \
@@ -30,14 +30,14 @@ struct Module {
 
 impl Module {
     fn read(file: &Path) -> Self {
-        let relative = file.strip_prefix(Path::new(ROOT).join("src")).unwrap().with_extension("");
+        let relative = file.strip_prefix("src").unwrap().with_extension("");
         let segments =
             relative.iter().map(|part| part.to_str().unwrap()).filter(|part| !["mod", "lib"].contains(part));
         let mut module = Self {
             path: ["crate"].into_iter().chain(segments).map(String::from).collect(),
             ..Self::default()
         };
-        module.visit_file(&syn::parse_file(&std::fs::read_to_string(file).unwrap()).unwrap());
+        module.visit_file(&crate::parse(file));
         module
     }
 
@@ -122,28 +122,14 @@ impl Visit<'_> for Module {
     }
 }
 
-/// Everything in a folder and below it.
-fn entries(folder: &Path) -> Vec<PathBuf> {
-    let own = folder.read_dir().into_iter().flatten().map(|entry| entry.unwrap().path());
-    own.flat_map(|path| [entries(&path), vec![path]].concat()).collect()
-}
-
 fn modules() -> Vec<Module> {
-    let files = entries(&Path::new(ROOT).join("src"));
-    let is_in_library = |file: &&PathBuf| {
-        file.extension().is_some_and(|end| end == "rs") && !file.parent().unwrap().ends_with("bin")
-    };
-    files
-        .iter()
-        .filter(is_in_library)
-        .map(|file| Module::read(file))
-        .filter(|module| module.path.len() > 1)
-        .collect()
+    let files = crate::source_files().into_iter().filter(|file| !file.starts_with("src/bin"));
+    files.map(|file| Module::read(&file)).filter(|module| module.path.len() > 1).collect()
 }
 
 /// The top folders, in the order in which `lib.rs` declares them.
 fn layers() -> Vec<String> {
-    Module::read(&Path::new(ROOT).join("src/lib.rs")).children
+    Module::read(Path::new("src/lib.rs")).children
 }
 
 fn pure_modules() -> Vec<Module> {
@@ -169,8 +155,9 @@ fn a_folder_imports_only_from_those_declared_before_it() {
 }
 
 #[test]
-fn no_files_of_the_pure_part_import_each_other_in_a_circle() {
-    let modules = pure_modules();
+fn no_files_import_each_other_in_a_circle() {
+    let mut modules = modules();
+    modules.retain(|module| !OF_ONE_TYPE.contains(&module.path[1].as_str()));
     let file_of = |named: &ItemPath| {
         let containing = modules.iter().map(|module| &module.path).filter(|path| named.starts_with(path));
         containing.max_by_key(|path| path.len()).map(|path| path.join("::"))
@@ -180,15 +167,21 @@ fn no_files_of_the_pure_part_import_each_other_in_a_circle() {
     };
     let mut left: BTreeMap<_, _> =
         modules.iter().map(|module| (module.path.join("::"), imports_of(module))).collect();
-    // A file that imports none of the others, or that none of them imports, is in no circle.
-    let is_loose = |file: &String, left: &BTreeMap<String, BTreeSet<String>>| {
+    // A file that imports none of the others is in no circle.
+    let is_leaf = |file: &String, left: &BTreeMap<String, BTreeSet<String>>| {
         !left[file].iter().any(|import| left.contains_key(import))
-            || !left.values().any(|imports| imports.contains(file))
     };
-    while let Some(file) = left.keys().find(|file| is_loose(file, &left)).cloned() {
+    while let Some(file) = left.keys().find(|file| is_leaf(file, &left)).cloned() {
         left.remove(&file);
     }
-    assert!(left.is_empty(), "there is a circle among {:#?}", left.keys());
+    // Each file that is left imports another, so a walk among them must come back to a file that it has passed.
+    let mut walk = Vec::new();
+    let mut next = left.keys().next();
+    while let Some(file) = next {
+        assert!(!walk.contains(&file), "these imports end in a circle: {walk:?}, and {file} again");
+        walk.push(file);
+        next = left[file].iter().find(|import| left.contains_key(*import));
+    }
 }
 
 #[test]
@@ -199,16 +192,6 @@ fn the_pure_part_and_the_simulation_do_no_io_and_read_no_clock() {
         assert!(!module.has_async, "{name} has an async function");
         for named in module.named.iter().map(|named| named.join("::")) {
             assert!(!IMPURE.split(' ').any(|impure| named.starts_with(impure)), "{name} uses {named}");
-        }
-    }
-}
-
-#[test]
-fn no_folder_has_more_than_twenty_entries() {
-    for top in ["benches", "charts", "config", "docs", "src", "tests"].map(|top| Path::new(ROOT).join(top)) {
-        for folder in entries(&top).into_iter().chain([top]).filter(|path| path.is_dir()) {
-            let count = folder.read_dir().unwrap().count();
-            assert!(count <= 20, "{} has {count} entries", folder.display());
         }
     }
 }
