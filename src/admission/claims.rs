@@ -3,13 +3,14 @@
 //! We create nothing in users' namespaces, so we never add a claim. We can add a GPU only as an extended
 //! resource, which DRA serves if a DeviceClass maps it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use crate::api::objects::{Container, PodObject};
 use crate::model::cluster::Cluster;
 use crate::model::dra;
 use crate::model::gpu::{Gpu, gpu_count};
-use crate::model::pod::requests;
+use crate::model::pod::claims::Ask;
+use crate::model::pod::{Pod, requests};
 use crate::model::resource_list::ResourceList;
 use crate::parse::Name;
 use crate::parse::tres::Tres;
@@ -38,10 +39,11 @@ pub fn asks_for_gres(cluster: &Cluster, object: &PodObject) -> bool {
 pub fn name_to_request<'a>(
     cluster: &'a Cluster,
     resource: &'a str,
-    needs: &BTreeMap<Tres, i64>,
+    needs: &[(Tres, i64)],
 ) -> Result<&'a str, String> {
     let suits = |gpu: &&Gpu| {
-        let mut types = needs.keys().filter(|need| need.is_gpu() && need.kind.is_some());
+        let mut types =
+            needs.iter().map(|(need, _)| need).filter(|need| need.is_gpu() && need.kind.is_some());
         gpu.resource == resource && (gpu.is_slice || types.all(|need| gpu.answers_to(need.kind.as_deref())))
     };
     let mut gpus = cluster.gpus().map(|(gpu, _)| gpu).filter(suits).peekable();
@@ -60,33 +62,45 @@ pub fn name_to_request<'a>(
 
 /// The fewest GPUs that each container gets through DRA, in the order of `containers` and then
 /// `initContainers`. A request that several containers use counts for the first.
-pub fn gpus_by_container(cluster: &Cluster, object: &PodObject) -> Vec<i64> {
+pub fn gpus_by_container(cluster: &Cluster, object: &PodObject, pod: &Pod) -> Vec<i64> {
     if !may_use_dra(cluster, object, &requests::of_pod(object)) {
         return Vec::new();
     }
-    let (pod, mut counted) = (cluster.parse_unplaced_pod(object), HashSet::new());
+    let mut counted = HashSet::new();
+    let mut gpus = Vec::new();
+    for container in object.spec.all_containers() {
+        let requests = device_requests(cluster, pod, container, &mut counted);
+        let fewest =
+            |options: &Vec<Ask>| options.iter().map(|ask| gpu_count(&cluster.likely_gpus(ask))).min();
+        gpus.push(requests.iter().filter_map(fewest).fold(0, i64::saturating_add));
+    }
+    gpus
+}
+
+/// The alternatives of each device request that the container uses. It skips a request that is in `counted`, by
+/// the names of its claim and of itself, and adds the others to that set.
+fn device_requests(
+    cluster: &Cluster,
+    pod: &Pod,
+    container: &Container,
+    counted: &mut HashSet<(Name, Name)>,
+) -> Vec<Vec<Ask>> {
     let references = pod.claims.as_ref().map_or(&[][..], |claims| &claims.references);
-    let of_container = |container: &Container| {
-        let mut asks = Vec::new();
-        for used in container.resources.iter().flat_map(|resources| &resources.claims) {
-            let Some(reference) = references.iter().find(|reference| reference.name == used.name) else {
-                continue;
-            };
-            for request in cluster.requests_of(reference).unwrap_or_default() {
-                if used.request.as_ref().is_none_or(|only| *only == request.name)
-                    && counted.insert((&reference.name, &request.name))
-                {
-                    asks.extend(cluster.asks_of(request));
-                }
+    let mut found = Vec::new();
+    for used in container.resources.iter().flat_map(|resources| &resources.claims) {
+        let Some(reference) = references.iter().find(|reference| reference.name == used.name) else {
+            continue;
+        };
+        for request in cluster.requests_of(reference).unwrap_or_default() {
+            let is_used = used.request.as_ref().is_none_or(|only| *only == request.name);
+            if is_used && counted.insert((reference.name.clone(), request.name.clone())) {
+                found.extend(cluster.asks_of(request));
             }
         }
-        let requested = requests::asked(container.resources.as_ref());
-        let aliases = requested.extended().filter(|(resource, _)| cluster.is_alias(resource));
-        asks.extend(aliases.map(|(resource, count)| Vec::from_iter(cluster.ask_for(resource, count))));
-        let least = asks
-            .iter()
-            .filter_map(|options| options.iter().map(|ask| gpu_count(&cluster.likely_gpus(ask))).min());
-        least.fold(0, i64::saturating_add)
-    };
-    object.spec.containers.iter().chain(&object.spec.init_containers).map(of_container).collect()
+    }
+    let requested = requests::asked(container.resources.as_ref());
+    for (resource, count) in requested.extended().filter(|(resource, _)| cluster.is_alias(resource)) {
+        found.push(Vec::from_iter(cluster.ask_for(resource, count)));
+    }
+    found
 }

@@ -61,8 +61,11 @@ impl Scope {
             cluster.policies().filter(|policy| bears_on_any_pod(policy)).flat_map(|policy| &policy.pods);
         // A pod that names no policy can be within only a default one.
         let selecting = |rules: &'a PodRules| {
+            if rules.within.is_empty() {
+                return vec![rules];
+            }
             let within = rules.within.iter().filter_map(|name| cluster.policy(name)?.pods.as_ref());
-            within.filter(|rules| rules.is_default).chain(rules.within.is_empty().then_some(rules))
+            within.filter(|rules| rules.is_default).collect()
         };
         let mut by_namespace = HashMap::<_, HashSet<_>>::new();
         for rules in policies.flat_map(selecting) {

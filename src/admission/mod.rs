@@ -1,23 +1,24 @@
-//! Edits a new pod, or refuses it. [`pod::admit`] lists the steps, and each works on a [`draft`] of the pod.
+//! Edits a new pod, or refuses it. [`pod::admit`] does so in three stages:
 //!
-//! [`workload`] and [`template`] do the same for the pod template of a Job or a Deployment.
+//! 1. [`read`] parses the pod once, into a [`draft`].
+//! 2. [`decide`] applies each rule to the draft.
+//! 3. [`write`] puts the decisions on the pod. It cannot fail.
+//!
+//! [`workload`] and [`template`] check the pod template of a Job or a Deployment.
 
-mod arrays;
-pub mod checks;
-pub mod claims;
-pub mod defaults;
-pub mod draft;
-pub mod exclusive;
+mod claims;
+mod containers;
+mod decide;
+mod draft;
+pub mod exemptions;
 pub mod fail_closed;
-pub mod gangs;
-pub mod gres;
-pub mod joining;
 pub mod pod;
+mod read;
 pub mod replaced;
 pub mod request;
-pub mod scratch;
-pub mod steering;
 pub mod template;
-pub mod tiers;
-pub mod visible_gpus;
 pub mod workload;
+mod write;
+
+pub use self::decide::exclusive;
+pub use self::decide::identity as joining;

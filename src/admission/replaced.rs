@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::api::keys;
-use crate::api::objects::{Container, NodeTerms, PodObject, PodSpec, Quantities};
+use crate::api::objects::{Container, NodeTerms, PodObject, Quantities};
 use crate::model::settings::Settings;
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
@@ -31,8 +31,69 @@ struct Replaced {
     env: BTreeSet<String>,
 }
 
-fn containers(spec: &PodSpec) -> impl Iterator<Item = &Container> {
-    spec.containers.iter().chain(&spec.init_containers)
+impl Replaced {
+    fn noted_on(object: &PodObject) -> Self {
+        object.annotation(keys::REPLACED).and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+    }
+
+    /// Notes which of a container's variables and amounts were changed.
+    fn note_container(&mut self, before: &Container, after: &Container) {
+        for (was, is) in before.env.iter().flatten().zip(after.env.iter().flatten()) {
+            if was != is {
+                self.env.insert(was.name.clone());
+            }
+        }
+        let (Some(was), Some(is)) = (&before.resources, &after.resources) else { return };
+        note_amounts(&mut self.limits, &before.name, was.limits.as_ref(), is.limits.as_ref());
+        note_amounts(&mut self.requests, &before.name, was.requests.as_ref(), is.requests.as_ref());
+    }
+
+    /// Gives the container of an update the variables and amounts that we set in the stored one.
+    fn restore_container(&self, stored: &Container, update: &mut Container) {
+        for (given, ours) in update.env.iter_mut().flatten().zip(stored.env.iter().flatten()) {
+            if self.env.contains(&given.name) {
+                given.clone_from(ours);
+            }
+        }
+        let Some(given) = &mut update.resources else { return };
+        let ours = stored.resources.clone().unwrap_or_default();
+        restore_amounts(
+            self.limits.get(&update.name),
+            &ours.limits.unwrap_or_default(),
+            given.limits.as_mut(),
+        );
+        restore_amounts(
+            self.requests.get(&update.name),
+            &ours.requests.unwrap_or_default(),
+            given.requests.as_mut(),
+        );
+    }
+}
+
+fn note_amounts(
+    noted: &mut BTreeMap<String, Quantities>,
+    container: &str,
+    before: Option<&Quantities>,
+    after: Option<&Quantities>,
+) {
+    for (resource, amount) in before.into_iter().flatten() {
+        if after.and_then(|after| after.get(resource)) != Some(amount) {
+            let originals = noted.entry(container.into()).or_default();
+            originals.entry(resource.clone()).or_insert(amount.clone());
+        }
+    }
+}
+
+fn restore_amounts(originals: Option<&Quantities>, ours: &Quantities, given: Option<&mut Quantities>) {
+    let Some(given) = given else { return };
+    for (resource, original) in originals.into_iter().flatten() {
+        if given.get(resource) == Some(original) {
+            match ours.get(resource) {
+                Some(amount) => given.insert(resource.clone(), amount.clone()),
+                None => given.remove(resource),
+            };
+        }
+    }
 }
 
 /// Notes on the edited pod which values we replaced. A controller's pods are skipped, since nobody applies a
@@ -42,31 +103,14 @@ pub fn note_replaced(before: &PodObject, after: &mut PodObject, is_second_pass: 
         return;
     }
     // On a second pass `before` already has our values.
-    let earlier = if is_second_pass { before.annotation(keys::REPLACED) } else { None };
-    let mut replaced: Replaced = earlier.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-    for (old, new) in before.spec.volumes.iter().flatten().zip(after.spec.volumes.iter().flatten()) {
-        if old.ephemeral != new.ephemeral {
-            replaced.volumes.insert(old.name.clone());
+    let mut replaced = if is_second_pass { Replaced::noted_on(before) } else { Replaced::default() };
+    for (was, is) in before.spec.volumes.iter().flatten().zip(after.spec.volumes.iter().flatten()) {
+        if was.ephemeral != is.ephemeral {
+            replaced.volumes.insert(was.name.clone());
         }
     }
-    for (old, new) in containers(&before.spec).zip(containers(&after.spec)) {
-        let variables = old.env.iter().flatten().zip(new.env.iter().flatten());
-        replaced.env.extend(variables.filter(|(was, is)| was != is).map(|(was, _)| was.name.clone()));
-        let (Some(was), Some(is)) = (&old.resources, &new.resources) else { continue };
-        for (noted, was, is) in [
-            (&mut replaced.limits, &was.limits, &is.limits),
-            (&mut replaced.requests, &was.requests, &is.requests),
-        ] {
-            for (resource, amount) in was.iter().flatten() {
-                if is.as_ref().and_then(|is| is.get(resource)) != Some(amount) {
-                    noted
-                        .entry(old.name.clone())
-                        .or_default()
-                        .entry(resource.clone())
-                        .or_insert(amount.clone());
-                }
-            }
-        }
+    for (was, is) in before.spec.all_containers().zip(after.spec.all_containers()) {
+        replaced.note_container(was, is);
     }
     if before.spec.active_deadline_seconds != after.spec.active_deadline_seconds {
         replaced.active_deadline_seconds =
@@ -82,16 +126,14 @@ pub fn note_replaced(before: &PodObject, after: &mut PodObject, is_second_pass: 
 
 /// Puts our values back in an update that sets what the pod was created with.
 pub fn keep_replaced(settings: &Settings, stored: &PodObject, update: &mut PodObject) {
-    let (old, new) = (&stored.spec, &mut update.spec);
+    let replaced = Replaced::noted_on(stored);
+    let old = &stored.spec;
+    let new = &mut update.spec;
     if settings.is_ours(old.scheduler_name.as_deref())
         && (settings.adopts(new.scheduler_name.as_deref()) || settings.is_ours(new.scheduler_name.as_deref()))
     {
         new.scheduler_name.clone_from(&old.scheduler_name);
     }
-    let replaced: Replaced = stored
-        .annotation(keys::REPLACED)
-        .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or_default();
     if replaced.active_deadline_seconds.is_some()
         && new.active_deadline_seconds == replaced.active_deadline_seconds
     {
@@ -107,27 +149,7 @@ pub fn keep_replaced(settings: &Settings, stored: &PodObject, update: &mut PodOb
             given.clone_from(ours);
         }
     }
-    for (container, ours) in new.containers.iter_mut().chain(&mut new.init_containers).zip(containers(old)) {
-        for (given, ours) in container.env.iter_mut().flatten().zip(ours.env.iter().flatten()) {
-            if replaced.env.contains(&given.name) {
-                given.clone_from(ours);
-            }
-        }
-        let (ours, Some(given)) = (ours.resources.clone().unwrap_or_default(), &mut container.resources)
-        else {
-            continue;
-        };
-        for (noted, ours, given) in [
-            (&replaced.limits, ours.limits, &mut given.limits),
-            (&replaced.requests, ours.requests, &mut given.requests),
-        ] {
-            let (ours, Some(given)) = (ours.unwrap_or_default(), given) else { continue };
-            for (resource, original) in noted.get(&container.name).into_iter().flatten() {
-                if given.get(resource) == Some(original) {
-                    given.remove(resource);
-                    given.extend(ours.get(resource).map(|amount| (resource.clone(), amount.clone())));
-                }
-            }
-        }
+    for (given, ours) in new.all_containers_mut().zip(old.all_containers()) {
+        replaced.restore_container(ours, given);
     }
 }

@@ -1,6 +1,8 @@
 //! What admission is asked, and what it answers.
 
 use super::fail_closed::FailClosed;
+use crate::api::keys;
+use crate::api::objects::PodObject;
 use crate::model::pod::submitter::Submitter;
 use crate::parse::time::Time;
 use crate::parse::{Invalid, Name};
@@ -19,6 +21,7 @@ pub struct Request<'a> {
 }
 
 #[derive(Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a separate duty of the caller")]
 pub struct Admitted {
     /// What was changed and by which rule.
     pub changes: Vec<String>,
@@ -33,6 +36,26 @@ pub struct Admitted {
     pub is_queued: bool,
     /// It passed our gate on room in a pool, which must now be kept from the pods that come after it.
     pub is_expected: bool,
+}
+
+/// How a pod is to get its node: the value of the label `admission.gres.dev/via`. The chart's webhooks select
+/// by this label, which is cheaper than a match condition on the pod.
+pub(super) enum Via {
+    Scheduler,
+    Node,
+    /// It has no node yet, but a later webhook could name one, and a rule of ours might refuse that.
+    Either,
+}
+
+impl Via {
+    pub fn label(self, object: &mut PodObject) {
+        let value = match self {
+            Self::Scheduler => "scheduler",
+            Self::Node => "node",
+            Self::Either => "either",
+        };
+        object.metadata.labels.get_or_insert_default().insert(keys::VIA.into(), value.into());
+    }
 }
 
 /// Something whose absence is why the pod was refused. It may exist already, or soon, without our having seen

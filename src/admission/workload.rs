@@ -24,16 +24,18 @@ pub fn is_held_back(workload: &Value) -> bool {
 pub fn surge(workload: &Value) -> Option<usize> {
     /// A Deployment with more replicas than this is not checked.
     const MOST: u64 = 5000;
-    let (replicas, unavailable) = (
-        workload["spec"]["replicas"].as_u64()?,
-        &workload["spec"]["strategy"]["rollingUpdate"]["maxUnavailable"],
-    );
-    let by_percent =
-        || Some(unavailable.as_str()?.strip_suffix('%')?.parse::<u64>().ok()?.saturating_mul(replicas) / 100);
-    let no_surge =
-        [json!(0), json!("0%")].contains(&workload["spec"]["strategy"]["rollingUpdate"]["maxSurge"]);
-    (unavailable.as_u64().or_else(by_percent)? == 0 && !no_surge && (1..=MOST).contains(&replicas))
-        .then(|| replicas as usize + 1)
+    let replicas = workload["spec"]["replicas"].as_u64()?;
+    let rolling_update = &workload["spec"]["strategy"]["rollingUpdate"];
+    let given = &rolling_update["maxUnavailable"];
+    let unavailable = given.as_u64().or_else(|| Some(percentage(given)?.saturating_mul(replicas) / 100))?;
+    let may_surge = ![json!(0), json!("0%")].contains(&rolling_update["maxSurge"]);
+    let must_surge = unavailable == 0 && may_surge && (1..=MOST).contains(&replicas);
+    must_surge.then(|| replicas as usize + 1)
+}
+
+/// The number in a value such as `"25%"`.
+fn percentage(value: &Value) -> Option<u64> {
+    value.as_str()?.strip_suffix('%')?.parse().ok()
 }
 
 /// Warnings if the workload's controller would never make as many pods at once as its template's gang needs.
@@ -93,10 +95,9 @@ fn first_step(rolling_update: &Value, replicas: u64) -> u64 {
     const DEFAULT_PERCENT: u64 = 25;
     let hundredths_of_pods = |field: &str| {
         let given = &rolling_update[field];
-        let percent = given.as_str().and_then(|text| text.strip_suffix('%')?.parse().ok());
         match given.as_u64() {
             Some(pods) => pods.saturating_mul(100),
-            None => replicas.saturating_mul(percent.unwrap_or(DEFAULT_PERCENT)),
+            None => replicas.saturating_mul(percentage(given).unwrap_or(DEFAULT_PERCENT)),
         }
     };
     // Kubernetes rounds the first up and the second down, and replaces one pod if both come to 0.
@@ -142,11 +143,11 @@ pub fn take_annotation(template: &mut Value, key: &str) -> Option<Value> {
 /// Whether two templates are equal apart from the annotations that do not change what runs: the one that
 /// `kubectl rollout restart` sets, and `admission.gres.dev/vouched`.
 pub fn runs_the_same(old: &Value, new: &Value) -> bool {
-    let [old, new] = [old, new].map(|template| {
+    let what_runs = |template: &Value| {
         let mut template = template.clone();
         take_annotation(&mut template, keys::VOUCHED);
         take_annotation(&mut template, "kubectl.kubernetes.io/restartedAt");
         template
-    });
-    old == new
+    };
+    what_runs(old) == what_runs(new)
 }

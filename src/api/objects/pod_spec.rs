@@ -1,32 +1,14 @@
-//! The parts of Pods and Nodes that we read.
-//!
-//! Everything else is skipped while parsing, which keeps a list of thousands of objects small. The patch for
-//! a pod is the difference between two [`PodObject`]s, so it cannot touch a field that we do not know.
+//! The parts of a Pod's spec that we read or change.
 
 use std::collections::BTreeMap;
 
-use k8s_openapi::api::core::v1 as core;
 use k8s_openapi::api::core::v1::PersistentVolumeClaimVolumeSource;
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference, Time};
-use kube::Resource;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-use super::keys;
-use super::selector::{Requirement, Selector};
+use super::common::Quantities;
+use crate::api::selector::{Requirement, Selector};
 use crate::parse::Name;
-
-pub type Quantities = BTreeMap<String, String>;
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize, Resource)]
-#[resource(inherit = core::Pod)]
-pub struct PodObject {
-    #[serde(default, deserialize_with = "without_managed_fields")]
-    pub metadata: ObjectMeta,
-    pub spec: PodSpec,
-    #[serde(default, skip_serializing)]
-    pub status: PodStatus,
-}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -233,89 +215,16 @@ pub struct VolumeMount {
     pub mount_path: String,
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct PodStatus {
-    pub phase: String,
-    pub reason: String,
-    pub message: String,
-    pub nominated_node_name: String,
-    pub start_time: Option<Time>,
-    pub conditions: Vec<StatusCondition>,
-    pub container_statuses: Vec<ContainerStatus>,
-    pub init_container_statuses: Vec<ContainerStatus>,
-    pub resource_claim_statuses: Vec<PodResourceClaim>,
-    pub extended_resource_claim_status: Option<ExtendedClaimStatus>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ExtendedClaimStatus {
-    pub resource_claim_name: Name,
-    pub request_mappings: Vec<RequestMapping>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct RequestMapping {
-    pub resource_name: Name,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct StatusCondition {
-    #[serde(rename = "type")]
-    pub type_: String,
-    pub status: String,
-    pub reason: String,
-    pub message: String,
-    pub last_transition_time: Option<Time>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub struct ContainerStatus {
-    pub name: String,
-    pub resources: Option<Resources>,
-    pub allocated_resources: Quantities,
-    pub state: ContainerState,
-    pub last_state: ContainerState,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct ContainerState {
-    running: Option<Times>,
-    terminated: Option<Times>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Times {
-    started_at: Option<Time>,
-    finished_at: Option<Time>,
-    reason: String,
-}
-
-impl ContainerState {
-    pub fn finished_at(&self) -> Option<i64> {
-        // If the runtime never started the container, it gives the Unix epoch as the time.
-        second(&self.terminated.as_ref()?.finished_at).filter(|&at| at > 0)
-    }
-
-    pub fn is_out_of_memory(&self) -> bool {
-        self.terminated.as_ref().is_some_and(|terminated| terminated.reason == "OOMKilled")
-    }
-
-    /// The last time at which the container is known to have run.
-    pub fn last_time(&self) -> Option<i64> {
-        let starts =
-            self.running.iter().chain(&self.terminated).filter_map(|times| second(&times.started_at));
-        starts.filter(|&at| at > 0).chain(self.finished_at()).max()
-    }
-}
-
 impl PodSpec {
+    /// Its containers, and then its init containers.
+    pub fn all_containers(&self) -> impl Iterator<Item = &Container> {
+        self.containers.iter().chain(&self.init_containers)
+    }
+
+    pub fn all_containers_mut(&mut self) -> impl Iterator<Item = &mut Container> {
+        self.containers.iter_mut().chain(&mut self.init_containers)
+    }
+
     pub fn has_preferences(&self) -> bool {
         let prefers = |Affinity { node_affinity, pod_affinity, pod_anti_affinity }: &Affinity| {
             let preferred = node_affinity.as_ref().and_then(|affinity| affinity.preferred);
@@ -365,126 +274,3 @@ impl PodSpec {
         self.affinity.get_or_insert_default().node_affinity.get_or_insert_default().required = Some(terms);
     }
 }
-
-impl PodObject {
-    pub fn annotation(&self, key: &str) -> Option<&str> {
-        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
-    }
-
-    pub fn annotate(&mut self, key: impl Into<String>, value: impl Into<String>) {
-        self.metadata.annotations.get_or_insert_default().insert(key.into(), value.into());
-    }
-
-    pub fn node(&self) -> Option<&str> {
-        self.spec.node_name.as_deref().filter(|name| !name.is_empty())
-    }
-
-    /// Why the pod is behind our scheduling gate, if it is.
-    pub fn queued_for(&self) -> Option<&str> {
-        let mut gates = self.spec.scheduling_gates.iter().flatten();
-        gates.any(|gate| gate.name == keys::QUEUED).then(|| self.annotation(keys::QUEUED).unwrap_or_default())
-    }
-
-    /// The nonce in its `gres.dev/admission`, which identified it before it had a UID.
-    pub fn nonce(&self) -> Option<&str> {
-        self.annotation(keys::ADMISSION)?.split('.').next()
-    }
-
-    pub fn is_finished(&self) -> bool {
-        matches!(self.status.phase.as_str(), "Succeeded" | "Failed")
-    }
-
-    pub fn condition(&self, type_: &str) -> Option<&StatusCondition> {
-        self.status.conditions.iter().find(|condition| condition.type_ == type_)
-    }
-
-    /// The kind of the controller that owns the pod.
-    pub fn controller_kind(&self) -> Option<&str> {
-        self.controller().map(|owner| owner.kind.as_str())
-    }
-
-    pub fn controller(&self) -> Option<&OwnerReference> {
-        self.metadata.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
-    }
-}
-
-#[derive(Clone, Debug, Default, Deserialize, Resource)]
-#[resource(inherit = core::Node)]
-#[serde(default)]
-pub struct NodeObject {
-    #[serde(deserialize_with = "without_managed_fields")]
-    pub metadata: ObjectMeta,
-    pub spec: NodeSpec,
-    pub status: NodeStatus,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct NodeSpec {
-    pub unschedulable: bool,
-    pub taints: Vec<Taint>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default)]
-pub struct Taint {
-    pub key: String,
-    pub value: String,
-    pub effect: String,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct NodeStatus {
-    pub capacity: Quantities,
-    pub allocatable: Quantities,
-    pub conditions: Vec<StatusCondition>,
-}
-
-/// The value of one key of a ConfigMap, or the empty string if the key is missing.
-pub fn text_of<'a>(map: &'a core::ConfigMap, key: &str) -> &'a str {
-    map.data.as_ref().and_then(|data| data.get(key)).map_or("", String::as_str)
-}
-
-pub fn second(time: &Option<Time>) -> Option<i64> {
-    time.as_ref().map(|time| time.0.as_second())
-}
-
-/// Reads only the metadata that we use. Above all it skips `managedFields`, which can be half of an object
-/// and takes many small allocations.
-pub(super) fn without_managed_fields<'de, D: Deserializer<'de>>(
-    deserializer: D,
-) -> Result<ObjectMeta, D::Error> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Meta {
-        name: Option<String>,
-        generate_name: Option<String>,
-        namespace: Option<String>,
-        uid: Option<String>,
-        resource_version: Option<String>,
-        creation_timestamp: Option<Time>,
-        deletion_timestamp: Option<Time>,
-        deletion_grace_period_seconds: Option<i64>,
-        labels: Option<BTreeMap<String, String>>,
-        annotations: Option<BTreeMap<String, String>>,
-        owner_references: Option<Vec<OwnerReference>>,
-    }
-    let meta = Meta::deserialize(deserializer)?;
-    Ok(ObjectMeta {
-        name: meta.name,
-        generate_name: meta.generate_name,
-        namespace: meta.namespace,
-        uid: meta.uid,
-        resource_version: meta.resource_version,
-        creation_timestamp: meta.creation_timestamp,
-        deletion_timestamp: meta.deletion_timestamp,
-        deletion_grace_period_seconds: meta.deletion_grace_period_seconds,
-        labels: meta.labels,
-        annotations: meta.annotations,
-        owner_references: meta.owner_references,
-        ..ObjectMeta::default()
-    })
-}
-
-impl kube::api::Evict for PodObject {}

@@ -7,9 +7,8 @@
 //! extender still checks the node itself.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 
-use super::draft::Draft;
+use crate::admission::draft::Draft;
 use crate::api::objects::{NodeTerm, NodeTerms, PodSpec};
 use crate::api::selector::Requirement;
 use crate::model::cluster::Cluster;
@@ -36,29 +35,34 @@ impl<'a> Suitable<'a> {
     }
 }
 
-pub fn add_affinity(draft: &mut Draft, pod: &Arc<Pod>) {
+pub fn add_affinity(draft: &mut Draft) {
     let cluster = draft.cluster;
+    let pod = &draft.pod.clone();
     // Such a pod's nodes are settled already.
-    let is_pinned =
-        draft.object.node().is_some() || is_per_node(draft.object) || pod.constraints().reservation.is_some();
+    if draft.object().node().is_some()
+        || is_per_node(draft.object())
+        || pod.constraints().reservation.is_some()
+    {
+        return;
+    }
     let templates: Vec<_> = unschedulable::suitable_templates(cluster, pod).collect();
-    if is_pinned || templates.is_empty() {
+    if templates.is_empty() {
         return;
     }
     let mut suitable = Suitable::default();
     let partitions =
         cluster.policies_for(pod).filter_map(|(policy, _)| Some(&policy.nodes.as_ref()?.selector));
-    let needs = || pod.constraints().needs.iter().map(|(need, _)| need);
-    let tiers = needs()
+    let tiers = draft
+        .needs()
         .filter_map(|need| Some(&cluster.catalog.tiered_named(&need.name)?.tier(need.kind.as_ref()?)?.nodes));
     for (key, values) in partitions.chain(tiers).flat_map(|selector| selector.listed_values()) {
         suitable.allow_only(key, values.iter().map(Name::as_str));
     }
-    for need in needs() {
+    for need in draft.needs() {
         if need.is_gpu() {
             add_gpu_type(cluster, &templates, need, &mut suitable);
-        } else if let Some(key) =
-            need.kind.as_ref().and_then(|_| cluster.catalog.gres.get(&need.name)?.type_label.as_ref())
+        } else if need.kind.is_some()
+            && let Some(key) = cluster.catalog.gres.get(&need.name).and_then(|gres| gres.type_label.as_ref())
         {
             let nodes = cluster.nodes_and_templates().map(|node_info| &node_info.node);
             let of_type = nodes.filter(|node| !cluster.catalog.offers(need, node).is_empty());
@@ -69,7 +73,7 @@ pub fn add_affinity(draft: &mut Draft, pod: &Arc<Pod>) {
         add_size(cluster, &templates, pod, &mut suitable);
     }
     for (key, values) in suitable.0 {
-        if let Some(allowed) = require(&mut draft.object.spec, key, &values) {
+        if let Some(allowed) = draft.edit_spec(|spec| require(spec, key, &values)) {
             draft.note(format!("kept the pod to nodes where {key} is {allowed} (nodes.templates)"));
         }
     }
@@ -82,13 +86,16 @@ fn add_gpu_type<'a>(
     suitable: &mut Suitable<'a>,
 ) {
     let has = |node: &Node, key: &str| node.labels.get(key).is_some();
-    let by_product =
-        templates.iter().filter_map(|template| product_keys().find(|key| has(&template.node, key)));
-    // The pod must not be given a node of a pool that has another label for its product, or that shares its cards.
+    // The pod must not be given a node of a pool that shares its cards, or that has another label for its product.
     let is_on_a_template = |key: &&str| cluster.templates().any(|template| has(&template.node, key));
-    let by_product = by_product.chain(cloud_product_keys().filter(is_on_a_template));
-    let by_type = need.kind.as_ref().map(|_| by_product).into_iter().flatten();
-    for key in by_type.chain(slicing_keys().filter(is_on_a_template)).collect::<BTreeSet<_>>() {
+    let mut keys: BTreeSet<_> = slicing_keys().filter(is_on_a_template).collect();
+    if need.kind.is_some() {
+        keys.extend(
+            templates.iter().filter_map(|template| product_keys().find(|key| has(&template.node, key))),
+        );
+        keys.extend(cloud_product_keys().filter(is_on_a_template));
+    }
+    for key in keys {
         suitable.allow_only(key, cluster.label_values(key, need.kind.as_deref()));
     }
 }
@@ -124,7 +131,10 @@ fn require(spec: &mut PodSpec, key: &str, values: &BTreeSet<&str>) -> Option<Str
         values,
     };
     let values: Vec<_> = values.iter().map(|&value| value.to_owned()).collect();
-    let mut options = Vec::from_iter((!values.is_empty()).then(|| requirement("In", values.clone())));
+    let mut options = Vec::new();
+    if !values.is_empty() {
+        options.push(requirement("In", values.clone()));
+    }
     options.push(requirement("DoesNotExist", Vec::new()));
     // An empty term of the pod's own matches no node, and would begin to if we added to it.
     let has_empty_term = spec.required_nodes().is_some() && own.contains(&NodeTerm::default());

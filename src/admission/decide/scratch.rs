@@ -2,6 +2,7 @@
 
 use serde_json::json;
 
+use crate::admission::containers::set_variable;
 use crate::api::keys;
 use crate::api::objects::{Container, EnvVar, PodSpec, Volume, VolumeMount};
 use crate::model::tiered::{Tier, Tiered};
@@ -13,18 +14,15 @@ pub fn variable(tiered: &str) -> String {
 
 /// Sets the environment variable that names the container's tier. If no tier is chosen yet, the kubelet reads
 /// it from the annotation that is written at binding.
-pub fn tell(container: &mut Container, tiered: &Tiered, tier: Option<&Tier>) {
-    let from_annotation = || json!({"fieldRef": {"apiVersion": "v1", "fieldPath": format!("metadata.annotations['{}{}']", keys::TIER, tiered.name)}});
-    let value = EnvVar {
-        name: variable(&tiered.name),
-        value: tier.map(|tier| tier.name.to_string()),
-        value_from: tier.is_none().then(from_annotation),
-    };
-    let env = container.env.get_or_insert_default();
-    match env.iter_mut().rfind(|entry| entry.name == value.name) {
-        Some(entry) => *entry = value,
-        None => env.push(value),
+pub fn name_tier(container: &mut Container, tiered: &Tiered, tier: Option<&Tier>) {
+    let mut entry = EnvVar { name: variable(&tiered.name), ..EnvVar::default() };
+    if let Some(tier) = tier {
+        entry.value = Some(tier.name.to_string());
+    } else {
+        let path = format!("metadata.annotations['{}{}']", keys::TIER, tiered.name);
+        entry.value_from = Some(json!({"fieldRef": {"apiVersion": "v1", "fieldPath": path}}));
     }
+    set_variable(container, entry);
 }
 
 /// Gives the pod a volume of the tier's class, mounted in the named containers.
@@ -45,13 +43,18 @@ pub fn mount(
             .flatten()
             .filter(|volume| volume.name == name && volume.ephemeral.is_some());
         for volume in stale {
-            (volume.ephemeral, volume.empty_dir) = (None, Some(json!({})));
+            volume.ephemeral = None;
+            volume.empty_dir = Some(json!({}));
         }
         return Ok(());
     };
     let size = amount.checked_mul(tiered.unit).filter(|&size| size <= quantity::MAX);
     let size = size.ok_or_else(|| Invalid::new(tiered.resource(), "is too large for a volume"))?;
-    let claim = json!({"accessModes": ["ReadWriteOnce"], "storageClassName": class, "resources": {"requests": {"storage": quantity::bytes(size)}}});
+    let claim = json!({
+        "accessModes": ["ReadWriteOnce"],
+        "storageClassName": class,
+        "resources": {"requests": {"storage": quantity::bytes(size)}},
+    });
     let volume = Volume {
         name: name.clone(),
         ephemeral: Some(json!({"volumeClaimTemplate": {"spec": claim}})),
@@ -68,24 +71,24 @@ pub fn mount(
         }
         None => volumes.push(volume),
     }
-    for container in spec
-        .containers
-        .iter_mut()
-        .chain(&mut spec.init_containers)
-        .filter(|container| containers.contains(&container.name))
-    {
-        let mounts = container.volume_mounts.get_or_insert_default();
-        match mounts.iter().find(|mount| mount.mount_path.trim_end_matches('/') == path.trim_end_matches('/'))
-        {
-            Some(mount) if mount.name == name => {}
-            Some(mount) => {
-                let cause = format!(
-                    "container {} already mounts {} at {path}, where the volume of {} goes",
-                    container.name, mount.name, tiered.name
-                );
-                return Err(Invalid::new("volumeMounts", cause));
-            }
-            None => mounts.push(VolumeMount { name: name.clone(), mount_path: path.clone() }),
+    for container in spec.all_containers_mut().filter(|container| containers.contains(&container.name)) {
+        add_mount(container, VolumeMount { name: name.clone(), mount_path: path.clone() }, tiered)?;
+    }
+    Ok(())
+}
+
+fn add_mount(container: &mut Container, wanted: VolumeMount, tiered: &Tiered) -> Result<(), Invalid> {
+    let mounts = container.volume_mounts.get_or_insert_default();
+    let path = wanted.mount_path.trim_end_matches('/');
+    match mounts.iter().find(|mount| mount.mount_path.trim_end_matches('/') == path) {
+        None => mounts.push(wanted),
+        Some(mount) if mount.name == wanted.name => {}
+        Some(mount) => {
+            let cause = format!(
+                "container {} already mounts {} at {}, where the volume of {} goes",
+                container.name, mount.name, wanted.mount_path, tiered.name
+            );
+            return Err(Invalid::new("volumeMounts", cause));
         }
     }
     Ok(())
