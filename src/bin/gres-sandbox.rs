@@ -87,7 +87,8 @@ async fn until_stopped(
         .with_ansi(false)
         .with_writer(std::io::stderr)
         .init();
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     tokio::select! {
         result = work => result,
         _ = terminate.recv() => if_stopped,

@@ -11,15 +11,22 @@ use crate::runtime::endpoint::{Endpoint, Mode, Unanswered};
 use crate::webhooks;
 use crate::webhooks::extender;
 
-/// A request `from_peer` was passed on by another replica, and is not passed on again.
-pub async fn respond(ctx: &Context, endpoint: Endpoint, from_peer: bool, body: Bytes) -> Response {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Caller {
+    /// The API server, or the scheduler beside this replica.
+    Kubernetes,
+    /// Another replica has passed the request on, so it is not passed on again.
+    Peer,
+}
+
+pub async fn respond(ctx: &Context, endpoint: Endpoint, caller: Caller, body: Bytes) -> Response {
     if !ctx.wait_until(SHORT_WAIT, |cache| cache.leadership().is_synced()).await {
         return (StatusCode::SERVICE_UNAVAILABLE, "gres-operator is still reading the cluster\n")
             .into_response();
     }
     let began = Instant::now();
     let mut answer = handle(ctx, endpoint, &body, Mode::WithLeader).await;
-    if matches!(answer, Err(Unanswered::NeedsLeader)) && !from_peer {
+    if matches!(answer, Err(Unanswered::NeedsLeader)) && caller == Caller::Kubernetes {
         answer = match ask_leader(ctx, endpoint, &body).await {
             Some(answer) => Ok(answer),
             None => handle(ctx, endpoint, &body, Mode::Alone).await,

@@ -47,7 +47,8 @@ pub fn main(command: Command) -> anyhow::Result<()> {
 async fn run(options: Options) -> anyhow::Result<()> {
     let config = kube::Config::infer().await.context("cannot find the cluster's address and credentials")?;
     let replica = Replica::new(config, options).await?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     process::exit_when_stuck(replica.ctx.clone())?;
     let signalled = async {
         tokio::select! {

@@ -1,7 +1,6 @@
 //! The kubelet's probes and the metrics. The probes never wait for the cache's lock.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use axum::Router;
 use axum::extract::State;
@@ -22,7 +21,7 @@ pub fn router(ctx: Arc<Context>) -> Router {
         let turn = SCRAPES.acquire().await;
         let render = move || {
             let _turn = turn;
-            ctx.metrics.render(&ctx.lock(), ctx.is_scheduler_up.load(Ordering::Relaxed))
+            ctx.metrics.render(&ctx.lock(), &ctx.is_scheduler_up)
         };
         let text = tokio::task::spawn_blocking(render).await.unwrap_or_default();
         ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text)

@@ -54,7 +54,8 @@ impl Replica {
         };
         let mut listeners = tokio::spawn(server::serve(ctx.clone(), addresses, tls.clone(), handle.clone()));
         let probes = process::on_own_thread("probes", {
-            let (ctx, address) = (ctx.clone(), SocketAddr::new(options.address, options.health_port));
+            let ctx = ctx.clone();
+            let address = SocketAddr::new(options.address, options.health_port);
             move || server::serve_probes(ctx, address)
         })?;
         let mut lease = pin!(process::on_own_thread("the Lease", {

@@ -19,7 +19,8 @@ use futures::StreamExt;
 use hyper_util::rt::TokioTimer;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::{dispatch, probes};
+use super::dispatch::{self, Caller};
+use super::probes;
 use crate::runtime::callers::Callers;
 use crate::runtime::context::Context;
 use crate::runtime::endpoint::Endpoint;
@@ -48,16 +49,17 @@ pub async fn serve(
     let listen = |address| listen(address).handle(handle.clone());
     let tls = RustlsAcceptor::new(tls).handshake_timeout(READ_TIMEOUT).acceptor(NoDelayAcceptor::new());
     let Addresses { webhooks, extender } = addresses;
-    let (mut over_tls, mut on_loopback) = (Router::new(), Router::new());
+    let mut over_tls = Router::new();
     for endpoint in Endpoint::WEBHOOKS.into_iter().chain(Endpoint::EXTENDER) {
         let handler = post(move |State(ctx), request| from_the_network(ctx, endpoint, request));
         over_tls = over_tls
             .route(endpoint.path(), handler.clone())
             .route(&format!("{}/{{secret}}", endpoint.path()), handler);
     }
+    let mut on_loopback = Router::new();
     for endpoint in Endpoint::EXTENDER {
         let handler = move |State(ctx): State<Arc<Context>>, body| async move {
-            answer(&ctx, endpoint, false, body).await
+            answer(&ctx, endpoint, Caller::Kubernetes, body).await
         };
         on_loopback = on_loopback.route(endpoint.path(), post(handler));
     }
@@ -89,14 +91,14 @@ fn listen(address: SocketAddr) -> Server<SocketAddr, NoDelayAcceptor> {
 async fn from_the_network(ctx: Arc<Context>, endpoint: Endpoint, request: Request) -> Response {
     let signature = request.headers().get(peers::HEADER);
     if signature.is_some_and(|value| ctx.peers.verify(peers::HEADER, value.as_bytes())) {
-        return answer(&ctx, endpoint, true, request.into_body()).await;
+        return answer(&ctx, endpoint, Caller::Peer, request.into_body()).await;
     }
     if !ctx.callers.is_api_server(&ctx.peers, endpoint, request.uri().path()) {
         return (StatusCode::FORBIDDEN, "only the API server and other replicas may call this\n")
             .into_response();
     }
     let call = Unfinished(&ctx.callers);
-    let mut response = answer(&ctx, endpoint, false, request.into_body()).await;
+    let mut response = answer(&ctx, endpoint, Caller::Kubernetes, request.into_body()).await;
     std::mem::forget(call);
     // A Service sends no new connections to a replica that is not ready, but the API server would keep using
     // the connection that it has. Closing it sends the next call to another replica.
@@ -116,9 +118,9 @@ impl Drop for Unfinished<'_> {
     }
 }
 
-async fn answer(ctx: &Context, endpoint: Endpoint, from_peer: bool, body: Body) -> Response {
+async fn answer(ctx: &Context, endpoint: Endpoint, caller: Caller, body: Body) -> Response {
     match tokio::time::timeout(READ_TIMEOUT, read(body)).await {
-        Ok(Ok((body, _room))) => dispatch::respond(ctx, endpoint, from_peer, body).await,
+        Ok(Ok((body, _permits))) => dispatch::respond(ctx, endpoint, caller, body).await,
         Ok(Err(refusal)) => refusal.into_response(),
         Err(_) => (StatusCode::REQUEST_TIMEOUT, "the body must arrive within 5 s\n").into_response(),
     }
@@ -126,14 +128,15 @@ async fn answer(ctx: &Context, endpoint: Endpoint, from_peer: bool, body: Body) 
 
 /// Reads a body, and returns it with its permits from [`BUFFERED`]. They are taken only as bytes arrive, so a
 /// caller that sends nothing ties up none.
-async fn read(body: Body) -> Result<(Bytes, Vec<SemaphorePermit<'static>>), (StatusCode, &'static str)> {
+async fn read(body: Body) -> Result<(Bytes, Option<SemaphorePermit<'static>>), (StatusCode, &'static str)> {
     const TOO_LARGE: (StatusCode, &str) =
         (StatusCode::PAYLOAD_TOO_LARGE, "the body may have at most 8 MiB\n");
     if axum::body::HttpBody::size_hint(&body).lower() > MAX_BODY as u64 {
         return Err(TOO_LARGE);
     }
-    let (mut chunks, mut bytes, mut room) =
-        (body.into_data_stream(), Vec::new(), Vec::<SemaphorePermit>::new());
+    let mut chunks = body.into_data_stream();
+    let mut bytes = Vec::new();
+    let mut permits = None::<SemaphorePermit>;
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|_| (StatusCode::BAD_REQUEST, "the body was cut short\n"))?;
         if bytes.len() + chunk.len() > MAX_BODY {
@@ -142,11 +145,11 @@ async fn read(body: Body) -> Result<(Bytes, Vec<SemaphorePermit<'static>>), (Sta
         let more = BUFFERED
             .try_acquire_many(chunk.len() as u32)
             .map_err(|_| (StatusCode::SERVICE_UNAVAILABLE, "too many large requests at once\n"))?;
-        match room.first_mut() {
+        match &mut permits {
             Some(held) => held.merge(more),
-            None => room.push(more),
+            None => permits = Some(more),
         }
         bytes.extend_from_slice(&chunk);
     }
-    Ok((bytes.into(), room))
+    Ok((bytes.into(), permits))
 }

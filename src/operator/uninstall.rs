@@ -32,7 +32,14 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    let (client, params) = (Client::try_default().await?, DeleteParams::default());
+    let client = Client::try_default().await?;
+    remove_webhooks(&client, &options).await?;
+    let stranded = drain(&client, &options).await?;
+    report(&client, &options, &stranded).await
+}
+
+async fn remove_webhooks(client: &Client, options: &Options) -> kube::Result<()> {
+    let params = DeleteParams::default();
     // The fail-closed policy goes first, and the API server needs a moment to notice. Otherwise, once the pod
     // webhook is gone, the policy would refuse every pod that it selects for lacking the webhook's label.
     Api::<ValidatingAdmissionPolicyBinding>::all(client.clone())
@@ -41,11 +48,15 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     tokio::time::sleep(Duration::from_secs(3)).await;
     Api::<MutatingWebhookConfiguration>::all(client.clone()).delete_opt(&options.name, &params).await?;
     Api::<ValidatingWebhookConfiguration>::all(client.clone()).delete_opt(&options.name, &params).await?;
+    Ok(())
+}
 
+/// Waits until our scheduler has tried every pod that waits for it, and returns those that it could not place.
+async fn drain(client: &Client, options: &Options) -> kube::Result<Vec<PodObject>> {
     let waiting = ListParams::default().fields("spec.nodeName=,status.phase=Pending");
     let settings = Settings { scheduler: options.scheduler_name.as_str().into(), ..Settings::default() };
     let began = Instant::now();
-    let stranded = loop {
+    loop {
         tokio::time::sleep(Duration::from_secs(2)).await;
         let mut pods = Api::<PodObject>::all(client.clone()).list(&waiting).await?.items;
         pods.retain(|pod| settings.is_ours(pod.spec.scheduler_name.as_deref()));
@@ -54,9 +65,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
         let is_done = pods.iter().all(|pod| pod.condition("PodScheduled").is_some())
             && !nodes.iter().any(|node| node.annotations().contains_key(keys::BOOKED));
         if is_done || began.elapsed().as_secs() as Seconds >= options.drain {
-            break pods;
+            return Ok(pods);
         }
-    };
+    }
+}
+
+/// Prints the stranded pods, and gives each an Event.
+async fn report(client: &Client, options: &Options, stranded: &[PodObject]) -> anyhow::Result<()> {
     let mut list = format!(
         "{} pod(s) wait for {}, which is being removed. Delete them, so that they are made again:\n",
         stranded.len(),
@@ -71,7 +86,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
     // The pods get their Events even if the list cannot be printed, so that error is returned last.
     let written = std::io::stdout().write_all(list.as_bytes());
     for pod in &pods {
-        NewEvent::warning("SchedulerRemoved", message.clone()).about_pod(pod).publish(&client).await;
+        NewEvent::warning("SchedulerRemoved", message.clone()).about_pod(pod).publish(client).await;
     }
     written.context("cannot print the pods that are left")
 }

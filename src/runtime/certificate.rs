@@ -94,10 +94,13 @@ impl CertificateRotator {
         }
         let is_installed = registration::publish(ctx, &serving.ca).await?;
         ctx.is_uninstalled.store(!is_installed, Ordering::Relaxed);
-        let waits = |secret: &&Secret| {
-            is_installed && value(secret, "next.crt").is_ok() && annotated(secret, PROMOTE_AT).is_none()
-        };
-        if let Some(mut secret) = self.own.as_ref().filter(waits).cloned() {
+        // The API server now trusts the next certificate's CA, so the overlap can begin.
+        if let Some(secret) = &self.own
+            && is_installed
+            && value(secret, "next.crt").is_ok()
+            && annotated(secret, PROMOTE_AT).is_none()
+        {
+            let mut secret = secret.clone();
             let overlap = (self.options.certificate_lifetime / 8).min(5 * MINUTE);
             secret.annotations_mut().insert(PROMOTE_AT.into(), time::show(now() + overlap));
             self.store(secret).await?;
@@ -108,18 +111,13 @@ impl CertificateRotator {
     async fn read(&mut self) -> anyhow::Result<Credentials> {
         let mut secret = match self.secrets().get_opt(&self.options.name).await? {
             Some(secret) => secret,
-            None => self.store(self.blank()?).await?,
+            None => self.store(self.replacement()?).await?,
         };
         if self.options.tls_secret.is_none() && self.rotate(&mut secret)? {
             secret = self.store(secret).await?;
         }
-        let shared_secret = secret
-            .data
-            .as_ref()
-            .and_then(|data| data.get("peer.key"))
-            .context("the Secret has no peer.key")?
-            .0
-            .clone();
+        let peer_key = secret.data.as_ref().and_then(|data| data.get("peer.key"));
+        let ByteString(shared_secret) = peer_key.context("the Secret has no peer.key")?.clone();
         let issued = match &self.options.tls_secret {
             Some(name) => self.secrets().get(name).await?,
             None => secret.clone(),
@@ -133,7 +131,8 @@ impl CertificateRotator {
         })
     }
 
-    fn blank(&self) -> anyhow::Result<Secret> {
+    /// A Secret to create, as there is none. It has what the last one had, if we have seen one.
+    fn replacement(&self) -> anyhow::Result<Secret> {
         let mut secret = self.own.clone().unwrap_or_default();
         secret.metadata = ObjectMeta {
             name: Some(self.options.name.clone()),
@@ -148,7 +147,8 @@ impl CertificateRotator {
 
     /// Writes the Secret and returns it. If another replica wrote first, returns what that one stored.
     async fn store(&self, secret: Secret) -> kube::Result<Secret> {
-        let (api, params) = (self.secrets(), PostParams::default());
+        let api = self.secrets();
+        let params = PostParams::default();
         let stored = if secret.resource_version().is_some() {
             api.replace(&self.options.name, &params, &secret).await
         } else {
@@ -164,33 +164,43 @@ impl CertificateRotator {
     fn rotate(&self, secret: &mut Secret) -> anyhow::Result<bool> {
         let is_due = |secret: &Secret, key| annotated(secret, key).is_some_and(|at| at <= now());
         let is_unusable = value(secret, "tls.crt").is_err() || is_due(secret, EXPIRES_AT);
-        let (before, lifetime) = (secret.clone(), self.options.certificate_lifetime);
+        let before = secret.clone();
         if is_unusable || (is_due(secret, RENEW_AT) && value(secret, "next.crt").is_err()) {
-            let authority = CertificateAuthority::new(&self.options.name, lifetime)?;
-            let (certificate, key) = authority.issue(&[&self.options.server_name()])?;
-            // The bundle keeps the present CA and gains the new one. Any older CA is dropped.
-            let bundle = value(secret, "ca.crt").unwrap_or_default();
-            let bundle =
-                format!("{}{}", bundle.rfind(PEM_START).map_or("", |last| &bundle[last..]), authority.pem());
-            let data = [("ca.crt", bundle), ("next.crt", certificate), ("next.key", key)];
-            secret
-                .data
-                .get_or_insert_default()
-                .extend(data.map(|(key, text)| (key.into(), ByteString(text.into()))));
-            let times = [(RENEW_AT, now() + lifetime * 2 / 3), (EXPIRES_AT, now() + lifetime)];
-            secret.annotations_mut().extend(times.map(|(key, at)| (key.into(), time::show(at))));
+            self.issue_next(secret)?;
         }
         if is_unusable || is_due(secret, PROMOTE_AT) {
-            let data = secret.data.get_or_insert_default();
-            for (next, present) in [("next.crt", "tls.crt"), ("next.key", "tls.key")] {
-                if let Some(pem) = data.remove(next) {
-                    data.insert(present.into(), pem);
-                }
-            }
-            secret.annotations_mut().remove(PROMOTE_AT);
+            promote_next(secret);
         }
         Ok(*secret != before)
     }
+
+    /// Makes a new CA and a certificate from it, which is not served yet.
+    fn issue_next(&self, secret: &mut Secret) -> anyhow::Result<()> {
+        let lifetime = self.options.certificate_lifetime;
+        let authority = CertificateAuthority::new(&self.options.name, lifetime)?;
+        let (certificate, key) = authority.issue(&[&self.options.server_name()])?;
+        // The bundle keeps the present CA and gains the new one. Any older CA is dropped.
+        let bundle = value(secret, "ca.crt").unwrap_or_default();
+        let present_ca = bundle.rfind(PEM_START).map_or("", |last| &bundle[last..]);
+        let data = secret.data.get_or_insert_default();
+        data.insert("ca.crt".into(), ByteString(format!("{present_ca}{}", authority.pem()).into()));
+        data.insert("next.crt".into(), ByteString(certificate.into()));
+        data.insert("next.key".into(), ByteString(key.into()));
+        secret.annotations_mut().insert(RENEW_AT.into(), time::show(now() + lifetime * 2 / 3));
+        secret.annotations_mut().insert(EXPIRES_AT.into(), time::show(now() + lifetime));
+        Ok(())
+    }
+}
+
+/// Makes the next certificate the one that is served.
+fn promote_next(secret: &mut Secret) {
+    let data = secret.data.get_or_insert_default();
+    for (next, present) in [("next.crt", "tls.crt"), ("next.key", "tls.key")] {
+        if let Some(pem) = data.remove(next) {
+            data.insert(present.into(), pem);
+        }
+    }
+    secret.annotations_mut().remove(PROMOTE_AT);
 }
 
 fn value(secret: &Secret, key: &str) -> anyhow::Result<String> {

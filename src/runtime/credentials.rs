@@ -39,7 +39,9 @@ impl Credentials {
                 let theirs: Vec<_> =
                     CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>()?;
                 anyhow::ensure!(!theirs.is_empty(), "the CA for clients holds no PEM certificate");
-                theirs.into_iter().chain(self.roots()?).try_for_each(|root| roots.add(root))?;
+                for root in theirs.into_iter().chain(self.roots()?) {
+                    roots.add(root)?;
+                }
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone()).build()?
             }
         };

@@ -45,8 +45,8 @@ pub async fn run(ctx: Arc<Context>, options: Options, config: kube::Config) -> a
             return Ok(());
         }
         let is_held = ctx.health.lock().election.lease().is_held(clock::monotonic());
-        let _ =
-            tokio::time::timeout(if is_held { RENEW_EVERY } else { LOOK_EVERY }, ctx.renew.notified()).await;
+        let pause = if is_held { RENEW_EVERY } else { LOOK_EVERY };
+        let _ = tokio::time::timeout(pause, ctx.renew.notified()).await;
     }
 }
 
@@ -119,6 +119,7 @@ fn with_proposal(mut lease: Lease, proposal: &Proposal, options: &Options) -> Le
     if proposal.is_flagged {
         annotations.insert(FLAG.into(), "true".into());
     }
-    (lease.metadata.name, lease.metadata.annotations) = (Some(options.name.clone()), Some(annotations));
+    lease.metadata.name = Some(options.name.clone());
+    lease.metadata.annotations = Some(annotations);
     lease
 }

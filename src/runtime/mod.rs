@@ -9,7 +9,6 @@ pub mod credentials;
 pub mod deadlines;
 pub mod endpoint;
 pub mod events;
-pub mod gauges;
 pub mod health;
 pub mod lease;
 pub mod metrics;

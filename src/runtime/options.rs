@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use crate::model::settings::Settings;
-use crate::parse::time::Seconds;
+use crate::parse::time::{DAY, Seconds};
 use crate::parse::{Name, duration};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
@@ -67,9 +67,8 @@ pub struct Options {
 }
 
 fn certificate_lifetime(text: &str) -> Result<Seconds, String> {
-    Some(duration::parse(text)?)
-        .filter(|seconds| (30..=3650 * 86_400).contains(seconds))
-        .ok_or("must be from 30s to 3650d".into())
+    let seconds = duration::parse(text)?;
+    if (30..=3650 * DAY).contains(&seconds) { Ok(seconds) } else { Err("must be from 30s to 3650d".into()) }
 }
 
 impl Options {

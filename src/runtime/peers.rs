@@ -43,7 +43,8 @@ impl Peers {
             link: Mutex::default(),
             is_failing: AtomicBool::new(false),
         };
-        peers.trust(credentials).map(|()| peers)
+        peers.trust(credentials)?;
+        Ok(peers)
     }
 
     pub fn trust(&self, credentials: &Credentials) -> anyhow::Result<()> {
@@ -85,7 +86,10 @@ impl Peers {
         extra_wait: Duration,
     ) -> Option<Bytes> {
         let answer = self.ask(address, path, body, extra_wait).await;
-        if let (Err(error), false) = (&answer, self.is_failing.swap(answer.is_err(), Ordering::Relaxed)) {
+        let was_failing = self.is_failing.swap(answer.is_err(), Ordering::Relaxed);
+        if let Err(error) = &answer
+            && !was_failing
+        {
             tracing::warn!(address, "the leader does not answer: {error:#}");
         }
         answer.ok()
@@ -114,9 +118,12 @@ impl Peers {
             return Ok(client.clone());
         }
         let mut config = kube::Config::new(format!("https://{address}").parse()?);
-        (config.root_cert, config.auth_info) = (Some(roots.clone()), identity.clone());
+        config.root_cert = Some(roots.clone());
+        config.auth_info = identity.clone();
         config.tls_server_name = Some(self.server_name.clone());
         set_deadlines(&mut config, CALL_DEADLINE);
-        Ok(leader.insert((address.to_owned(), Client::try_from(config)?)).1.clone())
+        let client = Client::try_from(config)?;
+        *leader = Some((address.to_owned(), client.clone()));
+        Ok(client)
     }
 }

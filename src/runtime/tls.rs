@@ -7,7 +7,10 @@ use rcgen::{
 use time::{Duration, OffsetDateTime};
 
 /// A CA whose key lives only as long as this value.
-pub struct CertificateAuthority(CertifiedIssuer<'static, KeyPair>, Duration);
+pub struct CertificateAuthority {
+    issuer: CertifiedIssuer<'static, KeyPair>,
+    lifetime: Duration,
+}
 
 impl CertificateAuthority {
     /// The CA, and each certificate that it issues, is valid for `lifetime` seconds.
@@ -16,21 +19,21 @@ impl CertificateAuthority {
         let mut params = params(&format!("{name}-ca-{:x}", fastrand::u32(..)), &[], lifetime)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, lifetime))
+        Ok(Self { issuer: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, lifetime })
     }
 
     pub fn pem(&self) -> String {
-        self.0.pem()
+        self.issuer.pem()
     }
 
     /// A serving certificate for these host names or addresses, and its key, in PEM.
     pub fn issue(&self, hosts: &[&str]) -> Result<(String, String), rcgen::Error> {
-        let mut params = params("server", hosts, self.1)?;
+        let mut params = params("server", hosts, self.lifetime)?;
         params.extended_key_usages =
             vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
         params.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
-        Ok((params.signed_by(&key, &self.0)?.pem(), key.serialize_pem()))
+        Ok((params.signed_by(&key, &self.issuer)?.pem(), key.serialize_pem()))
     }
 }
 

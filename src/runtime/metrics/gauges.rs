@@ -1,14 +1,16 @@
 //! The metrics that are read from the cache at each scrape.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::api::reservation::Phase;
 use crate::cache::Cache;
 use crate::model::cluster::Cluster;
 use crate::model::policy::pools::{Per, PoolId};
+use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::parse::tres::{self, Tres};
-use crate::quota::spending;
+use crate::quota::spending::{self, BudgetUse};
 use crate::quota::usage::Usage;
 use crate::status::occupancy::{self, Gpus};
 use crate::status::reservation::assess;
@@ -24,21 +26,24 @@ pub struct GaugeFamily {
     pub values: Vec<(Labels, f64)>,
 }
 
+/// A gauge without labels.
 fn single(name: &'static str, help: &'static str, value: usize) -> GaugeFamily {
     GaugeFamily { name, help, values: vec![(Labels::new(), value as f64)] }
 }
 
-pub fn read(cache: &Cache, is_scheduler_up: bool) -> Vec<GaugeFamily> {
-    let (leadership, now, empty) = (cache.leadership(), cache.now(), Cluster::default());
+pub fn read(cache: &Cache, is_scheduler_up: &AtomicBool) -> Vec<GaugeFamily> {
+    let leadership = cache.leadership();
+    let now = cache.now();
     // Only the leader reports on the cluster, so that a sum over replicas is right.
-    let cluster = if leadership.leads() { cache.cluster() } else { &empty };
+    let cluster = if leadership.leads() { cache.cluster() } else { &Cluster::default() };
     let mut all = vec![
         single("leader", "Whether this replica leads", leadership.leads().into()),
         single("synced", "Whether this replica has read the cluster", leadership.is_synced().into()),
         single("open_claims", "Approvals that the API server has not shown yet", cache.unconfirmed()),
     ];
     if leadership.leads() {
-        all.push(single("scheduler_up", "Whether our scheduler renews its Lease", is_scheduler_up.into()));
+        let is_up = is_scheduler_up.load(Ordering::Relaxed);
+        all.push(single("scheduler_up", "Whether our scheduler renews its Lease", is_up.into()));
         all.extend(of_queue(cache));
     }
     all.extend(of_gpus(cluster, now));
@@ -139,6 +144,12 @@ fn of_budgets(cluster: &Cluster, usage: &Usage) -> [GaugeFamily; 3] {
 /// What each namespace has used of each budget, and what is left to it. If there are too many, those that have
 /// used the largest part of their budget are kept.
 fn of_namespaces(cluster: &Cluster, usage: &Usage) -> [GaugeFamily; 2] {
+    struct Row<'a> {
+        policy: &'a Name,
+        /// In TRES-seconds, by the namespace alone.
+        used: i128,
+        pool: BudgetUse<'a>,
+    }
     let mut rows = Vec::new();
     for (policy, limits, policy_usage) in
         usage.with_limits(cluster).filter(|(_, limits, _)| limits.per != Per::User)
@@ -148,23 +159,24 @@ fn of_namespaces(cluster: &Cluster, usage: &Usage) -> [GaugeFamily; 2] {
             let used = policy_usage.by_pool[&Per::Namespace.pool(&budget_use.account)]
                 .used
                 .get(cluster, budget_use.tres);
-            rows.push((used as f64 / budget_use.budget.max(1) as f64, policy, used, budget_use));
+            rows.push(Row { policy: &policy.name, used, pool: budget_use });
         }
     }
-    rows.sort_by(|(a, ..), (b, ..)| b.total_cmp(a));
+    let part_used = |row: &Row| row.used as f64 / row.pool.budget.max(1) as f64;
+    rows.sort_by(|a, b| part_used(b).total_cmp(&part_used(a)));
     let family = |name, help| GaugeFamily { name, help, values: Vec::new() };
     let mut used =
         family("namespace_used_minutes", "TRES-minutes of a budget that a namespace has used in this period");
     let mut left =
         family("namespace_left_minutes", "TRES-minutes neither used nor promised in a namespace's pool");
-    for (_, policy, seconds, budget_use) in rows.into_iter().take(MAX_NAMESPACE_SERIES) {
+    for row in rows.into_iter().take(MAX_NAMESPACE_SERIES) {
         let labels = vec![
-            ("policy", policy.name.to_string()),
-            ("namespace", budget_use.account.namespace.to_string()),
-            ("tres", budget_use.tres.to_string()),
+            ("policy", row.policy.to_string()),
+            ("namespace", row.pool.account.namespace.to_string()),
+            ("tres", row.pool.tres.to_string()),
         ];
-        used.values.push((labels.clone(), minutes(budget_use.tres, seconds)));
-        left.values.push((labels, minutes(budget_use.tres, budget_use.left())));
+        used.values.push((labels.clone(), minutes(row.pool.tres, row.used)));
+        left.values.push((labels, minutes(row.pool.tres, row.pool.left())));
     }
     [used, left]
 }

@@ -1,7 +1,9 @@
 //! Prometheus metrics. No label has the name of a pod or a reservation, and only a fixed number of series have
 //! that of a namespace. So the number of series stays bounded.
 
-use std::sync::atomic::AtomicU64;
+mod gauges;
+
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use prometheus_client::encoding::text::encode;
 use prometheus_client::metrics::counter::Counter;
@@ -10,7 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::gauges::{self, GaugeFamily, Labels};
+use self::gauges::{GaugeFamily, Labels};
 use crate::cache::Cache;
 use crate::parse::time::Seconds;
 use crate::parse::tres;
@@ -30,13 +32,12 @@ pub struct Metrics {
 
 impl Default for Metrics {
     fn default() -> Self {
-        let (refusals, evictions, tier_picks, slipped_in, claims_freed) = Default::default();
         let metrics = Self {
-            refusals,
-            evictions,
-            tier_picks,
-            slipped_in,
-            claims_freed,
+            refusals: Family::default(),
+            evictions: Family::default(),
+            tier_picks: Family::default(),
+            slipped_in: Counter::default(),
+            claims_freed: Counter::default(),
             // From a second to three days.
             waits: Histogram::new(exponential_buckets(1.0, 4.0, 10)),
             latency: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 4.0, 8))),
@@ -76,7 +77,7 @@ impl Metrics {
         self.waits.observe(seconds.max(0) as f64);
     }
 
-    pub fn render(&self, cache: &Cache, is_scheduler_up: bool) -> String {
+    pub fn render(&self, cache: &Cache, is_scheduler_up: &AtomicBool) -> String {
         for tiered in cache.cluster().catalog.tiered.values() {
             for tier in &tiered.tiers {
                 drop(self.tier_picks.get_or_create(&tier_labels(&tiered.name, &tier.name)));
