@@ -1,12 +1,10 @@
 FROM rust:1.95 AS build
 WORKDIR /src
-COPY Cargo.toml Cargo.lock README.md ./
-COPY benches benches
-COPY charts charts
-COPY config config
+COPY Cargo.toml Cargo.lock ./
 COPY src src
 # `cargo rustc` gives the flag to the program alone. Procedural macros cannot be linked statically.
-RUN cargo rustc --locked --release --bin gres-operator -- -C target-feature=+crt-static \
+RUN cargo rustc --locked --release --no-default-features --features operator --bin gres-operator \
+    -- -C target-feature=+crt-static \
     && install -m 0755 target/release/gres-operator /gres-operator
 
 FROM scratch

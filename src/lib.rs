@@ -15,6 +15,8 @@
     clippy::struct_excessive_bools,
     clippy::too_many_lines
 )]
+// Each program uses only a part of the rules, so only a build of them all can tell what is dead.
+#![cfg_attr(not(all(feature = "plugin", feature = "sandbox")), allow(dead_code, unused_imports))]
 
 // The pure part: no I/O, no async and no clock.
 pub mod parse;
@@ -38,19 +40,31 @@ pub mod status;
 pub mod cache;
 
 // A cluster in memory around the pure part. It has no I/O and no clock either.
+#[cfg(feature = "sandbox")]
 pub mod simulation;
 
 // The edges: they gather, ask a rule, and act.
+#[cfg(feature = "operator")]
 pub mod runtime;
+/// The plugin needs only this much of the runtime.
+#[cfg(not(feature = "operator"))]
+mod runtime {
+    pub mod clock;
+}
 
 pub mod report;
 
+#[cfg(feature = "operator")]
 pub mod webhooks;
 
+#[cfg(feature = "operator")]
 pub mod controllers;
 
+#[cfg(feature = "operator")]
 pub mod operator;
 
+#[cfg(feature = "plugin")]
 pub mod plugin;
 
+#[cfg(feature = "sandbox")]
 pub mod sandbox;

@@ -2,7 +2,7 @@
 //!
 //! 1. [`read`] parses the pod once, into a [`draft`].
 //! 2. [`decide`] applies each rule to the draft.
-//! 3. [`write`] puts the decisions on the pod. It cannot fail.
+//! 3. [`write`](mod@write) puts the decisions on the pod. It cannot fail.
 //!
 //! [`workload`] and [`template`] check the pod template of a Job or a Deployment.
 

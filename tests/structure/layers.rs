@@ -81,7 +81,8 @@ impl Visit<'_> for Module {
     fn visit_item_mod(&mut self, item: &syn::ItemMod) {
         if item.content.is_none() {
             self.children.push(item.ident.to_string());
-        } else {
+        } else if !self.children.contains(&item.ident.to_string()) {
+            // A second declaration is a part of the same module, for a build without some feature.
             assert_eq!(item.ident, "tests", "give each module a file, so that it is checked");
         }
     }
