@@ -1,4 +1,4 @@
-//! A copy of a reservation's booking, in an annotation.
+//! A copy of a reservation's assignment, in an annotation.
 //!
 //! The API server drops the status of a new object, so without this a reservation that is restored from
 //! a backup would be booked afresh.
@@ -55,24 +55,9 @@ impl BackupRecord {
         assignment: Option<&Assignment>,
         used_gpu_seconds: Option<i64>,
     ) -> Self {
-        let mut nodes = Vec::<BookedNode>::new();
-        for node in
-            assignment.iter().flat_map(|assignment| &assignment.allocations).map(NodeAllocation::to_status)
-        {
-            match nodes.last_mut() {
-                Some(last)
-                    if (&last.tres, &last.resources, &last.gpu_type)
-                        == (&node.tres, &node.resources, &node.gpu_type) =>
-                {
-                    last.name.extend([",", &node.name]);
-                }
-                _ => nodes.push(node),
-            }
-        }
-        let (booked_at, purged_at) = (
-            assignment.map(|assignment| assignment.booked_at),
-            assignment.and_then(|assignment| assignment.schedule.purged),
-        );
+        let nodes = assignment.map(|assignment| merged_nodes(&assignment.allocations)).unwrap_or_default();
+        let booked_at = assignment.map(|assignment| assignment.booked_at);
+        let purged_at = assignment.and_then(|assignment| assignment.schedule.purged);
         let mut record = Self { digest, created_at, booked_at, purged_at, used_gpu_seconds, nodes };
         if record.to_annotation().len() > MAX_BYTES {
             record.nodes.clear();
@@ -83,15 +68,16 @@ impl BackupRecord {
     /// The record in this object's annotation, if it is valid and belongs to this name and spec.
     pub fn of(object: &GpuReservation) -> Option<Self> {
         let record: Self = serde_json::from_str(object.annotations().get(keys::BOOKING)?).ok()?;
-        let mut numbers = [Some(record.created_at), record.booked_at, record.purged_at].into_iter().flatten();
-        (record.digest == digest(object) && numbers.all(|time| (0..LATEST).contains(&time))).then_some(record)
+        let mut times = [Some(record.created_at), record.booked_at, record.purged_at].into_iter().flatten();
+        let is_valid = record.digest == digest(object) && times.all(|time| (0..LATEST).contains(&time));
+        is_valid.then_some(record)
     }
 
     pub fn to_annotation(&self) -> String {
         serde_json::to_string(self).unwrap_or_default()
     }
 
-    /// In order of node name.
+    /// The recorded allocations, in order of node name.
     pub fn allocations(&self) -> Vec<NodeAllocation> {
         let mut allocations = Vec::new();
         for nodes in &self.nodes {
@@ -104,4 +90,22 @@ impl BackupRecord {
         allocations.dedup_by(|a, b| a.node == b.node);
         allocations
     }
+}
+
+/// The allocations as a record's `nodes`, with one entry for each run of nodes that have the same allocation.
+fn merged_nodes(allocations: &[NodeAllocation]) -> Vec<BookedNode> {
+    let mut nodes = Vec::<BookedNode>::new();
+    for node in allocations.iter().map(NodeAllocation::to_status) {
+        if let Some(last) = nodes.last_mut()
+            && last.tres == node.tres
+            && last.resources == node.resources
+            && last.gpu_type == node.gpu_type
+        {
+            last.name.push(',');
+            last.name.push_str(&node.name);
+        } else {
+            nodes.push(node);
+        }
+    }
+    nodes
 }

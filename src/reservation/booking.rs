@@ -13,7 +13,8 @@ use crate::model::reservation::calendar::Calendar;
 use crate::parse::time::Time;
 
 /// As [`book`], but it also handles a reservation that was restored from a backup, which has a `record` and
-/// no booking. That keeps its times, and keeps its nodes unless another booking has taken them since.
+/// no assignment. Such a reservation keeps its times, and keeps its nodes unless another reservation has taken them
+/// since.
 pub fn book_or_restore(
     cluster: &Cluster,
     reservation: &Reservation,
@@ -21,15 +22,34 @@ pub fn book_or_restore(
     record: Option<&BackupRecord>,
     now: Time,
 ) -> Result<Assignment, Unmet> {
-    let (None, Some(record @ &BackupRecord { booked_at: Some(booked_at), .. })) = (previous, record) else {
-        return book(cluster, reservation, previous, now);
+    if previous.is_none()
+        && let Some(record) = record
+        && let Some(booked_at) = record.booked_at
+    {
+        return restore(cluster, reservation, record, booked_at, now);
+    }
+    book(cluster, reservation, previous, now)
+}
+
+fn restore(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    record: &BackupRecord,
+    booked_at: Time,
+    now: Time,
+) -> Result<Assignment, Unmet> {
+    let recorded = Assignment {
+        generation: reservation.generation,
+        demand: reservation.demand.clone(),
+        booked_at,
+        schedule: Arc::new(reservation.timing.schedule(booked_at).purged_at(record.purged_at)),
+        allocations: record.allocations(),
     };
-    let schedule = Arc::new(reservation.timing.schedule(booked_at).purged_at(record.purged_at));
-    let (generation, demand) = (reservation.generation, reservation.demand.clone());
-    let recorded = Assignment { generation, demand, booked_at, schedule, allocations: record.allocations() };
     let search =
         Search { preferred_are_ours: false, ..Search::new(cluster, reservation, Some(&recorded), now) };
-    if recorded.is_over(now) || (!recorded.allocations.is_empty() && survey::no_other_booking_has(&search)) {
+    if recorded.is_over(now)
+        || (!recorded.allocations.is_empty() && survey::preferred_allocations_fit(&search))
+    {
         return Ok(recorded);
     }
     let allocations = search.run().ok_or_else(|| unmet::explain(&search))?;
@@ -59,24 +79,26 @@ pub fn book(
         return Err(Unmet { reason: "OwnersInTheWay", message });
     }
     let allocations = match previous {
-        Some(previous) if previous.demand == reservation.demand && search.preferred_are_ours => {
-            previous.allocations.clone()
-        }
-        // The edit ends the reservation at once, so there is nothing to search for.
-        Some(previous) if search.schedule.windows(now).next().is_none() => previous.allocations.clone(),
+        Some(previous) if needs_no_search(&search, previous) => previous.allocations.clone(),
         _ => search.run().ok_or_else(|| unmet::explain(&search))?,
     };
-    let demand = reservation.demand.clone();
     Ok(Assignment {
         generation: reservation.generation,
-        demand,
+        demand: reservation.demand.clone(),
         booked_at: search.booked_at,
         schedule: search.schedule,
         allocations,
     })
 }
 
-/// Whether a booking that was found on a snapshot can still be made. Only the nodes that have changed since
+/// Whether an edit keeps the `previous` allocations: it asks for the same capacity and no new time, or it ends the
+/// reservation at once.
+fn needs_no_search(search: &Search, previous: &Assignment) -> bool {
+    let asks_for_nothing_new = previous.demand == search.reservation.demand && search.preferred_are_ours;
+    asks_for_nothing_new || search.schedule.windows(search.now).next().is_none()
+}
+
+/// Whether an assignment that was found on a snapshot can still be made. Only the nodes that have changed since
 /// are looked at.
 pub fn still_fits(
     cluster: &Cluster,
@@ -93,29 +115,36 @@ pub fn still_fits(
             .is_some_and(|previous| found.schedule.is_within(&previous.schedule, now)),
         ..Search::new(cluster, &entry.reservation, previous, now)
     };
+    let on_snapshot = Search { cluster: snapshot, ..search.clone() };
     let mut calendar = Calendar::new(now);
-    let (earlier, level) =
-        (Search { cluster: snapshot, ..search.clone() }, PreemptionLevel::most(&entry.reservation));
-    let mut is_as_good = |allocation: &NodeAllocation| {
-        let (Some(node_info), Some(before)) =
-            (cluster.node_info(&allocation.node), snapshot.node_info(&allocation.node))
-        else {
+    for allocation in &found.allocations {
+        if !cluster.is_unchanged_since(snapshot, &allocation.node)
+            && !is_as_good_as_before(&search, &on_snapshot, allocation, &mut calendar)
+        {
             return false;
-        };
-        let is = survey::survey(&search, node_info, level, &mut calendar);
-        let was = survey::survey(&earlier, before, level, &mut calendar);
-        // If a pod has arrived that the booking would disturb, another node may now be the better choice.
-        let disturbs_no_more = allocation
-            .amounts
-            .iter()
-            .all(|(resource, amount)| is.idle.get(resource) >= amount.min(was.idle.get(resource)));
-        node_info.node == before.node
-            && is.free.covers(&allocation.amounts)
-            && (disturbs_no_more || found.demand.takes_every_node())
-    };
-    found
-        .allocations
+        }
+    }
+    previous.is_none() || search.preferred_are_ours || survey::owners_in_the_way(&search).is_none()
+}
+
+/// Whether an allocation's node is as good a choice for `search` as it was for the same search on the snapshot.
+fn is_as_good_as_before(
+    search: &Search,
+    on_snapshot: &Search,
+    allocation: &NodeAllocation,
+    calendar: &mut Calendar,
+) -> bool {
+    let Some(node_info) = search.cluster.node_info(&allocation.node) else { return false };
+    let Some(old_node_info) = on_snapshot.cluster.node_info(&allocation.node) else { return false };
+    let level = PreemptionLevel::highest_for(search.reservation);
+    let new = survey::survey(search, node_info, level, calendar);
+    let old = survey::survey(on_snapshot, old_node_info, level, calendar);
+    // If a pod has arrived that the assignment would disturb, another node may now be the better choice.
+    let disturbs_no_more = allocation
+        .amounts
         .iter()
-        .all(|allocation| cluster.is_unchanged_since(snapshot, &allocation.node) || is_as_good(allocation))
-        && (previous.is_none() || search.preferred_are_ours || survey::owners_in_the_way(&search).is_none())
+        .all(|(resource, amount)| new.idle.get(resource) >= amount.min(old.idle.get(resource)));
+    node_info.node == old_node_info.node
+        && new.free.covers(&allocation.amounts)
+        && (disturbs_no_more || search.demand.takes_every_node())
 }

@@ -2,7 +2,6 @@
 
 use crate::model::cluster::Cluster;
 use crate::model::gpu::gpu_count;
-use crate::model::node_info::NodeInfo;
 use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::parse::time::{MINUTE, Seconds, Time};
 use crate::scheduling::load::{clamped, load};
@@ -12,9 +11,10 @@ const REPORT_EVERY: Seconds = MINUTE;
 
 #[derive(Clone, Copy)]
 pub struct Meter {
+    /// The GPU-seconds that were used up to `as_of`.
     seconds: i64,
     as_of: Time,
-    /// The GPUs that owners had at that time.
+    /// The GPUs that owners had at `as_of`.
     gpus: i64,
     reported: i64,
     reported_at: Time,
@@ -32,10 +32,12 @@ impl Meter {
         }
         self.seconds = self.seconds.saturating_add(self.gpus.saturating_mul(now - self.as_of));
         let open = entry.assignment.as_ref().filter(|assignment| assignment.schedule.is_open(now));
-        (self.as_of, self.gpus) =
-            (now, open.map_or(0, |assignment| used_of(cluster, &entry.reservation.name, assignment, now)));
+        self.as_of = now;
+        self.gpus =
+            open.map_or(0, |assignment| gpus_in_use(cluster, &entry.reservation.name, assignment, now));
         if self.gpus == 0 || self.reported_at + REPORT_EVERY <= now {
-            (self.reported, self.reported_at) = (self.seconds, now);
+            self.reported = self.seconds;
+            self.reported_at = now;
         }
     }
 
@@ -46,16 +48,14 @@ impl Meter {
 }
 
 /// How many of the booked GPUs the reservation's owners use now.
-fn used_of(cluster: &Cluster, name: &str, assignment: &Assignment, now: Time) -> i64 {
-    let on_node = |node_info: &NodeInfo| {
+fn gpus_in_use(cluster: &Cluster, name: &str, assignment: &Assignment, now: Time) -> i64 {
+    let mut total = 0;
+    for allocation in &assignment.allocations {
+        let Some(node_info) = cluster.node_info(&allocation.node) else { continue };
         let owners: Vec<_> = cluster.timed_pods(node_info, now).filter(|timed| timed.is_in(name)).collect();
-        clamped(node_info.node.gpus.iter().map(|gpu| load(&gpu.resource, owners.iter(), &[])).sum())
-    };
-    assignment
-        .allocations
-        .iter()
-        .filter_map(|allocation| {
-            Some(on_node(cluster.node_info(&allocation.node)?).min(gpu_count(&allocation.amounts)))
-        })
-        .sum()
+        let used =
+            clamped(node_info.node.gpus.iter().map(|gpu| load(&gpu.resource, owners.iter(), &[])).sum());
+        total += used.min(gpu_count(&allocation.amounts));
+    }
+    total
 }

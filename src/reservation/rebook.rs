@@ -1,4 +1,4 @@
-//! Brings one reservation's booking in line with its spec, and replaces its faulty nodes.
+//! Brings one reservation's assignment in line with its spec, and replaces its faulty nodes.
 
 use super::backup::BackupRecord;
 use super::booking;
@@ -17,8 +17,10 @@ pub struct Job {
     pub faulty: Vec<(Name, Fault)>,
 }
 
+/// The result of a [`Job`].
 #[derive(Default)]
 pub struct Found {
+    /// The new assignment, if there is any change.
     pub assignment: Option<Assignment>,
     pub unmet: Option<Unmet>,
     /// A sentence for each node that was replaced.
@@ -27,7 +29,8 @@ pub struct Found {
 
 impl Job {
     pub fn search(&self, cluster: &Cluster, now: Time) -> Found {
-        let (reservation, previous) = (&*self.entry.reservation, self.entry.assignment.as_deref());
+        let reservation = &*self.entry.reservation;
+        let previous = self.entry.assignment.as_deref();
         let mut found = Found::default();
         if !self.entry.is_booked_as_asked() {
             match booking::book_or_restore(cluster, reservation, previous, self.record.as_ref(), now) {
@@ -37,19 +40,21 @@ impl Job {
         }
         for (node, fault) in &self.faulty {
             let Some(before) = found.assignment.as_ref().or(previous) else { break };
-            let replaced = before
-                .allocation_on(node)
-                .and_then(|broken| repair::replace(cluster, reservation, before, broken, now));
-            if let Some(after) = replaced {
-                let moved = after
-                    .allocations
-                    .iter()
-                    .filter(|allocation| before.allocation_on(&allocation.node) != Some(allocation));
-                let moved = hostlist::compress(moved.map(|allocation| allocation.node.as_str()));
-                found.moves.push(format!("{node} {fault}, so its share is now on {moved}"));
-                found.assignment = Some(after);
-            }
+            let Some(broken) = before.allocation_on(node) else { continue };
+            let Some(after) = repair::replace(cluster, reservation, before, broken, now) else { continue };
+            let moved_to = changed_nodes(before, &after);
+            found.moves.push(format!("{node} {fault}, so its share is now on {moved_to}"));
+            found.assignment = Some(after);
         }
         found
     }
+}
+
+/// The hostlist of the nodes whose allocation is new or different in `after`.
+fn changed_nodes(before: &Assignment, after: &Assignment) -> String {
+    let changed = after
+        .allocations
+        .iter()
+        .filter(|allocation| before.allocation_on(&allocation.node) != Some(allocation));
+    hostlist::compress(changed.map(|allocation| allocation.node.as_str()))
 }

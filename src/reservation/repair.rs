@@ -1,4 +1,4 @@
-//! Notices when part of a booking is no longer there, and finds a replacement.
+//! Notices when part of an assignment is no longer there, and finds a replacement.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,6 +16,7 @@ use crate::parse::time::Time;
 use crate::parse::{Name, tres};
 use crate::scheduling::load::{left, load};
 
+/// What is wrong with the node of an allocation.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Fault {
     Deleted,
@@ -33,12 +34,12 @@ impl Fault {
     }
 }
 
-/// When each faulty node of one booking was first seen to be faulty.
+/// When each faulty node of one assignment was first seen to be faulty.
 #[derive(Debug, Default)]
 pub struct Faults(BTreeMap<Name, Time>);
 
 impl Faults {
-    /// Looks at the booking again, and returns the nodes that are due to be replaced.
+    /// Looks at the assignment again, and returns the nodes that are due to be replaced.
     pub fn due(
         &mut self,
         cluster: &Cluster,
@@ -46,7 +47,8 @@ impl Faults {
         assignment: &Assignment,
         now: Time,
     ) -> Vec<(Name, Fault)> {
-        let (earlier, mut due) = (std::mem::take(&mut self.0), Vec::new());
+        let earlier = std::mem::take(&mut self.0);
+        let mut due = Vec::new();
         for allocation in &assignment.allocations {
             let Some(fault) = fault(cluster, reservation, assignment, allocation, now) else { continue };
             let since = earlier.get(&allocation.node).copied().unwrap_or(now);
@@ -87,10 +89,13 @@ pub fn fault(
     now: Time,
 ) -> Option<Fault> {
     let Some(node_info) = cluster.node_info(&allocation.node) else { return Some(Fault::Deleted) };
-    let is_maint = reservation.has(Flag::Maint);
-    match node_info.node.health {
+    let health = node_info.node.health;
+    // Maintenance may well be for a node that is down.
+    if reservation.has(Flag::Maint) && health != Health::Absent {
+        return None;
+    }
+    match health {
         Health::Absent => return Some(Fault::Deleted),
-        _ if is_maint => return None,
         Health::NotReady => return Some(Fault::NotReady),
         Health::Cordoned => return Some(Fault::Cordoned),
         Health::Up => {}
@@ -100,20 +105,24 @@ pub fn fault(
         .iter()
         .filter(|(resource, _)| is_extended(resource) || assignment.demand.gives(resource));
     for (resource, booked) in booked_amounts {
-        let has = after_earlier_bookings(node_info, reservation, assignment, resource, now);
+        let has = left_by_earlier_holds(node_info, reservation, assignment, resource, now);
         if has < booked {
             return Some(Fault::Short { resource: resource.clone(), has, booked });
         }
     }
-    (!cluster.may_book(&assignment.demand, node_info.reported())
-        || node_info.reported().gpu_type(&allocation.amounts) != allocation.gpu_type
-            && allocation.gpu_type.is_some())
-    .then_some(Fault::Relabelled)
+    let node = node_info.reported();
+    if !cluster.may_book(&assignment.demand, node) {
+        return Some(Fault::Relabelled);
+    }
+    if allocation.gpu_type.is_some() && node.gpu_type(&allocation.amounts) != allocation.gpu_type {
+        return Some(Fault::Relabelled);
+    }
+    None
 }
 
-/// How much of a resource the node has left for this booking after those that were made before it. When a
-/// node shrinks, the earlier bookings keep their capacity.
-fn after_earlier_bookings(
+/// How much of a resource the node has left for this assignment, after the assignments that were made before it.
+/// When a node shrinks, the earlier assignments keep their capacity.
+fn left_by_earlier_holds(
     node_info: &NodeInfo,
     reservation: &Reservation,
     assignment: &Assignment,
@@ -121,32 +130,28 @@ fn after_earlier_bookings(
     now: Time,
 ) -> i64 {
     let capacity = node_info.capacity(resource);
-    let all = node_info.holds().iter().fold(0i64, |sum, hold| sum.saturating_add(hold.amounts.get(resource)));
-    if all <= capacity {
+    let holds = node_info.holds();
+    let total_held = holds.iter().map(|hold| hold.amounts.get(resource)).fold(0, i64::saturating_add);
+    if total_held <= capacity {
         return capacity;
     }
     let is_earlier = |hold: &&Hold| {
         !hold.reservation.has(Flag::Maint)
             && (hold.assignment.booked_at, &hold.reservation.name) < (assignment.booked_at, &reservation.name)
     };
-    let moments = node_info.moments(now);
-    let together = moments
-        .list
-        .iter()
-        .map(|moment| moment.active.iter().map(|&(index, _)| &node_info.holds()[index]).collect::<Vec<_>>());
-    together
-        .filter(|holds| holds.iter().any(|hold| hold.reservation.name == reservation.name))
-        .map(|holds| {
-            left(
-                capacity,
-                load(resource, [].iter(), &holds.into_iter().filter(is_earlier).collect::<Vec<_>>()),
-            )
-        })
-        .fold(capacity, i64::min)
+    let mut least = capacity;
+    for moment in &node_info.moments(now).list {
+        let active = moment.active.iter().map(|&(index, _)| &holds[index]);
+        if active.clone().any(|hold| hold.reservation.name == reservation.name) {
+            let earlier: Vec<_> = active.filter(is_earlier).collect();
+            least = least.min(left(capacity, load(resource, [].iter(), &earlier)));
+        }
+    }
+    least
 }
 
-/// The booking with one faulty allocation moved to a healthy node of the same GPU type, if there is one. The
-/// allocation is never split, since its owners may need all of it on one node.
+/// The assignment with one faulty allocation moved to a healthy node of the same GPU type, if there is such a node.
+/// The allocation is never split, since its owners may need all of it on one node.
 pub fn replace(
     cluster: &Cluster,
     reservation: &Reservation,
@@ -159,31 +164,8 @@ pub fn replace(
     }
     let mut allocations: Vec<_> =
         assignment.allocations.iter().filter(|allocation| allocation.node != broken.node).cloned().collect();
-    let may_merge =
-        matches!(assignment.demand.amount, Amount::Total(_)) && assignment.demand.node_count.is_none();
-    let mut demand = Demand::clone(&assignment.demand);
-    demand.node_count = Some(1);
-    if let Amount::Total(list) = &mut demand.amount {
-        *list = broken
-            .tres
-            .iter()
-            .filter(|(tres, _)| list.iter().any(|(asked, _)| asked == tres))
-            .cloned()
-            .collect();
-        list.first()?;
-    }
-    let allows = |node: &Node| {
-        // A node may have had no type when it was booked, and have one now.
-        let is_same_type =
-            |gpu: &Gpu| gpu.kind == broken.gpu_type || (broken.gpu_type.is_none() && !gpu.is_slice);
-        let same_gpus = gpu_count(&broken.amounts) == 0
-            || node.gpus.iter().any(|gpu| broken.amounts.has(&gpu.resource) && is_same_type(gpu));
-        let large_enough =
-            demand.amount != Amount::WholeNodes || gpu_count(&node.allocatable) >= gpu_count(&broken.amounts);
-        same_gpus
-            && large_enough
-            && (may_merge || node.name == broken.node || assignment.allocation_on(&node.name).is_none())
-    };
+    let demand = replacement_demand(&assignment.demand, broken)?;
+    let allows = |node: &Node| may_replace(node, assignment, broken);
     let search = Search {
         cluster,
         reservation,
@@ -203,5 +185,41 @@ pub fn replace(
             Err(at) => allocations.insert(at, new),
         }
     }
-    (allocations != assignment.allocations).then(|| Assignment { allocations, ..assignment.clone() })
+    if allocations == assignment.allocations {
+        return None;
+    }
+    Some(Assignment { allocations, ..assignment.clone() })
+}
+
+/// The demand for one node in place of `broken`. For a total, that is the part of the total which `broken` had, and
+/// `None` if it had no part.
+fn replacement_demand(original: &Demand, broken: &NodeAllocation) -> Option<Demand> {
+    let mut demand = original.clone();
+    demand.node_count = Some(1);
+    if let Amount::Total(total) = &original.amount {
+        let mut part = broken.tres.clone();
+        part.retain(|(tres, _)| total.iter().any(|(asked, _)| asked == tres));
+        if part.is_empty() {
+            return None;
+        }
+        demand.amount = Amount::Total(part);
+    }
+    Some(demand)
+}
+
+/// Whether `node` could take the place of the `broken` allocation, if it has room.
+fn may_replace(node: &Node, assignment: &Assignment, broken: &NodeAllocation) -> bool {
+    let demand = &assignment.demand;
+    let gpus = gpu_count(&broken.amounts);
+    // A node may have had no type when it was booked, and have a type now.
+    let is_same_type =
+        |gpu: &Gpu| gpu.kind == broken.gpu_type || (broken.gpu_type.is_none() && !gpu.is_slice);
+    let has_same_gpus =
+        gpus == 0 || node.gpus.iter().any(|gpu| broken.amounts.has(&gpu.resource) && is_same_type(gpu));
+    let is_large_enough = demand.amount != Amount::WholeNodes || gpu_count(&node.allocatable) >= gpus;
+    // Only a total on any number of nodes may add to the allocation that it has on another node.
+    let may_merge = matches!(demand.amount, Amount::Total(_)) && demand.node_count.is_none();
+    has_same_gpus
+        && is_large_enough
+        && (may_merge || node.name == broken.node || assignment.allocation_on(&node.name).is_none())
 }

@@ -18,15 +18,16 @@ pub struct Search<'a> {
     pub demand: &'a Demand,
     pub schedule: Arc<Schedule>,
     pub now: Time,
-    /// The time that the booking will record as when it was made.
+    /// The time that the assignment will record as when it was made.
     pub booked_at: Time,
     /// The allocations to keep if possible, such as those from before an edit.
     pub preferred: &'a [NodeAllocation],
     /// The `preferred` allocations are already booked for all of this schedule. So they count as free for
-    /// this search, even if other pods or bookings have come since.
+    /// this search, even if other pods or holds have come since.
     pub preferred_are_ours: bool,
     /// Allocations of the same reservation that stay as they are.
     pub fixed: &'a [NodeAllocation],
+    /// A further test that a node must pass.
     pub allows: &'a dyn Fn(&Node) -> bool,
     /// If true, maintenance at any time in the schedule blocks a node. Otherwise only maintenance that covers
     /// the first start does.
@@ -34,25 +35,14 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    /// For a first booking, or for one after an edit.
+    /// A search for a first assignment, or for a new assignment after an edit.
     pub fn new(
         cluster: &'a Cluster,
         reservation: &'a Reservation,
         previous: Option<&'a Assignment>,
         now: Time,
     ) -> Self {
-        // With no startTime, a booking that has begun keeps its start, and any other starts now.
-        let booked_at = match previous.map(|previous| (previous.booked_at, previous.schedule.start)) {
-            // The later occurrences of a series follow from the first.
-            Some((booked_at, start))
-                if reservation.timing.start.is_none() && reservation.timing.recurs_at(booked_at, start) =>
-            {
-                booked_at
-            }
-            Some((_, start)) if reservation.timing.start.is_none() => start.min(now),
-            Some((booked_at, _)) => booked_at,
-            None => now,
-        };
+        let booked_at = previous.map_or(now, |previous| booked_at_after_edit(reservation, previous, now));
         let purged = previous.and_then(|previous| previous.schedule.purged);
         let schedule = reservation.timing.schedule(booked_at).purged_at(purged);
         Self {
@@ -68,5 +58,17 @@ impl<'a> Search<'a> {
             avoids_maintenance: false,
             schedule: Arc::new(schedule),
         }
+    }
+}
+
+/// A reservation with no `startTime` starts when it was booked. After an edit, such a reservation keeps its start if
+/// it has begun, and otherwise starts now.
+fn booked_at_after_edit(reservation: &Reservation, previous: &Assignment, now: Time) -> Time {
+    let timing = &reservation.timing;
+    // The later occurrences of a series follow from the first.
+    if timing.start.is_some() || timing.recurs_at(previous.booked_at, previous.schedule.start) {
+        previous.booked_at
+    } else {
+        previous.schedule.start.min(now)
     }
 }

@@ -1,27 +1,27 @@
 //! Says why a reservation cannot be booked, and when it could be.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::fmt::Write;
-use std::sync::Arc;
 
-use super::packing::{Short, pack};
+pub use super::later_start::earliest_start;
+use super::packing::{Shortage, pack};
 use super::search::Search;
 use super::survey::{self, PreemptionLevel};
 use crate::model::cluster::Cluster;
+use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::node::Health;
+use crate::model::node_info::NodeInfo;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::calendar::Calendar;
-use crate::model::reservation::demand::{Amount, Hosts};
-use crate::parse::time::{self, NEVER, Time};
+use crate::model::reservation::demand::{Amount, Demand, Hosts};
+use crate::parse::time::{self, Time};
 use crate::parse::{Name, listed, tres};
 
-/// How many occurrences of a series are looked at, at most.
-const OCCURRENCES: usize = 400;
-
 /// The `tries` for the start that a message suggests. They are few, so that `kubectl apply` and other
-/// bookings do not wait long.
+/// reservations do not wait long.
 const QUICK_TRIES: usize = 16;
 
+/// Why a reservation has no assignment, as the reason and the message of a condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unmet {
     pub reason: &'static str,
@@ -31,44 +31,30 @@ pub struct Unmet {
 impl Unmet {
     const BUSY: &str = "NodesBusy";
 
-    /// Whether the nodes could do it at another time.
+    /// Whether the nodes could meet the demand at another time.
     pub fn is_about_time(&self) -> bool {
         self.reason == Self::BUSY
     }
 }
 
-/// Says why a search failed: either even empty nodes would not be enough, or other bookings and pods are in
+/// Says why a search failed: either even empty nodes would not be enough, or other reservations and pods are in
 /// the way.
 pub fn explain(search: &Search) -> Unmet {
     let mut calendar = Calendar::new(search.now);
-    let mut attempt = |level| pack(search, &mut survey::candidates(search, level, &mut calendar)).err();
-    if let Some(short) = attempt(PreemptionLevel::Everything) {
-        return beyond_the_cluster(search, &short);
+    if let Some(shortage) = shortage_at(search, PreemptionLevel::Everything, &mut calendar) {
+        return not_enough_resources(search, &shortage);
     }
-    let level = PreemptionLevel::most(search.reservation);
-    let mut message =
-        attempt(level).map_or_else(String::new, |short| counted(search, &short, "free at that time"));
-    let (mut reservations, mut pods) = (BTreeSet::new(), 0);
-    let start = search.schedule.current(search.now).map_or(search.now, |window| window.start.max(search.now));
-    for node_info in survey::suitable(search) {
-        for hold in node_info.holds().iter().filter(|hold| hold.reservation.name != search.reservation.name) {
-            let moments = calendar.moments(&[&hold.assignment.schedule, &search.schedule]);
-            reservations.extend(
-                moments.list.iter().any(|moment| moment.active.len() == 2).then_some(&hold.reservation.name),
-            );
-        }
-        let timed_pods = search.cluster.timed_pods(node_info, search.now);
-        pods += timed_pods
-            .filter(|timed| {
-                timed.is_ordinary()
-                    && timed.until > start
-                    && !level.overlooks(search.cluster, timed, search.now)
-            })
-            .count();
-    }
+    let level = PreemptionLevel::highest_for(search.reservation);
+    let mut message = match shortage_at(search, level, &mut calendar) {
+        Some(shortage) => describe(search.demand, &shortage, "free at that time"),
+        None => String::new(),
+    };
+    let node_infos = survey::suitable_nodes(search);
+    let reservations = overlapping_reservations(search, &node_infos, &mut calendar);
     if !reservations.is_empty() {
         let _ = write!(message, "; it overlaps reservation {}", listed(reservations));
     }
+    let pods = count_pods_in_the_way(search, &node_infos, level);
     if pods > 0 {
         let _ = write!(
             message,
@@ -78,104 +64,93 @@ pub fn explain(search: &Search) -> Unmet {
     Unmet { reason: Unmet::BUSY, message }
 }
 
-fn counted(search: &Search, short: &Short, state: &str) -> String {
-    let demand = search.demand;
-    let with_cpu_and_memory = if short.found > 0 && demand.gives("gpu") && !demand.gives("cpu") {
+fn shortage_at(search: &Search, level: PreemptionLevel, calendar: &mut Calendar) -> Option<Shortage> {
+    let mut candidates = survey::candidates(search, level, calendar);
+    pack(search, &mut candidates).err()
+}
+
+/// The other reservations that hold any of these nodes at some time in the search's schedule.
+fn overlapping_reservations<'a>(
+    search: &Search,
+    node_infos: &[&'a NodeInfo],
+    calendar: &mut Calendar,
+) -> BTreeSet<&'a Name> {
+    let mut names = BTreeSet::new();
+    for hold in node_infos.iter().flat_map(|node_info| node_info.holds()) {
+        if hold.reservation.name == search.reservation.name {
+            continue;
+        }
+        let moments = calendar.moments(&[&hold.assignment.schedule, &search.schedule]);
+        let are_ever_both_active = moments.list.iter().any(|moment| moment.active.len() == 2);
+        if are_ever_both_active {
+            names.insert(&hold.reservation.name);
+        }
+    }
+    names
+}
+
+/// Counts the ordinary pods on these nodes that outlast the start, and that `level` does not ignore.
+fn count_pods_in_the_way(search: &Search, node_infos: &[&NodeInfo], level: PreemptionLevel) -> usize {
+    let Search { cluster, now, .. } = *search;
+    let start = search.schedule.current(now).map_or(now, |window| window.start.max(now));
+    let is_in_the_way =
+        |timed: &TimedPod| timed.is_ordinary() && timed.until > start && !level.ignores(cluster, timed, now);
+    node_infos.iter().flat_map(|node_info| cluster.timed_pods(node_info, now)).filter(is_in_the_way).count()
+}
+
+/// A sentence such as "it needs 8 gpu, but only 4 of one type are free at that time". `state` is what follows "are".
+fn describe(demand: &Demand, shortage: &Shortage, state: &str) -> String {
+    let Shortage { wanted, found, .. } = *shortage;
+    let with_cpu_and_memory = if found > 0 && demand.gives("gpu") && !demand.gives("cpu") {
         " with their share of CPU and memory"
     } else {
         ""
     };
-    match (&short.tres, &demand.amount) {
-        (Some(tres), _) => {
-            let (wanted, found) = (tres::show(&tres.name, short.wanted), tres::show(&tres.name, short.found));
-            let nodes = demand.node_count.map(|count| format!(" on {count} node(s)")).unwrap_or_default();
-            let riders = if demand.tres().len() > 1 { " with the rest of tres" } else { with_cpu_and_memory };
-            let one_type =
-                if short.found > 0 && tres.is_gpu() && tres.kind.is_none() { " of one type" } else { "" };
-            format!("it needs {wanted} {tres}{nodes}, but only {found}{one_type} are {state}{riders}")
-        }
-        (None, Amount::PerNode(list)) => {
-            let each = listed(
-                list.iter().map(|(tres, amount)| format!("{} {tres}", tres::show(&tres.name, *amount))),
-            );
-            format!(
-                "it needs {} node(s) with {each} each, but only {} are {state}{with_cpu_and_memory}",
-                short.wanted, short.found
-            )
-        }
-        (None, _) => format!("it needs {} whole node(s), but only {} are {state}", short.wanted, short.found),
+    if let Some(tres) = &shortage.tres {
+        let one_type = if found > 0 && tres.is_gpu() && tres.kind.is_none() { " of one type" } else { "" };
+        let wanted = tres::show(&tres.name, wanted);
+        let found = tres::show(&tres.name, found);
+        let nodes = demand.node_count.map(|count| format!(" on {count} node(s)")).unwrap_or_default();
+        let with_more = if demand.tres().len() > 1 { " with the rest of tres" } else { with_cpu_and_memory };
+        return format!("it needs {wanted} {tres}{nodes}, but only {found}{one_type} are {state}{with_more}");
     }
+    if let Amount::PerNode(list) = &demand.amount {
+        let each =
+            listed(list.iter().map(|(tres, amount)| format!("{} {tres}", tres::show(&tres.name, *amount))));
+        return format!(
+            "it needs {wanted} node(s) with {each} each, but only {found} are {state}{with_cpu_and_memory}"
+        );
+    }
+    format!("it needs {wanted} whole node(s), but only {found} are {state}")
 }
 
 /// Explains a demand that the nodes could not meet even if they were empty.
-fn beyond_the_cluster(search: &Search, short: &Short) -> Unmet {
-    let cluster = search.cluster;
-    let mut message = counted(search, short, "among the nodes that it may use");
-    if search.demand.narrows()
-        && !cluster.node_infos().any(|node_info| cluster.may_book(search.demand, &node_info.node))
-    {
-        message = "no node matches its nodes, nodeSelector, features and partition together".into();
-    }
-    if let Hosts::Named(names) = &search.demand.hosts {
+fn not_enough_resources(search: &Search, shortage: &Shortage) -> Unmet {
+    let Search { cluster, demand, .. } = *search;
+    let matches_no_node =
+        demand.narrows() && !cluster.node_infos().any(|node_info| cluster.may_book(demand, &node_info.node));
+    let mut message = if matches_no_node {
+        "no node matches its nodes, nodeSelector, features and partition together".into()
+    } else {
+        describe(demand, shortage, "among the nodes that it may use")
+    };
+    if let Hosts::Named(names) = &demand.hosts {
+        let health_of = |name: &Name| cluster.node_info(name).map_or(Health::Absent, |info| info.node.health);
         for (health, state) in [
             (Health::Absent, "not in the cluster"),
             (Health::NotReady, "not ready"),
             (Health::Cordoned, "cordoned"),
         ] {
-            let is_so = |name: &&Name| {
-                cluster.node_info(name).map_or(Health::Absent, |node_info| node_info.node.health) == health
-            };
-            if names.iter().any(|name| is_so(&name)) {
-                let _ = write!(message, "; {state}: {}", listed(names.iter().filter(is_so)));
+            let affected: Vec<_> = names.iter().filter(|name| health_of(name) == health).collect();
+            if !affected.is_empty() {
+                let _ = write!(message, "; {state}: {}", listed(affected));
             }
         }
     }
-    if search.demand.gives("gpu") {
+    if demand.gives("gpu") {
         let _ = write!(message, "; the cluster's GPU types: {}", cluster.gpu_types());
     }
     Unmet { reason: "NotEnoughResources", message }
-}
-
-/// A later start at which the reservation could be booked as things stand.
-///
-/// The time ahead is cut into stretches, wherever the set of bookings that it would overlap changes. The
-/// first `tries` stretches are all tried, so an answer among them is the earliest. After those, the steps
-/// double.
-pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time, tries: usize) -> Option<Time> {
-    let search = Search::new(cluster, reservation, None, now);
-    let from = search.schedule.start.max(now);
-    let length =
-        search.schedule.current(now).map_or(0, |window| window.released.saturating_sub(window.start));
-    let node_infos = survey::suitable(&search);
-    let holds = node_infos.iter().flat_map(|node_info| node_info.holds());
-    let schedules: BTreeMap<_, _> =
-        holds.map(|hold| (&hold.reservation.name, &hold.assignment.schedule)).collect();
-    let mut ends: BTreeSet<_> = node_infos
-        .iter()
-        .flat_map(|node_info| cluster.timed_pods(node_info, now))
-        .map(|timed| timed.until)
-        .collect();
-    let mut turns = BTreeSet::new();
-    for window in schedules.values().flat_map(|schedule| schedule.windows(from).take(tries.min(OCCURRENCES)))
-    {
-        ends.insert(window.released);
-        turns.extend([window.start.saturating_sub(length).saturating_add(1), window.released]);
-    }
-    // Between two `turns` the reservation overlaps the same bookings and ever fewer pods. So within a stretch
-    // a later start is never worse, and a binary search finds the earliest.
-    let ends: Vec<_> = ends.range(from + 1..NEVER).copied().collect();
-    let stretches: Vec<_> = ends.chunk_by(|&a, &b| turns.range(a + 1..=b).next().is_none()).collect();
-    let (level, mut calendar) = (PreemptionLevel::most(reservation), Calendar::new(now));
-    let mut fits = |start| {
-        let later = Search { schedule: Arc::new(search.schedule.starting_at(start)), ..search.clone() };
-        survey::may_suffice(&later, &node_infos, level)
-            && pack(&later, &mut survey::candidates(&later, level, &mut calendar)).is_ok()
-    };
-    let steps = std::iter::successors(Some(0), |&at| Some(if at < tries { at + 1 } else { at * 2 }));
-    let tried = steps.take_while(|&at| at + 1 < stretches.len()).chain(stretches.len().checked_sub(1));
-    let stretch =
-        tried.map(|at| stretches[at]).find(|stretch| stretch.last().is_some_and(|&last| fits(last)))?;
-    stretch.get(stretch.partition_point(|&start| !fits(start))).copied()
 }
 
 /// What comes before the earliest start in a message.
