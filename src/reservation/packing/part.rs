@@ -73,8 +73,8 @@ fn divide_total(total: &TresList) -> Vec<Part> {
     let all_units: i64 = leads.iter().map(|(_, count)| count).sum();
     let mut parts = Vec::new();
     let mut placed = 0;
-    for &(ref lead, units) in leads {
-        let mut amounts = vec![(lead.clone(), units)];
+    for (lead, units) in leads.iter().cloned() {
+        let mut amounts = vec![(lead, units)];
         for (tres, amount) in others {
             amounts.push((tres.clone(), portion(*amount, placed, units, all_units)));
         }
