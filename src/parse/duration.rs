@@ -11,8 +11,9 @@ pub fn parse(text: &str) -> Parsed<Seconds> {
     if ["unlimited", "infinite", "-1"].contains(&clean.as_str()) {
         return Ok(NEVER);
     }
-    let with_letters = clean.contains(|c: char| c.is_ascii_alphabetic());
-    match if with_letters { with_units(&clean) } else { slurm(&clean) } {
+    let has_units = clean.contains(|c: char| c.is_ascii_alphabetic());
+    let seconds = if has_units { with_units(&clean) } else { slurm(&clean) };
+    match seconds {
         Some(seconds) if seconds <= LONGEST => Ok(seconds),
         Some(_) => Err(format!("{} is longer than 100 years; for no end, write UNLIMITED", quoted(text))),
         None => Err(format!(
@@ -31,36 +32,60 @@ fn slurm(text: &str) -> Option<Seconds> {
         (None, ..=2) => &[MINUTE, 1],
         _ => &[HOUR, MINUTE, 1],
     };
-    let mut parts =
-        days.map(|days| (days, DAY)).into_iter().chain(fields.into_iter().zip(units.iter().copied()));
-    parts.try_fold(0, |sum: Seconds, (digits, unit)| Some(sum.saturating_add(times(digits, unit)?)))
-}
-
-fn with_units(text: &str) -> Option<Seconds> {
-    let (mut rest, mut sum) = (text, 0 as Seconds);
-    while !rest.is_empty() {
-        let (number, tail) = rest.split_at(rest.find(|c: char| !c.is_ascii_digit() && c != '.')?);
-        let tail = tail.trim_start();
-        let (unit, tail) = tail.split_at(tail.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(tail.len()));
-        let unit = match unit {
-            "s" | "sec" | "secs" | "second" | "seconds" => 1,
-            "m" | "min" | "mins" | "minute" | "minutes" => MINUTE,
-            "h" | "hr" | "hrs" | "hour" | "hours" => HOUR,
-            "d" | "day" | "days" => DAY,
-            "w" | "week" | "weeks" => 7 * DAY,
-            _ => return None,
-        };
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
-        let scale = 10u64.checked_pow(fraction.len().try_into().ok()?).filter(|&scale| scale <= 1_000_000)?;
-        let part = (times(fraction, unit)? as u64).div_ceil(scale) as Seconds;
-        sum = sum.saturating_add(times(whole, unit)?).saturating_add(part);
-        rest = tail.trim_start();
+    let mut sum = match days {
+        Some(days) => in_seconds(days, DAY)?,
+        None => 0,
+    };
+    for (digits, &unit) in fields.into_iter().zip(units) {
+        sum = sum.saturating_add(in_seconds(digits, unit)?);
     }
     Some(sum)
 }
 
-fn times(digits: &str, unit: Seconds) -> Option<Seconds> {
-    is_digits(digits).then(|| digits.parse().unwrap_or(Seconds::MAX).saturating_mul(unit))
+/// Reads numbers that each have a unit, such as `2h30m` or `1.5 hours`.
+fn with_units(text: &str) -> Option<Seconds> {
+    let mut unread = text;
+    let mut sum: Seconds = 0;
+    while !unread.is_empty() {
+        let number_end = unread.find(|c: char| !c.is_ascii_digit() && c != '.')?;
+        let (number, tail) = unread.split_at(number_end);
+        let tail = tail.trim_start();
+        let unit_end = tail.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(tail.len());
+        let (unit, tail) = tail.split_at(unit_end);
+        sum = sum.saturating_add(decimal_in_seconds(number, unit_named(unit)?)?);
+        unread = tail.trim_start();
+    }
+    Some(sum)
+}
+
+fn unit_named(name: &str) -> Option<Seconds> {
+    match name {
+        "s" | "sec" | "secs" | "second" | "seconds" => Some(1),
+        "m" | "min" | "mins" | "minute" | "minutes" => Some(MINUTE),
+        "h" | "hr" | "hrs" | "hour" | "hours" => Some(HOUR),
+        "d" | "day" | "days" => Some(DAY),
+        "w" | "week" | "weeks" => Some(7 * DAY),
+        _ => None,
+    }
+}
+
+/// So many of `unit`, rounded up to a whole second. The number may have up to six decimal places.
+fn decimal_in_seconds(number: &str, unit: Seconds) -> Option<Seconds> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
+    if fraction.len() > 6 {
+        return None;
+    }
+    let scale = 10u64.pow(fraction.len() as u32);
+    let of_fraction = (in_seconds(fraction, unit)? as u64).div_ceil(scale) as Seconds;
+    Some(in_seconds(whole, unit)?.saturating_add(of_fraction))
+}
+
+/// So many of `unit`, or the largest number of seconds if that overflows.
+fn in_seconds(digits: &str, unit: Seconds) -> Option<Seconds> {
+    if !is_digits(digits) {
+        return None;
+    }
+    Some(digits.parse().unwrap_or(Seconds::MAX).saturating_mul(unit))
 }
 
 /// Rounds a time limit up, as Slurm does.
@@ -70,20 +95,19 @@ pub fn in_whole_minutes(seconds: Seconds) -> Seconds {
 
 /// Prints a duration in the form `1d2h30m`, which [`parse`] reads back.
 pub fn show(seconds: Seconds) -> String {
-    match seconds {
-        NEVER => "UNLIMITED".into(),
-        ..=0 => "0s".into(),
-        _ => [
-            (seconds / DAY, 'd'),
-            (seconds % DAY / HOUR, 'h'),
-            (seconds % HOUR / MINUTE, 'm'),
-            (seconds % MINUTE, 's'),
-        ]
-        .iter()
-        .filter(|(count, _)| *count > 0)
-        .map(|(count, unit)| format!("{count}{unit}"))
-        .collect(),
+    if seconds == NEVER {
+        return "UNLIMITED".into();
     }
+    if seconds <= 0 {
+        return "0s".into();
+    }
+    let parts = [
+        (seconds / DAY, 'd'),
+        (seconds % DAY / HOUR, 'h'),
+        (seconds % HOUR / MINUTE, 'm'),
+        (seconds % MINUTE, 's'),
+    ];
+    parts.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).collect()
 }
 
 #[cfg(test)]

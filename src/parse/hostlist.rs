@@ -14,31 +14,46 @@ const MAX_DIGITS: usize = 20;
 pub fn expand(text: &str) -> Parsed<Vec<Name>> {
     let refuse = |cause: String| format!("{} is not a hostlist: {cause}", quoted(text));
     let mut names = Vec::new();
-    let mut inside = false;
-    let lower = text.to_ascii_lowercase();
-    let patterns = lower.split(|c: char| {
-        inside = c == '[' || (inside && c != ']');
-        !inside && (c == ',' || c.is_whitespace())
-    });
-    for pattern in patterns.filter(|pattern| !pattern.is_empty()) {
-        names.extend(expand_one(pattern, MAX_NAMES - names.len()).map_err(refuse)?);
+    for pattern in split_patterns(&text.to_ascii_lowercase()) {
+        names.extend(expand_pattern(pattern, MAX_NAMES - names.len()).map_err(refuse)?);
     }
     if names.is_empty() {
         return Err(refuse("it names no node".into()));
     }
     let mut seen = HashSet::new();
-    Ok(names.into_iter().map(Name::from).filter(|name| seen.insert(name.clone())).collect())
+    let mut distinct = Vec::new();
+    for name in names.into_iter().map(Name::from) {
+        if seen.insert(name.clone()) {
+            distinct.push(name);
+        }
+    }
+    Ok(distinct)
 }
 
-fn expand_one(pattern: &str, room: usize) -> Parsed<Vec<String>> {
+/// Splits a hostlist at the commas and spaces that are outside brackets.
+fn split_patterns(text: &str) -> impl Iterator<Item = &str> {
+    let mut is_in_brackets = false;
+    let is_separator = move |c: char| {
+        match c {
+            '[' => is_in_brackets = true,
+            ']' => is_in_brackets = false,
+            _ => {}
+        }
+        !is_in_brackets && (c == ',' || c.is_whitespace())
+    };
+    text.split(is_separator).filter(|pattern| !pattern.is_empty())
+}
+
+/// Expands one pattern, such as `rack[1-2]gpu[01-04]`, to at most `room` names.
+fn expand_pattern(pattern: &str, room: usize) -> Parsed<Vec<String>> {
     let mut names = vec![String::new()];
-    let mut rest = pattern;
-    while !rest.is_empty() {
-        let (endings, tail) = if let Some(opened) = rest.strip_prefix('[') {
+    let mut unread = pattern;
+    while !unread.is_empty() {
+        let (endings, tail) = if let Some(opened) = unread.strip_prefix('[') {
             let (ranges, tail) = opened.split_once(']').ok_or("a [ is never closed")?;
             (numbers(ranges, room / names.len())?, tail)
         } else {
-            let (literal, tail) = rest.split_at(rest.find('[').unwrap_or(rest.len()));
+            let (literal, tail) = unread.split_at(unread.find('[').unwrap_or(unread.len()));
             if let Some(odd) = literal.chars().find(|&c| !c.is_ascii_alphanumeric() && c != '-' && c != '.') {
                 return Err(format!("a node name cannot contain {odd:?}"));
             }
@@ -52,7 +67,7 @@ fn expand_one(pattern: &str, room: usize) -> Parsed<Vec<String>> {
             .iter()
             .flat_map(|name| endings.iter().map(move |ending| format!("{name}{ending}")))
             .collect();
-        rest = tail;
+        unread = tail;
     }
     if names.len() > room { Err(too_many()) } else { Ok(names) }
 }
@@ -63,7 +78,8 @@ fn numbers(ranges: &str, room: usize) -> Parsed<Vec<String>> {
     let mut numbers = Vec::new();
     for range in ranges.split(',') {
         let (low, high) = range.split_once('-').unwrap_or((range, range));
-        let (low, high) = (low.trim(), high.trim());
+        let low = low.trim();
+        let high = high.trim();
         let number = |text: &str| {
             if is_digits(text) && text.len() <= MAX_DIGITS { text.parse::<u64>().ok() } else { None }
         };
@@ -88,33 +104,44 @@ fn too_many() -> String {
 /// A short hostlist for these names. Names that differ only in their last number are joined, so `g01` and
 /// `g02` become `g[01-02]`.
 pub fn compress<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
-    let mut groups = BTreeMap::<(&str, &str), Vec<&str>>::new();
+    let mut groups = BTreeMap::<Affixes, Vec<&str>>::new();
     for name in names {
-        let end = name.rfind(|c: char| c.is_ascii_digit()).map_or(name.len(), |last| last + 1);
-        let prefix = name[..end].trim_end_matches(|c: char| c.is_ascii_digit());
-        groups.entry((prefix, &name[end..])).or_default().push(&name[prefix.len()..end]);
+        let number_end = name.rfind(|c: char| c.is_ascii_digit()).map_or(name.len(), |last| last + 1);
+        let (head, suffix) = name.split_at(number_end);
+        let prefix = head.trim_end_matches(|c: char| c.is_ascii_digit());
+        groups.entry(Affixes { prefix, suffix }).or_default().push(&head[prefix.len()..]);
     }
     let mut patterns = Vec::new();
-    for ((prefix, suffix), mut digits) in groups {
-        digits.sort_by_key(|digits| (digits.len(), *digits));
-        if digits.len() == 1
-            || digits.iter().any(|digits| digits.len() > MAX_DIGITS || digits.parse::<u32>().is_err())
-        {
-            patterns.extend(digits.iter().map(|digits| format!("{prefix}{digits}{suffix}")));
-            continue;
+    for (Affixes { prefix, suffix }, mut numbers) in groups {
+        numbers.sort_by_key(|digits| (digits.len(), *digits));
+        let fits_in_brackets = |digits: &&str| digits.len() <= MAX_DIGITS && digits.parse::<u32>().is_ok();
+        if numbers.len() > 1 && numbers.iter().all(fits_in_brackets) {
+            patterns.push(format!("{prefix}[{}]{suffix}", as_ranges(&numbers)));
+        } else {
+            patterns.extend(numbers.iter().map(|digits| format!("{prefix}{digits}{suffix}")));
         }
-        let follows = |a: &&str, b: &&str| {
-            a.parse::<u64>().is_ok_and(|n| format!("{:0width$}", n + 1, width = a.len()) == *b)
-        };
-        let ranges: Vec<_> = (digits.chunk_by(follows))
-            .map(|run| match run {
-                [first, .., last] => format!("{first}-{last}"),
-                _ => run.concat(),
-            })
-            .collect();
-        patterns.push(format!("{prefix}[{}]{suffix}", ranges.join(",")));
     }
     patterns.join(",")
+}
+
+/// What comes before and after the last number in a name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Affixes<'a> {
+    prefix: &'a str,
+    suffix: &'a str,
+}
+
+/// Joins sorted numbers, so that 01, 02, 03 and 07 give `01-03,07`.
+fn as_ranges(numbers: &[&str]) -> String {
+    let are_consecutive = |a: &&str, b: &&str| {
+        a.parse::<u64>().is_ok_and(|n| format!("{:0width$}", n + 1, width = a.len()) == *b)
+    };
+    let as_range = |run: &[&str]| match run {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => run.concat(),
+    };
+    let ranges: Vec<_> = numbers.chunk_by(are_consecutive).map(as_range).collect();
+    ranges.join(",")
 }
 
 #[cfg(test)]

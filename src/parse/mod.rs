@@ -62,11 +62,12 @@ pub fn quoted(text: &str) -> String {
 /// Escapes the characters that a terminal would act on: control characters, and those that change the
 /// direction of text.
 pub fn printable(text: &str) -> String {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
+    let needs_escape =
+        |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    if !text.contains(needs_escape) {
         return text.into();
     }
-    text.chars().map(|c| if acts(c) { c.escape_default().to_string() } else { c.into() }).collect()
+    text.chars().map(|c| if needs_escape(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }
 
 /// Joins items with commas for a message. It shows up to ten and counts the rest. With no items it gives
@@ -74,8 +75,10 @@ pub fn printable(text: &str) -> String {
 pub fn listed(items: impl IntoIterator<Item = impl fmt::Display>) -> String {
     let mut items = items.into_iter();
     let shown: Vec<_> = items.by_ref().take(10).map(|item| item.to_string()).collect();
+    if shown.is_empty() {
+        return "none".into();
+    }
     match items.count() {
-        _ if shown.is_empty() => "none".into(),
         0 => shown.join(", "),
         more => format!("{} and {more} more", shown.join(", ")),
     }
@@ -103,7 +106,8 @@ pub fn as_object_name(text: &str) -> String {
     text.trim().to_ascii_lowercase().replace('_', "-")
 }
 
-/// Makes any text the name of a namespace, by putting `-` for each other sign. It is empty if no letter or digit is left.
+/// Turns any text into the name of a namespace: `Ana O'Neil` becomes `ana-o-neil`. The name is empty if the text has
+/// no letter or digit.
 pub fn slug(text: &str) -> String {
     let name: String =
         text.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' }).collect();
@@ -142,6 +146,14 @@ pub fn is_object_name(text: &str) -> bool {
 pub fn digest(value: impl std::hash::Hash) -> u64 {
     use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
     BuildHasherDefault::<DefaultHasher>::new().hash_one(value)
+}
+
+/// The text before the first `separator`, and the text after it if there is a separator.
+fn split_optional(text: &str, separator: char) -> (&str, Option<&str>) {
+    match text.split_once(separator) {
+        Some((before, after)) => (before, Some(after)),
+        None => (text, None),
+    }
 }
 
 fn is_digits(text: &str) -> bool {

@@ -1,6 +1,6 @@
 //! Reads and prints Kubernetes quantities, using only integer arithmetic.
 
-use super::quoted;
+use super::{Parsed, quoted};
 
 /// The largest amount that we count. Thousands of them still add up within an `i128`, and a few
 /// within an `i64`.
@@ -44,62 +44,81 @@ pub fn parse(text: &str, decimals: i32) -> Result<Scaled, Fault> {
     if whole.len() + fraction.len() == 0 || fraction.contains('.') {
         return Err(Fault::Malformed);
     }
-    let (twos, tens) = multiplier(suffix.trim_start()).ok_or(Fault::Malformed)?;
+    let multiplier = Multiplier::parse(suffix.trim_start()).ok_or(Fault::Malformed)?;
     let fraction = fraction.trim_end_matches('0');
-    let mantissa = (whole.bytes().chain(fraction.bytes()))
-        .try_fold(0u128, |sum, digit| sum.checked_mul(10)?.checked_add(u128::from(digit - b'0')))
-        .and_then(|mantissa| mantissa.checked_mul(1 << twos))
-        .ok_or(Fault::TooLarge)?;
+    let digits = digits_as_number(whole.bytes().chain(fraction.bytes())).ok_or(Fault::TooLarge)?;
+    let mantissa = digits.checked_mul(1 << multiplier.power_of_two).ok_or(Fault::TooLarge)?;
     if mantissa == 0 {
         return Ok(Scaled { value: 0, exact: true });
     }
     if text.starts_with('-') {
         return Err(Fault::Negative);
     }
-    let exponent = i64::from(tens) + i64::from(decimals) - fraction.len() as i64;
-    let power = u32::try_from(exponent.unsigned_abs()).ok().and_then(|n| 10u128.checked_pow(n));
-    let (value, exact) = match (exponent >= 0, power) {
-        (true, power) => (power.and_then(|power| mantissa.checked_mul(power)).ok_or(Fault::TooLarge)?, true),
-        (false, Some(power)) => (mantissa.div_ceil(power), mantissa % power == 0),
-        (false, None) => (1, false),
-    };
-    let value = i64::try_from(value).ok().filter(|&value| value <= MAX).ok_or(Fault::TooLarge)?;
-    Ok(Scaled { value, exact })
+    let exponent = i64::from(multiplier.power_of_ten) + i64::from(decimals) - fraction.len() as i64;
+    scale(mantissa, exponent)
 }
 
-/// What a suffix multiplies by, as a power of two and a power of ten: `Ki` is `(10, 0)` and `k` is `(0, 3)`.
-fn multiplier(suffix: &str) -> Option<(u32, i32)> {
-    match suffix {
-        "" => return Some((0, 0)),
-        "m" => return Some((0, -3)),
-        "u" => return Some((0, -6)),
-        "n" => return Some((0, -9)),
-        _ => {}
+/// `None` if the number overflows.
+fn digits_as_number(digits: impl Iterator<Item = u8>) -> Option<u128> {
+    let mut number = 0u128;
+    for digit in digits {
+        number = number.checked_mul(10)?.checked_add(u128::from(digit - b'0'))?;
     }
-    if let Some(exponent) = suffix.strip_prefix(['e', 'E']).and_then(|digits| digits.parse().ok()) {
-        return Some((0, exponent));
+    Some(number)
+}
+
+/// `mantissa` × 10^`exponent`, rounded up. `mantissa` is not 0.
+fn scale(mantissa: u128, exponent: i64) -> Result<Scaled, Fault> {
+    let power = u32::try_from(exponent.unsigned_abs()).ok().and_then(|n| 10u128.checked_pow(n));
+    let within_max =
+        |value: u128| i64::try_from(value).ok().filter(|&value| value <= MAX).ok_or(Fault::TooLarge);
+    if exponent >= 0 {
+        let value = power.and_then(|power| mantissa.checked_mul(power)).ok_or(Fault::TooLarge)?;
+        return Ok(Scaled { value: within_max(value)?, exact: true });
     }
-    let lower = suffix.to_ascii_lowercase();
-    let (letter, rest) = lower.split_at_checked(1)?;
-    let step = "kmgtpe".find(letter)? as u32 + 1;
-    match rest {
-        "i" | "ib" => Some((10 * step, 0)),
-        "" | "b" => Some((0, 3 * step as i32)),
-        _ => None,
+    // A divisor that overflows is larger than any mantissa.
+    let Some(divisor) = power else { return Ok(Scaled { value: 1, exact: false }) };
+    Ok(Scaled { value: within_max(mantissa.div_ceil(divisor))?, exact: mantissa.is_multiple_of(divisor) })
+}
+
+/// What a suffix multiplies by: `Ki` is 2¹⁰, and `k` is 10³.
+struct Multiplier {
+    power_of_two: u32,
+    power_of_ten: i32,
+}
+
+impl Multiplier {
+    fn parse(suffix: &str) -> Option<Self> {
+        let decimal = |power_of_ten| Some(Self { power_of_two: 0, power_of_ten });
+        match suffix {
+            "" => return decimal(0),
+            "m" => return decimal(-3),
+            "u" => return decimal(-6),
+            "n" => return decimal(-9),
+            _ => {}
+        }
+        if let Some(exponent) = suffix.strip_prefix(['e', 'E']).and_then(|digits| digits.parse().ok()) {
+            return decimal(exponent);
+        }
+        let lower = suffix.to_ascii_lowercase();
+        let (letter, ending) = lower.split_at_checked(1)?;
+        let step = "kmgtpe".find(letter)? as u32 + 1;
+        match ending {
+            "i" | "ib" => Some(Self { power_of_two: 10 * step, power_of_ten: 0 }),
+            "" | "b" => decimal(3 * step as i32),
+            _ => None,
+        }
     }
 }
 
 /// Reads an amount as Slurm writes it, where `4G` and `4GB` are 4 × 2³⁰. A bare number has the given `unit`, such as `M`.
-pub fn slurm(text: &str, unit: &str, decimals: i32) -> super::Parsed<i64> {
+pub fn slurm(text: &str, unit: &str, decimals: i32) -> Parsed<i64> {
     let clean = text.trim().to_ascii_uppercase();
     let number = clean.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let unit = if number.len() == clean.len() {
-        unit
-    } else {
-        clean[number.len()..].trim_end_matches('B').trim_end_matches('I')
-    };
-    if !["K", "M", "G", "T", "P"].contains(&unit) && number.len() < clean.len() {
-        return Err(format!("{} is not an amount, such as 500 or 4G", super::quoted(text)));
+    let letters = &clean[number.len()..];
+    let unit = if letters.is_empty() { unit } else { letters.trim_end_matches('B').trim_end_matches('I') };
+    if !letters.is_empty() && !["K", "M", "G", "T", "P"].contains(&unit) {
+        return Err(format!("{} is not an amount, such as 500 or 4G", quoted(text)));
     }
     let suffix = if unit.is_empty() { "" } else { "i" };
     parse(&format!("{}{unit}{suffix}", number.trim()), decimals)
@@ -114,7 +133,8 @@ pub fn cores(milli: i64) -> String {
 
 /// Prints thousandths as a decimal number, so 1500 gives `1.5`.
 pub fn decimal(milli: i128) -> String {
-    format!("{}.{:03}", milli / 1000, (milli % 1000).abs()).trim_end_matches('0').trim_end_matches('.').into()
+    let padded = format!("{}.{:03}", milli / 1000, (milli % 1000).abs());
+    padded.trim_end_matches('0').trim_end_matches('.').into()
 }
 
 /// Prints bytes with the largest binary suffix that needs no rounding, as in `1536Mi`.

@@ -9,13 +9,17 @@ use super::{Parsed, duration, is_digits, quoted};
 const NAMED: [(&str, i8); 5] =
     [("midnight", 0), ("elevenses", 11), ("noon", 12), ("fika", 15), ("teatime", 16)];
 
-/// Reads a time. One with no date, or a date with no year, means the next time that it comes round.
+/// Reads a time. A time with no date, or a date with no year, means the next time that it comes round.
 pub fn parse(text: &str, zone: &TimeZone, now: Time) -> Parsed<Time> {
     let clean = text.trim().to_ascii_lowercase();
-    let found = match (clean.strip_prefix("now"), clean.strip_prefix("uts")) {
-        (Some(offset), _) => from_now(&offset.replace(' ', ""), now),
-        (_, Some(seconds)) => seconds.parse().ok(),
-        _ => clean.parse().ok().map(jiff::Timestamp::as_second).or_else(|| local(&clean, zone, now)),
+    let found = if let Some(offset) = clean.strip_prefix("now") {
+        from_now(&offset.replace(' ', ""), now)
+    } else if let Some(unix_seconds) = clean.strip_prefix("uts") {
+        unix_seconds.parse().ok()
+    } else if let Ok(timestamp) = clean.parse::<jiff::Timestamp>() {
+        Some(timestamp.as_second())
+    } else {
+        local(&clean, zone, now)
     };
     found.filter(|&at| time::timestamp(at).is_some()).ok_or_else(|| {
         format!(
@@ -29,38 +33,54 @@ fn from_now(offset: &str, now: Time) -> Option<Time> {
     if offset.is_empty() {
         return Some(now);
     }
-    let (sign, length) =
-        offset.strip_prefix('+').map(|rest| (1, rest)).or(offset.strip_prefix('-').map(|rest| (-1, rest)))?;
+    let (sign, length) = offset.split_at_checked(1)?;
     // A bare number means seconds here, although in a duration it means minutes.
     let seconds = if is_digits(length) { length.parse().ok()? } else { duration::parse(length).ok()? };
-    now.checked_add(sign * Some(seconds).filter(|&seconds| seconds != NEVER)?)
+    if seconds == NEVER {
+        return None;
+    }
+    match sign {
+        "+" => now.checked_add(seconds),
+        "-" => now.checked_sub(seconds),
+        _ => None,
+    }
 }
 
+/// Reads a date, a time of day, or both, as local time in `zone`.
 fn local(text: &str, zone: &TimeZone, now: Time) -> Option<Time> {
-    let named = NAMED.iter().find_map(|&(name, hour)| Some((text.strip_suffix(name)?, hour)));
-    let (date, clock) = match (named, text.split_once(':')) {
-        (Some((date, hour)), _) => (date, Clock::new(hour, 0, 0, 0).ok()?),
-        (None, Some((before, _))) => {
-            let date = before.trim_end_matches(|c: char| c.is_ascii_digit());
-            (date, clock(&text[date.len()..])?)
-        }
-        (None, None) => (text, Clock::midnight()),
-    };
+    let (date, clock) = split_date_and_clock(text)?;
     let today = zone.to_datetime(time::timestamp(now)?).date();
-    let at = |date: Date| zone.to_timestamp(date.to_datetime(clock)).ok().map(jiff::Timestamp::as_second);
-    match date.trim_end_matches([' ', '-', 't']) {
-        "" if named.is_none() && !text.contains(':') => None,
-        "" => at(today).filter(|&at| at > now).or_else(|| at(today.tomorrow().ok()?)),
-        "today" => at(today),
-        "tomorrow" => at(today.tomorrow().ok()?),
-        date if date.contains('-') => {
-            if date.len() == 10 {
-                at(date.parse().ok()?)
-            } else {
-                None
-            }
+    let on = |date: Date, clock: Clock| {
+        zone.to_timestamp(date.to_datetime(clock)).ok().map(jiff::Timestamp::as_second)
+    };
+    let date = date.trim_end_matches([' ', '-', 't']);
+    if date.is_empty() {
+        let clock = clock?;
+        let later_today = on(today, clock).filter(|&at| at > now);
+        return later_today.or_else(|| on(today.tomorrow().ok()?, clock));
+    }
+    on(parse_date(date, today)?, clock.unwrap_or(Clock::midnight()))
+}
+
+/// The text of the date, which may be empty, and the time of day if there is one after it.
+fn split_date_and_clock(text: &str) -> Option<(&str, Option<Clock>)> {
+    for (name, hour) in NAMED {
+        if let Some(date) = text.strip_suffix(name) {
+            return Some((date, Some(Clock::new(hour, 0, 0, 0).ok()?)));
         }
-        date => at(american(date, today)?),
+    }
+    let Some((up_to_hour, _)) = text.split_once(':') else { return Some((text, None)) };
+    let date = up_to_hour.trim_end_matches(|c: char| c.is_ascii_digit());
+    Some((date, Some(clock(&text[date.len()..])?)))
+}
+
+fn parse_date(text: &str, today: Date) -> Option<Date> {
+    match text {
+        "today" => Some(today),
+        "tomorrow" => today.tomorrow().ok(),
+        text if !text.contains('-') => american(text, today),
+        text if text.len() == "YYYY-MM-DD".len() => text.parse().ok(),
+        _ => None,
     }
 }
 
@@ -90,6 +110,7 @@ fn american(text: &str, today: Date) -> Option<Date> {
     };
     match fields[..] {
         [month, day, year] => Date::new(2000 + i16::from(year), month, day).ok(),
+        // The next February 29 may be eight years ahead.
         [month, day] => (0..=8)
             .filter_map(|ahead| Date::new(today.year() + ahead, month, day).ok())
             .find(|&date| date >= today),

@@ -14,8 +14,8 @@ pub const MINUTE: Seconds = 60;
 pub const HOUR: Seconds = 60 * MINUTE;
 pub const DAY: Seconds = 24 * HOUR;
 
-/// Reads an RFC 3339 time. One without an offset is taken as local time in `zone`, and is refused if no zone
-/// is given.
+/// Reads an RFC 3339 time. A time without an offset is taken as local time in `zone`, and is refused if no
+/// zone is given.
 pub fn parse(text: &str, zone: Option<&TimeZone>) -> Parsed<Time> {
     if let Ok(time) = text.trim().parse::<Timestamp>() {
         return Ok(time.as_second());

@@ -5,7 +5,7 @@
 use std::fmt;
 
 use super::quantity::{self, Scaled};
-use super::{Name, Parsed, is_digits, quoted};
+use super::{Name, Parsed, is_digits, quoted, split_optional};
 
 /// The TRES that is the weighted sum of a pod's resources, counted in thousandths. It exists only in a
 /// policy's limits.
@@ -37,11 +37,13 @@ impl Tres {
     pub fn parse(text: &str) -> Parsed<Self> {
         let lower = text.trim().to_ascii_lowercase();
         let mut bare = lower.as_str();
-        while let Some(("gres" | "gres.dev", rest)) = bare.split_once('/') {
-            bare = rest;
+        while let Some(("gres" | "gres.dev", unprefixed)) = bare.split_once('/') {
+            bare = unprefixed;
         }
-        let (name, kind) =
-            bare.split_once(':').map_or((bare, None), |(name, kind)| (name.trim(), Some(kind.trim())));
+        let (name, kind) = match bare.split_once(':') {
+            Some((name, kind)) => (name.trim(), Some(kind.trim())),
+            None => (bare, None),
+        };
         let is_word = |word: &str| word.len() <= 317 && super::is_word(word, "-_./");
         if !is_word(name) || !kind.is_none_or(is_word) {
             return Err(format!("{} is not a TRES name, such as cpu, memory, gpu or gpu:a100", quoted(text)));
@@ -78,10 +80,10 @@ impl Tres {
             let unit = if self.name == "cpu" { "millicores" } else { "units" };
             return Err(format!("{} is not a whole number of {unit}", quoted(text)));
         }
-        self.plausible(value, text)
+        self.check_plausible(value, text)
     }
 
-    fn plausible(&self, value: i64, text: &str) -> Parsed<i64> {
+    fn check_plausible(&self, value: i64, text: &str) -> Parsed<i64> {
         match self.name.as_str() {
             "gpu" | "cpu" if value > MAX_COUNT * 10i64.pow(decimals(&self.name) as u32) => {
                 Err(format!("{} is too large; the most is {MAX_COUNT}", quoted(text)))
@@ -99,7 +101,10 @@ impl Tres {
 impl fmt::Display for Tres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.name)?;
-        self.kind.iter().try_for_each(|kind| write!(f, ":{kind}"))
+        if let Some(kind) = &self.kind {
+            write!(f, ":{kind}")?;
+        }
+        Ok(())
     }
 }
 
@@ -113,9 +118,8 @@ impl serde::Serialize for Tres {
 impl<'de> serde::Deserialize<'de> for Tres {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = Name::deserialize(deserializer)?;
-        Ok(text
-            .split_once(':')
-            .map_or_else(|| Self::new(&text, None), |(name, kind)| Self::new(name, Some(kind))))
+        let (name, kind) = split_optional(&text, ':');
+        Ok(Self::new(name, kind))
     }
 }
 
@@ -156,14 +160,16 @@ pub fn parse_list(text: &str) -> Parsed<Vec<(Tres, i64)>> {
     Ok(list)
 }
 
+/// Reads `name[:type][:count]`, where `=` may also come before the count.
 fn parse_entry(entry: &str) -> Parsed<(Tres, i64)> {
     if let Some(at) = entry.rfind([':', '=']) {
-        let (name, last) = (&entry[..at], entry[at + 1..].trim());
-        if let Some(count) = count(last) {
+        let name = &entry[..at];
+        let last = entry[at + 1..].trim();
+        if let Some(count) = parse_count(last) {
             let tres = Tres::parse(name)?;
             let count = count.map_err(|fault| fault.describe(last))?;
             let scaled = count.saturating_mul(10i64.pow(decimals(&tres.name) as u32));
-            return tres.plausible(scaled, last).map(|count| (tres, count));
+            return tres.check_plausible(scaled, last).map(|count| (tres, count));
         }
         if entry[at..].starts_with('=') || name.contains(':') || last.is_empty() {
             return Err(format!("{} does not end in a count; write name[:type][:count]", quoted(entry)));
@@ -175,7 +181,7 @@ fn parse_entry(entry: &str) -> Parsed<(Tres, i64)> {
 
 /// Reads a count as Slurm does, where `10K` is 10240 and `10KB` is 10000. Returns `None` if the text is not a
 /// count, and the caller then takes it for a type.
-fn count(text: &str) -> Option<Result<i64, quantity::Fault>> {
+fn parse_count(text: &str) -> Option<Result<i64, quantity::Fault>> {
     let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
     let suffix = text[number.len()..].to_ascii_lowercase();
     let unit = match suffix.as_bytes() {
@@ -187,8 +193,10 @@ fn count(text: &str) -> Option<Result<i64, quantity::Fault>> {
         | [b'k' | b'm' | b'g' | b't' | b'p', b'i', b'b'] => "",
         _ => return None,
     };
-    is_digits(number.strip_prefix('-').unwrap_or(number))
-        .then(|| quantity::parse(&format!("{number}{suffix}{unit}"), 0).map(|scaled| scaled.value))
+    if !is_digits(number.strip_prefix('-').unwrap_or(number)) {
+        return None;
+    }
+    Some(quantity::parse(&format!("{number}{suffix}{unit}"), 0).map(|scaled| scaled.value))
 }
 
 #[cfg(test)]
