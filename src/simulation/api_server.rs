@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::history::{named, pod_json};
-use super::outcome::Said;
+use super::outcome::Message;
 use super::script::Program;
 use super::{Event, Simulation};
 use crate::api::objects::{NodeObject, PodObject, StatusCondition};
@@ -18,7 +18,7 @@ use crate::parse::time::{self, Time};
 
 #[derive(Default)]
 pub(super) struct ApiServer {
-    /// Counts the writes. It also numbers the UIDs, so that those sort by age.
+    /// Counts the writes. It also numbers the UIDs, so that UIDs sort by age.
     pub writes: u64,
     pub pods: BTreeMap<Name, StoredPod>,
     /// The Job that made each pod.
@@ -72,8 +72,8 @@ pub(super) fn api_time(time: Time) -> Option<ApiTime> {
     time::timestamp(time).map(ApiTime)
 }
 
-/// Shows a cache one of [`ApiServer::objects`].
-pub(super) fn show(cache: &mut Cache, object: &Value) -> serde_json::Result<()> {
+/// Passes one of [`ApiServer::objects`] to a cache, as a watch would.
+pub(super) fn apply_to_cache(cache: &mut Cache, object: &Value) -> serde_json::Result<()> {
     let Key { kind, name, .. } = Key::of(object);
     match kind.as_str() {
         "Node" => cache.apply_node(&Deserialize::deserialize(object)?),
@@ -112,7 +112,8 @@ impl Simulation {
     }
 
     fn store(&mut self, key: &Key, mut object: Value) -> anyhow::Result<()> {
-        self.stamp(&mut object, self.api.objects.get(key).map(|old| old["metadata"].clone()));
+        let old_metadata = self.api.objects.get(key).map(|old| old["metadata"].clone());
+        self.stamp(&mut object, old_metadata);
         if key.kind == "Node" {
             object["metadata"]["labels"]["kubernetes.io/hostname"] = key.name.as_str().into();
             if object["status"]["conditions"].is_null() {
@@ -121,10 +122,10 @@ impl Simulation {
             self.scheduler.set_node(&NodeObject::deserialize(&object)?);
             self.schedule(self.now + self.settings.repair_delay, Event::Alarm);
         }
-        show(&mut self.cache, &object)?;
+        apply_to_cache(&mut self.cache, &object)?;
         if key.kind == "GresPolicy"
-            && let Some(invalid) =
-                self.cache.objects().policies.get(&key.name).and_then(|it| it.invalid.as_ref())
+            && let Some(policy) = self.cache.objects().policies.get(&key.name)
+            && let Some(invalid) = &policy.invalid
         {
             anyhow::bail!("{invalid}");
         }
@@ -135,7 +136,7 @@ impl Simulation {
         Ok(())
     }
 
-    /// Fills in the metadata that the API server owns. `old` is that of the object's last version.
+    /// Fills in the metadata that the API server owns. `old` is the metadata of the object's last version.
     pub(super) fn stamp(&mut self, object: &mut Value, old: Option<Value>) {
         self.api.writes += 1;
         let old = old.unwrap_or_else(
@@ -170,6 +171,7 @@ impl Simulation {
         }
     }
 
+    /// Changes a pod, and adds the change to the history.
     pub(super) fn write_pod(&mut self, name: &str, edit: impl FnOnce(&mut StoredPod)) {
         self.edit_pod(name, edit);
         if let Some(pod) = self.api.pods.get(name) {
@@ -186,15 +188,15 @@ impl Simulation {
     }
 
     /// Notes the reason that a waiting pod is given.
-    pub(super) fn tell(&mut self, pod: &str, text: String) {
+    pub(super) fn note_reason_in_outcome(&mut self, pod: &str, text: String) {
         let at = self.second();
         if let Some(life) = self.outcome.pods.get_mut(pod) {
-            life.told.push(Said { at, text });
+            life.told.push(Message { at, text });
         }
     }
 
     /// Adds to the history a reason that we have given, in an Event, at the gate or through the scheduler.
-    pub(super) fn record_reason(&mut self, pod: &str, text: &str) {
+    pub(super) fn note_reason_in_history(&mut self, pod: &str, text: &str) {
         self.history
             .changed(self.now, || json!({"kind": "Told", "metadata": {"name": pod}, "message": text}));
     }

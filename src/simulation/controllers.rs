@@ -4,9 +4,9 @@
 use serde_json::{Value, json};
 
 use super::Simulation;
-use super::outcome::{Place, PlanChange, Said};
+use super::outcome::{Message, Place, PlanChange};
 use crate::api::keys;
-use crate::api::objects::{NodeTerms, StatusCondition};
+use crate::api::objects::{NodeTerms, PodObject, StatusCondition};
 use crate::cache::tick::Nomination;
 use crate::model::pod::Pod;
 use crate::model::pod::affinity::RequiredAffinity;
@@ -31,12 +31,7 @@ impl Simulation {
         if pod.constraints().is_queued {
             self.write_pod(&pod.name, |stored| {
                 stored.object.annotate(keys::WOKEN, stamp);
-                stored.object.metadata.annotations.get_or_insert_default().remove(keys::QUEUED);
-                let mut gates = stored.object.spec.scheduling_gates.take().unwrap_or_default();
-                gates.retain(|gate| gate.name != keys::QUEUED);
-                if !gates.is_empty() {
-                    stored.object.spec.scheduling_gates = Some(gates);
-                }
+                lift_gate(&mut stored.object);
             });
         } else {
             self.edit_pod(&pod.name, |stored| stored.object.annotate(keys::WOKEN, stamp));
@@ -46,15 +41,15 @@ impl Simulation {
 
     pub(super) fn run_controllers(&mut self) {
         let tick = self.cache.tick();
-        let notices = if self.tells_reasons { self.cache.notices() } else { Vec::new() };
+        let notices = if self.explains_waits { self.cache.notices() } else { Vec::new() };
         self.next_eviction = tick.next_eviction;
         for eviction in tick.evictions {
             self.evict(&eviction);
         }
         // No rule reads a reason back from its pod, so it is only recorded.
         for Notice { pod, reason, message } in notices {
-            self.record_reason(&pod.name, &reason.refusal.to_string());
-            self.tell(&pod.name, message);
+            self.note_reason_in_history(&pod.name, &reason.refusal.to_string());
+            self.note_reason_in_outcome(&pod.name, message);
         }
         for Nomination { pod, node } in tick.nominations {
             self.edit_pod(&pod.name, |stored| stored.object.status.nominated_node_name = node.to_string());
@@ -70,12 +65,7 @@ impl Simulation {
     /// `None` if one of the pod's PersistentVolumeClaims is missing.
     fn volume_affinities(&self, pod: &str) -> Option<Vec<RequiredAffinity>> {
         let nodes = self.scheduler.volume_nodes(&self.api.pods.get(pod)?.object).ok()?;
-        let affinity = |node: &Name| {
-            let requirement = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
-            let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [requirement]}]});
-            Some(RequiredAffinity::parse(&serde_json::from_value::<NodeTerms>(terms).ok()?))
-        };
-        nodes.iter().map(affinity).collect()
+        nodes.iter().map(affinity_to_node).collect()
     }
 
     fn evict(&mut self, eviction: &Eviction) {
@@ -101,8 +91,8 @@ impl Simulation {
             let metadata = json!({"name": format!("{}.evicted", pod.name)});
             json!({"kind": "Event", "metadata": metadata, "involvedObject": {"name": pod.name}, "message": text})
         });
-        let said = Said { at: self.second(), text };
-        self.outcome.pods.entry(pod.name.clone()).or_default().evicted = Some(said);
+        let message = Message { at: self.second(), text };
+        self.outcome.pods.entry(pod.name.clone()).or_default().evicted = Some(message);
     }
 
     pub(super) fn publish_plans(&mut self) {
@@ -111,7 +101,8 @@ impl Simulation {
             return;
         }
         for old in std::mem::take(&mut self.plans) {
-            if plans.binary_search_by(|plan| plan.pod.cmp(&old.pod)).is_err() {
+            let is_dropped = plans.binary_search_by(|plan| plan.pod.cmp(&old.pod)).is_err();
+            if is_dropped {
                 self.note_plan(&old.pod, None);
             }
         }
@@ -135,4 +126,22 @@ impl Simulation {
             life.plans.push(PlanChange { at, plan });
         }
     }
+}
+
+/// Removes our scheduling gate, and the annotation that says why the pod is behind it.
+fn lift_gate(pod: &mut PodObject) {
+    pod.metadata.annotations.get_or_insert_default().remove(keys::QUEUED);
+    let mut gates = pod.spec.scheduling_gates.take().unwrap_or_default();
+    gates.retain(|gate| gate.name != keys::QUEUED);
+    if !gates.is_empty() {
+        pod.spec.scheduling_gates = Some(gates);
+    }
+}
+
+/// The node affinity of a local volume.
+fn affinity_to_node(node: &Name) -> Option<RequiredAffinity> {
+    let requirement = json!({"key": "kubernetes.io/hostname", "operator": "In", "values": [node]});
+    let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [requirement]}]});
+    let terms: NodeTerms = serde_json::from_value(terms).ok()?;
+    Some(RequiredAffinity::parse(&terms))
 }

@@ -14,6 +14,7 @@ use crate::api::dra::{
 };
 use crate::api::objects::{ExtendedClaimStatus, PodObject, PodResourceClaim, RequestMapping};
 use crate::cache::dra::key_of;
+use crate::model::dra;
 use crate::model::gpu::NVIDIA;
 use crate::parse::Name;
 
@@ -110,9 +111,7 @@ impl Simulation {
         let Some(entry) = object.spec.resource_claims.first() else { return };
         let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
         let template = entry.resource_claim_template_name.as_deref().unwrap_or_default();
-        let Some(spec) = self.devices.templates.get(&crate::model::dra::key(namespace, template)) else {
-            return;
-        };
+        let Some(spec) = self.devices.templates.get(&dra::key(namespace, template)) else { return };
         let claim = new_claim(pod, object, spec.clone());
         object.status.resource_claim_statuses = vec![PodResourceClaim {
             name: entry.name.clone(),
@@ -135,10 +134,8 @@ impl Simulation {
         let Some(stored) = self.api.pods.get(pod) else { return };
         let exactly = json!({"deviceClassName": self.devices.mapping_class, "count": gpus});
         let spec = json!({"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}});
-        self.write_claim(
-            pod,
-            new_claim(pod, &stored.object, serde_json::from_value(spec).unwrap_or_default()),
-        );
+        let claim = new_claim(pod, &stored.object, serde_json::from_value(spec).unwrap_or_default());
+        self.write_claim(pod, claim);
         self.edit_pod(pod, |stored| {
             stored.object.status.extended_resource_claim_status = Some(ExtendedClaimStatus {
                 resource_claim_name: claim_name(pod),
@@ -174,8 +171,12 @@ impl Simulation {
     /// Takes back what was allocated for a binding that did not happen.
     pub(super) fn deallocate(&mut self, pod: &Name) {
         let Some(mut claim) = self.devices.claims.get(pod).cloned() else { return };
-        if self.api.pods.get(pod).is_some_and(|it| it.object.status.extended_resource_claim_status.is_some())
-        {
+        let is_extended_claim = self
+            .api
+            .pods
+            .get(pod)
+            .is_some_and(|stored| stored.object.status.extended_resource_claim_status.is_some());
+        if is_extended_claim {
             self.delete_claim(pod);
             return self.edit_pod(pod, |stored| stored.object.status.extended_resource_claim_status = None);
         }

@@ -15,7 +15,7 @@ pub struct Entry {
     pub is_gone: bool,
 }
 
-/// It keeps nothing, and builds no object, until it has begun.
+/// Keeps nothing, and builds no object, until [`Self::begin`] is called.
 #[derive(Default)]
 pub(super) struct History(Option<Vec<Entry>>);
 
@@ -49,7 +49,12 @@ pub(super) fn named(kind: &str, name: &str) -> Value {
 pub(super) fn pod_json(pod: &PodObject) -> Value {
     let mut object = json!(pod);
     object["kind"] = "Pod".into();
-    let spec = &mut object["spec"];
+    complete_spec(&mut object["spec"], pod);
+    object["status"] = status_json(pod);
+    object
+}
+
+fn complete_spec(spec: &mut Value, pod: &PodObject) {
     spec["nodeName"] = json!(pod.spec.node_name);
     spec["nodeSelector"] = json!(pod.spec.node_selector);
     spec["priority"] = pod.spec.priority.into();
@@ -68,19 +73,24 @@ pub(super) fn pod_json(pod: &PodObject) -> Value {
     spec["resourceClaims"] = claims
         .map(|claim| json!({"resourceClaimTemplateName": claim.resource_claim_template_name}))
         .collect();
+}
+
+fn status_json(pod: &PodObject) -> Value {
     let status = &pod.status;
-    let conditions = status.conditions.iter().map(
-        |said| json!({"type": said.type_, "status": said.status, "lastTransitionTime": said.last_transition_time}),
-    );
-    let made = status.resource_claim_statuses.iter();
-    let extended = status.extended_resource_claim_status.as_ref();
-    object["status"] = json!({
+    let conditions = status.conditions.iter().map(|condition| {
+        let changed_at = &condition.last_transition_time;
+        json!({"type": condition.type_, "status": condition.status, "lastTransitionTime": changed_at})
+    });
+    let claims = status.resource_claim_statuses.iter();
+    let claims = claims.map(|claim| json!({"resourceClaimName": claim.resource_claim_name}));
+    let extended_claim = status.extended_resource_claim_status.as_ref();
+    let extended_claim = extended_claim.map(|claim| json!({"resourceClaimName": claim.resource_claim_name}));
+    json!({
         "phase": status.phase,
         "reason": status.reason,
         "startTime": status.start_time,
         "conditions": Value::from_iter(conditions),
-        "resourceClaimStatuses": Value::from_iter(made.map(|made| json!({"resourceClaimName": made.resource_claim_name}))),
-        "extendedResourceClaimStatus": extended.map(|made| json!({"resourceClaimName": made.resource_claim_name})),
-    });
-    object
+        "resourceClaimStatuses": Value::from_iter(claims),
+        "extendedResourceClaimStatus": extended_claim,
+    })
 }

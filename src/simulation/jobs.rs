@@ -1,4 +1,4 @@
-//! The Job controller: it keeps one pod for each index, and replaces a lost one after a back-off.
+//! The Job controller: it keeps one pod for each index, and replaces a lost pod after a back-off.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,7 +19,7 @@ pub(super) struct RunningJob {
     uid: String,
     /// The index of each pod that has neither ended nor been given up.
     active: BTreeMap<Name, usize>,
-    /// The names of all its pods.
+    /// The names of all the Job's pods.
     made: Vec<Name>,
     /// How many pods each index has had.
     tries: Vec<u32>,
@@ -49,23 +49,24 @@ impl Simulation {
         };
         self.jobs.insert(name.clone(), job);
         for index in 0..parallelism {
-            self.make_job_pod(&name, index);
+            self.create_indexed_pod(&name, index);
         }
     }
 
     pub(super) fn play_job(&mut self, event: Event) {
         match event {
-            Event::Replace { job, index } => self.make_job_pod(&job, index),
-            Event::Launch { job } => {
-                let running = self.jobs.get(&job).filter(|running| !running.active.is_empty());
-                if let Some(launcher) = running.and_then(|running| running.spec.launcher.clone()) {
-                    self.create_owned(&job, &launcher.work.name(), &launcher.work);
-                }
-            }
+            Event::Replace { job, index } => self.create_indexed_pod(&job, index),
+            Event::Launch { job } => self.create_launcher(&job),
         }
     }
 
-    fn make_job_pod(&mut self, name: &Name, index: usize) {
+    fn create_launcher(&mut self, name: &Name) {
+        let Some(job) = self.jobs.get(name).filter(|job| !job.active.is_empty()) else { return };
+        let Some(launcher) = job.spec.launcher.clone() else { return };
+        self.create_job_pod(name, &launcher.work.name(), &launcher.work);
+    }
+
+    fn create_indexed_pod(&mut self, name: &Name, index: usize) {
         let Some(job) = self.jobs.get_mut(name).filter(|job| job.failures <= job.spec.backoff_limit) else {
             return;
         };
@@ -76,10 +77,10 @@ impl Simulation {
         job.tries[index] += 1;
         job.active.insert(pod.clone(), index);
         let template = job.spec.template.clone();
-        self.create_owned(name, &pod, &template);
+        self.create_job_pod(name, &pod, &template);
     }
 
-    fn create_owned(&mut self, name: &Name, pod: &Name, work: &Work) {
+    fn create_job_pod(&mut self, name: &Name, pod: &Name, work: &Work) {
         let Some(mut object) = self.parse_pod(work) else { return };
         let Some(job) = self.jobs.get_mut(name) else { return };
         job.made.push(pod.clone());
@@ -98,11 +99,13 @@ impl Simulation {
     }
 
     pub(super) fn delete_job(&mut self, name: &Name) {
-        for pod in self.jobs.remove(name).into_iter().flat_map(|job| job.made) {
+        let Some(job) = self.jobs.remove(name) else { return };
+        for pod in job.made {
             self.delete_pod(&pod, NEVER);
         }
     }
 
+    /// Deletes a pod that still has no node, or its whole Job if it has a Job.
     pub(super) fn withdraw(&mut self, pod: &Name) {
         if self.api.pods.get(pod).is_none_or(|stored| stored.object.node().is_some()) {
             return;
@@ -120,7 +123,8 @@ impl Simulation {
     pub(super) fn note_job_pod_started(&mut self, pod: &str) {
         let Some(job) = self.job_of(pod) else { return };
         let Some(&index) = job.active.get(pod) else { return };
-        if job.started.insert(index)
+        let is_first_start = job.started.insert(index);
+        if is_first_start
             && job.started.len() == job.spec.parallelism
             && let Some(launcher) = &job.spec.launcher
         {
@@ -145,8 +149,8 @@ impl Simulation {
         job.failures += 1;
         if job.failures > job.spec.backoff_limit {
             job.active.clear();
-            for fellow in job.made.clone() {
-                self.delete_unfinished(&fellow);
+            for sibling in job.made.clone() {
+                self.delete_unfinished(&sibling);
             }
             return;
         }

@@ -59,21 +59,24 @@ impl Simulation {
     pub(super) fn play_kubelet(&mut self, event: Event) {
         match event {
             Event::Exit { pod, uid, exit } => {
-                let runs = self.api.pods.get(&pod).is_some_and(|stored| {
-                    let is_reachable = stored.object.node().is_some_and(|node| self.scheduler.is_ready(node));
-                    stored.uid() == uid && !stored.object.is_finished() && is_reachable
-                });
-                if runs {
+                if self.is_running_on_ready_node(&pod, &uid) {
                     self.end_pod(&pod, exit);
                 }
             }
-            Event::GiveUp { node } if self.scheduler.is_ready(&node) => {}
             Event::GiveUp { node } => {
-                for pod in self.scheduler.pods_on(&node) {
-                    self.delete_pod(&pod, NEVER);
+                if !self.scheduler.is_ready(&node) {
+                    for pod in self.scheduler.pods_on(&node) {
+                        self.delete_pod(&pod, NEVER);
+                    }
                 }
             }
         }
+    }
+
+    fn is_running_on_ready_node(&self, name: &Name, uid: &Name) -> bool {
+        let Some(pod) = self.api.pods.get(name) else { return false };
+        let is_node_ready = pod.object.node().is_some_and(|node| self.scheduler.is_ready(node));
+        pod.uid() == *uid && !pod.object.is_finished() && is_node_ready
     }
 
     fn end_pod(&mut self, name: &Name, exit: Exit) {

@@ -14,23 +14,10 @@ impl Simulation {
         for write in self.cache.due_writes(true) {
             self.api.ledger.insert(name_of(&write.id), write.text);
         }
-        let mut cache = Cache::new(self.settings.clone());
-        offline::set_time(&mut cache, self.now);
-        cache.leadership_mut().require_watch("all");
-        for object in self.api.objects.values() {
-            // The first leader has read the same object.
-            let _ = api_server::show(&mut cache, object);
+        for stored in self.reservations.values_mut() {
+            stored.forget_searches();
         }
-        for track in self.reservations.values_mut() {
-            track.forget_searches();
-            cache.apply_reservation(&track.object);
-        }
-        for claim in self.devices.claims.values() {
-            cache.apply_claim(claim);
-        }
-        for pod in self.api.pods.values() {
-            cache.apply_pod(&pod.object);
-        }
+        let mut cache = self.list_into_new_cache();
         offline::begin_term(&mut cache);
         if handover == Handover::Flagged {
             let settled_at = Some(cache.monotonic() + WRITE_WINDOW);
@@ -48,5 +35,26 @@ impl Simulation {
             json!({"kind": "Handover", "metadata": {"name": "leader"}, "flagged": handover == Handover::Flagged})
         });
         self.restart_scheduler();
+    }
+
+    /// The cache of a replica whose watches have just listed every object.
+    fn list_into_new_cache(&self) -> Cache {
+        let mut cache = Cache::new(self.settings.clone());
+        offline::set_time(&mut cache, self.now);
+        cache.leadership_mut().require_watch("all");
+        for object in self.api.objects.values() {
+            // The first leader has read the same object.
+            let _ = api_server::apply_to_cache(&mut cache, object);
+        }
+        for stored in self.reservations.values() {
+            cache.apply_reservation(&stored.object);
+        }
+        for claim in self.devices.claims.values() {
+            cache.apply_claim(claim);
+        }
+        for pod in self.api.pods.values() {
+            cache.apply_pod(&pod.object);
+        }
+        cache
     }
 }

@@ -27,7 +27,7 @@ use self::devices::Devices;
 use self::history::{Entry, History};
 use self::jobs::RunningJob;
 use self::outcome::Outcome;
-use self::reservations::Track;
+use self::reservations::StoredReservation;
 use self::scheduler::Scheduler;
 use self::script::Step;
 use crate::cache::Cache;
@@ -49,10 +49,10 @@ pub struct Simulation {
     scheduler: Scheduler,
     devices: Devices,
     jobs: BTreeMap<Name, RunningJob>,
-    reservations: BTreeMap<Name, Track>,
+    reservations: BTreeMap<Name, StoredReservation>,
     /// The plans that the leader last published.
     plans: Vec<PlannedStart>,
-    tells_reasons: bool,
+    explains_waits: bool,
     outcome: Outcome,
     history: History,
 }
@@ -99,7 +99,7 @@ impl Simulation {
             jobs: BTreeMap::new(),
             reservations: BTreeMap::new(),
             plans: Vec::new(),
-            tells_reasons: true,
+            explains_waits: true,
             outcome: Outcome::default(),
             history: History::default(),
         }
@@ -113,17 +113,17 @@ impl Simulation {
 
     /// Does not work out why each pod waits. No decision depends on that, and in a long queue it is much work.
     pub fn without_reasons(mut self) -> Self {
-        self.tells_reasons = false;
+        self.explains_waits = false;
         self
     }
 
-    /// Adds a step. One whose time has passed is taken at once, when the simulation next runs.
+    /// Adds a step. A step whose time has passed is taken at once, when the simulation next runs.
     pub fn at(&mut self, second: Seconds, step: impl Into<Step>) -> &mut Self {
         self.schedule(self.start + second, Event::Step(Box::new(step.into())));
         self
     }
 
-    /// Plays everything up to and including this second. It can be called again with a later one.
+    /// Plays everything up to and including this second. It can be called again with a later second.
     pub fn run_until(&mut self, second: Seconds) -> &Outcome {
         let end = self.start.saturating_add(second);
         while self.next_time() <= end && self.next_time() != NEVER {
@@ -165,7 +165,7 @@ impl Simulation {
     }
 
     fn play_second(&mut self) {
-        let writes = self.api.writes;
+        let writes_before = self.api.writes;
         self.outcome.seconds_played += 1;
         offline::set_time(&mut self.cache, self.now);
         self.cache.advance();
@@ -181,7 +181,8 @@ impl Simulation {
         self.publish_plans();
         self.next_tick = self.cache.next_event().min(self.next_eviction.unwrap_or(NEVER));
         // The controllers run once a second, so they may see a change only in the second after it.
-        if self.api.writes != writes || (self.tells_reasons && self.cache.has_untold()) {
+        let has_changed = self.api.writes != writes_before;
+        if has_changed || (self.explains_waits && self.cache.has_untold()) {
             self.next_tick = self.now + 1;
         }
     }

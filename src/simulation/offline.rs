@@ -20,7 +20,8 @@ pub fn leader(settings: Settings, now: Time) -> Cache {
 /// Begins a new term, as after a restart or a change of leader. The usage is then read again from the ledger.
 pub fn begin_term(cache: &mut Cache) {
     let leadership = cache.leadership_mut();
-    let (term, until) = (leadership.lease().term + 1, Some(Monotonic::default() + Duration::MAX));
+    let term = leadership.lease().term + 1;
+    let until = Some(Monotonic::default() + Duration::MAX);
     leadership.set_lease(LeaseState { term, until, is_flagged: true, ..LeaseState::default() }, false);
     leadership.note_list("all", term);
 }

@@ -15,27 +15,30 @@ pub struct Outcome {
     pub seconds_played: u64,
 }
 
+/// What happened to one pod.
 #[derive(Debug, Default, PartialEq)]
 pub struct Life {
     pub created: Seconds,
     /// What admission warned of.
     pub warnings: Vec<String>,
-    /// Each reason that it was given for waiting, by us or by the scheduler.
-    pub told: Vec<Said>,
-    /// Each change of its planned start while it waited.
+    /// Each reason that the pod was given for waiting, by us or by the scheduler.
+    pub told: Vec<Message>,
+    /// Each change of the pod's planned start while it waited.
     pub plans: Vec<PlanChange>,
     pub started: Option<Place>,
-    /// With the cause.
-    pub evicted: Option<Said>,
+    /// When we evicted the pod, and why.
+    pub evicted: Option<Message>,
     pub ended: Option<Seconds>,
 }
 
+/// A message, and when it was given.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Said {
+pub struct Message {
     pub at: Seconds,
     pub text: String,
 }
 
+/// When and where a pod starts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
     pub at: Seconds,
@@ -60,10 +63,10 @@ impl Outcome {
 
     /// The last reason that the pod was given, or the empty text.
     pub fn told(&self, pod: &str) -> &str {
-        self.pods.get(pod).and_then(|life| life.told.last()).map_or("", |said| &said.text)
+        self.pods.get(pod).and_then(|life| life.told.last()).map_or("", |message| &message.text)
     }
 
-    /// The pod's plan now, or the one that it had when it started.
+    /// The pod's plan now, or the plan that it had when it started.
     pub fn planned(&self, pod: &str) -> Option<&Place> {
         self.pods.get(pod)?.plans.last()?.plan.as_ref()
     }

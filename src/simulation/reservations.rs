@@ -20,26 +20,31 @@ use crate::reservation::allowance;
 use crate::reservation::rebook::Job;
 use crate::reservation::repair::Faults;
 
-pub(super) struct Track {
+/// A reservation or a GpuBooking, with what the controller remembers about it.
+pub(super) struct StoredReservation {
     pub object: GpuReservation,
     faults: Faults,
     /// The cluster's count of changes when a search last found nothing.
     failed_at: Option<u64>,
     /// What the stored status was made from.
-    shown: Option<Shown>,
+    status_inputs: Option<StatusInputs>,
 }
 
 #[derive(PartialEq)]
-struct Shown {
+struct StatusInputs {
     assignment: Option<Arc<Assignment>>,
     phase: Phase,
     start: Option<Time>,
 }
 
-impl Track {
+impl StoredReservation {
     pub fn forget_searches(&mut self) {
         self.faults = Faults::default();
         self.failed_at = None;
+    }
+
+    fn is_completed(&self) -> bool {
+        self.status_inputs.as_ref().is_some_and(|inputs| inputs.phase == Phase::Completed)
     }
 
     fn json(&self) -> Value {
@@ -53,8 +58,11 @@ impl Simulation {
     /// A GpuBooking is made by the user in its annotation `gres.dev/user`, or else by `alice`.
     pub(super) fn apply_reservation(&mut self, mut manifest: Value) -> anyhow::Result<()> {
         let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
-        let key = manifest["metadata"]["namespace"].as_str().map_or(name.into(), |it| booking::key(it, name));
-        let old = self.reservations.get(&key).map(|track| track.object.clone());
+        let key = match manifest["metadata"]["namespace"].as_str() {
+            Some(namespace) => booking::key(namespace, name),
+            None => name.into(),
+        };
+        let old = self.reservations.get(&key).map(|stored| stored.object.clone());
         self.stamp(&mut manifest, old.as_ref().map(|old| json!(old.metadata)));
         let mut object = if manifest["kind"] == "GpuBooking" {
             self.admit_booking(GpuReservation::from(&GpuBooking::deserialize(&manifest)?))?
@@ -64,13 +72,15 @@ impl Simulation {
         Reservation::parse(&object, self.now).map_err(|invalid| anyhow!("{invalid}"))?;
         object.status = old.and_then(|old| old.status);
         self.cache.apply_reservation(&object);
-        self.reservations
-            .insert(key.clone(), Track { object, faults: Faults::default(), failed_at: None, shown: None });
+        self.reservations.insert(
+            key.clone(),
+            StoredReservation { object, faults: Faults::default(), failed_at: None, status_inputs: None },
+        );
         self.book(&key);
         Ok(())
     }
 
-    /// Gives a GpuBooking its grant, and refuses one that cannot be booked or is not allowed.
+    /// Gives a GpuBooking its grant, and refuses a booking that cannot be booked or is not allowed.
     fn admit_booking(&mut self, mut object: GpuReservation) -> anyhow::Result<GpuReservation> {
         let cluster = self.cache.cluster();
         let username = object.annotations().get(keys::USER).map_or("alice", String::as_str).into();
@@ -94,19 +104,20 @@ impl Simulation {
     }
 
     pub(super) fn delete_reservation(&mut self, key: &Name) {
-        if let Some(track) = self.reservations.remove(key) {
+        if let Some(stored) = self.reservations.remove(key) {
             self.api.writes += 1;
             self.cache.remove_reservation(key);
-            self.history.gone(self.now, || track.json());
+            self.history.gone(self.now, || stored.json());
         }
     }
 
-    /// Takes the reservations that are not over in the order in which they were made.
+    /// Books the reservations that are not over, in the order in which they were made.
     pub(super) fn book_reservations(&mut self) {
-        let mut open = Vec::from_iter(self.reservations.iter());
-        open.retain(|(_, track)| track.shown.as_ref().is_none_or(|shown| shown.phase != Phase::Completed));
-        open.sort_by_key(|(_, track)| &track.object.metadata.uid);
-        for key in Vec::from_iter(open.into_iter().map(|(key, _)| key.clone())) {
+        let mut open: Vec<_> =
+            self.reservations.iter().filter(|(_, stored)| !stored.is_completed()).collect();
+        open.sort_by_key(|(_, stored)| &stored.object.metadata.uid);
+        let keys: Vec<_> = open.into_iter().map(|(key, _)| key.clone()).collect();
+        for key in keys {
             self.book(&key);
         }
     }
@@ -119,55 +130,69 @@ impl Simulation {
         self.write_status(key);
     }
 
-    /// The reservation with a new booking, if it needs one and there is one.
+    /// The reservation with a new assignment, if it needs one and a search finds one.
     fn search(&mut self, key: &Name) -> Option<ReservationInfo> {
         let cluster = self.cache.cluster();
         let entry = cluster.reservation(key)?;
-        let track = self.reservations.get_mut(key)?;
+        let stored = self.reservations.get_mut(key)?;
+        if entry.assignment.is_none() && entry.next_window(self.now).is_none() {
+            return None;
+        }
         let faulty = match &entry.assignment {
-            Some(assignment) if assignment.is_over(self.now) => Vec::new(),
-            Some(assignment) => track.faults.due(cluster, &entry.reservation, assignment, self.now),
-            None => entry.next_window(self.now).map(|_| Vec::new())?,
+            Some(assignment) if !assignment.is_over(self.now) => {
+                stored.faults.due(cluster, &entry.reservation, assignment, self.now)
+            }
+            _ => Vec::new(),
         };
         let is_done = entry.is_booked_as_asked() && faulty.is_empty();
-        if is_done || !self.cache.leadership().is_settled() || track.failed_at == Some(cluster.changes()) {
+        if is_done || !self.cache.leadership().is_settled() || stored.failed_at == Some(cluster.changes()) {
             return None;
         }
         let found = Job { entry: entry.clone(), record: None, faulty }.search(cluster, self.now);
-        track.failed_at = found.assignment.is_none().then(|| cluster.changes());
-        Some(ReservationInfo { assignment: Some(Arc::new(found.assignment?)), ..entry.clone() })
+        let Some(assignment) = found.assignment else {
+            stored.failed_at = Some(cluster.changes());
+            return None;
+        };
+        stored.failed_at = None;
+        Some(ReservationInfo { assignment: Some(Arc::new(assignment)), ..entry.clone() })
     }
 
     fn write_status(&mut self, key: &Name) {
         let Some(entry) = self.cache.cluster().reservation(key) else { return };
-        let Some(track) = self.reservations.get_mut(key) else { return };
+        let Some(stored) = self.reservations.get_mut(key) else { return };
         let assignment = entry.assignment.as_ref();
-        let window =
-            assignment.map_or_else(|| entry.next_window(self.now), |it| it.schedule.current(self.now));
-        let phase = match window {
-            None => Phase::Completed,
-            Some(_) if assignment.is_none() => Phase::Pending,
-            Some(window) if window.is_open(self.now) => Phase::Active,
-            Some(_) => Phase::Scheduled,
+        let window = match assignment {
+            Some(assignment) => assignment.schedule.current(self.now),
+            None => entry.next_window(self.now),
         };
-        let shown =
-            Some(Shown { assignment: assignment.cloned(), phase, start: window.map(|window| window.start) });
-        if track.shown == shown {
+        let phase = match (window, assignment) {
+            (None, _) => Phase::Completed,
+            (Some(_), None) => Phase::Pending,
+            (Some(window), Some(_)) if window.is_open(self.now) => Phase::Active,
+            (Some(_), Some(_)) => Phase::Scheduled,
+        };
+        let status_inputs = Some(StatusInputs {
+            assignment: assignment.cloned(),
+            phase,
+            start: window.map(|window| window.start),
+        });
+        if stored.status_inputs == status_inputs {
             return;
         }
-        track.shown = shown;
-        track.object.status = Some(ReservationStatus {
+        stored.status_inputs = status_inputs;
+        let allocations = assignment.iter().flat_map(|assignment| &assignment.allocations);
+        stored.object.status = Some(ReservationStatus {
             phase: Some(phase),
             start_time: window.and_then(|window| api_time(window.start)),
             end_time: window.and_then(|window| api_time(window.end)),
-            nodes: assignment.iter().flat_map(|it| &it.allocations).map(NodeAllocation::to_status).collect(),
+            nodes: allocations.map(NodeAllocation::to_status).collect(),
             booked_at: assignment.and_then(|assignment| api_time(assignment.booked_at)),
             booked_generation: assignment.map(|assignment| assignment.generation),
             ..ReservationStatus::default()
         });
         self.api.writes += 1;
-        self.cache.apply_reservation(&track.object);
+        self.cache.apply_reservation(&stored.object);
         self.cache.requeue_for_reservation(key);
-        self.history.changed(self.now, || track.json());
+        self.history.changed(self.now, || stored.json());
     }
 }

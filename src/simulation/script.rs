@@ -1,4 +1,4 @@
-//! What a scenario is made of. Pods and Jobs are known by their names, so no two namespaces may share one.
+//! What a scenario is made of. Pods and Jobs are known by their names, so no two namespaces may share a name.
 
 use serde_json::Value;
 
@@ -123,9 +123,9 @@ pub struct Job {
 /// Which pods a Job makes a replacement for.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Replaces {
-    /// Those that have failed or are being deleted.
+    /// Pods that have failed or are being deleted.
     Terminating,
-    /// Only those that have ended, as with a `podFailurePolicy`. A pod on a dead node never does.
+    /// Only pods that have ended, as with a `podFailurePolicy`. A pod on a dead node never does.
     Failed,
 }
 

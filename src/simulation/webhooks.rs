@@ -1,8 +1,7 @@
 //! Takes a pod through the pod webhook when it is created, and through the binding webhook when it gets a node.
 
-use serde_json::json;
-
 use serde::Deserialize;
+use serde_json::json;
 
 use super::api_server::{StoredPod, api_time};
 use super::outcome::{Life, Place};
@@ -24,11 +23,16 @@ impl Simulation {
     }
 
     pub(super) fn parse_pod(&mut self, work: &Work) -> Option<PodObject> {
-        let parsed = PodObject::deserialize(&work.pod);
-        parsed.map_err(|cause| self.outcome.refused.insert(work.name(), cause.to_string())).ok()
+        match PodObject::deserialize(&work.pod) {
+            Ok(object) => Some(object),
+            Err(cause) => {
+                self.outcome.refused.insert(work.name(), cause.to_string());
+                None
+            }
+        }
     }
 
-    /// `work` gives the user and the program.
+    /// Admits and stores a new pod. `work` gives the user and the program.
     pub(super) fn create_pod(&mut self, mut object: PodObject, work: &Work) {
         let name = Name::from(object.metadata.name.as_deref().unwrap_or_default());
         let warnings = match self.admit_pod(&name, &mut object, &work.user) {
@@ -51,10 +55,11 @@ impl Simulation {
         }
         self.outcome.pods.insert(name.clone(), Life { created: self.second(), warnings, ..Life::default() });
         self.api.pods.insert(name.clone(), StoredPod { object, program: work.program });
+        // The empty edit shows the new pod to the cache and the history.
         self.write_pod(&name, |_| {});
         if let Some(reason) = reason {
-            self.record_reason(&name, &reason);
-            self.tell(&name, reason);
+            self.note_reason_in_history(&name, &reason);
+            self.note_reason_in_outcome(&name, reason);
         }
         self.scheduler.activate(&name);
         if work.patience != NEVER {
@@ -76,7 +81,8 @@ impl Simulation {
         let user = Submitter { username: user.clone(), ..Submitter::default() };
         self.cache.order_queue();
         let request = self.cache.admission_request(&user, false);
-        let admitted = admit(self.cache.cluster(), object, &request).map_err(|no| no.invalid.to_string())?;
+        let admitted =
+            admit(self.cache.cluster(), object, &request).map_err(|refusal| refusal.invalid.to_string())?;
         let nonce = format!("{}-{:x}", self.now, self.api.writes);
         if admitted.needs_stamp {
             object.annotate(keys::ADMISSION, format!("{nonce}.signature"));

@@ -1,9 +1,10 @@
 //! The scheduler's own filters, with kube-scheduler's words for each obstacle.
 
 use super::state::Host;
+use crate::api::objects::PodObject;
 use crate::model::gpu::NVIDIA;
 use crate::model::node::Health;
-use crate::model::pod::Pod;
+use crate::model::pod::{Pod, requests};
 use crate::model::resource_list::ResourceList;
 use crate::parse::Name;
 use crate::simulation::devices::Devices;
@@ -13,11 +14,11 @@ pub(super) struct Needs<'a> {
     pub pod: &'a Pod,
     pub requests: ResourceList,
     pub ports: Vec<i64>,
-    /// It has an anti-affinity. That is taken to keep it from all other pods that have one, and from no others.
-    pub is_shy: bool,
-    /// The nodes of its local volumes.
+    /// Any anti-affinity is taken to keep the pod from all other pods that have one, and from no others.
+    pub has_anti_affinity: bool,
+    /// The nodes of the pod's local volumes.
     pub volume_nodes: Vec<Name>,
-    /// The devices that its claim asks for.
+    /// The devices that the pod's claim asks for.
     pub claimed: i64,
     pub profile: Profile,
 }
@@ -42,7 +43,7 @@ pub(super) enum Obstacle {
 }
 
 impl Obstacle {
-    pub fn words(&self) -> String {
+    pub fn message(&self) -> String {
         match self {
             Self::Cordoned => "node(s) were unschedulable".into(),
             Self::Selector => "node(s) didn't match Pod's node affinity/selector".into(),
@@ -56,13 +57,29 @@ impl Obstacle {
         }
     }
 
-    /// Whether the operator cannot see it.
-    pub fn is_unseen(&self) -> bool {
+    /// Whether the operator cannot see this obstacle, and so cannot wake the pod when it has gone.
+    pub fn is_unknown_to_operator(&self) -> bool {
         matches!(self, Self::AntiAffinity | Self::Volume | Self::Devices)
     }
 }
 
-impl Needs<'_> {
+impl<'a> Needs<'a> {
+    /// `pod` is the parsed form of `object`.
+    pub fn new(pod: &'a Pod, object: &PodObject, volume_nodes: Vec<Name>, claimed: i64) -> Self {
+        let is_listing = object.spec.scheduler_name.as_ref().is_some_and(|name| name.ends_with("-listing"));
+        let mut requests = requests::of_pod(object);
+        requests.set("pods", 1);
+        Self {
+            pod,
+            requests,
+            ports: object.spec.host_ports().map(|port| port.host_port).collect(),
+            has_anti_affinity: object.spec.anti_affinity().next().is_some(),
+            volume_nodes,
+            claimed,
+            profile: if is_listing { Profile::Listing } else { Profile::ChecksRoom },
+        }
+    }
+
     /// The GPUs that the pod requests, if DRA would serve them on this node.
     pub fn mapped_gpus(&self, host: &Host, devices: &Devices) -> i64 {
         let is_mapped = devices.maps_gpus_on(&host.node.name) && !host.allocatable.has(NVIDIA);
@@ -84,7 +101,7 @@ impl Needs<'_> {
         if self.volume_nodes.iter().any(|node| *node != host.node.name) {
             return Some(Obstacle::Volume);
         }
-        if self.is_shy && host.has_shy_pod {
+        if self.has_anti_affinity && host.has_pod_with_anti_affinity {
             return Some(Obstacle::AntiAffinity);
         }
         let has_free_ports = self.ports.iter().all(|port| !host.ports.contains(port));
@@ -98,9 +115,12 @@ impl Needs<'_> {
         if self.profile == Profile::Listing {
             return None;
         }
-        let mut counted = self.requests.iter().filter(|(resource, _)| mapped == 0 || *resource != NVIDIA);
-        let short = counted
-            .find(|(resource, asked)| host.used.get(resource) + asked > host.allocatable.get(resource));
-        short.map(|(resource, _)| Obstacle::Room(resource.clone()))
+        for (resource, asked) in self.requests.iter() {
+            let is_served_by_dra = mapped != 0 && resource == NVIDIA;
+            if !is_served_by_dra && host.used.get(resource) + asked > host.allocatable.get(resource) {
+                return Some(Obstacle::Room(resource.clone()));
+            }
+        }
+        None
     }
 }

@@ -1,7 +1,7 @@
 //! kube-scheduler, with our extender and without preemption.
 //!
 //! It tries a pod when the pod is new or woken, and when an obstacle that the operator cannot see may have gone.
-//! The real one also tries a pod that lacks room whenever any pod ends. That is left out for our own pods, so a
+//! The real scheduler also tries a pod that lacks room whenever any pod ends. That is left out for our own pods, so a
 //! pod that the queue fails to wake stays waiting, and an event costs the same however many pods wait.
 
 mod filters;
@@ -14,15 +14,15 @@ use serde_json::json;
 
 use self::filters::{Needs, Obstacle, Profile};
 pub(super) use self::state::Scheduler;
-use self::state::{Held, Placed};
+use self::state::{HeldBinding, Placed};
 use super::script::Volume;
 use super::{Event, Simulation};
 use crate::api::objects::StatusCondition;
-use crate::model::pod::{Pod, requests};
+use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::parse::time::Seconds;
 
-/// How long a gang's binding waits for those of its fellows.
+/// How long the binding of a gang's pod waits for the bindings of the other members.
 const BARRIER: Seconds = 7;
 /// The wait after a binding is refused, and after a pod has been tried too often in one second.
 const BACKOFF: Seconds = 1;
@@ -40,13 +40,17 @@ struct Failure {
 
 impl Failure {
     fn message(&self, nodes: usize) -> String {
-        let own = self.obstacles.iter().map(|(obstacle, count)| format!("{count} {}", obstacle.words()));
-        let ours = self.refusals.iter().map(|(text, count)| format!("{count} {text}"));
-        let missing =
-            self.missing_claim.iter().map(|claim| format!("persistentvolumeclaim \"{claim}\" not found"));
-        let causes = Vec::from_iter(own.chain(ours).chain(missing)).join(", ");
-        let none = format!("0/{nodes} nodes are available");
-        format!("{none}: {causes}.")
+        let mut causes = Vec::new();
+        for (obstacle, count) in &self.obstacles {
+            causes.push(format!("{count} {}", obstacle.message()));
+        }
+        for (text, count) in &self.refusals {
+            causes.push(format!("{count} {text}"));
+        }
+        if let Some(claim) = &self.missing_claim {
+            causes.push(format!("persistentvolumeclaim \"{claim}\" not found"));
+        }
+        format!("0/{nodes} nodes are available: {}.", causes.join(", "))
     }
 }
 
@@ -103,18 +107,7 @@ impl Simulation {
                 return self.park(&pod, &Failure { missing_claim: Some(claim), ..Failure::default() });
             }
         };
-        let is_listing = object.spec.scheduler_name.as_ref().is_some_and(|name| name.ends_with("-listing"));
-        let mut requests = requests::of_pod(object);
-        requests.set("pods", 1);
-        let needs = Needs {
-            pod: &pod,
-            requests,
-            ports: object.spec.host_ports().map(|port| port.host_port).collect(),
-            is_shy: object.spec.anti_affinity().next().is_some(),
-            volume_nodes,
-            claimed: self.devices.claimed_by(name),
-            profile: if is_listing { Profile::Listing } else { Profile::ChecksRoom },
-        };
+        let needs = Needs::new(&pod, object, volume_nodes, self.devices.claimed_by(name));
         match self.choose_node(&pod, &needs) {
             Ok(node) => self.begin_binding(name, node, needs),
             Err(failure) => self.park(&pod, &failure),
@@ -145,25 +138,28 @@ impl Simulation {
         Err(failure)
     }
 
+    /// Sets aside a pod that found no node, until it is activated again.
     fn park(&mut self, pod: &Pod, failure: &Failure) {
         self.scheduler.parked.insert(pod.name.clone());
-        if !pod.constraints().ours || failure.obstacles.keys().any(Obstacle::is_unseen) {
-            self.scheduler.await_room.insert(pod.name.clone());
+        if !pod.constraints().ours || failure.obstacles.keys().any(Obstacle::is_unknown_to_operator) {
+            self.scheduler.awaiting_room.insert(pod.name.clone());
         }
-        if self.say_unscheduled(&pod.name, "Unschedulable", failure.message(self.scheduler.nodes.len())) {
+        let message = failure.message(self.scheduler.nodes.len());
+        let is_new = self.mark_unscheduled(&pod.name, "Unschedulable", message);
+        if is_new {
             for text in failure.refusals.keys() {
-                self.record_reason(&pod.name, text);
+                self.note_reason_in_history(&pod.name, text);
             }
         }
     }
 
     /// Writes the pod's condition, and says whether it has changed.
-    fn say_unscheduled(&mut self, name: &str, reason: &str, message: String) -> bool {
+    fn mark_unscheduled(&mut self, name: &str, reason: &str, message: String) -> bool {
         let old = self.api.pods.get(name).and_then(|stored| stored.object.condition("PodScheduled"));
         if old.is_some_and(|old| old.message == message) {
             return false;
         }
-        self.tell(name, message.clone());
+        self.note_reason_in_outcome(name, message.clone());
         let condition = StatusCondition {
             type_: "PodScheduled".into(),
             status: "False".into(),
@@ -181,17 +177,17 @@ impl Simulation {
             self.make_extended_claim(name, mapped);
         }
         self.allocate(name, &node);
-        let Needs { requests, ports, is_shy, .. } = needs;
-        self.scheduler.place(name, Placed { node: node.clone(), requests, ports, is_shy });
-        let held = Held { node, until: self.now + BARRIER };
+        let Needs { requests, ports, has_anti_affinity, .. } = needs;
+        self.scheduler.place(name, Placed { node: node.clone(), requests, ports, has_anti_affinity });
+        let held = HeldBinding { node, until: self.now + BARRIER };
         if !self.try_binding(name, &held) {
             self.schedule(held.until, Event::Alarm);
             self.scheduler.held.insert(name.clone(), held);
         }
     }
 
-    /// Has the binding judged, unless it must wait at its gang's barrier. Says whether it was judged.
-    fn try_binding(&mut self, name: &Name, held: &Held) -> bool {
+    /// Sends the binding to the webhook, unless it must wait at its gang's barrier. Says whether it was sent.
+    fn try_binding(&mut self, name: &Name, held: &HeldBinding) -> bool {
         let pod = self.api.pods.get(name).and_then(|stored| self.cache.pod(&stored.uid())).cloned();
         if let Some(pod) = pod
             && pod.gang.is_some()
@@ -212,7 +208,7 @@ impl Simulation {
     fn fail_binding(&mut self, name: &Name, cause: &str) {
         self.scheduler.forget(name);
         self.deallocate(name);
-        self.say_unscheduled(
+        self.mark_unscheduled(
             name,
             "SchedulerError",
             format!("running Bind plugin \"DefaultBinder\": {cause}"),

@@ -21,10 +21,10 @@ pub struct Scheduler {
     is_active: BTreeSet<Name>,
     /// The pods that found no node.
     pub(super) parked: BTreeSet<Name>,
-    /// Of those, the ones to try again when a pod leaves a node. The others wait for the queue to wake them.
-    pub(super) await_room: BTreeSet<Name>,
+    /// The parked pods to try again when a pod leaves a node. The other parked pods wait for the queue to wake them.
+    pub(super) awaiting_room: BTreeSet<Name>,
     /// The bindings that wait at their gang's barrier.
-    pub(super) held: BTreeMap<Name, Held>,
+    pub(super) held: BTreeMap<Name, HeldBinding>,
     /// How often each pod has been tried in the second `tried_at`.
     pub(super) tries: BTreeMap<Name, u8>,
     pub(super) tried_at: Time,
@@ -36,7 +36,7 @@ pub(super) struct Host {
     pub allocatable: ResourceList,
     pub used: ResourceList,
     pub ports: BTreeSet<i64>,
-    pub has_shy_pod: bool,
+    pub has_pod_with_anti_affinity: bool,
     pods: BTreeSet<Name>,
 }
 
@@ -45,11 +45,11 @@ pub(super) struct Placed {
     pub node: Name,
     pub requests: ResourceList,
     pub ports: Vec<i64>,
-    pub is_shy: bool,
+    pub has_anti_affinity: bool,
 }
 
 #[derive(Clone)]
-pub(super) struct Held {
+pub(super) struct HeldBinding {
     pub node: Name,
     pub until: Time,
 }
@@ -80,16 +80,21 @@ impl Scheduler {
     pub fn volume_nodes(&self, pod: &PodObject) -> Result<Vec<Name>, String> {
         let namespace = pod.metadata.namespace.as_deref().unwrap_or_default();
         let mut nodes = Vec::new();
-        for source in pod.spec.volumes.iter().flatten().filter_map(|it| it.persistent_volume_claim.as_ref()) {
-            let volume = self.volumes.get(&format!("{namespace}/{}", source.claim_name));
-            nodes.extend(volume.ok_or_else(|| source.claim_name.clone())?.node.clone());
+        for volume in pod.spec.volumes.iter().flatten() {
+            let Some(source) = &volume.persistent_volume_claim else { continue };
+            let Some(bound) = self.volumes.get(&format!("{namespace}/{}", source.claim_name)) else {
+                return Err(source.claim_name.clone());
+            };
+            if let Some(node) = &bound.node {
+                nodes.push(node.clone());
+            }
         }
         Ok(nodes)
     }
 
     pub fn activate(&mut self, pod: &Name) {
         self.parked.remove(pod);
-        self.await_room.remove(pod);
+        self.awaiting_room.remove(pod);
         if self.is_active.insert(pod.clone()) {
             self.active.push_back(pod.clone());
         }
@@ -111,7 +116,7 @@ impl Scheduler {
         let host = self.nodes.entry(placed.node.clone()).or_default();
         host.used.add(&placed.requests);
         host.ports.extend(&placed.ports);
-        host.has_shy_pod |= placed.is_shy;
+        host.has_pod_with_anti_affinity |= placed.has_anti_affinity;
         host.pods.insert(pod.clone());
         self.placed.insert(pod.clone(), placed);
     }
@@ -119,15 +124,17 @@ impl Scheduler {
     /// Forgets a pod that has ended or is gone, or whose binding has failed.
     pub fn forget(&mut self, pod: &str) {
         self.parked.remove(pod);
-        self.await_room.remove(pod);
+        self.awaiting_room.remove(pod);
         self.held.remove(pod);
         let Some(placed) = self.placed.remove(pod) else { return };
         let host = self.nodes.entry(placed.node).or_default();
         host.used.subtract(&placed.requests);
         host.ports.retain(|port| !placed.ports.contains(port));
-        host.has_shy_pod &= !placed.is_shy;
+        if placed.has_anti_affinity {
+            host.has_pod_with_anti_affinity = false;
+        }
         host.pods.remove(pod);
-        for waiting in std::mem::take(&mut self.await_room) {
+        for waiting in std::mem::take(&mut self.awaiting_room) {
             self.activate(&waiting);
         }
     }
