@@ -17,12 +17,12 @@ pub fn namespace(name: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})
 }
 
-fn ours(kind: &str, name: &str, spec: Value) -> Value {
+fn custom_resource(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": "gres.dev/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 pub fn reservation(name: &str, spec: Value) -> Value {
-    ours("GpuReservation", name, spec)
+    custom_resource("GpuReservation", name, spec)
 }
 
 pub fn booking(namespace: &str, name: &str, spec: Value) -> Object {
@@ -33,11 +33,11 @@ pub fn booking(namespace: &str, name: &str, spec: Value) -> Object {
 }
 
 pub fn policy(name: &str, spec: Value) -> Value {
-    ours("GresPolicy", name, spec)
+    custom_resource("GresPolicy", name, spec)
 }
 
 pub fn tiered(name: &str, spec: Value) -> Value {
-    ours("TieredResource", name, spec)
+    custom_resource("TieredResource", name, spec)
 }
 
 /// A node with 64 cores and 256Gi of memory.
@@ -59,19 +59,23 @@ pub fn gpu_class() -> Object {
     device_class(GPU_CLASS, expression).spec(json!({"extendedResourceName": NVIDIA}))
 }
 
-fn of_dra(kind: &str, metadata: Value, spec: Value) -> Object {
+fn dra_object(kind: &str, metadata: Value, spec: Value) -> Object {
     Object(json!({"apiVersion": "resource.k8s.io/v1", "kind": kind, "metadata": metadata, "spec": spec}))
 }
 
 pub fn device_class(name: &str, expression: &str) -> Object {
-    of_dra("DeviceClass", json!({"name": name}), json!({"selectors": [{"cel": {"expression": expression}}]}))
+    dra_object(
+        "DeviceClass",
+        json!({"name": name}),
+        json!({"selectors": [{"cel": {"expression": expression}}]}),
+    )
 }
 
 /// A ResourceSlice that is a driver's whole pool on a node.
 pub fn slice(node: &str, driver: &str, devices: Vec<Value>) -> Object {
     let pool = json!({"name": node, "generation": 1, "resourceSliceCount": 1});
     let spec = json!({"driver": driver, "nodeName": node, "pool": pool, "devices": devices});
-    of_dra("ResourceSlice", json!({"name": format!("{node}-{driver}")}), spec)
+    dra_object("ResourceSlice", json!({"name": format!("{node}-{driver}")}), spec)
 }
 
 /// A device of a slice, whose attributes are all strings.
@@ -93,7 +97,7 @@ pub fn gpu_request(count: i64) -> Value {
 }
 
 pub fn claim(namespace: &str, name: &str, request: Value) -> Object {
-    of_dra(
+    dra_object(
         "ResourceClaim",
         json!({"namespace": namespace, "name": name}),
         json!({"devices": {"requests": [request]}}),
@@ -102,7 +106,7 @@ pub fn claim(namespace: &str, name: &str, request: Value) -> Object {
 
 pub fn claim_template(namespace: &str, name: &str, request: Value) -> Object {
     let spec = json!({"spec": {"devices": {"requests": [request]}}});
-    of_dra("ResourceClaimTemplate", json!({"namespace": namespace, "name": name}), spec)
+    dra_object("ResourceClaimTemplate", json!({"namespace": namespace, "name": name}), spec)
 }
 
 /// A pod with one container that asks for nothing.

@@ -30,15 +30,17 @@ impl Chart {
         let path = folder.file("chart");
         std::fs::create_dir(&path)?;
         FILES.extract(&path)?;
-        let (service, extender) = (ports.take()?, ports.take()?);
+        let service = ports.take()?;
+        let extender = ports.take()?;
         let ports = format!("ports.service={service},ports.extender={extender}");
         let mut helm = tokio::process::Command::from(tools.command("helm", folder));
         helm.args(["template", "gres-operator", "--no-hooks"])
             .arg(options.chart.as_ref().unwrap_or(&path))
             .args(["--namespace", NAMESPACE, "--kube-version", tools.version]);
-        let values = [options.feature_gates.chart_values(), options.values.clone()].concat();
-        for value in ["image.repository=unused", &ports].into_iter().chain(values.iter().map(String::as_str))
-        {
+        let mut values = vec!["image.repository=unused".into(), ports];
+        values.extend(options.feature_gates.chart_values());
+        values.extend(options.values.iter().cloned());
+        for value in &values {
             helm.args(["--set", value]);
         }
         let output = helm.output().await.context("cannot run helm")?;
@@ -64,7 +66,7 @@ impl Chart {
         Ok(serde_saphyr::from_str(text)?)
     }
 
-    /// The arguments of one of the Deployment's containers, except those that start with a
+    /// The arguments of one of the Deployment's containers, except the arguments that start with a
     /// prefix in `without`.
     pub fn args(&self, container: &str, without: &[&str]) -> anyhow::Result<Vec<String>> {
         let containers = self.object("Deployment")?["spec"]["template"]["spec"]["containers"]

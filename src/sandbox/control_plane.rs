@@ -22,8 +22,10 @@ use crate::runtime::tls::CertificateAuthority;
 
 pub const START_LIMIT: Duration = Duration::from_secs(120);
 
-/// A program that stops within this time of its start, this many times in a row, is not restarted again.
-const CRASH_LOOP: (Duration, u32) = (Duration::from_secs(5), 5);
+/// A program that stops within this time of its start has made a quick exit.
+const QUICK_EXIT: Duration = Duration::from_secs(5);
+/// A program that makes this many quick exits in a row is not restarted again.
+const MAX_QUICK_EXITS: u32 = 5;
 
 struct Program {
     process: Process,
@@ -50,9 +52,13 @@ impl ControlPlane {
         chart: &Chart,
         options: &Options,
     ) -> anyhow::Result<Self> {
-        let (authority, port) = (CertificateAuthority::new("gres-sandbox", 365 * 86_400)?, ports.take()?);
-        let (server, ca) = (format!("https://127.0.0.1:{port}"), authority.pem());
-        let [admin, manager, scheduler] = [token()?, token()?, token()?];
+        let authority = CertificateAuthority::new("gres-sandbox", 365 * 86_400)?;
+        let port = ports.take()?;
+        let server = format!("https://127.0.0.1:{port}");
+        let ca = authority.pem();
+        let admin = token()?;
+        let manager = token()?;
+        let scheduler = token()?;
         let admin_config = kubeconfig(&server, &ca, &admin)?;
         write_private(&folder.kubeconfig(), &admin_config)?;
         let client = client(&admin_config).await?;
@@ -69,20 +75,7 @@ impl ControlPlane {
         let client = plane.client.clone();
         plane.await_true("the API server", async || is_serving(&client).await).await?;
         plane.start_controller_manager(&manager, &gates)?;
-        // The default scheduler is the baseline for ours, so it gets the same rate limits.
-        let connection = &chart.scheduler_config()?["clientConnection"];
-        let config = json!({
-            "apiVersion": "kubescheduler.config.k8s.io/v1",
-            "kind": "KubeSchedulerConfiguration",
-            "clientConnection": connection,
-            "leaderElection": {"leaderElect": false},
-        });
-        plane.start_scheduler(
-            "kube-scheduler",
-            config,
-            &scheduler,
-            [gates, vec!["--secure-port=0".into()]].concat(),
-        )?;
+        plane.start_default_scheduler(chart, &scheduler, gates)?;
         Ok(plane)
     }
 
@@ -111,14 +104,15 @@ impl ControlPlane {
             let program = &mut self.programs[index];
             let Err(error) = program.process.check() else { continue };
             program.quick_exits =
-                if program.started.elapsed() < CRASH_LOOP.0 { program.quick_exits + 1 } else { 0 };
-            if program.quick_exits >= CRASH_LOOP.1 {
+                if program.started.elapsed() < QUICK_EXIT { program.quick_exits + 1 } else { 0 };
+            if program.quick_exits >= MAX_QUICK_EXITS {
                 return Err(error);
             }
             tracing::warn!("{} stopped, and is started again", program.process.name);
             let Program { process, file, args, .. } = &self.programs[index];
             let process = self.launch(&process.name, file, args)?;
-            (self.programs[index].process, self.programs[index].started) = (process, Instant::now());
+            self.programs[index].process = process;
+            self.programs[index].started = Instant::now();
         }
         Ok(())
     }
@@ -134,8 +128,10 @@ impl ControlPlane {
         }
     }
 
+    /// Returns the URL for clients.
     fn start_etcd(&mut self, ports: &PortPool) -> anyhow::Result<String> {
-        let [url, peer] = [ports.take()?, ports.take()?].map(|port| format!("http://127.0.0.1:{port}"));
+        let url = format!("http://127.0.0.1:{}", ports.take()?);
+        let peer = format!("http://127.0.0.1:{}", ports.take()?);
         let args = [
             format!("--data-dir={}", self.folder.file("etcd").display()),
             format!("--listen-client-urls={url}"),
@@ -146,7 +142,8 @@ impl ControlPlane {
             // Syncing to disk is not needed, as the data does not outlive the sandbox.
             "--unsafe-no-fsync".into(),
         ];
-        self.spawn("etcd", "etcd", &args).map(|()| url)
+        self.spawn("etcd", "etcd", &args)?;
+        Ok(url)
     }
 
     fn start_api_server(
@@ -201,6 +198,24 @@ impl ControlPlane {
         self.spawn("kube-controller-manager", "kube-controller-manager", &[more_flags, &args].concat())
     }
 
+    fn start_default_scheduler(
+        &mut self,
+        chart: &Chart,
+        token: &str,
+        mut args: Vec<String>,
+    ) -> anyhow::Result<()> {
+        // The default scheduler is the baseline for ours, so it gets the same rate limits.
+        let connection = &chart.scheduler_config()?["clientConnection"];
+        let config = json!({
+            "apiVersion": "kubescheduler.config.k8s.io/v1",
+            "kind": "KubeSchedulerConfiguration",
+            "clientConnection": connection,
+            "leaderElection": {"leaderElect": false},
+        });
+        args.push("--secure-port=0".into());
+        self.start_scheduler("kube-scheduler", config, token, args)
+    }
+
     pub fn start_scheduler(
         &mut self,
         name: &str,
@@ -230,7 +245,9 @@ impl ControlPlane {
     ) -> anyhow::Result<()> {
         let began = Instant::now();
         while !is_ready().await {
-            self.programs.iter_mut().try_for_each(|program| program.process.check())?;
+            for program in &mut self.programs {
+                program.process.check()?;
+            }
             anyhow::ensure!(
                 began.elapsed() < START_LIMIT,
                 "{what} did not start; the logs are in {}",
@@ -271,6 +288,7 @@ async fn client(kubeconfig: &str) -> anyhow::Result<Client> {
         &KubeConfigOptions::default(),
     )
     .await?;
-    (config.proxy_url, config.default_retry) = (None, false);
+    config.proxy_url = None;
+    config.default_retry = false;
     Ok(Client::try_from(config)?)
 }

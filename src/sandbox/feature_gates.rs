@@ -13,30 +13,35 @@ impl FromStr for FeatureGates {
 
     /// Reads a list such as `DRAExtendedResource=true,DRADeviceTaints=false`.
     fn from_str(list: &str) -> Result<Self, String> {
-        let gate = |entry: &str| {
-            let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric());
-            let (name, value) = entry
-                .split_once('=')
-                .filter(|(name, _)| is_name(name.trim()))
-                .ok_or_else(|| format!("{} is not NAME=true or NAME=false", quoted(entry)))?;
-            Ok((name.trim().to_owned(), keyword(value, &[("true", true), ("false", false)])?))
-        };
-        list.split(',').filter(|entry| !entry.trim().is_empty()).map(gate).collect::<Result<_, _>>().map(Self)
+        let mut gates = BTreeMap::new();
+        for entry in list.split(',').filter(|entry| !entry.trim().is_empty()) {
+            let Some((name, value)) = entry.split_once('=').filter(|(name, _)| is_gate_name(name.trim()))
+            else {
+                return Err(format!("{} is not NAME=true or NAME=false", quoted(entry)));
+            };
+            let is_on = keyword(value, &[("true", true), ("false", false)])?;
+            gates.insert(name.trim().to_owned(), is_on);
+        }
+        Ok(Self(gates))
     }
+}
+
+fn is_gate_name(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric())
 }
 
 impl FeatureGates {
     /// Each gate as `NAME=true` or `NAME=false`, after a prefix.
-    fn after<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = String> {
+    fn with_prefix<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = String> {
         self.0.iter().map(move |(name, is_on)| format!("{prefix}{name}={is_on}"))
     }
 
     pub(super) fn flags(&self) -> Vec<String> {
-        self.after("--feature-gates=").collect()
+        self.with_prefix("--feature-gates=").collect()
     }
 
     pub(super) fn chart_values(&self) -> Vec<String> {
-        self.after("scheduler.featureGates.").collect()
+        self.with_prefix("scheduler.featureGates.").collect()
     }
 }
 

@@ -28,9 +28,9 @@ impl Folder {
     pub fn prepare(dir: &Path) -> anyhow::Result<Self> {
         fs::create_dir_all(dir).with_context(|| format!("cannot create the folder {}", dir.display()))?;
         let root = dir.canonicalize()?;
-        if let Some(name) = [KUBECONFIG, STATE, LOGS]
-            .iter()
-            .find(|name| root.join(name).exists() && !root.join(LOCK).exists())
+        let is_from_a_sandbox = root.join(LOCK).exists();
+        if !is_from_a_sandbox
+            && let Some(name) = [KUBECONFIG, STATE, LOGS].iter().find(|name| root.join(name).exists())
         {
             anyhow::bail!(
                 "{} was not made by a sandbox and would be overwritten; choose another --dir",
@@ -41,18 +41,24 @@ impl Folder {
             File::create(root.join(LOCK)).with_context(|| format!("cannot write in {}", root.display()))?;
         lock.try_lock().ok().with_context(|| format!("another sandbox is running in {}", root.display()))?;
         let folder = Self { root, _lock: Arc::new(lock) };
-        for name in [STATE, LOGS].map(|name| folder.root.join(name)) {
-            if name.exists() {
-                fs::remove_dir_all(&name)?;
+        folder.clear()?;
+        Ok(folder)
+    }
+
+    fn clear(&self) -> anyhow::Result<()> {
+        for name in [STATE, LOGS] {
+            let path = self.root.join(name);
+            if path.exists() {
+                fs::remove_dir_all(&path)?;
             }
-            fs::create_dir(name)?;
+            fs::create_dir(path)?;
         }
-        let _ = fs::remove_file(folder.kubeconfig());
+        let _ = fs::remove_file(self.kubeconfig());
         let replicas = (0..9).map(|index| format!("operator-{index}"));
         for name in replicas.chain(PROGRAMS.map(String::from)) {
-            let _ = fs::remove_file(folder.pid_file(&name));
+            let _ = fs::remove_file(self.pid_file(&name));
         }
-        Ok(folder)
+        Ok(())
     }
 
     pub fn kubeconfig(&self) -> PathBuf {

@@ -29,6 +29,23 @@ impl Sandbox {
         chart: &Chart,
         options: &Options,
     ) -> anyhow::Result<()> {
+        self.create_chart_objects(chart).await?;
+        let token = self.account_token(chart).await?;
+        let kubeconfig = plane.write_kubeconfig("operator", &token)?;
+        self.start_replicas(chart, options, &kubeconfig)?;
+        if !options.is_direct {
+            self.start_balancer(chart.service, |ports| ports.webhook).await?;
+            self.start_balancer(chart.extender, |ports| ports.extender).await?;
+        }
+        let config = chart.scheduler_config()?;
+        let args = chart.args("scheduler", &["--config"])?;
+        plane.start_scheduler("gres-scheduler", config.clone(), &token, args)?;
+        let scheduler_lease = config["leaderElection"]["resourceName"].as_str().unwrap_or_default();
+        self.await_enforcement(plane, scheduler_lease).await
+    }
+
+    /// Creates everything but the Deployment, and waits until the CRDs are established.
+    async fn create_chart_objects(&self, chart: &Chart) -> anyhow::Result<()> {
         let mut service = chart.object("Service")?.clone();
         service["spec"] = json!({"type": "ExternalName", "externalName": "127.0.0.1"});
         let rendered = chart
@@ -47,42 +64,35 @@ impl Sandbox {
                 .await
                 .with_context(|| format!("{name} was not established"))??;
         }
+        Ok(())
+    }
 
-        let token = self.account_token(chart).await?;
-        let kubeconfig = plane.write_kubeconfig("operator", &token)?;
+    fn start_replicas(&mut self, chart: &Chart, options: &Options, kubeconfig: &str) -> anyhow::Result<()> {
         // Replicas share an address here, so each has ports of its own.
         let args = chart.args("operator", &["--webhook-port", "--extender-port", "--health-port"])?;
         let command: Vec<_> =
             options.operator.iter().cloned().chain(args.into_iter().map(OsString::from)).collect();
         for index in 0..options.replicas {
-            let (webhook, extender) = if options.is_direct && index == 0 {
-                (chart.service, chart.extender)
+            let ports = if options.is_direct && index == 0 {
+                Ports { webhook: chart.service, extender: chart.extender, health: self.ports.take()? }
             } else {
-                (self.ports.take()?, self.ports.take()?)
+                Ports {
+                    webhook: self.ports.take()?,
+                    extender: self.ports.take()?,
+                    health: self.ports.take()?,
+                }
             };
-            let ports = Ports { webhook, extender, health: self.ports.take()? };
-            self.tasks.spawn(self.replicas.add(command.clone(), ports, &kubeconfig, &self.folder)?);
+            let supervisor = self.replicas.add(command.clone(), ports, kubeconfig, &self.folder)?;
+            self.tasks.spawn(supervisor);
         }
-        if !options.is_direct {
-            let listen = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port));
-            self.tasks.spawn(balancer::run(
-                listen(chart.service).await?,
-                self.replicas.ready_ports(|ports| ports.webhook),
-            ));
-            self.tasks.spawn(balancer::run(
-                listen(chart.extender).await?,
-                self.replicas.ready_ports(|ports| ports.extender),
-            ));
-        }
-        let config = chart.scheduler_config()?;
-        plane.start_scheduler(
-            "gres-scheduler",
-            config.clone(),
-            &token,
-            chart.args("scheduler", &["--config"])?,
-        )?;
-        self.await_enforcement(plane, config["leaderElection"]["resourceName"].as_str().unwrap_or_default())
-            .await
+        Ok(())
+    }
+
+    /// Passes the connections to `port` on to the `target` port of a replica that is ready.
+    async fn start_balancer(&mut self, port: u16, target: fn(Ports) -> u16) -> anyhow::Result<()> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port)).await?;
+        self.tasks.spawn(balancer::run(listener, self.replicas.ready_ports(target)));
+        Ok(())
     }
 
     async fn account_token(&self, chart: &Chart) -> anyhow::Result<String> {
@@ -124,10 +134,8 @@ impl Sandbox {
             .await?;
 
         pods.create(&PostParams::default(), &probe.into_pod()?).await?;
-        let (edit, params) = (
-            Patch::Merge(json!({"metadata": {"annotations": {keys::GRES: "gpu"}}})),
-            PatchParams::default().dry_run(),
-        );
+        let edit = Patch::Merge(json!({"metadata": {"annotations": {keys::GRES: "gpu"}}}));
+        let params = PatchParams::default().dry_run();
         plane
             .await_true("the policy for pod updates", async || {
                 is_denied(pods.patch("gres-sandbox-probe", &params, &edit).await.err(), "cannot be added")

@@ -100,7 +100,7 @@ pub struct Sandbox {
     failure: watch::Receiver<Option<String>>,
     tools: Tools,
     folder: Folder,
-    /// The folder in which kubectl finds our plugin, which is the one that has the operator's program.
+    /// The folder in which kubectl finds our plugin, which is the folder that has the operator's program.
     plugins: PathBuf,
 }
 
@@ -126,14 +126,11 @@ impl Sandbox {
         let client = plane.client.clone();
         let mut tasks = JoinSet::new();
         tasks.spawn(kubelet::run(client.clone()));
-        let plugins = options
-            .operator
-            .first()
-            .and_then(|program| Path::new(program).parent())
-            .unwrap_or(&options.dir)
-            .into();
+        let operator_folder = options.operator.first().and_then(|program| Path::new(program).parent());
+        let plugins = operator_folder.unwrap_or(&options.dir).into();
         let (failed, failure) = watch::channel(None);
-        let (replicas, control_plane) = (Replicas::default(), Arc::default());
+        let replicas = Replicas::default();
+        let control_plane = Arc::default();
         let mut sandbox =
             Self { client, replicas, ports, tasks, control_plane, failure, tools, folder, plugins };
         if options.replicas > 0 {
@@ -174,13 +171,14 @@ impl Sandbox {
         command
     }
 
-    /// Runs that, with `input` on its standard input.
+    /// Runs [`Self::kubectl_command`], with `input` on its standard input.
     pub async fn kubectl(&self, args: &[&str], input: &str) -> anyhow::Result<Output> {
         let mut child = self.kubectl_command(args).spawn().context("cannot run kubectl")?;
         let mut stdin = child.stdin.take().context("kubectl has no standard input")?;
         // A failed write is ignored. If kubectl leaves its input unread, its own output says why.
         let feed = async move { drop(stdin.write_all(input.as_bytes()).await) };
-        let output = tokio::join!(feed, child.wait_with_output()).1?;
+        let ((), output) = tokio::join!(feed, child.wait_with_output());
+        let output = output?;
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         Ok(Output {
             success: output.status.success(),
@@ -196,7 +194,7 @@ impl Sandbox {
         Ok(output)
     }
 
-    /// Signals a program of the control plane, such as `gres-scheduler`. One that stops is started again.
+    /// Signals a program of the control plane, such as `gres-scheduler`. A program that stops is started again.
     pub fn signal(&self, program: &str, signal: Signal) -> anyhow::Result<()> {
         self.control_plane
             .lock()
@@ -216,11 +214,11 @@ impl Sandbox {
     /// too old to resume.
     pub async fn restart_api_server(&self) -> anyhow::Result<()> {
         self.signal("kube-apiserver", Signal::KILL)?;
-        for is_up in [false, true] {
-            let is_so = async || Ok((control_plane::is_serving(&self.client).await == is_up).then_some(()));
-            query::eventually("the API server restarts", Duration::from_secs(120), is_so).await?;
-        }
-        Ok(())
+        let limit = Duration::from_secs(120);
+        let is_down = async || Ok((!control_plane::is_serving(&self.client).await).then_some(()));
+        query::eventually("the API server restarts", limit, is_down).await?;
+        let is_up = async || Ok(control_plane::is_serving(&self.client).await.then_some(()));
+        query::eventually("the API server restarts", limit, is_up).await
     }
 
     /// Resolves if a program of the control plane keeps stopping.
@@ -238,7 +236,8 @@ async fn supervise(plane: Weak<Mutex<Option<ControlPlane>>>, failed: watch::Send
         tokio::time::sleep(Duration::from_millis(500)).await;
         let revived = plane.upgrade().and_then(|plane| plane.lock().as_mut().map(ControlPlane::revive));
         if let Some(Err(error)) = revived {
-            return drop(failed.send(Some(format!("{error:#}"))));
+            let _ = failed.send(Some(format!("{error:#}")));
+            return;
         }
     }
 }

@@ -12,18 +12,21 @@ use rustix::process::{Pid, Signal, getpid, getppid, kill_process, set_parent_pro
 
 use super::folder::{Folder, write_private};
 
-type Job = (Command, mpsc::Sender<io::Result<Child>>);
+struct SpawnRequest {
+    command: Command,
+    reply: mpsc::Sender<io::Result<Child>>,
+}
 
 /// The thread that spawns every child. Linux sends the parent-death signal when the spawning *thread* ends,
 /// so that thread must live as long as the process.
-static SPAWNER: LazyLock<mpsc::Sender<Job>> = LazyLock::new(|| {
-    let (jobs, queue) = mpsc::channel::<Job>();
+static SPAWNER: LazyLock<mpsc::Sender<SpawnRequest>> = LazyLock::new(|| {
+    let (requests, queue) = mpsc::channel::<SpawnRequest>();
     std::thread::spawn(move || {
-        for (mut command, reply) in queue {
+        for SpawnRequest { mut command, reply } in queue {
             let _ = reply.send(command.spawn());
         }
     });
-    jobs
+    requests
 });
 
 pub struct Process {
@@ -45,12 +48,12 @@ impl Process {
             if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
         };
         // SAFETY: between fork and exec the closure makes two system calls and allocates nothing.
-        #[allow(unsafe_code)]
+        #[expect(unsafe_code, reason = "only `pre_exec` can set the signal in the child")]
         unsafe {
             command.pre_exec(die_with_parent)
         };
         let (reply, spawned) = mpsc::channel();
-        SPAWNER.send((command, reply)).ok().context("the spawning thread is gone")?;
+        SPAWNER.send(SpawnRequest { command, reply }).ok().context("the spawning thread is gone")?;
         let child = spawned.recv()?.with_context(|| format!("cannot start {name}"))?;
         let process = Self { name: name.into(), child, log };
         write_private(&folder.pid_file(name), &format!("{}\n", process.id()))?;

@@ -46,16 +46,18 @@ impl Sandbox {
     /// The pods of a namespace, once each either runs or has been found unschedulable, and no
     /// more have started for a moment.
     pub async fn settled_pods(&self, namespace: &str) -> anyhow::Result<Vec<Pod>> {
-        let mut last = (usize::MAX, Instant::now());
+        let mut last_running = None;
+        let mut quiet_since = Instant::now();
         eventually(&format!("the pods in {namespace} settle"), Duration::from_secs(120), async || {
             let pods = self.pods(namespace).await?;
             let running = pods.iter().filter(|pod| is_running(pod)).count();
-            if running != last.0
-                || pods.iter().any(|pod| phase(pod) == "Pending" && why_waiting(pod).is_none())
-            {
-                last = (running, Instant::now());
+            let has_untried = pods.iter().any(|pod| phase(pod) == "Pending" && why_waiting(pod).is_none());
+            if last_running != Some(running) || has_untried {
+                last_running = Some(running);
+                quiet_since = Instant::now();
             }
-            Ok((running == pods.len() || last.1.elapsed() > Duration::from_secs(1)).then_some(pods))
+            let is_settled = running == pods.len() || quiet_since.elapsed() > Duration::from_secs(1);
+            Ok(is_settled.then_some(pods))
         })
         .await
     }
@@ -89,12 +91,10 @@ pub async fn eventually<T>(
             return Ok(answer);
         }
         anyhow::ensure!(began.elapsed() < limit, "gave up after {limit:?} of waiting until {what}");
-        // The pause grows with the time that `ask` took, so a costly one, such as a run of kubectl, is
-        // called less often.
-        tokio::time::sleep(
-            (asked.elapsed() * 3).clamp(Duration::from_millis(100), Duration::from_millis(700)),
-        )
-        .await;
+        // The pause grows with the time that `ask` took, so a costly question, such as a run of kubectl, is
+        // asked less often.
+        let pause = (asked.elapsed() * 3).clamp(Duration::from_millis(100), Duration::from_millis(700));
+        tokio::time::sleep(pause).await;
     }
 }
 
@@ -117,6 +117,6 @@ pub fn annotation<'a>(pod: &'a Pod, key: &str) -> &'a str {
 /// Our reason if the pod is behind our gate, or the scheduler's message if it found no node.
 pub fn why_waiting(pod: &Pod) -> Option<&str> {
     let mut conditions = pod.status.as_ref()?.conditions.iter().flatten();
-    let said = conditions.find(|condition| condition.reason.as_deref() == Some("Unschedulable"));
-    pod.annotations().get(keys::QUEUED).or_else(|| said?.message.as_ref()).map(String::as_str)
+    let unschedulable = conditions.find(|condition| condition.reason.as_deref() == Some("Unschedulable"));
+    pod.annotations().get(keys::QUEUED).or_else(|| unschedulable?.message.as_ref()).map(String::as_str)
 }

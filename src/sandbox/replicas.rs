@@ -47,12 +47,11 @@ impl Replicas {
         kubeconfig: &str,
         folder: &Folder,
     ) -> anyhow::Result<impl Future<Output = ()> + use<>> {
-        let (index, kubeconfig, folder) = (self.0.len(), kubeconfig.into(), folder.clone());
         let mut replica = Replica {
-            index,
+            index: self.0.len(),
             command,
-            kubeconfig,
-            folder,
+            kubeconfig: kubeconfig.into(),
+            folder: folder.clone(),
             ports,
             process: None,
             is_ready: false,
@@ -105,6 +104,7 @@ impl Replicas {
     }
 
     /// While `is_held` is set, replicas that stop are not started again.
+    #[expect(clippy::fn_params_excessive_bools, reason = "a setter, whose argument is the value")]
     pub fn hold(&self, is_held: bool) {
         for replica in &self.0 {
             replica.lock().is_held = is_held;
@@ -129,20 +129,20 @@ impl Replica {
         command.arg0("gres-operator").args(args).env("POD_NAME", &name).env("POD_IP", "127.0.0.1");
         // The image sets this too.
         command.env("MALLOC_ARENA_MAX", "1");
-        command
-            .arg(format!("--webhook-port={}", self.ports.webhook))
-            .arg(format!("--extender-port={}", self.ports.extender));
+        command.arg(format!("--webhook-port={}", self.ports.webhook));
+        command.arg(format!("--extender-port={}", self.ports.extender));
         command.arg(format!("--health-port={}", self.ports.health));
         self.process = Some(Process::spawn(&name, command, &self.folder)?);
         Ok(())
     }
 
-    /// Restarts a replica that has stopped, but only on the call after the one that notices, so that a crash
+    /// Restarts a replica that has stopped, but only on the call after the call that notices, so that a crash
     /// loop stays slow.
     fn keep_running(&mut self) {
         if let Some(Err(error)) = self.process.as_mut().map(Process::check) {
             tracing::warn!("{}", error.to_string().lines().next().unwrap_or_default());
-            (self.process, self.is_ready) = (None, false);
+            self.process = None;
+            self.is_ready = false;
         } else if self.process.is_none()
             && !self.is_held
             && let Err(error) = self.start()
@@ -160,20 +160,23 @@ fn probe(ports: Ports) -> anyhow::Result<Client> {
 }
 
 async fn supervise(replica: Arc<Mutex<Replica>>, probe: Client) {
-    let mut failures = 0;
+    let mut timeouts = 0;
     loop {
         replica.lock().keep_running();
         let ask =
             async { probe.send(http::Request::get("/readyz").body(Vec::new().into()).ok()?).await.ok() };
         match tokio::time::timeout(Duration::from_secs(1), ask).await {
             Ok(response) => {
-                (failures, replica.lock().is_ready) =
-                    (0, response.is_some_and(|response| response.status().is_success()))
+                timeouts = 0;
+                let is_ready = response.is_some_and(|response| response.status().is_success());
+                replica.lock().is_ready = is_ready;
             }
             // As with a kubelet's probe, it takes three timeouts in a row to make the replica not ready.
             Err(_) => {
-                failures += 1;
-                replica.lock().is_ready &= failures < 3;
+                timeouts += 1;
+                if timeouts >= 3 {
+                    replica.lock().is_ready = false;
+                }
             }
         }
         tokio::time::sleep(PROBE_EVERY).await;

@@ -30,10 +30,7 @@ impl Tools {
     pub async fn find(named: Option<PathBuf>, kubernetes: String) -> anyhow::Result<Self> {
         let version = pinned(&kubernetes)?;
         let bin = match named {
-            Some(dir) => [dir.join("bin"), dir.clone()]
-                .into_iter()
-                .find(|bin| bin.join(PROGRAMS[1]).is_file())
-                .unwrap_or(dir),
+            Some(dir) => programs_folder(dir),
             None => tokio::task::spawn_blocking(move || install_kubernetes(version)).await??,
         };
         let missing: Vec<_> = PROGRAMS.into_iter().filter(|program| !bin.join(program).is_file()).collect();
@@ -53,6 +50,12 @@ impl Tools {
     }
 }
 
+/// The folder that a user names may have the programs itself, or in `bin`.
+fn programs_folder(named: PathBuf) -> PathBuf {
+    let bin = named.join("bin");
+    if bin.join("kube-apiserver").is_file() { bin } else { named }
+}
+
 /// A command that knows of no cluster but ours, and sees none of the user's settings or proxies.
 pub(super) fn isolated(program: impl AsRef<std::ffi::OsStr>, kubeconfig: &Path, folder: &Folder) -> Command {
     let mut command = Command::new(program);
@@ -63,6 +66,7 @@ pub(super) fn isolated(program: impl AsRef<std::ffi::OsStr>, kubeconfig: &Path, 
     command
 }
 
+/// The full version for a version such as `1.34` or `v1.34.3`.
 fn pinned(asked: &str) -> anyhow::Result<&'static str> {
     let bare = asked.trim().trim_start_matches(['v', 'V']);
     let matches =
@@ -81,11 +85,7 @@ fn install_kubernetes(version: &str) -> anyhow::Result<PathBuf> {
 /// Installs packages from conda-forge in a folder of the user's cache, unless they are there. Returns the folder
 /// of their programs.
 pub fn install(folder: &str, packages: &[String]) -> anyhow::Result<PathBuf> {
-    let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let cache = cache
-        .or_else(|| Some(std::env::home_dir()?.join(".cache")))
-        .context("set HOME or XDG_CACHE_HOME")?
-        .join("gres-sandbox");
+    let cache = user_cache().context("set HOME or XDG_CACHE_HOME")?.join("gres-sandbox");
     fs::create_dir_all(&cache).with_context(|| format!("cannot create {}", cache.display()))?;
     // Several tests start at once, and only one may install.
     let lock = File::create(cache.join("install.lock"))?;
@@ -113,4 +113,9 @@ pub fn install(folder: &str, packages: &[String]) -> anyhow::Result<PathBuf> {
     anyhow::ensure!(child.wait()?.success(), "micromamba could not install {}", packages.join(", "));
     fs::write(receipt, packages.join(" "))?;
     Ok(prefix.join("bin"))
+}
+
+fn user_cache() -> Option<PathBuf> {
+    let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    named.or_else(|| Some(std::env::home_dir()?.join(".cache")))
 }

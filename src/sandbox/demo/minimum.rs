@@ -1,14 +1,16 @@
 //! Every pod takes at least one GPU.
 
-use super::{Demo, billed, expect, running};
+use k8s_openapi::api::core::v1::Pod;
+
+use super::{Demo, billed, count_running, expect};
 use crate::api::keys;
 use crate::sandbox::build;
 use crate::sandbox::query::annotation;
 
-pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
+pub async fn run(demo: &mut Demo<'_>) -> anyhow::Result<()> {
     let sandbox = demo.sandbox;
     demo.heading("Every pod takes at least one GPU")?;
-    demo.say("A policy sets that minimum for the students' namespace, and for no other.")?;
+    demo.print("A policy sets that minimum for the students' namespace, and for no other.")?;
     demo.apply("minimum-gpu.yaml").await?;
     // Keep these pods on the T4 nodes, because the other stories need the rest.
     let on_the_t4s = serde_json::json!({"nodeSelector": {"nvidia.com/gpu.product": "Tesla-T4"}});
@@ -19,22 +21,22 @@ pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
         ("web", "cpu-only", None, "0"),
     ];
     for (namespace, name, gpus, _) in cases {
-        sandbox
-            .create(gpus.into_iter().fold(
-                build::pod(namespace, name).asks("cpu", 1).spec(on_the_t4s.clone()),
-                build::Object::gpus,
-            ))
-            .await?;
+        let mut pod = build::pod(namespace, name).asks("cpu", 1).spec(on_the_t4s.clone());
+        if let Some(gpus) = gpus {
+            pod = pod.gpus(gpus);
+        }
+        sandbox.create(pod).await?;
     }
     let pods = [sandbox.settled_pods("students").await?, sandbox.settled_pods("web").await?].concat();
-    expect("running pods", running(&pods), cases.len())?;
+    expect("running pods", count_running(&pods), cases.len())?;
     let mut rows = Vec::new();
-    for (namespace, name, gpus, told) in cases {
-        for pod in pods.iter().filter(|pod| {
+    for (namespace, name, gpus, expected) in cases {
+        let is_this_case = |pod: &&Pod| {
             pod.metadata.namespace.as_deref() == Some(namespace) && pod.metadata.name.as_deref() == Some(name)
-        }) {
+        };
+        for pod in pods.iter().filter(is_this_case) {
             let got = billed(pod, "gres/gpu");
-            expect(name, got, told)?;
+            expect(name, got, expected)?;
             let asked = gpus.map_or("-".into(), |gpus| gpus.to_string());
             rows.push([
                 format!("{namespace}/{name}"),

@@ -27,28 +27,28 @@ pub struct Demo<'a> {
 pub async fn run(sandbox: &Sandbox, out: &mut dyn Write) -> anyhow::Result<()> {
     let mut demo = Demo { sandbox, out };
     sandbox.apply(samples::text(samples::CLUSTER)?).await?;
-    reserve::tell(&mut demo).await?;
-    backfill::tell(&mut demo).await?;
-    minimum::tell(&mut demo).await?;
-    budget::tell(&mut demo).await?;
-    exclusive::tell(&mut demo).await?;
-    headroom::tell(&mut demo).await?;
-    tiers::tell(&mut demo).await?;
-    queue::tell(&mut demo).await?;
-    demo.say("\nThe cluster ended up as told. To try it yourself: gres-sandbox up --dir sandbox")
+    reserve::run(&mut demo).await?;
+    backfill::run(&mut demo).await?;
+    minimum::run(&mut demo).await?;
+    budget::run(&mut demo).await?;
+    exclusive::run(&mut demo).await?;
+    headroom::run(&mut demo).await?;
+    tiers::run(&mut demo).await?;
+    queue::run(&mut demo).await?;
+    demo.print("\nThe cluster ended up as told. To try it yourself: gres-sandbox up --dir sandbox")
 }
 
 impl Demo<'_> {
-    fn say(&mut self, text: &str) -> anyhow::Result<()> {
+    fn print(&mut self, text: &str) -> anyhow::Result<()> {
         Ok(writeln!(self.out, "{text}")?)
     }
 
     fn heading(&mut self, text: &str) -> anyhow::Result<()> {
-        self.say(&format!("\n{text}\n{}", "=".repeat(text.len())))
+        self.print(&format!("\n{text}\n{}", "=".repeat(text.len())))
     }
 
     async fn apply(&mut self, sample: &str) -> anyhow::Result<()> {
-        self.say(&format!("$ kubectl apply -f config/samples/{sample}"))?;
+        self.print(&format!("$ kubectl apply -f config/samples/{sample}"))?;
         self.sandbox.apply(samples::text(sample)?).await.map(drop)
     }
 
@@ -58,16 +58,19 @@ impl Demo<'_> {
         for column in table.column_iter_mut() {
             column.set_padding((2, 1));
         }
-        self.say(&format!("\n{}\n", table.trim_fmt()))
+        self.print(&format!("\n{}\n", table.trim_fmt()))
     }
 }
 
-fn expect<T: PartialEq + std::fmt::Debug>(what: &str, found: T, told: T) -> anyhow::Result<()> {
-    anyhow::ensure!(found == told, "the cluster did not end up as told: {what}: {found:?}, not {told:?}");
+fn expect<T: PartialEq + std::fmt::Debug>(what: &str, found: T, expected: T) -> anyhow::Result<()> {
+    anyhow::ensure!(
+        found == expected,
+        "the cluster did not end up as told: {what}: {found:?}, not {expected:?}"
+    );
     Ok(())
 }
 
-fn running(pods: &[Pod]) -> usize {
+fn count_running(pods: &[Pod]) -> usize {
     pods.iter().filter(|pod| is_running(pod)).count()
 }
 

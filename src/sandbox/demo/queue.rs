@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::ResourceExt;
 
 use super::{Demo, expect};
@@ -10,12 +11,12 @@ use crate::sandbox::build;
 use crate::sandbox::query::{annotation, eventually, is_running, why_waiting};
 
 const NAMESPACE: &str = "climate";
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
+pub async fn run(demo: &mut Demo<'_>) -> anyhow::Result<()> {
     let sandbox = demo.sandbox;
     demo.heading("Start a large job whole, and let short ones backfill")?;
-    demo.say(
+    demo.print(
         "Two new nodes have 8 H200s each. One GPU is busy for an hour when a gang of two asks for all 16.",
     )?;
     sandbox.create(build::namespace(NAMESPACE)).await?;
@@ -27,7 +28,7 @@ pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
             .grace(0)
     };
     // The nodes' type is refused until the operator has seen them.
-    eventually("the nodes are known", PATIENCE, async || Ok(sandbox.create(pod("busy", 1, "1h")).await.ok()))
+    eventually("the nodes are known", TIMEOUT, async || Ok(sandbox.create(pod("busy", 1, "1h")).await.ok()))
         .await?;
     sandbox.settled_pods(NAMESPACE).await?;
     let member = |name| pod(name, 8, "4h").key(keys::GANG, "train").key(keys::GANG_SIZE, "2");
@@ -35,16 +36,27 @@ pub async fn tell(demo: &mut Demo<'_>) -> anyhow::Result<()> {
         sandbox.create(pod).await?;
     }
     let pods = sandbox.settled_pods(NAMESPACE).await?;
-    let row = |pod| {
-        let state = match why_waiting(pod) {
-            _ if is_running(pod) => "runs",
-            _ if !annotation(pod, keys::GANG).is_empty() => "waits for its planned start",
-            Some(why) if why.contains("Priority: ") => "waits, as it would delay the gang",
-            _ => "waits",
-        };
-        [pod.name_any(), annotation(pod, keys::GRES).into(), annotation(pod, keys::TIME).into(), state.into()]
+    let row = |pod: &Pod| {
+        [
+            pod.name_any(),
+            annotation(pod, keys::GRES).into(),
+            annotation(pod, keys::TIME).into(),
+            state(pod).into(),
+        ]
     };
     demo.table(["POD", "ASKING FOR", "TIME LIMIT", "STATE"], &pods.iter().map(row).collect::<Vec<_>>())?;
     let running: Vec<_> = pods.iter().filter(|pod| is_running(pod)).map(ResourceExt::name_any).collect();
     expect("the pods that run", running.join(" "), "busy short".into())
+}
+
+fn state(pod: &Pod) -> &'static str {
+    if is_running(pod) {
+        "runs"
+    } else if !annotation(pod, keys::GANG).is_empty() {
+        "waits for its planned start"
+    } else if why_waiting(pod).is_some_and(|why| why.contains("Priority: ")) {
+        "waits, as it would delay the gang"
+    } else {
+        "waits"
+    }
 }

@@ -3,7 +3,9 @@
 mod claims;
 mod nodes;
 mod pods;
+mod run;
 mod status;
+mod writer;
 
 use futures::StreamExt;
 use kube::runtime::{WatchStreamExt, watcher};
@@ -13,16 +15,17 @@ use self::pods::Pods;
 use crate::api::objects::{NodeObject, PodObject};
 
 pub async fn run(client: Client) {
-    let mut nodes =
+    let mut node_events =
         watcher(Api::<NodeObject>::all(client.clone()), watcher::Config::default()).default_backoff().boxed();
     let bound = watcher::Config::default().fields("spec.nodeName!=");
-    let mut events = watcher(Api::<PodObject>::all(client.clone()), bound).default_backoff().boxed();
-    let (mut pods, mut listed) = (Pods::new(client.clone()), Vec::new());
+    let mut pod_events = watcher(Api::<PodObject>::all(client.clone()), bound).default_backoff().boxed();
+    let mut pods = Pods::new(client.clone());
+    let mut listed = Vec::new();
     loop {
         tokio::select! {
             // Node events go first, so that a pod is checked against its node as the scheduler saw it.
             biased;
-            Some(event) = nodes.next() => match event {
+            Some(event) = node_events.next() => match event {
                 Ok(watcher::Event::Apply(node) | watcher::Event::InitApply(node)) => {
                     if let Some(report) = nodes::report(&client, &node) {
                         pods.spawn(report);
@@ -32,7 +35,7 @@ pub async fn run(client: Client) {
                 Ok(watcher::Event::Delete(node)) => pods.set_node(node.name_any(), None),
                 _ => {}
             },
-            Some(event) = events.next() => match event {
+            Some(event) = pod_events.next() => match event {
                 Ok(watcher::Event::Init) => listed.clear(),
                 Ok(watcher::Event::InitApply(pod)) => listed.push(pod),
                 Ok(watcher::Event::Apply(pod)) => pods.apply(pod),
@@ -41,17 +44,6 @@ pub async fn run(client: Client) {
                 Err(_) => {}
             },
             else => return,
-        }
-    }
-}
-
-/// Retries a write for about a minute, until it succeeds or its object is gone or replaced.
-async fn persist<T, F: Future<Output = kube::Result<T>>>(write: impl Fn() -> F) {
-    for _ in 0..120 {
-        match write().await.map(drop) {
-            Ok(()) => return,
-            Err(kube::Error::Api(status)) if [404, 409, 422].contains(&status.code) => return,
-            Err(_) => tokio::time::sleep(std::time::Duration::from_millis(500)).await,
         }
     }
 }

@@ -4,7 +4,7 @@ use kube::api::{Patch, PatchParams};
 use kube::{Api, Client, ResourceExt};
 use serde_json::{Value, json};
 
-use super::persist;
+use super::writer::persist;
 use crate::api::objects::{NodeObject, Quantities};
 use crate::model::gpu;
 use crate::model::resource_list::{PODS, ResourceList, is_extended};
@@ -35,17 +35,21 @@ pub struct Machine {
 impl Machine {
     pub fn of(node: &NodeObject) -> Self {
         let listed = allocatable(node);
-        let (is_up, boot) = (!is_set(node, DOWN), node.labels().get(BOOT).cloned());
+        let is_up = !is_set(node, DOWN);
+        let boot = node.labels().get(BOOT).cloned();
         Self { is_up, boot, allocatable: ResourceList::parse(&listed), listed }
     }
 
     /// The first resource of which the node has too little for a new pod. A kubelet ignores an extended
     /// resource that its node does not list.
     pub fn short_of<'a>(&self, asked: &'a ResourceList, used: &ResourceList) -> Option<&'a Name> {
-        let mut judged = asked.iter().filter(|(resource, _)| !is_extended(resource) || self.lists(resource));
-        let short =
-            judged.find(|(resource, amount)| *amount > self.allocatable.get(resource) - used.get(resource));
-        short.map(|(resource, _)| resource)
+        for (resource, amount) in asked.iter() {
+            let is_checked = !is_extended(resource) || self.lists(resource);
+            if is_checked && amount > self.allocatable.get(resource) - used.get(resource) {
+                return Some(resource);
+            }
+        }
+        None
     }
 
     pub fn lists(&self, resource: &str) -> bool {
@@ -75,17 +79,17 @@ fn allocatable(node: &NodeObject) -> Quantities {
 fn status_patch(node: &NodeObject) -> Option<Value> {
     let (ready, reason) =
         if is_set(node, DOWN) { ("False", "KubeletNotReady") } else { ("True", "KubeletReady") };
-    let (status, allocatable) = (&node.status, allocatable(node));
+    let status = &node.status;
+    let allocatable = allocatable(node);
     let mut capacity = allocatable.clone();
     capacity.extend(status.capacity.clone());
     let is_reported = status.conditions.iter().any(|found| found.type_ == "Ready" && found.status == ready);
-    if status.allocatable.is_empty()
-        || (is_reported && allocatable == status.allocatable && capacity == status.capacity)
-    {
+    let is_up_to_date = is_reported && allocatable == status.allocatable && capacity == status.capacity;
+    if status.allocatable.is_empty() || is_up_to_date {
         return None;
     }
-    // A conflict needs no retry, because the newer version of the node brings a watch event of its own.
     let unregistered = is_set(node, PLUGIN_DOWN).then_some("true");
+    // A conflict needs no retry, because the newer version of the node brings a watch event of its own.
     let mut patch = json!({
         "metadata": {"resourceVersion": node.resource_version(), "annotations": {UNREGISTERED: unregistered}},
         "status": {"capacity": capacity, "allocatable": allocatable},
@@ -102,8 +106,9 @@ fn status_patch(node: &NodeObject) -> Option<Value> {
 
 /// The write that brings the node's status up to date, if it needs one.
 pub fn report(client: &Client, node: &NodeObject) -> Option<impl Future<Output = ()> + use<>> {
-    let (api, name, patch) =
-        (Api::<NodeObject>::all(client.clone()), node.name_any(), Patch::Strategic(status_patch(node)?));
+    let patch = Patch::Strategic(status_patch(node)?);
+    let api = Api::<NodeObject>::all(client.clone());
+    let name = node.name_any();
     Some(async move {
         let params = PatchParams::default();
         persist(|| api.patch_status(&name, &params, &patch)).await;

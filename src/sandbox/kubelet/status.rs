@@ -24,8 +24,9 @@ pub enum End {
     Lost,
 }
 
-fn conditions(is_ready: bool) -> Vec<Value> {
-    let (at, status) = (time::show(now()), if is_ready { "True" } else { "False" });
+/// The conditions that say whether a pod is ready. `status` is `True` or `False`.
+fn readiness_conditions(status: &str) -> Vec<Value> {
+    let at = time::show(now());
     let condition = |type_| json!({"type": type_, "status": status, "lastTransitionTime": at});
     ["PodReadyToStartContainers", "ContainersReady", "Ready"].map(condition).into()
 }
@@ -59,15 +60,15 @@ fn start_time(pod: &PodObject) -> Value {
 pub fn held(pod: &PodObject) -> Value {
     let creating = json!({"waiting": {"reason": "ContainerCreating"}});
     let containers: Vec<_> = pod.spec.containers.iter().map(|main| container(main, &creating)).collect();
-    json!({"startTime": start_time(pod), "conditions": conditions(false), "containerStatuses": containers})
+    json!({"startTime": start_time(pod), "conditions": readiness_conditions("False"), "containerStatuses": containers})
 }
 
-/// `serial` counts the pods that have started, and gives this one its address.
+/// `serial` counts the pods that have started, and gives this pod its address.
 pub fn running(pod: &PodObject, serial: u32) -> Value {
     // 198.18.0.0/15 is set aside for tests. Nothing listens there, and nothing is sent.
     let address = Ipv4Addr::from(u32::from(Ipv4Addr::new(198, 18, 0, 1)) + serial % 0x1_fffe);
     let at = json!(time::show(now()));
-    let mut conditions = conditions(true);
+    let mut conditions = readiness_conditions("True");
     conditions.push(json!({"type": "Initialized", "status": "True", "lastTransitionTime": at}));
     if pod.condition("PodScheduled").is_none() {
         conditions.push(json!({"type": "PodScheduled", "status": "True", "lastTransitionTime": at}));
@@ -88,7 +89,8 @@ pub fn rejected(pod: &PodObject, reason: &str, cause: &str) -> Value {
 }
 
 pub fn ended(pod: &PodObject, end: End) -> Value {
-    let (started, at) = (json!(pod.status.start_time), time::show(now()));
+    let started = json!(pod.status.start_time);
+    let at = time::show(now());
     let exited = |code: i32, reason: &str| json!({"exitCode": code, "reason": reason, "startedAt": started, "finishedAt": at});
     let terminated = match end {
         End::Completed => exited(0, "Completed"),
@@ -99,7 +101,7 @@ pub fn ended(pod: &PodObject, end: End) -> Value {
             "message": "The container could not be located when the pod was terminated",
         }),
     };
-    let mut conditions = conditions(false);
+    let mut conditions = readiness_conditions("False");
     let mut status = match end {
         End::Completed => json!({"phase": "Succeeded"}),
         End::Deleted | End::Error | End::Lost => json!({"phase": "Failed"}),
