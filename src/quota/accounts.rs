@@ -8,12 +8,13 @@ use super::rate::{Rate, Sums};
 use crate::parse::Name;
 use crate::parse::tres::Tres;
 
-/// By namespace and then by user. The empty user stands for all whose name we do not know.
+/// TRES-seconds by namespace and then by user. The empty user stands for all whose name we do not know.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(from = "Columns")]
 pub struct ByAccount(pub BTreeMap<Name, BTreeMap<Name, Sums>>);
 
-/// The names of the TRES stand once, and each account has a list of amounts in that order.
+/// The stored form of [`ByAccount`]. Each TRES is named once, and each account has a list of amounts in that order:
+/// `{"tres": ["cpu", "gpu"], "rows": {"lab": {"ada": [8000, 2]}}}`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Columns {
@@ -21,62 +22,80 @@ pub struct Columns {
     pub rows: BTreeMap<Name, BTreeMap<Name, Vec<i128>>>,
 }
 
+/// One account's usage, as [`Sums`] or as one amount for each column.
+pub struct AccountRow<'a, Used: ?Sized> {
+    pub namespace: &'a Name,
+    pub user: &'a Name,
+    pub used: &'a Used,
+}
+
 impl ByAccount {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name, &Sums)> {
-        self.0
-            .iter()
-            .flat_map(|(namespace, users)| users.iter().map(move |(user, sums)| (namespace, user, sums)))
+    pub(super) fn contains(&self, namespace: &str, user: &str) -> bool {
+        self.0.get(namespace).is_some_and(|users| users.contains_key(user))
     }
 
-    fn of(&mut self, namespace: &Name, user: &Name) -> &mut Sums {
+    pub fn iter(&self) -> impl Iterator<Item = AccountRow<'_, Sums>> {
+        self.0.iter().flat_map(|(namespace, users)| {
+            users.iter().map(move |(user, used)| AccountRow { namespace, user, used })
+        })
+    }
+
+    fn sums_mut(&mut self, namespace: &Name, user: &Name) -> &mut Sums {
         self.0.entry(namespace.clone()).or_default().entry(user.clone()).or_default()
     }
 
     pub fn add(&mut self, namespace: &Name, user: &Name, rate: &Rate, seconds: i128) {
-        self.of(namespace, user).add(rate, seconds);
+        self.sums_mut(namespace, user).add(rate, seconds);
     }
 
     pub fn add_columns(&mut self, columns: &Columns) {
-        for (namespace, user, amounts) in columns.iter() {
-            let sums = self.of(namespace, user);
-            columns.tres.iter().zip(amounts).for_each(|(tres, &amount)| sums.add_one(tres, amount));
+        for row in columns.iter() {
+            let sums = self.sums_mut(row.namespace, row.user);
+            for (tres, &amount) in columns.tres.iter().zip(row.used) {
+                sums.add_one(tres, amount);
+            }
         }
     }
 
     pub fn to_columns(&self) -> Columns {
-        let tres: BTreeSet<_> = self.iter().flat_map(|(_, _, sums)| sums.0.keys()).collect();
-        let row = |(user, sums): (&Name, &Sums)| {
-            (user.clone(), tres.iter().map(|&tres| sums.0.get(tres).copied().unwrap_or(0)).collect())
+        let all_tres: BTreeSet<_> = self.iter().flat_map(|row| row.used.0.keys()).collect();
+        let amounts_of = |sums: &Sums| -> Vec<i128> {
+            all_tres.iter().map(|&tres| sums.0.get(tres).copied().unwrap_or(0)).collect()
         };
-        let rows =
-            self.0.iter().map(|(namespace, users)| (namespace.clone(), users.iter().map(row).collect()));
-        Columns { rows: rows.collect(), tres: tres.into_iter().cloned().collect() }
+        let mut rows = BTreeMap::new();
+        for (namespace, users) in &self.0 {
+            let by_user = users.iter().map(|(user, sums)| (user.clone(), amounts_of(sums)));
+            rows.insert(namespace.clone(), by_user.collect());
+        }
+        Columns { rows, tres: all_tres.into_iter().cloned().collect() }
     }
 }
 
 impl Columns {
-    pub fn iter(&self) -> impl Iterator<Item = (&Name, &Name, &[i128])> {
-        let rows = self.rows.iter();
-        rows.flat_map(|(namespace, users)| {
-            users.iter().map(move |(user, amounts)| (namespace, user, &amounts[..]))
+    pub fn iter(&self) -> impl Iterator<Item = AccountRow<'_, [i128]>> {
+        self.rows.iter().flat_map(|(namespace, users)| {
+            users.iter().map(move |(user, amounts)| AccountRow { namespace, user, used: amounts.as_slice() })
         })
     }
 }
 
 impl From<Columns> for ByAccount {
-    /// It keeps an impossible amount, for the shard's own check to find.
+    /// An impossible amount is kept, so that the shard which has it is found to be damaged.
     fn from(Columns { tres, rows }: Columns) -> Self {
-        let sums = |amounts: Vec<i128>| {
-            Sums(tres.iter().cloned().zip(amounts).filter(|(_, amount)| *amount != 0).collect())
+        let sums_of = |amounts: Vec<i128>| {
+            let by_tres = tres.iter().cloned().zip(amounts);
+            Sums(by_tres.filter(|(_, amount)| *amount != 0).collect())
         };
-        let users = |users: BTreeMap<Name, Vec<i128>>| {
-            users.into_iter().map(|(user, amounts)| (user, sums(amounts))).collect()
-        };
-        Self(rows.into_iter().map(|(namespace, rows)| (namespace, users(rows))).collect())
+        let mut by_namespace = BTreeMap::new();
+        for (namespace, users) in rows {
+            let by_user = users.into_iter().map(|(user, amounts)| (user, sums_of(amounts)));
+            by_namespace.insert(namespace, by_user.collect());
+        }
+        Self(by_namespace)
     }
 }
 

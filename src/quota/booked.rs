@@ -55,71 +55,63 @@ impl<'a> AssignedBooking<'a> {
         self.grant.charged_to.iter().any(|name| name == policy)
     }
 
-    /// The rate of all that it holds.
+    /// The rate of all that the booking holds.
     pub fn full_rate(self, cluster: &Cluster, limits: Option<&Limits>) -> Rate {
         self.rate(cluster, limits, |_, held| held.clone())
     }
 
-    /// How much of a TRES it holds, as a limit would count that.
+    /// How much of a TRES the booking holds, as a limit would count that.
     pub fn amount_of(self, cluster: &Cluster, tres: &Tres) -> i128 {
         let on_node = |allocation: &NodeAllocation| {
-            let node = cluster
-                .node_info(&allocation.node)
-                .map(|node_info| node_info.node.clone())
-                .unwrap_or_default();
+            let node_info = cluster.node_info(&allocation.node);
+            let node = node_info.map(|node_info| node_info.node.clone()).unwrap_or_default();
             i128::from(cluster.catalog.count_on(tres, &allocation.amounts, &node))
         };
         self.assignment.allocations.iter().map(on_node).sum()
     }
 
-    /// Its rate now. What is lent out or lost costs nothing, and what its owners use beyond it is added.
+    /// The booking's rate now. What is lent out or lost costs nothing, and what its owners use beyond it is added.
     pub fn present_rate(self, cluster: &Cluster, limits: &Limits, now: Time) -> Rate {
         self.rate(cluster, Some(limits), |node_info, held| {
             match node_info.filter(|node_info| !node_info.node.is_down()) {
-                Some(node_info) => self.kept_on(cluster, node_info, held, now),
+                Some(node_info) => self.charged_on(cluster, node_info, held, now),
                 None => ResourceList::default(),
             }
         })
     }
 
-    fn kept_on(
+    /// What the booking is charged for on one node: what its owners use, and the part of its hold that is still free
+    /// for them.
+    fn charged_on(
         self,
         cluster: &Cluster,
         node_info: &NodeInfo,
         held: &ResourceList,
         now: Time,
     ) -> ResourceList {
-        let used_in = |name: &Name| {
-            let mut used = ResourceList::default();
-            cluster
-                .timed_pods(node_info, now)
-                .filter(|timed| timed.is_in(name))
-                .for_each(|timed| used.add(&timed.pod.amounts));
-            used
-        };
-        let unused = |held: &ResourceList, name: &Name| {
+        let unused = |held: &ResourceList, reservation: &Name| {
             let mut unused = held.clone();
-            unused.subtract(&used_in(name));
+            unused.subtract(&used_by_owners(cluster, node_info, reservation, now));
             unused
         };
-        // What the node lacks is taken from one hold after another, beginning with those that lend.
-        let turn =
-            |reservation: &Reservation| (reservation.max_start_delay.is_none(), reservation.name.clone());
+        // What the node lacks is taken from one hold after another. So this booking loses only what would still be
+        // lacking if the holds before it had given up all that they do not use.
+        let own_order = LossOrder::of(&self.entry.reservation);
         let mut lacking = node_info.used().clone();
-        for hold in node_info
-            .holds()
-            .iter()
-            .filter(|hold| hold.is_open(now) && turn(&hold.reservation) >= turn(&self.entry.reservation))
-        {
-            lacking.add(&unused(&hold.amounts, &hold.reservation.name));
+        for hold in node_info.holds() {
+            if hold.is_open(now) && LossOrder::of(&hold.reservation) >= own_order {
+                lacking.add(&unused(&hold.amounts, &hold.reservation.name));
+            }
         }
         lacking.subtract(&node_info.node.allocatable);
-        let mut kept = unused(held, self.name());
-        kept.subtract(&lacking);
-        kept.add(&used_in(self.name()));
-        kept
+        let mut charged = unused(held, self.name());
+        charged.subtract(&lacking);
+        charged.add(&used_by_owners(cluster, node_info, self.name(), now));
+        charged
     }
 
+    /// The sum of the rates on the booking's nodes. `amounts_on` says what is charged for, given a node and what the
+    /// booking holds there.
     fn rate(
         self,
         cluster: &Cluster,
@@ -131,9 +123,10 @@ impl<'a> AssignedBooking<'a> {
             let node_info = cluster.node_info(&allocation.node);
             let pod = Pod { amounts: amounts_on(node_info, &allocation.amounts), ..Pod::default() };
             let node = node_info.map(|node_info| node_info.node.clone()).unwrap_or_default();
-            for (tres, amount) in
-                rate::of(cluster, &pod, &node, limits).into_iter().filter(|(tres, _)| !tres.is_pods())
-            {
+            for (tres, amount) in rate::of(cluster, &pod, &node, limits) {
+                if tres.is_pods() {
+                    continue;
+                }
                 let sum = sum.entry(tres).or_default();
                 *sum = sum.saturating_add(amount);
             }
@@ -150,23 +143,44 @@ impl<'a> AssignedBooking<'a> {
             .filter(|window| window.start < window.end)
     }
 
-    /// The seconds that it has still to run in each period, by the period's start, up to `until`.
+    /// The seconds that the booking has still to run in each period, by the period's start, up to `until`.
     pub fn seconds_ahead(self, periods: &Periods, now: Time, until: Time) -> BTreeMap<Time, Seconds> {
-        let (mut seconds, mut period) = (BTreeMap::new(), periods.around(now));
-        for window in
-            self.windows(now).take_while(|window| window.start < until).filter(|window| window.end != NEVER)
-        {
+        let mut seconds = BTreeMap::new();
+        let (mut period_start, mut period_end) = periods.around(now);
+        let windows = self.windows(now).take_while(|window| window.start < until);
+        for window in windows.filter(|window| window.end != NEVER) {
             let mut at = window.start.max(now);
             while at < window.end.min(until) {
-                if period.1 <= at {
-                    period = periods.around(at);
+                if period_end <= at {
+                    (period_start, period_end) = periods.around(at);
                 }
-                *seconds.entry(period.0).or_default() += window.end.min(period.1) - at;
-                at = period.1;
+                *seconds.entry(period_start).or_default() += window.end.min(period_end) - at;
+                at = period_end;
             }
         }
         seconds
     }
+}
+
+/// The order in which holds lose capacity that their node lacks: first the holds that lend, and then by name.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct LossOrder<'a> {
+    never_lends: bool,
+    name: &'a Name,
+}
+
+impl<'a> LossOrder<'a> {
+    fn of(reservation: &'a Reservation) -> Self {
+        Self { never_lends: reservation.max_start_delay.is_none(), name: &reservation.name }
+    }
+}
+
+fn used_by_owners(cluster: &Cluster, node_info: &NodeInfo, reservation: &str, now: Time) -> ResourceList {
+    let mut used = ResourceList::default();
+    for timed in cluster.timed_pods(node_info, now).filter(|timed| timed.is_in(reservation)) {
+        used.add(&timed.pod.amounts);
+    }
+    used
 }
 
 /// Whether a schedule ends, and after few enough occurrences to fund.
@@ -174,16 +188,15 @@ pub fn is_finite(schedule: &Schedule, now: Time) -> bool {
     schedule.length != NEVER && schedule.windows(now).nth(MAX_OCCURRENCES).is_none()
 }
 
-/// Whether a GpuBooking pays this policy for the pod: one that it runs in and that is open, or one that it will run in.
+/// Whether a GpuBooking pays this policy for the pod. A pod that has a node must run in a booking that is open now. A
+/// waiting pod must name a booking that has an occurrence left.
 pub fn pays_for(cluster: &Cluster, pod: &Pod, policy: &str, now: Time) -> bool {
     let entry = match &pod.node {
         Some(_) => cluster.reservation_of(pod),
         None => pod.constraints().reservation.as_ref().and_then(|name| cluster.reservation(name)),
     };
-    let Some((entry, grant)) = entry.and_then(|entry| Some((entry, entry.reservation.grant.as_ref()?)))
-    else {
-        return false;
-    };
+    let Some(entry) = entry else { return false };
+    let Some(grant) = &entry.reservation.grant else { return false };
     grant.charged_to.iter().any(|name| name == policy)
         && entry.next_window(now).is_some_and(|window| pod.node.is_none() || window.is_open(now))
 }

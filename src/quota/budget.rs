@@ -19,6 +19,7 @@ pub struct Budget<'a> {
     usage: &'a PolicyUsage,
     account: Account,
     tres: &'a Tres,
+    /// The size of the budget in each period, without top-ups.
     base: i128,
     /// What is used or promised.
     taken: ByPeriod,
@@ -29,10 +30,11 @@ pub struct Budget<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct Balance {
     pub start: Time,
-    /// With the top-ups that earlier periods leave.
+    /// The budget, with what earlier periods leave of the top-ups.
     pub size: i128,
     /// What is neither used nor promised.
     pub left: i128,
+    /// What the caller asked about for this period.
     pub needs: i128,
 }
 
@@ -66,7 +68,8 @@ impl<'a> Budget<'a> {
         self.balance(self.now, 0, 0)
     }
 
-    /// The balance of each period in which something is needed. What one period draws on a top-up, no later one can.
+    /// The balance of each period in which something is needed. What one period draws on a top-up is gone in the
+    /// later periods.
     pub fn balances(&self, needs: &ByPeriod) -> Vec<Balance> {
         let mut periods: ByPeriod = self.taken.keys().map(|&start| (start, 0)).collect();
         for (start, amount) in needs {
@@ -94,8 +97,9 @@ impl<'a> Budget<'a> {
         self.taken.get(&start).copied().unwrap_or(0)
     }
 
+    /// `drawn` is what the periods from now until `start` will draw on the top-ups.
     fn balance(&self, start: Time, needs: i128, drawn: i128) -> Balance {
-        let top_ups = self.usage.top_up(self.limits, self.tres, &self.account, start);
+        let top_ups = self.usage.top_ups_left(self.limits, self.tres, &self.account, start);
         let size = self.base + (top_ups - drawn).max(0);
         Balance { start, size, left: size.saturating_sub(self.taken_in(start)).max(0), needs }
     }

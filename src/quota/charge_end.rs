@@ -46,8 +46,8 @@ pub fn estimated_end(charged_until: Time, gone_by: Option<Time>, now: Time) -> T
 pub fn recorded_end(object: &PodObject) -> Option<Time> {
     let status = &object.status;
     let containers = || status.container_statuses.iter().chain(&status.init_container_statuses);
-    let last_run = containers().flat_map(|container| [&container.state, &container.last_state]);
-    let last_run = last_run.filter_map(ContainerState::last_time).max();
+    let states = containers().flat_map(|container| [&container.state, &container.last_state]);
+    let last_run = states.filter_map(ContainerState::last_time).max();
     if containers().all(|container| container.state.finished_at().is_some()) {
         return last_run;
     }

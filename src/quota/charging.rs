@@ -7,8 +7,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::charge_end;
-use super::check::run_under;
 use super::ledger::{self, Counts, key_of, shard_of};
+use super::planned_run::run_under;
 use super::rate::{self, Rate};
 use super::usage::{AssumedUse, PolicyUsage, Usage};
 use crate::model::cluster::Cluster;
@@ -40,9 +40,8 @@ impl Accountant<'_> {
         // The usage of a deleted policy keeps its periods, in case the policy is made again.
         let limits = self.cluster.policy(policy).and_then(Policy::limits);
         let periods = limits.map_or(&policy_usage.periods, |limits| &limits.periods).clone();
-        if policy_usage.advance(&periods, self.now)
-            && let Some(limits) = limits
-        {
+        let has_reset = policy_usage.advance(&periods, self.now);
+        if has_reset && let Some(limits) = limits {
             policy_usage.count_draws(self.cluster, limits, true);
         }
         if let Some(policy) = self.cluster.policy(policy) {
@@ -77,7 +76,7 @@ impl Accountant<'_> {
         }
     }
 
-    /// The policies whose limits select the pod, and those that it is charged to already.
+    /// The policies whose limits select the pod, and the policies that it is charged to already.
     fn policies_of(&self, seen: Option<&Pod>, assumed: Option<&Pod>) -> BTreeSet<Name> {
         let selecting = assumed.or(seen).into_iter().flat_map(|pod| self.cluster.policies_for(pod));
         let mut policies: BTreeSet<_> = selecting
@@ -92,36 +91,39 @@ impl Accountant<'_> {
                 && (policy_usage.pods.contains_key(&pod.uid)
                     || (self.charged_until.is_some() && policy_usage.run_of(pod).is_some()))
         };
-        policies.extend(self.charging(pod, is_charged));
+        policies.extend(self.policies_charging(pod, is_charged));
         policies
     }
 
     /// The policies that have charged a pod of this pod's namespace, and whose usage passes `has_pod`.
-    fn charging(&self, pod: &Pod, has_pod: impl Fn(&PolicyUsage) -> bool) -> Vec<Name> {
+    fn policies_charging(&self, pod: &Pod, has_pod: impl Fn(&PolicyUsage) -> bool) -> Vec<Name> {
         let candidates = self.usage.index.charging.get(&pod.namespace).into_iter().flatten();
         candidates.filter(|policy| self.usage.by_policy.get(*policy).is_some_and(&has_pod)).cloned().collect()
     }
 
-    /// The policies that the binding webhook named on the pod, without those whose usage we do not track.
+    /// The policies that the binding webhook named on the pod, apart from any whose usage we do not track.
     fn charged_at_binding(&self, pod: &Pod) -> Vec<Name> {
         let named = pod.charge.iter().flat_map(|charge| &charge.policies);
         named.filter(|policy| self.usage.knows_periods_of(self.cluster, policy)).cloned().collect()
     }
 
     /// Charges the pod if its kubelet has accepted it. Returns what it counts for against the limits on top
-    /// of that charge: all of a pod that is not charged yet, or the growth of one that is being resized.
+    /// of that charge: all of a pod that is not charged yet, or the growth of a pod that is being resized.
     fn charge_or_assume(
         &mut self,
         policy: &Name,
         bound: Option<&Arc<Pod>>,
         assumed: Option<&Arc<Pod>>,
     ) -> Option<AssumedUse> {
-        let (charged, uncharged) = match bound {
-            Some(pod) if pod.is_accepted || self.of_policy(policy).run_of(pod).is_some() => {
-                (self.charge(policy, pod), assumed?)
-            }
-            _ => (Rate::new(), assumed.or(bound)?),
-        };
+        let mut charged = Rate::new();
+        let mut uncharged = assumed.or(bound);
+        if let Some(pod) = bound
+            && (pod.is_accepted || self.of_policy(policy).run_of(pod).is_some())
+        {
+            charged = self.charge(policy, pod);
+            uncharged = assumed;
+        }
+        let uncharged = uncharged?;
         // A resize adds only the difference.
         let mut rate = self.rate(policy, uncharged);
         for (tres, amount) in &mut rate {
@@ -138,20 +140,17 @@ impl Accountant<'_> {
         let node_info = pod.node.as_ref().and_then(|node| self.cluster.node_info(node));
         let node = node_info.map(|node_info| node_info.node.clone()).unwrap_or_default();
         let limits = self.cluster.policy(policy).and_then(Policy::limits);
-        let known = self
-            .usage
-            .by_policy
-            .get(policy)
-            .and_then(|policy_usage| policy_usage.run_of(pod))
-            .map(|(rate, _)| rate);
-        match (known, limits) {
-            (Some(known), Some(limits)) if node.health != Health::Absent => {
-                rate::carried_on(self.cluster, pod, &node, limits, known)
-            }
-            // With its node or its policy gone, the rate that we have is the best that we know.
-            (Some(known), _) => known.clone(),
-            (None, _) => rate::of(self.cluster, pod, &node, limits),
+        let policy_usage = self.usage.by_policy.get(policy);
+        let Some((known, _)) = policy_usage.and_then(|policy_usage| policy_usage.run_of(pod)) else {
+            return rate::of(self.cluster, pod, &node, limits);
+        };
+        if let Some(limits) = limits
+            && node.health != Health::Absent
+        {
+            return rate::updated(self.cluster, pod, &node, limits, known);
         }
+        // With the pod's node or the policy gone, the rate that we have is the best that we know.
+        known.clone()
     }
 
     /// The time up to which the pod's shard has recorded everything. It is 0 for a shard that was never
@@ -165,20 +164,26 @@ impl Accountant<'_> {
 
     /// Makes sure that a bound pod is being charged, and returns its rate.
     fn charge(&mut self, policy: &Name, pod: &Arc<Pod>) -> Rate {
-        let (rate, now) = (self.rate(policy, pod), self.now);
-        let (mut from, known_until) = (pod.bound.unwrap_or(now), self.known_until(policy, pod));
-        if !pod.charge.as_ref().is_some_and(|charge| charge.policies.contains(policy)) {
-            // The binding webhook did not name this policy on the pod. The pod is older than the policy, or
-            // was bound while the operator was down.
-            from =
-                from.max(known_until).max(self.cluster.policy(policy).map_or(now, |policy| policy.created));
-        } else if !self.of_policy(policy).has_missed(pod, known_until) {
-            from = from.max(known_until);
-        }
-        let run = run_under(self.cluster, policy, pod, now);
-        self.of_policy(policy).run(pod, &rate, run, from);
+        let rate = self.rate(policy, pod);
+        let from = self.charge_start(policy, pod);
+        let run = run_under(self.cluster, policy, pod, self.now);
+        self.of_policy(policy).charge_pod(pod, &rate, run, from);
         self.usage.index.note_charge(&pod.namespace, policy);
         rate
+    }
+
+    /// The time from which a bound pod is to be charged.
+    fn charge_start(&mut self, policy: &Name, pod: &Pod) -> Time {
+        let bound = pod.bound.unwrap_or(self.now);
+        let known_until = self.known_until(policy, pod);
+        let is_named_on_pod = pod.charge.as_ref().is_some_and(|charge| charge.policies.contains(policy));
+        if !is_named_on_pod {
+            // The binding webhook did not name this policy on the pod. The pod is older than the policy, or
+            // was bound while the operator was down.
+            let created = self.cluster.policy(policy).map_or(self.now, |policy| policy.created);
+            return bound.max(known_until).max(created);
+        }
+        if self.of_policy(policy).has_missed(pod, known_until) { bound } else { bound.max(known_until) }
     }
 
     /// Stops charging a pod. `end` is `None` if nothing says that it ever ran. Returns whether its end is news to
@@ -186,9 +191,9 @@ impl Accountant<'_> {
     pub fn close(&mut self, pod: &Arc<Pod>, end: Option<Time>) -> bool {
         let Some(bound) = pod.bound else { return false };
         let mut is_news = false;
-        for policy in self.charging(pod, |policy_usage| policy_usage.run_of(pod).is_some()) {
+        for policy in self.policies_charging(pod, |policy_usage| policy_usage.run_of(pod).is_some()) {
             let end = charge_end::final_end(end, bound, self.known_until(&policy, pod));
-            self.of_policy(&policy).stop(pod, end);
+            self.of_policy(&policy).close_pod(pod, end);
             is_news = true;
         }
         // The pod may have run from start to end without our seeing it. If so, charge its whole run now.
@@ -197,28 +202,29 @@ impl Accountant<'_> {
             let known_until = self.known_until(&policy, pod);
             if self.of_policy(&policy).has_missed(pod, known_until) {
                 self.charge(&policy, pod);
-                self.of_policy(&policy).stop(pod, charge_end::final_end(Some(end), bound, bound));
+                self.of_policy(&policy).close_pod(pod, charge_end::final_end(Some(end), bound, bound));
                 is_news = true;
             }
         }
         is_news
     }
 
-    /// Stops charging the pods that the shards list as running, and that are not among those `present`.
+    /// Stops charging the pods that the shards list as running, and that are not among the `present` pods.
     pub fn close_vanished<'p>(&mut self, present: impl Iterator<Item = &'p Arc<Pod>>) {
         let present: HashSet<_> =
             present.filter(|pod| pod.node.is_some()).map(|pod| key_of(&pod.uid)).collect();
         let now = self.now;
-        for ((policy, index), &charged_until) in self.charged_until.into_iter().flatten() {
+        let Some(shards) = self.charged_until else { return };
+        for ((policy, index), &charged_until) in shards {
             let policy_usage = self.of_policy(policy);
             let running =
                 policy_usage.shards.get(index).map(|shard| shard.running.clone()).unwrap_or_default();
             for (namespace, group) in ledger::groups(&running) {
-                for (key, run) in group
-                    .pods
-                    .iter()
-                    .filter(|(key, run)| run.counts != Counts::Charged && !present.contains(*key))
-                {
+                for (key, run) in &group.pods {
+                    let is_occurrence_of_booking = run.counts == Counts::Charged;
+                    if is_occurrence_of_booking || present.contains(key) {
+                        continue;
+                    }
                     let end = charge_end::estimated_end(charged_until, run.gone_by, now);
                     policy_usage.close(&Account::new(namespace, &group.user), key, end, 0);
                 }

@@ -10,7 +10,7 @@ use crate::parse::Name;
 use crate::parse::time::Seconds;
 use crate::parse::tres::{self, Tres};
 
-/// Less than this many TRES-seconds are forgotten, so that a namespace that is long gone leaves the ledger.
+/// Usage of fewer TRES-seconds than this is forgotten, so that a namespace that is long gone leaves the ledger.
 const NEGLIGIBLE: f64 = 0.001;
 
 /// What fair share counts, and how fast that fades.
@@ -19,7 +19,7 @@ const NEGLIGIBLE: f64 = 0.001;
 pub struct Decay {
     /// `billing` or `gpu`.
     pub tres: Tres,
-    /// `None` if it never fades.
+    /// `None` if usage never fades.
     pub half_life: Option<Seconds>,
 }
 
@@ -28,8 +28,16 @@ impl Decay {
         let name = if policy.limits()?.has_weights() { tres::BILLING } else { "gpu" };
         Some(Self { tres: Tres::new(name, None), half_life: policy.fair_share()?.half_life })
     }
+
+    /// What the last `seconds` of steady use count for now, since each of those seconds has faded for its own time.
+    fn faded_seconds(&self, seconds: Seconds) -> f64 {
+        let Some(half_life) = self.half_life else { return seconds as f64 };
+        let mean_life = half_life as f64 / std::f64::consts::LN_2;
+        -mean_life * (-seconds as f64 / mean_life).exp_m1()
+    }
 }
 
+/// The decayed usage in one shard of the ledger.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Decayed {
@@ -45,26 +53,25 @@ impl Decayed {
         let Some(half_life) = self.decay.half_life else { return };
         let factor = 0.5f64.powf(seconds as f64 / half_life as f64);
         for by_user in self.used.values_mut() {
-            by_user.retain(|_, used| {
+            for used in by_user.values_mut() {
                 *used *= factor;
-                *used >= NEGLIGIBLE
-            });
+            }
+            by_user.retain(|_, used| *used >= NEGLIGIBLE);
         }
         self.used.retain(|_, by_user| !by_user.is_empty());
     }
 
-    /// Adds what so many `pods` have used in the last `seconds`. A negative count takes it off again.
+    /// Adds what a number of `pods` have used in the last `seconds`. A negative number takes their usage off again.
     pub fn add(&mut self, namespace: &Name, user: &Name, rate: &Rate, pods: i128, seconds: Seconds) {
-        let Decay { tres, half_life } = &self.decay;
-        let Some(&amount) = rate.get(tres).filter(|_| seconds > 0) else { return };
-        // Each of those seconds has faded since.
-        let worth = half_life.map_or(seconds as f64, |half_life| {
-            let mean_life = half_life as f64 / std::f64::consts::LN_2;
-            -mean_life * (-seconds as f64 / mean_life).exp_m1()
-        });
+        if seconds <= 0 {
+            return;
+        }
+        let tres = &self.decay.tres;
+        let Some(&amount) = rate.get(tres) else { return };
+        let whole_units = pods as f64 * amount as f64 / 10f64.powi(tres::decimals(&tres.name));
+        let added = whole_units * self.decay.faded_seconds(seconds);
         let used = self.used.entry(namespace.clone()).or_default().entry(user.clone()).or_default();
-        *used =
-            (*used + pods as f64 * amount as f64 / 10f64.powi(tres::decimals(&tres.name)) * worth).max(0.0);
+        *used = (*used + added).max(0.0);
     }
 
     pub fn is_plausible(&self) -> bool {

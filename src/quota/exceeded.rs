@@ -9,7 +9,7 @@ use crate::parse::time::{NEVER, Seconds};
 use crate::parse::tres::{self, BILLING, Tres};
 use crate::parse::{Name, duration, quantity};
 
-// Slurm's reasons, for CPU, memory, billing, any GRES and pods.
+// Slurm's reasons. Each list has them in this order: CPU, memory, billing, any GRES and, if it has a fifth, pods.
 const PER_POD: &[&str] =
     &["QOSMaxCpuPerJobLimit", "QOSMaxMemoryPerJob", "QOSMaxBillingPerJob", "QOSMaxGRESPerJob"];
 const AT_ONCE: &[&str] =
@@ -23,22 +23,27 @@ const PER_USER: &[&str] = &[
 ];
 const BUDGET: &[&str] =
     &["QOSGrpCPUMinutesLimit", "QOSGrpMemoryMinutes", "QOSGrpBillingMinutes", "QOSGrpGRESMinutes"];
+/// Where the reason for any GRES is in each list. It also stands in for a reason that a list lacks.
+const ANY_GRES: usize = 3;
 const WALL: &str = "QOSMaxWallDurationPerJobLimit";
 const LEDGER: &str = "AccountingPolicy";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Kind {
+    /// `maxTresPerPod`
     PerPod,
+    /// `grpTres`
     AtOnce,
+    /// `grpTresMins`
     Budget,
 }
 
 /// What other pods leave of a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Rest {
-    /// What those that run neither use nor were promised.
+    /// What the running pods neither use nor were promised.
     pub unused: i128,
-    /// What is left of that for the pod, once those ahead of it in the queue have what they need.
+    /// What is left of `unused` for the pod, once the pods ahead of it in the queue have what they need.
     pub free: i128,
 }
 
@@ -57,15 +62,10 @@ pub enum Exceeded {
         /// How many pods `needs` is for.
         pods: usize,
     },
-    Wall {
-        policy: Name,
-        limit: Seconds,
-        asked: Seconds,
-    },
-    Ledger {
-        policy: Name,
-        trouble: String,
-    },
+    /// The pod's time limit is over `maxWall`.
+    Wall { policy: Name, limit: Seconds, asked: Seconds },
+    /// The policy's usage is not known, so no pod can be checked against it.
+    Ledger { policy: Name, trouble: String },
 }
 
 impl Exceeded {
@@ -89,7 +89,7 @@ impl Exceeded {
             Self::Amount { kind: Kind::Budget, tres, .. } => (BUDGET, tres),
         };
         let index = ["cpu", "memory", BILLING, "gpu", tres::PODS].iter().position(|name| tres.name == *name);
-        index.and_then(|index| reasons.get(index)).unwrap_or(&reasons[3])
+        index.and_then(|index| reasons.get(index)).unwrap_or(&reasons[ANY_GRES])
     }
 }
 
@@ -107,60 +107,52 @@ pub fn hours(tres: &Tres, seconds: i128) -> String {
     in_units(tres, seconds, 3600)
 }
 
+/// Prints TRES-seconds in a unit of time that is `unit` seconds long. `quantity::decimal` takes thousandths.
 fn in_units(tres: &Tres, seconds: i128, unit: i128) -> String {
-    match tres::decimals(&tres.name) {
-        _ if tres::is_in_bytes(&tres.name) => {
-            format!("{}Gi", quantity::decimal((seconds / unit).saturating_mul(1000) >> 30))
-        }
-        0 => quantity::decimal(seconds.saturating_mul(1000).saturating_add(unit / 2) / unit),
-        _ => quantity::decimal(seconds.saturating_add(unit / 2) / unit),
+    if tres::is_in_bytes(&tres.name) {
+        let thousandths_of_gi = (seconds / unit).saturating_mul(1000) >> 30;
+        return format!("{}Gi", quantity::decimal(thousandths_of_gi));
     }
+    let thousandths = if tres::decimals(&tres.name) == 0 { seconds.saturating_mul(1000) } else { seconds };
+    let rounded = thousandths.saturating_add(unit / 2) / unit;
+    quantity::decimal(rounded)
 }
 
 pub fn amount(tres: &Tres, amount: i128) -> String {
     tres::show(&tres.name, amount.clamp(0, i64::MAX.into()) as i64)
 }
 
+/// How a message names a limit, such as "allows 8 gpu at once (grpTres)".
+fn limit_clause(kind: Kind, per: Per, tres: &Tres, limit: &str) -> impl fmt::Display {
+    let each = if per == Per::User { " for each user" } else { "" };
+    fmt::from_fn(move |f| match kind {
+        Kind::PerPod => write!(f, "allows a pod {limit} {tres} (maxTresPerPod)"),
+        Kind::AtOnce => write!(f, "allows {limit} {tres} at once{each} (grpTres)"),
+        Kind::Budget => write!(f, "has a budget of {limit} {tres}-minutes{each} (grpTresMins)"),
+    })
+}
+
 impl fmt::Display for Exceeded {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Amount { policy, kind, per, tres, limit, needs, rest, pods } => {
-                let each = if *per == Per::User { " for each user" } else { "" };
                 let who = if *pods > 1 { "the gang" } else { "the pod" };
                 let show = |value: i128| {
                     if *kind == Kind::Budget { minutes(tres, value.max(0)) } else { amount(tres, value) }
                 };
-                match kind {
-                    Kind::PerPod => {
-                        write!(f, "GresPolicy {policy} allows a pod {} {tres} (maxTresPerPod)", show(*limit))
-                    }
-                    Kind::AtOnce => {
-                        write!(
-                            f,
-                            "GresPolicy {policy} allows {} {tres} at once{each} (grpTres)",
-                            show(*limit)
-                        )
-                    }
-                    Kind::Budget => write!(
-                        f,
-                        "GresPolicy {policy} has a budget of {} {tres}-minutes{each} (grpTresMins)",
-                        show(*limit)
-                    ),
-                }?;
+                write!(f, "GresPolicy {policy} {}", limit_clause(*kind, *per, tres, &show(*limit)))?;
                 let Some(Rest { unused, free }) = *rest else {
                     return write!(f, ", and {who} alone needs {}", show(*needs));
                 };
                 let left = if self.is_behind() { free.max(0) } else { unused };
-                match needs {
-                    0 => write!(f, "; {} is left that is neither used nor promised", show(left)),
-                    _ => write!(f, "; {who} needs {} and {} is left", show(*needs), show(left)),
-                }?;
+                if *needs == 0 {
+                    write!(f, "; {} is left that is neither used nor promised", show(left))?;
+                } else {
+                    write!(f, "; {who} needs {} and {} is left", show(*needs), show(left))?;
+                }
                 if self.is_behind() {
-                    write!(
-                        f,
-                        "; another {} is unused, but pods ahead of it in the queue need that",
-                        show(unused - left)
-                    )?;
+                    let kept = show(unused - left);
+                    write!(f, "; another {kept} is unused, but pods ahead of it in the queue need that")?;
                 }
                 Ok(())
             }

@@ -13,10 +13,11 @@ use super::ledger::VERSION;
 use crate::parse::Name;
 
 const PREFIX: &str = "gres-history-";
-/// Days are kept for so many more months after their own, and months for so many more years.
+/// A day's record is kept for this many months after its month, and a month's record for this many years after its
+/// year.
 const KEPT_FOR: i16 = 2;
-/// Every time zone has left a date behind after so many days, and so has a reader's clock.
-const MARGIN: i16 = 2;
+/// After this many days, a date is over in every time zone, and by the clock of whoever reads the history.
+const MARGIN_DAYS: i16 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Unit {
@@ -45,7 +46,7 @@ impl Span {
         }
     }
 
-    /// The span that it is folded into.
+    /// The span that this span is folded into.
     fn parent(self) -> Option<Self> {
         match self.unit {
             Unit::Day => Some(Self { first: self.first.first_of_month(), unit: Unit::Month }),
@@ -54,7 +55,7 @@ impl Span {
         }
     }
 
-    /// The last date on which the records that it was folded from are sure to exist.
+    /// The last date on which the records that this span's record was folded from are sure to exist.
     fn keeps_parts_until(self) -> Date {
         match self.unit {
             Unit::Day | Unit::Month => self.first.saturating_add(KEPT_FOR.months()).last_of_month(),
@@ -62,11 +63,15 @@ impl Span {
         }
     }
 
+    /// Parses `2027-01-04`, `2027-01` or `2027`.
     fn parse(text: &str) -> Option<Self> {
-        let (rest, unit) = [("", Unit::Day), ("-01", Unit::Month), ("-01-01", Unit::Year)]
-            .into_iter()
-            .find(|(rest, _)| text.len() + rest.len() == "2027-01-04".len())?;
-        Some(Self { first: format!("{text}{rest}").parse().ok()?, unit })
+        let (suffix, unit) = match text.len() {
+            10 => ("", Unit::Day),
+            7 => ("-01", Unit::Month),
+            4 => ("-01-01", Unit::Year),
+            _ => return None,
+        };
+        Some(Self { first: format!("{text}{suffix}").parse().ok()?, unit })
     }
 }
 
@@ -89,14 +94,14 @@ pub struct RecordId {
 }
 
 impl RecordId {
-    /// The name of its ConfigMap.
+    /// The name of the record's ConfigMap, such as `gres-history-lab-3.2027-01`.
     pub fn name(&self) -> String {
         format!("{PREFIX}{}-{}.{}", self.policy, self.shard, self.span)
     }
 
     pub fn parse(name: &str) -> Option<Self> {
-        let (shard, span) = name.strip_prefix(PREFIX)?.rsplit_once('.')?;
-        let (policy, shard) = shard.rsplit_once('-')?;
+        let (policy_and_shard, span) = name.strip_prefix(PREFIX)?.rsplit_once('.')?;
+        let (policy, shard) = policy_and_shard.rsplit_once('-')?;
         Some(Self { policy: policy.into(), shard: shard.parse().ok()?, span: Span::parse(span)? })
     }
 
@@ -139,15 +144,19 @@ pub fn to_fold(
     is_complete: impl Fn(&RecordId) -> bool,
 ) -> BTreeMap<RecordId, Vec<RecordId>> {
     let mut folds = BTreeMap::<_, Vec<_>>::new();
-    for part in stored.iter().filter(|part| part.ancestors().all(|whole| !stored.contains(&whole))) {
-        if let Some(whole) =
-            part.parent().filter(|whole| is_past(whole.span.last(), today) && is_complete(whole))
-        {
+    for part in stored {
+        let is_folded = part.ancestors().any(|whole| stored.contains(&whole));
+        if is_folded {
+            continue;
+        }
+        let Some(whole) = part.parent() else { continue };
+        if is_past(whole.span.last(), today) && is_complete(&whole) {
             folds.entry(whole).or_default().push(part.clone());
         }
     }
-    // A year waits for its last month.
-    for year in Vec::from_iter(folds.keys().filter_map(RecordId::parent)) {
+    // A year is not folded while one of its months is still to be folded.
+    let waiting_years: Vec<_> = folds.keys().filter_map(RecordId::parent).collect();
+    for year in waiting_years {
         folds.remove(&year);
     }
     folds
@@ -161,11 +170,11 @@ pub fn to_delete(stored: &BTreeSet<RecordId>, today: Date) -> impl Iterator<Item
 }
 
 fn is_past(date: Date, today: Date) -> bool {
-    date.saturating_add(MARGIN.days()) <= today
+    date.saturating_add(MARGIN_DAYS.days()) <= today
 }
 
-/// The fewest records that have each day from `from` through `to` once. It fails with a span that those dates cut,
-/// and whose parts are gone.
+/// The fewest records that have each day from `from` through `to` once. It fails with a month or year that is only
+/// partly between those dates, and whose finer records are gone.
 pub fn to_read(
     stored: &BTreeSet<RecordId>,
     from: Date,

@@ -1,25 +1,28 @@
 //! Limits and budgets.
 //!
-//! A policy's limits cap a *pool*: all of its pods, or those of one namespace. What a pod is charged for each
-//! second is its [`rate`]. [`charging`] starts a charge, and [`charge_end`] says when it ends. The [`ledger`]
-//! is the stored record of usage, with the [`decay`]ed usage behind the [`standings`] of fair share. [`usage`] adds
-//! the assumed pods, which only the leader knows. [`check`] says whether a pod is within its limits, given the
-//! [`budget`] and the pods that are [`waiting`] ahead of it. [`spending`] says when budgets run out.
+//! A policy's limits cap a *pool*: all of its pods, or the pods of one namespace or user.
+//!
+//! - A pod's [`rate`] is what it is charged for each second. [`charging`] starts a charge, and [`charge_end`] says
+//!   when it ends. [`booked`] says what a GpuBooking costs.
+//! - The [`ledger`] is the stored record of usage, and the [`history`] keeps its finished days. The ledger also has
+//!   the [`decay`]ed usage behind the [`standings`] of fair share.
+//! - [`usage`] adds the assumed pods, which only the leader knows.
+//! - [`check`] says whether a pod is within its limits, given the [`budget`] and the pods that are [`waiting`] ahead
+//!   of it. [`exceeded`] puts a refusal into words.
+//! - [`spending`] says when budgets run out.
 
 pub mod accounts;
 pub mod booked;
-mod booked_charges;
+mod booking_charges;
 pub mod budget;
 pub mod charge_end;
 pub mod charging;
 pub mod check;
 pub mod decay;
-pub mod draws;
 pub mod exceeded;
 pub mod history;
 pub mod ledger;
-pub mod period;
-pub mod pool;
+mod planned_run;
 pub mod rate;
 pub mod spending;
 pub mod standings;

@@ -16,7 +16,7 @@ use crate::parse::tres::{BILLING, PODS, Tres};
 /// `gpu:nvidia-a100-sxm4-80gb`.
 pub type Rate = BTreeMap<Tres, i64>;
 
-/// An exclusive pod pays for all of its node's CPUs.
+/// The amounts that a pod pays for. An exclusive pod pays for all of its node's CPUs.
 fn billed(pod: &Pod, node: &Node) -> ResourceList {
     let mut amounts = pod.amounts.clone();
     if pod.traits.exclusive {
@@ -40,12 +40,12 @@ fn on_request(limits: &Limits) -> impl Iterator<Item = Tres> {
 pub fn of(cluster: &Cluster, pod: &Pod, node: &Node, limits: Option<&Limits>) -> Rate {
     let mut rate = cluster.catalog.name_amounts(&billed(pod, node), node);
     if let Some(limits) = limits {
-        let more = on_request(limits).chain([Tres::new(BILLING, None)]);
-        rate.extend(
-            more.map(|tres| (amount_of(cluster, limits, &tres, pod, Some(node)), tres))
-                .filter(|(amount, _)| *amount > 0)
-                .map(|(amount, tres)| (tres, amount)),
-        );
+        for tres in on_request(limits).chain([Tres::new(BILLING, None)]) {
+            let amount = amount_of(cluster, limits, &tres, pod, Some(node));
+            if amount > 0 {
+                rate.insert(tres, amount);
+            }
+        }
     }
     rate
 }
@@ -60,17 +60,16 @@ pub fn as_shown(cluster: &Cluster, pod: &Pod, node: &Node) -> Rate {
 
 /// The new rate of a pod that is already being charged at the rate `known`. Its devices keep the names and
 /// types that they had, even if its node now reports others.
-pub fn carried_on(cluster: &Cluster, pod: &Pod, node: &Node, limits: &Limits, known: &Rate) -> Rate {
+pub fn updated(cluster: &Cluster, pod: &Pod, node: &Node, limits: &Limits, known: &Rate) -> Rate {
     let fresh = of(cluster, pod, node, Some(limits));
     let mut rate = fresh.clone();
+    // A policy may have begun to count whole cards or slices after the pod started. That new count is kept.
+    let knows_whole_or_slice = known.keys().any(is_any_whole_or_slice);
     for Tres { name, .. } in known.keys().filter(|tres| tres.kind.is_some()) {
-        // A policy may have begun to count whole cards or slices since.
-        let is_broad = |tres: &Tres| matches!(tres.kind.as_deref(), Some(gpu::ANY_WHOLE | gpu::ANY_SLICE));
-        let has_broad = known.keys().any(is_broad);
-        rate.retain(|tres, _| tres.name != *name || (is_broad(tres) && !has_broad));
-        rate.extend(
-            known.iter().filter(|(tres, _)| tres.name == *name).map(|(tres, amount)| (tres.clone(), *amount)),
-        );
+        rate.retain(|tres, _| tres.name != *name || (is_any_whole_or_slice(tres) && !knows_whole_or_slice));
+        for (tres, amount) in known.iter().filter(|(tres, _)| tres.name == *name) {
+            rate.insert(tres.clone(), *amount);
+        }
     }
     if rate != fresh {
         let mut sums = Sums::default();
@@ -82,62 +81,72 @@ pub fn carried_on(cluster: &Cluster, pod: &Pod, node: &Node, limits: &Limits, kn
     rate
 }
 
+/// Whether the TRES stands for every whole card or for every slice, and not for one type.
+fn is_any_whole_or_slice(tres: &Tres) -> bool {
+    matches!(tres.kind.as_deref(), Some(gpu::ANY_WHOLE | gpu::ANY_SLICE))
+}
+
 /// How much of a TRES the pod uses on this node. With no node, it is the least that the pod would use on any.
 pub fn amount_of(cluster: &Cluster, limits: &Limits, tres: &Tres, pod: &Pod, node: Option<&Node>) -> i64 {
-    let catalog = &cluster.catalog;
-    match (node, &tres.kind) {
-        _ if tres.is_pods() => 1,
-        _ if tres.name == BILLING => {
-            limits.billing(|weighted| amount_of(cluster, limits, weighted, pod, node))
-        }
-        (Some(node), _) if tres.name == CPU && pod.traits.exclusive => billed(pod, node).get(CPU),
-        (Some(node), _) => catalog.count_on(tres, &pod.amounts, node),
-        (None, None) if catalog.tiered_named(&tres.name).is_none() => catalog.count(&tres.name, &pod.amounts),
-        (None, _) if tres.is_gpu() => {
-            // A request counts only if every GPU that the pod could get for it is of that type.
-            let is_certain = |resource: &str| {
-                let is_allowed = |gpu: &gpu::Gpu| {
-                    let mut needs = pod.constraints().needs.iter().filter(|(need, _)| need.is_gpu());
-                    gpu.resource == resource && needs.all(|(need, _)| gpu.answers_to(need.kind.as_deref()))
-                };
-                if !cluster.knows_gpus() {
-                    let mut needs = pod.constraints().needs.iter().filter(|(need, _)| need.is_gpu());
-                    return gpu::is_gpu(resource) && needs.any(|(need, _)| is_counted(cluster, tres, need));
-                }
-                let mut possible =
-                    cluster.gpus().map(|(gpu, _)| gpu).filter(|gpu| is_allowed(gpu)).peekable();
-                possible.peek().is_some() && possible.all(|gpu| gpu.answers_to(tres.kind.as_deref()))
-            };
-            pod.amounts
-                .extended()
-                .filter(|(resource, _)| is_certain(resource))
-                .fold(0, |sum, (_, count)| sum.saturating_add(count))
-        }
-        (None, _) => {
-            let tres = catalog.spelled(tres);
-            let mut known =
-                pod.constraints().needs.iter().map(|(need, _)| need).chain(&pod.constraints().tiers);
-            let is_certain = known
-                .any(|known| known.name == tres.name && (tres.kind.is_none() || known.kind == tres.kind));
-            if is_certain { catalog.count(&tres.name, &pod.amounts) } else { 0 }
-        }
+    if tres.is_pods() {
+        return 1;
     }
+    if tres.name == BILLING {
+        return limits.billing(|weighted| amount_of(cluster, limits, weighted, pod, node));
+    }
+    let Some(node) = node else { return least_on_any_node(cluster, tres, pod) };
+    if tres.name == CPU && pod.traits.exclusive {
+        return billed(pod, node).get(CPU);
+    }
+    cluster.catalog.count_on(tres, &pod.amounts, node)
+}
+
+fn least_on_any_node(cluster: &Cluster, tres: &Tres, pod: &Pod) -> i64 {
+    let catalog = &cluster.catalog;
+    if tres.kind.is_none() && catalog.tiered_named(&tres.name).is_none() {
+        return catalog.count(&tres.name, &pod.amounts);
+    }
+    if tres.is_gpu() {
+        let certain =
+            pod.amounts.extended().filter(|(resource, _)| is_sure_to_get(cluster, pod, resource, tres));
+        return certain.map(|(_, count)| count).fold(0, i64::saturating_add);
+    }
+    let tres = catalog.spelled(tres);
+    let constraints = pod.constraints();
+    let mut asked_for = constraints.needs.iter().map(|(need, _)| need).chain(&constraints.tiers);
+    let is_certain =
+        asked_for.any(|asked| asked.name == tres.name && (tres.kind.is_none() || asked.kind == tres.kind));
+    if is_certain { catalog.count(&tres.name, &pod.amounts) } else { 0 }
+}
+
+/// Whether every GPU that the pod could get for its request of `resource` is of the type `tres`.
+fn is_sure_to_get(cluster: &Cluster, pod: &Pod, resource: &str, tres: &Tres) -> bool {
+    let gpu_needs = || pod.constraints().needs.iter().map(|(need, _)| need).filter(|need| need.is_gpu());
+    if !cluster.knows_gpus() {
+        return gpu::is_gpu(resource) && gpu_needs().any(|need| is_counted(cluster, tres, need));
+    }
+    let could_get = |gpu: &&gpu::Gpu| {
+        gpu.resource == resource && gpu_needs().all(|need| gpu.answers_to(need.kind.as_deref()))
+    };
+    let mut possible = cluster.gpus().map(|(gpu, _)| gpu).filter(could_get).peekable();
+    possible.peek().is_some() && possible.all(|gpu| gpu.answers_to(tres.kind.as_deref()))
 }
 
 /// Whether [`amount_of`] may be higher on some node than it is when no node is given.
 pub fn depends_on_node(cluster: &Cluster, tres: &Tres, pod: &Pod) -> bool {
-    match tres.name.as_str() {
-        BILLING => true,
-        CPU => pod.traits.exclusive,
-        // What a claim is given can depend on the node, and so can what an exclusive pod holds.
-        name if (tres.is_gpu() || gpu::is_gpu(name)) && (pod.claims.is_some() || pod.traits.exclusive) => {
-            true
-        }
-        name => {
-            (tres.kind.is_some() || cluster.catalog.tiered_named(name).is_some())
-                && cluster.catalog.count(name, &pod.amounts) > 0
-        }
+    let name = tres.name.as_str();
+    if name == BILLING {
+        return true;
     }
+    if name == CPU {
+        return pod.traits.exclusive;
+    }
+    // What a claim is given can depend on the node, and so can what an exclusive pod holds.
+    if (tres.is_gpu() || gpu::is_gpu(name)) && (pod.claims.is_some() || pod.traits.exclusive) {
+        return true;
+    }
+    let has_type_or_tiers = tres.kind.is_some() || cluster.catalog.tiered_named(name).is_some();
+    has_type_or_tiers && cluster.catalog.count(name, &pod.amounts) > 0
 }
 
 /// Sums by TRES, either of amounts or of TRES-seconds. No sum is negative.
@@ -151,6 +160,7 @@ impl Sums {
         }
     }
 
+    /// Adds the other sums, or subtracts them if `sign` is -1.
     pub fn add_sums(&mut self, other: &Self, sign: i128) {
         for (tres, amount) in &other.0 {
             self.add_one(tres, sign * amount);
@@ -158,11 +168,13 @@ impl Sums {
     }
 
     pub fn add_one(&mut self, tres: &Tres, amount: i128) {
-        match self.0.get_mut(tres) {
-            Some(sum) if sum.saturating_add(amount) > 0 => *sum = sum.saturating_add(amount),
-            Some(_) => drop(self.0.remove(tres)),
-            None if amount > 0 => drop(self.0.insert(tres.clone(), amount)),
-            None => {}
+        if let Some(sum) = self.0.get_mut(tres) {
+            *sum = sum.saturating_add(amount);
+            if *sum <= 0 {
+                self.0.remove(tres);
+            }
+        } else if amount > 0 {
+            self.0.insert(tres.clone(), amount);
         }
     }
 
@@ -183,23 +195,29 @@ pub fn count_in(cluster: &Cluster, rate: &Rate, tres: &Tres) -> i128 {
         .sum()
 }
 
+/// Whether usage that was `recorded` under one TRES counts against a limit on another. For example,
+/// `gpu:nvidia-a100-sxm4-80gb` counts against `gpu:a100`. It does not count against `gpu`, because a rate has every GPU
+/// under that name too.
 pub fn is_counted(cluster: &Cluster, limited: &Tres, recorded: &Tres) -> bool {
     let catalog = &cluster.catalog;
-    catalog.defined_as(&limited.name) == recorded.name.as_str()
-        && match (&limited.kind, &recorded.kind) {
-            (Some(asked), Some(kind)) => match catalog.tiered_named(&limited.name) {
-                Some(tiered) => tiered.tier(asked).map_or(asked, |tier| &tier.name) == kind,
-                None => {
-                    let is_its_alias = |gpu: &gpu::Gpu| {
-                        gpu.alias.is_some()
-                            && ![gpu::ANY_WHOLE, gpu::ANY_SLICE].contains(&asked.as_str())
-                            && gpu.label().eq_ignore_ascii_case(kind)
-                            && gpu.answers_to(Some(asked))
-                    };
-                    gpu::matching::type_matches(asked, kind)
-                        || (limited.is_gpu() && cluster.gpus().any(|(gpu, _)| is_its_alias(gpu)))
-                }
-            },
-            (asked, kind) => asked == kind,
-        }
+    if catalog.defined_as(&limited.name) != recorded.name.as_str() {
+        return false;
+    }
+    let (Some(limited_type), Some(recorded_type)) = (&limited.kind, &recorded.kind) else {
+        return limited.kind == recorded.kind;
+    };
+    if let Some(tiered) = catalog.tiered_named(&limited.name) {
+        let tier_name = tiered.tier(limited_type).map_or(limited_type, |tier| &tier.name);
+        return tier_name == recorded_type;
+    }
+    if gpu::matching::type_matches(limited_type, recorded_type) {
+        return true;
+    }
+    let matches_by_alias = |gpu: &gpu::Gpu| {
+        gpu.alias.is_some()
+            && !is_any_whole_or_slice(limited)
+            && gpu.label().eq_ignore_ascii_case(recorded_type)
+            && gpu.answers_to(Some(limited_type))
+    };
+    limited.is_gpu() && cluster.gpus().any(|(gpu, _)| matches_by_alias(gpu))
 }

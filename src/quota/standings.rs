@@ -18,16 +18,17 @@ use crate::parse::tres;
 const WITHOUT_LIMIT: Seconds = HOUR;
 
 /// The cluster's one policy with fair share.
-fn policy(cluster: &Cluster) -> Option<&Policy> {
+fn fair_share_policy(cluster: &Cluster) -> Option<&Policy> {
     cluster.policies().find(|policy| policy.fair_share().is_some())
 }
 
 /// The decayed usage so far.
 pub fn of_past(cluster: &Cluster, usage: &Usage) -> Standings {
     let mut standings = Standings::default();
-    let Some(policy) = policy(cluster) else { return standings };
-    let shards = usage.by_policy.get(&policy.name).into_iter().flat_map(|usage| usage.shards.values());
-    for (namespace, by_user) in shards.flat_map(|shard| &shard.decayed).flat_map(|decayed| &decayed.used) {
+    let Some(policy) = fair_share_policy(cluster) else { return standings };
+    let Some(policy_usage) = usage.by_policy.get(&policy.name) else { return standings };
+    let decayed = policy_usage.shards.values().filter_map(|shard| shard.decayed.as_ref());
+    for (namespace, by_user) in decayed.flat_map(|decayed| &decayed.used) {
         for (user, &used) in by_user {
             add(&mut standings, policy, &Account::new(namespace, user), used);
         }
@@ -35,14 +36,14 @@ pub fn of_past(cluster: &Cluster, usage: &Usage) -> Standings {
     standings
 }
 
-/// The same, with what the pods that run or have their turn may still use.
+/// The decayed usage so far, plus what the pods that run or have their turn may still use.
 pub fn expected(cluster: &Cluster, usage: &Usage, now: Time) -> Standings {
     let mut standings = of_past(cluster, usage);
-    let Some(policy) = policy(cluster) else { return standings };
+    let Some(policy) = fair_share_policy(cluster) else { return standings };
     let Some(policy_usage) = usage.by_policy.get(&policy.name) else { return standings };
     for held in policy_usage.held() {
-        let rest = held.runs.iter().map(|run| run.gone_by.map_or(NEVER, |end| end - now));
-        add(&mut standings, policy, &held.account, to_come(policy, held.rate, rest));
+        let times_left = held.runs.iter().map(|run| run.gone_by.map_or(NEVER, |end| end - now));
+        add(&mut standings, policy, &held.account, expected_use(policy, held.rate, times_left));
     }
     for pod in cluster.plans.iter().filter(|plan| plan.is_turn()).flat_map(|turn| turn.pods()) {
         add_start(&mut standings, cluster, pod);
@@ -52,22 +53,28 @@ pub fn expected(cluster: &Cluster, usage: &Usage, now: Time) -> Standings {
 
 /// Counts a pod that has been given a node.
 pub fn add_start(standings: &mut Standings, cluster: &Cluster, pod: &Pod) {
-    let policy = cluster.policies_for(pod).find(|(_, rules)| rules.fair_share.is_some());
-    let node_info = pod.node.as_ref().and_then(|node| cluster.node_info(node));
-    if let Some(((policy, _), node_info)) = policy.zip(node_info) {
-        let rate = rate::of(cluster, pod, &node_info.node, policy.limits());
-        add(standings, policy, &pod.account(), to_come(policy, &rate, [pod.stay()].into_iter()));
-    }
+    let Some((policy, _)) = cluster.policies_for(pod).find(|(_, rules)| rules.fair_share.is_some()) else {
+        return;
+    };
+    let Some(node_info) = pod.node.as_ref().and_then(|node| cluster.node_info(node)) else { return };
+    let rate = rate::of(cluster, pod, &node_info.node, policy.limits());
+    add(standings, policy, &pod.account(), expected_use(policy, &rate, [pod.stay()].into_iter()));
 }
 
-/// The TRES-seconds of pods that have this rate, and may each run for so long. None counts for more than a half-life.
-fn to_come(policy: &Policy, rate: &Rate, rests: impl Iterator<Item = Seconds>) -> f64 {
+/// The TRES-seconds that pods with this rate may still use, given the time that each has left. No pod counts for more
+/// than a half-life.
+fn expected_use(policy: &Policy, rate: &Rate, times_left: impl Iterator<Item = Seconds>) -> f64 {
     let Some(Decay { tres, half_life }) = Decay::of(policy) else { return 0.0 };
-    let counted = |rest: Seconds| if rest == NEVER { WITHOUT_LIMIT } else { rest.max(0) };
-    let seconds: f64 = rests.map(|rest| counted(rest).min(half_life.unwrap_or(NEVER)) as f64).sum();
-    seconds * rate.get(&tres).copied().unwrap_or(0) as f64 / 10f64.powi(tres::decimals(&tres.name))
+    let counted = |time_left: Seconds| {
+        let expected = if time_left == NEVER { WITHOUT_LIMIT } else { time_left.max(0) };
+        expected.min(half_life.unwrap_or(NEVER)) as f64
+    };
+    let seconds: f64 = times_left.map(counted).sum();
+    let amount = rate.get(&tres).copied().unwrap_or(0);
+    seconds * amount as f64 / 10f64.powi(tres::decimals(&tres.name))
 }
 
+/// Adds TRES-seconds to the standings of a namespace and its user, which are kept in thousandths.
 fn add(standings: &mut Standings, policy: &Policy, account: &Account, used: f64) {
     let shares = policy.fair_share().map_or(1, |fair_share| fair_share.share_of(&account.namespace));
     let standing = standings.entry(account.namespace.clone()).or_default();

@@ -1,4 +1,5 @@
-//! What waiting pods would take of their pools, and which of them autoscalers see.
+//! What waiting pods would take of their pools, and which of them autoscalers see. A pod is *shown* to autoscalers
+//! when it is not behind our scheduling gate.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -24,14 +25,11 @@ pub fn needs(cluster: &Cluster, pod: &Pod, now: Time) -> Vec<Need> {
         let Some(limits) = policy.limits().filter(|limits| limits.is_pooled()) else { continue };
         let amount = |tres| i128::from(rate::amount_of(cluster, limits, tres, pod, node));
         let is_paid_for = booked::pays_for(cluster, pod, &policy.name, now);
+        let budgeted = |tres| if is_paid_for { 0 } else { amount(tres) };
         needs.push(Need {
             pool: PoolKey { policy: policy.name.clone(), id: limits.pool_of(pod) },
             at_once: limits.at_once.iter().map(|(tres, _)| amount(tres)).collect(),
-            budgeted: limits
-                .budgets
-                .iter()
-                .map(|(tres, _)| if is_paid_for { 0 } else { amount(tres) })
-                .collect(),
+            budgeted: limits.budgets.iter().map(|(tres, _)| budgeted(tres)).collect(),
             limit: pod.limit,
             stay: pod.stay(),
         });
@@ -53,7 +51,7 @@ pub fn planned(cluster: &Cluster, mut placed: Pod, start: Time) -> PlannedPod {
 pub struct Shown {
     pub pod: Arc<Pod>,
     pub need: Need,
-    /// Until then an autoscaler may be adding a node for it.
+    /// Until this time, an autoscaler may be adding a node for the pod.
     pub awaits_node_until: Time,
 }
 
@@ -61,6 +59,7 @@ pub struct Shown {
 #[derive(Clone, Debug, Default)]
 pub struct ShownPods {
     by_pool: HashMap<PoolKey, BTreeMap<Name, Shown>>,
+    /// The pools of each pod, by its key.
     pools: HashMap<Name, Vec<PoolKey>>,
 }
 
@@ -71,7 +70,9 @@ impl ShownPods {
 
     /// When the autoscalers' time to add a node for this pod is up.
     pub fn awaits_node_until(&self, key: &str) -> Option<Time> {
-        Some(self.in_pool(self.pools.get(key)?.first()?)?.get(key)?.awaits_node_until)
+        let any_pool = self.pools.get(key)?.first()?;
+        let shown = self.in_pool(any_pool)?.get(key)?;
+        Some(shown.awaits_node_until)
     }
 
     pub fn insert(&mut self, key: &Name, pod: &Arc<Pod>, needs: Vec<Need>, awaits_node_until: Time) {
@@ -87,8 +88,9 @@ impl ShownPods {
     pub fn remove(&mut self, key: &str) -> Vec<PoolKey> {
         let pools = self.pools.remove(key).unwrap_or_default();
         for pool in &pools {
-            if self.by_pool.get_mut(pool).is_some_and(|shown| shown.remove(key).is_some() && shown.is_empty())
-            {
+            let Some(of_pool) = self.by_pool.get_mut(pool) else { continue };
+            let removed = of_pool.remove(key);
+            if removed.is_some() && of_pool.is_empty() {
                 self.by_pool.remove(pool);
             }
         }

@@ -12,9 +12,9 @@ use crate::parse::tres::{self, Tres};
 use crate::parse::{Name, duration};
 use crate::quota::decay::Decay;
 use crate::quota::exceeded::{amount, minutes};
-use crate::quota::ledger::{self, shard_of};
+use crate::quota::ledger::{self, Shard, shard_of};
 use crate::quota::rate::count_in;
-use crate::quota::spending;
+use crate::quota::spending::{self, BudgetUse};
 use crate::quota::standings;
 use crate::quota::usage::{PolicyUsage, Usage};
 
@@ -34,7 +34,7 @@ pub struct LimitRow {
     pub field: Name,
     pub tres: Option<Tres>,
     pub limit: String,
-    /// By the whole pool.
+    /// What the whole pool uses.
     pub used: Option<String>,
     pub used_by_caller: Option<String>,
     pub promised: Option<String>,
@@ -42,7 +42,7 @@ pub struct LimitRow {
     pub next_reset: Option<Time>,
 }
 
-/// Usage is decayed, and in TRES-minutes. Rank 1 goes first.
+/// Where a namespace and its user stand in fair share. Usage is decayed, and in TRES-minutes. Rank 1 goes first.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Standing {
     pub policy: Name,
@@ -66,89 +66,133 @@ pub fn of(cluster: &Cluster, usage: &Usage, account: &Account) -> Result<Budget,
         if let Some(damage) = policy_usage.damage_in(&limits.per.pool(account)) {
             return Err(format!("the usage of GresPolicy {} is not known: {damage}", policy.name));
         }
-        budget.limits.extend(rows(cluster, policy, limits, policy_usage, account));
-        budget.fair_share = budget.fair_share.or_else(|| standing(cluster, usage, policy, account));
+        let view = CallersView {
+            cluster,
+            policy,
+            limits,
+            usage: policy_usage,
+            pool: limits.per.pool(account),
+            own_pool: Per::User.pool(account),
+        };
+        budget.limits.extend(view.rows(account));
+        if budget.fair_share.is_none() {
+            budget.fair_share = standing(cluster, usage, policy, account);
+        }
     }
     Ok(budget)
 }
 
-fn rows(
-    cluster: &Cluster,
-    policy: &Policy,
-    limits: &Limits,
-    usage: &PolicyUsage,
-    account: &Account,
-) -> Vec<LimitRow> {
-    let key = if policy.nodes.is_some() { "partition" } else { "qos" };
-    let only_for = policy.pods.as_ref().and_then(|rules| match (rules.is_default, rules.opt_in) {
-        _ if !rules.within.is_empty() => Some(rules.within.join(",")),
-        (true, _) => Some(format!("{key}={} (default)", policy.name)),
-        (false, true) => Some(format!("{key}={}", policy.name)),
-        (false, false) => (!rules.selector.is_empty()).then(|| "some labels".into()),
-    });
-    let row = |field: &str, tres: Option<&Tres>, limit| LimitRow {
-        policy: policy.name.clone(),
-        only_for: only_for.clone(),
-        field: field.into(),
-        tres: tres.cloned(),
-        limit,
-        ..LimitRow::default()
-    };
-    let (pool, own) = (limits.per.pool(account), Per::User.pool(account));
-    let is_own = |namespace: &Name, user: &Name| pool.has(namespace, user) && own.has(namespace, user);
-    let shards = || usage.shards.values().filter(|shard| is_in(&pool, shard.shard));
-    let mut rows = Vec::new();
-    for (tres, limit) in &limits.at_once {
-        let held = usage.by_pool.get(&pool).map_or(0, |sums| sums.running.get(cluster, tres));
-        let groups = shards()
-            .flat_map(|shard| ledger::groups(&shard.running))
-            .filter(|(namespace, group)| is_own(namespace, &group.user));
-        let own = groups
-            .map(|(_, group)| count_in(cluster, &group.rate, tres) * group.held().count() as i128)
-            .sum();
-        rows.push(LimitRow {
-            per: Some(limits.per),
-            used: Some(amount(tres, held)),
-            used_by_caller: Some(amount(tres, own)),
-            left: Some(amount(tres, i128::from(*limit) - held)),
-            ..row("grpTres", Some(tres), tres::show(&tres.name, *limit))
-        });
-    }
-    for budget in spending::budget_uses_of(cluster, limits, usage, account.clone()) {
-        let (tres, accounts) = (budget.tres, shards().flat_map(|shard| shard.period.by_user.iter()));
-        let own = accounts
-            .filter(|(namespace, user, _)| is_own(namespace, user))
-            .map(|(_, _, sums)| sums.get(cluster, tres))
-            .sum();
-        rows.push(LimitRow {
-            per: Some(limits.per),
-            used: Some(minutes(tres, budget.used)),
-            used_by_caller: Some(minutes(tres, own)),
-            promised: Some(minutes(tres, budget.promised)),
-            left: Some(minutes(tres, budget.left())),
-            next_reset: Some(usage.horizon.reset).filter(|&reset| reset != NEVER),
-            ..row("grpTresMins", Some(tres), minutes(tres, budget.budget))
-        });
-    }
-    rows.extend(
-        limits
-            .per_pod
-            .iter()
-            .map(|(tres, most)| row("maxTresPerPod", Some(tres), tres::show(&tres.name, *most))),
-    );
-    rows.extend((limits.max_wall != NEVER).then(|| row("maxWall", None, duration::show(limits.max_wall))));
-    rows
+/// One policy's limits and usage, as they concern the user who asks.
+struct CallersView<'a> {
+    cluster: &'a Cluster,
+    policy: &'a Policy,
+    limits: &'a Limits,
+    usage: &'a PolicyUsage,
+    /// The pool whose limits the caller shares.
+    pool: PoolId,
+    /// The caller's own pods, in any namespace.
+    own_pool: PoolId,
 }
 
-fn is_in(pool: &PoolId, shard: usize) -> bool {
-    pool.namespace().is_none_or(|namespace| shard_of(namespace) == shard)
+impl CallersView<'_> {
+    fn rows(&self, account: &Account) -> Vec<LimitRow> {
+        let mut rows = Vec::new();
+        for (tres, limit) in &self.limits.at_once {
+            rows.push(self.at_once_row(tres, *limit));
+        }
+        for budget_use in spending::budget_uses_of(self.cluster, self.limits, self.usage, account.clone()) {
+            rows.push(self.budget_row(&budget_use));
+        }
+        for (tres, limit) in &self.limits.per_pod {
+            rows.push(self.row_without_usage("maxTresPerPod", Some(tres), tres::show(&tres.name, *limit)));
+        }
+        if self.limits.max_wall != NEVER {
+            rows.push(self.row_without_usage("maxWall", None, duration::show(self.limits.max_wall)));
+        }
+        rows
+    }
+
+    fn row_without_usage(&self, field: &str, tres: Option<&Tres>, limit: String) -> LimitRow {
+        LimitRow {
+            policy: self.policy.name.clone(),
+            only_for: only_for(self.policy),
+            field: field.into(),
+            tres: tres.cloned(),
+            limit,
+            ..LimitRow::default()
+        }
+    }
+
+    fn at_once_row(&self, tres: &Tres, limit: i64) -> LimitRow {
+        let held = self.usage.by_pool.get(&self.pool).map_or(0, |sums| sums.running.get(self.cluster, tres));
+        let mut held_by_caller = 0;
+        for (namespace, group) in self.shards().flat_map(|shard| ledger::groups(&shard.running)) {
+            if self.is_callers(namespace, &group.user) {
+                held_by_caller += count_in(self.cluster, &group.rate, tres) * group.held().count() as i128;
+            }
+        }
+        LimitRow {
+            per: Some(self.limits.per),
+            used: Some(amount(tres, held)),
+            used_by_caller: Some(amount(tres, held_by_caller)),
+            left: Some(amount(tres, i128::from(limit) - held)),
+            ..self.row_without_usage("grpTres", Some(tres), tres::show(&tres.name, limit))
+        }
+    }
+
+    fn budget_row(&self, budget_use: &BudgetUse) -> LimitRow {
+        let tres = budget_use.tres;
+        let accounts = self.shards().flat_map(|shard| shard.period.by_user.iter());
+        let callers = accounts.filter(|row| self.is_callers(row.namespace, row.user));
+        let used_by_caller = callers.map(|row| row.used.get(self.cluster, tres)).sum();
+        let reset = self.usage.horizon.reset;
+        LimitRow {
+            per: Some(self.limits.per),
+            used: Some(minutes(tres, budget_use.used)),
+            used_by_caller: Some(minutes(tres, used_by_caller)),
+            promised: Some(minutes(tres, budget_use.promised)),
+            left: Some(minutes(tres, budget_use.left())),
+            next_reset: if reset == NEVER { None } else { Some(reset) },
+            ..self.row_without_usage("grpTresMins", Some(tres), minutes(tres, budget_use.budget))
+        }
+    }
+
+    /// Whether an account is the caller's, and is in the pool.
+    fn is_callers(&self, namespace: &str, user: &str) -> bool {
+        self.pool.has(namespace, user) && self.own_pool.has(namespace, user)
+    }
+
+    /// The shards that can have usage of the pool.
+    fn shards(&self) -> impl Iterator<Item = &Shard> {
+        let only_shard = self.pool.namespace().map(|namespace| shard_of(namespace));
+        self.usage.shards.values().filter(move |shard| only_shard.is_none_or(|only| only == shard.shard))
+    }
+}
+
+/// The text of [`LimitRow::only_for`].
+fn only_for(policy: &Policy) -> Option<String> {
+    let rules = policy.pods.as_ref()?;
+    let key = if policy.nodes.is_some() { "partition" } else { "qos" };
+    if !rules.within.is_empty() {
+        Some(rules.within.join(","))
+    } else if rules.is_default {
+        Some(format!("{key}={} (default)", policy.name))
+    } else if rules.opt_in {
+        Some(format!("{key}={}", policy.name))
+    } else if !rules.selector.is_empty() {
+        Some("some labels".into())
+    } else {
+        None
+    }
 }
 
 fn standing(cluster: &Cluster, usage: &Usage, policy: &Policy, account: &Account) -> Option<Standing> {
-    let (shares, tres) = (policy.fair_share()?.share_of(&account.namespace), Decay::of(policy)?.tres);
+    let shares = policy.fair_share()?.share_of(&account.namespace);
+    let tres = Decay::of(policy)?.tres;
     let standings = standings::of_past(cluster, usage);
     let own = standings.get(&account.namespace).cloned().unwrap_or_default();
     let callers = own.users.get(&account.user).copied().unwrap_or(0);
+    // Standings are in thousandths, as `billing` is, so they are printed in the same way.
     let show = |thousandths: u64| minutes(&Tres::new(tres::BILLING, None), thousandths.into());
     Some(Standing {
         policy: policy.name.clone(),

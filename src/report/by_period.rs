@@ -1,122 +1,147 @@
-//! Usage by each policy's periods. Budgets can change, so only the present period is compared with one.
+//! Usage by each policy's periods. Budgets can change, so only the present period is compared with a budget.
 
 use std::collections::BTreeMap;
 
+use super::query::Query;
+use super::rows::{Report, Row, Users, Who};
 use super::stored::Ledgers;
-use super::{Query, Report, Row, Users, Who};
 use crate::model::cluster::Cluster;
 use crate::model::pod::account::Account;
 use crate::model::policy::Policy;
+use crate::model::policy::limits::Limits;
 use crate::model::policy::pools::Per;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
+use crate::parse::tres::Tres;
 use crate::quota::booked::AssignedBooking;
+use crate::quota::ledger::period::Period;
 use crate::quota::ledger::{self, Shard};
-use crate::quota::period::Period;
 use crate::quota::rate::Sums;
-use crate::quota::spending;
+use crate::quota::spending::{self, BudgetUse};
 use crate::quota::usage::{PolicyUsage, PoolUsage};
 
-pub fn report(cluster: &Cluster, Ledgers { shards, archives }: Ledgers, query: &Query, now: Time) -> Report {
-    let mut policies = BTreeMap::<Name, (Vec<Shard>, Vec<Period>)>::new();
-    let budgeted =
-        cluster.policies().filter(|policy| policy.limits().is_some_and(|limits| !limits.budgets.is_empty()));
-    policies.extend(budgeted.map(|policy| (policy.name.clone(), Default::default())));
-    for archive in archives {
-        policies.entry(archive.policy).or_default().1.push(archive.period);
-    }
-    for shard in shards {
-        policies.entry(shard.policy.clone()).or_default().0.push(shard);
-    }
-    let Report { mut rows, mut warnings } = Report::default();
-    for (name, (shards, archived)) in policies {
+pub fn report(cluster: &Cluster, ledgers: Ledgers, query: &Query, now: Time) -> Report {
+    let mut report = Report::default();
+    for (name, PolicyLedger { shards, archived }) in by_policy(cluster, ledgers) {
         let table = Table { cluster, query, name: &name, policy: cluster.policy(&name) };
         let usage = table.usage(shards, now);
         if query.by_user && usage.shards.values().any(|shard| shard.period.has_forgotten_users) {
-            warnings.insert(format!("GresPolicy {name} has so many users that its period counts some as unknown; --from has them all"));
+            report.warnings.insert(format!("GresPolicy {name} has so many users that its period counts some as unknown; --from has them all"));
         }
-        // A period can be in its shard and in an archive at once, so its usage is assigned and not added.
-        let mut past = BTreeMap::<_, BTreeMap<Name, Sums>>::new();
-        for Period { start, end, used, .. } in
-            archived.iter().chain(usage.shards.values().flat_map(|shard| &shard.closed))
-        {
-            past.entry((*start, end.unwrap_or(NEVER))).or_default().extend(used.clone());
+        // Only the history has the users of past periods.
+        if !query.by_user {
+            report.rows.extend(table.past_rows(&usage, &archived));
         }
-        // The history has the users of past periods.
-        for (span, used) in past.into_iter().filter(|_| !query.by_user) {
-            let mut by_who = BTreeMap::new();
-            for (namespace, used) in used {
-                table.add(&mut by_who, &namespace, &Name::default(), |sums| sums.used.add_sums(&used, 1));
-            }
-            rows.extend(table.rows(span, &by_who, None));
-        }
-        rows.extend(table.present(&usage, now));
+        report.rows.extend(table.present_rows(&usage, now));
     }
-    Report { rows, warnings }
+    report
 }
+
+/// What is stored of one policy.
+#[derive(Default)]
+struct PolicyLedger {
+    shards: Vec<Shard>,
+    archived: Vec<Period>,
+}
+
+/// Each policy that has a budget or any stored usage, by name.
+fn by_policy(cluster: &Cluster, ledgers: Ledgers) -> BTreeMap<Name, PolicyLedger> {
+    let mut policies = BTreeMap::new();
+    for policy in cluster.policies() {
+        if policy.limits().is_some_and(has_budget) {
+            policies.insert(policy.name.clone(), PolicyLedger::default());
+        }
+    }
+    for archive in ledgers.archives {
+        policies.entry(archive.policy).or_default().archived.push(archive.period);
+    }
+    for shard in ledgers.shards {
+        policies.entry(shard.policy.clone()).or_default().shards.push(shard);
+    }
+    policies
+}
+
+fn has_budget(limits: &Limits) -> bool {
+    !limits.budgets.is_empty()
+}
+
+/// The sums behind the rows of one period.
+type ByWho = BTreeMap<Who, PoolUsage>;
 
 /// One policy's part of the report.
 struct Table<'a> {
     cluster: &'a Cluster,
     query: &'a Query,
     name: &'a Name,
-    /// `None` if it has been deleted.
+    /// `None` if the policy has been deleted.
     policy: Option<&'a Policy>,
 }
 
+/// What the rows of the present period need to show their budgets.
+struct Budgets<'a> {
+    limits: &'a Limits,
+    usage: &'a PolicyUsage,
+    best_accounts: BTreeMap<&'a Name, Account>,
+}
+
 impl Table<'_> {
-    /// Has `count` add an account's usage to its row, and to that of the pool if all namespaces share one.
-    fn add(
-        &self,
-        by_who: &mut BTreeMap<Who, PoolUsage>,
-        namespace: &Name,
-        user: &Name,
-        count: impl Fn(&mut PoolUsage),
-    ) {
-        let is_shared = self.policy.and_then(Policy::limits).is_some_and(|limits| limits.per == Per::Policy);
-        let total = (is_shared && !self.query.by_user).then(Who::default);
-        for who in self.query.who(namespace, user).into_iter().chain(total) {
+    fn limits(&self) -> Option<&Limits> {
+        self.policy?.limits()
+    }
+
+    /// Calls `count` with the sums of an account's row, and with the sums of the total if all namespaces share one pool.
+    fn add(&self, by_who: &mut ByWho, namespace: &Name, user: &Name, count: impl Fn(&mut PoolUsage)) {
+        if let Some(who) = self.query.who(namespace, user) {
             count(by_who.entry(who).or_default());
         }
+        let is_shared = self.limits().is_some_and(|limits| limits.per == Per::Policy);
+        if is_shared && !self.query.by_user {
+            count(by_who.entry(Who::default()).or_default());
+        }
+    }
+
+    fn add_used(&self, by_who: &mut ByWho, namespace: &Name, user: &Name, used: &Sums) {
+        self.add(by_who, namespace, user, |sums| sums.used.add_sums(used, 1));
     }
 
     /// The usage as the leader had it when it last stored a shard.
     fn usage(&self, shards: Vec<Shard>, now: Time) -> PolicyUsage {
-        let periods =
-            self.policy.and_then(Policy::limits).map(|limits| limits.periods.clone()).unwrap_or_default();
+        let periods = self.limits().map(|limits| limits.periods.clone()).unwrap_or_default();
+        let last_stored = shards.iter().map(|shard| shard.as_of).max();
         let mut usage = PolicyUsage::new(self.name);
-        usage.advance(&periods, shards.iter().map(|shard| shard.as_of).max().unwrap_or(now));
-        self.policy.into_iter().for_each(|policy| usage.follow(policy));
+        usage.advance(&periods, last_stored.unwrap_or(now));
+        if let Some(policy) = self.policy {
+            usage.follow(policy);
+        }
         usage.adopt(shards);
-        if let Some(limits) = self.policy.and_then(Policy::limits) {
+        if let Some(limits) = self.limits() {
             usage.promise_bookings(self.cluster, limits, AssignedBooking::all(self.cluster));
         }
         usage
     }
 
-    fn present(&self, usage: &PolicyUsage, now: Time) -> Vec<Row> {
-        let mut by_who = BTreeMap::new();
-        for shard in usage.shards.values() {
-            for (namespace, used) in &shard.period.used {
-                let mut unknown = used.clone();
-                for (user, used) in shard
-                    .period
-                    .by_user
-                    .0
-                    .get(namespace)
-                    .into_iter()
-                    .flatten()
-                    .filter(|(user, _)| !user.is_empty())
-                {
-                    self.add(&mut by_who, namespace, user, |sums| sums.used.add_sums(used, 1));
-                    unknown.add_sums(used, -1);
-                }
-                if !unknown.0.is_empty() {
-                    self.add(&mut by_who, namespace, &Name::default(), |sums| {
-                        sums.used.add_sums(&unknown, 1)
-                    });
-                }
+    fn past_rows(&self, usage: &PolicyUsage, archived: &[Period]) -> Vec<Row> {
+        let closed = usage.shards.values().flat_map(|shard| &shard.closed);
+        // A period can be in its shard and in an archive at once, so its usage is assigned and not added.
+        let mut by_period = BTreeMap::<_, BTreeMap<Name, Sums>>::new();
+        for Period { start, end, used, .. } in archived.iter().chain(closed) {
+            by_period.entry((*start, end.unwrap_or(NEVER))).or_default().extend(used.clone());
+        }
+        let mut rows = Vec::new();
+        for ((start, end), by_namespace) in by_period {
+            let mut by_who = ByWho::new();
+            for (namespace, used) in by_namespace {
+                self.add_used(&mut by_who, &namespace, &Name::default(), &used);
             }
+            rows.extend(self.rows(start, end, &by_who, None));
+        }
+        rows
+    }
+
+    fn present_rows(&self, usage: &PolicyUsage, now: Time) -> Vec<Row> {
+        let mut by_who = ByWho::new();
+        for shard in usage.shards.values() {
+            self.add_period(&mut by_who, &shard.period);
             for (namespace, group) in ledger::groups(&shard.running) {
                 let count = |sums: &mut PoolUsage| {
                     sums.count(&group.rate, group.pods.values().copied(), 1, usage.horizon)
@@ -125,32 +150,53 @@ impl Table<'_> {
             }
         }
         for promise in &usage.promises {
-            self.add(&mut by_who, &promise.account.namespace, &promise.account.user, |sums| {
-                promise.add_to(sums)
-            });
+            let Account { namespace, user } = &promise.account;
+            self.add(&mut by_who, namespace, user, |sums| promise.add_to(sums));
         }
-        for namespace in self.budgeted_namespaces() {
-            let is_by_namespace = !self.query.by_user;
-            if let Some(user) = is_by_namespace.then(Name::default).or(self.query.reader.clone()) {
-                self.add(&mut by_who, namespace, &user, |_| {});
-            }
-        }
-        self.rows(usage.periods.around(now), &by_who, Some(usage))
+        self.add_empty_rows(&mut by_who);
+        let budgets =
+            self.limits().map(|limits| Budgets { limits, usage, best_accounts: usage.best_accounts(limits) });
+        let (start, end) = usage.periods.around(now);
+        self.rows(start, end, &by_who, budgets.as_ref())
     }
 
-    /// The namespaces that have a row before they use anything: the one asked for, or else those that the policy lists.
+    /// Adds the usage of each named user. What else a namespace has used goes to its unknown user.
+    fn add_period(&self, by_who: &mut ByWho, period: &Period) {
+        for (namespace, total) in &period.used {
+            let mut unknown = total.clone();
+            let users = period.by_user.0.get(namespace).into_iter().flatten();
+            for (user, used) in users.filter(|(user, _)| !user.is_empty()) {
+                self.add_used(by_who, namespace, user, used);
+                unknown.add_sums(used, -1);
+            }
+            if !unknown.0.is_empty() {
+                self.add_used(by_who, namespace, &Name::default(), &unknown);
+            }
+        }
+    }
+
+    /// Gives a budget a row even if nothing of it has been used. In a report by user, only the reader gets such a row.
+    fn add_empty_rows(&self, by_who: &mut ByWho) {
+        let user = if self.query.by_user { self.query.reader.clone() } else { Some(Name::default()) };
+        let Some(user) = user else { return };
+        for namespace in self.budgeted_namespaces() {
+            self.add(by_who, namespace, &user, |_| {});
+        }
+    }
+
+    /// The namespaces that have a row before they use anything: the namespace that is asked for, or else the
+    /// namespaces that the policy lists.
     fn budgeted_namespaces(&self) -> Vec<&Name> {
-        let rules = self.policy.and_then(|policy| policy.pods.as_ref());
-        let Some(rules) =
-            rules.filter(|rules| rules.limits.as_ref().is_some_and(|limits| !limits.budgets.is_empty()))
-        else {
+        let Some(rules) = self.policy.and_then(|policy| policy.pods.as_ref()) else { return Vec::new() };
+        if !rules.limits.as_ref().is_some_and(has_budget) {
             return Vec::new();
+        }
+        let is_selected = |name: &Name| {
+            self.cluster.namespaces.get(name).is_some_and(|labels| rules.selects_namespace(name, labels))
         };
-        let is_selected = |name: &&Name| {
-            self.cluster.namespaces.get(*name).is_some_and(|labels| rules.selects_namespace(name, labels))
-        };
-        let mut names: Vec<_> = match &self.query.namespace {
-            Some(only) => Some(only).filter(is_selected).into_iter().collect(),
+        let mut names = match &self.query.namespace {
+            Some(only) if is_selected(only) => vec![only],
+            Some(_) => Vec::new(),
             None => rules.namespaces.iter().flatten().collect(),
         };
         names.retain(|name| !self.cluster.settings.exempts(name));
@@ -158,63 +204,60 @@ impl Table<'_> {
     }
 
     /// The account whose budget a row shows, if the row is about one pool.
-    fn account_of(
-        &self,
-        per: Per,
-        Who { namespace, user }: &Who,
-        best: &BTreeMap<&Name, Account>,
-    ) -> Option<Account> {
-        let only = self.query.namespace.as_deref().unwrap_or_default();
-        match (per, namespace, user) {
-            (Per::Policy, None, Users::All) => Some(Account::new(only, "")),
+    fn account_of(&self, budgets: &Budgets, who: &Who) -> Option<Account> {
+        match (budgets.limits.per, &who.namespace, &who.user) {
+            (Per::Policy, None, Users::All) => {
+                Some(Account::new(self.query.namespace.as_deref().unwrap_or_default(), ""))
+            }
             (Per::Namespace, Some(namespace), Users::All) | (Per::User, Some(namespace), Users::Unknown) => {
                 Some(Account::new(namespace, ""))
             }
-            (Per::User, None, Users::Named(user)) if best.contains_key(user) => best.get(user).cloned(),
-            (Per::User, _, Users::Named(user)) => {
-                Some(Account::new(namespace.as_deref().unwrap_or_default(), user))
+            (Per::User, Some(namespace), Users::Named(user)) => Some(Account::new(namespace, user)),
+            (Per::User, None, Users::Named(user)) => {
+                Some(budgets.best_accounts.get(user).cloned().unwrap_or_else(|| Account::new("", user)))
             }
             _ => None,
         }
     }
 
-    fn rows(
-        &self,
-        (start, end): (Time, Time),
-        by_who: &BTreeMap<Who, PoolUsage>,
-        present: Option<&PolicyUsage>,
-    ) -> Vec<Row> {
-        let (cluster, mut rows) = (self.cluster, Vec::new());
-        let present = present.zip(self.policy.and_then(Policy::limits));
-        let best = present.map(|(usage, limits)| usage.best_accounts(limits)).unwrap_or_default();
-        // The row of a shared pool comes last, and only with others.
+    fn budget_of<'b>(&'b self, budgets: &Budgets<'b>, who: &Who, tres: &Tres) -> Option<BudgetUse<'b>> {
+        let account = self.account_of(budgets, who)?;
+        let mut budget_uses = spending::budget_uses_of(self.cluster, budgets.limits, budgets.usage, account);
+        budget_uses.find(|budget_use| budget_use.tres == tres)
+    }
+
+    /// The rows of the period from `start` to `end`. Only the present period has `budgets`.
+    fn rows(&self, start: Time, end: Time, by_who: &ByWho, budgets: Option<&Budgets>) -> Vec<Row> {
+        // The total of a shared pool comes last, and is left out if there is no other row.
         let (total, parts): (Vec<_>, Vec<_>) = by_who.iter().partition(|(who, _)| **who == Who::default());
-        for tres in self.query.tres_of(cluster, self.name).iter().take_while(|_| !parts.is_empty()) {
+        if parts.is_empty() {
+            return Vec::new();
+        }
+        let mut rows = Vec::new();
+        for tres in &self.query.tres_of(self.cluster, self.name) {
             let show = |seconds| self.query.show(tres, seconds);
             for &(who, sums) in parts.iter().chain(&total) {
-                let budget = present.and_then(|(usage, limits)| {
-                    let mut budgets = spending::budget_uses_of(
-                        cluster,
-                        limits,
-                        usage,
-                        self.account_of(limits.per, who, &best)?,
-                    );
-                    budgets.find(|budget| budget.tres == tres)
-                });
-                let [start, end] = [start, end].map(|at| (1..NEVER).contains(&at).then_some(at));
+                let budget = budgets.and_then(|budgets| self.budget_of(budgets, who, tres));
+                let promised =
+                    if budgets.is_some() { Some(sums.promised.get(self.cluster, tres)) } else { None };
                 rows.push(Row {
                     policy: self.name.clone(),
                     who: who.clone(),
-                    start,
-                    end,
+                    start: if_finite(start),
+                    end: if_finite(end),
                     tres: tres.to_string(),
-                    used: show(sums.used.get(cluster, tres)),
+                    used: show(sums.used.get(self.cluster, tres)),
                     budget: budget.as_ref().map(|budget| show(budget.budget)),
                     left: budget.map(|budget| show(budget.left())),
-                    promised: present.map(|_| show(sums.promised.get(cluster, tres))),
+                    promised: promised.map(show),
                 });
             }
         }
         rows
     }
+}
+
+/// The period of a policy that is never reset runs from 0 to [`NEVER`], and a row shows neither time.
+fn if_finite(time: Time) -> Option<Time> {
+    (1..NEVER).contains(&time).then_some(time)
 }

@@ -15,9 +15,12 @@ use crate::quota::history::{Record, RecordId};
 use crate::quota::ledger::{Archive, Shard};
 use crate::status::reservation_use::ReservationUse;
 
-const PAGE: u32 = 500;
+const PAGE_SIZE: u32 = 500;
+const CONCURRENT_READS: usize = 8;
 
-pub struct Store(Api<ConfigMap>);
+pub struct Store {
+    config_maps: Api<ConfigMap>,
+}
 
 /// Every policy's shards and finished periods.
 #[derive(Clone, Default)]
@@ -29,35 +32,35 @@ pub struct Ledgers {
 impl Store {
     /// `home` is the operator's namespace.
     pub fn new(client: &Client, home: &str) -> Self {
-        Self(Api::namespaced(client.clone(), home))
+        Self { config_maps: Api::namespaced(client.clone(), home) }
     }
 
     async fn list(&self, selector: &str) -> anyhow::Result<Vec<ConfigMap>> {
-        Ok(self
-            .0
-            .list(&ListParams::default().labels(selector))
-            .await
-            .context("cannot read the ledgers")?
-            .items)
+        let params = ListParams::default().labels(selector);
+        let list = self.config_maps.list(&params).await.context("cannot read the ledgers")?;
+        Ok(list.items)
     }
 
     /// Every shard, and the archives that `is_needed` picks. There may be very many, so they are read in pages.
     pub async fn ledgers(&self, is_needed: impl Fn(&Archive) -> bool) -> anyhow::Result<Ledgers> {
         let mut ledgers = Ledgers::default();
-        let mut params = ListParams::default().labels(&format!("{LABEL} in ({CURRENT},{PAST})")).limit(PAGE);
+        let mut params =
+            ListParams::default().labels(&format!("{LABEL} in ({CURRENT},{PAST})")).limit(PAGE_SIZE);
         loop {
-            let page = self.0.list(&params).await.context("cannot read the ledgers")?;
+            let page = self.config_maps.list(&params).await.context("cannot read the ledgers")?;
             for map in &page.items {
-                let (name, text) = (map.name_any(), text_of(map, KEY));
-                if let Some((policy, shard)) = id_of(&name) {
-                    ledgers.shards.push(
-                        Shard::read(text, &policy, shard)
-                            .map_err(|cause| anyhow!("ConfigMap {name} {cause}"))?,
-                    );
+                let name = map.name_any();
+                let text = text_of(map, KEY);
+                if let Some((policy, index)) = id_of(&name) {
+                    let shard = Shard::read(text, &policy, index)
+                        .map_err(|cause| anyhow!("ConfigMap {name} {cause}"))?;
+                    ledgers.shards.push(shard);
                 } else {
                     let archive =
                         serde_json::from_str(text).with_context(|| format!("ConfigMap {name} is damaged"))?;
-                    ledgers.archives.extend(Some(archive).filter(&is_needed));
+                    if is_needed(&archive) {
+                        ledgers.archives.push(archive);
+                    }
                 }
             }
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
@@ -71,29 +74,28 @@ impl Store {
     pub async fn record_ids(&self, shard: Option<usize>) -> anyhow::Result<BTreeSet<RecordId>> {
         let of_shard = shard.map(|shard| format!(",{SHARD}={shard}")).unwrap_or_default();
         let params = ListParams::default().labels(&format!("{LABEL}={HISTORY}{of_shard}"));
-        let listed = self.0.list_metadata(&params).await.context("cannot read the history")?;
+        let listed = self.config_maps.list_metadata(&params).await.context("cannot read the history")?;
         Ok(listed.iter().filter_map(|map| RecordId::parse(&map.name_any())).collect())
     }
 
     /// Hands each of these records to `take`. They are read by name, since for a list by label the API server may read
-    /// the whole history, and a few at a time, which bounds the memory.
+    /// the whole history. Only a few are read at a time, which bounds the memory.
     pub async fn read_records(
         &self,
         ids: &BTreeSet<RecordId>,
         mut take: impl FnMut(&RecordId, &Columns),
     ) -> anyhow::Result<()> {
-        let reads = stream::iter(ids.clone()).map(|id| async move { (self.0.get_opt(&id.name()).await, id) });
-        let mut reads = reads.buffer_unordered(8);
+        let reads = stream::iter(ids.clone())
+            .map(|id| async move { (self.config_maps.get_opt(&id.name()).await, id) });
+        let mut reads = reads.buffer_unordered(CONCURRENT_READS);
         while let Some((read, id)) = reads.next().await {
             let map = read.context("cannot read the history")?;
             let map = map.with_context(|| {
                 format!("ConfigMap {} has just been folded or deleted; try again", id.name())
             })?;
-            take(
-                &id,
-                &Record::read(text_of(&map, KEY))
-                    .map_err(|cause| anyhow!("ConfigMap {} {cause}", id.name()))?,
-            );
+            let used = Record::read(text_of(&map, KEY))
+                .map_err(|cause| anyhow!("ConfigMap {} {cause}", id.name()))?;
+            take(&id, &used);
         }
         Ok(())
     }

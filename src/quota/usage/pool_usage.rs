@@ -9,7 +9,9 @@ use crate::quota::rate::{Rate, Sums};
 /// The usage of one pool in the present period.
 #[derive(Clone, Debug, Default)]
 pub struct PoolUsage {
+    /// TRES-seconds so far.
     pub used: Sums,
+    /// What the running and assumed pods hold now.
     pub running: Sums,
     /// The part of `running` that is used by pods that were not funded for a time limit.
     pub unfunded: Sums,
@@ -17,7 +19,7 @@ pub struct PoolUsage {
     /// next.
     pub promised: Sums,
     pub promised_next: Sums,
-    /// The parts of those two that are promised to GpuBookings.
+    /// The parts of `promised` and `promised_next` that are promised to GpuBookings.
     pub booked: Sums,
     pub booked_next: Sums,
 }
@@ -39,8 +41,12 @@ pub struct Split {
 
 impl Horizon {
     pub fn new(periods: &Periods, now: Time) -> Self {
-        let reset = periods.around(now).1;
-        Self { now, reset, next_reset: if reset == NEVER { NEVER } else { periods.around(reset).1 } }
+        let (_, reset) = periods.around(now);
+        if reset == NEVER {
+            return Self { now, reset, next_reset: NEVER };
+        }
+        let (_, next_reset) = periods.around(reset);
+        Self { now, reset, next_reset }
     }
 
     /// How much of a run from now to `until` falls in this period, and how much in the next.
@@ -51,20 +57,26 @@ impl Horizon {
 }
 
 impl PoolUsage {
+    /// Adds what these runs hold and are promised, or subtracts it if `sign` is -1. It leaves `used` alone.
     pub fn count(&mut self, rate: &Rate, runs: impl Iterator<Item = Run>, sign: i128, horizon: Horizon) {
-        let mut all = 0;
+        let mut held = 0;
         let mut unfunded = 0;
         let mut funded = Split::default();
         for run in runs {
-            all += i128::from(run.counts != Counts::Charged);
-            unfunded += i128::from(run.is_unfunded());
-            if let Some(split) = run.funded_until.map(|until| horizon.split(until)) {
+            if run.counts != Counts::Charged {
+                held += 1;
+            }
+            if run.is_unfunded() {
+                unfunded += 1;
+            }
+            if let Some(until) = run.funded_until {
+                let split = horizon.split(until);
                 funded.this_period += split.this_period;
                 funded.next_period += split.next_period;
             }
         }
         for (sums, times) in [
-            (&mut self.running, all),
+            (&mut self.running, held),
             (&mut self.unfunded, unfunded),
             (&mut self.promised, funded.this_period),
             (&mut self.promised_next, funded.next_period),
@@ -87,14 +99,9 @@ pub struct Promise {
 impl Promise {
     pub fn add_to(&self, usage: &mut PoolUsage) {
         let Split { this_period, next_period } = self.split;
-        let PoolUsage { promised, promised_next, booked, booked_next, .. } = usage;
-        for (sums, seconds) in [
-            (promised, this_period),
-            (booked, this_period),
-            (promised_next, next_period),
-            (booked_next, next_period),
-        ] {
-            sums.add(&self.rate, seconds);
-        }
+        usage.promised.add(&self.rate, this_period);
+        usage.booked.add(&self.rate, this_period);
+        usage.promised_next.add(&self.rate, next_period);
+        usage.booked_next.add(&self.rate, next_period);
     }
 }

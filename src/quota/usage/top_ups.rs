@@ -1,8 +1,8 @@
-//! What a policy's pools have drawn on its top-ups, and what is left of those.
+//! What a policy's pools have drawn on its top-ups, and what is left of the top-ups.
 
 use std::collections::BTreeMap;
 
-use super::PolicyUsage;
+use super::policy_usage::PolicyUsage;
 use crate::model::cluster::Cluster;
 use crate::model::pod::account::Account;
 use crate::model::policy::limits::Limits;
@@ -10,64 +10,83 @@ use crate::model::policy::pools::Per;
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::parse::tres::Tres;
-use crate::quota::draws::Parts;
+use crate::quota::ledger::draws::{DrawInputs, Draws, PeriodParts};
 use crate::quota::ledger::{self, TOP_UPS};
 
 impl PolicyUsage {
+    fn draws(&self) -> Option<&Draws> {
+        self.shards.get(&TOP_UPS)?.draws.as_ref()
+    }
+
     /// Counts the usage past the budgets against the top-ups. Unless `is_urgent`, it does so only once a second.
     pub fn count_draws(&mut self, cluster: &Cluster, limits: &Limits, is_urgent: bool) {
         let now = self.horizon.now;
-        let is_stored = self.shards.contains_key(&TOP_UPS);
-        let is_due = std::mem::replace(&mut self.drawn_at, now) < now || is_urgent;
-        if !is_due || (limits.top_ups.is_empty() && !is_stored) || self.damaged.contains_key(&TOP_UPS) {
+        let is_due = self.drawn_at < now || is_urgent;
+        self.drawn_at = now;
+        let has_had_top_ups = !limits.top_ups.is_empty() || self.shards.contains_key(&TOP_UPS);
+        if !is_due || !has_had_top_ups || self.damaged.contains_key(&TOP_UPS) {
             return;
         }
-        let mut closed = BTreeMap::<Time, Parts>::new();
-        let mut present = Parts::default();
-        for shard in self.shards.values() {
-            for part in shard.closed.iter().chain([&shard.period]) {
-                let parts = part.end.map_or(&mut present, |end| closed.entry(end).or_default());
-                parts.parts.push(part);
-                parts.undated.extend(shard.undated.iter().filter(|old| old.start == part.start));
-            }
-        }
-        let groups = self.shards.values().flat_map(|shard| ledger::groups(&shard.running));
-        let running = groups.map(|(namespace, group)| Account::new(namespace, &group.user)).collect();
-        let before = self.shards.get(&TOP_UPS).and_then(|shard| shard.draws.as_ref());
+        let before = self.draws();
         let mut draws = before.cloned().unwrap_or_default();
-        draws.count(cluster, limits, (&closed, &present), &running, now);
+        draws.count(&self.draw_inputs(cluster, limits), now);
         if before != Some(&draws) {
-            self.shard(TOP_UPS, now).draws = Some(draws);
+            self.shard_or_new(TOP_UPS, now).draws = Some(draws);
             self.dirty.insert(TOP_UPS);
         }
     }
 
-    /// For each user, their account in the namespace where they may use the most of top-ups.
+    fn draw_inputs<'a>(&'a self, cluster: &'a Cluster, limits: &'a Limits) -> DrawInputs<'a> {
+        let mut closed = BTreeMap::<Time, PeriodParts>::new();
+        let mut present = PeriodParts::default();
+        for shard in self.shards.values() {
+            for part in shard.closed.iter().chain([&shard.period]) {
+                let period = match part.end {
+                    Some(end) => closed.entry(end).or_default(),
+                    None => &mut present,
+                };
+                period.parts.push(part);
+                period.undated.extend(shard.undated_in(part));
+            }
+        }
+        let groups = self.shards.values().flat_map(|shard| ledger::groups(&shard.running));
+        let running = groups.map(|(namespace, group)| Account::new(namespace, &group.user)).collect();
+        DrawInputs { cluster, limits, closed, present, running }
+    }
+
+    /// For each user, their account in the namespace where they have the most left of top-ups. With `per: User`, a
+    /// user's pool spans namespaces, but a top-up may be for only one of them.
     pub fn best_accounts(&self, limits: &Limits) -> BTreeMap<&Name, Account> {
         if limits.per != Per::User || limits.top_ups.is_empty() {
             return BTreeMap::new();
         }
-        let mut best = BTreeMap::<_, (i128, Account)>::new();
-        let accounts = self.shards.values().flat_map(|shard| shard.period.by_user.iter());
-        for (namespace, user, _) in accounts {
-            let account = Account::new(namespace, user);
-            let amount = limits
-                .budgets
-                .iter()
-                .map(|(tres, _)| self.top_up(limits, tres, &account, self.horizon.now))
-                .sum();
-            if best.get(user).is_none_or(|(most, _)| *most < amount) {
-                best.insert(user, (amount, account));
+        let now = self.horizon.now;
+        let mut best = BTreeMap::<&Name, Candidate>::new();
+        for row in self.shards.values().flat_map(|shard| shard.period.by_user.iter()) {
+            let account = Account::new(row.namespace, row.user);
+            let top_ups_left =
+                limits.budgets.iter().map(|(tres, _)| self.top_ups_left(limits, tres, &account, now)).sum();
+            if best.get(row.user).is_none_or(|so_far| so_far.top_ups_left < top_ups_left) {
+                best.insert(row.user, Candidate { account, top_ups_left });
             }
         }
-        best.into_iter().map(|(user, (_, account))| (user, account)).collect()
+        best.into_iter().map(|(user, candidate)| (user, candidate.account)).collect()
     }
 
-    /// What an account's pool has left, from past periods, of the top-ups that the account may use at this time.
-    pub fn top_up(&self, limits: &Limits, tres: &Tres, account: &Account, at: Time) -> i128 {
-        let draws = self.shards.get(&TOP_UPS).and_then(|shard| shard.draws.as_ref());
-        let open = limits.top_ups.open_to(account, tres).filter(|top_up| at < top_up.until);
-        open.map(|top_up| draws.map_or(top_up.amount, |draws| draws.rest(top_up, &limits.per.pool(account))))
-            .sum()
+    /// What past periods have left to an account's pool of the top-ups that the account may use at the time `at`.
+    pub fn top_ups_left(&self, limits: &Limits, tres: &Tres, account: &Account, at: Time) -> i128 {
+        let draws = self.draws();
+        let unexpired = limits.top_ups.open_to(account, tres).filter(|top_up| at < top_up.until);
+        let amounts_left = unexpired.map(|top_up| match draws {
+            Some(draws) => draws.remaining(top_up, &limits.per.pool(account)),
+            None => top_up.amount,
+        });
+        amounts_left.sum()
     }
+}
+
+/// One of a user's accounts, as [`PolicyUsage::best_accounts`] compares them.
+struct Candidate {
+    account: Account,
+    top_ups_left: i128,
 }
