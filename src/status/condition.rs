@@ -1,7 +1,5 @@
 //! The conditions in a status.
 
-use std::fmt::Debug;
-
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{self as meta, Condition};
 
 use crate::parse::Invalid;

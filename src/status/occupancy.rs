@@ -28,21 +28,17 @@ pub struct Gpus {
 
 impl Gpus {
     pub fn add(&mut self, other: Self) {
-        let Self { total, used, reserved, idle, maintenance, unavailable, free } = self;
-        for (sum, more) in [
-            (total, other.total),
-            (used, other.used),
-            (reserved, other.reserved),
-            (idle, other.idle),
-            (maintenance, other.maintenance),
-            (unavailable, other.unavailable),
-            (free, other.free),
-        ] {
-            *sum = sum.saturating_add(more);
-        }
+        self.total = self.total.saturating_add(other.total);
+        self.used = self.used.saturating_add(other.used);
+        self.reserved = self.reserved.saturating_add(other.reserved);
+        self.idle = self.idle.saturating_add(other.idle);
+        self.maintenance = self.maintenance.saturating_add(other.maintenance);
+        self.unavailable = self.unavailable.saturating_add(other.unavailable);
+        self.free = self.free.saturating_add(other.free);
     }
 }
 
+/// Each kind of GPU on the node, with how its GPUs are used.
 pub fn gpus<'a>(
     cluster: &'a Cluster,
     node_info: &'a NodeInfo,
@@ -51,29 +47,30 @@ pub fn gpus<'a>(
     let timed_pods: Vec<_> =
         cluster.timed_pods(node_info, now).filter(|timed| timed.state != PodState::Nominated).collect();
     let holds: Vec<_> = node_info.holds().iter().filter(|hold| hold.is_open(now)).collect();
-    let is_open =
+    let takes_pods =
         node_info.node.health == Health::Up && !timed_pods.iter().any(|timed| timed.pod.traits.exclusive);
     node_info.node.gpus.iter().map(move |gpu| {
-        let (resource, total) = (&gpu.resource, node_info.node.installed.get(&gpu.resource));
-        let of_kind =
-            |is_maint: bool| holds.iter().filter(move |hold| hold.reservation.has(Flag::Maint) == is_maint);
+        let resource = &gpu.resource;
+        let total = node_info.node.installed.get(resource);
+        let maintenance_holds = holds.iter().filter(|hold| hold.reservation.has(Flag::Maint));
+        let other_holds = holds.iter().filter(|hold| !hold.reservation.has(Flag::Maint));
         let unused = |hold: &&Hold| {
             let owners = timed_pods.iter().filter(|timed| timed.is_in(&hold.reservation.name));
             left(hold.amounts.get(resource), load(resource, owners, &[]))
         };
-        let healthy = if is_open { node_info.node.allocatable.get(resource) } else { 0 };
+        let healthy = if takes_pods { node_info.node.allocatable.get(resource) } else { 0 };
         // Each GPU is counted once, in the first of the following groups that it belongs to.
-        let mut rest = total;
+        let mut uncounted = total;
         let mut take = |wanted: i64| {
-            let taken = wanted.min(rest);
-            rest -= taken;
+            let taken = wanted.min(uncounted);
+            uncounted -= taken;
             taken
         };
         let used = take(node_info.used().get(resource));
-        let maintenance = take(of_kind(true).map(unused).fold(0, i64::saturating_add));
+        let maintenance = take(maintenance_holds.map(unused).fold(0, i64::saturating_add));
         let unavailable = take(total - healthy);
         let free = take(left(healthy, load(resource, timed_pods.iter(), &holds)));
-        let reserved = of_kind(false).map(|hold| hold.amounts.get(resource)).fold(0, i64::saturating_add);
-        (gpu, Gpus { total, used, reserved, idle: rest, maintenance, unavailable, free })
+        let reserved = other_holds.map(|hold| hold.amounts.get(resource)).fold(0, i64::saturating_add);
+        (gpu, Gpus { total, used, reserved, idle: uncounted, maintenance, unavailable, free })
     })
 }

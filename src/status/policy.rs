@@ -21,25 +21,16 @@ pub fn policy_readiness(cluster: &Cluster, usage: &Usage, policy: &Policy) -> Co
     {
         return ConditionValue::no("NoNode", "spec.nodes matches no node");
     }
-    let is_choice = |name: &Name| {
+    let is_opt_in = |name: &Name| {
         cluster.policy(name).and_then(|other| other.pods.as_ref()).is_some_and(|rules| rules.opt_in)
     };
-    if let Some(name) = policy.pods.iter().flat_map(|rules| &rules.within).find(|name| !is_choice(name)) {
+    if let Some(name) = policy.pods.iter().flat_map(|rules| &rules.within).find(|name| !is_opt_in(name)) {
         return ConditionValue::no(
             "NoPolicy",
             format!("spec.pods.within names {name}, which is no policy with optIn"),
         );
     }
-    let mut named: Vec<_> =
-        policy.pods.iter().flat_map(|rules| &rules.minimum).map(|(tres, _)| tres.clone()).collect();
-    named.extend(
-        policy.nodes.iter().flat_map(|rules| &rules.gres).map(|definition| Tres::new(&definition.name, None)),
-    );
-    if policy.nodes.as_ref().is_some_and(|rules| rules.has_headroom()) {
-        named.push(Tres::new("gpu", None));
-    }
-    named.extend(policy.limits().into_iter().flat_map(|limits| limits.named()).map(|(tres, _)| tres.clone()));
-    if let Some(value) = named.iter().find_map(|tres| absence(cluster, tres)) {
+    if let Some(value) = named_tres(policy).iter().find_map(|tres| missing_tres(cluster, tres)) {
         return value;
     }
     if policy.pods.is_some() && cluster.namespaces_of(policy).all(|name| cluster.settings.exempts(name)) {
@@ -50,16 +41,36 @@ pub fn policy_readiness(cluster: &Cluster, usage: &Usage, policy: &Policy) -> Co
     ConditionValue::yes("InForce", notes.join("; "))
 }
 
+/// Every TRES that the policy relies on.
+fn named_tres(policy: &Policy) -> Vec<Tres> {
+    let mut named = Vec::new();
+    if let Some(rules) = &policy.pods {
+        named.extend(rules.minimum.iter().map(|(tres, _)| tres.clone()));
+    }
+    if let Some(rules) = &policy.nodes {
+        named.extend(rules.gres.iter().map(|definition| Tres::new(&definition.name, None)));
+        if rules.has_headroom() {
+            named.push(Tres::new("gpu", None));
+        }
+    }
+    if let Some(limits) = policy.limits() {
+        named.extend(limits.named().map(|(tres, _)| tres.clone()));
+    }
+    named
+}
+
 /// A false `Ready` condition if the TRES is unknown or no node has it, and otherwise `None`.
-fn absence(cluster: &Cluster, tres: &Tres) -> Option<ConditionValue> {
+fn missing_tres(cluster: &Cluster, tres: &Tres) -> Option<ConditionValue> {
     if let Err(cause) = cluster.catalog.check(tres) {
         return Some(ConditionValue::no("UnknownGres", cause));
     }
-    let counts_slices = tres.is_gpu() && tres.kind.is_none() && cluster.knows_gpus();
-    if counts_slices
-        || cluster
-            .nodes_and_templates()
-            .any(|node_info| !cluster.catalog.offers(tres, &node_info.node).is_empty())
+    // Plain `gpu` counts slices too, so a GPU of any kind will do.
+    if tres.is_gpu() && tres.kind.is_none() && cluster.knows_gpus() {
+        return None;
+    }
+    if cluster
+        .nodes_and_templates()
+        .any(|node_info| !cluster.catalog.offers(tres, &node_info.node).is_empty())
     {
         return None;
     }

@@ -6,8 +6,8 @@ use std::fmt;
 use super::condition::ConditionValue;
 use crate::api::reservation::Phase;
 use crate::model::cluster::Cluster;
-use crate::model::node_info::{Hold, PodState};
-use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
+use crate::model::node_info::{Hold, NodeInfo, PodState};
+use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::model::reservation::schedule::Window;
 use crate::model::reservation::{Flag, Reservation};
 use crate::parse::time::{self, Time};
@@ -22,7 +22,7 @@ pub struct Assessment {
     pub window: Option<Window>,
     pub booked: ConditionValue,
     pub ready: ConditionValue,
-    /// The condition that names the maintenance which overlaps the booking, if any does.
+    /// The condition that names the maintenance which overlaps the reservation, if any does.
     pub maintenance: Option<ConditionValue>,
 }
 
@@ -39,19 +39,7 @@ impl Assessment {
 
 /// Works out a reservation's phase and conditions. If its present spec could not be booked, `unmet` says why.
 pub fn assess(cluster: &Cluster, entry: &ReservationInfo, unmet: Option<&Unmet>, now: Time) -> Assessment {
-    let unmet = unmet.map(|unmet| ConditionValue::no(unmet.reason, unmet.message.clone()));
-    let Some(assignment) = &entry.assignment else {
-        let (phase, booked) = match entry.next_window(now) {
-            Some(_) => (
-                Phase::Pending,
-                unmet.unwrap_or(ConditionValue::no("Waiting", "it has not been considered yet")),
-            ),
-            None => {
-                (Phase::Completed, ConditionValue::no("Expired", "its time passed before it could be booked"))
-            }
-        };
-        return Assessment { phase, window: None, ready: booked.clone(), booked, maintenance: None };
-    };
+    let Some(assignment) = &entry.assignment else { return assess_unassigned(entry, unmet, now) };
     let booked = match unmet {
         Some(unmet) => {
             ConditionValue::no("EditNotMet", format!("the earlier booking stands, since {}", unmet.message))
@@ -59,16 +47,7 @@ pub fn assess(cluster: &Cluster, entry: &ReservationInfo, unmet: Option<&Unmet>,
         None => ConditionValue::yes("Booked", format!("booked on {} node(s)", assignment.allocations.len())),
     };
     let Some(window) = assignment.schedule.current(now) else {
-        let window = assignment.schedule.last_window(assignment.booked_at, now);
-        let is_purged = window.is_some_and(|window| assignment.schedule.purged == Some(window.end));
-        let message = if is_purged { "it was ended by purgeAfterIdle" } else { "it has ended" };
-        return Assessment {
-            phase: Phase::Completed,
-            window,
-            booked,
-            ready: ConditionValue::no("Completed", message),
-            maintenance: None,
-        };
+        return assess_completed(assignment, booked, now);
     };
     let phase = if window.is_open(now) { Phase::Active } else { Phase::Scheduled };
     let reservation = &entry.reservation;
@@ -81,33 +60,58 @@ pub fn assess(cluster: &Cluster, entry: &ReservationInfo, unmet: Option<&Unmet>,
         "its pods cannot start on some or all of its nodes during maintenance {}",
         maintenance::show(&clashes, now)
     );
-    let ready = match missing_nodes(cluster, reservation, assignment, now) {
-        Some(value) => value,
-        None if reservation.has(Flag::Maint) => {
-            maintenance_readiness(cluster, reservation, assignment, window, now)
-        }
-        None if clashes.values().any(|&at| at <= window.start.max(now)) => {
-            ConditionValue::no("Maintenance", &message)
-        }
-        None => readiness(cluster, reservation, assignment, window, now),
+    let ready = if let Some(nodes_missing) = missing_nodes(cluster, reservation, assignment, now) {
+        nodes_missing
+    } else if reservation.has(Flag::Maint) {
+        maintenance_readiness(cluster, reservation, assignment, window, now)
+    } else if clashes.values().any(|&at| at <= window.start.max(now)) {
+        ConditionValue::no("Maintenance", &message)
+    } else {
+        readiness(cluster, reservation, assignment, window, now)
     };
-    let maintenance = (!clashes.is_empty()).then(|| ConditionValue::yes("Maintenance", message));
+    let maintenance =
+        if clashes.is_empty() { None } else { Some(ConditionValue::yes("Maintenance", message)) };
     Assessment { phase, window: Some(window), booked, ready, maintenance }
 }
 
+fn assess_unassigned(entry: &ReservationInfo, unmet: Option<&Unmet>, now: Time) -> Assessment {
+    let has_expired = entry.next_window(now).is_none();
+    let phase = if has_expired { Phase::Completed } else { Phase::Pending };
+    let booked = if has_expired {
+        ConditionValue::no("Expired", "its time passed before it could be booked")
+    } else if let Some(unmet) = unmet {
+        ConditionValue::no(unmet.reason, unmet.message.clone())
+    } else {
+        ConditionValue::no("Waiting", "it has not been considered yet")
+    };
+    Assessment { phase, window: None, ready: booked.clone(), booked, maintenance: None }
+}
+
+fn assess_completed(assignment: &Assignment, booked: ConditionValue, now: Time) -> Assessment {
+    let window = assignment.schedule.last_window(assignment.booked_at, now);
+    let is_purged = window.is_some_and(|window| assignment.schedule.purged == Some(window.end));
+    let message = if is_purged { "it was ended by purgeAfterIdle" } else { "it has ended" };
+    let ready = ConditionValue::no("Completed", message);
+    Assessment { phase: Phase::Completed, window, booked, ready, maintenance: None }
+}
+
+/// A false `Ready` condition if any of the reservation's nodes has a fault, and otherwise `None`.
 fn missing_nodes(
     cluster: &Cluster,
     reservation: &Reservation,
     assignment: &Assignment,
     now: Time,
 ) -> Option<ConditionValue> {
-    let fault = |allocation: &NodeAllocation| {
-        Some((allocation.node.clone(), repair::fault(cluster, reservation, assignment, allocation, now)?))
-    };
-    let faults: Vec<_> = assignment.allocations.iter().filter_map(fault).collect();
-    let why = if faults.is_empty() {
+    let mut faults = Vec::new();
+    for allocation in &assignment.allocations {
+        if let Some(fault) = repair::fault(cluster, reservation, assignment, allocation, now) {
+            faults.push((&allocation.node, fault));
+        }
+    }
+    if faults.is_empty() {
         return None;
-    } else if reservation.is_static() {
+    }
+    let why_not_replaced = if reservation.is_static() {
         "its flags forbid a replacement".into()
     } else if faults.iter().all(|(_, fault)| fault.may_pass()) {
         let delay = duration::show(cluster.settings.repair_delay);
@@ -115,13 +119,12 @@ fn missing_nodes(
     } else {
         "no node can replace it".into()
     };
-    Some(ConditionValue::no(
-        "NodesMissing",
-        format!("{}; {why}", listed(faults.iter().map(|(node, fault)| format!("{node} {fault}")))),
-    ))
+    let faults = listed(faults.iter().map(|(node, fault)| format!("{node} {fault}")));
+    Some(ConditionValue::no("NodesMissing", format!("{faults}; {why_not_replaced}")))
 }
 
-fn all_there(window: Window, now: Time) -> ConditionValue {
+/// The true `Ready` condition.
+fn fully_available(window: Window, now: Time) -> ConditionValue {
     if window.is_open(now) {
         ConditionValue::yes("Available", "all of it is there for its owners")
     } else {
@@ -136,14 +139,14 @@ fn maintenance_readiness(
     window: Window,
     now: Time,
 ) -> ConditionValue {
-    let held = cluster
-        .nodes_of(assignment)
-        .filter_map(|node_info| Some((node_info, node_info.hold(&reservation.name)?)));
-    let mut pods: Vec<_> = held
-        .flat_map(|(node_info, own)| maintenance::outlasting(cluster, node_info, own, window.start, now))
-        .collect();
+    let mut pods = Vec::new();
+    for node_info in cluster.nodes_of(assignment) {
+        if let Some(hold) = node_info.hold(&reservation.name) {
+            pods.extend(maintenance::outlasting(cluster, node_info, hold, window.start, now));
+        }
+    }
     if pods.is_empty() {
-        return all_there(window, now);
+        return fully_available(window, now);
     }
     pods.sort_unstable_by_key(|pod| (&pod.namespace, &pod.name));
     let pods =
@@ -160,36 +163,44 @@ fn readiness(
     now: Time,
 ) -> ConditionValue {
     if !window.is_open(now) {
-        return all_there(window, now);
+        return fully_available(window, now);
     }
-    let mut occupied = Vec::new();
-    for node_info in cluster.nodes_of(assignment) {
-        let Some(own) = node_info.hold(&reservation.name) else { continue };
-        if node_info.has_room_for_all() {
-            continue;
-        }
-        let is_active = |hold: &&Hold| {
-            hold.assignment.schedule.windows(now).next().is_some_and(|window| window.start <= now)
-        };
-        let holds: Vec<_> = node_info.holds().iter().filter(is_active).collect();
-        let timed_pods: Vec<_> =
-            cluster.timed_pods(node_info, now).filter(|timed| timed.state == PodState::Bound).collect();
-        let over = excess(node_info, timed_pods.iter(), &holds);
-        // Only the part of the hold that its owners are not using yet can be missing.
-        let unused = |resource: &str| {
-            let owners = timed_pods.iter().filter(|timed| timed.is_in(&reservation.name));
-            left(own.amounts.get(resource), load(resource, owners, &[]))
-        };
-        let missing = over
-            .extended()
-            .chain(over.iter())
-            .map(|(resource, amount)| (resource, amount.min(unused(resource))));
-        if let Some((resource, amount)) = missing.into_iter().find(|&(_, amount)| amount > 0) {
-            occupied.push(format!("{} {resource} on {}", tres::show(resource, amount), node_info.node.name));
-        }
-    }
+    let occupied: Vec<_> = cluster
+        .nodes_of(assignment)
+        .filter_map(|node_info| still_occupied(cluster, reservation, node_info, now))
+        .collect();
     if occupied.is_empty() {
-        return all_there(window, now);
+        return fully_available(window, now);
     }
     ConditionValue::no("StillOccupied", format!("other pods still hold {}", listed(occupied)))
+}
+
+/// What other pods still hold of the reservation's part of one node, such as "2 nvidia.com/gpu on node-1". It names
+/// only one resource, and prefers an extended resource.
+fn still_occupied(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    node_info: &NodeInfo,
+    now: Time,
+) -> Option<String> {
+    let own_hold = node_info.hold(&reservation.name)?;
+    if node_info.has_room_for_all() {
+        return None;
+    }
+    let is_active =
+        |hold: &&Hold| hold.assignment.schedule.windows(now).next().is_some_and(|window| window.start <= now);
+    let holds: Vec<_> = node_info.holds().iter().filter(is_active).collect();
+    let timed_pods: Vec<_> =
+        cluster.timed_pods(node_info, now).filter(|timed| timed.state == PodState::Bound).collect();
+    let overcommitted = excess(node_info, timed_pods.iter(), &holds);
+    for (resource, amount) in overcommitted.extended().chain(overcommitted.iter()) {
+        // Only the part of the hold that its owners are not using yet can be missing.
+        let owners = timed_pods.iter().filter(|timed| timed.is_in(&reservation.name));
+        let unused = left(own_hold.amounts.get(resource), load(resource, owners, &[]));
+        let missing = amount.min(unused);
+        if missing > 0 {
+            return Some(format!("{} {resource} on {}", tres::show(resource, missing), node_info.node.name));
+        }
+    }
+    None
 }

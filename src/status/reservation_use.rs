@@ -11,17 +11,17 @@ use crate::parse::time::{self, Time};
 #[serde(rename_all = "camelCase")]
 pub struct ReservationUse {
     pub name: Name,
-    /// When it was first made, which tells it from others of the same name.
+    /// When the reservation was first made, which tells it from other reservations of the same name.
     pub made: Time,
     pub start: Time,
     pub gpus: i64,
-    /// Over all occurrences so far, as if it had always had its present size.
+    /// Over all occurrences so far, as if the reservation had always had its present size.
     pub held_gpu_seconds: i64,
     pub used_gpu_seconds: i64,
 }
 
 impl ReservationUse {
-    /// `None` if it is not booked.
+    /// `None` if the reservation has no assignment.
     pub fn of(entry: &ReservationInfo, made: Time, used_gpu_seconds: i64, now: Time) -> Option<Self> {
         let assignment = entry.assignment.as_ref()?;
         let gpus: i64 = assignment.allocations.iter().map(|allocation| gpu_count(&allocation.amounts)).sum();
@@ -29,22 +29,21 @@ impl ReservationUse {
             assignment.schedule.windows(assignment.booked_at).take_while(|window| window.start < now);
         let seconds: i64 =
             windows.map(|window| (window.end.min(now) - window.start.max(assignment.booked_at)).max(0)).sum();
-        let (name, start) = (entry.reservation.name.clone(), assignment.schedule.start);
         Some(Self {
-            name,
+            name: entry.reservation.name.clone(),
             made,
-            start,
+            start: assignment.schedule.start,
             gpus,
             held_gpu_seconds: gpus.saturating_mul(seconds),
             used_gpu_seconds,
         })
     }
 
-    /// The name of the ConfigMap that stores it, which is that of the month in which it was made, and its key there.
+    /// The name of the ConfigMap that stores this record, and the record's key there. There is one ConfigMap for each month
+    /// in which reservations were made, such as `gres-reservations-2027-01`.
     pub fn place(&self) -> (String, String) {
-        (
-            format!("gres-reservations-{:.7}", time::show(self.made)),
-            format!("{}.{:.200}", self.made, self.name.replace('/', "_")),
-        )
+        let config_map = format!("gres-reservations-{:.7}", time::show(self.made));
+        let key = format!("{}.{:.200}", self.made, self.name.replace('/', "_"));
+        (config_map, key)
     }
 }

@@ -3,6 +3,7 @@
 
 use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -38,9 +39,63 @@ struct Shape {
     governed: bool,
     traits: String,
     grace: Seconds,
+    /// The reservation that the pod runs in.
     inside: Option<Name>,
     #[serde(rename = "hostPorts", default, skip_serializing_if = "<[_]>::is_empty")]
     host_ports: Box<[HostPort]>,
+}
+
+impl Shape {
+    /// A pod of this shape that has only just started, and has no node or time limit yet.
+    fn to_pod(&self, now: Time) -> Pod {
+        Pod {
+            amounts: ResourceList::parse(&self.amounts),
+            governed: self.governed,
+            traits: Traits::from_annotation(&self.traits),
+            grace: self.grace,
+            inside: self.inside.clone(),
+            host_ports: self.host_ports.clone(),
+            bound: Some(now),
+            started: Some(now + 1),
+            ..Pod::default()
+        }
+    }
+}
+
+/// A [`Shape`] that borrows from its pod, so that finding the shape of each pod formats no text.
+#[derive(PartialEq, Eq, Hash)]
+struct ShapeKey<'a> {
+    amounts: Cow<'a, ResourceList>,
+    governed: bool,
+    traits: Traits,
+    grace: Seconds,
+    inside: Option<&'a Name>,
+    host_ports: &'a [HostPort],
+}
+
+impl<'a> ShapeKey<'a> {
+    fn of(cluster: &Cluster, pod: &'a Pod, amounts: Cow<'a, ResourceList>) -> Self {
+        let is_in_reservation = cluster.reservation_of(pod).is_some();
+        Self {
+            amounts,
+            governed: pod.governed,
+            traits: Traits { protected: cluster.is_protected(pod), no_hold: false, ..pod.traits },
+            grace: pod.grace,
+            inside: if is_in_reservation { pod.inside.as_ref() } else { None },
+            host_ports: &pod.host_ports,
+        }
+    }
+
+    fn to_shape(&self) -> Shape {
+        Shape {
+            amounts: self.amounts.to_quantities(),
+            governed: self.governed,
+            traits: self.traits.to_annotation(),
+            grace: self.grace,
+            inside: self.inside.cloned(),
+            host_ports: self.host_ports.into(),
+        }
+    }
 }
 
 /// The room that the queue keeps for one pod from a later time on.
@@ -64,7 +119,8 @@ pub struct Part {
     pub plans: Vec<PlannedStart>,
     #[serde(rename = "usagePerShare", default, skip_serializing_if = "BTreeMap::is_empty")]
     usage_per_share: BTreeMap<Name, u64>,
-    /// The decayed usage of users who wait. Each stands under the [`key_of`] one of those pods, and not by name.
+    /// The decayed usage of users who wait. So as not to name a user, each is listed under the [`key_of`] one of
+    /// the user's waiting pods.
     #[serde(rename = "usageOfUsers", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub usage_of_users: BTreeMap<Name, u64>,
     shapes: Vec<Shape>,
@@ -85,59 +141,69 @@ pub fn revision(cluster: &Cluster) -> u64 {
 
 /// The name and the text of each of the summary's ConfigMaps. `waiting` has the first pod of each line.
 pub fn write(cluster: &Cluster, waiting: &[Arc<Pod>]) -> Vec<(String, String)> {
-    let mut parts: Vec<_> = (0..PARTS)
-        .map(|_| (Part { settings: cluster.settings.clone(), ..Part::default() }, HashMap::new()))
-        .collect();
-    parts[0].0.device_loss_nodes.extend(cluster.device_loss_nodes.iter().cloned());
-    let per_share =
-        cluster.standings.iter().map(|(namespace, standing)| (namespace.clone(), standing.per_share));
-    parts[0].0.usage_per_share.extend(per_share);
-    for pod in waiting {
-        let used = cluster.standings.get(&pod.namespace).and_then(|standing| standing.users.get(&pod.user));
-        parts[shard_of(&pod.uid) % PARTS].0.usage_of_users.extend(used.map(|&used| (key_of(&pod.uid), used)));
+    let mut parts: Vec<_> =
+        (0..PARTS).map(|_| Part { settings: cluster.settings.clone(), ..Part::default() }).collect();
+    parts[0].device_loss_nodes.extend(cluster.device_loss_nodes.iter().cloned());
+    add_standings(&mut parts, cluster, waiting);
+    add_plans(&mut parts, cluster);
+    add_nodes(&mut parts, cluster);
+    let texts = parts.iter().map(|part| serde_json::to_string(part).unwrap_or_default());
+    texts.enumerate().map(|(index, text)| (name_of(index), text)).collect()
+}
+
+/// The index of the part that has a node, by its name, or a waiting pod, by its UID.
+fn part_of(name: &str) -> usize {
+    shard_of(name) % PARTS
+}
+
+fn add_standings(parts: &mut [Part], cluster: &Cluster, waiting: &[Arc<Pod>]) {
+    for (namespace, standing) in cluster.standings.iter() {
+        parts[0].usage_per_share.insert(namespace.clone(), standing.per_share);
     }
+    for pod in waiting {
+        let standing = cluster.standings.get(&pod.namespace);
+        if let Some(&used) = standing.and_then(|standing| standing.users.get(&pod.user)) {
+            parts[part_of(&pod.uid)].usage_of_users.insert(key_of(&pod.uid), used);
+        }
+    }
+}
+
+fn add_plans(parts: &mut [Part], cluster: &Cluster) {
     for (pod, start) in planned_pods(cluster) {
-        let (node, amounts) = (pod.node.clone().unwrap_or_default(), pod.amounts.to_quantities());
-        let plans = &mut parts[shard_of(&node) % PARTS].0.plans;
+        let node = pod.node.clone().unwrap_or_default();
+        let amounts = pod.amounts.to_quantities();
+        let plans = &mut parts[part_of(&node)].plans;
         plans.push(PlannedStart { start, end: pod.gone_by(start), node, pod: key_of(&pod.uid), amounts });
     }
-    for (part, _) in &mut parts {
+    for part in parts {
         part.plans.sort_unstable();
     }
+}
+
+fn add_nodes(parts: &mut [Part], cluster: &Cluster) {
+    // For each part, where each shape is in its `shapes`.
+    let mut shape_indices: [HashMap<ShapeKey, usize>; PARTS] = Default::default();
     for node_info in cluster.node_infos().filter(|node_info| !node_info.pods().is_empty()) {
-        let (part, known) = &mut parts[shard_of(&node_info.node.name) % PARTS];
+        let part_index = part_of(&node_info.node.name);
+        let part = &mut parts[part_index];
         let mut pods = Vec::new();
         for (pod, amounts) in room_taken(node_info) {
-            let (traits, inside) = (
-                Traits { protected: cluster.is_protected(pod), no_hold: false, ..pod.traits },
-                cluster.reservation_of(pod).and(pod.inside.as_ref()),
-            );
-            let index = *known
-                .entry((amounts, pod.governed, traits, pod.grace, inside, &pod.host_ports))
-                .or_insert_with_key(|key| {
-                    part.shapes.push(Shape {
-                        amounts: key.0.to_quantities(),
-                        governed: pod.governed,
-                        traits: traits.to_annotation(),
-                        grace: pod.grace,
-                        inside: inside.cloned(),
-                        host_ports: pod.host_ports.clone(),
-                    });
-                    part.shapes.len() - 1
-                });
-            pods.push((index, Some(pod.gone_by(0)).filter(|&end| end != NEVER)));
+            let shape_index = match shape_indices[part_index].entry(ShapeKey::of(cluster, pod, amounts)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(new) => {
+                    part.shapes.push(new.key().to_shape());
+                    *new.insert(part.shapes.len() - 1)
+                }
+            };
+            let end = pod.gone_by(0);
+            pods.push((shape_index, if end == NEVER { None } else { Some(end) }));
         }
         pods.sort_unstable();
         part.nodes.insert(node_info.node.name.clone(), pods);
     }
-    parts
-        .iter()
-        .enumerate()
-        .map(|(index, (part, _))| (name_of(index), serde_json::to_string(part).unwrap_or_default()))
-        .collect()
 }
 
-/// The pods that are on a node, each with its amounts. A GPU that pods share is given only to the one that
+/// The pods that are on a node, each with its amounts. A GPU that pods share is given only to the pod that
 /// keeps it longest, since the summary does not say which GPUs a pod has.
 fn room_taken(node_info: &NodeInfo) -> Vec<(&Pod, Cow<'_, ResourceList>)> {
     let present = node_info.pods().iter().filter(|pod_info| pod_info.state != PodState::Nominated);
@@ -153,28 +219,16 @@ fn room_taken(node_info: &NodeInfo) -> Vec<(&Pod, Cow<'_, ResourceList>)> {
 }
 
 impl Part {
-    /// Puts its pods on their nodes, as if each had only just started.
+    /// Puts this part's pods on their nodes, as if each had only just started.
     pub fn load_into(&self, cluster: &mut Cluster, now: Time) {
         cluster.device_loss_nodes.extend(self.device_loss_nodes.iter().cloned());
         for (namespace, &per_share) in &self.usage_per_share {
             Arc::make_mut(&mut cluster.standings).entry(namespace.clone()).or_default().per_share = per_share;
         }
-        let pod = |shape: &Shape| Pod {
-            amounts: ResourceList::parse(&shape.amounts),
-            governed: shape.governed,
-            traits: Traits::from_annotation(&shape.traits),
-            grace: shape.grace,
-            inside: shape.inside.clone(),
-            host_ports: shape.host_ports.clone(),
-            bound: Some(now),
-            started: Some(now + 1),
-            ..Pod::default()
-        };
-        let shapes: Vec<_> = self.shapes.iter().map(pod).collect();
+        let shapes: Vec<_> = self.shapes.iter().map(|shape| shape.to_pod(now)).collect();
         for (node, pods) in &self.nodes {
-            for (position, (shape, end)) in
-                pods.iter().filter_map(|(index, end)| Some((shapes.get(*index)?, end))).enumerate()
-            {
+            let shapes_and_ends = pods.iter().filter_map(|(index, end)| Some((shapes.get(*index)?, end)));
+            for (position, (shape, end)) in shapes_and_ends.enumerate() {
                 let limit = end.map_or(NEVER, |end| end.saturating_sub(now + 1).saturating_sub(shape.grace));
                 let pod = Arc::new(Pod {
                     uid: format!("{node}/{position}").into(),

@@ -8,13 +8,15 @@ use crate::parse::listed;
 
 /// How full each tier is, and whether every tier is on some node.
 pub fn tiered_status(cluster: &Cluster, tiered: &Tiered) -> (Vec<TierUse>, ConditionValue) {
-    let (mut tiers, mut absent) = (Vec::new(), Vec::new());
+    let mut tiers = Vec::new();
+    let mut absent = Vec::new();
     for tier in &tiered.tiers {
-        let (mut capacity, mut used) = (0i128, 0i128);
-        for node_info in cluster
-            .node_infos()
-            .filter(|node_info| tiered.tier_on(&tier.resource, &node_info.node) == Some(tier))
-        {
+        let mut capacity = 0i128;
+        let mut used = 0i128;
+        for node_info in cluster.node_infos() {
+            if tiered.tier_on(&tier.resource, &node_info.node) != Some(tier) {
+                continue;
+            }
             capacity += i128::from(tier.capacity(&node_info.node));
             used += i128::from(node_info.used().get(&tier.resource));
         }
