@@ -10,12 +10,14 @@ use crate::reservation::allowance::MAX_BOOKINGS;
 
 /// Refuses a new booking in a namespace that has too many. This comes first, as it costs the least.
 pub fn check_count(cluster: &Cluster, reservation: &Reservation) -> Result<(), Invalid> {
-    let (Some(namespace), None) = (split(&reservation.name).0, cluster.reservation(&reservation.name)) else {
+    let Some(namespace) = namespace_of(reservation) else { return Ok(()) };
+    let is_new = cluster.reservation(&reservation.name).is_none();
+    if !is_new {
         return Ok(());
-    };
-    if cluster.reservations().filter(|entry| split(&entry.reservation.name).0 == Some(namespace)).count()
-        < MAX_BOOKINGS
-    {
+    }
+    let in_namespace =
+        cluster.reservations().filter(|entry| namespace_of(&entry.reservation) == Some(namespace));
+    if in_namespace.count() < MAX_BOOKINGS {
         return Ok(());
     }
     Err(Invalid::new(
@@ -24,7 +26,14 @@ pub fn check_count(cluster: &Cluster, reservation: &Reservation) -> Result<(), I
     ))
 }
 
-/// A reservation that cannot be met may wait, but a booking may not.
+/// `None` for a GpuReservation, which has no namespace.
+fn namespace_of(reservation: &Reservation) -> Option<&str> {
+    let (namespace, _) = split(&reservation.name);
+    namespace
+}
+
+/// A GpuBooking's assignment and warnings, or its refusal. A GpuReservation that cannot be met may wait, but a
+/// GpuBooking may not.
 pub fn into_booking(verdict: Verdict) -> Result<(Assignment, Vec<String>), Invalid> {
     match verdict {
         Verdict::Booked { assignment, warnings } => Ok((assignment, warnings)),

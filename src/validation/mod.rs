@@ -5,4 +5,5 @@
 pub mod booking;
 pub mod policy;
 pub mod reservation;
+mod reservation_warnings;
 pub mod tiered;

@@ -17,31 +17,33 @@ pub fn validate_policy(cluster: &Cluster, policy: &Policy) -> Result<(), Invalid
 }
 
 pub fn policy_warnings(cluster: &Cluster, usage: &Usage, policy: &Policy, now: Time) -> Vec<String> {
-    let named = policy.pods.iter().flat_map(|rules| &rules.namespaces).flatten();
-    let exempt = named
-        .filter(|name| cluster.settings.exempts(name))
-        .map(|name| format!("namespace {name} is exempt, so this policy does not apply to it"));
-    let templates = policy.nodes.iter().flat_map(|rules| &rules.templates).enumerate();
-    let outside = templates.filter(|(_, node)| !policy.has_node(node)).map(|(index, _)| {
-        format!("spec.nodes.selector or names does not match spec.nodes.templates[{index}], so this policy will not apply to such nodes")
-    });
-    exempt
-        .chain(outside)
-        .chain(unbilled_slices(cluster, policy))
-        .chain(spending::warnings(cluster, usage, policy, now))
-        .collect()
+    let mut warnings = Vec::new();
+    let namespaces = policy.pods.iter().flat_map(|rules| &rules.namespaces).flatten();
+    for name in namespaces.filter(|name| cluster.settings.exempts(name)) {
+        warnings.push(format!("namespace {name} is exempt, so this policy does not apply to it"));
+    }
+    let templates = policy.nodes.iter().flat_map(|rules| &rules.templates);
+    for (index, template) in templates.enumerate() {
+        if !policy.has_node(template) {
+            warnings.push(format!("spec.nodes.selector or names does not match spec.nodes.templates[{index}], so this policy will not apply to such nodes"));
+        }
+    }
+    warnings.extend(unbilled_slices(cluster, policy));
+    warnings.extend(spending::warnings(cluster, usage, policy, now));
+    warnings
 }
 
 /// A warning if the policy bills some GPUs, and the slices on its nodes would be free.
 fn unbilled_slices(cluster: &Cluster, policy: &Policy) -> Option<String> {
     let weighted: Vec<_> = policy.limits()?.weighted().filter(|tres| tres.is_gpu()).collect();
-    let gpus = cluster
-        .node_infos()
-        .filter(|node_info| policy.has_node(&node_info.node))
-        .flat_map(|node_info| &node_info.node.gpus);
+    if weighted.is_empty() {
+        return None;
+    }
+    let node_infos = cluster.node_infos().filter(|node_info| policy.has_node(&node_info.node));
+    let mut gpus = node_infos.flat_map(|node_info| &node_info.node.gpus);
     let is_billed =
         |gpu: &Gpu| weighted.iter().any(|tres| tres.kind.is_none() || gpu.answers_to(tres.kind.as_deref()));
-    let free = gpus.take_while(|_| !weighted.is_empty()).find(|gpu| gpu.is_slice && !is_billed(gpu))?.label();
+    let free = gpus.find(|gpu| gpu.is_slice && !is_billed(gpu))?.label();
     Some(format!("no weight bills slices such as gpu:{free}; add one for that type, or for gpu:slice"))
 }
 
@@ -52,20 +54,21 @@ fn check_names(cluster: &Cluster, policy: &Policy) -> Result<(), Invalid> {
         gres: combined::definitions([policy].into_iter().chain(others)),
         tiered: cluster.catalog.tiered.clone(),
     };
-    let mut minimums = policy.pods.iter().flat_map(|rules| &rules.minimum);
-    minimums.try_for_each(|(tres, _)| catalog.check(tres)).at("spec.pods.minimum")?;
+    for (tres, _) in policy.pods.iter().flat_map(|rules| &rules.minimum) {
+        catalog.check(tres).at("spec.pods.minimum")?;
+    }
     for allowance in policy.pods.iter().flat_map(|rules| &rules.bookings) {
-        for (limits, field) in
-            [(&allowance.per_namespace, "maxTres"), (&allowance.per_user, "maxTresPerUser")]
-        {
-            limits
-                .iter()
-                .try_for_each(|(tres, _)| catalog.check_consumable(tres))
-                .at(format_args!("spec.pods.bookings.{field}"))?;
+        for (tres, _) in &allowance.per_namespace {
+            catalog.check_consumable(tres).at("spec.pods.bookings.maxTres")?;
+        }
+        for (tres, _) in &allowance.per_user {
+            catalog.check_consumable(tres).at("spec.pods.bookings.maxTresPerUser")?;
         }
     }
-    let mut limited = policy.limits().into_iter().flat_map(Limits::named);
-    limited.try_for_each(|(tres, field)| catalog.check_consumable(tres).at(format_args!("spec.pods.{field}")))
+    for (tres, field) in policy.limits().into_iter().flat_map(Limits::named) {
+        catalog.check_consumable(tres).at(format_args!("spec.pods.{field}"))?;
+    }
+    Ok(())
 }
 
 /// Refuses a policy that contradicts another, a TieredResource, or what nodes advertise.
@@ -92,11 +95,12 @@ pub fn check_conflicts(cluster: &Cluster, policy: &Policy) -> Result<(), Invalid
             }
         }
         let resource = &own.gres.resource;
-        let is_foreign = |node: &Node| {
+        let has_other_advertiser = |node: &Node| {
             policy.has_node(node) && node.installed.has(resource) && !node.advertised.contains(resource)
         };
-        if let Some(node_info) =
-            own.count.and_then(|_| cluster.node_infos().find(|node_info| is_foreign(&node_info.node)))
+        if own.count.is_some()
+            && let Some(node_info) =
+                cluster.node_infos().find(|node_info| has_other_advertiser(&node_info.node))
         {
             let cause = format!(
                 "a device plugin or something else already advertises {resource} on {}; leave count out",
