@@ -23,7 +23,7 @@ impl Cache {
     ) -> Filtered<'n> {
         self.queue.note_try(&pod.uid, self.now.monotonic);
         self.order_queue();
-        let pod = &self.in_its_place(pod);
+        let pod = &self.with_stored_arrival(pod);
         let mut filtered = match self.held_for_gang(pod) {
             Some(refusal) => Filtered::refusing(refusal, nodes),
             None => {
@@ -38,8 +38,8 @@ impl Cache {
         filtered
     }
 
-    /// The scheduler's copy of a pod, with the place in the queue that ours has.
-    fn in_its_place(&self, pod: &Arc<Pod>) -> Arc<Pod> {
+    /// The scheduler's copy of a pod, with the place in the queue that our own record of the pod has.
+    fn with_stored_arrival(&self, pod: &Arc<Pod>) -> Arc<Pod> {
         let mut pod = Pod::clone(pod);
         pod.constraints_mut().arrival = self.pod(&pod.uid).and_then(|stored| stored.constraints().arrival);
         Arc::new(pod)
@@ -66,15 +66,15 @@ impl Cache {
             .cluster
             .node_info(node)
             .is_some_and(|node_info| node_info.is_contested_for(pod) || pod.traits.exclusive);
-        // The scheduler binds a pod's volumes to the node before it binds the pod, and a refusal would then
-        // come too late. So offer only one node, and keep room on it for the pod.
-        let is_stored = self.stored_as_waiting(&pod.uid).is_some_and(|stored| {
+        let is_as_stored = self.stored_as_waiting(&pod.uid).is_some_and(|stored| {
             stored.constraints().has_volumes == pod.constraints().has_volumes
                 && stored.requests() == pod.requests()
         });
-        let keeps_room = is_stored && self.leadership.leads() && self.dispatcher().trusts_offer(&pod.uid);
+        let keeps_room = is_as_stored && self.leadership.leads() && self.dispatcher().trusts_offer(&pod.uid);
         if keeps_room && self.assumed_pods.approved(&pod.uid).is_none() {
             let placed = placement.on(&self.cluster, &Name::from(*node), self.now());
+            // The scheduler binds a pod's volumes to the node before it binds the pod, and a refusal would then
+            // come too late. So offer only one node, and keep room on it for the pod.
             if could_be_refused && pod.constraints().has_volumes {
                 self.nominate(placed.clone(), VOLUMES);
                 offered.truncate(1);

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::Cache;
+use super::assumed::pods::Purpose;
 use super::denial::Denial;
 use crate::admission::pod::{is_let_alone, was_missed};
 use crate::api::keys;
@@ -17,6 +18,21 @@ use crate::scheduling::fit::placement::Placement;
 use crate::scheduling::fit::{self, PreFilterState};
 use crate::scheduling::refusal::Refusal;
 
+/// Whether the API server will store what we approve.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Run {
+    Real,
+    /// The request is judged, and nothing is assumed.
+    Dry,
+}
+
+/// Whether a placement depends on what else is assumed, as it does under a hold or in a pool.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Contention {
+    Contested,
+    Uncontested,
+}
+
 impl Cache {
     /// Judges a binding from any scheduler, and assumes the pod on the node if it is approved. `pod` is the
     /// pod as the API server has stored it.
@@ -26,38 +42,64 @@ impl Cache {
         node: &Name,
         dry_run: bool,
     ) -> Result<Placement, Denial> {
+        if dry_run { self.approve_dry_binding(pod, node) } else { self.approve_real_binding(pod, node) }
+    }
+
+    /// Says whether a binding would be approved. It neither assumes the pod nor notes a refusal.
+    pub(super) fn approve_dry_binding(&mut self, pod: Arc<Pod>, node: &Name) -> Result<Placement, Denial> {
         self.order_queue();
-        // The watch may have brought a newer record since the caller read this one.
-        let pod = self.stored_as_waiting(&pod.uid).cloned().unwrap_or(pod);
-        let pod = self.assumed_pods.as_resized(pod, self.now.monotonic);
-        let pod = self.as_allocated(pod.clone(), node).inspect_err(|_| {
-            if !dry_run {
+        let pod = self.as_allocated(self.newest_record(pod), node)?;
+        self.check_devices_unused(&pod, node)?;
+        let placement = self.fit_on(&pod, node)?;
+        self.check_advised_tier(&pod, &placement)?;
+        self.grant(&placement, node, Run::Dry)?;
+        Ok(placement)
+    }
+
+    fn approve_real_binding(&mut self, pod: Arc<Pod>, node: &Name) -> Result<Placement, Denial> {
+        self.order_queue();
+        let pod = self.newest_record(pod);
+        let pod = match self.as_allocated(pod.clone(), node) {
+            Ok(allocated) => allocated,
+            Err(denial) => {
                 self.release_claims(&pod);
+                return Err(denial);
             }
-        })?;
-        if !dry_run {
-            self.forget_strays_of(&pod);
-        }
-        let outcome = self
-            .check_devices_unused(&pod, node)
-            .and_then(|()| if dry_run { Ok(()) } else { self.check_barrier(&pod) })
-            .and_then(|()| self.judge(&pod, node, dry_run))
-            .and_then(|placement| self.grant(&placement, node, dry_run).map(|()| placement));
+        };
+        self.forget_strays_of(&pod);
+        let outcome = self.check_and_assume_binding(&pod, node);
         match &outcome {
-            _ if dry_run => {}
             Ok(_) => self.broken_gangs.note_approved(&self.cluster, &pod),
             Err(denial) => self.note_refused_binding(&pod, node, denial),
         }
         outcome
     }
 
+    /// The watch may have brought a newer record since the caller read the pod, and we may have approved a resize.
+    fn newest_record(&self, pod: Arc<Pod>) -> Arc<Pod> {
+        let pod = self.stored_as_waiting(&pod.uid).cloned().unwrap_or(pod);
+        self.assumed_pods.as_resized(pod, self.now.monotonic)
+    }
+
+    fn check_and_assume_binding(&mut self, pod: &Arc<Pod>, node: &Name) -> Result<Placement, Denial> {
+        self.check_devices_unused(pod, node)?;
+        self.check_barrier(pod)?;
+        let placement = match self.fit_on(pod, node) {
+            Ok(placement) => placement,
+            Err(refusal) => {
+                // The scheduler will try the pod again. Unless it is ours, it needs a better node nominated.
+                self.note_refusal(pod, refusal.reason()).needs_redirect |= !pod.constraints().ours;
+                self.dispatcher().note_refused_binding(&pod.uid);
+                return Err(refusal.into());
+            }
+        };
+        self.check_advised_tier(pod, &placement)?;
+        self.grant(&placement, node, Run::Real)?;
+        Ok(placement)
+    }
+
     /// Judges a new pod after every mutating webhook has run.
-    pub fn approve_creation(
-        &mut self,
-        object: &PodObject,
-        user: &Submitter,
-        dry_run: bool,
-    ) -> Result<(), Denial> {
+    pub fn approve_creation(&mut self, object: &PodObject, user: &Submitter, run: Run) -> Result<(), Denial> {
         if is_let_alone(&self.cluster, object, user) {
             return Ok(());
         }
@@ -75,7 +117,9 @@ impl Cache {
         if self.pod(&pod.uid).is_some() {
             return Err(Invalid::new("request.object.metadata.uid", "is not new").into());
         }
-        let placement = self.judge(&pod, &node, true)?;
+        // No scheduler will try this pod again, so there is no point in noting a refusal.
+        let placement = self.fit_on(&pod, &node)?;
+        self.check_advised_tier(&pod, &placement)?;
         // It is too late to edit the pod, so the annotations that the pod webhook wrote must match this
         // placement.
         let annotations = placement.annotations(&self.cluster, &node);
@@ -86,7 +130,7 @@ impl Cache {
                 "the node's room changed while the pod was being admitted; try again".into(),
             ));
         }
-        self.grant(&placement, &node, dry_run)
+        self.grant(&placement, &node, run)
     }
 
     /// Judges an in-place resize, and assumes the larger size if it is approved. Shrinking is always allowed.
@@ -95,9 +139,10 @@ impl Cache {
         namespace: &str,
         old: &PodObject,
         new: &PodObject,
-        dry_run: bool,
+        run: Run,
     ) -> Result<(), Denial> {
-        let (old, asked) = (self.cluster.parse_pod(old), self.cluster.parse_pod(new));
+        let old = self.cluster.parse_pod(old);
+        let asked = self.cluster.parse_pod(new);
         if old.amounts.covers(&asked.amounts) {
             return Ok(());
         }
@@ -110,7 +155,7 @@ impl Cache {
             if self.assumed_pods.approved(&new.uid).is_some() || !self.leadership.leads() {
                 return Err(Denial::Unavailable("the pod is being given a node; try again".into()));
             }
-            if !dry_run {
+            if run == Run::Real {
                 self.assumed_pods.note_resize(&new, self.now.monotonic);
             }
             return Ok(());
@@ -120,9 +165,10 @@ impl Cache {
             fit::resize(&self.cluster, &self.usage, node_info, &old, &Arc::new(new.clone()), self.now())?;
             is_contested |= new.governed && node_info.is_contested_for(&new);
         }
-        self.check_may_assume(&new, is_contested, dry_run)?;
-        if !dry_run {
-            self.assume(new, true);
+        let contention = if is_contested { Contention::Contested } else { Contention::Uncontested };
+        self.check_may_assume(&new, contention, run)?;
+        if run == Run::Real {
+            self.assume_for(new, Purpose::Resize);
         }
         Ok(())
     }
@@ -131,55 +177,59 @@ impl Cache {
     /// resize is written, the pod may have either size.
     fn with_new_size(&self, namespace: &str, asked: &Pod) -> Option<Pod> {
         let assumed = self.assumed_pods.of(&asked.uid).iter().map(|assumed| &assumed.pod);
-        let known: Vec<_> =
-            assumed.chain(self.pod(&asked.uid)).filter(|known| known.namespace == namespace).collect();
+        let records: Vec<_> =
+            assumed.chain(self.pod(&asked.uid)).filter(|record| record.namespace == namespace).collect();
         let mut amounts = asked.amounts.clone();
-        for known in &known {
-            amounts.raise_to(&known.amounts);
+        for record in &records {
+            amounts.raise_to(&record.amounts);
         }
-        known
-            .into_iter()
-            .find(|known| known.node == asked.node)
-            .map(|known| Pod { amounts, ..Pod::clone(known) })
+        let on_same_node = records.into_iter().find(|record| record.node == asked.node)?;
+        Some(Pod { amounts, ..Pod::clone(on_same_node) })
     }
 
-    /// Checks the pod against the node and its limits. `is_final` says that no scheduler will try the pod
-    /// again, so there is no point in nominating a better node for it.
-    fn judge(&mut self, pod: &Arc<Pod>, node: &Name, is_final: bool) -> Result<Placement, Denial> {
-        let fit = || PreFilterState::new(&self.cluster, &self.usage, pod, self.now())?.fit_named(node);
-        let outcome = self.held_for_gang(pod).map_or_else(fit, Err);
-        if let (Err(refusal), false) = (&outcome, is_final) {
-            self.note_refusal(pod, refusal.reason()).needs_redirect |= !pod.constraints().ours;
-            self.dispatcher().note_refused_binding(&pod.uid);
+    /// Checks the pod against its gang, the node and its limits.
+    fn fit_on(&self, pod: &Arc<Pod>, node: &Name) -> Result<Placement, Refusal> {
+        if let Some(refusal) = self.held_for_gang(pod) {
+            return Err(refusal);
         }
-        let placement = outcome?;
-        // The node was offered for a better tier than it has room for now. Another node may still have that
-        // tier.
-        let advised = self.queue.get_mut(&pod.uid).and_then(|waiting| waiting.advised_tiers);
+        PreFilterState::new(&self.cluster, &self.usage, pod, self.now())?.fit_named(node)
+    }
+
+    /// Refuses a node that the extender offered for a better tier than it still has room for. Another node may
+    /// still have that tier.
+    fn check_advised_tier(&self, pod: &Pod, placement: &Placement) -> Result<(), Denial> {
+        let advised = self.queue.get(&pod.uid).and_then(|waiting| waiting.advised_tiers);
         if advised.is_some_and(|advised| advised < placement.tier_rank) {
             return Err(Denial::Unavailable(
                 "the tier that the node was chosen for has just been taken; try again".into(),
             ));
         }
-        Ok(placement)
+        Ok(())
     }
 
-    fn grant(&mut self, placement: &Placement, node: &Name, dry_run: bool) -> Result<(), Denial> {
+    /// Assumes a pod that fits, if this replica may.
+    fn grant(&mut self, placement: &Placement, node: &Name, run: Run) -> Result<(), Denial> {
         let pod = placement.on(&self.cluster, node, self.now());
-        self.check_may_assume(&pod, placement.is_contested, dry_run)?;
-        if !dry_run {
-            self.assume(pod, false);
+        let contention = if placement.is_contested { Contention::Contested } else { Contention::Uncontested };
+        self.check_may_assume(&pod, contention, run)?;
+        if run == Run::Real {
+            self.assume_for(pod, Purpose::Placement);
         }
         Ok(())
     }
 
     /// Refuses what this replica may not approve just now.
     ///
-    /// A replica that does not lead approves only pods that no rule applies to. It assumes those too, so that
-    /// the next binding that it is asked about does not get the same room.
-    fn check_may_assume(&self, pod: &Pod, is_contested: bool, dry_run: bool) -> Result<(), Denial> {
-        let has_the_say = if dry_run { self.leadership.leads() } else { self.leadership.may_assume() };
-        if !has_the_say
+    /// A replica that does not lead approves only pods that no rule applies to. It assumes those pods too, so
+    /// that the next binding that it is asked about does not get the same room.
+    fn check_may_assume(&self, pod: &Pod, contention: Contention, run: Run) -> Result<(), Denial> {
+        let is_contested = contention == Contention::Contested;
+        let may_act_as_leader = match run {
+            Run::Real => self.leadership.may_assume(),
+            // Nothing will be assumed, so the Lease needs no flag.
+            Run::Dry => self.leadership.leads(),
+        };
+        if !may_act_as_leader
             && (is_contested || self.cluster.catalog.asks_for_gres(&pod.amounts) || pod.may_claim_gpus())
         {
             return Err(Denial::no_leader());
@@ -187,7 +237,7 @@ impl Cache {
         if is_contested && !self.leadership.is_settled() {
             return Err(Denial::Unavailable(Refusal::Handover.to_string()));
         }
-        if !dry_run && !self.can_assume(&pod.uid) {
+        if run == Run::Real && !self.can_assume(&pod.uid) {
             return Err(Denial::busy());
         }
         Ok(())

@@ -1,6 +1,7 @@
 //! Takes in nodes, namespaces and LimitRanges from their watches.
 
 use k8s_openapi::api::core::v1::LimitRange;
+use k8s_openapi::apimachinery::pkg::api::resource::Quantity;
 use kube::ResourceExt;
 
 use super::Cache;
@@ -28,31 +29,33 @@ impl Cache {
 
     /// Stores or removes a namespace. Its labels decide which policies its pods are under.
     pub fn set_namespace(&mut self, name: Name, labels: Option<Labels>) {
-        let selecting = |cluster: &Cluster| -> Vec<Name> {
+        let policy_names = |cluster: &Cluster| -> Vec<Name> {
             cluster.policies_of_namespace(&name).map(|policy| policy.name.clone()).collect()
         };
-        let before = selecting(&self.cluster);
+        let policies_before = policy_names(&self.cluster);
         self.cluster.set_namespace(name.clone(), labels);
-        let has_moved = before != selecting(&self.cluster);
-        if has_moved
-            && self.leadership.is_synced()
-            && self.account_where(|pod| pod.namespace == name, None) > 0
-        {
+        if policy_names(&self.cluster) == policies_before || !self.leadership.is_synced() {
+            return;
+        }
+        let affected_pods = self.account_where(|pod| pod.namespace == name, None);
+        if affected_pods > 0 {
             self.line_up_all();
         }
     }
 
+    /// Keeps a LimitRange's maximums for a whole pod, which is all that we need of it.
     pub fn apply_limit_range(&mut self, range: &LimitRange) {
-        let (namespace, name) = (range.namespace().unwrap_or_default(), range.name_any());
+        let namespace = range.namespace().unwrap_or_default();
+        let name = range.name_any();
         let for_pods = range.spec.iter().flat_map(|spec| &spec.limits).filter(|item| item.type_ == "Pod");
         let maximums = for_pods.flat_map(|item| item.max.iter().flatten());
-        let most = ResourceList::parse(
-            &maximums.map(|(resource, most)| (resource.clone(), most.0.clone())).collect(),
-        );
-        if most.is_empty() {
+        let quantities =
+            maximums.map(|(resource, Quantity(text))| (resource.clone(), text.clone())).collect();
+        let ceiling = ResourceList::parse(&quantities);
+        if ceiling.is_empty() {
             self.remove_limit_range(&namespace, &name);
         } else {
-            self.cluster.pod_ceilings.insert((namespace.into(), name.into()), most);
+            self.cluster.pod_ceilings.insert((namespace.into(), name.into()), ceiling);
         }
     }
 

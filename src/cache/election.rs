@@ -42,11 +42,16 @@ pub struct Proposal {
     began: Monotonic,
 }
 
+struct SeenWrite {
+    resource_version: String,
+    first_seen_at: Monotonic,
+}
+
 pub struct Election {
     identity: Name,
     lease: LeaseState,
-    /// The last resource version that another replica wrote, and when we first saw it.
-    seen: Option<(String, Monotonic)>,
+    /// The last write of the Lease by another replica.
+    seen: Option<SeenWrite>,
     /// The Lease's count of transitions when this process last wrote it.
     written: Option<i32>,
     /// When a webhook last wanted to assume a pod.
@@ -77,7 +82,9 @@ impl Election {
                 && found.transitions == self.written
         });
         if !is_as_we_left_it {
-            (self.written, self.lease.until, self.lease.is_flagged) = (None, None, false);
+            self.written = None;
+            self.lease.until = None;
+            self.lease.is_flagged = false;
         }
         match found {
             Some(found) if found.holder.as_ref().is_some_and(|holder| *holder != self.identity) => {
@@ -89,15 +96,17 @@ impl Election {
             None => {}
         }
         let is_taken =
-            self.seen.as_ref().is_some_and(|(_, since)| now.monotonic.since(*since) < LEASE_DURATION);
+            self.seen.as_ref().is_some_and(|seen| now.monotonic.since(seen.first_seen_at) < LEASE_DURATION);
         !is_taken && (is_as_we_left_it || !is_leaving)
     }
 
     fn follow(&mut self, found: &LeaseRecord, now: Now) {
-        if self.seen.as_ref().is_none_or(|(version, _)| *version != found.resource_version) {
-            self.seen = Some((found.resource_version.clone(), now.monotonic));
+        if self.seen.as_ref().is_none_or(|seen| seen.resource_version != found.resource_version) {
+            let resource_version = found.resource_version.clone();
+            self.seen = Some(SeenWrite { resource_version, first_seen_at: now.monotonic });
         }
-        (self.lease.leader, self.lease.followed_at) = (found.address.clone(), now.wall);
+        self.lease.leader = found.address.clone();
+        self.lease.followed_at = now.wall;
     }
 
     /// Works out what to write to the Lease. Call it with the cache locked, so that no pod is assumed after
@@ -118,9 +127,13 @@ impl Election {
         self.lease.is_flagged &= is_flagged;
         // After its Lease has run out, a replica's watches may be far behind even if nobody else has led.
         let is_new_term = !is_leaving && !self.lease.is_held(now);
+        let mut transitions = found.transitions.unwrap_or(0);
+        if is_new_term {
+            transitions = transitions.wrapping_add(1);
+        }
         Proposal {
-            holder: (!is_leaving).then(|| self.identity.clone()),
-            transitions: found.transitions.unwrap_or(0).wrapping_add(is_new_term.into()),
+            holder: if is_leaving { None } else { Some(self.identity.clone()) },
+            transitions,
             is_flagged,
             is_new_term,
             inherits_flag,
@@ -130,17 +143,23 @@ impl Election {
 
     /// Notes that the proposal was stored. Returns the new term, if one has begun.
     pub fn confirm(&mut self, proposal: &Proposal, now: Monotonic) -> Option<u64> {
-        (self.seen, self.written) = (None, Some(proposal.transitions));
-        let (lease, leads) = (&mut self.lease, proposal.holder.is_some());
+        self.seen = None;
+        self.written = Some(proposal.transitions);
+        let lease = &mut self.lease;
+        let leads = proposal.holder.is_some();
         // If the Lease ran out during the write, the controllers have dropped their work, so a new term
         // begins.
         let is_new_term = proposal.is_new_term || (leads && !lease.is_held(now));
         lease.until = leads.then_some(proposal.began + RENEW_DEADLINE);
-        (lease.is_flagged, lease.leader) = (proposal.is_flagged, None);
+        lease.is_flagged = proposal.is_flagged;
+        lease.leader = None;
         if proposal.inherits_flag {
             lease.settled_at = Some(now + WRITE_WINDOW);
         }
-        lease.term += u64::from(is_new_term);
-        is_new_term.then_some(lease.term)
+        if !is_new_term {
+            return None;
+        }
+        lease.term += 1;
+        Some(lease.term)
     }
 }

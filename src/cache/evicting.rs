@@ -36,7 +36,7 @@ impl Cache {
         let needs_help = |waiting: &&QueuedPod| {
             (waiting.needs_redirect
                 || (!waiting.pod.governed && waiting.is_overdue(self.now.monotonic))
-                || self.is_nominated_in_vain(&waiting.pod))
+                || self.has_stale_nomination(&waiting.pod))
                 && self.stored_as_waiting(&waiting.pod.uid).is_some()
         };
         let mut pods: Vec<_> =
@@ -45,8 +45,9 @@ impl Cache {
         pods
     }
 
-    /// Our scheduler keeps a nominated node's room for the pod, and without its own preemption never gives it back.
-    fn is_nominated_in_vain(&self, pod: &Arc<Pod>) -> bool {
+    /// Whether the pod is nominated for a node on which it cannot start. Our scheduler keeps that node's room for the
+    /// pod, and with its own preemption turned off it never gives the room back.
+    fn has_stale_nomination(&self, pod: &Arc<Pod>) -> bool {
         let constraints = pod.constraints();
         if !constraints.ours || !pod.governed {
             return false;
@@ -56,23 +57,30 @@ impl Cache {
             && !fit::could_start_on(&self.cluster, &self.usage, pod, node, self.now.wall)
     }
 
-    /// Nominates a node for such a pod, and for a system pod chooses the pods to evict from it.
+    /// Nominates a node for one of the [`Self::pods_that_need_help`], or clears its nomination. For a system pod,
+    /// this also chooses the pods to evict from the node.
     pub fn help(&mut self, pod: &Arc<Pod>, author: Author, random: impl FnMut() -> u32) -> Steps {
-        let now = self.now.wall;
-        let (Some(waiting), []) = (self.queue.get_mut(&pod.uid), self.assumed_pods.of(&pod.uid)) else {
+        let Some(waiting) = self.queue.get_mut(&pod.uid) else { return Steps::default() };
+        if !self.assumed_pods.of(&pod.uid).is_empty() {
             return Steps::default();
-        };
-        if std::mem::take(&mut waiting.needs_redirect)
-            && let Some(node) = redirect::better_node(&self.cluster, &self.usage, pod, now, random)
+        }
+        let needs_redirect = std::mem::take(&mut waiting.needs_redirect);
+        if needs_redirect
+            && let Some(node) = redirect::better_node(&self.cluster, &self.usage, pod, self.now.wall, random)
         {
             return Steps { nominated_node: Some(node), evictions: Vec::new() };
         }
-        if self.is_nominated_in_vain(pod) {
+        if self.has_stale_nomination(pod) {
             return Steps { nominated_node: Some(Name::default()), evictions: Vec::new() };
         }
         if pod.governed || pod.constraints().gated || !self.leadership.is_settled() {
             return Steps::default();
         }
+        self.preempt_for_system_pod(pod, author)
+    }
+
+    fn preempt_for_system_pod(&mut self, pod: &Arc<Pod>, author: Author) -> Steps {
+        let now = self.now.wall;
         let preemptor = Preemptor {
             cluster: &self.cluster,
             usage: &self.usage,
@@ -95,7 +103,8 @@ impl Cache {
             waiting.cleared.retain(|cleared| cleared.node != node);
             waiting.cleared.push(Cleared { node, unseen: pod.constraints().diagnosis.unseen });
         }
-        self.nominate(placed, Duration::from_secs((until - now).max(0) as u64) + TIME_TO_BIND);
+        let until_victims_are_gone = Duration::from_secs((until - now).max(0) as u64);
+        self.nominate(placed, until_victims_are_gone + TIME_TO_BIND);
         let evict = |Victim { pod, cause }| Eviction::new(&self.cluster, &pod, cause, now, now);
         Steps { nominated_node, evictions: victims.into_iter().map(evict).collect() }
     }
@@ -119,7 +128,9 @@ impl Cache {
 
     /// Notes that an eviction begins. Returns false if the pod is being evicted already.
     pub fn begin_eviction(&mut self, Eviction { pod, cause, .. }: &Eviction) -> bool {
-        if let (Cause::Start { at, .. }, Some(node)) = (cause, &pod.node) {
+        if let Cause::Start { at, .. } = cause
+            && let Some(node) = &pod.node
+        {
             self.cluster
                 .edit_node(node, |node_info| node_info.evicting_for = node_info.evicting_for.max(*at));
         }
@@ -135,13 +146,14 @@ impl Cache {
         self.pod(uid).filter(|pod| pod.deletion_timestamp.is_none() && !self.evicting.contains(uid))
     }
 
+    /// Notes that a PodDisruptionBudget has refused the pod's eviction.
     pub fn note_disruption_budget(&mut self, uid: &Name) {
         if self.pdb_protected.insert(uid.clone()) {
             self.dispatcher().note_disruption_budget(uid);
         }
     }
 
-    /// Counts a pod that we have just evicted as terminating, so that no other is chosen in its place.
+    /// Counts a pod that we have just evicted as terminating, so that no other pod is chosen in its place.
     pub fn note_evicted(&mut self, uid: &Name, grace: Seconds) {
         self.cluster.gangs.note_evicted(uid);
         let Some(known) = self.pods.get_mut(uid).filter(|known| known.deletion_timestamp.is_none()) else {

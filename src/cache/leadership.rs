@@ -20,7 +20,7 @@ pub const WRITE_WINDOW: Duration = Duration::from_secs(35);
 pub struct LeaseState {
     /// Counts the times that this replica has become leader.
     pub term: u64,
-    /// It leads until then, unless it renews.
+    /// This replica leads until then, unless it renews.
     pub until: Option<Monotonic>,
     /// The Lease says that there may be assumed pods.
     pub is_flagged: bool,
@@ -28,7 +28,7 @@ pub struct LeaseState {
     pub settled_at: Option<Monotonic>,
     /// Where the leader listens, if another replica leads.
     pub leader: Option<Name>,
-    /// When it last read another replica's name in the Lease.
+    /// When this replica last read another replica's name in the Lease.
     pub followed_at: Time,
 }
 
@@ -54,7 +54,8 @@ impl Leadership {
 
     /// A replica that is stopping approves nothing more, although it still has the Lease.
     pub fn set_lease(&mut self, lease: LeaseState, is_stopping: bool) {
-        (self.lease, self.is_stopping) = (lease, is_stopping);
+        self.lease = lease;
+        self.is_stopping = is_stopping;
     }
 
     pub fn lease(&self) -> &LeaseState {
@@ -69,9 +70,12 @@ impl Leadership {
     /// Notes that a watch has finished a list. Returns true if the watch is required and this is its first
     /// list in this term.
     pub fn note_list(&mut self, watch: &str, term: u64) -> bool {
-        self.listed.get_mut(watch).is_some_and(|listed| listed.replace(term) != Some(term))
+        let Some(listed) = self.listed.get_mut(watch) else { return false };
+        let earlier_term = listed.replace(term);
+        earlier_term != Some(term)
     }
 
+    /// Whether every required watch has listed, in any term.
     pub fn is_synced(&self) -> bool {
         !self.listed.is_empty() && self.listed.values().all(Option::is_some)
     }
@@ -82,7 +86,7 @@ impl Leadership {
         self.is_synced() && self.listed.values().all(|&term| term == Some(self.lease.term))
     }
 
-    /// Whether it became leader, and has not seen anyone else take over. Its Lease may have run out.
+    /// Whether this replica became leader, and has not seen anyone else take over. Its Lease may have run out.
     pub fn was_last_to_lead(&self) -> bool {
         self.lease.until.is_some()
     }
@@ -99,7 +103,7 @@ impl Leadership {
         self.leads() && self.lease.is_flagged
     }
 
-    /// Whether it leads and knows of every approved binding that could still be written.
+    /// Whether this replica leads and knows of every approved binding that could still be written.
     pub fn is_settled(&self) -> bool {
         self.is_settled_for(Duration::ZERO)
     }

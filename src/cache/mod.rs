@@ -1,8 +1,8 @@
 //! What a replica knows: the cluster as the watches show it, and what it has approved since.
 //!
 //! It is all behind one lock, so that a webhook can check a pod and count it in one step. All of it can be
-//! rebuilt from API objects, except for [`assumed_pods`]. [`leadership`] says how a new leader stays safe
-//! without those.
+//! rebuilt from API objects, except for the [`assumed`] pods. [`leadership`] says how a new leader stays safe
+//! without knowing them.
 //!
 //! Nothing here does I/O or reads a clock. Whoever takes the lock calls [`Cache::set_time`], and so can a
 //! test.
@@ -10,9 +10,7 @@
 pub mod accounting;
 pub mod advice;
 pub mod approval;
-pub mod assumed_capacity;
-pub mod assumed_pods;
-pub mod assuming;
+pub mod assumed;
 pub mod built_in;
 pub mod custom_resources;
 pub mod denial;
@@ -30,8 +28,8 @@ pub mod tick;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use self::assumed_capacity::AssumedCapacity;
-use self::assumed_pods::AssumedPods;
+use self::assumed::capacity::AssumedCapacity;
+use self::assumed::pods::AssumedPods;
 use self::dra::index::ClaimIndex;
 use self::leadership::Leadership;
 use self::ledger_store::LedgerStore;
@@ -60,7 +58,7 @@ pub struct Cache {
     leadership: Leadership,
     /// Pods that are not finished, by UID.
     pods: HashMap<Name, Arc<Pod>>,
-    /// Those of the pod that was last stored, so that the next can share them.
+    /// The labels of the pod that was last stored, so that the next pod can share their memory.
     last_labels: Labels,
     queue: SchedulingQueue,
     /// How many waiting pods the watch has shown.
@@ -76,27 +74,42 @@ pub struct Cache {
     ledgers: LedgerStore,
     /// The UIDs of the pods that run in GpuBookings.
     in_bookings: HashSet<Name>,
+    /// The second in which the GpuBookings were last charged.
     bookings_charged_at: Time,
     /// The second in which every policy's usage was last charged.
     usage_updated_at: Time,
-    /// The GpuBookings that we have approved and not yet booked, each with the time of that.
-    approved_bookings: Vec<(ReservationInfo, Monotonic)>,
+    /// The GpuBookings that we have approved and not yet booked.
+    approved_bookings: Vec<ApprovedBooking>,
     /// Pods that have ended, and whose end is in no policy's usage yet, by UID.
-    unrecorded_ends: HashMap<Name, (Ended, Option<PodRecord>)>,
-    /// What the leader has yet to log or store of pods that have ended, and of reservations that were deleted.
+    unrecorded_ends: HashMap<Name, UnrecordedEnd>,
+    /// The pods that have ended, and that the leader has yet to log.
     finished: Vec<PodRecord>,
+    /// The use of the reservations that were deleted, which the leader has yet to store.
     deleted_reservations: Vec<ReservationUse>,
     /// Pods of a ReplicaSet that reached the time limit that we gave them, by UID.
-    timed_out: HashMap<Name, Ended>,
+    timed_out: HashMap<Name, TimedOutPod>,
     pdb_protected: PdbProtected,
     /// The UIDs of the pods that we are evicting at this moment.
     evicting: HashSet<Name>,
 }
 
-#[derive(Clone)]
-struct Ended {
+struct ApprovedBooking {
+    /// With the assignment that its trial found.
+    entry: ReservationInfo,
+    approved_at: Monotonic,
+}
+
+struct UnrecordedEnd {
     pod: Arc<Pod>,
-    at: Time,
+    ended_at: Time,
+    /// What to log once the pod's charge is closed. `None` if there is nothing, or it is logged already.
+    record: Option<PodRecord>,
+}
+
+struct TimedOutPod {
+    pod: Arc<Pod>,
+    /// When the watch first showed that the pod had failed.
+    seen_at: Time,
 }
 
 impl Cache {
@@ -142,7 +155,7 @@ impl Cache {
         self.pods.get(uid).filter(|pod| pod.node.is_none())
     }
 
-    /// The pods that we keep a record of. A gang's include those that have succeeded.
+    /// The pods that we keep a record of. That includes the members of a gang that have succeeded.
     pub fn pod_uids(&self) -> impl Iterator<Item = &Name> {
         self.pods.keys().chain(self.cluster.gangs.member_uids())
     }

@@ -24,7 +24,7 @@ pub struct Stored<S> {
     /// Why the spec is invalid, which means that our webhook was bypassed. The last valid spec stays in
     /// force.
     pub invalid: Option<Invalid>,
-    /// A pod has used or asked for it since the controller last looked.
+    /// For a reservation: a pod has used it or asked for it since the controller last looked.
     pub used: bool,
 }
 
@@ -56,7 +56,7 @@ pub struct Objects {
     pub backups: BTreeMap<Name, Backup>,
 }
 
-/// The copy of its booking that a reservation carries for backups.
+/// The copy of its assignment that a reservation carries for backups.
 #[derive(Debug)]
 pub struct Backup {
     /// The digest of the reservation's present name and spec.
@@ -76,7 +76,7 @@ impl Objects {
         self.backups.get(reservation)?.record.as_ref()
     }
 
-    /// When a reservation was made, or the one that it was restored from.
+    /// When a reservation was made, or the reservation that it was restored from.
     pub fn first_made(&self, reservation: &Reservation) -> Time {
         self.record(&reservation.name).map_or(reservation.created, |record| record.created_at)
     }
@@ -86,8 +86,8 @@ impl Objects {
     }
 
     pub fn use_of(&self, entry: &ReservationInfo, now: Time) -> Option<ReservationUse> {
-        let (made, used) =
-            (self.first_made(&entry.reservation), self.used_gpu_seconds(&entry.reservation.name));
+        let made = self.first_made(&entry.reservation);
+        let used = self.used_gpu_seconds(&entry.reservation.name);
         ReservationUse::of(entry, made, used, now)
     }
 

@@ -12,7 +12,7 @@ use crate::parse::Name;
 /// The longest that a stored write is waited for. A watch shows it within milliseconds.
 pub const EXPECT_FOR: Duration = Duration::from_millis(1500);
 /// A pod waits only for this many of the latest writes, since each costs a read. Writes arrive in order, so
-/// the earlier ones are in force by then.
+/// the earlier writes are in force by then.
 const LAST_FEW: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -21,7 +21,7 @@ pub struct PendingWrite {
     pub name: Name,
     pub uid: Name,
     pub generation: i64,
-    /// If set, only this user's pods wait for the write. A booking takes time to decide, and that should not
+    /// If set, only this user's pods wait for the write. A reservation takes time to book, and that should not
     /// delay other users.
     pub only_for: Option<Name>,
     pub approved: Monotonic,
@@ -46,14 +46,14 @@ impl PendingWrites {
         self.0.iter().map(|write| write.name.clone()).collect()
     }
 
+    /// The writes that a new pod of this user waits for, the latest first.
     pub fn awaited_by(&self, user: &str, now: Monotonic) -> Vec<PendingWrite> {
         let open = self.0.iter().rev().take_while(|write| now.since(write.approved) < EXPECT_FOR);
-        open.filter(|write| write.only_for.as_ref().is_none_or(|only| only == user))
-            .take(LAST_FEW)
-            .cloned()
-            .collect()
+        let awaited = open.filter(|write| write.only_for.as_ref().is_none_or(|only| only == user));
+        awaited.take(LAST_FEW).cloned().collect()
     }
 
+    /// Whether pods still wait for the write.
     pub fn is_open(&self, write: &PendingWrite, now: Monotonic) -> bool {
         now.since(write.approved) < EXPECT_FOR && self.0.contains(write)
     }

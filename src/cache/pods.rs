@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{Cache, Ended};
+use super::assumed::pods::Purpose;
+use super::{Cache, TimedOutPod};
 use crate::api::booking;
 use crate::api::objects::PodObject;
 use crate::model::gangs::MemberState;
@@ -19,6 +20,25 @@ const KEEP_TIMED_OUT: Seconds = 3;
 impl Cache {
     pub fn apply_pod(&mut self, object: &PodObject) {
         let mut pod = self.cluster.parse_pod(object);
+        self.share_memory(&mut pod);
+        if pod.node.is_none() {
+            self.arrivals += 1;
+            let first_arrival = self.pods.get(&pod.uid).and_then(|known| known.constraints().arrival);
+            pod.constraints_mut().arrival = Some(first_arrival.unwrap_or(self.arrivals));
+        }
+        let pod = Arc::new(pod);
+        if let Some(nonce) = object.nonce() {
+            self.dispatcher().hide_in_pools(nonce);
+        }
+        if object.is_finished() {
+            self.finish_pod(pod, object);
+        } else {
+            self.store_pod(pod);
+        }
+    }
+
+    /// Makes a new record point to the equal strings and labels that the cache has already.
+    fn share_memory(&mut self, pod: &mut Pod) {
         // Reuse the UID that the map has as its key. A map keeps its first key, so a second copy would stay
         // in memory beside it.
         if let Some((uid, _)) = self.pods.get_key_value(&pod.uid) {
@@ -30,19 +50,6 @@ impl Cache {
         } else {
             self.last_labels = pod.labels.clone();
         }
-        if pod.node.is_none() {
-            self.arrivals += 1;
-            let known = self.pods.get(&pod.uid).and_then(|known| known.constraints().arrival);
-            pod.constraints_mut().arrival = Some(known.unwrap_or(self.arrivals));
-        }
-        let pod = Arc::new(pod);
-        if let Some(nonce) = object.nonce() {
-            self.dispatcher().hide_in_pools(nonce);
-        }
-        if object.is_finished() {
-            return self.finish_pod(pod, object);
-        }
-        self.store_pod(pod);
     }
 
     /// Stores the new record of a pod that has not finished.
@@ -53,7 +60,7 @@ impl Cache {
         if let Some(name) = pod.inside.as_ref().or(pod.constraints().reservation.as_ref()) {
             self.objects.note_use(name);
         }
-        if pod.inside.as_deref().is_some_and(|name| booking::split(name).0.is_some()) {
+        if pod.inside.as_deref().is_some_and(is_gpu_booking) {
             self.in_bookings.insert(pod.uid.clone());
         }
         let old = self.pods.insert(pod.uid.clone(), pod.clone());
@@ -84,19 +91,21 @@ impl Cache {
         self.cluster.gangs.set(pod, state);
         self.forget_strays_of(pod);
         self.forget_assumed(&pod.uid, |assumed| {
-            !assumed.is_resize || pod.amounts.covers(&assumed.pod.amounts)
+            assumed.purpose != Purpose::Resize || pod.amounts.covers(&assumed.pod.amounts)
         });
         if self.assumed_pods.of(&pod.uid).is_empty() {
             self.cluster.set_pod(node, &pod.uid, Some(PodInfo::bound(pod)));
         }
     }
 
-    /// When a gang lost this pod, which is being deleted. That was when its node went down, if it did.
+    /// When a gang lost this pod, which is being deleted: when its node went down, if the node is still down, and
+    /// otherwise now.
     fn lost_at(&self, pod: &Pod) -> Time {
         let node_info = pod.node.as_ref().and_then(|node| self.cluster.node_info(node));
-        let outage =
-            node_info.and_then(|node_info| node_info.outage.as_ref()).filter(|outage| outage.end == NEVER);
-        outage.map_or(self.now.wall, |outage| outage.start)
+        match node_info.and_then(|node_info| node_info.outage.as_ref()) {
+            Some(outage) if outage.end == NEVER => outage.start,
+            _ => self.now.wall,
+        }
     }
 
     fn finish_pod(&mut self, pod: Arc<Pod>, object: &PodObject) {
@@ -108,19 +117,15 @@ impl Cache {
         }
         self.forget_pod(&pod.uid);
         self.release_claims(&pod);
-        // A container that is told to stop may exit with 0, and has not done its work for all that.
-        if object.status.phase == "Succeeded"
-            && object.condition("DisruptionTarget").is_none_or(|condition| condition.status != "True")
-            && pod.deletion_timestamp.is_none()
-        {
+        if has_done_its_work(&pod, object) {
             self.cluster.gangs.set(&pod, MemberState::Succeeded);
         } else if object.status.phase == "Failed" && pod.node.is_some() && !was_known {
-            // It failed before we watched, or this is a later change to it.
+            // The pod failed before we watched, or this is a later change to the failed pod.
             let at = charge_end::recorded_end(object).unwrap_or(self.now.wall);
             self.cluster.gangs.set(&pod, MemberState::Lost(at));
         }
         if is_left_behind(object) {
-            self.timed_out.entry(pod.uid.clone()).or_insert(Ended { pod, at: self.now.wall });
+            self.timed_out.entry(pod.uid.clone()).or_insert(TimedOutPod { pod, seen_at: self.now.wall });
         }
     }
 
@@ -153,10 +158,22 @@ impl Cache {
 
     /// The failed pods of ReplicaSets that are due to be deleted.
     pub fn timed_out_pods(&self) -> Vec<Arc<Pod>> {
-        let due = self
-            .timed_out
-            .values()
-            .filter(|Ended { pod, at }| pod.governed && at + KEEP_TIMED_OUT <= self.now());
-        due.map(|ended| ended.pod.clone()).collect()
+        let is_due = |timed_out: &&TimedOutPod| {
+            timed_out.pod.governed && timed_out.seen_at + KEEP_TIMED_OUT <= self.now()
+        };
+        self.timed_out.values().filter(is_due).map(|timed_out| timed_out.pod.clone()).collect()
     }
+}
+
+/// Of the reservations, only a GpuBooking has a namespace in its key.
+fn is_gpu_booking(key: &str) -> bool {
+    let (namespace, _) = booking::split(key);
+    namespace.is_some()
+}
+
+/// The phase alone does not tell, because a container that is told to stop early may exit with 0.
+fn has_done_its_work(pod: &Pod, object: &PodObject) -> bool {
+    object.status.phase == "Succeeded"
+        && object.condition("DisruptionTarget").is_none_or(|condition| condition.status != "True")
+        && pod.deletion_timestamp.is_none()
 }

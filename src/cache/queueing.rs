@@ -34,7 +34,7 @@ impl Cache {
         self.leadership.leads() && self.usage.is_loaded
     }
 
-    /// Brings the queue's answers up to date. Only the leader has any.
+    /// Brings the queue's answers up to date. Only the leader's queue gives turns and plans.
     pub fn order_queue(&mut self) {
         if self.orders_queue() {
             self.dispatcher().pass();
@@ -54,7 +54,7 @@ impl Cache {
         self.dispatcher().line_up_all();
     }
 
-    /// Has every waiting pod tried on every node again.
+    /// Requeues every waiting pod, to be tried on every node.
     pub fn requeue_on_all(&mut self) {
         self.cluster.requeue_on_all();
     }
@@ -63,10 +63,12 @@ impl Cache {
     pub(super) fn note_waiting(&mut self, uid: &str) {
         let Some(pod) = self.stored_as_waiting(uid).cloned() else { return };
         let approved = self.assumed_pods.approved(uid).cloned();
-        match &approved {
-            _ if pod.deletion_timestamp.is_some() => self.cluster.gangs.note_gone(uid, self.now.wall),
-            Some(approved) => self.cluster.gangs.set(approved, MemberState::Placed),
-            None => self.cluster.gangs.set(&pod, MemberState::Waiting),
+        if pod.deletion_timestamp.is_some() {
+            self.cluster.gangs.note_gone(uid, self.now.wall);
+        } else if let Some(approved) = &approved {
+            self.cluster.gangs.set(approved, MemberState::Placed);
+        } else {
+            self.cluster.gangs.set(&pod, MemberState::Waiting);
         }
         self.dispatcher().update(&pod, approved.as_ref().and_then(|approved| approved.node.as_ref()));
     }
@@ -77,7 +79,7 @@ impl Cache {
         self.queue.note_refusal(&pod, reason, self.now.monotonic)
     }
 
-    /// Has the pods that this reservation may have kept waiting tried again.
+    /// Requeues the pods that this reservation may have kept waiting.
     pub fn requeue_for_reservation(&mut self, name: &Name) {
         if let Some(assignment) = self.cluster.reservation(name).and_then(|entry| entry.assignment.clone()) {
             for allocation in &assignment.allocations {
@@ -92,10 +94,12 @@ impl Cache {
         self.queue.take_woken(self.now.monotonic)
     }
 
+    /// Call it when the write that wakes a pod has failed.
     pub fn wake_again(&mut self, uid: &Name) {
         self.queue.wake(uid);
     }
 
+    /// Call it when the write that tells a pod why it waits has failed.
     pub fn tell_again(&mut self, uid: &str) {
         self.queue.tell_again(uid);
     }
@@ -118,30 +122,34 @@ impl Cache {
         why::of_gang(&self.cluster, Pools::Counted(&self.usage), pod, &|_| true, self.now.wall)
     }
 
-    /// Notes that the scheduler has asked for a member's binding, and says whether that may go on to be judged. Once
-    /// it has asked for all of them, they keep their turn only if every one would be approved.
+    /// Notes that the scheduler has asked for a member's binding, and says whether the binding may go on to be judged.
+    /// Once the scheduler has asked for every member's, the gang keeps its turn only if all would be approved.
     pub fn reach_barrier(&mut self, pod: &Pod, node: &Name) -> bool {
-        match self.dispatcher().reach_barrier(&pod.uid, node) {
+        let bindings = match self.dispatcher().reach_barrier(&pod.uid, node) {
             Barrier::Closed => return false,
-            Barrier::Open => {}
-            Barrier::Opens(bindings) => {
-                let is_approved = |(uid, node): (&Name, &Name)| {
-                    let member = self.pod(uid).cloned();
-                    member.is_some_and(|member| self.approve_binding(member, node, true).is_ok())
-                };
-                if !bindings.iter().all(is_approved) {
-                    self.dispatcher().end_turn_of(&pod.uid);
-                }
+            Barrier::Open => return true,
+            Barrier::Opens(bindings) => bindings,
+        };
+        for (uid, node) in &bindings {
+            if !self.would_approve_binding(uid, node) {
+                self.dispatcher().end_turn_of(&pod.uid);
+                break;
             }
         }
         true
     }
 
+    fn would_approve_binding(&mut self, uid: &str, node: &Name) -> bool {
+        let Some(pod) = self.pod(uid).cloned() else { return false };
+        self.approve_dry_binding(pod, node).is_ok()
+    }
+
     /// Refuses a binding that waited for an earlier start of its gang, if the gang has begun another since.
     pub(super) fn check_barrier(&self, pod: &Pod) -> Result<(), Denial> {
-        self.queue
-            .held_with(&self.cluster, &pod.uid)
-            .map_or(Ok(()), |pods| Err(Refusal::GangWaits { pods }.into()))
+        match self.queue.held_with(&self.cluster, &pod.uid) {
+            Some(pods) => Err(Refusal::GangWaits { pods }.into()),
+            None => Ok(()),
+        }
     }
 
     /// Ends the turn of a gang whose members did not all reach the barrier.
@@ -154,32 +162,45 @@ impl Cache {
         if !self.usage.is_loaded {
             return Vec::new();
         }
-        let cluster = &self.cluster;
-        let mut gangs = HashMap::new();
-        let change = |waiting: &QueuedPod| {
+        let mut blocked_gangs = HashMap::new();
+        let mut changes = Vec::new();
+        for waiting in self.queue.pods() {
             let pod = &waiting.pod;
             let constraints = pod.constraints();
-            let is_seen = constraints.ours && !constraints.gated && !constraints.is_queued;
-            if !is_seen
+            let is_seen_by_autoscaler = constraints.ours && !constraints.gated && !constraints.is_queued;
+            if !is_seen_by_autoscaler
                 || !waiting.is_overdue(self.now.monotonic)
                 || constraints.scale_up_delay == ScaleUpDelay::Users
             {
-                return None;
+                continue;
             }
-            let is_blocked =
-                || gate::reason(cluster, self.queue.at_gate(&self.usage), pod, self.now.wall).is_some();
-            let is_blocked = match &pod.gang {
-                _ if cluster.plans.turn_of(&pod.uid).is_some() => false,
-                _ if self.queue.is_preempting(cluster, &pod.uid) => true,
-                Some(gang) if cluster.gangs.starts_whole(pod) => {
-                    *gangs.entry(gang.key.clone()).or_insert_with(is_blocked)
-                }
-                _ => is_blocked(),
-            };
-            (is_blocked != (constraints.scale_up_delay == ScaleUpDelay::Ours))
-                .then(|| (pod.clone(), is_blocked))
-        };
-        self.queue.pods().filter_map(change).collect()
+            let needs_delay = self.needs_scale_up_delay(pod, &mut blocked_gangs);
+            let has_delay = constraints.scale_up_delay == ScaleUpDelay::Ours;
+            if needs_delay != has_delay {
+                changes.push((pod.clone(), needs_delay));
+            }
+        }
+        changes
+    }
+
+    /// Whether a new node would be of no use to the pod. A gang that starts whole has one answer for all its members,
+    /// which is kept in `blocked_gangs` by the gang's key.
+    fn needs_scale_up_delay(&self, pod: &Arc<Pod>, blocked_gangs: &mut HashMap<Name, bool>) -> bool {
+        let cluster = &self.cluster;
+        if cluster.plans.turn_of(&pod.uid).is_some() {
+            return false;
+        }
+        if self.queue.is_preempting(cluster, &pod.uid) {
+            return true;
+        }
+        let is_blocked =
+            || gate::reason(cluster, self.queue.at_gate(&self.usage), pod, self.now.wall).is_some();
+        match &pod.gang {
+            Some(gang) if cluster.gangs.starts_whole(pod) => {
+                *blocked_gangs.entry(gang.key.clone()).or_insert_with(is_blocked)
+            }
+            _ => is_blocked(),
+        }
     }
 
     /// Notes why a waiting pod was refused, and says whether that reason is new for it.

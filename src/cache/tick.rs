@@ -18,7 +18,7 @@ use crate::status::summary::planned_pods;
 pub struct Tick {
     /// The evictions that are due.
     pub evictions: Vec<Eviction>,
-    /// When the next one is.
+    /// When the next eviction is due.
     pub next_eviction: Option<Time>,
     pub nominations: Vec<Nomination>,
     pub volumes_to_read: Vec<Arc<Pod>>,
@@ -39,7 +39,8 @@ pub struct PlannedStart {
 }
 
 impl Cache {
-    /// Runs each controller once, but for [`Self::notices`]. It takes the watches to be up to date, so an overdue assumed pod is forgotten.
+    /// Runs each controller once, except for [`Self::notices`]. The watches are taken to be up to date, so an
+    /// overdue assumed pod is forgotten.
     pub fn tick(&mut self) -> Tick {
         let now = self.now();
         self.update_usage();
@@ -51,7 +52,9 @@ impl Cache {
         for pod in self.pods_that_need_help() {
             let steps = self.help(&pod, Author::Unknown, || 0);
             tick.evictions.extend(steps.evictions);
-            tick.nominations.extend(steps.nominated_node.map(|node| Nomination { pod, node }));
+            if let Some(node) = steps.nominated_node {
+                tick.nominations.push(Nomination { pod, node });
+            }
         }
         let planned = evictions::plan(&self.cluster, &self.usage, now, &self.pdb_protected);
         tick.next_eviction = planned.values().map(|eviction| eviction.at).filter(|&at| at > now).min();
@@ -71,13 +74,13 @@ impl Cache {
 
     /// The plans for later, in the order of the pods' names.
     pub fn planned_starts(&self) -> Vec<PlannedStart> {
-        let real = planned_pods(&self.cluster).filter(|(pod, _)| !pod.constraints().is_vacancy);
-        let start = |(pod, start): (&Arc<Pod>, Time)| PlannedStart {
-            pod: pod.name.clone(),
-            node: pod.node.clone().unwrap_or_default(),
-            start,
-        };
-        let mut starts: Vec<_> = real.map(start).collect();
+        let mut starts = Vec::new();
+        for (pod, start) in planned_pods(&self.cluster) {
+            if !pod.constraints().is_vacancy {
+                let node = pod.node.clone().unwrap_or_default();
+                starts.push(PlannedStart { pod: pod.name.clone(), node, start });
+            }
+        }
         starts.sort();
         starts
     }
@@ -85,7 +88,8 @@ impl Cache {
     /// The next second at which time alone may change something, or [`NEVER`]. Evictions are left to [`Tick`].
     pub fn next_event(&mut self) -> Time {
         let now = self.now();
-        let mut times = Vec::from_iter(self.dispatcher().next_event());
+        let mut times = Vec::new();
+        times.extend(self.dispatcher().next_event());
         if self.assumed_pods.count() > 0 {
             return now + 1;
         }

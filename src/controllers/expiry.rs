@@ -6,8 +6,7 @@ use std::time::Duration;
 use kube::Api;
 
 use crate::api::objects::PodObject;
-use crate::cache::assumed_pods::AssumedPod;
-use crate::model::node_info::PodState;
+use crate::cache::assumed::pods::{AssumedPod, Purpose};
 use crate::runtime::context::Context;
 use crate::runtime::writes::each;
 
@@ -16,7 +15,7 @@ pub async fn run(ctx: &Context) {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let overdue = ctx.lock().sweep();
         each(overdue, |assumed| async move {
-            if assumed.state == PodState::Nominated || never_landed(ctx, &assumed).await {
+            if assumed.purpose == Purpose::Nomination || never_landed(ctx, &assumed).await {
                 ctx.lock().expire(&assumed);
             }
         })

@@ -168,13 +168,13 @@ async fn read_pod(ctx: &Context, namespace: &str, name: &str) -> Result<Arc<Pod>
 
 fn create(ctx: &Context, request: &Request) -> Decision {
     let pod = request.object()?;
-    ctx.lock().approve_creation(&pod, &request.user_info, request.dry_run)?;
+    ctx.lock().approve_creation(&pod, &request.user_info, request.run())?;
     Ok(Approval::default())
 }
 
 fn resize(ctx: &Context, request: &Request) -> Decision {
     let new = request.object()?;
     let old = request.old_object()?.ok_or_else(|| Invalid::new("request.oldObject", "is missing"))?;
-    ctx.lock().approve_resize(&request.namespace, &old, &new, request.dry_run)?;
+    ctx.lock().approve_resize(&request.namespace, &old, &new, request.run())?;
     Ok(Approval::default())
 }

@@ -6,9 +6,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::cache::approval::Run;
 use crate::cache::denial::Denial;
 use crate::model::pod::submitter::Submitter;
-use crate::parse::Invalid;
+use crate::parse::{Invalid, quoted};
 use crate::runtime::endpoint::{Answer, Unanswered, parse};
 
 #[derive(Deserialize)]
@@ -52,19 +53,21 @@ impl<'a> Request<'a> {
     }
 
     pub fn object<T: Deserialize<'a>>(&self) -> Result<T, Invalid> {
-        parse(
-            self.object.ok_or_else(|| Invalid::new("request.object", "is missing"))?.get().as_bytes(),
-            "request.object",
-        )
+        let object = self.object.ok_or_else(|| Invalid::new("request.object", "is missing"))?;
+        parse(object.get().as_bytes(), "request.object")
     }
 
     pub fn old_object<T: Deserialize<'a>>(&self) -> Result<Option<T>, Invalid> {
         self.old_object.map(|old| parse(old.get().as_bytes(), "request.oldObject")).transpose()
     }
 
+    pub(super) fn run(&self) -> Run {
+        if self.dry_run { Run::Dry } else { Run::Real }
+    }
+
     pub fn wrong_kind(&self) -> Denial {
-        Invalid::new("request.kind", format!("{} is not handled here", crate::parse::quoted(&self.kind.kind)))
-            .into()
+        let message = format!("{} is not handled here", quoted(&self.kind.kind));
+        Invalid::new("request.kind", message).into()
     }
 }
 
@@ -109,7 +112,7 @@ pub fn answer(request: &Request, decision: Decision) -> Answer {
         Err(Denial::Unavailable(message)) => response["status"] = json!({"code": 503, "message": message}),
         Err(Denial::NeedsLeader) => return Err(Unanswered::NeedsLeader),
     }
-    Ok(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
-        .to_string()
-        .into())
+    let review =
+        json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response});
+    Ok(review.to_string().into())
 }

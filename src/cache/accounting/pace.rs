@@ -10,7 +10,7 @@ const SAVED_FOR: Seconds = 10;
 /// A token bucket.
 #[derive(Default)]
 pub struct Pace {
-    /// It is negative after a batch of writes that was larger than what was left.
+    /// The writes that may still be made. It is negative after a batch of writes that was larger than what was left.
     left: i64,
     filled_at: Time,
 }

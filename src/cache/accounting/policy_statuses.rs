@@ -19,10 +19,10 @@ use crate::quota::spending;
 use crate::status::condition::{ConditionValue, api_time, condition};
 use crate::status::policy::policy_readiness;
 
-/// The least time between two writes of a policy's status: `SOON` if a pod has started or ended, and `OFTEN`
-/// if the usage has only grown.
-const SOON: Seconds = 2;
-const OFTEN: Seconds = 5;
+/// The least time between two writes of a policy's status, if a pod has started or ended.
+const AFTER_CHANGE: Seconds = 2;
+/// The least time between two writes of a policy's status, if its usage has only grown.
+const AFTER_GROWTH: Seconds = 5;
 /// How many policies one pass looks at although it knows of no change to them.
 const LOOKS_A_PASS: usize = 100;
 
@@ -46,6 +46,7 @@ struct Tracked {
 
 pub struct Update {
     pub name: Name,
+    /// The policy at the resource version that the status was worked out for.
     pub seen: ObjectReference,
     pub status: PolicyStatus,
     /// The usage that the stored status shows. It is kept if the ledger cannot be written.
@@ -64,7 +65,7 @@ impl Statuses {
         updates
     }
 
-    /// The statuses that have news, and so do not wait for the pace.
+    /// The statuses that have changed in more than their growing figures, and so do not wait for the pace.
     fn changed(&mut self, cache: &Cache) -> Vec<Update> {
         let policies = &cache.objects.policies;
         if self.tracked.len() > policies.len() {
@@ -80,10 +81,10 @@ impl Statuses {
             let conditions = &stored.status.conditions;
             let is_edited =
                 conditions.iter().any(|ready| ready.observed_generation != Some(stored.generation));
-            let has_news = conditions.is_empty() || tracked.revision != revision;
+            let is_outdated = conditions.is_empty() || tracked.revision != revision;
             let has_turn = (index + self.passes).is_multiple_of(passes_a_round);
-            let may_write = tracked.written_at + SOON <= cache.now();
-            let is_looked_at = is_edited || (may_write && (has_news || has_turn));
+            let may_write = tracked.written_at + AFTER_CHANGE <= cache.now();
+            let is_looked_at = is_edited || (may_write && (is_outdated || has_turn));
             if !is_looked_at {
                 continue;
             }
@@ -91,9 +92,11 @@ impl Statuses {
             if status == stored.status {
                 tracked.revision = revision;
                 tracked.has_grown = false;
-            } else if !only_grows(&stored.status, &status) || (has_news && tracked.may_refresh(cache.now())) {
+            } else if !only_grows(&stored.status, &status)
+                || (is_outdated && tracked.may_refresh(cache.now()))
+            {
                 tracked.revision = revision;
-                updates.push(tracked.update(name, stored, status, cache.now()));
+                updates.push(tracked.begin_update(name, stored, status, cache.now()));
             } else {
                 tracked.has_grown = true;
             }
@@ -120,7 +123,7 @@ impl Statuses {
             // The policy's shards are written before its status is.
             let shards = cache.usage.by_policy.get(name).map_or(0, |usage| unstored_shards(usage).count());
             self.pace.spend(shards.max(1));
-            updates.push(tracked.update(name, stored, status, now));
+            updates.push(tracked.begin_update(name, stored, status, now));
         }
         updates
     }
@@ -128,10 +131,10 @@ impl Statuses {
 
 impl Tracked {
     fn may_refresh(&self, now: Time) -> bool {
-        self.written_at + OFTEN <= now
+        self.written_at + AFTER_GROWTH <= now
     }
 
-    fn update(
+    fn begin_update(
         &mut self,
         name: &Name,
         stored: &Stored<PolicyStatus>,
@@ -149,6 +152,7 @@ impl Tracked {
     }
 }
 
+/// Whether the statuses differ at most in the figures that grow with time.
 fn only_grows(old: &PolicyStatus, new: &PolicyStatus) -> bool {
     new.conditions == old.conditions
         && new.usage.iter().map(|row| &row.running).eq(old.usage.iter().map(|row| &row.running))
@@ -164,8 +168,8 @@ fn status_of(cache: &Cache, name: &str, stored: &Stored<PolicyStatus>) -> Option
     let conditions =
         vec![condition("Ready", &value, stored.generation, &stored.status.conditions, cache.now())];
     let mut status = PolicyStatus { conditions, ..PolicyStatus::default() };
-    if let Some((limits, policy_usage)) =
-        policy.and_then(|policy| policy.limits()).zip(cache.usage().by_policy.get(name))
+    if let Some(limits) = policy.and_then(|policy| policy.limits())
+        && let Some(policy_usage) = cache.usage().by_policy.get(name)
     {
         // If part of the ledger cannot be read, keep the last figures, so that its usage is
         // not shown as zero.

@@ -15,13 +15,14 @@ use crate::parse::Name;
 
 /// How long the extender expects a pod to be allocated the same on a node as when we refused it there.
 const REMEMBER: Duration = Duration::from_secs(60);
-/// The most nodes for which that is remembered of one pod.
+/// The most nodes for which one pod's refused allocation is remembered.
 const MAX_REMEMBERED: usize = 32;
 
 impl Cache {
+    /// The pod's extended resources that DRA serves on this node.
     fn requests_for_dra(&self, pod: &Pod, node: &str) -> Vec<Name> {
-        let node_info = self.cluster.node_info(node);
-        node_info.map(|node_info| self.cluster.requests_for_dra(pod, &node_info.node)).unwrap_or_default()
+        let Some(node_info) = self.cluster.node_info(node) else { return Vec::new() };
+        self.cluster.requests_for_dra(pod, &node_info.node)
     }
 
     fn needs_extended_claim(&self, pod: &Pod, node: &str) -> bool {
@@ -37,15 +38,15 @@ impl Cache {
             return None;
         }
         let allocation = self.cluster.allocation_of(pod, with_extended)?;
-        allocation.node.as_ref().is_none_or(|allocated| allocated == node).then_some(allocation)
+        let is_usable_on_node = allocation.node.as_ref().is_none_or(|allocated| allocated == node);
+        is_usable_on_node.then_some(allocation)
     }
 
     /// Whether the pod needs devices on this node, and the watches have not shown their allocation yet.
     pub fn awaits_allocation(&self, pod: &Arc<Pod>, node: &Name) -> bool {
         let pod = self.pod(&pod.uid).unwrap_or(pod);
-        let has_claims = pod.claims.as_ref().is_some_and(|claims| !claims.references.is_empty());
         self.cluster.dra.is_served
-            && (has_claims || self.needs_extended_claim(pod, node))
+            && (refers_to_claims(pod) || self.needs_extended_claim(pod, node))
             && self.allocation_on(pod, node).is_none()
     }
 
@@ -66,7 +67,7 @@ impl Cache {
             !resource.starts_with(IMPLICIT_PREFIX)
                 && self.cluster.dra.class_for(resource).is_some_and(|class| !class.selection.is_other_driver)
         };
-        (pod.may_claim_gpus() && pod.claims.as_ref().is_some_and(|claims| !claims.references.is_empty()))
+        (pod.may_claim_gpus() && refers_to_claims(pod))
             || self.requests_for_dra(pod, node).iter().any(may_be_gpu)
     }
 
@@ -75,24 +76,24 @@ impl Cache {
         if !self.cluster.dra.is_served {
             return Ok(pod);
         }
-        let (Some(claims), Some(Allocation { claimed, doubt, .. })) =
-            (&pod.claims, self.allocation_on(&pod, node))
-        else {
-            if !self.needs_gpus_allocated(&pod, node) {
-                return Ok(pod);
-            }
+        if let Some(claims) = &pod.claims
+            && let Some(Allocation { claimed, doubt, .. }) = self.allocation_on(&pod, node)
+        {
+            let mut allocated = Pod::clone(&pod);
+            allocated.set_claims(PodClaims {
+                claimed,
+                doubt,
+                basis: Basis::Allocation,
+                ..PodClaims::clone(claims)
+            });
+            return Ok(Arc::new(allocated));
+        }
+        if self.needs_gpus_allocated(&pod, node) {
             return Err(Denial::Unavailable(
                 "no ResourceClaim with the pod's GPUs is allocated and reserved for it on this node; try again".into(),
             ));
-        };
-        let mut allocated = Pod::clone(&pod);
-        allocated.set_claims(PodClaims {
-            claimed,
-            doubt,
-            basis: Basis::Allocation,
-            ..PodClaims::clone(claims)
-        });
-        Ok(Arc::new(allocated))
+        }
+        Ok(pod)
     }
 
     /// The allocated GPUs of a pod's claims, each with the key of its claim.
@@ -123,14 +124,22 @@ impl Cache {
     /// extender is also told what the pod was allocated, since its estimate may have been lower.
     pub(in crate::cache) fn note_refused_binding(&mut self, pod: &Pod, node: &Name, denial: &Denial) {
         self.release_claims(pod);
-        let allocated = pod.claims.as_ref().filter(|claims| claims.basis == Basis::Allocation);
-        let (Some(claims), Denial::Unfit(_)) = (allocated, denial) else { return };
+        if matches!(denial, Denial::Unfit(_)) {
+            self.remember_refused_allocation(pod, node);
+        }
+    }
+
+    fn remember_refused_allocation(&mut self, pod: &Pod, node: &Name) {
+        let Some(claims) = pod.claims.as_ref().filter(|claims| claims.basis == Basis::Allocation) else {
+            return;
+        };
         let mut claimed = claims.claimed.clone();
-        // Next time it may get other devices than these.
+        // Next time the pod may get other devices than these.
         claimed.devices.clear();
         let refused = self.cluster.refused_allocations.entry(pod.uid.clone()).or_default();
         refused.retain(|earlier| earlier.node.as_ref() != Some(node));
-        refused.drain(..refused.len().saturating_sub(MAX_REMEMBERED - 1));
+        let excess = refused.len().saturating_sub(MAX_REMEMBERED - 1);
+        refused.drain(..excess);
         refused.push(Allocation { node: Some(node.clone()), claimed, doubt: claims.doubt.clone() });
         self.claim_index.refused_at.insert(pod.uid.clone(), self.now.monotonic);
         self.recount(vec![pod.uid.clone()]);
@@ -146,4 +155,8 @@ impl Cache {
         }
         self.recount(uids);
     }
+}
+
+fn refers_to_claims(pod: &Pod) -> bool {
+    pod.claims.as_ref().is_some_and(|claims| !claims.references.is_empty())
 }

@@ -29,15 +29,21 @@ impl ClaimIndex {
     pub(in crate::cache) fn update(&mut self, old: Option<&Pod>, new: Option<&Pod>) {
         if let Some(old) = old {
             for key in keys_used_by(old) {
-                if self.users.get_mut(key).is_some_and(|uids| uids.remove(&old.uid) && uids.is_empty()) {
-                    self.users.remove(key);
-                }
+                self.remove_user(key, &old.uid);
             }
         }
         if let Some(new) = new {
             for key in keys_used_by(new) {
                 self.users.entry(key.clone()).or_default().insert(new.uid.clone());
             }
+        }
+    }
+
+    fn remove_user(&mut self, key: &Name, uid: &Name) {
+        let Some(uids) = self.users.get_mut(key) else { return };
+        let was_user = uids.remove(uid);
+        if was_user && uids.is_empty() {
+            self.users.remove(key);
         }
     }
 

@@ -39,11 +39,12 @@ impl Cache {
     }
 
     fn set_slice(&mut self, name: &Name, spec: Option<&SliceSpec>) {
-        let kinds = self.cluster.gpus().count();
+        let gpu_kinds_before = self.cluster.gpus().count();
         let nodes = self.cluster.set_slice(name, spec, self.now.wall);
-        if self.cluster.gpus().count() != kinds {
+        if self.cluster.gpus().count() != gpu_kinds_before {
             // The resource that a waiting pod's claim is counted under depends on the kinds of GPU.
-            return self.recount_all();
+            self.recount_all();
+            return;
         }
         let pods = nodes.iter().filter_map(|node| self.cluster.node_info(node)).flat_map(|info| info.pods());
         let with_claims = pods.filter(|pod_info| pod_info.pod.claims.is_some());
@@ -51,7 +52,8 @@ impl Cache {
     }
 
     pub fn apply_class(&mut self, object: &ClassObject) {
-        let (name, class) = (Name::from(object.name_any()), Class::parse(object));
+        let name = Name::from(object.name_any());
+        let class = Class::parse(object);
         if self.cluster.dra.classes().get(&name) != Some(&class) {
             self.set_class(&name, Some(class));
         }
@@ -80,7 +82,8 @@ impl Cache {
     }
 
     pub fn apply_claim(&mut self, object: &ClaimObject) {
-        let (key, mut claim) = (key_of(object), Claim::parse(object));
+        let key = key_of(object);
+        let mut claim = Claim::parse(object);
         let old = self.cluster.dra.claims.get(&key);
         // A relist shows the same version again, and our write to it may still succeed.
         claim.is_being_freed =

@@ -37,7 +37,7 @@ fn stand_in_uid(key: &str) -> Name {
 
 impl Cache {
     /// Whether a pod that has a node, or has been approved for one, refers to the claim.
-    fn is_held(&self, key: &str, claim: &Claim) -> bool {
+    fn has_pod_on_node(&self, key: &str, claim: &Claim) -> bool {
         let has_node = |uid: &Name| {
             self.pods.get(uid).is_some_and(|pod| pod.node.is_some())
                 || self.assumed_pods.approved(uid).is_some()
@@ -50,14 +50,14 @@ impl Cache {
         self.claim_index.strays.entry(key.clone()).or_insert(new)
     }
 
-    /// Finds the stray claims, and counts the GPUs of those that have lasted.
+    /// Finds the stray claims, and counts the GPUs of each that has been a stray for [`COUNT_AFTER`].
     pub(in crate::cache) fn look_for_strays(&mut self) {
         if !self.leadership.is_synced() {
             return;
         }
         let claims = self.cluster.dra.claims.iter();
-        let strays =
-            claims.filter(|(key, claim)| !claim.allocated_gpus().is_empty() && !self.is_held(key, claim));
+        let strays = claims
+            .filter(|(key, claim)| !claim.allocated_gpus().is_empty() && !self.has_pod_on_node(key, claim));
         let found: HashSet<_> = strays.map(|(key, _)| key.clone()).collect();
         let former: Vec<_> =
             self.claim_index.strays.keys().filter(|key| !found.contains(*key)).cloned().collect();
@@ -94,7 +94,7 @@ impl Cache {
         }
     }
 
-    /// The pod is getting a node, and so stands for its own claims.
+    /// Call it when the pod is getting a node. The GPUs of its claims are then counted as the pod's own.
     pub(in crate::cache) fn forget_strays_of(&mut self, pod: &Pod) {
         for key in pod.claims.iter().flat_map(|claims| claims.claim_keys()) {
             self.forget_stray(key);
@@ -104,13 +104,11 @@ impl Cache {
     /// Notes that the pod has finished or was refused, so that its claims need not stay allocated for it.
     pub(in crate::cache) fn release_claims(&mut self, pod: &Pod) {
         for key in pod.claims.iter().flat_map(|claims| claims.claim_keys()) {
-            // While the watches list, a finished pod may come before its claim.
-            let may_have_gpus = self
-                .cluster
-                .dra
-                .claims
-                .get(key)
-                .map_or(!self.leadership.is_current(), |claim| !claim.allocated_gpus().is_empty());
+            let may_have_gpus = match self.cluster.dra.claims.get(key) {
+                Some(claim) => !claim.allocated_gpus().is_empty(),
+                // While the watches list, a finished pod may come before its claim.
+                None => !self.leadership.is_current(),
+            };
             if may_have_gpus {
                 let uids = &mut self.note_stray(key).not_needed_by;
                 if !uids.contains(&pod.uid) {
@@ -122,30 +120,37 @@ impl Cache {
 
     /// The claims to free now: all of them, or only those of the pod with this UID. From here on, no binding
     /// is approved with their present allocations.
-    ///
-    /// Only a settled leader knows every approved binding. So no other replica frees a claim that is reserved
-    /// for a waiting pod, unless it has just refused that very pod.
     pub fn claims_to_free(&mut self, of_pod: Option<&Name>) -> Vec<ClaimToFree> {
-        let is_due = |key: &Name, stray: &Stray| {
-            let claim = self.cluster.dra.claims.get(key)?;
-            let is_unwanted = if claim.reserved_for.is_empty() {
-                !stray.not_needed_by.is_empty() || self.now.monotonic.since(stray.since) >= FREE_AFTER
-            } else {
-                let is_certain =
-                    |uid| of_pod.is_some() || self.leadership.is_settled() || !self.pods.contains_key(uid);
-                claim.reserved_for.iter().all(|uid| stray.not_needed_by.contains(uid) && is_certain(uid))
-            };
-            let is_meant = of_pod.is_none_or(|uid| stray.not_needed_by.contains(uid));
-            (is_meant && is_unwanted && !claim.allocated_gpus().is_empty() && !self.is_held(key, claim))
-                .then(|| ClaimToFree { key: key.clone(), resource_version: claim.resource_version.clone() })
-        };
-        let due: Vec<_> =
-            self.claim_index.strays.iter().filter_map(|(key, stray)| is_due(key, stray)).collect();
+        let mut due = Vec::new();
+        for (key, stray) in &self.claim_index.strays {
+            let Some(claim) = self.cluster.dra.claims.get(key) else { continue };
+            let is_asked_for = of_pod.is_none_or(|uid| stray.not_needed_by.contains(uid));
+            if is_asked_for
+                && self.is_unwanted(claim, stray, of_pod)
+                && !claim.allocated_gpus().is_empty()
+                && !self.has_pod_on_node(key, claim)
+            {
+                due.push(ClaimToFree { key: key.clone(), resource_version: claim.resource_version.clone() });
+            }
+        }
         for ClaimToFree { key, .. } in &due {
             if let Some(claim) = Arc::make_mut(&mut self.cluster.dra.claims).get_mut(key) {
                 Arc::make_mut(claim).is_being_freed = true;
             }
         }
         due
+    }
+
+    /// Whether no pod will use a stray claim's allocation.
+    ///
+    /// Only a settled leader knows every approved binding. So no other replica frees a claim that is reserved
+    /// for a waiting pod, unless it has just refused that very pod.
+    fn is_unwanted(&self, claim: &Claim, stray: &Stray, just_refused: Option<&Name>) -> bool {
+        if claim.reserved_for.is_empty() {
+            return !stray.not_needed_by.is_empty() || self.now.monotonic.since(stray.since) >= FREE_AFTER;
+        }
+        let is_surely_not_binding =
+            |uid| just_refused.is_some() || self.leadership.is_settled() || !self.pods.contains_key(uid);
+        claim.reserved_for.iter().all(|uid| stray.not_needed_by.contains(uid) && is_surely_not_binding(uid))
     }
 }

@@ -113,7 +113,7 @@ async fn archive(ctx: &Context) {
         let name = format!("gres-usage-{}-{index}-{}", archive.policy, archive.period.start);
         let map = config_map(name, PAST, serde_json::to_string(&archive).unwrap_or_default());
         if archive.period.used.is_empty() || create_once(ctx, "archive a period", &map).await {
-            ctx.lock().archived(index, &archive);
+            ctx.lock().note_archived(index, &archive);
         }
     })
     .await;

@@ -7,7 +7,7 @@
 
 use std::collections::HashMap;
 
-use super::assumed_pods::MAX_UNCONFIRMED;
+use super::pods::MAX_UNCONFIRMED;
 use crate::admission::exclusive::backlog_key;
 use crate::model::cluster::Cluster;
 use crate::model::now::Monotonic;
@@ -28,11 +28,12 @@ struct Capacity {
 #[derive(Default)]
 pub struct AssumedCapacity {
     by_nonce: HashMap<Name, Capacity>,
+    /// How many entries have an expiry.
     unconfirmed: usize,
 }
 
 impl AssumedCapacity {
-    /// How many of its pods the API server has not shown yet.
+    /// How many of the admitted pods the API server has not shown yet.
     pub fn unconfirmed(&self) -> usize {
         self.unconfirmed
     }
@@ -41,7 +42,7 @@ impl AssumedCapacity {
         self.unconfirmed >= MAX_UNCONFIRMED
     }
 
-    pub(super) fn add(&mut self, cluster: &mut Cluster, pod: &Pod, expires: Option<Monotonic>) {
+    pub(in crate::cache) fn add(&mut self, cluster: &mut Cluster, pod: &Pod, expires: Option<Monotonic>) {
         let Some(Assumption { nonce, node }) = pod.constraints().assumption.as_deref() else { return };
         // An entry that `trade` has moved stays on its new node, although the pod's annotation names the old
         // one.
@@ -49,7 +50,11 @@ impl AssumedCapacity {
         let mut amounts = pod.amounts.clone();
         if pod.traits.exclusive {
             amounts.set(PODS, ALL_SLOTS);
-            amounts.set(&backlog_key(&pod.amounts), i64::from(node.is_none()));
+            let pods_in_backlog = match node {
+                Some(_) => 0,
+                None => 1,
+            };
+            amounts.set(&backlog_key(&pod.amounts), pods_in_backlog);
         }
         self.insert(cluster, nonce, Capacity { node, amounts, expires });
     }
@@ -62,13 +67,15 @@ impl AssumedCapacity {
             }),
             None => shift_backlog(cluster, &capacity.amounts, 1),
         }
-        self.unconfirmed += usize::from(capacity.expires.is_some());
+        if capacity.expires.is_some() {
+            self.unconfirmed += 1;
+        }
         self.by_nonce.insert(nonce.clone(), capacity);
     }
 
     /// Releases the entry of a pod that has got a node. If the pod took capacity that was assumed for a
-    /// second pod, the second pod gets this one's capacity in exchange. Otherwise a third pod could be sent
-    /// there.
+    /// second pod, the second pod gets the first pod's capacity in exchange. Otherwise a third pod could be
+    /// sent to the capacity that the second pod needs.
     pub(super) fn trade(&mut self, cluster: &mut Cluster, pod: &Pod) {
         if let Some((nonce, moved)) = self.displaced_by(cluster, pod) {
             self.insert(cluster, &nonce, moved);
@@ -76,6 +83,7 @@ impl AssumedCapacity {
         self.release_for(cluster, pod);
     }
 
+    /// The nonce of the pod whose capacity this pod has taken, and the entry that it gets in exchange.
     fn displaced_by(&self, cluster: &Cluster, pod: &Pod) -> Option<(Name, Capacity)> {
         let own = self.by_nonce.get(&pod.constraints().assumption.as_ref()?.nonce)?;
         let node_info = cluster.node_info(pod.node.as_ref()?)?;
@@ -88,7 +96,7 @@ impl AssumedCapacity {
         Some((nonce.clone(), Capacity { node: own.node.clone(), amounts: amounts.clone(), expires }))
     }
 
-    pub(super) fn release_for(&mut self, cluster: &mut Cluster, pod: &Pod) {
+    pub(in crate::cache) fn release_for(&mut self, cluster: &mut Cluster, pod: &Pod) {
         if let Some(assumption) = &pod.constraints().assumption {
             self.release(cluster, &assumption.nonce);
         }
@@ -96,7 +104,9 @@ impl AssumedCapacity {
 
     pub(super) fn release(&mut self, cluster: &mut Cluster, nonce: &str) {
         let Some(Capacity { node, amounts, expires }) = self.by_nonce.remove(nonce) else { return };
-        self.unconfirmed -= usize::from(expires.is_some());
+        if expires.is_some() {
+            self.unconfirmed -= 1;
+        }
         match node {
             Some(node) => cluster
                 .edit_node(&node, |node_info| node_info.assumed_capacity.retain(|(other, _)| other != nonce)),
@@ -105,14 +115,16 @@ impl AssumedCapacity {
     }
 
     pub(super) fn expire(&mut self, cluster: &mut Cluster, now: Monotonic) {
-        let expired =
-            self.by_nonce.iter().filter(|(_, capacity)| capacity.expires.is_some_and(|at| at <= now));
-        for nonce in expired.map(|(nonce, _)| nonce.clone()).collect::<Vec<_>>() {
+        let is_expired = |capacity: &Capacity| capacity.expires.is_some_and(|at| at <= now);
+        let expired = self.by_nonce.iter().filter(|(_, capacity)| is_expired(capacity));
+        let nonces: Vec<_> = expired.map(|(nonce, _)| nonce.clone()).collect();
+        for nonce in nonces {
             self.release(cluster, &nonce);
         }
     }
 }
 
+/// Adds the amounts to the backlog if `sign` is 1, and takes them out if it is -1.
 fn shift_backlog(cluster: &mut Cluster, amounts: &ResourceList, sign: i128) {
     for (resource, amount) in amounts.extended() {
         *cluster.backlog.entry(resource.clone()).or_default() += sign * i128::from(amount);

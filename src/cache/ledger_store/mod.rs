@@ -8,26 +8,17 @@
 //! *routine*: a successor could work them out from what is stored. Routine writes share one [`Pace`], the oldest
 //! shard first, so with many policies each shard is written less often.
 
+mod names;
+
 use std::collections::{BTreeMap, HashSet};
 
+pub use self::names::{CURRENT, HISTORY, Id, KEY, LABEL, PAST, RESERVATIONS, SHARD, id_of, name_of};
 use super::accounting::pace::Pace;
 use crate::model::pod::Pod;
 use crate::parse::time::{Seconds, Time};
 use crate::parse::{Name, digest};
 use crate::quota::ledger::{Shard, TOP_UPS, shard_of};
 use crate::quota::usage::{PolicyUsage, Usage};
-
-pub const LABEL: &str = "gres.dev/ledger";
-/// The values of that label: on a shard, on the archive of a period, on a record of the history, and on the
-/// use of reservations.
-pub const CURRENT: &str = "current";
-pub const PAST: &str = "past";
-pub const HISTORY: &str = "history";
-pub const RESERVATIONS: &str = "reservations";
-/// The label by which records of the history are selected.
-pub const SHARD: &str = "gres.dev/shard";
-pub const KEY: &str = "ledger.json";
-const PREFIX: &str = "gres-ledger-";
 
 /// The least time between two writes of a shard, so that the starts and ends of pods are batched.
 const BATCH: Seconds = 2;
@@ -37,29 +28,18 @@ const HEARTBEAT: Seconds = 10;
 /// creates.
 const DELETION_GRACE: Seconds = 10;
 
-/// A policy and a shard.
-pub type Id = (Name, usize);
-
-pub fn name_of((policy, index): &Id) -> String {
-    format!("{PREFIX}{policy}-{index}")
-}
-
-pub fn id_of(name: &str) -> Option<Id> {
-    let (policy, index) = name.strip_prefix(PREFIX)?.rsplit_once('-')?;
-    Some((policy.into(), index.parse().ok().filter(|&index| index <= TOP_UPS)?))
-        .filter(|id| name_of(id) == name)
-}
-
 /// The indexes of the shards that are ahead of their stored copies, because they have changed or have running pods.
 pub(super) fn unstored_shards(policy_usage: &PolicyUsage) -> impl Iterator<Item = usize> {
     let is_ahead = |shard: &&Shard| !shard.running.is_empty() || policy_usage.dirty.contains(&shard.shard);
     policy_usage.shards.values().filter(is_ahead).map(|shard| shard.shard)
 }
 
+/// What we know of one shard's ConfigMap.
 #[derive(Default)]
 struct Stored {
+    /// The resource version.
     version: Option<String>,
-    /// That version came with the answer to a write, and the watch has not shown it yet.
+    /// `version` came with the answer to a write, and the watch has not shown it yet.
     is_ahead: bool,
     /// The digest of the text that the watch last showed.
     seen: Option<u64>,
@@ -67,7 +47,7 @@ struct Stored {
     sent: Vec<u64>,
     written_at: Time,
     deleted_at: Option<Time>,
-    /// Its policy's status is about to show its figures, so they must be stored first.
+    /// The shard must be stored at the next write, as when its policy's status is about to show its figures.
     is_hurried: bool,
 }
 
@@ -109,9 +89,16 @@ impl Stored {
 pub struct LedgerStore {
     term: u64,
     stored: BTreeMap<Id, Stored>,
-    /// Shards that were read and are not in the usage yet. Those of a policy that does not exist stay here.
+    /// Shards that were read and are not in the usage yet. The shards of a policy that does not exist stay here.
     incoming: BTreeMap<Id, Result<Shard, String>>,
     pace: Pace,
+}
+
+/// A shard that the watch has shown, and that we did not write.
+pub(super) struct IncomingShard {
+    pub(super) id: Id,
+    /// An error says why the ConfigMap cannot be read.
+    pub(super) shard: Result<Shard, String>,
 }
 
 pub struct ShardWrite {
@@ -155,20 +142,23 @@ impl LedgerStore {
     /// shard.
     pub(super) fn apply(&mut self, name: &str, version: Option<String>, text: &str) {
         let Some(id) = id_of(name) else { return };
-        let (stored, digest) = (self.stored.entry(id.clone()).or_default(), digest(text));
-        match stored.sent.iter().position(|&sent| sent == digest) {
-            Some(position) => drop(stored.sent.drain(..=position)),
-            None if stored.seen == Some(digest) => {}
-            None => {
-                stored.sent.clear();
-                let read =
-                    Shard::read(text, &id.0, id.1).map_err(|cause| format!("ConfigMap {name} {cause}"));
-                self.incoming.insert(id, read);
-            }
+        let stored = self.stored.entry(id.clone()).or_default();
+        let digest = digest(text);
+        if let Some(position) = stored.sent.iter().position(|&sent| sent == digest) {
+            // The watch has caught up with this write of ours, and so with every earlier write.
+            stored.sent.drain(..=position);
+        } else if stored.seen != Some(digest) {
+            stored.sent.clear();
+            let (policy, index) = &id;
+            let shard =
+                Shard::read(text, policy, *index).map_err(|cause| format!("ConfigMap {name} {cause}"));
+            self.incoming.insert(id, shard);
         }
-        (stored.seen, stored.deleted_at) = (Some(digest), None);
+        stored.seen = Some(digest);
+        stored.deleted_at = None;
         if !stored.is_ahead || stored.sent.is_empty() {
-            (stored.version, stored.is_ahead) = (version, false);
+            stored.version = version;
+            stored.is_ahead = false;
         }
     }
 
@@ -181,11 +171,9 @@ impl LedgerStore {
 
     /// Takes the shards that were read, for the policies that `is_known` accepts. The others stay until their
     /// policy is created again.
-    pub(super) fn take_incoming(
-        &mut self,
-        is_known: impl Fn(&str) -> bool,
-    ) -> Vec<(Id, Result<Shard, String>)> {
-        self.incoming.extract_if(.., |(policy, _), _| is_known(policy)).collect()
+    pub(super) fn take_incoming(&mut self, is_known: impl Fn(&str) -> bool) -> Vec<IncomingShard> {
+        let taken = self.incoming.extract_if(.., |(policy, _), _| is_known(policy));
+        taken.map(|(id, shard)| IncomingShard { id, shard }).collect()
     }
 
     /// Whether the pod is in a shard that waits for its policy to be created again.
@@ -196,10 +184,14 @@ impl LedgerStore {
 
     /// The shards that were deleted and not created again. Each is returned once.
     pub(super) fn take_deleted(&mut self, now: Time) -> Vec<Id> {
-        let deleted = self.stored.iter_mut().filter_map(|(id, stored)| {
-            stored.deleted_at.take_if(|at| *at + DELETION_GRACE <= now).map(|_| id.clone())
-        });
-        deleted.collect()
+        let mut deleted = Vec::new();
+        for (id, stored) in &mut self.stored {
+            if stored.deleted_at.is_some_and(|at| at + DELETION_GRACE <= now) {
+                stored.deleted_at = None;
+                deleted.push(id.clone());
+            }
+        }
+        deleted
     }
 
     /// Makes a policy's shards due at the next write, without the usual wait to batch changes.
@@ -209,13 +201,38 @@ impl LedgerStore {
         }
     }
 
-    pub(super) fn due_writes(&mut self, usage: &mut Usage, at_once: bool, now: Time) -> Vec<ShardWrite> {
+    /// Does the same as [`Self::hurry`] for every shard that is ahead of its stored copy.
+    pub(super) fn hurry_all(&mut self, usage: &Usage) {
+        for (policy, policy_usage) in &usage.by_policy {
+            for index in unstored_shards(policy_usage) {
+                self.stored.entry((policy.clone(), index)).or_default().is_hurried = true;
+            }
+        }
+    }
+
+    pub(super) fn due_writes(&mut self, usage: &mut Usage, now: Time) -> Vec<ShardWrite> {
+        let mut writes = Vec::new();
+        for Due { cause, id, .. } in self.take_due_shards(usage, now) {
+            if cause == Cause::Routine {
+                if !self.pace.has_room(now) {
+                    break;
+                }
+                self.pace.spend(1);
+            }
+            if let Some(write) = self.begin_write(usage, id, now) {
+                writes.push(write);
+            }
+        }
+        writes
+    }
+
+    /// The shards that have a cause to be written, the most pressing first. Afterwards no shard is hurried.
+    fn take_due_shards(&mut self, usage: &Usage, now: Time) -> Vec<Due> {
         let mut due = Vec::new();
         for (policy, policy_usage) in &usage.by_policy {
             for index in unstored_shards(policy_usage) {
                 let id = (policy.clone(), index);
                 let stored = self.stored.entry(id.clone()).or_default();
-                stored.is_hurried |= at_once;
                 if stored.deleted_at.is_none()
                     && let Some(cause) = stored.cause_to_write(policy_usage, index, now)
                 {
@@ -227,17 +244,7 @@ impl LedgerStore {
             stored.is_hurried = false;
         }
         due.sort_unstable();
-        let mut writes = Vec::new();
-        for Due { cause, id, .. } in due {
-            if cause == Cause::Routine {
-                if !self.pace.has_room(now) {
-                    break;
-                }
-                self.pace.spend(1);
-            }
-            writes.extend(self.begin_write(usage, id, now));
-        }
-        writes
+        due
     }
 
     /// Returns `None` for a write that would change nothing, since the watch would never show it.
@@ -248,26 +255,26 @@ impl LedgerStore {
         let text = policy_usage.shards.get(index)?.write();
         policy_usage.dirty.remove(index);
         stored.written_at = now;
-        if stored.sent.last().copied().or(stored.seen) == Some(digest(&text)) {
+        let digest = digest(&text);
+        let latest = stored.sent.last().copied().or(stored.seen);
+        if latest == Some(digest) {
             return None;
         }
-        stored.sent.push(digest(&text));
+        stored.sent.push(digest);
         Some(ShardWrite { id, version: stored.version.clone(), text })
     }
 
     /// Notes how a write ended. Unless it was stored, the shard will be written again.
-    pub(super) fn wrote(&mut self, usage: &mut Usage, write: &ShardWrite, outcome: WriteOutcome) {
+    pub(super) fn end_write(&mut self, usage: &mut Usage, write: &ShardWrite, outcome: WriteOutcome) {
         let (policy, index) = &write.id;
-        let (Some(stored), Some(policy_usage)) =
-            (self.stored.get_mut(&write.id), usage.by_policy.get_mut(policy))
-        else {
-            return;
-        };
+        let Some(stored) = self.stored.get_mut(&write.id) else { return };
+        let Some(policy_usage) = usage.by_policy.get_mut(policy) else { return };
         let digest = digest(&write.text);
         if let WriteOutcome::Stored { version } = outcome {
             policy_usage.unwritable.remove(index);
             if stored.sent.contains(&digest) {
-                (stored.version, stored.is_ahead) = (version, true);
+                stored.version = version;
+                stored.is_ahead = true;
             }
             return;
         }
@@ -276,9 +283,8 @@ impl LedgerStore {
             stored.sent.retain(|&sent| sent != digest);
         }
         if let WriteOutcome::Rejected(cause) = outcome {
-            policy_usage
-                .unwritable
-                .insert(*index, format!("ConfigMap {} cannot be written: {cause}", name_of(&write.id)));
+            let message = format!("ConfigMap {} cannot be written: {cause}", name_of(&write.id));
+            policy_usage.unwritable.insert(*index, message);
         }
     }
 }

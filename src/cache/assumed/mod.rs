@@ -1,13 +1,16 @@
 //! Assumes pods and capacity, and forgets them again if the API server never shows them.
 
+pub mod capacity;
+pub mod pods;
+
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::pods::{AssumedPod, Purpose};
 use super::Cache;
-use super::assumed_pods::AssumedPod;
 use super::leadership::WRITE_WINDOW;
 use crate::admission::request::Request;
-use crate::model::node_info::{PodInfo, PodState};
+use crate::model::node_info::PodInfo;
 use crate::model::pod::Pod;
 use crate::model::pod::submitter::Submitter;
 use crate::parse::Name;
@@ -16,8 +19,14 @@ use crate::scheduling::queue::QueuedPod;
 impl Cache {
     /// What admission needs to know, beside the cluster.
     pub fn admission_request<'a>(&'a self, user: &'a Submitter, second_pass: bool) -> Request<'a> {
-        let (usage, fail_closed) = (&self.usage, &self.fail_closed);
-        Request { user, second_pass, queue: &self.queue, usage, fail_closed, now: self.now() }
+        Request {
+            user,
+            second_pass,
+            queue: &self.queue,
+            usage: &self.usage,
+            fail_closed: &self.fail_closed,
+            now: self.now(),
+        }
     }
 
     /// Assumes the capacity that a newly admitted pod's tier or exclusive requests were chosen for.
@@ -38,43 +47,47 @@ impl Cache {
         self.dispatcher().hide_in_pools(nonce);
     }
 
+    /// Whether another entry may be stored for this pod. A pod that the API server has shown is exempt from
+    /// [`pods::MAX_UNCONFIRMED`], so that pods which were never stored cannot crowd it out.
     pub fn can_assume(&self, uid: &str) -> bool {
-        self.assumed_pods.has_room_for(uid, self.pods.contains_key(uid))
+        let is_stored = self.pods.contains_key(uid);
+        self.assumed_pods.has_room_for_another_node(uid) && (is_stored || !self.assumed_pods.is_full())
+    }
+
+    /// Assumes a pod without judging it.
+    pub fn assume(&mut self, pod: Pod, is_resize: bool) {
+        let purpose = if is_resize { Purpose::Resize } else { Purpose::Placement };
+        self.assume_for(pod, purpose);
     }
 
     /// Counts a pod against its node and its limits at once. Assuming it on the same node again does not
     /// count it twice.
-    pub fn assume(&mut self, pod: Pod, is_resize: bool) {
+    pub(super) fn assume_for(&mut self, pod: Pod, purpose: Purpose) {
         self.assumed_capacity.trade(&mut self.cluster, &pod);
         let uid = pod.uid.clone();
-        self.add_assumed(pod, PodState::Assumed, is_resize, WRITE_WINDOW);
+        self.add_assumed(pod, purpose, WRITE_WINDOW);
         self.account(&uid, None);
     }
 
     /// Keeps room on one node for a pod whose binding has not been asked for yet.
     pub(super) fn nominate(&mut self, pod: Pod, lasts: Duration) {
         if self.assumed_pods.approved(&pod.uid).is_none() {
-            self.add_assumed(pod, PodState::Nominated, false, lasts);
+            self.add_assumed(pod, Purpose::Nomination, lasts);
         }
     }
 
-    fn add_assumed(&mut self, pod: Pod, state: PodState, is_resize: bool, lasts: Duration) {
+    fn add_assumed(&mut self, pod: Pod, purpose: Purpose, lasts: Duration) {
         let pod = Arc::new(pod);
         let Some(node) = pod.node.clone() else { return };
+        let uid = pod.uid.clone();
         if pod.traits.exclusive {
-            self.cluster.exclusive_pods.entry(pod.uid.clone()).or_insert(pod.clone());
+            self.cluster.exclusive_pods.entry(uid.clone()).or_insert(pod.clone());
         }
         // An earlier binding to another node may still be written, so only nominations are replaced.
-        self.forget_assumed(&pod.uid, |assumed| assumed.state == PodState::Nominated && assumed.node != node);
-        self.cluster.set_pod(&node, &pod.uid, Some(PodInfo { pod: pod.clone(), state }));
-        let uid = pod.uid.clone();
-        self.assumed_pods.insert(AssumedPod {
-            pod,
-            node,
-            state,
-            is_resize,
-            expires: self.now.monotonic + lasts,
-        });
+        self.forget_assumed(&uid, |assumed| assumed.purpose == Purpose::Nomination && assumed.node != node);
+        self.cluster.set_pod(&node, &uid, Some(PodInfo { pod: pod.clone(), state: purpose.pod_state() }));
+        let expires = self.now.monotonic + lasts;
+        self.assumed_pods.insert(AssumedPod { pod, node, purpose, expires });
         self.note_waiting(&uid);
     }
 
@@ -99,17 +112,23 @@ impl Cache {
         self.cluster.gangs.forget_idle(self.now.wall);
         self.look_for_strays();
         self.forget_old_refusals();
-        // The extender may have been asked about a pod that was already deleted or bound.
+        self.dequeue_unknown_pods();
+        self.order_queue();
+        self.assumed_pods.overdue(now)
+    }
+
+    /// Takes out of the queue the pods that the watch has not shown as waiting for a whole [`WRITE_WINDOW`]. The
+    /// extender may have been asked about a pod that was already deleted or bound.
+    fn dequeue_unknown_pods(&mut self) {
+        let now = self.now.monotonic;
         let is_unknown = |waiting: &&QueuedPod| {
             now.since(waiting.since) > WRITE_WINDOW && waiting.pod.constraints().arrival.is_none()
         };
-        for uid in Vec::from_iter(
-            self.queue.troubled_pods().filter(is_unknown).map(|waiting| waiting.pod.uid.clone()),
-        ) {
+        let unknown = self.queue.troubled_pods().filter(is_unknown);
+        let uids: Vec<_> = unknown.map(|waiting| waiting.pod.uid.clone()).collect();
+        for uid in uids {
             self.dispatcher().remove(&uid, None);
         }
-        self.order_queue();
-        self.assumed_pods.overdue(now)
     }
 
     /// Forgets an assumed pod whose write never happened, unless it was approved again meanwhile.

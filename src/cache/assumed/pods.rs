@@ -11,7 +11,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::leadership::WRITE_WINDOW;
+use crate::cache::leadership::WRITE_WINDOW;
 use crate::model::node_info::PodState;
 use crate::model::now::Monotonic;
 use crate::model::pod::Pod;
@@ -28,19 +28,43 @@ pub struct AssumedPod {
     /// The pod as it will be if the write succeeds.
     pub pod: Arc<Pod>,
     pub node: Name,
-    pub state: PodState,
-    /// The pod is on this node already, and is growing.
-    pub(super) is_resize: bool,
+    pub purpose: Purpose,
     pub(super) expires: Monotonic,
+}
+
+/// Why a pod counts against a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Purpose {
+    /// We approved the pod's binding, or its creation with a `nodeName`.
+    Placement,
+    /// The pod is on the node already, and we approved its growth.
+    Resize,
+    /// Room is kept for a pod whose binding has not been asked for yet.
+    Nomination,
+}
+
+impl Purpose {
+    pub(super) fn pod_state(self) -> PodState {
+        match self {
+            Self::Placement | Self::Resize => PodState::Assumed,
+            Self::Nomination => PodState::Nominated,
+        }
+    }
+}
+
+/// The new requests of a pod that was resized while it had no node.
+struct Resize {
+    amounts: ResourceList,
+    /// By then the watch should have shown the new requests.
+    expires: Monotonic,
 }
 
 #[derive(Default)]
 pub struct AssumedPods {
     /// By UID. A pod can be assumed on several nodes, since an earlier binding may still be written.
     by_uid: HashMap<Name, Vec<AssumedPod>>,
-    /// The new requests of pods that were resized while they had no node, by UID. Each counts until the time
-    /// given, by when the watch should have shown it.
-    resized: HashMap<Name, (ResourceList, Monotonic)>,
+    /// By UID.
+    resized: HashMap<Name, Resize>,
 }
 
 impl AssumedPods {
@@ -55,17 +79,20 @@ impl AssumedPods {
 
     /// The pod as it was last approved. A nomination does not count as an approval.
     pub fn approved(&self, uid: &str) -> Option<&Arc<Pod>> {
-        self.of(uid).iter().rfind(|assumed| assumed.state == PodState::Assumed).map(|assumed| &assumed.pod)
+        let last = self.of(uid).iter().rfind(|assumed| assumed.purpose != Purpose::Nomination)?;
+        Some(&last.pod)
     }
 
     pub fn has_any_approved(&self) -> bool {
         self.by_uid.keys().any(|uid| self.approved(uid).is_some())
     }
 
-    /// Whether another entry may be stored for this pod. A pod that `exists` in the API server is exempt from
-    /// [`MAX_UNCONFIRMED`], so that pods which were never stored cannot crowd it out.
-    pub(super) fn has_room_for(&self, uid: &str, exists: bool) -> bool {
-        self.of(uid).len() < MAX_NODES_OF_A_POD && (exists || self.by_uid.len() < MAX_UNCONFIRMED)
+    pub(super) fn has_room_for_another_node(&self, uid: &str) -> bool {
+        self.of(uid).len() < MAX_NODES_OF_A_POD
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        self.by_uid.len() >= MAX_UNCONFIRMED
     }
 
     pub fn overdue(&self, now: Monotonic) -> Vec<AssumedPod> {
@@ -88,17 +115,18 @@ impl AssumedPods {
         removed
     }
 
-    pub(super) fn note_resize(&mut self, pod: &Pod, now: Monotonic) {
-        self.resized.insert(pod.uid.clone(), (pod.amounts.clone(), now + WRITE_WINDOW));
+    pub(in crate::cache) fn note_resize(&mut self, pod: &Pod, now: Monotonic) {
+        let resize = Resize { amounts: pod.amounts.clone(), expires: now + WRITE_WINDOW };
+        self.resized.insert(pod.uid.clone(), resize);
     }
 
-    pub(super) fn forget_resize(&mut self, uid: &str) {
+    pub(in crate::cache) fn forget_resize(&mut self, uid: &str) {
         self.resized.remove(uid);
     }
 
     /// The pod with any resize that we approved and the watch may not have shown yet.
-    pub(super) fn as_resized(&self, mut pod: Arc<Pod>, now: Monotonic) -> Arc<Pod> {
-        if let Some((amounts, expires)) = self.resized.get(&pod.uid)
+    pub(in crate::cache) fn as_resized(&self, mut pod: Arc<Pod>, now: Monotonic) -> Arc<Pod> {
+        if let Some(Resize { amounts, expires }) = self.resized.get(&pod.uid)
             && now < *expires
         {
             Arc::make_mut(&mut pod).amounts.raise_to(amounts);

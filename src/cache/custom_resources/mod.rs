@@ -1,0 +1,5 @@
+//! Takes in our custom resources from their watches.
+
+mod policies;
+mod reservations;
+mod tiered;
