@@ -1,7 +1,7 @@
 //! Evicts one pod. The eviction is announced in an Event, gives a grace period, and goes through the Eviction
 //! API. If that still refuses at the eviction's deadline, the pod is deleted instead.
 //!
-//! Each eviction has a task of its own, so one that hangs delays no other.
+//! Each eviction has a task of its own, so an eviction that hangs delays no other.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::while_leading;
+use super::controller::while_leading;
 use crate::api::objects::PodObject;
 use crate::cache::Cache;
 use crate::parse::time;
@@ -20,31 +20,31 @@ use crate::runtime::events::NewEvent;
 use crate::runtime::writes::{is_stale, succeeded};
 use crate::scheduling::evictions::{Cause, Eviction};
 
-/// Limits the evictions in flight. It allows enough to clear a large booking in seconds, and few enough not
+/// Limits the evictions in flight. It allows enough to clear a large reservation in seconds, and few enough not
 /// to flood the API server.
 static IN_FLIGHT: Semaphore = Semaphore::const_new(32);
 
 pub fn announce(ctx: &Context, Eviction { pod, cause, at, .. }: &Eviction) {
     let when = if *at > now() { format!("at {}", time::show(*at)) } else { "now".into() };
-    ctx.recorder.post(
-        NewEvent::warning("EvictionPlanned", format!("the pod will be evicted {when}: {cause}"))
-            .about_pod(pod),
-    );
+    let message = format!("the pod will be evicted {when}: {cause}");
+    ctx.recorder.post(NewEvent::warning("EvictionPlanned", message).about_pod(pod));
 }
 
 /// Starts the eviction in a task of its own, unless the pod is being evicted already.
 pub fn begin(ctx: &Arc<Context>, cache: &mut Cache, eviction: Eviction) {
     if cache.begin_eviction(&eviction) {
-        let (ctx, term) = (ctx.clone(), cache.leadership().lease().term);
+        let ctx = ctx.clone();
+        let term = cache.leadership().lease().term;
         tokio::spawn(async move {
-            let _turn = IN_FLIGHT.acquire().await;
+            let _permit = IN_FLIGHT.acquire().await;
             while_leading(&ctx, term, carry_out(&ctx, &eviction)).await;
             ctx.lock().end_eviction(&eviction.pod.uid);
         });
     }
 }
 
-async fn carry_out(ctx: &Context, eviction @ Eviction { pod, cause, deadline, .. }: &Eviction) {
+async fn carry_out(ctx: &Context, eviction: &Eviction) {
+    let Eviction { pod, cause, .. } = eviction;
     let grace = eviction.grace_at(ctx.lock().cluster(), now());
     let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
     let options = DeleteParams {
@@ -57,24 +57,39 @@ async fn carry_out(ctx: &Context, eviction @ Eviction { pod, cause, deadline, ..
         // for more victims.
         delete(&api, eviction, "PreemptionByScheduler", &options).await
     } else {
-        let params = EvictParams { delete_options: Some(options.clone()), ..EvictParams::default() };
-        match api.evict(&pod.name, &params).await {
-            asked if is_stale(&asked) => false,
-            Err(_) if now() >= *deadline => delete(&api, eviction, "EvictionByGresOperator", &options).await,
-            Err(kube::Error::Api(status)) if is_disruption_budget(&status) => {
-                ctx.lock().note_disruption_budget(&pod.uid);
-                false
-            }
-            asked => succeeded("evict a pod", &asked),
-        }
+        evict_or_delete(ctx, &api, eviction, &options).await
     };
     if is_evicted {
         tracing::info!(namespace = %pod.namespace, pod = %pod.name, %cause, "evicted a pod");
         ctx.metrics.evicted(cause.name());
         ctx.lock().note_evicted(&pod.uid, grace);
-        ctx.recorder
-            .post(NewEvent::warning("Evicted", format!("the pod was evicted: {cause}")).about_pod(pod));
+        let message = format!("the pod was evicted: {cause}");
+        ctx.recorder.post(NewEvent::warning("Evicted", message).about_pod(pod));
     }
+}
+
+/// Asks the Eviction API, and deletes the pod if that fails at or after the deadline. Says whether the pod is going.
+async fn evict_or_delete(
+    ctx: &Context,
+    api: &Api<PodObject>,
+    eviction: &Eviction,
+    options: &DeleteParams,
+) -> bool {
+    let params = EvictParams { delete_options: Some(options.clone()), ..EvictParams::default() };
+    let result = api.evict(&eviction.pod.name, &params).await;
+    if is_stale(&result) {
+        return false;
+    }
+    if result.is_err() && now() >= eviction.deadline {
+        return delete(api, eviction, "EvictionByGresOperator", options).await;
+    }
+    if let Err(kube::Error::Api(status)) = &result
+        && is_disruption_budget(status)
+    {
+        ctx.lock().note_disruption_budget(&eviction.pod.uid);
+        return false;
+    }
+    succeeded("evict a pod", &result)
 }
 
 /// Whether a PodDisruptionBudget refused the eviction. The status code cannot tell: a busy API server also
@@ -84,6 +99,7 @@ fn is_disruption_budget(status: &kube::core::Status) -> bool {
         || status.message.contains("more than one PodDisruptionBudget")
 }
 
+/// Marks the pod as disrupted, as the Eviction API would, and deletes it. Says whether both succeeded.
 async fn delete(
     api: &Api<PodObject>,
     Eviction { pod, cause, .. }: &Eviction,
@@ -99,8 +115,11 @@ async fn delete(
     });
     let patch =
         Patch::Strategic(json!({"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}));
-    succeeded("mark a pod as disrupted", &api.patch_status(&pod.name, &PatchParams::default(), &patch).await)
-        && succeeded("delete a pod", &api.delete(&pod.name, options).await)
+    let marked = api.patch_status(&pod.name, &PatchParams::default(), &patch).await;
+    if !succeeded("mark a pod as disrupted", &marked) {
+        return false;
+    }
+    succeeded("delete a pod", &api.delete(&pod.name, options).await)
 }
 
 #[cfg(test)]

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::{Controller, evict};
+use super::controller::Controller;
+use super::evict;
 use crate::parse::Name;
 use crate::runtime::context::Context;
 use crate::runtime::events::NewEvent;
@@ -20,15 +21,18 @@ pub struct Evictions {
 }
 
 impl Controller for Evictions {
-    const EAGER: bool = false;
+    const RUNS_ON_CHANGE: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
         let mut cache = ctx.lock();
         cache.update_usage();
         let now = cache.now();
         let mut plan = evictions::plan(cache.cluster(), cache.usage(), now, cache.pdb_protected());
-        plan.extend(cache.queue_evictions().into_iter().map(|eviction| (eviction.pod.uid.clone(), eviction)));
-        for (uid, cause) in self.announced.extract_if(|uid, _| !plan.contains_key(uid)) {
+        for eviction in cache.queue_evictions() {
+            plan.insert(eviction.pod.uid.clone(), eviction);
+        }
+        let cancelled = self.announced.extract_if(|uid, _| !plan.contains_key(uid));
+        for (uid, cause) in cancelled {
             if let Some(pod) = cache.staying_pod(&uid) {
                 let message = format!("the pod may stay; it was told that {cause}");
                 ctx.recorder.post(NewEvent::normal("EvictionCancelled", message).about_pod(pod));
@@ -37,9 +41,8 @@ impl Controller for Evictions {
         let mut announcements = 0;
         for (uid, eviction) in plan {
             let is_due = eviction.at <= now;
-            if (is_due || announcements < MAX_ANNOUNCEMENTS)
-                && self.announced.get(&uid) != Some(&eviction.cause)
-            {
+            let may_announce = is_due || announcements < MAX_ANNOUNCEMENTS;
+            if may_announce && self.announced.get(&uid) != Some(&eviction.cause) {
                 self.announced.insert(uid, eviction.cause.clone());
                 evict::announce(ctx, &eviction);
                 announcements += 1;

@@ -1,5 +1,5 @@
 //! Forgets assumed pods and assumed capacity that the API server never came to show. This runs on every
-//! replica, since one that has stopped leading may still have assumed pods.
+//! replica, since a replica that has stopped leading may still have assumed pods.
 
 use std::time::Duration;
 
@@ -15,7 +15,7 @@ pub async fn run(ctx: &Context) {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let overdue = ctx.lock().sweep();
         each(overdue, |assumed| async move {
-            if assumed.purpose == Purpose::Nomination || never_landed(ctx, &assumed).await {
+            if assumed.purpose == Purpose::Nomination || is_not_on_node(ctx, &assumed).await {
                 ctx.lock().expire(&assumed);
             }
         })
@@ -25,11 +25,9 @@ pub async fn run(ctx: &Context) {
 
 /// Whether the approved write never happened, or the pod has ended since. This asks the API server, because
 /// the watch may only be behind.
-async fn never_landed(ctx: &Context, assumed: &AssumedPod) -> bool {
-    match Api::<PodObject>::namespaced(ctx.client.clone(), &assumed.pod.namespace)
-        .get_opt(&assumed.pod.name)
-        .await
-    {
+async fn is_not_on_node(ctx: &Context, assumed: &AssumedPod) -> bool {
+    let api = Api::<PodObject>::namespaced(ctx.client.clone(), &assumed.pod.namespace);
+    match api.get_opt(&assumed.pod.name).await {
         Ok(Some(object)) => {
             let pod = ctx.lock().cluster().parse_pod(&object);
             object.is_finished()

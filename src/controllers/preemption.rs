@@ -12,8 +12,10 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::{Controller, evict};
+use super::controller::Controller;
+use super::evict;
 use crate::api::objects::PodObject;
+use crate::cache::tick::Nomination;
 use crate::model::pod::Pod;
 use crate::model::pod::constraints::Voucher;
 use crate::runtime::context::Context;
@@ -25,10 +27,10 @@ use crate::scheduling::victims;
 pub struct Preemption;
 
 impl Controller for Preemption {
-    const EAGER: bool = false;
+    const RUNS_ON_CHANGE: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
-        let mut hints = Vec::new();
+        let mut nominations = Vec::new();
         let pods = ctx.lock().pods_that_need_help();
         for pod in pods {
             tokio::task::coop::consume_budget().await;
@@ -39,22 +41,26 @@ impl Controller for Preemption {
                 evict::announce(ctx, &eviction);
                 evict::begin(ctx, &mut cache, eviction);
             }
-            hints.extend(steps.nominated_node.map(|node| (pod, node)));
+            if let Some(node) = steps.nominated_node {
+                nominations.push(Nomination { pod, node });
+            }
         }
-        each(hints, |(pod, node)| async move {
-            let patch =
-                Patch::Merge(json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}));
-            let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
-            succeeded("nominate a node", &api.patch_status(&pod.name, &PatchParams::default(), &patch).await);
-        })
-        .await;
+        each(nominations, |nomination| nominate(ctx, nomination)).await;
     }
 }
 
+async fn nominate(ctx: &Context, Nomination { pod, node }: Nomination) {
+    let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid}, "status": {"nominatedNodeName": node}}));
+    let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
+    succeeded("nominate a node", &api.patch_status(&pod.name, &PatchParams::default(), &patch).await);
+}
+
+/// A pod is an administrator's if it carries the signature that the workload webhook put on its DaemonSet.
 fn author_of(ctx: &Context, pod: &Pod) -> Author {
+    let Some(Voucher { daemon_set, signature }) = pod.constraints().vouched.as_deref() else {
+        return Author::Unknown;
+    };
     let is_vouched_for =
-        pod.constraints().vouched.as_deref().is_some_and(|Voucher { daemon_set, signature }| {
-            ctx.peers.verify(&victims::vouched_text(&pod.namespace, daemon_set), signature.as_bytes())
-        });
+        ctx.peers.verify(&victims::vouched_text(&pod.namespace, daemon_set), signature.as_bytes());
     if is_vouched_for { Author::Administrator } else { Author::Unknown }
 }

@@ -7,7 +7,7 @@ use kube::Api;
 use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
-use super::Controller;
+use super::controller::Controller;
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::model::pod::Pod;
@@ -25,18 +25,20 @@ pub struct Queue {
 }
 
 impl Controller for Queue {
-    const EAGER: bool = true;
+    const RUNS_ON_CHANGE: bool = true;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
-        let (pods, has_more) = {
+        let (pods, is_unfinished) = {
             let mut cache = ctx.lock();
             if cache.now() >= self.next_review {
                 self.next_review = cache.now() + REVIEW;
                 cache.requeue_on_all();
             }
-            (cache.pods_to_wake(), cache.queue().is_unfinished())
+            let pods = cache.pods_to_wake();
+            (pods, cache.queue().is_unfinished())
         };
-        if has_more {
+        if is_unfinished {
+            // The queue has more to do, so ask for another pass at once.
             ctx.changed.send_replace(());
         }
         each(pods, |pod| wake(ctx, pod)).await;

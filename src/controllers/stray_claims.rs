@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Controller;
+use super::controller::Controller;
 use crate::runtime::context::Context;
 use crate::runtime::writes::free_claims;
 
@@ -10,7 +10,7 @@ use crate::runtime::writes::free_claims;
 pub struct StrayClaims;
 
 impl Controller for StrayClaims {
-    const EAGER: bool = false;
+    const RUNS_ON_CHANGE: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
         let claims = ctx.lock().claims_to_free(None);

@@ -1,9 +1,13 @@
-//! The status of tiered resources.
+//! Keeps the status of each TieredResource up to date.
 
 use std::sync::Arc;
 
-use super::{Controller, status};
+use k8s_openapi::api::core::v1::ObjectReference;
+
+use super::controller::Controller;
+use super::status;
 use crate::api::tiered::TieredStatus;
+use crate::cache::Cache;
 use crate::runtime::context::Context;
 use crate::runtime::writes::each;
 use crate::status::condition::{ConditionValue, condition};
@@ -13,26 +17,37 @@ use crate::status::tiered::tiered_status;
 pub struct Tiers;
 
 impl Controller for Tiers {
-    const EAGER: bool = false;
+    const RUNS_ON_CHANGE: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
-        let mut updates = Vec::new();
-        {
-            let cache = ctx.lock();
-            for (name, stored) in &cache.objects().tiered {
-                let (tiers, value) = match (&stored.invalid, cache.cluster().catalog.tiered.get(name)) {
-                    (Some(invalid), _) => (Vec::new(), ConditionValue::invalid(invalid)),
-                    (None, Some(tiered)) => tiered_status(cache.cluster(), tiered),
-                    (None, None) => continue,
-                };
-                let ready =
-                    condition("Ready", &value, stored.generation, &stored.status.conditions, cache.now());
-                let status = TieredStatus { tiers, conditions: vec![ready] };
-                if status != stored.status {
-                    updates.push((stored.reference.clone(), status));
-                }
-            }
-        }
-        each(updates, |(seen, new)| async move { _ = status::write(ctx, &seen, &new).await }).await;
+        let updates = changed_statuses(&ctx.lock());
+        each(updates, |update| async move {
+            status::write(ctx, &update.seen, &update.status).await;
+        })
+        .await;
     }
+}
+
+struct Update {
+    seen: ObjectReference,
+    status: TieredStatus,
+}
+
+fn changed_statuses(cache: &Cache) -> Vec<Update> {
+    let mut updates = Vec::new();
+    for (name, stored) in &cache.objects().tiered {
+        let (tiers, readiness) = if let Some(invalid) = &stored.invalid {
+            (Vec::new(), ConditionValue::invalid(invalid))
+        } else if let Some(tiered) = cache.cluster().catalog.tiered.get(name) {
+            tiered_status(cache.cluster(), tiered)
+        } else {
+            continue;
+        };
+        let ready = condition("Ready", &readiness, stored.generation, &stored.status.conditions, cache.now());
+        let status = TieredStatus { tiers, conditions: vec![ready] };
+        if status != stored.status {
+            updates.push(Update { seen: stored.reference.clone(), status });
+        }
+    }
+    updates
 }

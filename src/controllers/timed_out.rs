@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kube::Api;
 use kube::api::{DeleteParams, Preconditions};
 
-use super::Controller;
+use super::controller::Controller;
 use crate::api::objects::PodObject;
 use crate::runtime::context::Context;
 use crate::runtime::writes::{each, is_stale, succeeded};
@@ -15,14 +15,14 @@ use crate::runtime::writes::{each, is_stale, succeeded};
 pub struct TimedOut;
 
 impl Controller for TimedOut {
-    const EAGER: bool = false;
+    const RUNS_ON_CHANGE: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
         let pods = ctx.lock().timed_out_pods();
         each(pods, |pod| async move {
-            let only_it = Preconditions { uid: Some(pod.uid.to_string()), resource_version: None };
+            let same_uid = Preconditions { uid: Some(pod.uid.to_string()), resource_version: None };
             let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
-            let deleted = api.delete(&pod.name, &DeleteParams::default().preconditions(only_it)).await;
+            let deleted = api.delete(&pod.name, &DeleteParams::default().preconditions(same_uid)).await;
             if succeeded("delete a pod that ran out of time", &deleted) || is_stale(&deleted) {
                 ctx.lock().remove_pod(&pod.uid);
             }

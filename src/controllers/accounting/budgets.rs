@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use crate::cache::Cache;
-use crate::controllers::Controller;
+use crate::controllers::controller::Controller;
 use crate::model::policy::pools::PoolId;
 use crate::parse::Name;
 use crate::parse::tres::Tres;
@@ -27,7 +27,7 @@ struct Budget {
 }
 
 impl Controller for Budgets {
-    const EAGER: bool = false;
+    const RUNS_ON_CHANGE: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
         let events = {
@@ -43,13 +43,15 @@ impl Controller for Budgets {
 }
 
 impl Budgets {
+    /// An Event for each budget that has become nearly spent since the last pass.
     fn warnings(&mut self, cache: &Cache) -> Vec<NewEvent> {
-        let (cluster, mut nearly_spent, mut events) = (cache.cluster(), HashSet::new(), Vec::new());
+        let cluster = cache.cluster();
+        let mut nearly_spent = HashSet::new();
+        let mut events = Vec::new();
         for (policy, limits, policy_usage) in cache.usage().with_limits(cluster) {
             let Some(stored) = cache.objects().policies.get(&policy.name) else { continue };
-            for budget_use in spending::budget_uses(cluster, limits, policy_usage)
-                .filter(spending::BudgetUse::is_nearly_spent)
-            {
+            let budget_uses = spending::budget_uses(cluster, limits, policy_usage);
+            for budget_use in budget_uses.filter(spending::BudgetUse::is_nearly_spent) {
                 let pool = limits.per.pool(&budget_use.account);
                 let budget = Budget {
                     policy: policy.name.clone(),
@@ -57,7 +59,8 @@ impl Budgets {
                     tres: budget_use.tres.clone(),
                     size: budget_use.budget,
                 };
-                if nearly_spent.insert(budget.clone()) && !self.warned.contains(&budget) {
+                let is_first_of_pool = nearly_spent.insert(budget.clone());
+                if is_first_of_pool && !self.warned.contains(&budget) {
                     let message = spending::nearly_spent_message(limits, policy_usage, &budget_use);
                     events.push(
                         NewEvent::warning("BudgetNearlySpent", message).about(stored.reference.clone()),

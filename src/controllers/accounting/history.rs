@@ -1,20 +1,24 @@
-//! Moves finished days from the ledger to the [history](crate::quota::history), and folds that up.
+//! Moves finished days from the ledger to the [history](crate::quota::history), and folds the history's records
+//! into records of longer spans.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use jiff::civil::Date;
 use kube::ResourceExt;
 use kube::api::DeleteParams;
 
-use super::{api, config_map, create_once};
+use super::config_maps::{api, config_map, create_once};
 use crate::cache::ledger_store::{HISTORY, SHARD};
-use crate::controllers::Controller;
+use crate::controllers::controller::Controller;
 use crate::model::policy::periods::Periods;
+use crate::parse::Name;
 use crate::parse::time::{HOUR, MINUTE, Time};
 use crate::quota::accounts::{ByAccount, Columns};
 use crate::quota::history::{self, Record, RecordId, Span};
 use crate::quota::ledger::SHARDS;
+use crate::quota::usage::Usage;
 use crate::report::stored::Store;
 use crate::runtime::clock::now;
 use crate::runtime::context::Context;
@@ -26,7 +30,7 @@ pub struct History {
 }
 
 impl Controller for History {
-    const EAGER: bool = false;
+    const RUNS_ON_CHANGE: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
         let has_usage = ctx.lock().usage().by_policy.values().any(|usage| !usage.shards.is_empty());
@@ -38,8 +42,9 @@ impl Controller for History {
         record_days(ctx).await;
         for shard in 0..SHARDS {
             match fold(ctx, shard).await {
-                Ok(false) => {}
-                Ok(true) => self.next_fold = now() + MINUTE,
+                // A record that a fold has made may itself be due for folding.
+                Ok(Folded::Something) => self.next_fold = now() + MINUTE,
+                Ok(Folded::Nothing) => {}
                 Err(error) => tracing::warn!("cannot fold the history: {error:#}"),
             }
         }
@@ -55,18 +60,9 @@ async fn store(ctx: &Context, id: &RecordId, used: Columns) -> bool {
 /// Stores every finished day, the oldest first. A day leaves its shard only once its record exists.
 pub async fn record_days(ctx: &Context) {
     loop {
-        let mut due = Vec::new();
-        for (policy, usage) in &ctx.lock().usage().by_policy {
-            for shard in usage.shards.values() {
-                let id =
-                    |date| RecordId { policy: policy.clone(), shard: shard.shard, span: Span::day(date) };
-                due.extend(
-                    shard.finished_day(&usage.periods).map(|(date, used)| (id(date), used.to_columns())),
-                );
-            }
-        }
+        let due = finished_days(ctx.lock().usage());
         let has_moved_any = &AtomicBool::new(false);
-        each(due, |(id, used)| async move {
+        each(due, |FinishedDay { id, used }| async move {
             if store(ctx, &id, used).await {
                 ctx.lock().recorded(&id);
                 has_moved_any.store(true, Ordering::Relaxed);
@@ -79,28 +75,70 @@ pub async fn record_days(ctx: &Context) {
     }
 }
 
-/// Folds one shard of every policy. Says whether it made a record, which may itself be due for folding.
-async fn fold(ctx: &Context, shard: usize) -> anyhow::Result<bool> {
-    // This is read before the records are listed, so that none is stored in between and missed.
-    let first_open_days: Vec<_> = {
-        let cache = ctx.lock();
-        let shards = cache.usage().by_policy.values().filter_map(|usage| usage.shards.get(&shard));
-        shards.map(|shard| (shard.policy.clone(), shard.days.keys().next().copied())).collect()
-    };
+struct FinishedDay {
+    id: RecordId,
+    used: Columns,
+}
+
+/// The oldest finished day of each shard.
+fn finished_days(usage: &Usage) -> Vec<FinishedDay> {
+    let mut days = Vec::new();
+    for (policy, policy_usage) in &usage.by_policy {
+        for shard in policy_usage.shards.values() {
+            if let Some((date, used)) = shard.finished_day(&policy_usage.periods) {
+                let id = RecordId { policy: policy.clone(), shard: shard.shard, span: Span::day(date) };
+                days.push(FinishedDay { id, used: used.to_columns() });
+            }
+        }
+    }
+    days
+}
+
+enum Folded {
+    Something,
+    Nothing,
+}
+
+/// How far the history of one policy's shard has come.
+struct Progress {
+    policy: Name,
+    /// The first day that is still in the ledger, and so not in the history yet.
+    first_open_day: Option<Date>,
+}
+
+fn progress_of_policies(usage: &Usage, shard: usize) -> Vec<Progress> {
+    let shards = usage.by_policy.values().filter_map(|policy_usage| policy_usage.shards.get(&shard));
+    shards
+        .map(|shard| Progress {
+            policy: shard.policy.clone(),
+            first_open_day: shard.days.keys().next().copied(),
+        })
+        .collect()
+}
+
+/// Folds one shard of every policy, and deletes the records that have been replaced for long enough.
+async fn fold(ctx: &Context, shard: usize) -> anyhow::Result<Folded> {
+    // This is read before the records are listed, so that no record is stored in between and missed.
+    let progress = progress_of_policies(ctx.lock().usage(), shard);
     let is_complete = |id: &RecordId| {
-        first_open_days
-            .iter()
-            .any(|(policy, day)| *policy == id.policy && day.is_none_or(|day| id.span.last() < day))
+        progress.iter().any(|Progress { policy, first_open_day }| {
+            *policy == id.policy && first_open_day.is_none_or(|day| id.span.last() < day)
+        })
     };
-    let (stored, today) = (Store::new(&ctx.client, &ctx.namespace), Periods::default().date_at(now()));
-    let (ids, mut has_folded) = (stored.record_ids(Some(shard)).await?, false);
+    let stored = Store::new(&ctx.client, &ctx.namespace);
+    let today = Periods::default().date_at(now());
+    let ids = stored.record_ids(Some(shard)).await?;
+    let mut folded = Folded::Nothing;
     for (whole, parts) in history::to_fold(&ids, today, is_complete) {
         let mut sum = ByAccount::default();
         stored.read_records(&BTreeSet::from_iter(parts), |_, used| sum.add_columns(used)).await?;
-        has_folded |= store(ctx, &whole, sum.to_columns()).await;
+        if store(ctx, &whole, sum.to_columns()).await {
+            folded = Folded::Something;
+        }
     }
-    for id in Vec::from_iter(history::to_delete(&ids, today)) {
+    let replaced: Vec<_> = history::to_delete(&ids, today).collect();
+    for id in replaced {
         succeeded("delete a folded record", &api(ctx).delete(&id.name(), &DeleteParams::default()).await);
     }
-    Ok(has_folded)
+    Ok(folded)
 }

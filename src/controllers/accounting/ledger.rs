@@ -1,7 +1,7 @@
 //! Stores the ledger, and moves past periods out of it into ConfigMaps of their own.
 //!
 //! It also writes each policy's status, but only after the usage that the status shows is stored. That way
-//! the next leader never shows less usage than this one did.
+//! the next leader never shows less usage than this leader did.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,12 +11,16 @@ use kube::ResourceExt;
 use kube::api::PostParams;
 use parking_lot::Mutex;
 
-use super::{api, config_map, create_once, history, records};
+use super::config_maps::{api, config_map, create_once};
+use super::{history, records};
 use crate::cache::accounting::policy_statuses::{Statuses, Update};
 use crate::cache::ledger_store::{self, CURRENT, PAST, ShardWrite, WriteOutcome};
-use crate::controllers::{Controller, status};
+use crate::controllers::controller::Controller;
+use crate::controllers::status;
 use crate::model::policy::pools::PoolId;
 use crate::parse::Name;
+use crate::quota::ledger::Archive;
+use crate::quota::usage::Usage;
 use crate::runtime::context::Context;
 use crate::runtime::writes::{each, is_stale, succeeded};
 
@@ -26,7 +30,7 @@ pub struct Ledger {
 }
 
 impl Controller for Ledger {
-    const EAGER: bool = false;
+    const RUNS_ON_CHANGE: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
         archive(ctx).await;
@@ -67,7 +71,8 @@ async fn store(ctx: &Context, writes: Vec<ShardWrite>) -> HashSet<Name> {
     let api = &api(ctx);
     let failed = &Mutex::new(HashSet::new());
     each(writes, |write| async move {
-        let (name, params) = (ledger_store::name_of(&write.id), PostParams::default());
+        let name = ledger_store::name_of(&write.id);
+        let params = PostParams::default();
         let mut map = config_map(name.clone(), CURRENT, write.text.clone());
         map.metadata.resource_version = write.version.clone();
         let result = if write.version.is_some() {
@@ -76,7 +81,8 @@ async fn store(ctx: &Context, writes: Vec<ShardWrite>) -> HashSet<Name> {
             api.create(&params, &map).await
         };
         if !succeeded("store the ledger", &result) {
-            failed.lock().insert(write.id.0.clone());
+            let (policy, _) = &write.id;
+            failed.lock().insert(policy.clone());
         }
         ctx.lock().wrote(&write, outcome_of(result));
     })
@@ -101,20 +107,33 @@ fn outcome_of(result: kube::Result<ConfigMap>) -> WriteOutcome {
 /// Moves each past period to a ConfigMap of its own. The period leaves its shard only once that
 /// ConfigMap exists.
 async fn archive(ctx: &Context) {
-    let mut due = Vec::new();
-    // A period is needed until its draws on top-ups have been counted over all shards, and stored.
-    for policy_usage in
-        ctx.lock().usage().by_policy.values().filter(|usage| usage.trouble_in(&PoolId::All).is_none())
-    {
-        let shards = policy_usage.shards.values();
-        due.extend(shards.flat_map(|shard| shard.archives().map(|archive| (shard.shard, archive))));
-    }
-    each(due, |(index, archive)| async move {
-        let name = format!("gres-usage-{}-{index}-{}", archive.policy, archive.period.start);
+    let due = past_periods(ctx.lock().usage());
+    each(due, |PastPeriod { shard, archive }| async move {
+        let name = format!("gres-usage-{}-{shard}-{}", archive.policy, archive.period.start);
         let map = config_map(name, PAST, serde_json::to_string(&archive).unwrap_or_default());
         if archive.period.used.is_empty() || create_once(ctx, "archive a period", &map).await {
-            ctx.lock().note_archived(index, &archive);
+            ctx.lock().note_archived(shard, &archive);
         }
     })
     .await;
+}
+
+struct PastPeriod {
+    shard: usize,
+    archive: Archive,
+}
+
+/// The past periods that may leave their shards.
+fn past_periods(usage: &Usage) -> Vec<PastPeriod> {
+    let mut periods = Vec::new();
+    for policy_usage in usage.by_policy.values() {
+        // A period is needed until its draws on top-ups have been counted over all shards, and stored.
+        if policy_usage.trouble_in(&PoolId::All).is_some() {
+            continue;
+        }
+        for shard in policy_usage.shards.values() {
+            periods.extend(shard.archives().map(|archive| PastPeriod { shard: shard.shard, archive }));
+        }
+    }
+    periods
 }

@@ -7,10 +7,10 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use kube::api::{Patch, PatchParams, PostParams};
 use serde_json::json;
 
-use super::{api, config_map};
+use super::config_maps::{api, config_map};
 use crate::cache::Cache;
 use crate::cache::ledger_store::RESERVATIONS;
-use crate::controllers::Controller;
+use crate::controllers::controller::Controller;
 use crate::parse::Name;
 use crate::parse::time::{self, MINUTE, Time};
 use crate::runtime::clock::now;
@@ -22,27 +22,44 @@ use crate::status::reservation_use::ReservationUse;
 #[derive(Default)]
 pub struct Records {
     next_look: Time,
-    /// The GPUs and the used GPU-seconds that were last queued for each reservation. Idle time alone is no reason
-    /// to write.
-    queued: HashMap<(Name, Time), (i64, i64)>,
+    /// What was last queued for writing of each reservation.
+    queued: HashMap<ReservationId, Figures>,
     /// What is yet to be written, by ConfigMap and key.
     unwritten: BTreeMap<String, BTreeMap<String, String>>,
 }
 
+/// Tells a reservation from others that have had its name.
+#[derive(PartialEq, Eq, Hash)]
+struct ReservationId {
+    name: Name,
+    made: Time,
+}
+
+/// The figures whose change is worth a write. Idle time alone is no reason to write.
+#[derive(PartialEq)]
+struct Figures {
+    gpus: i64,
+    used_gpu_seconds: i64,
+}
+
 impl Controller for Records {
-    const EAGER: bool = false;
+    const RUNS_ON_CHANGE: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
         log_finished(ctx);
-        let is_looking = now() >= self.next_look;
+        let is_time_to_look = now() >= self.next_look;
         let due = self.due(&mut ctx.lock());
         // A write that failed is tried again at the next look.
-        let is_due = is_looking || !due.is_empty();
-        for one in due.iter().filter(|one| one.held_gpu_seconds > 0) {
-            let (name, key) = one.place();
-            self.unwritten.entry(name).or_default().insert(key, json!(one).to_string());
+        if due.is_empty() && !is_time_to_look {
+            return;
         }
-        for (name, data) in self.unwritten.clone().into_iter().filter(|_| is_due) {
+        for reservation_use in &due {
+            if reservation_use.held_gpu_seconds > 0 {
+                let (name, key) = reservation_use.place();
+                self.unwritten.entry(name).or_default().insert(key, json!(reservation_use).to_string());
+            }
+        }
+        for (name, data) in self.unwritten.clone() {
             if write(ctx, &name, data).await {
                 self.unwritten.remove(&name);
             }
@@ -51,33 +68,39 @@ impl Controller for Records {
 }
 
 impl Records {
-    /// The reservations that were deleted and, once a minute, those that have changed.
+    /// The use of the reservations that were deleted and, once a minute, of the reservations that have changed.
     fn due(&mut self, cache: &mut Cache) -> Vec<ReservationUse> {
-        let (mut due, now) = (cache.take_deleted_reservations(), cache.now());
-        if now >= self.next_look {
-            let earlier = std::mem::take(&mut self.queued);
-            let uses = cache.cluster().reservations().filter_map(|entry| cache.objects().use_of(entry, now));
-            for one in uses.filter(|one| one.held_gpu_seconds > 0) {
-                let (key, figures) = ((one.name.clone(), one.made), (one.gpus, one.used_gpu_seconds));
-                due.extend((earlier.get(&key) != Some(&figures)).then_some(one));
-                self.queued.insert(key, figures);
-            }
-            self.next_look = now + MINUTE;
+        let mut due = cache.take_deleted_reservations();
+        let now = cache.now();
+        if now < self.next_look {
+            return due;
         }
+        let queued_earlier = std::mem::take(&mut self.queued);
+        let uses = cache.cluster().reservations().filter_map(|entry| cache.objects().use_of(entry, now));
+        for reservation_use in uses.filter(|reservation_use| reservation_use.held_gpu_seconds > 0) {
+            let id = ReservationId { name: reservation_use.name.clone(), made: reservation_use.made };
+            let figures =
+                Figures { gpus: reservation_use.gpus, used_gpu_seconds: reservation_use.used_gpu_seconds };
+            if queued_earlier.get(&id) != Some(&figures) {
+                due.push(reservation_use);
+            }
+            self.queued.insert(id, figures);
+        }
+        self.next_look = now + MINUTE;
         due
     }
 }
 
+/// Adds the data to a ConfigMap, which is created if need be.
 async fn write(ctx: &Context, name: &str, data: BTreeMap<String, String>) -> bool {
-    let result =
-        match api(ctx).patch(name, &PatchParams::default(), &Patch::Merge(json!({"data": data}))).await {
-            Err(kube::Error::Api(status)) if status.is_not_found() => {
-                let map =
-                    ConfigMap { data: Some(data), ..config_map(name.into(), RESERVATIONS, String::new()) };
-                api(ctx).create(&PostParams::default(), &map).await
-            }
-            result => result,
-        };
+    let patch = Patch::Merge(json!({"data": data}));
+    let result = match api(ctx).patch(name, &PatchParams::default(), &patch).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => {
+            let map = ConfigMap { data: Some(data), ..config_map(name.into(), RESERVATIONS, String::new()) };
+            api(ctx).create(&PostParams::default(), &map).await
+        }
+        result => result,
+    };
     succeeded("store the use of reservations", &result)
 }
 

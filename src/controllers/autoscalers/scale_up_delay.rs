@@ -1,6 +1,6 @@
 //! Keeps Cluster Autoscaler from adding nodes for pods that could not use them.
 //!
-//! Our scheduling gate hides such pods, but a pod can be gated only when it is created. One that a limit or
+//! Our scheduling gate hides such pods, but a pod can be gated only when it is created. A pod that a limit or
 //! its reservation blocks later is `Unschedulable` like a pod that lacks a node. So it gets the annotation by
 //! which Cluster Autoscaler ignores a pod, until it may run again.
 
@@ -11,7 +11,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use crate::api::objects::PodObject;
-use crate::controllers::Controller;
+use crate::controllers::controller::Controller;
 use crate::model::pod::constraints::{FOR_EVER, SCALE_UP_DELAY};
 use crate::parse::time::{Seconds, Time};
 use crate::runtime::context::Context;
@@ -22,29 +22,28 @@ const INTERVAL: Seconds = 5;
 
 #[derive(Default)]
 pub struct ScaleUpDelay {
-    next: Time,
+    next_look: Time,
 }
 
 impl Controller for ScaleUpDelay {
-    const EAGER: bool = false;
+    const RUNS_ON_CHANGE: bool = false;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
         let changes = {
             let cache = ctx.lock();
-            if cache.now() < self.next {
+            if cache.now() < self.next_look {
                 return;
             }
-            self.next = cache.now() + INTERVAL;
+            self.next_look = cache.now() + INTERVAL;
             cache.scale_up_delays_to_write()
         };
-        each(changes, |(pod, is_blocked)| async move {
-            let annotations = json!({SCALE_UP_DELAY: is_blocked.then_some(FOR_EVER)});
+        each(changes, |(pod, needs_delay)| async move {
+            let delay = if needs_delay { Some(FOR_EVER) } else { None };
+            let annotations = json!({SCALE_UP_DELAY: delay});
             let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": annotations}}));
             let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
-            succeeded(
-                "tell the autoscaler about a pod",
-                &api.patch(&pod.name, &PatchParams::default(), &patch).await,
-            );
+            let result = api.patch(&pod.name, &PatchParams::default(), &patch).await;
+            succeeded("tell the autoscaler about a pod", &result);
         })
         .await;
     }

@@ -1,4 +1,4 @@
-//! Decides when to search for a booking, and runs the search: for a new reservation, for an edited spec, or
+//! Decides when to search for an assignment, and runs the search: for a new reservation, for an edited spec, or
 //! to replace faulty nodes.
 //!
 //! A search runs on a copy of the cluster, so no pod waits for it. If what it chose has been taken by the
@@ -7,12 +7,12 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::current;
 use crate::cache::Cache;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::time::Seconds;
-use crate::reservation::rebook::Job;
+use crate::reservation::backup::BackupRecord;
+use crate::reservation::rebook::{Found, Job};
 use crate::reservation::repair::Faults;
 use crate::reservation::unmet::Unmet;
 use crate::reservation::{allowance, booking};
@@ -22,8 +22,9 @@ use crate::runtime::events::NewEvent;
 /// After a search fails, the next waits this many times as long as it took, for each reservation whose search
 /// is failing. So failing searches take about a tenth of the leader's time in all.
 const PAUSE_PER_SEARCH: u32 = 10;
-/// A reservation that was Pending in a backup waits this long after it is restored, so that those that were
-/// booked can be restored first.
+const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// A reservation that was Pending in a backup waits this long after it is restored, so that the reservations that
+/// were booked can be restored first.
 const RESTORE_TAKES: Seconds = 10;
 
 #[derive(Default)]
@@ -39,10 +40,18 @@ pub struct Searcher {
 /// The last search, which found nothing.
 struct Failure {
     generation: i64,
-    faulty: usize,
+    faulty_nodes: usize,
     /// The cluster's count of changes at the time. The same search is not repeated until that has moved.
     changes: u64,
-    retry: Instant,
+    retry_at: Instant,
+}
+
+/// Whether a pass has searched for a reservation's assignment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Search {
+    Done,
+    /// No search was due, or its result was of no use by the time that it came.
+    Skipped,
 }
 
 impl Searcher {
@@ -50,60 +59,59 @@ impl Searcher {
         self.failed.is_some()
     }
 
-    /// Searches if a search is due, and says whether it did. `failing` is the number of reservations whose
-    /// last search found nothing.
-    pub async fn run(&mut self, ctx: &Context, reservation: &Reservation, failing: u32) -> bool {
+    /// Searches if a search is due. `failing` is the number of reservations whose last search found nothing.
+    pub(super) async fn run(&mut self, ctx: &Context, reservation: &Reservation, failing: u32) -> Search {
         let (job, snapshot, now) = {
             let cache = ctx.lock();
-            let Some(job) = self.job(&cache, reservation) else { return false };
+            let Some(job) = self.due_job(&cache, reservation) else { return Search::Skipped };
             (job, cache.cluster().clone(), cache.now())
         };
-        let (began, copy) = (Instant::now(), job.clone());
-        let search = move || (copy.search(&snapshot, now), snapshot);
-        let Ok((mut found, snapshot)) = tokio::task::spawn_blocking(search).await else { return false };
+        let began = Instant::now();
+        let job_copy = job.clone();
+        let search = move || (job_copy.search(&snapshot, now), snapshot);
+        let Ok((mut found, snapshot)) = tokio::task::spawn_blocking(search).await else {
+            return Search::Skipped;
+        };
+
         let mut cache = ctx.lock();
-        if current(&cache, reservation).is_none_or(|entry| entry.reservation != job.entry.reservation) {
-            return false;
+        if current_entry(&cache, reservation).is_none_or(|entry| entry.reservation != job.entry.reservation) {
+            return Search::Skipped;
         }
-        let still_fits =
-            |found| booking::still_fits(cache.cluster(), &snapshot, &job.entry, found, cache.now());
-        if !found.assignment.as_ref().is_none_or(still_fits) {
+        if let Some(assignment) = &found.assignment
+            && !booking::still_fits(cache.cluster(), &snapshot, &job.entry, assignment, cache.now())
+        {
             found = job.search(cache.cluster(), cache.now());
         }
-        // The webhook has checked this, but another leader's may have approved a rival at the same time.
-        let is_new = !job.entry.is_booked_as_asked()
-            && job.record.as_ref().is_none_or(|record| record.booked_at.is_none());
-        if let Some(assignment) = found.assignment.as_ref().filter(|assignment| {
-            is_new && reservation.grant.is_some() && assignment.generation == reservation.generation
-        }) {
-            cache.update_usage();
-            if let Err(message) =
-                allowance::check(cache.cluster(), cache.usage(), &job.entry, assignment, cache.now())
-            {
-                (found.assignment, found.unmet) = (None, Some(Unmet { reason: "NotAllowed", message }));
-            }
+        if let Err(message) = check_allowance(&mut cache, reservation, &job, &found) {
+            found.assignment = None;
+            found.unmet = Some(Unmet { reason: "NotAllowed", message });
         }
-        let pause = (began.elapsed() * PAUSE_PER_SEARCH * failing.max(1)).min(Duration::from_secs(30));
-        self.failed = found.assignment.is_none().then(|| Failure {
-            generation: job.entry.reservation.generation,
-            faulty: job.faulty.len(),
-            changes: snapshot.changes(),
-            retry: Instant::now() + pause,
-        });
         self.unmet = found.unmet;
         self.events.extend(found.moves.into_iter().map(|message| NewEvent::normal("NodeReplaced", message)));
         if let Some(assignment) = found.assignment {
+            self.failed = None;
             let entry = ReservationInfo { assignment: Some(Arc::new(assignment)), ..job.entry };
             cache.set_reservation(&reservation.name, Some(entry));
+        } else {
+            let pause = (began.elapsed() * PAUSE_PER_SEARCH * failing.max(1)).min(MAX_PAUSE);
+            self.failed = Some(Failure {
+                generation: job.entry.reservation.generation,
+                faulty_nodes: job.faulty.len(),
+                changes: snapshot.changes(),
+                retry_at: Instant::now() + pause,
+            });
         }
-        true
+        Search::Done
     }
 
-    fn job(&mut self, cache: &Cache, reservation: &Reservation) -> Option<Job> {
-        let (entry, cluster, now) = (current(cache, reservation)?, cache.cluster(), cache.now());
-        let (reservation, record) = (&entry.reservation, cache.objects().record(&reservation.name));
-        let was_booked = record.is_some_and(|record| record.booked_at.is_some());
-        if entry.assignment.is_none() && !was_booked && entry.next_window(now).is_none() {
+    /// What to search for now, if anything.
+    fn due_job(&mut self, cache: &Cache, reservation: &Reservation) -> Option<Job> {
+        let entry = current_entry(cache, reservation)?;
+        let reservation = &entry.reservation;
+        let cluster = cache.cluster();
+        let now = cache.now();
+        let record = cache.objects().record(&reservation.name);
+        if entry.assignment.is_none() && !was_booked(record) && entry.next_window(now).is_none() {
             return None;
         }
         let faulty = match entry.assignment.as_ref().filter(|assignment| !assignment.is_over(now)) {
@@ -115,25 +123,59 @@ impl Searcher {
             self.failed = None;
             return None;
         }
-        let is_restored_pending = !was_booked && cache.objects().is_restored(reservation);
-        let wait = if !cache.leadership().is_settled() {
-            Some(("Handover", "bookings wait under a minute after the operator's leader has failed"))
-        } else if is_restored_pending && now < reservation.created + RESTORE_TAKES {
-            Some((
-                "Restoring",
-                "it was Pending in the backup, and waits a moment for the others to be restored",
-            ))
-        } else {
-            None
-        };
-        if let Some((reason, message)) = wait {
-            self.unmet = (!is_booked).then(|| Unmet { reason, message: message.into() });
+        if let Some(unmet) = reason_to_wait(cache, reservation, record) {
+            self.unmet = if is_booked { None } else { Some(unmet) };
             return None;
         }
-        let would_fail_again = self.failed.as_ref().is_some_and(|failed| {
-            (failed.generation, failed.faulty) == (reservation.generation, faulty.len())
-                && (failed.changes == cluster.changes() || Instant::now() < failed.retry)
-        });
-        (!would_fail_again).then(|| Job { entry: entry.clone(), record: record.cloned(), faulty })
+        if let Some(failed) = &self.failed {
+            let is_same_job =
+                failed.generation == reservation.generation && failed.faulty_nodes == faulty.len();
+            if is_same_job && (failed.changes == cluster.changes() || Instant::now() < failed.retry_at) {
+                return None;
+            }
+        }
+        Some(Job { entry: entry.clone(), record: record.cloned(), faulty })
     }
+}
+
+/// The cache's present entry for the reservation, or `None` if it was deleted or this replica no longer leads.
+pub(super) fn current_entry<'a>(cache: &'a Cache, reservation: &Reservation) -> Option<&'a ReservationInfo> {
+    let entry = cache.cluster().reservation(&reservation.name)?;
+    (entry.reservation.uid == reservation.uid && cache.leadership().leads()).then_some(entry)
+}
+
+/// Whether a reservation's copy for backups has an assignment.
+fn was_booked(record: Option<&BackupRecord>) -> bool {
+    record.is_some_and(|record| record.booked_at.is_some())
+}
+
+/// Why no search may be made for the reservation just now.
+fn reason_to_wait(cache: &Cache, reservation: &Reservation, record: Option<&BackupRecord>) -> Option<Unmet> {
+    if !cache.leadership().is_settled() {
+        let message = "bookings wait under a minute after the operator's leader has failed";
+        return Some(Unmet { reason: "Handover", message: message.into() });
+    }
+    let is_restored_pending = !was_booked(record) && cache.objects().is_restored(reservation);
+    if is_restored_pending && cache.now() < reservation.created + RESTORE_TAKES {
+        let message = "it was Pending in the backup, and waits a moment for the others to be restored";
+        return Some(Unmet { reason: "Restoring", message: message.into() });
+    }
+    None
+}
+
+/// Checks the assignment that was found for a new or edited GpuBooking against its allowance. The webhook has
+/// checked that too, but another leader's webhook may have approved a rival at the same time.
+fn check_allowance(
+    cache: &mut Cache,
+    reservation: &Reservation,
+    job: &Job,
+    found: &Found,
+) -> Result<(), String> {
+    let Some(assignment) = &found.assignment else { return Ok(()) };
+    let is_new = !job.entry.is_booked_as_asked() && !was_booked(job.record.as_ref());
+    if is_new && reservation.grant.is_some() && assignment.generation == reservation.generation {
+        cache.update_usage();
+        allowance::check(cache.cluster(), cache.usage(), &job.entry, assignment, cache.now())?;
+    }
+    Ok(())
 }
