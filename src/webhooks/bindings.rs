@@ -23,12 +23,13 @@ use crate::runtime::clock::now;
 use crate::runtime::context::Context;
 use crate::runtime::endpoint::{Mode, WATCH_LEAD};
 use crate::runtime::writes::free_claims;
+use crate::scheduling::fit::placement::Placement;
 
-/// The longest wait for our watch to show a claim's allocation, and for the write that frees one. Both
+/// The longest wait for our watch to show a claim's allocation, and for the write that frees a claim. Both
 /// together must fit in the 2.5 s that a follower gives the leader to answer.
 const CLAIM_WAIT: Duration = Duration::from_secs(1);
 
-/// How long a gang's binding waits for those of its fellows. The API server gives this webhook 10 s.
+/// How long a gang's binding waits for the bindings of the other members. The API server gives this webhook 10 s.
 const BARRIER: Duration = Duration::from_secs(7);
 
 /// How much longer than usual the leader may take to answer this request.
@@ -57,72 +58,101 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
 
 async fn bind(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decision {
     let original: Binding = request.object()?;
-    let meta = &original.metadata;
-    check_copied_keys(meta)?;
-    let node =
-        Name::from(original.target.name.as_deref().ok_or_else(|| Invalid::new("target.name", "is missing"))?);
-    let name = meta.name.as_deref().unwrap_or_default();
-    let cached = meta
-        .uid
-        .as_ref()
-        .and_then(|uid| ctx.lock().pod(uid).cloned())
-        .filter(|pod| pod.namespace == request.namespace && pod.name == name);
-    let pod = match cached {
-        Some(pod) => pod,
-        None => read_pod(ctx, &request.namespace, name).await?,
-    };
+    check_copied_keys(&original.metadata)?;
+    let target = original.target.name.as_deref().ok_or_else(|| Invalid::new("target.name", "is missing"))?;
+    let node = Name::from(target);
+    let pod = find_pod(ctx, &request.namespace, &original.metadata).await?;
     if pod.node.is_some() {
         return Err(Denial::Refused("the pod already has a node".into()));
     }
     // The scheduler's watches may be ahead of ours, and have shown it a new node or a pod's end. So if we see
     // no room, we give our own watches a moment.
-    let has_room = |cache: &mut Cache| {
-        cache.cluster().node_info(&node).is_some_and(|node_info| {
-            node_info.node.health != Health::Absent
-                && node_info.would_reject(&pod).is_none()
-                && node_info.taken_port(&pod).is_none()
-        })
-    };
-    ctx.wait_until(WATCH_LEAD, has_room).await;
-    // With no leader, a pod with GPUs is refused anyway. And so much time may have gone in asking for one that
-    // the API server binds the pod without our answer, so its claims must be left alone.
-    let may_write = mode == Mode::WithLeader && !request.dry_run;
+    ctx.wait_until(WATCH_LEAD, |cache| has_room(cache, &pod, &node)).await;
     if mode == Mode::WithLeader {
         // A scheduler allocates the pod's claims just before it binds.
         ctx.wait_until(CLAIM_WAIT, |cache| !cache.awaits_allocation(&pod, &node)).await;
     }
+    // With no leader, a pod with GPUs is refused anyway. And so much time may have gone in asking for a leader that
+    // the API server binds the pod without our answer, so the pod's claims must be left alone.
+    let may_write = mode == Mode::WithLeader && !request.dry_run;
     if may_write {
         drop_stale_extended_claim(ctx, &pod, &node).await?;
-        if pod.gang.is_some() && !ctx.wait_until(BARRIER, |cache| cache.reach_barrier(&pod, &node)).await {
-            // The pod then has no turn, and is refused below.
-            ctx.lock().give_up_on_gang(&pod.uid);
-        }
+        await_gang(ctx, &pod, &node).await;
     }
-    let outcome = {
-        let mut cache = ctx.lock();
-        let placement = cache.approve_binding(pod.clone(), &node, request.dry_run);
-        placement.map(|placement| (placement.binding_annotations(cache.cluster(), &node), placement))
-    };
+    let outcome = approve(ctx, request, &pod, &node);
     if outcome.is_err() && may_write {
         // Free the pod's devices before we answer. On our refusal, the scheduler deletes a claim that it made
         // for extended resources, and a deletion does not wake the pods that wait for those devices.
         let claims = ctx.lock().claims_to_free(Some(&pod.uid));
         let _ = tokio::time::timeout(CLAIM_WAIT, free_claims(ctx, claims)).await;
     }
-    if let Err(Denial::Unfit(refusal)) = &outcome
-        && !request.dry_run
-    {
-        ctx.count_refusal(&pod.uid, refusal.reason());
-    }
-    let (annotations, placement) = outcome?;
     if !request.dry_run {
-        if pod.constraints().ours {
-            ctx.metrics.waited(now() - pod.created);
-        }
-        for tier in &placement.pod.constraints().tiers {
-            ctx.metrics.picked(tier);
-        }
+        count_outcome(ctx, &pod, &outcome);
     }
+    let binding = annotated(&original, outcome?);
+    Ok(Approval::changing(&json!(original), &json!(binding)))
+}
+
+/// The pod that a binding is for.
+async fn find_pod(ctx: &Context, namespace: &str, binding: &ObjectMeta) -> Result<Arc<Pod>, Denial> {
+    let name = binding.name.as_deref().unwrap_or_default();
+    let cached = binding.uid.as_ref().and_then(|uid| ctx.lock().pod(uid).cloned());
+    match cached {
+        Some(pod) if pod.namespace == namespace && pod.name == name => Ok(pod),
+        _ => read_pod(ctx, namespace, name).await,
+    }
+}
+
+fn has_room(cache: &Cache, pod: &Arc<Pod>, node: &str) -> bool {
+    let Some(node_info) = cache.cluster().node_info(node) else { return false };
+    node_info.node.health != Health::Absent
+        && node_info.would_reject(pod).is_none()
+        && node_info.taken_port(pod).is_none()
+}
+
+/// Holds the binding of a gang's member until the other members' bindings have come. If they do not, the gang loses
+/// its turn, and so the pod will be refused.
+async fn await_gang(ctx: &Context, pod: &Pod, node: &Name) {
+    if pod.gang.is_none() {
+        return;
+    }
+    let has_passed = ctx.wait_until(BARRIER, |cache| cache.reach_barrier(pod, node)).await;
+    if !has_passed {
+        ctx.lock().give_up_on_gang(&pod.uid);
+    }
+}
+
+struct Approved {
+    placement: Placement,
+    /// What to write on the pod.
+    annotations: Vec<(String, String)>,
+}
+
+fn approve(ctx: &Context, request: &Request, pod: &Arc<Pod>, node: &Name) -> Result<Approved, Denial> {
+    let mut cache = ctx.lock();
+    let placement = cache.approve_binding(pod.clone(), node, request.dry_run)?;
+    let annotations = placement.binding_annotations(cache.cluster(), node);
+    Ok(Approved { placement, annotations })
+}
+
+/// Updates the metrics. This may lock the cache.
+fn count_outcome(ctx: &Context, pod: &Pod, outcome: &Result<Approved, Denial>) {
+    match outcome {
+        Ok(Approved { placement, .. }) => {
+            if pod.constraints().ours {
+                ctx.metrics.waited(now() - pod.created);
+            }
+            for tier in &placement.pod.constraints().tiers {
+                ctx.metrics.picked(tier);
+            }
+        }
+        Err(Denial::Unfit(refusal)) => ctx.count_refusal(&pod.uid, refusal.reason()),
+        Err(_) => {}
+    }
+}
+
+/// The binding with our annotations, which the API server copies to the pod, in place of any keys of ours that it had.
+fn annotated(original: &Binding, Approved { placement, annotations }: Approved) -> Binding {
     let mut binding = original.clone();
     let meta = &mut binding.metadata;
     // Without a UID, the approval could be spent on another pod of the same name.
@@ -133,7 +163,7 @@ async fn bind(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decision {
     if !annotations.is_empty() {
         meta.annotations.get_or_insert_default().extend(annotations);
     }
-    Ok(Approval::changing(&json!(original), &json!(binding)))
+    binding
 }
 
 /// Takes out of the pod's status a claim for extended resources that an earlier, refused binding left there.
@@ -143,7 +173,8 @@ async fn drop_stale_extended_claim(ctx: &Context, pod: &Pod, node: &str) -> kube
     }
     let patch = json!({"metadata": {"uid": pod.uid}, "status": {"extendedResourceClaimStatus": null}});
     let pods = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
-    pods.patch_status(&pod.name, &PatchParams::default(), &Patch::Merge(patch)).await.map(drop)
+    pods.patch_status(&pod.name, &PatchParams::default(), &Patch::Merge(patch)).await?;
+    Ok(())
 }
 
 /// Refuses a binding that carries our keys, because the API server copies a binding's annotations and labels

@@ -37,7 +37,9 @@ fn by_node<S: Serializer>(refused: &Refused, serializer: S) -> Result<S::Ok, S::
     let mut map = serializer.serialize_map(None)?;
     for (refusal, nodes) in refused {
         let text = to_raw_value(&refusal.to_string()).map_err(S::Error::custom)?;
-        nodes.iter().try_for_each(|node| map.serialize_entry(node, &text))?;
+        for node in nodes {
+            map.serialize_entry(node, &text)?;
+        }
     }
     map.end()
 }
@@ -47,8 +49,9 @@ pub async fn answer(ctx: &Context, body: &[u8], mode: Mode) -> Answer {
     if mode == Mode::WithLeader && !ctx.leads().await {
         return Err(Unanswered::NeedsLeader);
     }
-    // The scheduler checks no room for such a pod, and we keep room only for one that the watch has shown.
     let uid = filter.pod.metadata.uid.as_deref().unwrap_or_default();
+    // The scheduler checks no room for a pod that has volumes or minds other pods, and we keep room only for a pod
+    // that the watch has shown.
     if filter.pod.spec.has_volumes() || filter.pod.spec.minds_other_pods() {
         ctx.wait_until(WATCH_LEAD, |cache| cache.pod(uid).is_some()).await;
     }

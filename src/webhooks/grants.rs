@@ -7,6 +7,7 @@ use super::lookups::{administers_nodes, await_watch, catch_up};
 use super::review::{Approval, Decision, Request};
 use crate::admission::request::Missing;
 use crate::api::{GpuBooking, GpuReservation, keys};
+use crate::cache::denial::Denial;
 use crate::model::reservation::demand::Demand;
 use crate::model::reservation::grant::Grant;
 use crate::parse::is_object_name;
@@ -16,43 +17,57 @@ use crate::runtime::clock::now;
 use crate::runtime::context::Context;
 
 pub async fn review(ctx: &Context, request: &Request<'_>) -> Decision {
-    let (original, new, old): (Value, GpuBooking, Option<GpuBooking>) =
-        (request.object()?, request.object()?, request.old_object()?);
-    let noted = |object: &GpuBooking, key: &str| object.annotations().get(key).cloned();
+    let original: Value = request.object()?;
+    let new: GpuBooking = request.object()?;
+    let old: Option<GpuBooking> = request.old_object()?;
     // Only an administrator may restore a booking with the nodes and the terms that it had.
     let is_restored = old.is_none()
-        && BackupRecord::of(&(&new).into()).is_some()
+        && BackupRecord::of(&GpuReservation::from(&new)).is_some()
         && administers_nodes(ctx, request).await?;
+    // The version of the booking whose annotations no ordinary user can have written.
     let trusted = if is_restored { Some(&new) } else { old.as_ref() };
-    let mut granted = trusted.and_then(|object| noted(object, keys::GRANT));
+    let trusted_annotation = |key: &str| trusted.and_then(|booking| booking.annotations().get(key).cloned());
+    let mut grant = trusted_annotation(keys::GRANT);
     catch_up(ctx, request).await;
-    let is_kept = |old| allowance::keeps_grant(ctx.lock().cluster(), old, &new, now());
-    if granted.is_none() || !trusted.is_some_and(is_kept) {
-        // The validating webhook says what is wrong with a spec.
-        let partition = Demand::parse(&GpuReservation::from(&new).spec)
-            .ok()
-            .and_then(|demand| demand.partition)
-            .filter(|name| is_object_name(name));
-        let grant = || {
-            allowance::grant(ctx.lock().cluster(), &request.namespace, partition.as_ref(), &request.user_info)
-        };
-        if grant().is_err() {
-            await_watch(ctx, &Missing::Namespace(request.namespace.as_str().into())).await?;
-            await_watch(ctx, &Missing::Definition).await?;
-        }
-        let mut grant = grant()?;
-        // Whoever enlarges a booking takes it over, so that nobody spends another's allowance. An administrator acts for its maker.
-        if let Some(Grant { creator, user, .. }) = granted.and_then(|text| serde_json::from_str(&text).ok())
-            && creator != grant.creator
-            && administers_nodes(ctx, request).await?
-        {
-            (grant.creator, grant.user) = (creator, user);
-        }
-        granted = Some(json!(grant).to_string());
+    let keeps_grant = grant.is_some()
+        && trusted.is_some_and(|trusted| allowance::keeps_grant(ctx.lock().cluster(), trusted, &new, now()));
+    if !keeps_grant {
+        let old_grant = grant.and_then(|text| serde_json::from_str(&text).ok());
+        let new_grant = grant_afresh(ctx, request, &new, old_grant).await?;
+        grant = Some(json!(new_grant).to_string());
     }
-    let annotations =
-        json!({keys::GRANT: granted, keys::BOOKING: trusted.and_then(|object| noted(object, keys::BOOKING))});
+    let annotations = json!({keys::GRANT: grant, keys::BOOKING: trusted_annotation(keys::BOOKING)});
     let mut object = original.clone();
     json_patch::merge(&mut object, &json!({"metadata": {"annotations": annotations}}));
     Ok(Approval::changing(&original, &object))
+}
+
+/// What the policies give a booking that is new, or that an edit enlarges.
+async fn grant_afresh(
+    ctx: &Context,
+    request: &Request<'_>,
+    booking: &GpuBooking,
+    old_grant: Option<Grant>,
+) -> Result<Grant, Denial> {
+    // The validating webhook says what is wrong with a spec.
+    let demand = Demand::parse(&GpuReservation::from(booking).spec).ok();
+    let partition = demand.and_then(|demand| demand.partition).filter(|name| is_object_name(name));
+    let try_grant =
+        || allowance::grant(ctx.lock().cluster(), &request.namespace, partition.as_ref(), &request.user_info);
+    if try_grant().is_err() {
+        // The namespace or its policy may have been applied only a moment ago.
+        await_watch(ctx, &Missing::Namespace(request.namespace.as_str().into())).await?;
+        await_watch(ctx, &Missing::Definition).await?;
+    }
+    let mut grant = try_grant()?;
+    // Whoever enlarges a booking takes it over, so that nobody spends another's allowance. But an administrator acts
+    // for the booking's creator.
+    if let Some(Grant { creator, user, .. }) = old_grant
+        && creator != grant.creator
+        && administers_nodes(ctx, request).await?
+    {
+        grant.creator = creator;
+        grant.user = user;
+    }
+    Ok(grant)
 }

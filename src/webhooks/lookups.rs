@@ -37,50 +37,56 @@ const MAX_CLAIM_LOOKUPS: usize = 8;
 /// request. That lets one file have both a rule and a pod that depends on it.
 pub async fn catch_up(ctx: &Context, request: &Request<'_>) {
     let writes = ctx.lock().pending_writes().awaited_by(&request.user_info.username, clock::monotonic());
-    let wait = async |write: PendingWrite| {
-        let (namespace, name) = booking::split(&write.name);
-        let Ok(Some(stored)) = api_of(&ctx.client, &write.kind, namespace).get_metadata_opt(name).await
-        else {
-            return;
-        };
-        if stored.metadata.uid.as_deref() == Some(&write.uid)
-            && stored.metadata.generation >= Some(write.generation)
-        {
-            ctx.wait_until(EXPECT_FOR, |cache| !cache.pending_writes().is_open(&write, clock::monotonic()))
-                .await;
-        }
-    };
-    if !writes.is_empty() {
-        let _ =
-            tokio::time::timeout(EXPECT_FOR, futures::future::join_all(writes.into_iter().map(wait))).await;
+    if writes.is_empty() {
+        return;
+    }
+    let waits = writes.into_iter().map(|write| await_write(ctx, write));
+    let _ = tokio::time::timeout(EXPECT_FOR, futures::future::join_all(waits)).await;
+}
+
+/// Waits until a write that we approved is in force, provided that the API server has stored it.
+async fn await_write(ctx: &Context, write: PendingWrite) {
+    let (namespace, name) = booking::split(&write.name);
+    let api = api_of(&ctx.client, &write.kind, namespace);
+    let Ok(Some(stored)) = api.get_metadata_opt(name).await else { return };
+    let meta = &stored.metadata;
+    if meta.uid.as_deref() == Some(&write.uid) && meta.generation >= Some(write.generation) {
+        ctx.wait_until(EXPECT_FOR, |cache| !cache.pending_writes().is_open(&write, clock::monotonic())).await;
     }
 }
 
 /// Asks the API server for an object that a pod refers to and the cache lacks. If it exists, waits for the
 /// watch to show it, since only watches put objects in the cache.
 pub async fn await_watch(ctx: &Context, missing: &Missing) -> kube::Result<()> {
-    let client = ctx.client.clone();
     match missing {
-        Missing::Namespace(name) if !is_object_name(name) => {}
-        Missing::Namespace(name) => {
-            if Api::<Namespace>::all(client).get_metadata_opt(name).await?.is_some() {
-                ctx.wait_until(WATCH_LAG, |cache| cache.cluster().namespaces.contains_key(name)).await;
-            }
-        }
-        Missing::Reservation(key) => {
-            let (namespace, name) = booking::split(key);
-            for (kind, namespace, key) in
-                [("GpuBooking", namespace, key.as_str()), ("GpuReservation", None, name)]
-            {
-                if is_object_name(name)
-                    && api_of(&client, kind, namespace).get_metadata_opt(name).await?.is_some()
-                {
-                    ctx.wait_until(WATCH_LAG, |cache| cache.objects().reservations.contains_key(key)).await;
-                }
-            }
-        }
-        Missing::Definition | Missing::Edit => await_definitions(ctx).await?,
-        Missing::Claim | Missing::DefaultRequests => {}
+        Missing::Namespace(name) => await_namespace(ctx, name).await,
+        Missing::Reservation(key) => await_booking_or_reservation(ctx, key).await,
+        Missing::Definition | Missing::Edit => await_definitions(ctx).await,
+        Missing::Claim | Missing::DefaultRequests => Ok(()),
+    }
+}
+
+async fn await_namespace(ctx: &Context, name: &Name) -> kube::Result<()> {
+    if !is_object_name(name) {
+        return Ok(());
+    }
+    if Api::<Namespace>::all(ctx.client.clone()).get_metadata_opt(name).await?.is_some() {
+        ctx.wait_until(WATCH_LAG, |cache| cache.cluster().namespaces.contains_key(name)).await;
+    }
+    Ok(())
+}
+
+/// A pod that names a reservation may mean a GpuBooking of its namespace, or a GpuReservation.
+async fn await_booking_or_reservation(ctx: &Context, booking_key: &str) -> kube::Result<()> {
+    let (namespace, name) = booking::split(booking_key);
+    if !is_object_name(name) {
+        return Ok(());
+    }
+    if api_of(&ctx.client, "GpuBooking", namespace).get_metadata_opt(name).await?.is_some() {
+        ctx.wait_until(WATCH_LAG, |cache| cache.objects().reservations.contains_key(booking_key)).await;
+    }
+    if api_of(&ctx.client, "GpuReservation", None).get_metadata_opt(name).await?.is_some() {
+        ctx.wait_until(WATCH_LAG, |cache| cache.objects().reservations.contains_key(name)).await;
     }
     Ok(())
 }
@@ -90,26 +96,30 @@ pub async fn await_watch(ctx: &Context, missing: &Missing) -> kube::Result<()> {
 pub async fn await_claims(ctx: &Context, namespace: &str, pod: &PodObject) -> kube::Result<()> {
     for entry in pod.spec.resource_claims.iter().take(MAX_CLAIM_LOOKUPS) {
         if let Some(name) = &entry.resource_claim_name {
-            await_one::<ClaimObject>(ctx, namespace, name, |dra, key| dra.claims.contains_key(key)).await?;
-        } else if let Some(name) = &entry.resource_claim_template_name {
-            await_one::<TemplateObject>(ctx, namespace, name, |dra, key| dra.templates.contains_key(key))
+            await_dra_object::<ClaimObject>(ctx, namespace, name, |dra, key| dra.claims.contains_key(key))
                 .await?;
+        } else if let Some(name) = &entry.resource_claim_template_name {
+            await_dra_object::<TemplateObject>(ctx, namespace, name, |dra, key| {
+                dra.templates.contains_key(key)
+            })
+            .await?;
         }
     }
     Ok(())
 }
 
-async fn await_one<K>(
+async fn await_dra_object<K>(
     ctx: &Context,
     namespace: &str,
     name: &str,
-    has: fn(&Dra, &str) -> bool,
+    is_cached: fn(&Dra, &str) -> bool,
 ) -> kube::Result<()>
 where
     K: Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned,
 {
     let key = dra::key(namespace, name);
-    let is_known = |cache: &mut Cache| !cache.cluster().dra.is_served || has(&cache.cluster().dra, &key);
+    let is_known =
+        |cache: &mut Cache| !cache.cluster().dra.is_served || is_cached(&cache.cluster().dra, &key);
     if is_known(&mut ctx.lock()) || !is_object_name(namespace) || !is_object_name(name) {
         return Ok(());
     }
@@ -121,22 +131,23 @@ where
 
 /// Waits until the watches show every policy and every TieredResource.
 pub async fn await_definitions(ctx: &Context) -> kube::Result<()> {
-    let (client, all) = (&ctx.client, ListParams::default());
-    let tiered = Api::<TieredResource>::all(client.clone()).list_metadata(&all).await?;
-    let policies = Api::<GresPolicy>::all(client.clone()).list_metadata(&all).await?;
-    fn are_seen<K, S>(listed: &[PartialObjectMeta<K>], stored: &BTreeMap<Name, Stored<S>>) -> bool {
-        listed.iter().map(|object| &object.metadata).all(|meta| {
-            stored
-                .get(meta.name.as_deref().unwrap_or_default())
-                .is_some_and(|stored| Some(stored.generation) >= meta.generation)
-        })
-    }
+    let all = ListParams::default();
+    let tiered = Api::<TieredResource>::all(ctx.client.clone()).list_metadata(&all).await?;
+    let policies = Api::<GresPolicy>::all(ctx.client.clone()).list_metadata(&all).await?;
     let is_seen = |cache: &mut Cache| {
         are_seen(&tiered.items, &cache.objects().tiered)
             && are_seen(&policies.items, &cache.objects().policies)
     };
     ctx.wait_until(WATCH_LAG, is_seen).await;
     Ok(())
+}
+
+/// Whether the cache has each listed object, at its generation or a later one.
+fn are_seen<K, S>(listed: &[PartialObjectMeta<K>], stored: &BTreeMap<Name, Stored<S>>) -> bool {
+    listed.iter().all(|object| {
+        let name = object.metadata.name.as_deref().unwrap_or_default();
+        stored.get(name).is_some_and(|stored| Some(stored.generation) >= object.metadata.generation)
+    })
 }
 
 /// Whether the user who sent the request may cordon and label nodes, and so gains nothing from

@@ -21,8 +21,11 @@ use crate::runtime::endpoint::{Answer, Endpoint, Mode};
 /// How much longer than usual the leader may take to answer a request.
 pub fn extra_wait(ctx: &Context, endpoint: Endpoint, body: &[u8]) -> Duration {
     let may_be_held = endpoint == Endpoint::Bindings && !ctx.lock().cluster().gangs.is_empty();
-    let request = if may_be_held { Request::parse(body).ok() } else { None };
-    request.map_or(Duration::ZERO, |request| bindings::extra_wait(ctx, &request))
+    if !may_be_held {
+        return Duration::ZERO;
+    }
+    let Ok(request) = Request::parse(body) else { return Duration::ZERO };
+    bindings::extra_wait(ctx, &request)
 }
 
 pub async fn answer(ctx: &Context, endpoint: Endpoint, body: &[u8], mode: Mode) -> Answer {
@@ -39,11 +42,12 @@ pub async fn answer(ctx: &Context, endpoint: Endpoint, body: &[u8], mode: Mode) 
         Endpoint::Filter => Err(request.wrong_kind()),
     };
     // A refused binding is counted where we know its pod.
-    match &decision {
-        _ if request.kind.kind != "Pod" || request.dry_run => {}
-        Err(Denial::Refused(_)) => ctx.metrics.refused("Invalid"),
-        Err(Denial::Unfit(refusal)) => ctx.metrics.refused(refusal.reason()),
-        _ => {}
+    if request.kind.kind == "Pod" && !request.dry_run {
+        match &decision {
+            Err(Denial::Refused(_)) => ctx.metrics.refused("Invalid"),
+            Err(Denial::Unfit(refusal)) => ctx.metrics.refused(refusal.reason()),
+            _ => {}
+        }
     }
     review::answer(&request, decision)
 }

@@ -6,9 +6,10 @@ use super::lookups::{administers_nodes, await_claims, await_watch, catch_up};
 use super::review::{Approval, Decision, Request};
 use crate::admission::pod::{admit, exempt, is_node_shell};
 use crate::admission::replaced::{keep_replaced, note_replaced};
-use crate::admission::request::Refused;
+use crate::admission::request::{Admitted, Refused};
 use crate::api::keys;
 use crate::api::objects::PodObject;
+use crate::cache::Cache;
 use crate::cache::denial::Denial;
 use crate::parse::Invalid;
 use crate::parse::time::{Seconds, Time};
@@ -32,12 +33,13 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
         && !request.user_info.username.starts_with("system:node:")
         && administers_nodes(ctx, request).await?
     {
-        let mut freed = object.clone();
-        exempt(&mut freed);
-        return Ok(Approval::changing(&json!(object), &json!(freed)));
+        let mut exempted = object.clone();
+        exempt(&mut exempted);
+        return Ok(Approval::changing(&json!(object), &json!(exempted)));
     }
     catch_up(ctx, request).await;
     await_claims(ctx, &request.namespace, &object).await?;
+    // If the pod is refused for lack of an object, the watch may only be behind. Wait once for each such object.
     let mut looked_for = Vec::new();
     loop {
         match decide(ctx, request, &object, mode) {
@@ -51,61 +53,84 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
     }
 }
 
+/// Admits the pod under the cache's lock. The outer error is a refusal by the rules, which a watch that catches up
+/// may mend.
 fn decide(ctx: &Context, request: &Request, original: &PodObject, mode: Mode) -> Result<Decision, Refused> {
     let now = now();
-    let earlier_pass = own_stamp(ctx, original, now);
+    let earlier_nonce = own_stamp(ctx, original, now);
+    let is_second_pass = earlier_nonce.is_some();
     let mut object = original.clone();
     let mut cache = ctx.lock();
     if !request.dry_run
-        && let Some(nonce) = earlier_pass
+        && let Some(nonce) = earlier_nonce
     {
         cache.forget_admission(nonce);
     }
     cache.order_queue();
-    let context = cache.admission_request(&request.user_info, earlier_pass.is_some());
-    let admitted = admit(cache.cluster(), &mut object, &context)?;
-    // Only the leader can assume capacity, and only it knows how much of a pool is in use. If no leader
-    // answers, a pod that would be queued can just as well wait behind our scheduling gate.
-    let is_for_the_leader = admitted.needs_capacity || (admitted.is_queued && mode == Mode::WithLeader);
-    if is_for_the_leader && !cache.leadership().leads() {
-        return Ok(Err(if mode == Mode::Alone { Denial::no_leader() } else { Denial::NeedsLeader }));
-    }
-    if admitted.needs_capacity && cache.assumed_capacity().is_full() {
-        return Ok(Err(Denial::busy()));
+    let admission = cache.admission_request(&request.user_info, is_second_pass);
+    let admitted = admit(cache.cluster(), &mut object, &admission)?;
+    if let Err(denial) = check_may_admit(&cache, &admitted, mode) {
+        return Ok(Err(denial));
     }
     if admitted.needs_stamp {
-        let nonce = earlier_pass.map_or_else(|| format!("{now}-{:x}", fastrand::u64(..)), str::to_owned);
+        let nonce = match earlier_nonce {
+            Some(nonce) => nonce.to_owned(),
+            None => format!("{now}-{:x}", fastrand::u64(..)),
+        };
         let signature = ctx.peers.sign(&signed_text(&object, &nonce));
         object.annotate(keys::ADMISSION, format!("{nonce}.{signature}"));
     }
-    // A pod that names its node needs no assumed capacity. The binding webhook assumes the pod itself, later
-    // in this same request.
-    if admitted.needs_capacity && !request.dry_run && object.node().is_none() {
-        let pod = cache.cluster().parse_pod(&object);
-        cache.assume_capacity(&pod);
-    }
-    if admitted.is_expected
-        && !request.dry_run
-        && let Some(nonce) = object.nonce()
-    {
-        let pod = cache.cluster().parse_pod(&object);
-        cache.expect(nonce, pod);
+    if !request.dry_run {
+        keep_room(&mut cache, &admitted, &object);
     }
     drop(cache);
-    note_replaced(original, &mut object, earlier_pass.is_some());
+    note_replaced(original, &mut object, is_second_pass);
     Ok(Ok(Approval {
         warnings: [admitted.changes, admitted.warnings].concat(),
         ..Approval::changing(&json!(original), &json!(object))
     }))
 }
 
+/// Refuses what this replica may not admit just now.
+fn check_may_admit(cache: &Cache, admitted: &Admitted, mode: Mode) -> Result<(), Denial> {
+    // Only the leader can assume capacity, and only it knows how much of a pool is in use. If no leader
+    // answers, a pod that would be queued can just as well wait behind our scheduling gate.
+    let is_for_the_leader = admitted.needs_capacity || (admitted.is_queued && mode == Mode::WithLeader);
+    if is_for_the_leader && !cache.leadership().leads() {
+        return Err(if mode == Mode::Alone { Denial::no_leader() } else { Denial::NeedsLeader });
+    }
+    if admitted.needs_capacity && cache.assumed_capacity().is_full() {
+        return Err(Denial::busy());
+    }
+    Ok(())
+}
+
+/// Keeps from later pods the capacity, and the room in pools, that this pod's admission counted on.
+fn keep_room(cache: &mut Cache, admitted: &Admitted, object: &PodObject) {
+    // A pod that names its node needs no assumed capacity. The binding webhook assumes the pod itself, later
+    // in this same request.
+    if admitted.needs_capacity && object.node().is_none() {
+        let pod = cache.cluster().parse_pod(object);
+        cache.assume_capacity(&pod);
+    }
+    if admitted.is_expected
+        && let Some(nonce) = object.nonce()
+    {
+        let pod = cache.cluster().parse_pod(object);
+        cache.expect(nonce, pod);
+    }
+}
+
 /// The nonce in the pod's stamp, if a replica stamped this same pod earlier in this request.
 fn own_stamp<'a>(ctx: &Context, object: &'a PodObject, now: Time) -> Option<&'a str> {
     let (nonce, signature) = object.annotation(keys::ADMISSION)?.split_once('.')?;
-    let made: Time = nonce.split_once('-')?.0.parse().ok()?;
-    (now.abs_diff(made) <= ONE_REQUEST as u64
-        && ctx.peers.verify(&signed_text(object, nonce), signature.as_bytes()))
-    .then_some(nonce)
+    let (made, _) = nonce.split_once('-')?;
+    let made: Time = made.parse().ok()?;
+    if now.abs_diff(made) > ONE_REQUEST as u64 {
+        return None;
+    }
+    let is_signed = ctx.peers.verify(&signed_text(object, nonce), signature.as_bytes());
+    is_signed.then_some(nonce)
 }
 
 fn signed_text(object: &PodObject, nonce: &str) -> String {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use kube::core::PartialObjectMeta;
+use kube::core::{ObjectMeta, PartialObjectMeta};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::lookups::{await_definitions, await_watch, catch_up};
@@ -11,6 +11,7 @@ use super::review::{Approval, Decision, Request};
 use crate::admission::request::Missing;
 use crate::api::booking::key;
 use crate::api::{GpuBooking, GpuReservation, GresPolicy, TieredResource};
+use crate::cache::approval::Run;
 use crate::cache::denial::Denial;
 use crate::cache::pending_writes::PendingWrite;
 use crate::model::cluster::Cluster;
@@ -18,7 +19,7 @@ use crate::model::policy::Policy;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::tiered::Tiered;
-use crate::parse::{Invalid, Name};
+use crate::parse::Invalid;
 use crate::reservation::allowance;
 use crate::reservation::backup::BackupRecord;
 use crate::runtime::clock::{self, now};
@@ -33,6 +34,10 @@ use crate::validation::tiered::validate_tiered;
 /// copy of the cluster.
 static TRIALS: Semaphore = Semaphore::const_new(1);
 
+/// A GpuBooking counts against an allowance once it is booked, and a new leader books none until it is settled. So
+/// the leader approves no GpuBooking for this long afterwards, while it books what its predecessor approved.
+const TIME_TO_BOOK: Duration = Duration::from_secs(5);
+
 pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decision {
     if mode == Mode::WithLeader && !ctx.leads().await {
         return Err(Denial::NeedsLeader);
@@ -40,38 +45,47 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
     let meta = request.object::<PartialObjectMeta>()?.metadata;
     // An update that keeps the generation changes only labels, annotations or finalizers, and
     // is always allowed.
-    if request
-        .old_object::<PartialObjectMeta>()?
-        .is_some_and(|old| old.metadata.generation == meta.generation)
-    {
+    let old = request.old_object::<PartialObjectMeta>()?;
+    if old.is_some_and(|old| old.metadata.generation == meta.generation) {
         return Ok(Approval::default());
     }
     catch_up(ctx, request).await;
     let warnings = match request.kind.kind.as_str() {
-        "GpuReservation" => reservation(ctx, &request.object()?).await?,
-        "GpuBooking" => assignment(ctx, &(&request.object::<GpuBooking>()?).into(), request.dry_run).await?,
-        "GresPolicy" => policy(ctx, &request.object()?).await?,
-        "TieredResource" => tiered(ctx, &request.object()?)?,
+        "GpuReservation" => check_reservation(ctx, &request.object()?).await?,
+        "GpuBooking" => {
+            let booking: GpuBooking = request.object()?;
+            check_booking(ctx, &GpuReservation::from(&booking), request.run()).await?
+        }
+        "GresPolicy" => check_policy(ctx, &request.object()?).await?,
+        "TieredResource" => check_tiered(ctx, &request.object()?)?,
         _ => return Err(request.wrong_kind()),
     };
     if !request.dry_run {
-        let text = |text: &Option<String>| Name::from(text.as_deref().unwrap_or_default());
-        ctx.lock().pending_writes().add(PendingWrite {
-            kind: request.kind.kind.as_str().into(),
-            name: meta
-                .namespace
-                .as_ref()
-                .map_or(text(&meta.name), |namespace| key(namespace, &text(&meta.name))),
-            uid: text(&meta.uid),
-            generation: meta.generation.unwrap_or(1),
-            only_for: request.kind.kind.starts_with("Gpu").then(|| request.user_info.username.clone()),
-            approved: clock::monotonic(),
-        });
+        // The write is stamped with the time under the lock, so the pending writes stay in the order of their times.
+        ctx.lock().pending_writes().add(pending_write(request, &meta));
     }
     Ok(Approval { warnings, ..Approval::default() })
 }
 
-async fn reservation(ctx: &Context, object: &GpuReservation) -> Result<Vec<String>, Denial> {
+fn pending_write(request: &Request, meta: &ObjectMeta) -> PendingWrite {
+    let kind = request.kind.kind.as_str();
+    let name = meta.name.as_deref().unwrap_or_default();
+    let is_reservation = matches!(kind, "GpuReservation" | "GpuBooking");
+    PendingWrite {
+        kind: kind.into(),
+        name: match &meta.namespace {
+            Some(namespace) => key(namespace, name),
+            None => name.into(),
+        },
+        uid: meta.uid.as_deref().unwrap_or_default().into(),
+        generation: meta.generation.unwrap_or(1),
+        only_for: if is_reservation { Some(request.user_info.username.clone()) } else { None },
+        approved: clock::monotonic(),
+    }
+}
+
+/// Like the other checks, this returns the warnings for an object that is allowed.
+async fn check_reservation(ctx: &Context, object: &GpuReservation) -> Result<Vec<String>, Denial> {
     let reservation = Arc::new(Reservation::parse(object, now())?);
     if let Some(names) = reservation.access.only_namespaces() {
         let unknown = names.iter().find(|name| !ctx.lock().cluster().namespaces.contains_key(*name));
@@ -82,19 +96,17 @@ async fn reservation(ctx: &Context, object: &GpuReservation) -> Result<Vec<Strin
     Ok(trial(ctx, object, reservation).await?.verdict.into_warnings())
 }
 
-/// A GpuBooking counts against an allowance once it is booked, and a new leader books none until it is settled.
-const TIME_TO_BOOK: Duration = Duration::from_secs(5);
-
-async fn assignment(ctx: &Context, object: &GpuReservation, dry_run: bool) -> Result<Vec<String>, Denial> {
+/// `object` is a GpuBooking, read as a reservation.
+async fn check_booking(ctx: &Context, object: &GpuReservation, run: Run) -> Result<Vec<String>, Denial> {
     let reservation = Arc::new(Reservation::parse(object, now())?);
     check_count(ctx.lock().cluster(), &reservation)?;
-    // One that is restored from a backup was allowed when it was made.
+    // A booking that is restored from a backup was allowed when it was made.
     if BackupRecord::of(object).is_some() && ctx.lock().cluster().reservation(&reservation.name).is_none() {
         return Ok(trial(ctx, object, reservation).await?.verdict.into_warnings());
     }
     allowance::check_times(ctx.lock().cluster(), &reservation, now())
         .map_err(|cause| Invalid::new("spec", cause))?;
-    let Trial { verdict, cluster, _turn } = trial(ctx, object, reservation.clone()).await?;
+    let Trial { verdict, cluster, _permit } = trial(ctx, object, reservation.clone()).await?;
     check_count(&cluster, &reservation)?;
     let (assignment, warnings) = into_booking(verdict)?;
     let mut cache = ctx.lock();
@@ -110,27 +122,29 @@ async fn assignment(ctx: &Context, object: &GpuReservation, dry_run: bool) -> Re
     let costs = allowance::check(&cluster, cache.usage(), &entry, &assignment, now())
         .map_err(|cause| Invalid::new("spec", cause))?;
     // A new booking under a name that is taken will not be stored.
-    let is_doomed = previous.is_none() && cluster.reservation(&entry.reservation.name).is_some();
-    if !dry_run && !is_doomed {
+    let is_name_taken = previous.is_none() && cluster.reservation(&entry.reservation.name).is_some();
+    if run == Run::Real && !is_name_taken {
         cache.note_approved_booking(ReservationInfo { assignment: Some(Arc::new(assignment)), ..entry });
     }
     Ok([costs, warnings].concat())
 }
 
-/// A trial booking, and the copy of the cluster that it was made on. No other begins while this exists.
+/// A trial booking, and the copy of the cluster that it was made on. No other trial begins while this exists.
 struct Trial {
     verdict: Verdict,
     cluster: Cluster,
-    _turn: SemaphorePermit<'static>,
+    _permit: SemaphorePermit<'static>,
 }
 
+/// Books the reservation on a copy of the cluster, which also has the GpuBookings that are approved but not booked yet.
 async fn trial(
     ctx: &Context,
     object: &GpuReservation,
     reservation: Arc<Reservation>,
 ) -> Result<Trial, Denial> {
     check_definitions(ctx, |cluster| check_reservation_names(cluster, &reservation)).await?;
-    let (turn, record) = (TRIALS.acquire().await.map_err(|_| Denial::no_leader())?, BackupRecord::of(object));
+    let permit = TRIALS.acquire().await.map_err(|_| Denial::no_leader())?;
+    let record = BackupRecord::of(object);
     let (approved, mut cluster) = {
         let mut cache = ctx.lock();
         (cache.approved_bookings(), cache.cluster().clone())
@@ -140,19 +154,19 @@ async fn trial(
             cluster.set_reservation(&entry.reservation.name.clone(), Some(entry), now());
         }
         let verdict = validate_reservation(&cluster, &reservation, record.as_ref(), now())?;
-        Ok(Trial { verdict, cluster, _turn: turn })
+        Ok(Trial { verdict, cluster, _permit: permit })
     };
     tokio::task::spawn_blocking(trial).await.map_err(|_| Denial::no_leader())?
 }
 
-async fn policy(ctx: &Context, object: &GresPolicy) -> Result<Vec<String>, Denial> {
+async fn check_policy(ctx: &Context, object: &GresPolicy) -> Result<Vec<String>, Denial> {
     let policy = Policy::parse(object, now())?;
     check_definitions(ctx, |cluster| validate_policy(cluster, &policy)).await?;
     let cache = ctx.lock();
     Ok(policy_warnings(cache.cluster(), cache.usage(), &policy, cache.now()))
 }
 
-fn tiered(ctx: &Context, object: &TieredResource) -> Result<Vec<String>, Denial> {
+fn check_tiered(ctx: &Context, object: &TieredResource) -> Result<Vec<String>, Denial> {
     let tiered = Tiered::parse(object)?;
     validate_tiered(ctx.lock().cluster(), &tiered)?;
     Ok(Vec::new())

@@ -18,6 +18,7 @@ use crate::admission::workload::{
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::cache::denial::Denial;
+use crate::model::cluster::Cluster;
 use crate::model::pod::user_keys::PodKeys;
 use crate::parse::Invalid;
 use crate::runtime::context::Context;
@@ -43,7 +44,8 @@ pub async fn review(ctx: &Context, request: &Request<'_>) -> Decision {
     if request.kind.kind == "DaemonSet" && old.as_ref() != original.pointer(path) {
         vouch(ctx, request, template).await?;
     }
-    let mut warnings = Vec::from_iter(misplaced_keys(&original, template, &field));
+    let mut warnings = Vec::new();
+    warnings.extend(misplaced_keys(&original, template, &field));
     warnings.extend(incomplete_gang(&request.kind.kind, &original, template));
     match try_template(ctx, request, template, surge(&original)).await? {
         Ok(more) => warnings.extend(more),
@@ -51,25 +53,36 @@ pub async fn review(ctx: &Context, request: &Request<'_>) -> Decision {
             let message = format!("{WOULD_BE_REFUSED}{invalid}");
             // An edit is let through if the old template was refused for the same reason, as when only
             // the image changes.
-            let is_as_before = match &old {
-                Some(old) => try_template(ctx, request, old, None)
-                    .await?
-                    .is_err_and(|before| before.invalid == invalid),
-                None => false,
-            };
-            if matches!(missing, None | Some(Missing::Edit)) && !is_as_before && !is_held_back(&original) {
+            let is_as_before = is_refused_for(ctx, request, old.as_ref(), &invalid).await?;
+            // An object that is only missing may be created before the pods are.
+            let is_certain = matches!(missing, None | Some(Missing::Edit));
+            if is_certain && !is_as_before && !is_held_back(&original) {
                 return Err(Denial::Refused(format!("{field}: {message}")));
             }
-            if missing != Some(Missing::DefaultRequests) {
-                warnings.push(message);
-            } else {
+            if missing == Some(Missing::DefaultRequests) {
                 warnings.push(format!("unless a LimitRange adds to them, {message}"));
+            } else {
+                warnings.push(message);
             }
         }
     }
     Ok(Approval { warnings, ..Approval::changing(&original, &object) })
 }
 
+/// Whether there is a template, and its pods would be refused for this very reason.
+async fn is_refused_for(
+    ctx: &Context,
+    request: &Request<'_>,
+    template: Option<&Value>,
+    reason: &Invalid,
+) -> Result<bool, Denial> {
+    let Some(template) = template else { return Ok(false) };
+    let outcome = try_template(ctx, request, template, None).await?;
+    Ok(outcome.is_err_and(|refused| refused.invalid == *reason))
+}
+
+/// Sets the template's submitter, whatever the request itself wrote there. If the template runs the same as the `old`
+/// template, the old submitter stays.
 fn note_submitter(
     ctx: &Context,
     request: &Request,
@@ -77,35 +90,48 @@ fn note_submitter(
     mut old: Option<Value>,
 ) -> Result<(), String> {
     take_annotation(template, keys::SUBMITTER);
-    let old = old.as_mut().map(|old| (take_annotation(old, keys::SUBMITTER), old));
+    let old_submitter = old.as_mut().and_then(|old| take_annotation(old, keys::SUBMITTER));
     let pod: PodObject = serde_json::from_value(template.clone()).unwrap_or_default();
     let cache = ctx.lock();
     let cluster = cache.cluster();
     // What a Job runs cannot change, so its creator stays the submitter when Kueue or the like edits it. But an
     // editor may not name another user in a hub's name.
-    let is_same_job = |old: &Value| {
-        let mut hubs = cluster.policies().flat_map(|policy| &policy.pods).flat_map(|rules| &rules.user_from);
-        let old: ObjectMeta = serde_json::from_value(old["metadata"].clone()).unwrap_or_default();
-        request.kind.kind == "Job"
-            && hubs.all(|hub| named_user(&old, &hub.key) == named_user(&pod.metadata, &hub.key))
-    };
-    let submitter = match old {
-        Some((submitter, old)) if runs_the_same(old, template) || is_same_job(old) => submitter,
-        _ => {
-            let metadata: Option<ObjectMeta> =
-                serde_json::from_value(template["metadata"].clone()).map_err(|error| error.to_string())?;
-            let user_keys =
-                PodKeys::parse(&metadata.unwrap_or_default()).map_err(|invalid| invalid.to_string())?;
-            let is_wanted = user_keys.reservation.is_some()
-                || cluster.attracts_by_submitter()
-                || template::is_counted(cluster, &request.kind.kind, &request.namespace, &pod);
-            is_wanted.then(|| request.user_info.to_annotation().into())
-        }
+    let keeps_submitter = old.as_ref().is_some_and(|old| {
+        runs_the_same(old, template) || (request.kind.kind == "Job" && names_same_users(cluster, old, &pod))
+    });
+    let submitter = if keeps_submitter {
+        old_submitter
+    } else if needs_submitter(cluster, request, template, &pod)? {
+        Some(request.user_info.to_annotation().into())
+    } else {
+        None
     };
     if let Some(submitter) = submitter {
         json_patch::merge(template, &json!({"metadata": {"annotations": {keys::SUBMITTER: submitter}}}));
     }
     Ok(())
+}
+
+/// Whether both templates name the same user in the key of each hub, as the policies' `userFrom` lists them.
+fn names_same_users(cluster: &Cluster, old: &Value, new: &PodObject) -> bool {
+    let mut hubs = cluster.policies().flat_map(|policy| &policy.pods).flat_map(|rules| &rules.user_from);
+    let old: ObjectMeta = serde_json::from_value(old["metadata"].clone()).unwrap_or_default();
+    hubs.all(|hub| named_user(&old, &hub.key) == named_user(&new.metadata, &hub.key))
+}
+
+/// Whether any rule could depend on who submitted the template. An error says what is wrong with its metadata.
+fn needs_submitter(
+    cluster: &Cluster,
+    request: &Request,
+    template: &Value,
+    pod: &PodObject,
+) -> Result<bool, String> {
+    let metadata: Option<ObjectMeta> =
+        serde_json::from_value(template["metadata"].clone()).map_err(|error| error.to_string())?;
+    let user_keys = PodKeys::parse(&metadata.unwrap_or_default()).map_err(|invalid| invalid.to_string())?;
+    Ok(user_keys.reservation.is_some()
+        || cluster.attracts_by_submitter()
+        || template::is_counted(cluster, &request.kind.kind, &request.namespace, pod))
 }
 
 /// Signs the template of a system-critical DaemonSet if its author administers nodes. Anyone can name a
@@ -120,6 +146,8 @@ async fn vouch(ctx: &Context, request: &Request<'_>, template: &mut Value) -> Re
     Ok(())
 }
 
+/// The warnings that the template's pods would get, or why they would be refused. The outer error says that we could
+/// not find out.
 async fn try_template(
     ctx: &Context,
     request: &Request<'_>,
@@ -140,9 +168,10 @@ async fn try_template(
             &cache.admission_request(&request.user_info, false),
         )
     };
-    match attempt() {
-        Err(Refused { missing: Some(missing), .. }) => await_watch(ctx, &missing).await?,
-        outcome => return Ok(outcome),
+    let outcome = attempt();
+    if let Err(Refused { missing: Some(missing), .. }) = &outcome {
+        await_watch(ctx, missing).await?;
+        return Ok(attempt());
     }
-    Ok(attempt())
+    Ok(outcome)
 }
