@@ -1,10 +1,16 @@
 //! Reads scontrol's `Key=value` words.
 
+mod abbreviation;
 mod apply;
+mod flags;
 
+use anyhow::{anyhow, bail};
+
+use self::abbreviation::Vocabulary;
 use crate::api::booking;
-use crate::parse::{At, Parsed, as_object_name, is_object_name, listed, namespace_name, quoted};
+use crate::parse::{At, Parsed, as_object_name, is_object_name, namespace_name, quoted};
 
+/// The annotation that holds Slurm's `Comment`.
 pub const COMMENT: &str = "kubernetes.io/description";
 
 const SLURM_KEYS: &[&str] = &[
@@ -26,7 +32,9 @@ const SLURM_KEYS: &[&str] = &[
     "MaxStartDelay",
     "Comment",
 ];
-const LATER_KEYS: &[&str] = &["Skip", "HoldBefore", "Overrun", "TimeZone", "Days", "RepeatUntil"];
+/// An abbreviation stands for one of these keys only if it fits none of [`SLURM_KEYS`].
+const EXTRA_KEYS: &[&str] = &["Skip", "HoldBefore", "Overrun", "TimeZone", "Days", "RepeatUntil"];
+/// Each alias, and the key that it stands for.
 const ALIASES: [(&str, &str); 5] = [
     ("Name", "ReservationName"),
     ("NodeCount", "NodeCnt"),
@@ -34,55 +42,32 @@ const ALIASES: [(&str, &str); 5] = [
     ("CPUCnt", "CoreCnt"),
     ("Namespaces", "Accounts"),
 ];
-const LACKING_KEYS: &[&str] = &["QOS", "AllowedPartitions", "Licenses", "BurstBuffer", "Watts"];
+const UNSUPPORTED_KEYS: &[&str] = &["QOS", "AllowedPartitions", "Licenses", "BurstBuffer", "Watts"];
 /// The other kinds of object that scontrol has commands for.
 const OTHER_KINDS: [&str; 7] = ["job", "step", "node", "partition", "license", "config", "topology"];
 
 pub fn key_names() -> impl Iterator<Item = &'static str> {
-    SLURM_KEYS.iter().chain(LATER_KEYS).copied()
+    SLURM_KEYS.iter().chain(EXTRA_KEYS).copied()
 }
 
-fn squeezed(word: &str) -> String {
-    word.replace(['_', '-', ' '], "").to_ascii_lowercase()
-}
-
-/// The name that `text` spells or abbreviates. If it abbreviates names in several `lists`, the earliest list
-/// wins. `lacking` has Slurm's names that we do not support, which get an error of their own.
-fn resolve(
-    text: &str,
-    what: &str,
-    lists: &[&[&'static str]],
-    lacking: &[&'static str],
-) -> Parsed<&'static str> {
-    let (typed, all) = (squeezed(text), || lists.iter().copied().chain([lacking]));
-    let exact = all().flatten().find(|name| squeezed(name) == typed).map(|&name| vec![name]);
-    let begun = |list: &[&'static str]| {
-        Vec::from_iter(
-            list.iter().copied().filter(|name| !typed.is_empty() && squeezed(name).starts_with(&typed)),
-        )
+/// The key that `text` spells, abbreviates or is an alias of.
+fn resolve_key(text: &str) -> Parsed<&'static str> {
+    let aliases = ALIASES.map(|(alias, _)| alias);
+    let keys = Vocabulary {
+        noun: "key",
+        supported: &[SLURM_KEYS, EXTRA_KEYS, &aliases],
+        unsupported: UNSUPPORTED_KEYS,
     };
-    let found = exact.or_else(|| all().map(begun).find(|found| !found.is_empty())).unwrap_or_default();
-    match found[..] {
-        [name] if lacking.contains(&name) => Err(format!("Slurm's {what} {name} has no counterpart here")),
-        [name, ..] if found.iter().all(|other| other.starts_with(name)) => Ok(name),
-        [] => {
-            let typed: String = typed.chars().take(64).collect();
-            let distance = |name: &&&str| strsim::damerau_levenshtein(&typed, &squeezed(name));
-            let names = || lists.iter().copied().flatten();
-            // Suggest a name that is one typo away, or two for a long word.
-            let close = names()
-                .min_by_key(distance)
-                .filter(|name| distance(name) <= if typed.len() > 7 { 2 } else { 1 });
-            let help = match close {
-                Some(name) => format!("did you mean {name}?"),
-                None => format!("use one of {}", Vec::from_iter(names().copied()).join(", ")),
-            };
-            Err(format!("{} is not a {what}; {help}", quoted(text)))
-        }
-        _ => Err(format!("{} could be {}", quoted(text), listed(found))),
-    }
+    let name = keys.resolve(text)?;
+    Ok(ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |&(_, key)| key))
 }
 
+/// The items of a list that has commas between them.
+fn items(text: &str) -> Vec<String> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+}
+
+/// `=`, `+=` or `-=`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Operation {
     Set,
@@ -98,21 +83,78 @@ pub enum Kind {
 
 impl Kind {
     fn of(word: &str) -> Option<Self> {
-        match &*word.to_ascii_lowercase() {
-            "booking" | "bookings" => Some(Self::Booking),
-            word => (word == "resv" || (word.len() >= 3 && "reservations".starts_with(word)))
-                .then_some(Self::Reservation),
+        let word = word.to_ascii_lowercase();
+        if word == "booking" || word == "bookings" {
+            Some(Self::Booking)
+        } else if word == "resv" || (word.len() >= 3 && "reservations".starts_with(&word)) {
+            Some(Self::Reservation)
+        } else {
+            None
         }
     }
 }
 
+/// One `Key=value`, `Key+=value` or `Key-=value`.
+#[derive(Debug)]
+struct Pair {
+    key: &'static str,
+    operation: Operation,
+    value: String,
+}
+
+impl Pair {
+    fn parse(word: &str) -> anyhow::Result<Self> {
+        let (key, value) = match word.split_once('=') {
+            Some(key_and_value) => key_and_value,
+            None if is_skip(word) => (word, ""),
+            None => bail!("{} is not KEY=VALUE", quoted(word)),
+        };
+        let operation = match key.chars().last() {
+            Some('+') => Operation::Add,
+            Some('-') => Operation::Remove,
+            _ => Operation::Set,
+        };
+        let key = resolve_key(key.trim_end_matches('+')).map_err(|cause| anyhow!(cause))?;
+        Ok(Self { key, operation, value: value.trim().into() })
+    }
+
+    /// A key may come twice only as `+=` and `-=`.
+    fn overlaps(&self, other: &Self) -> bool {
+        let has_set = self.operation == Operation::Set || other.operation == Operation::Set;
+        self.key == other.key && (has_set || self.operation == other.operation)
+    }
+}
+
+/// `Skip` is the one key that needs no value.
+fn is_skip(word: &str) -> bool {
+    word.eq_ignore_ascii_case("skip")
+}
+
+fn is_other_kind(word: &str) -> bool {
+    OTHER_KINDS.iter().any(|kind| kind.eq_ignore_ascii_case(word.trim_end_matches('s')))
+}
+
+/// Adds a pair, unless it repeats an earlier pair exactly. It is an error if the two disagree.
+fn add_pair(pairs: &mut Vec<Pair>, pair: Pair) -> anyhow::Result<()> {
+    let Some(earlier) = pairs.iter().find(|earlier| earlier.overlaps(&pair)) else {
+        pairs.push(pair);
+        return Ok(());
+    };
+    if earlier.operation != pair.operation || earlier.value != pair.value {
+        bail!("{} is given twice, as {} and {}", pair.key, quoted(&earlier.value), quoted(&pair.value));
+    }
+    Ok(())
+}
+
+/// The arguments of a command such as `create` or `update`.
 #[derive(Debug, Default)]
 pub struct Words {
     pub kind: Option<Kind>,
-    /// That of a booking whose name was given as `NAMESPACE/NAME`.
+    /// The namespace of a GpuBooking whose name was given as `NAMESPACE/NAME`.
     pub namespace: Option<String>,
     pub name: Option<String>,
-    pairs: Vec<(&'static str, Operation, String)>,
+    /// In the order in which they are applied. The name is not among them.
+    pairs: Vec<Pair>,
 }
 
 impl Words {
@@ -120,61 +162,45 @@ impl Words {
     pub fn parse(words: &[String]) -> anyhow::Result<Self> {
         let mut words = words.iter().map(|word| word.trim()).filter(|word| !word.is_empty()).peekable();
         let kind = words.next_if(|word| Kind::of(word).is_some()).and_then(Kind::of);
-        let is_other_kind = |word: &&str| {
-            OTHER_KINDS.iter().any(|kind| kind.eq_ignore_ascii_case(word.trim_end_matches('s')))
-        };
         if kind.is_none()
-            && let Some(kind) = words.peek().copied().filter(is_other_kind)
+            && let Some(word) = words.next_if(|word| is_other_kind(word))
         {
-            anyhow::bail!(
+            bail!(
                 "this command is for reservations, not {}; see kubectl gres info, queue and explain",
-                quoted(kind)
+                quoted(word)
             );
         }
-        let is_skip = |word: &str| word.eq_ignore_ascii_case("skip");
-        let name =
-            words.next_if(|word| !word.contains('=') && !is_skip(word)).map(|name| ("ReservationName", name));
-        let mut pairs: Vec<(&str, Operation, String)> = Vec::new();
-        for pair in name
-            .map(Ok)
-            .into_iter()
-            .chain(words.map(|word| word.split_once('=').or(is_skip(word).then_some((word, ""))).ok_or(word)))
-        {
-            let (key, value) = pair.map_err(|word| anyhow::anyhow!("{} is not KEY=VALUE", quoted(word)))?;
-            let operation = match key.chars().last() {
-                Some('+') => Operation::Add,
-                Some('-') => Operation::Remove,
-                _ => Operation::Set,
-            };
-            let lists = [SLURM_KEYS, LATER_KEYS, &ALIASES.map(|(alias, _)| alias)];
-            let key = resolve(key.trim_end_matches('+'), "key", &lists, LACKING_KEYS)
-                .map_err(anyhow::Error::msg)?;
-            let (key, value) =
-                (ALIASES.iter().find(|(alias, _)| *alias == key).map_or(key, |&(_, key)| key), value.trim());
-            match pairs.iter().find(|earlier| {
-                earlier.0 == key
-                    && (earlier.1 == operation || [earlier.1, operation].contains(&Operation::Set))
-            }) {
-                Some(earlier) if earlier.1 == operation && earlier.2 == value => {}
-                Some(earlier) => {
-                    anyhow::bail!("{key} is given twice, as {} and {}", quoted(&earlier.2), quoted(value))
-                }
-                None => pairs.push((key, operation, value.into())),
-            }
+        let mut pairs = Vec::new();
+        if let Some(name) = words.next_if(|word| !word.contains('=') && !is_skip(word)) {
+            pairs.push(Pair { key: "ReservationName", operation: Operation::Set, value: name.into() });
         }
-        let key = pairs.extract_if(.., |pair| pair.0 == "ReservationName").last().map(|pair| pair.2);
-        let (namespace, name) = key.as_deref().map(booking::split).unzip();
-        let namespace = namespace.flatten().map(namespace_name).transpose().at("ReservationName")?;
-        let name = name.map(object_name).transpose().at("ReservationName")?;
+        for word in words {
+            add_pair(&mut pairs, Pair::parse(word)?)?;
+        }
+        let name_pair = pairs.extract_if(.., |pair| pair.key == "ReservationName").last();
         // TimeZone is applied first, since times depend on it. CoreCnt is applied last, since
         // it adds to TRES.
-        pairs.sort_by_key(|pair| (pair.0 != "TimeZone", pair.0 == "CoreCnt"));
-        let kind = namespace.is_some().then_some(Kind::Booking).or(kind);
-        Ok(Self { kind, namespace: namespace.map(Into::into), name, pairs })
+        pairs.sort_by_key(|pair| (pair.key != "TimeZone", pair.key == "CoreCnt"));
+        let mut parsed = Self { kind, namespace: None, name: None, pairs };
+        if let Some(pair) = name_pair {
+            parsed.set_name(&pair.value).at("ReservationName")?;
+        }
+        Ok(parsed)
+    }
+
+    /// `text` is a name, or `NAMESPACE/NAME` for a GpuBooking.
+    fn set_name(&mut self, text: &str) -> Parsed<()> {
+        let (namespace, name) = booking::split(text);
+        if let Some(namespace) = namespace {
+            self.namespace = Some(namespace_name(namespace)?.into());
+            self.kind = Some(Kind::Booking);
+        }
+        self.name = Some(object_name(name)?);
+        Ok(())
     }
 
     pub fn has(&self, key: &str) -> bool {
-        self.pairs.iter().any(|pair| pair.0 == key)
+        self.pairs.iter().any(|pair| pair.key == key)
     }
 
     pub fn is_only_a_name(&self) -> bool {
@@ -185,7 +211,8 @@ impl Words {
 /// Turns a Slurm name into a Kubernetes one: `Lab_1` becomes `lab-1`.
 pub fn object_name(text: &str) -> Parsed<String> {
     let name = as_object_name(text);
-    is_object_name(&name)
-        .then_some(name)
-        .ok_or_else(|| format!("{} is not a name of letters, digits and dashes", quoted(text)))
+    if !is_object_name(&name) {
+        return Err(format!("{} is not a name of letters, digits and dashes", quoted(text)));
+    }
+    Ok(name)
 }
