@@ -1,10 +1,11 @@
 //! `budget`: the caller's limits in one namespace, and their place in fair share.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::connection::Target;
-use super::output::{Format, Table, number, time_for};
-use super::review::ask;
+use super::connection::review::ask;
+use super::output::console::print_stderr;
+use super::output::{Format, Table, number, times};
 use crate::report::Question;
 use crate::report::budget::{Budget, LimitRow, Standing};
 
@@ -14,72 +15,59 @@ pub async fn run(target: &Target, format: Format) -> anyhow::Result<Vec<Table>> 
     let Budget { limits, fair_share } =
         ask(&client, Question::Budget { namespace: namespace.into() }).await?;
     if limits.is_empty() {
-        super::tell(&format!("No GresPolicy limits the pods of namespace {namespace}."));
+        print_stderr(&format!("No GresPolicy limits the pods of namespace {namespace}."));
     }
-    let row = |row: LimitRow| {
-        let LimitRow {
-            policy,
-            only_for,
-            per,
-            field,
-            tres,
-            limit,
-            used,
-            used_by_caller,
-            promised,
-            left,
-            next_reset,
-        } = row;
-        let [limit, used, own, promised, left] =
-            [Some(limit), used, used_by_caller, promised, left].map(|text| text.map(number));
-        json!([
-            policy,
-            only_for,
-            per,
-            field,
-            tres,
-            limit,
-            used,
-            own,
-            promised,
-            left,
-            next_reset.map(|at| time_for(format, at))
-        ])
-    };
-    let standing = |Standing { policy, tres, shares, usage, rank, callers_usage, callers_rank }| {
-        json!([policy, namespace, shares, tres, number(usage), rank, number(callers_usage), callers_rank])
-    };
-    Ok(vec![
-        Table {
-            name: "limits",
-            columns: vec![
-                "policy",
-                "onlyFor",
-                "per",
-                "field",
-                "tres",
-                "limit",
-                "used",
-                "usedByYou",
-                "promised",
-                "left",
-                "nextReset",
-            ],
-            rows: limits.into_iter().map(row).collect(),
-        },
-        Table {
-            name: "fairShare",
-            columns: vec![
-                "fairShare",
-                "namespace",
-                "shares",
-                "tres",
-                "decayedMinutes",
-                "rank",
-                "yourMinutes",
-                "yourRank",
-            ],
-            rows: fair_share.into_iter().map(standing).collect(),
-        },
+    Ok(vec![limits_table(limits, format), fair_share_table(fair_share, namespace)])
+}
+
+fn limits_table(limits: Vec<LimitRow>, format: Format) -> Table {
+    let columns = vec![
+        "policy",
+        "onlyFor",
+        "per",
+        "field",
+        "tres",
+        "limit",
+        "used",
+        "usedByYou",
+        "promised",
+        "left",
+        "nextReset",
+    ];
+    Table { name: "limits", columns, rows: limits.into_iter().map(|row| limit_cells(row, format)).collect() }
+}
+
+fn limit_cells(row: LimitRow, format: Format) -> Value {
+    json!([
+        row.policy,
+        row.only_for,
+        row.per,
+        row.field,
+        row.tres,
+        number(row.limit),
+        row.used.map(number),
+        row.used_by_caller.map(number),
+        row.promised.map(number),
+        row.left.map(number),
+        row.next_reset.map(|at| times::for_table(format, at))
     ])
+}
+
+fn fair_share_table(standing: Option<Standing>, namespace: &str) -> Table {
+    let mut rows = Vec::new();
+    if let Some(Standing { policy, tres, shares, usage, rank, callers_usage, callers_rank }) = standing {
+        rows.push(json!([
+            policy,
+            namespace,
+            shares,
+            tres,
+            number(usage),
+            rank,
+            number(callers_usage),
+            callers_rank
+        ]));
+    }
+    let columns =
+        vec!["fairShare", "namespace", "shares", "tres", "decayedMinutes", "rank", "yourMinutes", "yourRank"];
+    Table { name: "fairShare", columns, rows }
 }

@@ -1,8 +1,8 @@
-//! `doctor`: checks each part of an install.
+//! `doctor`: checks each part of an install. A check returns a detail to show, or why it failed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use k8s_openapi::api::admissionregistration::v1::{
     MutatingWebhookConfiguration, ValidatingWebhookConfiguration,
 };
@@ -12,8 +12,10 @@ use kube::api::PostParams;
 use kube::{Api, Client, ResourceExt};
 use serde_json::json;
 
-use super::connection::{INSTALL, Target, home, list_all, rules_and_nodes};
+use super::connection::snapshot::rules_and_nodes;
+use super::connection::{INSTALL, Target, list_all, operator_namespace};
 use super::output::Table;
+use super::output::console::describe;
 use crate::api::{GpuBooking, GpuReservation, GresPolicy, TieredResource, keys};
 use crate::model::cluster::Cluster;
 use crate::model::gpu::Gpu;
@@ -21,35 +23,45 @@ use crate::model::node::Node;
 use crate::parse::{hostlist, listed};
 use crate::runtime::clock::now;
 
-/// The table, and how many checks failed.
-pub async fn run(target: &Target) -> anyhow::Result<(Table, usize)> {
+pub struct Findings {
+    pub table: Table,
+    /// How many checks failed.
+    pub failures: usize,
+}
+
+pub async fn run(target: &Target) -> anyhow::Result<Findings> {
     let client = &target.connect().await?;
     let version = client.apiserver_version().await.context("cannot reach the cluster")?.git_version;
-    let home = home(client).await.map_err(|error| super::describe(&error));
-    let home = || home.as_deref().map_err(|cause| anyhow::anyhow!("{cause}"));
-    let snapshot = rules_and_nodes(client).await.map_err(|error| super::describe(&error));
-    let cluster =
-        || snapshot.as_ref().map(|snapshot| &snapshot.cluster).map_err(|cause| anyhow::anyhow!("{cause}"));
+    let namespace = operator_namespace(client).await;
+    let cluster = rules_and_nodes(client).await.map(|snapshot| snapshot.cluster);
     let checks = [
         ("CRDs", crds(client).await),
         ("Webhooks", webhooks(client).await),
         ("Certificates", certificates(client).await),
-        ("Leader", holder(client, home(), INSTALL).await),
-        ("Scheduler", holder(client, home(), &format!("{INSTALL}-scheduler")).await),
-        ("Scheduler version", scheduler_version(client, home(), &version).await),
-        ("GPUs", cluster().and_then(gpus)),
-        ("DRA", cluster().and_then(dra)),
+        ("Leader", lease_holder(client, &namespace, INSTALL).await),
+        ("Scheduler", lease_holder(client, &namespace, &format!("{INSTALL}-scheduler")).await),
+        ("Scheduler version", scheduler_version(client, &namespace, &version).await),
+        ("GPUs", required(&cluster).and_then(gpus)),
+        ("DRA", required(&cluster).and_then(dra)),
     ];
-    let row = |(check, outcome): &(&str, anyhow::Result<String>)| match outcome {
-        Ok(detail) => json!([check, "ok", detail]),
-        Err(error) => json!([check, "FAILED", super::describe(error)]),
-    };
-    let table = Table {
-        name: "checks",
-        columns: vec!["check", "result", "detail"],
-        rows: checks.iter().map(row).collect(),
-    };
-    Ok((table, checks.iter().filter(|(_, outcome)| outcome.is_err()).count()))
+    let mut rows = Vec::new();
+    let mut failures = 0;
+    for (check, outcome) in checks {
+        match outcome {
+            Ok(detail) => rows.push(json!([check, "ok", detail])),
+            Err(error) => {
+                rows.push(json!([check, "FAILED", describe(&error)]));
+                failures += 1;
+            }
+        }
+    }
+    let table = Table { name: "checks", columns: vec!["check", "result", "detail"], rows };
+    Ok(Findings { table, failures })
+}
+
+/// Borrows something that several checks need. If it could not be read, each of those checks fails with the cause.
+fn required<T>(outcome: &anyhow::Result<T>) -> anyhow::Result<&T> {
+    outcome.as_ref().map_err(|error| anyhow!("{}", describe(error)))
 }
 
 async fn crds(client: &Client) -> anyhow::Result<String> {
@@ -71,11 +83,9 @@ async fn crds(client: &Client) -> anyhow::Result<String> {
 async fn webhooks(client: &Client) -> anyhow::Result<String> {
     let mutating = Api::<MutatingWebhookConfiguration>::all(client.clone()).get(INSTALL).await?.webhooks;
     let validating = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get(INSTALL).await?.webhooks;
-    let mut configs = mutating
-        .iter()
-        .flatten()
-        .map(|hook| &hook.client_config)
-        .chain(validating.iter().flatten().map(|hook| &hook.client_config));
+    let of_mutating = mutating.iter().flatten().map(|hook| &hook.client_config);
+    let of_validating = validating.iter().flatten().map(|hook| &hook.client_config);
+    let mut configs = of_mutating.chain(of_validating);
     ensure!(
         configs.all(|config| config.ca_bundle.is_some()),
         "a webhook has no CA yet; is the operator running?"
@@ -89,15 +99,21 @@ async fn certificates(client: &Client) -> anyhow::Result<String> {
         json!({"duration": "1s", "tres": {"gpu": 1}, "access": {"users": ["doctor"]}}),
     )?;
     let mut probe = GpuReservation::new("", spec);
-    (probe.metadata.name, probe.metadata.generate_name) = (None, Some("doctor-".into()));
+    probe.metadata.name = None;
+    probe.metadata.generate_name = Some("doctor-".into());
     Api::<GpuReservation>::all(client.clone())
         .create(&PostParams { dry_run: true, field_manager: None }, &probe)
         .await?;
     Ok("the API server trusts the operator, which answered a dry run".into())
 }
 
-async fn holder(client: &Client, home: anyhow::Result<&str>, name: &str) -> anyhow::Result<String> {
-    let lease = Api::<Lease>::namespaced(client.clone(), home?).get(name).await?.spec.unwrap_or_default();
+async fn lease_holder(
+    client: &Client,
+    namespace: &anyhow::Result<String>,
+    name: &str,
+) -> anyhow::Result<String> {
+    let api = Api::<Lease>::namespaced(client.clone(), required(namespace)?);
+    let lease = api.get(name).await?.spec.unwrap_or_default();
     let holder =
         lease.holder_identity.filter(|holder| !holder.is_empty()).context("nobody holds the Lease")?;
     let age = now() - lease.renew_time.map_or(0, |time| time.0.as_second());
@@ -111,27 +127,34 @@ async fn holder(client: &Client, home: anyhow::Result<&str>, name: &str) -> anyh
 /// Kubernetes supports a scheduler of the API server's minor version, or one older.
 async fn scheduler_version(
     client: &Client,
-    home: anyhow::Result<&str>,
-    cluster: &str,
+    namespace: &anyhow::Result<String>,
+    cluster_version: &str,
 ) -> anyhow::Result<String> {
-    let api = Api::<Deployment>::namespaced(client.clone(), home?);
+    let api = Api::<Deployment>::namespaced(client.clone(), required(namespace)?);
     let Some(deployment) = api.get_opt(INSTALL).await? else {
         return Ok("not checked, as no Deployment runs it".into());
     };
     let name = deployment.name_any();
-    let mut containers =
-        deployment.spec.into_iter().flat_map(|spec| spec.template.spec).flat_map(|pod| pod.containers);
-    let image =
-        containers.find(|container| container.name == "scheduler").and_then(|container| container.image);
-    let image = image.with_context(|| format!("Deployment {name} has no scheduler"))?;
-    let tag = image.split('@').next().and_then(|named| named.rsplit(':').next()).unwrap_or_default();
-    let minor = |version: &str| version.split('.').nth(1)?.parse::<i32>().ok();
-    let behind = minor(cluster)
-        .zip(minor(tag))
-        .map(|(cluster, ours)| cluster - ours)
-        .with_context(|| format!("{image} has no version"))?;
-    ensure!((0..=1).contains(&behind), "it is {tag}, and the cluster is {cluster}; run helm upgrade");
-    Ok(format!("{tag}, on {cluster}"))
+    let image = scheduler_image(deployment).with_context(|| format!("Deployment {name} has no scheduler"))?;
+    let without_digest = image.split('@').next().unwrap_or_default();
+    let tag = without_digest.rsplit(':').next().unwrap_or_default();
+    let (Some(cluster_minor), Some(scheduler_minor)) = (minor_version(cluster_version), minor_version(tag))
+    else {
+        bail!("{image} has no version");
+    };
+    let behind = cluster_minor - scheduler_minor;
+    ensure!((0..=1).contains(&behind), "it is {tag}, and the cluster is {cluster_version}; run helm upgrade");
+    Ok(format!("{tag}, on {cluster_version}"))
+}
+
+fn scheduler_image(deployment: Deployment) -> Option<String> {
+    let containers = deployment.spec?.template.spec?.containers;
+    containers.into_iter().find(|container| container.name == "scheduler")?.image
+}
+
+/// The 34 of `v1.34.2`.
+fn minor_version(version: &str) -> Option<i32> {
+    version.split('.').nth(1)?.parse().ok()
 }
 
 fn gpus(cluster: &Cluster) -> anyhow::Result<String> {
@@ -148,21 +171,21 @@ fn gpus(cluster: &Cluster) -> anyhow::Result<String> {
          can add in a GresPolicy's nodes.templates"
     );
     let mut detail = listed(counts.iter().map(|(kind, count)| format!("{count} {kind}")));
-    let to_come: BTreeSet<_> =
+    let of_templates: BTreeSet<_> =
         cluster.templates().flat_map(|template| &template.node.gpus).map(Gpu::label).collect();
-    if !to_come.is_empty() {
-        detail += &format!("; templates have {}", listed(to_come));
+    if !of_templates.is_empty() {
+        detail += &format!("; templates have {}", listed(of_templates));
     }
-    let untyped = nodes_that(cluster, |node| node.gpus.iter().any(|gpu| gpu.kind.is_none()));
+    let untyped = hostlist_where(cluster, |node| node.gpus.iter().any(|gpu| gpu.kind.is_none()));
     if !untyped.is_empty() {
         detail += &format!("; no label gives the type on {untyped}, so set {} there", keys::GPU_TYPE);
     }
     Ok(detail)
 }
 
-fn nodes_that(cluster: &Cluster, is_so: impl Fn(&Node) -> bool) -> String {
+fn hostlist_where(cluster: &Cluster, matches: impl Fn(&Node) -> bool) -> String {
     let nodes = cluster.node_infos().map(|node_info| &*node_info.node);
-    hostlist::compress(nodes.filter(|node| is_so(node)).map(|node| node.name.as_str()))
+    hostlist::compress(nodes.filter(|node| matches(node)).map(|node| node.name.as_str()))
 }
 
 fn dra(cluster: &Cluster) -> anyhow::Result<String> {
@@ -170,9 +193,9 @@ fn dra(cluster: &Cluster) -> anyhow::Result<String> {
         return Ok("not counted, as the cluster has no resource.k8s.io/v1".into());
     }
     let pools = &cluster.dra.pools;
-    let unknown = nodes_that(cluster, |node| pools.has_unknown_devices_on(&node.name));
+    let unknown = hostlist_where(cluster, |node| pools.has_unknown_devices_on(&node.name));
     ensure!(unknown.is_empty(), "a GPU driver lists devices of a type that we do not know on {unknown}");
-    let incomplete = nodes_that(cluster, |node| pools.is_incomplete_on(&node.name));
+    let incomplete = hostlist_where(cluster, |node| pools.is_incomplete_on(&node.name));
     ensure!(
         incomplete.is_empty(),
         "a GPU driver has published only some of its ResourceSlices for {incomplete}"

@@ -3,11 +3,13 @@
 use jiff::civil::{Date, DateTime, Time as TimeOfDay};
 use jiff::{ToSpan, Zoned};
 use kube::Client;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::connection::{Snapshot, Target, home, load_namespace, snapshot_at};
-use super::output::{Format, Table, number, time_for};
-use super::review::{ask, may_read_ledger};
+use super::connection::review::{ask, may_read_ledger};
+use super::connection::snapshot::{Snapshot, load_namespace, snapshot_at};
+use super::connection::{Target, operator_namespace};
+use super::output::console::print_stderr;
+use super::output::{Format, Table, number, times};
 use crate::parse::tres::Tres;
 use crate::parse::{Name, Parsed, keyword, quoted};
 use crate::quota::exceeded::{hours, minutes};
@@ -60,130 +62,187 @@ enum Unit {
     Hours,
 }
 
-/// Reads a date, and says whether it was given as the midnight at its start.
-fn day(text: &str) -> Parsed<(Date, bool)> {
-    let text = text.trim();
-    if let Ok(days) = keyword(text, &[("yesterday", -1), ("today", 0), ("now", 0), ("tomorrow", 1)]) {
-        return Ok((Zoned::now().date().saturating_add(days.days()), false));
-    }
-    match text.trim_end_matches(['Z', 'z']).parse::<DateTime>() {
-        Ok(at) if at.time() == TimeOfDay::midnight() => Ok((at.date(), text.contains([':', 'T', 't']))),
-        Ok(_) => Err("usage is kept by whole days, so give a date".into()),
-        Err(_) => Err(format!("{} is not a date, such as 2027-01-31, yesterday or today", quoted(text))),
+/// The value of `--from` or `--to`.
+enum Bound {
+    /// A whole day, such as `2027-01-31`.
+    Day(Date),
+    /// The midnight at which a day starts, such as `2027-01-31T00:00`.
+    StartOf(Date),
+}
+
+impl Bound {
+    fn parse(text: &str) -> Parsed<Self> {
+        let text = text.trim();
+        if let Ok(days) = keyword(text, &[("yesterday", -1), ("today", 0), ("now", 0), ("tomorrow", 1)]) {
+            return Ok(Self::Day(Zoned::now().date().saturating_add(days.days())));
+        }
+        let Ok(at) = text.trim_end_matches(['Z', 'z']).parse::<DateTime>() else {
+            return Err(format!("{} is not a date, such as 2027-01-31, yesterday or today", quoted(text)));
+        };
+        if at.time() != TimeOfDay::midnight() {
+            return Err("usage is kept by whole days, so give a date".into());
+        }
+        let has_time = text.contains([':', 'T', 't']);
+        Ok(if has_time { Self::StartOf(at.date()) } else { Self::Day(at.date()) })
     }
 }
 
 fn first_day(text: &str) -> Parsed<Date> {
-    Ok(day(text)?.0)
+    let (Bound::Day(date) | Bound::StartOf(date)) = Bound::parse(text)?;
+    Ok(date)
 }
 
 fn last_day(text: &str) -> Parsed<Date> {
-    day(text).map(|(date, is_midnight)| date.saturating_sub(i32::from(is_midnight).days()))
+    match Bound::parse(text)? {
+        Bound::Day(date) => Ok(date),
+        Bound::StartOf(date) => Ok(date.saturating_sub(1.day())),
+    }
 }
 
+impl Args {
+    fn has_usage_options(&self) -> bool {
+        self.from.is_some() || self.to.is_some() || !self.by.is_empty()
+    }
+
+    /// With no `namespace`, the query is for all namespaces.
+    fn query(&self, namespace: Option<&str>) -> Query {
+        Query {
+            namespace: namespace.map(Name::from),
+            by_namespace: self.by.is_empty() || self.by.contains(&By::Namespace),
+            by_user: self.by.contains(&By::User),
+            from: self.from,
+            to: self.to,
+            tres: self.tres.clone(),
+            in_hours: self.unit == Unit::Hours,
+            reader: None,
+        }
+    }
+}
+
+/// An administrator reads the ledger directly. Anyone else asks the operator, which answers for one namespace.
 pub async fn run(target: &Target, args: Args, format: Format) -> anyhow::Result<Vec<Table>> {
-    let is_dated = args.from.is_some() || args.to.is_some();
-    let is_for_usage = is_dated || !args.by.is_empty();
-    anyhow::ensure!(
-        !is_for_usage || args.topic != Some(Topic::Reservations),
-        "--by, --from and --to are for report usage"
-    );
+    let shows_usage = args.topic != Some(Topic::Reservations);
+    let shows_reservations = args.topic != Some(Topic::Usage) && !args.has_usage_options();
+    anyhow::ensure!(shows_usage || !args.has_usage_options(), "--by, --from and --to are for report usage");
     let client = target.connect().await?;
-    let home = home(&client).await?;
-    let (mut snapshot, is_admin) =
-        tokio::try_join!(snapshot_at(&client, &home), may_read_ledger(&client, &home))?;
+    let operator_namespace = operator_namespace(&client).await?;
+    let (mut snapshot, is_admin) = tokio::try_join!(
+        snapshot_at(&client, &operator_namespace),
+        may_read_ledger(&client, &operator_namespace)
+    )?;
     let mut tables = Vec::new();
-    if args.topic != Some(Topic::Reservations) {
-        if target.all_namespaces && !is_admin {
-            super::tell(&format!(
-                "Warning: you may not read the ledger, so this is only for namespace {}",
-                client.default_namespace()
+    if shows_usage && is_admin {
+        let query = args.query(target.namespace.as_deref());
+        let report = read_usage(&client, &operator_namespace, &mut snapshot, &query).await?;
+        tables.push(usage_table(report, &query, format));
+    } else if shows_usage {
+        let namespace = client.default_namespace();
+        if target.all_namespaces {
+            print_stderr(&format!(
+                "Warning: you may not read the ledger, so this is only for namespace {namespace}"
             ));
         }
-        let own = (!is_admin).then(|| client.default_namespace());
-        let query = Query {
-            namespace: target.namespace.as_deref().or(own).map(Name::from),
-            by_namespace: args.by.is_empty() || args.by.contains(&By::Namespace),
-            by_user: args.by.contains(&By::User),
-            from: args.from,
-            to: args.to,
-            tres: args.tres,
-            in_hours: args.unit == Unit::Hours,
-            reader: None,
-        };
-        let report = if is_admin {
-            read(&client, &home, &mut snapshot, &query).await?
-        } else {
-            ask(&client, Question::Usage(query.clone())).await?
-        };
-        tables.push(usage(report, &query, format));
+        let query = args.query(Some(namespace));
+        let report = ask(&client, Question::Usage(query.clone())).await?;
+        tables.push(usage_table(report, &query, format));
     }
-    if args.topic != Some(Topic::Usage) && !is_for_usage {
+    if shows_reservations {
         let stored = if is_admin {
-            Store::new(&client, &home).reservations().await?
+            Store::new(&client, &operator_namespace).reservations().await?
         } else {
             ask(&client, Question::Reservations).await?
         };
-        tables.push(reservations(&snapshot, stored, args.unit, format));
+        tables.push(reservations_table(&snapshot, stored, args.unit, format));
     }
     Ok(tables)
 }
 
-async fn read(client: &Client, home: &str, snapshot: &mut Snapshot, query: &Query) -> anyhow::Result<Report> {
-    // A deleted namespace still has past usage, so it is no error if it is not found.
+async fn read_usage(
+    client: &Client,
+    operator_namespace: &str,
+    snapshot: &mut Snapshot,
+    query: &Query,
+) -> anyhow::Result<Report> {
+    // A deleted namespace still has past usage, so it is no error if the namespace is not found.
     if let Some(name) = &query.namespace
         && let Err(error) = load_namespace(client, &mut snapshot.cluster, name).await
         && !matches!(error.downcast_ref(), Some(kube::Error::Api(status)) if status.is_not_found())
     {
         return Err(error);
     }
-    report::usage(client, home, &snapshot.cluster, query, snapshot.now).await
+    report::usage(client, operator_namespace, &snapshot.cluster, query, snapshot.now).await
 }
 
-fn usage(Report { rows, warnings }: Report, query: &Query, format: Format) -> Table {
+/// Also prints the report's warnings.
+fn usage_table(Report { rows, warnings }: Report, query: &Query, format: Format) -> Table {
     for warning in warnings {
-        super::tell(&format!("Warning: {warning}"));
+        print_stderr(&format!("Warning: {warning}"));
     }
-    let row = |Row { policy, who, start, end, tres, used, budget, left, promised }| {
-        let user = match &who.user {
-            Users::Named(user) => Some(user.as_str()),
-            Users::Others => Some("(others)"),
-            Users::Unknown => Some("(unknown)"),
-            Users::All => None,
-        };
-        let names = [policy.as_str(), who.namespace.as_deref().unwrap_or("(all)")].into_iter().chain(user);
-        let times = [start, end].map(|at| json!(at.map(|at| time_for(format, at))));
-        let amounts = [Some(used), budget, left, promised].map(|text| json!(text.map(number)));
-        names.map(|name| json!(name)).chain(times).chain([json!(tres)]).chain(amounts).collect()
-    };
+    let mut columns = vec!["policy", "namespace"];
+    if query.by_user {
+        columns.push("user");
+    }
     let used = if query.in_hours { "usedHours" } else { "usedMinutes" };
-    let names = ["policy", "namespace"].into_iter().chain(query.by_user.then_some("user"));
-    let columns = names.chain(["start", "end", "tres", used, "budget", "left", "promised"]).collect();
-    Table { name: "usage", columns, rows: rows.into_iter().map(row).collect() }
+    columns.extend(["start", "end", "tres", used, "budget", "left", "promised"]);
+    Table { name: "usage", columns, rows: rows.into_iter().map(|row| usage_cells(row, format)).collect() }
 }
 
-/// The table of the reservations that there are, and then of those that were deleted.
-fn reservations(snapshot: &Snapshot, mut stored: Vec<ReservationUse>, unit: Unit, format: Format) -> Table {
+fn usage_cells(row: Row, format: Format) -> Value {
+    let mut cells = vec![json!(row.policy), json!(row.who.namespace.as_deref().unwrap_or("(all)"))];
+    match &row.who.user {
+        Users::Named(user) => cells.push(json!(user)),
+        Users::Others => cells.push(json!("(others)")),
+        Users::Unknown => cells.push(json!("(unknown)")),
+        Users::All => {}
+    }
+    cells.extend([
+        json!(row.start.map(|at| times::for_table(format, at))),
+        json!(row.end.map(|at| times::for_table(format, at))),
+        json!(row.tres),
+        number(row.used),
+        json!(row.budget.map(number)),
+        json!(row.left.map(number)),
+        json!(row.promised.map(number)),
+    ]);
+    cells.into()
+}
+
+/// Lists the reservations that exist, and then the deleted ones, which only the `stored` records still have.
+fn reservations_table(snapshot: &Snapshot, stored: Vec<ReservationUse>, unit: Unit, format: Format) -> Table {
     let Snapshot { cluster, objects, now, .. } = snapshot;
-    stored.retain(|one| {
-        cluster.reservation(&one.name).is_none_or(|entry| objects.first_made(&entry.reservation) != one.made)
-    });
-    let live = cluster.reservations().filter_map(|entry| {
-        Some((
-            objects.use_of(entry, *now)?,
-            json!(objects.reservations.get(&entry.reservation.name)?.status.phase),
-        ))
-    });
-    let (show, used, idle): (fn(&Tres, i128) -> String, _, _) = match unit {
-        Unit::Minutes => (minutes, "usedMinutes", "idleMinutes"),
-        Unit::Hours => (hours, "usedHours", "idleHours"),
+    let mut rows = Vec::new();
+    for entry in cluster.reservations() {
+        if let Some(usage) = objects.use_of(entry, *now)
+            && let Some(object) = objects.reservations.get(&entry.reservation.name)
+        {
+            rows.push(reservation_cells(&usage, json!(object.status.phase), unit, format));
+        }
+    }
+    for usage in stored {
+        // A newer reservation may have the name of a deleted one.
+        let exists = cluster
+            .reservation(&usage.name)
+            .is_some_and(|entry| objects.first_made(&entry.reservation) == usage.made);
+        if !exists {
+            rows.push(reservation_cells(&usage, json!("Deleted"), unit, format));
+        }
+    }
+    let mut columns = vec!["reservation", "phase", "start", "gpus"];
+    match unit {
+        Unit::Minutes => columns.extend(["usedMinutes", "idleMinutes"]),
+        Unit::Hours => columns.extend(["usedHours", "idleHours"]),
+    }
+    Table { name: "reservations", columns, rows }
+}
+
+fn reservation_cells(usage: &ReservationUse, phase: Value, unit: Unit, format: Format) -> Value {
+    let gpu = Tres::new("gpu", None);
+    let in_unit = |gpu_seconds: i128| match unit {
+        Unit::Minutes => number(minutes(&gpu, gpu_seconds)),
+        Unit::Hours => number(hours(&gpu, gpu_seconds)),
     };
-    let row = |(one, phase): (ReservationUse, _)| {
-        let seconds =
-            [one.used_gpu_seconds, one.held_gpu_seconds.saturating_sub(one.used_gpu_seconds).max(0)];
-        let [used, idle] = seconds.map(|seconds| number(show(&Tres::new("gpu", None), seconds.into())));
-        json!([one.name, phase, time_for(format, one.start), one.gpus, used, idle])
-    };
-    let rows = live.chain(stored.into_iter().map(|one| (one, json!("Deleted")))).map(row).collect();
-    Table { name: "reservations", columns: vec!["reservation", "phase", "start", "gpus", used, idle], rows }
+    let idle_gpu_seconds = usage.held_gpu_seconds.saturating_sub(usage.used_gpu_seconds).max(0);
+    let used = in_unit(usage.used_gpu_seconds.into());
+    let idle = in_unit(idle_gpu_seconds.into());
+    json!([usage.name, phase, times::for_table(format, usage.start), usage.gpus, used, idle])
 }

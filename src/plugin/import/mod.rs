@@ -26,7 +26,7 @@ use self::limits::Accounting;
 use self::manifests::Manifests;
 pub use self::nodes::label_word;
 pub use self::read::files::MAX_BYTES;
-use super::tell;
+use super::output::console::print_stderr;
 use crate::parse::time::Time;
 use crate::runtime::clock::now;
 
@@ -45,7 +45,7 @@ pub fn run(paths: &[PathBuf]) -> anyhow::Result<String> {
         Ok(bytes)
     };
     let Imported { yaml, notes } = convert(paths, &read, &TimeZone::system(), now())?;
-    notes.iter().for_each(|note| tell(note));
+    notes.iter().for_each(|note| print_stderr(note));
     Ok(yaml)
 }
 

@@ -10,7 +10,7 @@ use super::manifests::Manifests;
 use super::notes::Notes;
 use super::site::{Entity, Place, Setting, Site, lower};
 use crate::parse::{Name, listed};
-use crate::plugin::sbatch::QOS_SUFFIX;
+use crate::plugin::slurm_names::QOS_SUFFIX;
 
 /// The QOS that every site has.
 const NORMAL: &str = "normal";

@@ -10,13 +10,18 @@ use jiff::tz::TimeZone;
 use kube::ResourceExt;
 use serde_json::json;
 
-use super::connection::{Conflict, Target, list_reservations, load_namespace, snapshot};
-use super::output::{self, Format};
+use self::store::WriteMode;
+use super::connection::snapshot::{load_namespace, snapshot};
+use super::connection::write::Conflict;
+use super::connection::{Target, list_reservations};
+use super::output::console::print_stderr;
+use super::output::{self, Format, times};
 use super::scontrol::{Kind, Words};
-use super::tell;
 use crate::api::{GpuReservation, keys};
+use crate::model::cluster::Cluster;
 use crate::model::pod::submitter::Submitter;
-use crate::parse::time;
+use crate::model::reservation::Reservation;
+use crate::parse::time::{self, Time};
 use crate::reservation::{allowance, booking, unmet};
 use crate::runtime::clock::now;
 
@@ -35,7 +40,7 @@ pub struct Change {
     dry_run: Option<DryRun>,
 }
 
-/// A new object from these words. It is a GpuBooking if they say so.
+/// A new object from these words. It gets a namespace, and so is a GpuBooking, if the words ask for a booking.
 async fn new_object(target: &Target, words: &Words, name: &str) -> anyhow::Result<GpuReservation> {
     let mut object = GpuReservation::new(name, Default::default());
     if words.kind == Some(Kind::Booking) {
@@ -58,31 +63,30 @@ pub async fn create(target: &Target, change: Change, format: Format) -> anyhow::
     let mut object = new_object(target, &words, words.name.as_deref().unwrap_or_default()).await?;
     store::parse(&object)?;
     object.metadata.name = words.name.clone().or_else(|| store::free_name(&object, |_| false));
-    let unsent = answer(&object, "created (dry run)", format)?;
+    let dry_run_output = render(&object, "created (dry run)", format)?;
     if change.dry_run == Some(DryRun::Client) {
-        return Ok(unsent);
+        return Ok(dry_run_output);
     }
     let client = target.connect().await?;
     if words.name.is_none() {
         let taken: HashSet<_> = list_reservations(&client).await?.iter().map(GpuReservation::key).collect();
         object.metadata.name = store::free_name(&object, |key| taken.contains(key));
     }
-    warn(store::judge(&client, &object).await?);
+    print_warnings(store::judge(&client, &object).await?);
     if change.dry_run.is_some() {
-        return answer(&object, "created (dry run)", format);
+        return render(&object, "created (dry run)", format);
     }
-    answer(&store::create(&client, &object).await?, "created", format)
+    render(&store::create(&client, &object).await?, "created", format)
 }
 
-fn warn(warnings: Vec<String>) {
+fn print_warnings(warnings: Vec<String>) {
     for warning in warnings {
-        tell(&format!(
-            "{}: {warning}",
-            if warning.starts_with(allowance::COSTS) { "Note" } else { "Warning" }
-        ));
+        let level = if warning.starts_with(allowance::COSTS) { "Note" } else { "Warning" };
+        print_stderr(&format!("{level}: {warning}"));
     }
 }
 
+/// If someone else writes the object meanwhile, the change is applied afresh to what they wrote.
 pub async fn update(target: &Target, change: Change, format: Format) -> anyhow::Result<String> {
     let words = Words::parse(&change.words)?;
     let name =
@@ -93,40 +97,41 @@ pub async fn update(target: &Target, change: Change, format: Format) -> anyhow::
         let mut object = store::find(&client, &words, name).await?;
         words.apply(&mut object, &TimeZone::system(), now())?;
         store::parse(&object)?;
-        let unsent = answer(&object, "updated (dry run)", format)?;
+        let dry_run_output = render(&object, "updated (dry run)", format)?;
         if change.dry_run == Some(DryRun::Client) {
-            return Ok(unsent);
+            return Ok(dry_run_output);
         }
-        let (stored, warnings) = match store::write(&client, &object, change.dry_run.is_some()).await {
+        let mode = if change.dry_run.is_some() { WriteMode::DryRun } else { WriteMode::Persist };
+        let (stored, warnings) = match store::write(&client, &object, mode).await {
             Err(error) if error.is::<Conflict>() => continue,
             written => written?,
         };
-        warn(warnings);
-        return match change.dry_run {
-            Some(_) => Ok(unsent),
-            None => answer(
-                &store::await_booked(&client, &stored).await.context("the change is stored")?,
-                "updated",
-                format,
-            ),
-        };
+        print_warnings(warnings);
+        if mode == WriteMode::DryRun {
+            return Ok(dry_run_output);
+        }
+        let updated = store::await_booked(&client, &stored).await.context("the change is stored")?;
+        return render(&updated, "updated", format);
     }
 }
 
 pub async fn delete(target: &Target, words: &[String]) -> anyhow::Result<String> {
     let words = Words::parse(words)?;
-    let (Some(name), true) = (&words.name, words.is_only_a_name()) else {
-        bail!("give only a name, as in: delete reservation lab")
-    };
+    let usage = "give only a name, as in: delete reservation lab";
+    ensure!(words.is_only_a_name(), usage);
+    let name = words.name.as_deref().context(usage)?;
     let client = target.connect().await?;
     let object = store::find(&client, &words, name).await?;
     store::delete(&client, &object).await?;
-    answer(&object, "deleted", Format::Text)
+    render(&object, "deleted", Format::Text)
 }
 
-fn answer(object: &GpuReservation, what: &str, format: Format) -> anyhow::Result<String> {
+/// The object's manifest, or as text a line such as `Reservation created: lab`.
+fn render(object: &GpuReservation, action: &str, format: Format) -> anyhow::Result<String> {
     let kind = object.kind_name().trim_start_matches("Gpu");
-    output::document(&store::manifest(object)?, format, || format!("{kind} {what}: {}\n", object.name_any()))
+    output::document(&store::manifest(object)?, format, || {
+        format!("{kind} {action}: {}\n", object.name_any())
+    })
 }
 
 pub async fn when(target: &Target, words: &[String], format: Format) -> anyhow::Result<String> {
@@ -135,7 +140,7 @@ pub async fn when(target: &Target, words: &[String], format: Format) -> anyhow::
         words.has("Duration") && !words.has("EndTime"),
         "give a Duration and no EndTime, as in: when TRES=gpu=4 Duration=2h"
     );
-    // The name is empty so that no existing reservation's booking is mistaken for this one's.
+    // The name is empty so that no existing reservation's assignment is mistaken for the new object's.
     let mut object = new_object(target, &words, "").await?;
     object.spec.access = Some(serde_json::from_value(json!({"users": ["anyone"]}))?);
     let partition = store::parse(&object)?.demand.partition.clone();
@@ -148,22 +153,27 @@ pub async fn when(target: &Target, words: &[String], format: Format) -> anyhow::
         object.annotations_mut().insert(keys::GRANT.into(), json!(grant).to_string());
     }
     let reservation = store::parse(&object)?;
-    let (cluster, now) = (&snapshot.cluster, snapshot.now);
-    ensure!(reservation.timing.schedule(now).current(now).is_some(), "its time has passed");
-    reservation
-        .demand
-        .tres()
-        .iter()
-        .try_for_each(|(tres, _)| cluster.catalog.check_consumable(tres))
-        .map_err(anyhow::Error::msg)?;
-    let start = match booking::book(cluster, &reservation, None, now) {
-        Ok(booking) => booking.schedule.start.max(now),
-        Err(unmet) if unmet.is_about_time() => unmet::earliest_start(cluster, &reservation, now, usize::MAX)
-            .with_context(|| {
-                format!("no start can be promised, as what is in the way has no end: {}", unmet.message)
-            })?,
-        Err(unmet) => bail!(unmet.message),
+    let start = earliest_start(&snapshot.cluster, &reservation, snapshot.now)?;
+    let text = || {
+        let shown = if start == snapshot.now { "now".into() } else { times::local(start) };
+        format!("StartTime={shown}\n")
     };
-    let text = || format!("StartTime={}\n", if start == now { "now".into() } else { output::local(start) });
     output::document(&json!({"startTime": time::show(start)}), format, text)
+}
+
+fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time) -> anyhow::Result<Time> {
+    ensure!(reservation.timing.schedule(now).current(now).is_some(), "its time has passed");
+    for (tres, _) in reservation.demand.tres().iter() {
+        cluster.catalog.check_consumable(tres).map_err(anyhow::Error::msg)?;
+    }
+    match booking::book(cluster, reservation, None, now) {
+        Ok(assignment) => Ok(assignment.schedule.start.max(now)),
+        Err(unmet) if unmet.is_about_time() => {
+            let later = unmet::earliest_start(cluster, reservation, now, usize::MAX);
+            later.with_context(|| {
+                format!("no start can be promised, as what is in the way has no end: {}", unmet.message)
+            })
+        }
+        Err(unmet) => bail!(unmet.message),
+    }
 }

@@ -8,11 +8,11 @@ use kube::core::Request;
 use kube::{Api, Client, Resource, ResourceExt};
 use serde::Serialize;
 
-use crate::api::booking::split;
+use crate::api::booking;
 use crate::api::{GpuBooking, GpuReservation, keys};
 use crate::model::reservation::Reservation;
 use crate::parse::Invalid;
-use crate::plugin::connection::send;
+use crate::plugin::connection::write::send;
 use crate::plugin::scontrol::{Kind, Words, object_name};
 use crate::runtime::clock::now;
 use crate::validation::reservation::{HAS_PASSED, STAYS_PENDING};
@@ -22,18 +22,20 @@ const BOOKING_TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Reads the object that has this [key](GpuReservation::key).
 pub async fn get(client: &Client, key: &str) -> kube::Result<GpuReservation> {
-    match split(key) {
+    match booking::split(key) {
         (Some(namespace), name) => {
-            Ok((&Api::<GpuBooking>::namespaced(client.clone(), namespace).get(name).await?).into())
+            let booking = Api::<GpuBooking>::namespaced(client.clone(), namespace).get(name).await?;
+            Ok(GpuReservation::from(&booking))
         }
         (None, name) => Api::all(client.clone()).get(name).await,
     }
 }
 
-/// The object that a command names. The word `reservation` also finds the namespace's booking, as scontrol has only that.
+/// The object that a command names. The word `reservation` also finds a GpuBooking of the namespace, since scontrol
+/// has no other word.
 pub async fn find(client: &Client, words: &Words, name: &str) -> anyhow::Result<GpuReservation> {
     let namespace = words.namespace.as_deref().unwrap_or(client.default_namespace());
-    let key = crate::api::booking::key(namespace, name);
+    let key = booking::key(namespace, name);
     if words.kind == Some(Kind::Booking) {
         return Ok(get(client, &key).await?);
     }
@@ -46,7 +48,7 @@ pub async fn find(client: &Client, words: &Words, name: &str) -> anyhow::Result<
     }
 }
 
-/// An object in its own kind.
+/// An object as the API server has it: a GpuBooking if it has a namespace, or else a GpuReservation.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum Manifest {
@@ -63,7 +65,7 @@ pub fn manifest(object: &GpuReservation) -> Result<Manifest, Invalid> {
     })
 }
 
-/// Reads the object by the operator's rules. A new booking has been granted nothing yet.
+/// Reads the object by the operator's rules. A new GpuBooking has no grant yet, so it is given an empty one.
 pub fn parse(object: &GpuReservation) -> Result<Reservation, Invalid> {
     manifest(object)?;
     let mut object = object.clone();
@@ -72,22 +74,25 @@ pub fn parse(object: &GpuReservation) -> Result<Reservation, Invalid> {
 }
 
 /// Picks an unused name as Slurm does, after the first namespace, user or group that has access: `physics-1`,
-/// `physics-2` and so on. A booking would hide a reservation of its name from its pods, so it avoids those too.
+/// `physics-2` and so on. A GpuBooking avoids the names of GpuReservations too, since it would hide such a
+/// reservation from the pods of its namespace. `is_taken` is asked about [keys](GpuReservation::key).
 pub fn free_name(object: &GpuReservation, is_taken: impl Fn(&str) -> bool) -> Option<String> {
-    let lists =
+    let access_lists =
         object.spec.access.iter().flat_map(|access| [&access.namespaces, &access.users, &access.groups]);
-    let first = object.metadata.namespace.iter().chain(lists.flatten().flatten()).next();
-    let stem = first.and_then(|first| object_name(first).ok()).filter(|stem| stem.len() < 56);
-    let is_own = |name: &str| {
-        object.namespace().is_some_and(|namespace| is_taken(&crate::api::booking::key(&namespace, name)))
-    };
-    let mut names = (1..).map(|number| format!("{}-{number}", stem.as_deref().unwrap_or("resv")));
-    names.find(|name| !is_taken(name) && !is_own(name))
+    let first_with_access = access_lists.flatten().flatten().next();
+    let owner = object.metadata.namespace.as_ref().or(first_with_access);
+    let stem = owner.and_then(|owner| object_name(owner).ok()).filter(|stem| stem.len() < 56);
+    let stem = stem.as_deref().unwrap_or("resv");
+    let is_taken_by_booking =
+        |name: &str| object.namespace().is_some_and(|namespace| is_taken(&booking::key(&namespace, name)));
+    let mut names = (1..).map(|number| format!("{stem}-{number}"));
+    names.find(|name| !is_taken(name) && !is_taken_by_booking(name))
 }
 
-/// Has the operator judge the object in a dry run, and returns its warnings. It is an error if it would hold nothing.
+/// Has the operator judge the object in a dry run, and returns its warnings. It is an error if the object
+/// would hold nothing.
 pub async fn judge(client: &Client, object: &GpuReservation) -> anyhow::Result<Vec<String>> {
-    let (_, warnings) = write(client, object, true).await?;
+    let (_, warnings) = write(client, object, WriteMode::DryRun).await?;
     for warning in &warnings {
         ensure!(warning != HAS_PASSED, "its time has passed, so nothing was created");
         if let Some(cause) = warning.strip_prefix(STAYS_PENDING) {
@@ -99,7 +104,7 @@ pub async fn judge(client: &Client, object: &GpuReservation) -> anyhow::Result<V
 
 /// Creates the object and waits until it is booked. If it cannot be, it is deleted again.
 pub async fn create(client: &Client, object: &GpuReservation) -> anyhow::Result<GpuReservation> {
-    let (created, _) = write(client, object, false).await?;
+    let (created, _) = write(client, object, WriteMode::Persist).await?;
     let outcome = await_booked(client, &created).await;
     if let Err(error) = &outcome {
         delete(client, &created)
@@ -112,8 +117,8 @@ pub async fn create(client: &Client, object: &GpuReservation) -> anyhow::Result<
 /// Deletes this very object, and not one that has since been made under its name.
 pub async fn delete(client: &Client, object: &GpuReservation) -> anyhow::Result<()> {
     let preconditions = Some(Preconditions { uid: object.uid(), resource_version: None });
-    let request = collection(object)
-        .delete(&object.name_any(), &DeleteParams { preconditions, ..DeleteParams::default() })?;
+    let params = DeleteParams { preconditions, ..DeleteParams::default() };
+    let request = collection(object).delete(&object.name_any(), &params)?;
     client.request_text(request).await?;
     Ok(())
 }
@@ -125,22 +130,30 @@ fn collection(object: &GpuReservation) -> Request {
     })
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum WriteMode {
+    /// The API server and the operator judge the object, but nothing is stored.
+    DryRun,
+    Persist,
+}
+
 /// Creates or replaces the object, and returns it with the operator's warnings.
 pub async fn write(
     client: &Client,
     object: &GpuReservation,
-    dry_run: bool,
+    mode: WriteMode,
 ) -> anyhow::Result<(GpuReservation, Vec<String>)> {
-    let (request, params) = (collection(object), PostParams { dry_run, field_manager: None });
-    let (body, exists) = (serde_json::to_vec(&manifest(object)?)?, object.uid().is_some());
+    let params = PostParams { dry_run: mode == WriteMode::DryRun, field_manager: None };
+    let body = serde_json::to_vec(&manifest(object)?)?;
+    let exists = object.uid().is_some();
     let request = if exists {
-        request.replace(&object.name_any(), &params, body)
+        collection(object).replace(&object.name_any(), &params, body)?
     } else {
-        request.create(&params, body)
-    }?;
+        collection(object).create(&params, body)?
+    };
     let (body, warnings) = send(client, request).await?;
     let stored = match object.metadata.namespace {
-        Some(_) => (&serde_json::from_slice::<GpuBooking>(&body)?).into(),
+        Some(_) => GpuReservation::from(&serde_json::from_slice::<GpuBooking>(&body)?),
         None => serde_json::from_slice(&body)?,
     };
     Ok((stored, warnings))
@@ -153,11 +166,12 @@ pub async fn await_booked(client: &Client, written: &GpuReservation) -> anyhow::
     while began.elapsed() < BOOKING_TIMEOUT {
         let object = get(client, &written.key()).await?;
         let mut conditions = object.status.iter().flat_map(|status| &status.conditions);
-        match conditions
-            .find(|found| found.type_ == "Booked" && found.observed_generation >= written.metadata.generation)
-        {
-            Some(booked) if booked.status == "True" => return Ok(object),
-            Some(booked) => bail!("it is not booked: {}", booked.message),
+        let verdict = conditions.find(|condition| {
+            condition.type_ == "Booked" && condition.observed_generation >= written.metadata.generation
+        });
+        match verdict {
+            Some(verdict) if verdict.status == "True" => return Ok(object),
+            Some(verdict) => bail!("it is not booked: {}", verdict.message),
             None => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }

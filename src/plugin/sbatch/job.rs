@@ -8,10 +8,10 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
+use super::nodes;
 use super::options::Options;
 use super::shape::{Shape, bytes};
 use super::variables::{self, Names, literal};
-use super::{QOS_SUFFIX, nodes};
 use crate::api::keys;
 use crate::model::cluster::Cluster;
 use crate::model::pod::{OptIns, Pod};
@@ -19,6 +19,7 @@ use crate::model::resource_list::CPU;
 use crate::parse::array::Array;
 use crate::parse::{Name, Parsed, as_object_name, duration, quantity, quoted, slug};
 use crate::plugin::scontrol::COMMENT;
+use crate::plugin::slurm_names::QOS_SUFFIX;
 
 const SCRIPT: &str = "sbatch.gres.dev/script";
 const FOLDER: &str = "/var/spool/sbatch";

@@ -20,13 +20,11 @@ use kube::Client;
 use self::job::{DEFAULT_IMAGE, Request, Submission};
 use self::options::{Given, Level, Options, Treatment, Word};
 use self::script::Script;
-use super::connection::{Listed, Snapshot, Target, list_all, load_namespace, rules_and_nodes};
+use super::connection::snapshot::{Listed, Snapshot, load_namespace, rules_and_nodes};
+use super::connection::{Target, list_all};
+use super::output::console::{print_stderr, print_stdout};
 use super::output::{self, Format};
-use super::{say, tell};
 use crate::model::cluster::Cluster;
-
-/// The import adds this to the name of a QOS if a partition has the same name.
-pub const QOS_SUFFIX: &str = "-qos";
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run(mut target: Target, words: Vec<OsString>) -> anyhow::Result<ExitCode> {
@@ -40,7 +38,7 @@ pub async fn run(mut target: Target, words: Vec<OsString>) -> anyhow::Result<Exi
         typed.iter().filter(move |given| given.option.long == name).map(|given| given.value.clone())
     };
     if values("help").chain(values("usage")).next().is_some() {
-        return say(&help()).map(|()| ExitCode::SUCCESS);
+        return print_stdout(&help()).map(|()| ExitCode::SUCCESS);
     }
     let (script, default_name) = match (values("wrap").next_back(), rest.first()) {
         (Some(command), None) => (Script::wrapping(&command)?, "wrap".into()),
@@ -111,12 +109,12 @@ pub async fn run(mut target: Target, words: Vec<OsString>) -> anyhow::Result<Exi
     warnings
         .iter()
         .filter(|_| !options.has("quiet"))
-        .for_each(|warning| tell(&format!("Warning: {warning}")));
+        .for_each(|warning| print_stderr(&format!("Warning: {warning}")));
     match client {
         Some(client) if !options.has("dry-run") && !options.has("test-only") => {
             let name = submit::create(&client, &submission).await?;
             if options.has("parsable") || !options.has("quiet") {
-                say(&format!(
+                print_stdout(&format!(
                     "{}{name}\n",
                     if options.has("parsable") { "" } else { "Submitted batch job " }
                 ))?;
@@ -124,7 +122,7 @@ pub async fn run(mut target: Target, words: Vec<OsString>) -> anyhow::Result<Exi
             if options.has("wait") { submit::wait(&client, &name).await } else { Ok(ExitCode::SUCCESS) }
         }
         _ if options.has("dry-run") => print(&submission, &options).map(|()| ExitCode::SUCCESS),
-        _ => say("The job would be accepted\n").map(|()| ExitCode::SUCCESS),
+        _ => print_stdout("The job would be accepted\n").map(|()| ExitCode::SUCCESS),
     }
 }
 
@@ -161,7 +159,7 @@ fn print(Submission { job, service, .. }: &Submission, options: &Options) -> any
         if options.text("output") == Some("json") { (Format::Json, "") } else { (Format::Yaml, "---\n") };
     let documents =
         [job].into_iter().chain(service).map(|object| output::document(object, format, String::new));
-    say(&documents.collect::<Result<Vec<_>, _>>()?.join(between))
+    print_stdout(&documents.collect::<Result<Vec<_>, _>>()?.join(between))
 }
 
 fn help() -> String {

@@ -11,7 +11,7 @@ use crate::model::cluster::Cluster;
 use crate::model::gpu::labels::product_keys;
 use crate::model::node::Node;
 use crate::parse::{Parsed, is_same_name, quoted};
-use crate::plugin::import::label_word;
+use crate::plugin::slurm_names::label_word;
 
 /// The most terms that the affinity may have, and requirements in all of them.
 const MAX_REQUIREMENTS: usize = 1000;

@@ -13,8 +13,8 @@ use serde_json::{Value, json};
 
 use super::job::Submission;
 use crate::admission::workload::WOULD_BE_REFUSED;
-use crate::plugin::connection::send;
-use crate::plugin::tell;
+use crate::plugin::connection::write::send;
+use crate::plugin::output::console::print_stderr;
 
 /// Creates an object. A field that its kind does not have is an error.
 async fn post<K: Resource<DynamicType = ()>>(
@@ -98,6 +98,6 @@ pub async fn wait(client: &Client, name: &str) -> anyhow::Result<ExitCode> {
         .flatten();
     let highest =
         containers.filter_map(|container| u8::try_from(container.state?.terminated?.exit_code).ok()).max();
-    tell(&format!("Job {name} has failed; see kubectl gres explain job/{name}"));
+    print_stderr(&format!("Job {name} has failed; see kubectl gres explain job/{name}"));
     Ok(ExitCode::from(highest.unwrap_or(1).max(1)))
 }

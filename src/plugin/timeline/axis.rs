@@ -1,13 +1,14 @@
 //! The stretch of time that a timeline shows, with ticks on round times of a zone's clock.
 
-use jiff::civil::{DateTime, Weekday};
+use jiff::ToSpan;
+use jiff::civil::{DateTime, DateTimeSeries, Weekday};
 use jiff::tz::TimeZone;
-use jiff::{Timestamp, ToSpan};
 
 use crate::parse::time::{self, DAY, HOUR, MINUTE, Seconds, Time};
-use crate::plugin::output::in_zone;
+use crate::plugin::output::times::in_zone;
 
 const MONTH: Seconds = 31 * DAY;
+/// The times that may lie between two ticks.
 const STEPS: [Seconds; 19] = [
     MINUTE,
     2 * MINUTE,
@@ -55,27 +56,44 @@ impl Axis {
     /// if it is at the start of a day.
     pub fn ticks(&self, parts: i64) -> Vec<(Time, String)> {
         let step = STEPS.into_iter().find(|step| step * parts >= self.span()).unwrap_or(MONTH);
-        let day = self.zone.to_datetime(time::timestamp(self.from).unwrap_or_default()).start_of_day();
-        let series = match step {
-            MONTH.. => day.first_of_month().series((step / MONTH).months()),
-            _ if step >= 7 * DAY => {
-                day.saturating_sub(day.weekday().since(Weekday::Monday).days()).series(step.seconds())
+        let mut ticks = Vec::new();
+        let mut earliest = self.from;
+        for clock in self.round_times(step) {
+            let Ok(timestamp) = self.zone.to_timestamp(clock) else { continue };
+            let at = timestamp.as_second();
+            if at >= self.until {
+                break;
             }
-            _ => day.series(step.seconds()),
-        };
-        let tick = |clock: DateTime| {
-            let at = self.zone.to_timestamp(clock).ok().map(Timestamp::as_second)?;
-            let pattern = match clock == clock.start_of_day() {
-                true if step >= MONTH => "%b %Y",
-                true => "%a %-d %b",
-                false => "%H:%M",
-            };
-            Some((at, in_zone(at, &self.zone, pattern)))
-        };
-        // Where the clock skips an hour, the times in that hour stand for later ones, which come again.
-        let mut next = self.from;
-        let ticks = series.filter_map(tick).take_while(|&(at, _)| at < self.until);
-        ticks.filter(|&(at, _)| at >= next && std::mem::replace(&mut next, at + 1) <= at).collect()
+            // If the clock skips from 02:00 to 03:00, both stand for the same instant, which gets only one tick.
+            if at >= earliest {
+                ticks.push((at, in_zone(at, &self.zone, label_pattern(clock, step))));
+                earliest = at + 1;
+            }
+        }
+        ticks
+    }
+
+    /// Times on the zone's clock that are `step` apart, from the start of the axis's first day, week or month.
+    fn round_times(&self, step: Seconds) -> DateTimeSeries {
+        let first_day = self.zone.to_datetime(time::timestamp(self.from).unwrap_or_default()).start_of_day();
+        if step >= MONTH {
+            first_day.first_of_month().series((step / MONTH).months())
+        } else if step >= 7 * DAY {
+            let monday = first_day.saturating_sub(first_day.weekday().since(Weekday::Monday).days());
+            monday.series(step.seconds())
+        } else {
+            first_day.series(step.seconds())
+        }
+    }
+}
+
+fn label_pattern(clock: DateTime, step: Seconds) -> &'static str {
+    if clock != clock.start_of_day() {
+        "%H:%M"
+    } else if step >= MONTH {
+        "%b %Y"
+    } else {
+        "%a %-d %b"
     }
 }
 

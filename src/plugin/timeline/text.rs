@@ -1,81 +1,86 @@
-//! The timeline for a terminal.
+//! The timeline for a terminal: sparklines for each lane, and then a table of reservations.
 
 use serde_json::json;
 
-use super::{Bar, Kind, Lane, Timeline, peaks, steps_of};
+use super::axis::Axis;
+use super::lanes::{By, Kind, Lane, NamedLane, Timeline};
 use crate::parse::printable;
-use crate::plugin::output::{self, Table};
+use crate::plugin::output::{Format, Table, times};
 
 const COLUMNS: i64 = 48;
 const TICKS: i64 = 4;
-const ROWS: [(&str, Kind); 5] = [
-    ("running", Kind::Running),
+/// The rows below a lane's row of running pods. Each is shown only if the lane has bars of its kind.
+const OPTIONAL_ROWS: [(&str, Kind); 4] = [
     ("reserved", Kind::Reserved),
     ("planned", Kind::Planned),
     ("maintenance", Kind::Maintenance),
     ("down", Kind::Down),
 ];
 
-impl Timeline {
-    /// A sparkline of the lane's bars of one kind. Each column shows the largest fraction of the lane's GPUs that they
-    /// take during that column's time.
-    fn spark(&self, lane: &Lane, kind: Kind) -> String {
-        let at = |column| self.axis.from + self.axis.span() * column / COLUMNS;
-        let steps = steps_of(lane.bars.iter().filter(|(bar, _)| bar.kind == kind));
-        let column = |most: i64| {
-            let eighths = (most.max(0) as u128 * 8).div_ceil(lane.gpus.max(1) as u128).min(8) as usize;
-            match kind {
-                Kind::Maintenance | Kind::Down => ['·', '░', '▒'][eighths.min(1) + eighths / 8],
-                _ => ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths],
-            }
-        };
-        peaks(steps, (0..COLUMNS).map(|column| (at(column), at(column + 1)))).map(column).collect()
-    }
-
-    pub(super) fn text(&self, lanes: &[(String, Lane)]) -> String {
-        let width = lanes.iter().map(|(name, _)| name.len()).max().unwrap_or(0).min(32);
-        let mut ticks = String::new();
-        for (at, label) in self.axis.ticks(TICKS) {
-            let column = ((at - self.axis.from) * COLUMNS / self.axis.span()) as usize;
-            ticks = format!("{ticks:column$}|{label}");
-        }
-        let mut text = format!("{:width$}  GPUS {:12}{ticks}\n", "", "");
-        for (name, lane) in lanes {
-            for (title, kind) in ROWS {
-                if kind == Kind::Running {
-                    text += &format!(
-                        "{:width$} {:5} {title:12}{}\n",
-                        printable(name),
-                        lane.gpus,
-                        self.spark(lane, kind)
-                    );
-                } else if lane.bars.keys().any(|bar| bar.kind == kind) {
-                    text += &format!("{:width$}       {title:12}{}\n", "", self.spark(lane, kind));
-                }
+pub(super) fn render(timeline: &Timeline, lanes: &[NamedLane]) -> String {
+    let axis = &timeline.axis;
+    let width = lanes.iter().map(|named| named.name.len()).max().unwrap_or(0).min(32);
+    let mut text = format!("{:width$}  GPUS {:12}{}\n", "", "", tick_labels(axis));
+    for NamedLane { name, lane } in lanes {
+        let running = sparkline(axis, lane, Kind::Running);
+        text += &format!("{:width$} {:5} {:12}{running}\n", printable(name), lane.gpus, "running");
+        for (title, kind) in OPTIONAL_ROWS {
+            if lane.bars.keys().any(|bar| bar.kind == kind) {
+                text += &format!("{:width$}       {title:12}{}\n", "", sparkline(axis, lane, kind));
             }
         }
-        let bookings = self.bookings();
-        if !bookings.rows.is_empty() {
-            text = text + "\n" + &bookings.text(true);
-        }
-        text
     }
+    let reservations = reservations_table(timeline);
+    if !reservations.rows.is_empty() {
+        text += "\n";
+        text += &reservations.text(Format::Wide);
+    }
+    text
+}
 
-    fn bookings(&self) -> Table {
-        let mut bars: Vec<_> = self
-            .types
-            .iter()
-            .flat_map(|(name, lane)| lane.bars.iter().map(move |(bar, gpus)| (bar, name, gpus)))
-            .collect();
-        bars.retain(|(bar, ..)| matches!(bar.kind, Kind::Reserved | Kind::Maintenance));
-        bars.sort_by_key(|(bar, ..)| bar.start);
-        let row = |(bar, name, gpus): (&Bar, _, _)| {
-            json!([bar.reservation, output::local(bar.start), output::local(bar.end), gpus, name])
-        };
-        Table {
-            name: "bookings",
-            columns: vec!["reservation", "start", "end", "gpus", "gpuType"],
-            rows: bars.into_iter().map(row).collect(),
+fn tick_labels(axis: &Axis) -> String {
+    let mut line = String::new();
+    for (at, label) in axis.ticks(TICKS) {
+        let column = ((at - axis.from) * COLUMNS / axis.span()) as usize;
+        line = format!("{line:column$}|{label}");
+    }
+    line
+}
+
+/// Draws the lane's bars of one kind. Each column shows the largest fraction of the lane's GPUs that those bars
+/// take during the column's time.
+fn sparkline(axis: &Axis, lane: &Lane, kind: Kind) -> String {
+    let start_of = |column| axis.from + axis.span() * column / COLUMNS;
+    let columns = (0..COLUMNS).map(|column| start_of(column)..start_of(column + 1));
+    let peaks = lane.gpus_of_bars(|bar| bar.kind == kind).peaks(columns);
+    peaks.into_iter().map(|peak| symbol(kind, peak, lane.gpus)).collect()
+}
+
+fn symbol(kind: Kind, taken: i64, gpus: i64) -> char {
+    let eighths = (taken.max(0) as u128 * 8).div_ceil(gpus.max(1) as u128).min(8) as usize;
+    match (kind, eighths) {
+        (Kind::Maintenance | Kind::Down, 1..=7) => '░',
+        (Kind::Maintenance | Kind::Down, 8) => '▒',
+        _ => ['·', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'][eighths],
+    }
+}
+
+/// One row for each occurrence of a reservation and each type of GPU that it holds.
+fn reservations_table(timeline: &Timeline) -> Table {
+    let mut rows_by_start = Vec::new();
+    for NamedLane { name, lane } in timeline.lanes(By::Type) {
+        for (bar, gpus) in &lane.bars {
+            if matches!(bar.kind, Kind::Reserved | Kind::Maintenance) {
+                let row =
+                    json!([bar.reservation, times::local(bar.start), times::local(bar.end), gpus, name]);
+                rows_by_start.push((bar.start, row));
+            }
         }
+    }
+    rows_by_start.sort_by_key(|&(start, _)| start);
+    Table {
+        name: "bookings",
+        columns: vec!["reservation", "start", "end", "gpus", "gpuType"],
+        rows: rows_by_start.into_iter().map(|(_, row)| row).collect(),
     }
 }

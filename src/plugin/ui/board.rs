@@ -13,8 +13,8 @@ use kube::{Api, ResourceExt};
 use maud::{Markup, html};
 use serde::Deserialize;
 
+use super::app::{App, zone_of};
 use super::page::annotation;
-use super::{App, zone_of};
 use crate::api::booking::split;
 use crate::api::objects::PodObject;
 use crate::model::reservation::Reservation;
@@ -22,11 +22,12 @@ use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::tres_list::show_tres;
 use crate::parse::duration;
 use crate::parse::time::{self, NEVER};
-use crate::plugin::connection::{Snapshot, load_claims, load_namespace};
-use crate::plugin::review::ask;
+use crate::plugin::connection::review::ask;
+use crate::plugin::connection::snapshot::{Snapshot, load_claims, load_namespace};
+use crate::plugin::output::console::describe;
+use crate::plugin::pod_display;
 use crate::plugin::scontrol::COMMENT;
 use crate::plugin::timeline::{Axis, By, Timeline, page::lanes};
-use crate::plugin::{describe, queue};
 use crate::report::Question;
 use crate::report::budget::Budget;
 use crate::reservation::allowance::allowances;
@@ -187,13 +188,13 @@ fn pods(app: &App, snapshot: &Snapshot, axis: &Axis, objects: &[PodObject]) -> M
         @if pods.is_empty() { p.muted { "No pod of this namespace waits." } }
         ul.rows {
             @for (pod, object) in pods.iter().take(MOST_PODS) {
-                @let waiting = queue::waiting(&snapshot.cluster, pod, object);
+                @let waiting = pod_display::waiting(&snapshot.cluster, pod, object);
                 @let advice = waiting.reason.iter().flat_map(|reason| reason.advice(&snapshot.cluster, pod, snapshot.now));
                 li.yours[pod.user == app.user] {
                     p {
                         b { (pod.name) } " " (waiting.word)
                         @if let Some(plan) = snapshot.plan_of(&pod.uid) { ", planned for " (axis.show(plan.start)) }
-                        span.muted { " " (queue::tres(&snapshot.cluster, pod, object)) }
+                        span.muted { " " (pod_display::tres(&snapshot.cluster, pod, object)) }
                     }
                     p.muted { (super::form::in_local_time(&waiting.text, &axis.zone)) }
                     @for help in advice { p.muted { "What would help: " (super::form::in_local_time(&help, &axis.zone)) } }

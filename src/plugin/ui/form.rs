@@ -9,14 +9,14 @@ use kube::ResourceExt;
 use maud::{Markup, html};
 use serde::{Deserialize, Serialize};
 
+use super::app::{App, zone_of};
 use super::page::annotation;
-use super::{App, zone_of};
 use crate::api::GpuReservation;
 use crate::parse::time::{self, NEVER, Time};
 use crate::parse::{Invalid, quoted, slurm_time};
-use crate::plugin::describe;
-use crate::plugin::output::in_zone;
-use crate::plugin::reserve::store;
+use crate::plugin::output::console::describe;
+use crate::plugin::output::times::in_zone;
+use crate::plugin::reserve::store::{self, WriteMode};
 use crate::plugin::scontrol::Words;
 use crate::reservation::unmet::COULD_START;
 use crate::runtime::clock::now;
@@ -104,7 +104,7 @@ async fn answer(app: &App, form: &Form, is_meant: bool) -> Answer {
             .map(|window| (window.start, window.end));
         let notes = match form.key.is_empty() {
             true => store::judge(&app.client, &object).await?,
-            false => store::write(&app.client, &object, true).await?.1,
+            false => store::write(&app.client, &object, WriteMode::DryRun).await?.1,
         };
         let (lead, name) =
             (if is_meant { keep(app, &object).await? } else { "It fits".into() }, object.name_any());
@@ -127,7 +127,7 @@ async fn keep(app: &App, object: &GpuReservation) -> anyhow::Result<String> {
     if object.uid().is_none() {
         return Ok(format!("{} is booked", store::create(&app.client, object).await?.name_any()));
     }
-    let (stored, _) = store::write(&app.client, object, false).await?;
+    let (stored, _) = store::write(&app.client, object, WriteMode::Persist).await?;
     Ok(format!("{} is changed", store::await_booked(&app.client, &stored).await?.name_any()))
 }
 

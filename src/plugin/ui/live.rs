@@ -17,7 +17,7 @@ use crate::api::booking::split;
 use crate::api::dra::{ClassObject, SliceObject};
 use crate::api::objects::NodeObject;
 use crate::api::{GpuBooking, GpuReservation, GresPolicy, TieredResource};
-use crate::plugin::connection::{Listed, Snapshot, summary};
+use crate::plugin::connection::snapshot::{Listed, Snapshot, summary};
 
 /// The kinds that the user may not watch, each with the API server's message.
 type Refusals = Arc<Mutex<BTreeMap<String, String>>>;

@@ -1,5 +1,6 @@
 //! `ui`: a calendar in the browser. The plugin serves it on loopback, and does everything with the user's own credentials.
 
+mod app;
 mod board;
 mod form;
 mod guard;
@@ -15,16 +16,15 @@ use anyhow::Context;
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
-use kube::Client;
 use serde_json::json;
 use tokio::net::TcpListener;
 
+use self::app::{App, Rights};
 use self::live::Live;
-use super::connection::{Target, home};
-use super::review::{may, own_name};
-use super::{tell, timeline};
-use crate::api::booking::split;
-use crate::parse::time::parse_zone;
+use super::connection::review::{may, own_username};
+use super::connection::{Target, operator_namespace};
+use super::output::console::print_stderr;
+use super::timeline;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -34,39 +34,6 @@ pub struct Args {
     /// Only print the address
     #[arg(long)]
     no_open: bool,
-}
-
-struct App {
-    client: Client,
-    live: Live,
-    user: String,
-    rights: Rights,
-}
-
-/// What the page offers. The API server decides what is allowed.
-struct Rights {
-    books_here: bool,
-    books_anywhere: bool,
-    reserves: bool,
-}
-
-impl App {
-    fn namespace(&self) -> &str {
-        self.client.default_namespace()
-    }
-
-    fn may_change(&self, key: &str) -> bool {
-        match split(key).0 {
-            Some(namespace) if namespace == self.namespace() => self.rights.books_here,
-            Some(_) => self.rights.books_anywhere,
-            None => self.rights.reserves,
-        }
-    }
-}
-
-/// The browser's time zone, or this machine's if that is unknown to us.
-fn zone_of(name: &str) -> jiff::tz::TimeZone {
-    parse_zone(name).unwrap_or_else(|_| jiff::tz::TimeZone::system())
 }
 
 pub async fn run(target: &Target, Args { port, no_open }: Args) -> anyhow::Result<()> {
@@ -81,8 +48,8 @@ pub async fn run(target: &Target, Args { port, no_open }: Args) -> anyhow::Resul
         )
     };
     let (live, user, books_here, books_anywhere, reserves) = tokio::try_join!(
-        Live::start(&client, home(&client).await?),
-        own_name(&client),
+        Live::start(&client, operator_namespace(&client).await?),
+        own_username(&client),
         may_create("gpubookings", client.default_namespace()),
         may_create("gpubookings", ""),
         may_create("gpureservations", ""),
@@ -107,10 +74,10 @@ pub async fn run(target: &Target, Args { port, no_open }: Args) -> anyhow::Resul
     let (routes, secret) = guard::around(routes)?;
     let address = format!("http://{}/{secret}/", listener.local_addr()?);
     writeln!(std::io::stdout(), "{address}")?;
-    tell("Whoever has this address can book as you. Press Ctrl-C to stop.");
+    print_stderr("Whoever has this address can book as you. Press Ctrl-C to stop.");
     let opening = async {
         if !no_open && let Err(error) = open_browser(&address).await {
-            tell(&format!("Open the address yourself, as no browser started: {error}"));
+            print_stderr(&format!("Open the address yourself, as no browser started: {error}"));
         }
         std::future::pending().await
     };

@@ -6,8 +6,8 @@ use axum::extract::State;
 use axum::response::Html;
 use maud::{DOCTYPE, Markup, html};
 
-use super::App;
-use crate::plugin::timeline::page::legend;
+use super::app::App;
+use crate::plugin::timeline::page::calendar_legend;
 
 pub async fn show(State(app): State<Arc<App>>) -> Html<String> {
     let page = html! {
@@ -31,7 +31,7 @@ pub async fn show(State(app): State<Arc<App>>) -> Html<String> {
                 }
                 main {
                     #calendar { p.muted { "Reading the cluster…" } }
-                    (legend(true))
+                    (calendar_legend())
                     .columns {
                         (form(&app))
                         div { #budget {} #bookings {} #pods {} }

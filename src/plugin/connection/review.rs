@@ -1,4 +1,4 @@
-//! Asks the operator for what the caller may not read in the ledger.
+//! Asks about the caller by creating reviews: who they are, what they may do, and their part of the ledger.
 
 use anyhow::{Context, anyhow};
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
@@ -8,9 +8,11 @@ use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, from_value, json};
 
+use super::write::cause_of_denial;
 use crate::api::review::{UsageReview, UsageReviewSpec};
 use crate::report::Question;
 
+/// Asks the operator for figures from the ledger, which the caller may not be allowed to read directly.
 pub async fn ask<T: DeserializeOwned>(client: &Client, question: Question) -> anyhow::Result<T> {
     let review = UsageReview::new("own", UsageReviewSpec { question: json!(question), ..Default::default() });
     let params = PostParams { dry_run: true, ..PostParams::default() };
@@ -20,16 +22,12 @@ pub async fn ask<T: DeserializeOwned>(client: &Client, question: Question) -> an
     }
 }
 
-/// A webhook's own words, without those that the API server puts before them.
-pub fn cause_of_denial(message: &str) -> &str {
-    message.split_once("denied the request: ").map_or(message, |(_, cause)| cause)
+/// Whether the caller may read the ledger, and with it every user's name.
+pub async fn may_read_ledger(client: &Client, operator_namespace: &str) -> anyhow::Result<bool> {
+    may(client, json!({"namespace": operator_namespace, "resource": "configmaps", "verb": "list"})).await
 }
 
-/// Whether the caller may read the ledger in the operator's namespace `home`, and with it every user's name.
-pub async fn may_read_ledger(client: &Client, home: &str) -> anyhow::Result<bool> {
-    may(client, json!({"namespace": home, "resource": "configmaps", "verb": "list"})).await
-}
-
+/// Whether RBAC allows the caller what these `resourceAttributes` describe.
 pub async fn may(client: &Client, attributes: Value) -> anyhow::Result<bool> {
     let review: SelfSubjectAccessReview =
         from_value(json!({"metadata": {}, "spec": {"resourceAttributes": attributes}}))?;
@@ -37,7 +35,7 @@ pub async fn may(client: &Client, attributes: Value) -> anyhow::Result<bool> {
     Ok(answered.status.is_some_and(|status| status.allowed))
 }
 
-pub async fn own_name(client: &Client) -> anyhow::Result<String> {
+pub async fn own_username(client: &Client) -> anyhow::Result<String> {
     let answered =
         Api::all(client.clone()).create(&PostParams::default(), &SelfSubjectReview::default()).await?;
     Ok(answered.status.and_then(|status| status.user_info?.username).unwrap_or_default())

@@ -1,0 +1,42 @@
+//! Sends writes to the API server, and reads the webhooks' warnings and denials.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
+use kube::Client;
+
+/// Someone else has written the object since we read it.
+#[derive(Debug)]
+pub struct Conflict;
+
+impl std::fmt::Display for Conflict {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("it has changed in the meantime; try again")
+    }
+}
+
+/// Sends a request, and returns the answer's body with its warnings, which kube's `Api` drops.
+pub async fn send(
+    client: &Client,
+    request: http::Request<Vec<u8>>,
+) -> anyhow::Result<(Vec<u8>, Vec<String>)> {
+    let is_update = request.method() == http::Method::PUT;
+    let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
+    let body = body.collect_bytes().await?;
+    anyhow::ensure!(!is_update || head.status != http::StatusCode::CONFLICT, Conflict);
+    if !head.status.is_success() {
+        let message = serde_json::from_slice::<Status>(&body).ok().and_then(|status| status.message);
+        anyhow::bail!("{}", cause_of_denial(&message.unwrap_or(head.status.to_string())));
+    }
+    let warnings = head.headers.get_all(http::header::WARNING).into_iter().filter_map(warning_text);
+    Ok((body.into(), warnings.collect()))
+}
+
+/// A Warning header has the form `299 - "text"`.
+fn warning_text(header: &http::HeaderValue) -> Option<String> {
+    let quoted = header.as_bytes().strip_prefix(b"299 - ")?;
+    serde_json::from_slice(quoted).ok()
+}
+
+/// A webhook's own words, without the prefix that the API server puts before them.
+pub fn cause_of_denial(message: &str) -> &str {
+    message.split_once("denied the request: ").map_or(message, |(_, cause)| cause)
+}

@@ -1,0 +1,185 @@
+//! Works out what a timeline shows. A *lane* stands for the GPUs of one type, on one node or in the whole cluster. Its
+//! *bars* are what takes up those GPUs.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use serde::Serialize;
+
+use super::axis::Axis;
+use super::steps::Steps;
+use crate::model::gpu::Gpu;
+use crate::model::node::Health;
+use crate::model::node_info::NodeInfo;
+use crate::model::reservation::Flag;
+use crate::model::resource_list::ResourceList;
+use crate::parse::time::{NEVER, Time};
+use crate::parse::{Name, hostlist};
+use crate::plugin::connection::snapshot::Snapshot;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum By {
+    Node,
+    Type,
+}
+
+/// Pods that end together, or one occurrence of a reservation.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Bar {
+    pub kind: Kind,
+    pub start: Time,
+    pub end: Time,
+    /// For running pods, this is the reservation that they run in.
+    pub reservation: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Kind {
+    Reserved,
+    Maintenance,
+    /// Nodes that are not ready, or cordoned.
+    Down,
+    /// Room that the queue keeps for waiting pods.
+    Planned,
+    Running,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Lane {
+    pub gpu_type: Name,
+    pub gpus: i64,
+    /// Each bar, with the number of GPUs that it takes.
+    pub bars: BTreeMap<Bar, i64>,
+    /// The GPUs that are not free. Each GPU counts once, although bars may overlap.
+    taken: Steps,
+}
+
+impl Lane {
+    fn of_node(snapshot: &Snapshot, node_info: &NodeInfo, gpu: &Gpu, axis: &Axis) -> Self {
+        let now = snapshot.now;
+        let node = &node_info.node;
+        let mut lane =
+            Self { gpu_type: gpu.label().into(), gpus: node.installed.get(&gpu.resource), ..Self::default() };
+        for timed in snapshot.cluster.timed_pods(node_info, now) {
+            let reservation = timed.owner_of.map(|entry| entry.reservation.name.clone());
+            let bar = Bar { kind: Kind::Running, start: now, end: timed.until, reservation };
+            lane.add_bar(bar, timed.pod.amounts.get(&gpu.resource));
+        }
+        for hold in node_info.holds() {
+            let kind = if hold.reservation.has(Flag::Maint) { Kind::Maintenance } else { Kind::Reserved };
+            let windows = hold.assignment.schedule.windows(now.max(axis.from));
+            for window in windows.take_while(|window| window.start < axis.until) {
+                let reservation = Some(hold.reservation.name.clone());
+                let bar = Bar { kind, start: window.start, end: window.released, reservation };
+                lane.add_bar(bar, hold.amounts.get(&gpu.resource));
+            }
+        }
+        for plan in snapshot.plans.iter().filter(|plan| plan.node == node.name && plan.start < axis.until) {
+            let bar = Bar { kind: Kind::Planned, start: plan.start, end: plan.end, reservation: None };
+            lane.add_bar(bar, ResourceList::parse(&plan.amounts).get(&gpu.resource));
+        }
+        if node.health != Health::Up {
+            lane.add_bar(Bar { kind: Kind::Down, start: now, end: NEVER, reservation: None }, lane.gpus);
+        }
+        // A reservation's own bar covers the GPUs of the pods that run in it.
+        let is_of_owners = |bar: &Bar| bar.kind == Kind::Running && bar.reservation.is_some();
+        lane.taken = lane.gpus_of_bars(|bar| !is_of_owners(bar)).capped(lane.gpus);
+        lane
+    }
+
+    fn add_bar(&mut self, bar: Bar, gpus: i64) {
+        if gpus > 0 {
+            let sum = self.bars.entry(bar).or_default();
+            *sum = sum.saturating_add(gpus);
+        }
+    }
+
+    /// Adds a node's lane to the lane of its GPU type.
+    fn add_lane(&mut self, of_node: &Self) {
+        self.gpu_type = of_node.gpu_type.clone();
+        self.gpus = self.gpus.saturating_add(of_node.gpus);
+        for (bar, &gpus) in &of_node.bars {
+            self.add_bar(bar.clone(), gpus);
+        }
+        self.taken.add_all(&of_node.taken);
+    }
+
+    /// The sum over time of the bars that count.
+    pub fn gpus_of_bars(&self, counts: impl Fn(&Bar) -> bool) -> Steps {
+        let mut steps = Steps::default();
+        for (bar, &gpus) in &self.bars {
+            if counts(bar) {
+                steps.add(bar.start..bar.end, gpus);
+            }
+        }
+        steps
+    }
+
+    /// The fewest GPUs that are free at any time in each of these intervals, which must come in order.
+    pub fn free_throughout(&self, intervals: impl Iterator<Item = Range<Time>>) -> Vec<i64> {
+        let most_taken = self.taken.peaks(intervals);
+        most_taken.into_iter().map(|taken| self.gpus.saturating_sub(taken).max(0)).collect()
+    }
+}
+
+pub(super) struct NamedLane {
+    /// A GPU type, or a hostlist.
+    pub name: String,
+    pub lane: Lane,
+}
+
+pub struct Timeline {
+    pub(super) now: Time,
+    pub(super) axis: Axis,
+    /// How many nodes have GPUs.
+    pub(super) node_count: usize,
+    by_type: Vec<NamedLane>,
+    /// Nodes that look the same share a lane.
+    by_node: Vec<NamedLane>,
+}
+
+impl Timeline {
+    pub fn of(snapshot: &Snapshot, axis: Axis) -> Self {
+        let cluster = &snapshot.cluster;
+        let mut nodes_by_lane = BTreeMap::<Lane, Vec<&str>>::new();
+        let mut lanes_by_type = BTreeMap::<&str, Lane>::new();
+        for node_info in cluster.node_infos() {
+            for gpu in &node_info.node.gpus {
+                let lane = Lane::of_node(snapshot, node_info, gpu, &axis);
+                lanes_by_type.entry(gpu.label()).or_default().add_lane(&lane);
+                nodes_by_lane.entry(lane).or_default().push(&node_info.node.name);
+            }
+        }
+        let by_type = lanes_by_type.into_iter().map(|(name, lane)| NamedLane { name: name.into(), lane });
+        Self {
+            now: snapshot.now,
+            axis,
+            node_count: cluster.node_infos().filter(|node_info| !node_info.node.gpus.is_empty()).count(),
+            by_type: by_type.collect(),
+            by_node: named_by_hostlist(nodes_by_lane),
+        }
+    }
+
+    pub(super) fn lanes(&self, by: By) -> &[NamedLane] {
+        match by {
+            By::Node => &self.by_node,
+            By::Type => &self.by_type,
+        }
+    }
+
+    pub fn gpu_types(&self) -> impl Iterator<Item = &str> {
+        self.by_type.iter().map(|named| named.name.as_str())
+    }
+}
+
+/// The lanes in the order of their first nodes, in which `gpu9` comes before `gpu10`.
+fn named_by_hostlist(nodes_by_lane: BTreeMap<Lane, Vec<&str>>) -> Vec<NamedLane> {
+    let mut lanes: Vec<_> = nodes_by_lane.into_iter().collect();
+    lanes.sort_by_key(|(_, nodes)| {
+        let first = nodes[0];
+        let prefix = first.trim_end_matches(|c: char| c.is_ascii_digit());
+        (prefix, first.len(), first)
+    });
+    lanes.into_iter().map(|(lane, nodes)| NamedLane { name: hostlist::compress(nodes), lane }).collect()
+}
