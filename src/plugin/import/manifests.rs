@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::notes::Notes;
-use super::site::Place;
+use super::setting::Place;
 use crate::api::GresPolicy;
 use crate::model::policy::Policy;
 use crate::parse::time::Time;
@@ -30,8 +30,9 @@ impl Manifests {
         Ok(())
     }
 
-    /// One of Slurm's names as Kubernetes takes it. Letter case and `_` need no note, since pods may spell it either way.
-    pub fn name_for(&mut self, name: &str, place: &Place) -> anyhow::Result<Name> {
+    /// One of Slurm's names as Kubernetes takes it. `Lab_1` becomes `lab-1` with no note, since pods may use either
+    /// spelling. `lab.1` becomes `lab-1` too, but with a note, since pods must then use the new spelling.
+    pub fn kubernetes_name(&mut self, name: &str, place: &Place) -> anyhow::Result<Name> {
         let spelt = slug(name);
         if spelt.is_empty() {
             return Err(
@@ -45,25 +46,28 @@ impl Manifests {
     }
 
     /// Takes a name for a policy, and says whether it was free.
-    pub fn claim(&mut self, name: &Name) -> bool {
+    pub fn take_policy_name(&mut self, name: &Name) -> bool {
         self.policy_names.insert(name.clone())
     }
 
-    /// Adds a policy under a name that [`Self::claim`] has given. It is checked as the operator will check it.
-    pub fn policy(&mut self, name: &str, spec: Value, place: &Place) -> anyhow::Result<()> {
+    /// Adds a policy under a name that [`Self::take_policy_name`] has taken. It is checked as the operator will check it.
+    pub fn add_policy(&mut self, name: &str, spec: Value, place: &Place) -> anyhow::Result<()> {
         let object = GresPolicy::new(name, serde_json::from_value(spec).map_err(|cause| place.error(cause))?);
         Policy::parse(&object, self.now)
             .map_err(|invalid| place.error(format_args!("GresPolicy {name} would be refused: {invalid}")))?;
         self.add(&object)
     }
 
-    /// Adds a policy that no pod names, so that a number can set it apart from another of its name.
-    pub fn helper_policy(&mut self, stem: &str, spec: Value, place: &Place) -> anyhow::Result<()> {
-        // A dot is in no name that comes from Slurm's.
-        let names = (1..).map(|number| {
-            Name::from(if number == 1 { format!("slurm.{stem}") } else { format!("slurm.{stem}.{number}") })
-        });
-        let name = names.into_iter().find(|name| self.claim(name)).unwrap_or_default();
-        self.policy(&name, spec, place)
+    /// Adds a policy that no pod names, and whose name therefore does not matter. It is `slurm.STEM`, or if that is
+    /// taken `slurm.STEM.2` and so on.
+    pub fn add_helper_policy(&mut self, stem: &str, spec: Value, place: &Place) -> anyhow::Result<()> {
+        // A name that comes from Slurm has no dot, so these names cannot clash with a partition's or a QOS's.
+        let mut name = Name::from(format!("slurm.{stem}"));
+        let mut number = 1;
+        while !self.take_policy_name(&name) {
+            number += 1;
+            name = format!("slurm.{stem}.{number}").into();
+        }
+        self.add_policy(&name, spec, place)
     }
 }

@@ -1,9 +1,12 @@
 //! `import`: turns Slurm's configuration into manifests.
 //!
-//! [`read`] gathers the settings of all files into a [`site::Site`]. Each later step takes out those that it carries over,
-//! and whatever is left goes into the [`notes`], so nothing can be dropped in silence.
+//! [`read`] gathers the settings of all files into a [`site::Site`]. Each later step takes out the settings that it
+//! carries over, and whatever is left goes into the [`notes`], so nothing can be dropped in silence.
 
+mod account_limits;
+mod accounting;
 mod accounts;
+mod leftovers;
 mod limits;
 mod manifests;
 mod nodes;
@@ -11,20 +14,20 @@ mod notes;
 mod partitions;
 mod qos;
 mod read;
-mod reasons;
 mod reservations;
+mod setting;
 mod shares;
 mod site;
 
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use jiff::tz::TimeZone;
 
+use self::accounting::Accounting;
 use self::accounts::Tree;
-use self::limits::Accounting;
 use self::manifests::Manifests;
-pub use self::nodes::label_word;
+use self::qos::grants::Grants;
 pub use self::read::files::MAX_BYTES;
 use super::output::console::print_stderr;
 use crate::parse::time::Time;
@@ -36,20 +39,27 @@ pub struct Imported {
 }
 
 pub fn run(paths: &[PathBuf]) -> anyhow::Result<String> {
-    let read = |path: &Path| {
-        let (mut bytes, most) = (Vec::new(), MAX_BYTES as u64 + 1);
-        match path == "-" {
-            true => std::io::stdin().take(most).read_to_end(&mut bytes),
-            false => std::fs::File::open(path)?.take(most).read_to_end(&mut bytes),
-        }?;
-        Ok(bytes)
-    };
-    let Imported { yaml, notes } = convert(paths, &read, &TimeZone::system(), now())?;
-    notes.iter().for_each(|note| print_stderr(note));
+    let Imported { yaml, notes } = convert(paths, &read_file, &TimeZone::system(), now())?;
+    for note in notes {
+        print_stderr(&note);
+    }
     Ok(yaml)
 }
 
-/// `zone` is that of the times which scontrol printed.
+/// Reads a file, or for `-` the standard input. It stops one byte past [`MAX_BYTES`], which is enough to tell that
+/// the file is too large.
+fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let limit = MAX_BYTES as u64 + 1;
+    let mut bytes = Vec::new();
+    if path == "-" {
+        io::stdin().take(limit).read_to_end(&mut bytes)?;
+    } else {
+        std::fs::File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
+/// `zone` is the time zone in which scontrol printed its times.
 pub fn convert(
     paths: &[PathBuf],
     read: &read::files::Reader,
@@ -61,12 +71,12 @@ pub fn convert(
     let tree = Tree::of(&mut site, &mut out)?;
     let gres = nodes::carry(&mut site, &mut out)?;
     let accounting = Accounting::of(&mut site, gres, &mut out.notes)?;
-    let grants = qos::Grants::of(&mut site, &tree, &mut out.notes);
-    let partitions_of_qos = partitions::carry(&mut site, &tree, &accounting, &mut out)?;
-    qos::carry(&mut site, &tree, grants, &partitions_of_qos, &accounting, &mut out)?;
-    accounts::carry_limits(&mut site, &tree, &accounting, &mut out)?;
+    let grants = Grants::of(&mut site, &tree, &mut out.notes);
+    let partitions_by_qos = partitions::carry(&mut site, &tree, &accounting, &mut out)?;
+    qos::carry(&mut site, &tree, grants, &partitions_by_qos, &accounting, &mut out)?;
+    account_limits::carry(&mut site, &tree, &accounting, &mut out)?;
     shares::carry(&mut site, &tree, &accounting, &mut out)?;
     reservations::carry(&mut site, &tree, zone, &mut out)?;
-    reasons::list_the_rest(site, &mut out.notes);
+    leftovers::note_all(site, &mut out.notes);
     Ok(Imported { yaml: out.yaml, notes: out.notes.lines() })
 }

@@ -1,15 +1,17 @@
 //! What the administrator is told beside the manifests. The same note for many lines is given once.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt::{Display, Write};
+use std::fmt::Display;
 
-use super::site::{Place, Setting};
+use super::setting::{Place, Setting};
 use crate::parse::{Name, printable};
 
 #[derive(Default)]
 pub struct Notes {
+    /// The text of each note, and the lines that it is about.
     places: BTreeMap<String, BTreeSet<Place>>,
-    /// The settings that bear on nobody's share, each once although a `DEFAULT` line hands it on.
+    /// The settings that need no note, and are only counted. A setting of a `DEFAULT` line counts once, although many
+    /// nodes or partitions inherit it.
     passed_over: BTreeSet<(Place, Name)>,
 }
 
@@ -22,9 +24,10 @@ impl Notes {
         self.add(place, format!("not carried over: {text}"));
     }
 
+    /// Like [`Self::left_out`], for one setting.
     pub fn dropped(&mut self, setting: &Setting, reason: impl Display) {
-        let space = if setting.tres.is_empty() { "" } else { " of " };
-        self.left_out(&setting.place, format_args!("{}{space}{}: {reason}", setting.key, setting.tres));
+        let of = if setting.tres.is_empty() { "" } else { " of " };
+        self.left_out(&setting.place, format_args!("{}{of}{}: {reason}", setting.key, setting.tres));
     }
 
     pub fn differs(&mut self, place: &Place, text: impl Display) {
@@ -39,30 +42,41 @@ impl Notes {
         self.passed_over.insert((setting.place.clone(), setting.key.clone()));
     }
 
+    /// The notes in the order of their places, and then the count of the settings that were passed over.
     pub fn lines(self) -> Vec<String> {
-        let mut notes =
-            Vec::from_iter(self.places.into_iter().map(|(text, places)| (Vec::from_iter(places), text)));
+        let mut notes = Vec::<(Vec<Place>, String)>::new();
+        for (text, places) in self.places {
+            notes.push((places.into_iter().collect(), text));
+        }
         notes.sort();
+        let mut lines: Vec<_> = notes
+            .into_iter()
+            .map(|(places, text)| printable(&format!("{}: {text}", show_places(&places))))
+            .collect();
         let count = self.passed_over.len();
-        let rest = format!(
-            "{count} setting(s) concern only Slurm's own daemons or the nodes' hardware, or ask for nothing."
-        );
-        let lines = notes.into_iter().map(|(places, text)| printable(&format!("{}: {text}", show(&places))));
-        lines.chain((count > 0).then_some(rest)).collect()
+        if count > 0 {
+            lines.push(format!(
+                "{count} setting(s) concern only Slurm's own daemons or the nodes' hardware, or ask for nothing."
+            ));
+        }
+        lines
     }
 }
 
 /// As in `slurm.conf:3,7-9 gres.conf:1`.
-fn show(places: &[Place]) -> String {
-    let of_file = |places: &[Place]| {
-        let mut text = places[0].file.to_string();
-        for (index, run) in places.chunk_by(|a, b| a.line + 1 == b.line).enumerate() {
-            let _ = write!(text, "{}{}", if index == 0 { ':' } else { ',' }, run[0].line);
-            if let [_, .., last] = run {
-                let _ = write!(text, "-{}", last.line);
-            }
-        }
-        text
-    };
-    Vec::from_iter(places.chunk_by(|a, b| a.file == b.file).map(of_file)).join(" ")
+fn show_places(places: &[Place]) -> String {
+    let mut files = Vec::new();
+    for in_file in places.chunk_by(|a, b| a.file == b.file) {
+        let runs: Vec<_> =
+            in_file.chunk_by(|a, b| a.line + 1 == b.line).map(show_consecutive_lines).collect();
+        files.push(format!("{}:{}", in_file[0].file, runs.join(",")));
+    }
+    files.join(" ")
+}
+
+fn show_consecutive_lines(run: &[Place]) -> String {
+    match run {
+        [first, .., last] => format!("{}-{}", first.line, last.line),
+        _ => run[0].line.to_string(),
+    }
 }

@@ -1,213 +1,234 @@
-//! Carries over partitions.
+//! Carries over partitions. Each becomes a policy that pods opt in to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::accounts::Tree;
-use super::limits::{Accounting, Field, Limits, Scope, is_yes, minutes, scalar};
+use super::accounting::{Accounting, Reset};
+use super::accounts::{Tree, select_all_but};
+use super::limits::{Field, Limit, Limits, Scope, parse_time_limit, scalar};
 use super::manifests::Manifests;
-use super::nodes::hostlist_of;
-use super::site::{Entity, ROOT, Setting, Settings, Site, lower};
-use crate::parse::time::NEVER;
-use crate::parse::tres::PODS;
+use super::nodes::groups::hostlist_of;
+use super::nodes::sets::NodeSets;
+use super::notes::Notes;
+use super::setting::{Place, Setting, Settings, lower};
+use super::site::{Entity, ROOT, Site};
+use crate::parse::time::{NEVER, Seconds};
 use crate::parse::{Name, duration, quantity, quoted};
 
 /// Settings of the whole cluster that a partition has unless it sets its own.
 const INHERITED: [&str; 3] = ["DefCpuPerGPU", "DefMemPerGPU", "MaxMemPerNode"];
 
-/// Returns the policies of the partitions that have each QOS as theirs.
+/// The partitions whose `QOS=` names one QOS.
+pub struct PartitionsWithQos {
+    /// The first line that names the QOS.
+    pub place: Place,
+    pub policies: Vec<Name>,
+}
+
+pub type PartitionsByQos = BTreeMap<Name, PartitionsWithQos>;
+
 pub fn carry(
     site: &mut Site,
     tree: &Tree,
     accounting: &Accounting,
     out: &mut Manifests,
-) -> anyhow::Result<BTreeMap<Name, (Setting, Vec<Name>)>> {
-    let sets = node_sets(site, out)?;
-    let inherited = site.global.take_if(|setting| {
-        !site.partitions.is_empty() && INHERITED.iter().any(|key| setting.key.eq_ignore_ascii_case(key))
-    });
+) -> anyhow::Result<PartitionsByQos> {
+    let node_sets = NodeSets::of(site, &mut out.notes)?;
+    inherit_from_cluster(site);
+    keep_last_default(&mut site.partitions);
     let gives_whole_nodes = site.global.take("SelectType").is_some_and(|given| given.is("select/linear"));
-    // Of several defaults, Slurm keeps the last.
-    let default =
-        site.partitions.iter().rposition(|partition| partition.settings.get("Default").is_some_and(is_yes));
-    let mut of_qos = BTreeMap::<_, (_, Vec<_>)>::new();
-    for (index, Entity { name, place, settings }) in site.partitions.iter_mut().enumerate() {
-        let name = out.name_for(name, place)?;
-        if !out.claim(&name) {
+    let mut by_qos = PartitionsByQos::new();
+    for Entity { name, place, settings } in &mut site.partitions {
+        let name = out.kubernetes_name(name, place)?;
+        if !out.take_policy_name(&name) {
             return Err(place.error(format_args!("an earlier partition is named {name} too")));
         }
-        settings.extend(Vec::from_iter(
-            inherited.iter().filter(|setting| settings.get(&setting.key).is_none()).cloned(),
-        ));
-        let mut nodes = BTreeSet::new();
         let given = settings.take("Nodes").unwrap_or(Setting::new("Nodes", "", place));
-        for pattern in patterns(&given.value) {
-            match sets.get(&lower(pattern)) {
-                Some(set) => {
-                    site.names_expanded.add(set.len(), place).map(|()| nodes.extend(set.iter().cloned()))?
-                }
-                None => nodes.extend(site.names_expanded.hosts(pattern, &given.place, &mut out.notes)?),
-            }
-        }
+        let nodes = node_sets.nodes_of_partition(&given, place, &site.name_count, &mut out.notes)?;
         if nodes.is_empty() && !given.is("ALL") {
             out.notes.left_out(place, format_args!("partition {name}: it has no nodes"));
             *settings = Settings::default();
             continue;
         }
-        let spread = settings.take("LLN").filter(is_yes).map(|_| true);
-        let mut pods = access(settings, tree, Some(index) == default, out)?;
-        pods["exclusive"] = json!(is_exclusive(settings, gives_whole_nodes).then_some(true));
-        if let Some(weights) = settings.take("TRESBillingWeights") {
-            pods["billingWeights"] = json!(accounting.weights_in(&weights, &mut out.notes)?);
+        let mut pods = take_access(settings, tree, out)?;
+        let asks_for_whole_nodes = take_exclusive(settings);
+        if asks_for_whole_nodes || gives_whole_nodes {
+            pods["exclusive"] = true.into();
         }
-        let mut limits = defaults_and_limits(settings, &mut pods, out)?;
-        let is_closed = |setting: &Setting| match &*lower(&setting.key) {
-            "state" => !setting.is("UP"),
-            "rootonly" => is_yes(setting),
-            _ => false,
-        };
-        for setting in settings.take_if(is_closed) {
-            out.notes.differs(
-                &setting.place,
-                format_args!("{} closes the partition, with a limit of 0 pods", setting.key),
-            );
-            limits.insert((Scope::All, Field::AtOnce, PODS.into()), 0);
-        }
-        accounting.write(&limits, "Policy", false, &mut pods);
+        take_rules_for_pods(settings, accounting, &mut pods, &mut out.notes)?;
         if let Some(qos) = settings.take("QOS").filter(|qos| !qos.value.is_empty() && !qos.is("N/A")) {
-            of_qos.entry(lower(&qos.value)).or_insert((qos, Vec::new())).1.push(name.clone());
+            let first_use = PartitionsWithQos { place: qos.place, policies: Vec::new() };
+            by_qos.entry(lower(&qos.value)).or_insert(first_use).policies.push(name.clone());
         }
-        let names = (!nodes.is_empty()).then(|| hostlist_of(&nodes));
-        out.policy(&name, json!({"nodes": {"names": names, "spread": spread}, "pods": pods}), place)?;
+        let nodes = take_rules_for_nodes(settings, &nodes);
+        out.add_policy(&name, json!({"nodes": nodes, "pods": pods}), place)?;
     }
-    Ok(of_qos)
+    Ok(by_qos)
 }
 
-/// Splits a hostlist at the commas that are outside brackets.
-fn patterns(text: &str) -> impl Iterator<Item = &str> {
-    let mut is_inside = false;
-    let parts = text.split(move |c: char| {
-        is_inside = c == '[' || (is_inside && c != ']');
-        !is_inside && (c == ',' || c.is_whitespace())
-    });
-    parts.filter(|part| !part.is_empty())
-}
-
-/// The nodes of each node set, of `ALL` and of each `feature{NAME}`, by name in lower case.
-fn node_sets(site: &mut Site, out: &mut Manifests) -> anyhow::Result<BTreeMap<Name, BTreeSet<Name>>> {
-    let (mut all, mut sets) = (BTreeSet::new(), BTreeMap::<Name, BTreeSet<Name>>::new());
-    let set_of = |feature: &str| lower(&format!("feature{{{feature}}}"));
-    for line in &mut site.nodes {
-        let names = site.names_expanded.hosts(&line.name, &line.place, &mut out.notes)?;
-        for feature in line.settings.take("Features").iter().flat_map(Setting::items) {
-            sets.entry(set_of(feature)).or_default().extend(names.iter().cloned());
-        }
-        all.extend(names);
+/// Moves the [`INHERITED`] settings into the partitions. With no partitions they stay, so that they get a note.
+fn inherit_from_cluster(site: &mut Site) {
+    if site.partitions.is_empty() {
+        return;
     }
-    sets.insert("all".into(), all);
-    for Entity { name, place, settings } in &mut site.node_sets {
-        let mut nodes = BTreeSet::new();
-        if let Some(feature) = settings.take("Features") {
-            nodes.extend(sets.get(&set_of(&feature.value)).into_iter().flatten().cloned());
-        }
-        for pattern in settings.take("Nodes").iter().flat_map(|given| patterns(&given.value)) {
-            match sets.get(&lower(pattern)) {
-                Some(set) => nodes.extend(set.iter().cloned()),
-                None => nodes.extend(site.names_expanded.hosts(pattern, place, &mut out.notes)?),
+    for setting in site.global.take_where(|setting| INHERITED.iter().any(|key| setting.has_key(key))) {
+        for partition in &mut site.partitions {
+            if partition.settings.get(&setting.key).is_none() {
+                partition.settings.set(setting.clone());
             }
         }
-        site.names_expanded.add(nodes.len(), place)?;
-        sets.insert(lower(name), nodes);
     }
-    Ok(sets)
 }
 
-/// The start of a partition's `pods`: who may name it, and whether it is their default.
-fn access(
-    settings: &mut Settings,
-    tree: &Tree,
-    is_default: bool,
-    out: &mut Manifests,
-) -> anyhow::Result<Value> {
-    let [allowed, denied] = ["AllowAccounts", "DenyAccounts"]
-        .map(|key| settings.take(key).filter(|given| !given.is("ALL") && !given.value.is_empty()));
-    let allowed = allowed.filter(|allowed| !allowed.lists(ROOT));
-    if let Some(given) = allowed.as_ref().or(denied.as_ref()).filter(|_| is_default) {
-        out.notes.differs(&given.place, "Slurm refused a job of another account that named no partition; here it runs under no partition's limits");
+/// Of several default partitions, Slurm keeps the last. Only that partition keeps its setting `Default`.
+fn keep_last_default(partitions: &mut [Entity]) {
+    let last = partitions
+        .iter()
+        .rposition(|partition| partition.settings.get("Default").is_some_and(Setting::is_yes));
+    for (index, partition) in partitions.iter_mut().enumerate() {
+        if Some(index) != last {
+            partition.settings.take("Default");
+        }
     }
-    let mut namespaces_of = |given: &Setting| {
-        let (mut namespaces, mut accounts) = (BTreeSet::new(), given.items());
-        accounts.try_for_each(|account| {
-            tree.namespaces_under(account, &given.place, out).map(|under| namespaces.extend(under))
-        })?;
-        anyhow::Ok(namespaces)
-    };
-    let mut pods = match (&allowed, &denied) {
-        (Some(allowed), _) => tree.select(&namespaces_of(allowed)?),
-        (None, Some(denied)) if !tree.is_empty() => tree.select(&(&tree.all() - &namespaces_of(denied)?)),
-        (None, Some(denied)) => Tree::all_but(&namespaces_of(denied)?),
-        (None, None) if is_default && !tree.is_empty() => tree.select(&tree.all()),
-        (None, None) => json!({}),
+}
+
+/// A partition's `nodes`. With no names, it has all nodes of the cluster.
+fn take_rules_for_nodes(settings: &mut Settings, names: &BTreeSet<Name>) -> Value {
+    let mut nodes = json!({});
+    if !names.is_empty() {
+        nodes["names"] = hostlist_of(names).into();
+    }
+    if settings.take("LLN").is_some_and(|given| given.is_yes()) {
+        nodes["spread"] = true.into();
+    }
+    nodes
+}
+
+/// The start of a partition's `pods`: which namespaces may name the partition, and whether it is their default.
+fn take_access(settings: &mut Settings, tree: &Tree, out: &mut Manifests) -> anyhow::Result<Value> {
+    let names_accounts = |given: &Setting| !given.is("ALL") && !given.value.is_empty();
+    let allowed =
+        settings.take("AllowAccounts").filter(|given| names_accounts(given) && !given.has_item(ROOT));
+    let denied = settings.take("DenyAccounts").filter(names_accounts);
+    let default = settings.take("Default");
+    if default.is_some()
+        && let Some(restriction) = allowed.as_ref().or(denied.as_ref())
+    {
+        out.notes.differs(&restriction.place, "Slurm refused a job of another account that named no partition; here it runs under no partition's limits");
+    }
+    let mut pods = if let Some(allowed) = &allowed {
+        tree.select(&namespaces_of(allowed, tree, out)?)
+    } else if let Some(denied) = &denied {
+        let denied = namespaces_of(denied, tree, out)?;
+        if tree.is_empty() {
+            select_all_but(&denied)
+        } else {
+            tree.select(&(&tree.all_namespaces() - &denied))
+        }
+    } else if default.is_some() && !tree.is_empty() {
+        tree.select(&tree.all_namespaces())
+    } else {
+        json!({})
     };
     pods["optIn"] = true.into();
-    match settings.take("Default").filter(is_yes) {
-        Some(_) if is_default && (allowed.is_some() || !tree.is_empty()) => pods["default"] = true.into(),
-        Some(given) if is_default => out.notes.dropped(&given, "with no accounts, it would bind every pod of the cluster; give the output of sacctmgr dump too, or add pods.namespaces and pods.default"),
-        _ => {}
+    if let Some(default) = default {
+        if allowed.is_some() || !tree.is_empty() {
+            pods["default"] = true.into();
+        } else {
+            out.notes.dropped(&default, "with no accounts, it would bind every pod of the cluster; give the output of sacctmgr dump too, or add pods.namespaces and pods.default");
+        }
     }
     Ok(pods)
 }
 
-/// Takes out the settings that give each job whole nodes. Other ways to share nodes stay, to be listed.
-fn is_exclusive(settings: &mut Settings, by_default: bool) -> bool {
-    let says_so = |setting: &Setting| match &*lower(&setting.key) {
-        "oversubscribe" => setting.is("EXCLUSIVE"),
-        "exclusive" => setting.is("NODE"),
-        _ => false,
-    };
-    !settings.take_if(says_so).is_empty() || by_default
+/// The namespaces of the listed accounts, and of the accounts below them.
+fn namespaces_of(accounts: &Setting, tree: &Tree, out: &mut Manifests) -> anyhow::Result<BTreeSet<Name>> {
+    let mut namespaces = BTreeSet::new();
+    for account in accounts.items() {
+        namespaces.extend(tree.namespaces_under(account, &accounts.place, out)?);
+    }
+    Ok(namespaces)
 }
 
-/// Writes the defaults into `pods`, and returns the limits.
-fn defaults_and_limits(
+/// Takes out the settings that give each job whole nodes, and says whether there were any. Other ways to share nodes
+/// stay, so that they get a note.
+fn take_exclusive(settings: &mut Settings) -> bool {
+    let taken = settings.take_where(|setting| {
+        (setting.has_key("OverSubscribe") && setting.is("EXCLUSIVE"))
+            || (setting.has_key("Exclusive") && setting.is("NODE"))
+    });
+    !taken.is_empty()
+}
+
+/// Adds a partition's billing weights, defaults and limits to its `pods`.
+fn take_rules_for_pods(
     settings: &mut Settings,
+    accounting: &Accounting,
     pods: &mut Value,
-    out: &mut Manifests,
-) -> anyhow::Result<Limits> {
-    let mut limits = Limits::new();
-    let mut size = |key: &str, unit: &str| {
-        let given = settings.take(key).filter(|given| !given.is("UNLIMITED") && !given.is("INFINITE"));
-        anyhow::Ok(
-            given
-                .map(|given| given.parse(|text| quantity::slurm(text, unit, 0)))
-                .transpose()?
-                .filter(|&size| size > 0),
-        )
-    };
-    if let Some(cpus) = size("DefCpuPerGPU", "")? {
+    notes: &mut Notes,
+) -> anyhow::Result<()> {
+    if let Some(weights) = settings.take("TRESBillingWeights") {
+        pods["billingWeights"] = json!(accounting.parse_weights(&weights, notes)?);
+    }
+    if let Some(cpus) = take_size(settings, "DefCpuPerGPU", "")? {
         pods["defaults"]["cpuPerGpu"] = cpus.into();
     }
-    if let Some(bytes) = size("DefMemPerGPU", "M")? {
+    if let Some(bytes) = take_size(settings, "DefMemPerGPU", "M")? {
         pods["defaults"]["memoryPerGpu"] = scalar(&quantity::bytes(bytes));
     }
-    limits.extend(
-        size("MaxMemPerNode", "M")?.map(|bytes| ((Scope::Job, Field::PerPod, "memory".into()), bytes)),
-    );
-    // Slurm takes a time of 0 for no limit.
-    let time =
-        |given: &Setting| given.parse(minutes).map(|seconds| if seconds == 0 { NEVER } else { seconds });
-    let most = settings.take("MaxTime").as_ref().map_or(Ok(NEVER), time)?;
-    limits.extend((most != NEVER).then(|| ((Scope::Job, Field::Wall, Name::default()), most)));
-    if let Some(given) = settings.take("DefaultTime").filter(|given| !given.is("NONE")) {
-        match time(&given)? {
-            seconds if seconds > most => out.notes.dropped(
-                &given,
-                format_args!("{} is longer than MaxTime, which is the default instead", quoted(&given.value)),
-            ),
-            NEVER => {}
-            seconds => pods["defaults"]["time"] = duration::show(seconds).into(),
-        }
+    let mut limits = Limits::new();
+    if let Some(bytes) = take_size(settings, "MaxMemPerNode", "M")? {
+        limits.insert(Limit { scope: Scope::Job, field: Field::MaxTresPerPod, tres: "memory".into() }, bytes);
     }
-    Ok(limits)
+    let max_time = settings.take("MaxTime").as_ref().map_or(Ok(NEVER), parse_time)?;
+    if max_time != NEVER {
+        limits.insert(Limit { scope: Scope::Job, field: Field::MaxWall, tres: Name::default() }, max_time);
+    }
+    if let Some(seconds) = take_default_time(settings, max_time, notes)? {
+        pods["defaults"]["time"] = duration::show(seconds).into();
+    }
+    for setting in settings.take_where(closes_partition) {
+        notes.differs(
+            &setting.place,
+            format_args!("{} closes the partition, with a limit of 0 pods", setting.key),
+        );
+        limits.insert(Limit::running_pods(), 0);
+    }
+    accounting.write_limits(&limits, Scope::All, Reset::Never, pods);
+    Ok(())
+}
+
+/// `None` if the setting is missing, unlimited or 0.
+fn take_size(settings: &mut Settings, key: &str, default_unit: &str) -> anyhow::Result<Option<i64>> {
+    let Some(given) = settings.take(key).filter(|given| !given.is_unlimited()) else { return Ok(None) };
+    let size = given.parse(|text| quantity::slurm(text, default_unit, 0))?;
+    Ok(if size > 0 { Some(size) } else { None })
+}
+
+fn take_default_time(
+    settings: &mut Settings,
+    max_time: Seconds,
+    notes: &mut Notes,
+) -> anyhow::Result<Option<Seconds>> {
+    let Some(given) = settings.take("DefaultTime").filter(|given| !given.is("NONE")) else { return Ok(None) };
+    let seconds = parse_time(&given)?;
+    if seconds > max_time {
+        notes.dropped(
+            &given,
+            format_args!("{} is longer than MaxTime, which is the default instead", quoted(&given.value)),
+        );
+        return Ok(None);
+    }
+    Ok(if seconds == NEVER { None } else { Some(seconds) })
+}
+
+/// In a partition, Slurm takes a time of 0 for no limit.
+fn parse_time(given: &Setting) -> anyhow::Result<Seconds> {
+    let seconds = given.parse(parse_time_limit)?;
+    Ok(if seconds == 0 { NEVER } else { seconds })
+}
+
+fn closes_partition(setting: &Setting) -> bool {
+    (setting.has_key("State") && !setting.is("UP")) || (setting.has_key("RootOnly") && setting.is_yes())
 }

@@ -1,7 +1,10 @@
-//! Reads the files. Each line is told by its content, so one file may mix the formats.
+//! Reads the files. The format of each line is told from its content, so one file may mix the formats.
 
-mod accounting;
+mod change;
+mod command;
 pub mod files;
+mod pairs;
+mod reservation;
 mod sacctmgr;
 mod script;
 mod slurm_conf;
@@ -9,57 +12,50 @@ mod slurm_conf;
 use std::path::PathBuf;
 
 use self::files::{Line, Reader};
-use self::slurm_conf::pairs;
+use self::sacctmgr::{Dump, Table};
+use self::slurm_conf::Defaults;
 use super::notes::Notes;
-use super::site::{Entity, Setting, Site};
-
-/// The keys that begin the later lines of one reservation.
-const OF_A_RESERVATION: [&str; 8] =
-    ["Nodes=", "TRES=", "Users=", "Groups=", "Accounts=", "QOS=", "MaxStartDelay=", "Comment="];
+use super::site::Site;
 
 pub fn site(paths: &[PathBuf], read: &Reader, notes: &mut Notes) -> anyhow::Result<Site> {
-    let (mut site, files) = (Site::default(), files::lines(paths, read, notes)?);
-    let mut defaults = slurm_conf::Defaults::default();
-    for lines in &files {
-        let is_script = lines.iter().any(|line| script::has_command(&line.text));
-        let (mut dump, mut table, mut in_reservation) = (sacctmgr::Dump::new(), None, false);
-        for line @ Line { text, place } in lines {
-            let begins =
-                |start: &str| text.get(..start.len()).is_some_and(|head| head.eq_ignore_ascii_case(start));
-            let has_cores = || begins("NodeName=") && text.to_ascii_lowercase().contains(" coreids=");
-            in_reservation = begins("ReservationName=")
-                || (in_reservation && (OF_A_RESERVATION.into_iter().any(begins) || has_cores()));
-            if in_reservation {
-                reservation(&mut site, line)?;
-            } else if script::has_command(text) {
-                script::read(&mut site, line, notes)?;
-            } else if let Some((title, rest)) = sacctmgr::title_of(text) {
-                dump.read(&mut site, title, rest, place)?;
-            } else if let Some(heading) = sacctmgr::Table::of(line)? {
-                table = Some(heading);
-            } else if let Some(table) = table.as_ref().filter(|_| text.contains('|')) {
-                table.read(&mut site, line)?;
-            } else if is_script && !slurm_conf::has_key(line) {
-                script::pass_over(text, place, notes)?;
-            } else if text != "No reservations in the system" {
-                slurm_conf::read(&mut site, &mut defaults, line, notes)?;
-            }
-        }
+    let mut site = Site::default();
+    let mut defaults = Defaults::default();
+    for lines in files::lines(paths, read, notes)? {
+        read_file(&mut site, &mut defaults, &lines, notes)?;
     }
     Ok(site)
 }
 
-/// Reads one line of `scontrol show reservation`.
-fn reservation(site: &mut Site, Line { text, place }: &Line) -> anyhow::Result<()> {
-    // A comment comes last, and has no quotes around its spaces.
-    let (text, comment) =
-        text.split_once("Comment=").map_or((&**text, None), |(text, comment)| (text, Some(comment)));
-    let mut settings = pairs(text, place)?;
-    settings.extend(comment.map(|comment| Setting::new("Comment", comment, place)));
-    if settings.first().is_some_and(|first| first.key.eq_ignore_ascii_case("ReservationName")) {
-        site.reservations.push(Entity::new(&settings.remove(0).value, place));
+fn read_file(
+    site: &mut Site,
+    defaults: &mut Defaults,
+    lines: &[Line],
+    notes: &mut Notes,
+) -> anyhow::Result<()> {
+    let is_script = lines.iter().any(|line| script::has_command(&line.text));
+    let mut dump = Dump::new();
+    let mut table = None;
+    let mut in_reservation = false;
+    for line @ Line { text, place } in lines {
+        in_reservation =
+            reservation::is_first_line(text) || (in_reservation && reservation::is_later_line(text));
+        if in_reservation {
+            reservation::read(site, line)?;
+        } else if script::has_command(text) {
+            script::read(site, line, notes)?;
+        } else if let Some((title, fields)) = sacctmgr::title_of(text) {
+            dump.read(site, title, fields, place)?;
+        } else if let Some(new_table) = Table::from_heading(line)? {
+            table = Some(new_table);
+        } else if let Some(table) = &table
+            && text.contains('|')
+        {
+            table.read_row(site, line)?;
+        } else if is_script && !slurm_conf::has_key(line) {
+            script::note_other_command(text, place, notes)?;
+        } else if text != "No reservations in the system" {
+            slurm_conf::read(site, defaults, line, notes)?;
+        }
     }
-    settings.retain(|setting| !["", "(null)", "n/a"].iter().any(|nothing| setting.is(nothing)));
-    site.reservations.last_mut().into_iter().for_each(|last| last.settings.extend(settings.drain(..)));
     Ok(())
 }
