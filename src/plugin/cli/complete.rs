@@ -17,7 +17,7 @@ const OFFER_NO_FILES_AND_ADD_NO_SPACE: &str = ":6\n";
 /// The answer for kubectl, or `None` if this program was not run under the name [`PROGRAM`].
 pub fn completions() -> Option<String> {
     let mut words = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
-    if !words.next()?.ends_with(PROGRAM) {
+    if !is_run_for_completion(&words.next()?) {
         return None;
     }
     let mut earlier: Vec<_> = words.collect();
@@ -34,6 +34,15 @@ pub fn completions() -> Option<String> {
     let directive = if awaits_value { OFFER_NO_FILES_AND_ADD_NO_SPACE } else { OFFER_NO_FILES };
     lines.push(directive.into());
     Some(lines.join("\n"))
+}
+
+fn is_run_for_completion(program: &str) -> bool {
+    if cfg!(windows) {
+        // Windows ignores letter case, and a program can be run with or without its `.exe`.
+        program.to_ascii_lowercase().trim_end_matches(".exe").ends_with(PROGRAM)
+    } else {
+        program.ends_with(PROGRAM)
+    }
 }
 
 /// The words that may follow the word `previous`. Of `typed`, only a leading dash counts here.
