@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::claims;
 use super::containers::set_amount;
-use super::request::{Missing, Refused, Request};
+use super::request::{Missing, Pass, Refused, Request};
 use crate::api::keys;
 use crate::api::objects::{PodObject, PodSpec};
 use crate::model::cluster::Cluster;
@@ -66,7 +66,7 @@ impl<'a> Draft<'a> {
         };
         pod.constraints_mut().unshaped = true;
         let mut edits = Edits::default();
-        if request.second_pass
+        if request.pass == Pass::Second
             && let Some(changes) = earlier.get(keys::CHANGES)
         {
             edits.notes = changes.split(NOTE_SEPARATOR).map(str::to_owned).collect();

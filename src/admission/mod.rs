@@ -20,5 +20,5 @@ pub mod template;
 pub mod workload;
 mod write;
 
-pub use self::decide::exclusive;
-pub use self::decide::identity as joining;
+pub use self::decide::exclusive::backlog_key;
+pub use self::decide::identity::named_user;

@@ -4,7 +4,6 @@
 //! Every rule raises the pod to a target rather than adding to it, and what we wrote before is discarded first.
 //! So a second pass, or a copy of an admitted pod, gains nothing twice.
 
-pub use super::exemptions::{exempt, is_let_alone, is_node_shell};
 use super::request::{Admitted, Refused, Request};
 use super::{claims, decide, exemptions, read, write};
 use crate::api::keys;
@@ -14,7 +13,7 @@ use crate::model::pod::user_keys::PodKeys;
 
 /// Admits a new pod and edits it in place, or refuses it.
 pub fn admit(cluster: &Cluster, object: &mut PodObject, request: &Request) -> Result<Admitted, Refused> {
-    if is_let_alone(cluster, object, request.user) {
+    if exemptions::is_let_alone(cluster, object, request.user) {
         return Ok(Admitted::default());
     }
     let user_keys = PodKeys::parse(&object.metadata)?;

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use super::request::Pass;
 use crate::api::keys;
 use crate::api::objects::{Container, NodeTerms, PodObject, Quantities};
 use crate::model::settings::Settings;
@@ -98,12 +99,15 @@ fn restore_amounts(originals: Option<&Quantities>, ours: &Quantities, given: Opt
 
 /// Notes on the edited pod which values we replaced. A controller's pods are skipped, since nobody applies a
 /// manifest to them.
-pub fn note_replaced(before: &PodObject, after: &mut PodObject, is_second_pass: bool) {
+pub fn note_replaced(before: &PodObject, after: &mut PodObject, pass: Pass) {
     if before.controller_kind().is_some() {
         return;
     }
     // On a second pass `before` already has our values.
-    let mut replaced = if is_second_pass { Replaced::noted_on(before) } else { Replaced::default() };
+    let mut replaced = match pass {
+        Pass::First => Replaced::default(),
+        Pass::Second => Replaced::noted_on(before),
+    };
     for (was, is) in before.spec.volumes.iter().flatten().zip(after.spec.volumes.iter().flatten()) {
         if was.ephemeral != is.ephemeral {
             replaced.volumes.insert(was.name.clone());

@@ -9,11 +9,17 @@ use crate::parse::{Invalid, Name};
 use crate::quota::usage::Usage;
 use crate::scheduling::queue::SchedulingQueue;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pass {
+    First,
+    /// The API server is calling again for a pod that we have just edited, because another webhook has changed it.
+    Second,
+}
+
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
     pub user: &'a Submitter,
-    /// The API server is calling again for a pod that we have just edited.
-    pub second_pass: bool,
+    pub pass: Pass,
     pub queue: &'a SchedulingQueue,
     pub usage: &'a Usage,
     pub fail_closed: &'a FailClosed,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 
 use super::pod::admit;
-use super::request::{Refused, Request};
+use super::request::{Pass, Refused, Request};
 use crate::api::objects::PodObject;
 use crate::model::cluster::Cluster;
 use crate::model::pod::Pod;
@@ -29,7 +29,7 @@ pub fn try_template(
     // Ignore `nodeName`, since whether that node has room now says nothing about when the pods are created.
     pod.spec.node_name = None;
     let user = Submitter { username: "system:kube-controller-manager".into(), ..Submitter::default() };
-    let admitted = admit(cluster, &mut pod, &Request { user: &user, second_pass: false, ..*request })?;
+    let admitted = admit(cluster, &mut pod, &Request { user: &user, pass: Pass::First, ..*request })?;
     let too_many = surge.and_then(|pods| {
         // With no time limit, no budget objects.
         let pod = Arc::new(Pod { limit: NEVER, ..cluster.parse_unplaced_pod(&pod) });

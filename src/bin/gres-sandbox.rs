@@ -118,7 +118,10 @@ async fn up(up: Up) -> anyhow::Result<()> {
         Sandbox::start(Options { replicas, values: up.values, feature_gates, ..up.cluster.options(up.dir)? })
             .await?;
     if !up.empty {
-        samples::furnish(&sandbox, !up.no_operator).await?;
+        samples::apply_cluster(&sandbox).await?;
+        if !up.no_operator {
+            samples::apply_rules(&sandbox).await?;
+        }
     }
     let quoted = |path: &std::path::Path| format!("'{}'", path.display().to_string().replace('\'', r"'\''"));
     eprintln!("Stop it with Ctrl-C. In another terminal:\n");

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use super::Cache;
 use super::assumed::pods::Purpose;
 use super::denial::Denial;
-use crate::admission::pod::{is_let_alone, was_missed};
+use crate::admission::exemptions::is_let_alone;
+use crate::admission::pod::was_missed;
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::model::pod::Pod;
@@ -36,13 +37,11 @@ enum Contention {
 impl Cache {
     /// Judges a binding from any scheduler, and assumes the pod on the node if it is approved. `pod` is the
     /// pod as the API server has stored it.
-    pub fn approve_binding(
-        &mut self,
-        pod: Arc<Pod>,
-        node: &Name,
-        dry_run: bool,
-    ) -> Result<Placement, Denial> {
-        if dry_run { self.approve_dry_binding(pod, node) } else { self.approve_real_binding(pod, node) }
+    pub fn approve_binding(&mut self, pod: Arc<Pod>, node: &Name, run: Run) -> Result<Placement, Denial> {
+        match run {
+            Run::Dry => self.approve_dry_binding(pod, node),
+            Run::Real => self.approve_real_binding(pod, node),
+        }
     }
 
     /// Says whether a binding would be approved. It neither assumes the pod nor notes a refusal.

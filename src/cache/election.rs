@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use super::leadership::{LeaseState, WRITE_WINDOW};
+use super::leadership::{LeaseState, Stage, WRITE_WINDOW};
 use crate::model::now::{Monotonic, Now};
 use crate::parse::Name;
 
@@ -74,7 +74,7 @@ impl Election {
     }
 
     /// Takes in the Lease as it was just read, and says whether this replica should write it.
-    pub fn observe(&mut self, found: Option<&LeaseRecord>, is_leaving: bool, now: Now) -> bool {
+    pub fn observe(&mut self, found: Option<&LeaseRecord>, stage: Stage, now: Now) -> bool {
         // Other replicas may have led while this one was frozen or cut off, so compare the transitions too.
         let is_as_we_left_it = found.is_some_and(|found| {
             found.holder.as_ref() == Some(&self.identity)
@@ -97,7 +97,7 @@ impl Election {
         }
         let is_taken =
             self.seen.as_ref().is_some_and(|seen| now.monotonic.since(seen.first_seen_at) < LEASE_DURATION);
-        !is_taken && (is_as_we_left_it || !is_leaving)
+        !is_taken && (is_as_we_left_it || stage != Stage::Leaving)
     }
 
     fn follow(&mut self, found: &LeaseRecord, now: Now) {
@@ -116,9 +116,10 @@ impl Election {
         &mut self,
         found: &LeaseRecord,
         has_open_approvals: Option<bool>,
-        is_leaving: bool,
+        stage: Stage,
         now: Monotonic,
     ) -> Proposal {
+        let is_leaving = stage == Stage::Leaving;
         let inherits_flag = self.written.is_none() && found.is_flagged;
         let is_flagged = inherits_flag
             || has_open_approvals.unwrap_or(self.lease.is_flagged)

@@ -38,13 +38,24 @@ impl LeaseState {
     }
 }
 
+/// How far a replica has got with a clean stop.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stage {
+    #[default]
+    Serving,
+    /// It has been told to stop. It approves nothing more, although it may still have the Lease.
+    Stopping,
+    /// It has finished its last work, and hands the Lease back.
+    Leaving,
+}
+
 #[derive(Debug, Default)]
 pub struct Leadership {
     now: Monotonic,
     lease: LeaseState,
     /// For each watch that we cannot do without, the term in which its last complete list began.
     listed: HashMap<&'static str, Option<u64>>,
-    is_stopping: bool,
+    stage: Stage,
 }
 
 impl Leadership {
@@ -52,10 +63,9 @@ impl Leadership {
         self.now = now;
     }
 
-    /// A replica that is stopping approves nothing more, although it still has the Lease.
-    pub fn set_lease(&mut self, lease: LeaseState, is_stopping: bool) {
+    pub fn set_lease(&mut self, lease: LeaseState, stage: Stage) {
         self.lease = lease;
-        self.is_stopping = is_stopping;
+        self.stage = stage;
     }
 
     pub fn lease(&self) -> &LeaseState {
@@ -92,7 +102,7 @@ impl Leadership {
     }
 
     pub fn holds_lease(&self) -> bool {
-        !self.is_stopping && self.lease.is_held(self.now)
+        self.stage == Stage::Serving && self.lease.is_held(self.now)
     }
 
     pub fn leads(&self) -> bool {

@@ -18,6 +18,12 @@ use crate::scheduling::queue::{Dispatcher, QueuedPod};
 use crate::scheduling::refusal::Refusal;
 use crate::scheduling::{gate, why};
 
+/// A pod that must get or lose the annotation by which Cluster Autoscaler ignores it.
+pub struct DelayChange {
+    pub pod: Arc<Pod>,
+    pub needs_delay: bool,
+}
+
 impl Cache {
     pub(super) fn dispatcher(&mut self) -> Dispatcher<'_> {
         Dispatcher {
@@ -157,8 +163,8 @@ impl Cache {
         self.dispatcher().lapse(uid);
     }
 
-    /// The pods whose [`ScaleUpDelay`] is out of date, each with whether it should have ours.
-    pub fn scale_up_delays_to_write(&self) -> Vec<(Arc<Pod>, bool)> {
+    /// The pods whose [`ScaleUpDelay`] is out of date.
+    pub fn scale_up_delays_to_write(&self) -> Vec<DelayChange> {
         if !self.usage.is_loaded {
             return Vec::new();
         }
@@ -177,7 +183,7 @@ impl Cache {
             let needs_delay = self.needs_scale_up_delay(pod, &mut blocked_gangs);
             let has_delay = constraints.scale_up_delay == ScaleUpDelay::Ours;
             if needs_delay != has_delay {
-                changes.push((pod.clone(), needs_delay));
+                changes.push(DelayChange { pod: pod.clone(), needs_delay });
             }
         }
         changes

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::controller::Controller;
 use crate::runtime::context::Context;
-use crate::runtime::writes::free_claims;
+use crate::runtime::stray_claims::free_claims;
 
 #[derive(Default)]
 pub struct StrayClaims;

@@ -9,6 +9,7 @@ use axum_server::tls_rustls::RustlsConfig;
 use kube::Client;
 
 use super::server;
+use crate::cache::leadership::Stage;
 use crate::controllers;
 use crate::runtime::certificate::CertificateRotator;
 use crate::runtime::context::Context;
@@ -73,11 +74,11 @@ impl Replica {
             () = stop => {}
         }
         tracing::info!("stopping");
-        ctx.health.lock().is_stopping = true;
+        ctx.health.lock().stage = Stage::Stopping;
         ctx.wait_until(Duration::from_secs(3), |cache| !cache.assumed_pods().has_any_approved()).await;
         let _ = tokio::time::timeout(Duration::from_secs(3), ctx.passes.write()).await;
         let _ = tokio::time::timeout(Duration::from_secs(3), controllers::flush_ledgers(&ctx)).await;
-        ctx.health.lock().is_leaving = true;
+        ctx.health.lock().stage = Stage::Leaving;
         ctx.renew.notify_one();
         let _ = tokio::time::timeout(Duration::from_secs(5), lease).await;
         ctx.recorder.drain(Duration::from_secs(1)).await;

@@ -17,16 +17,9 @@ const REJECTED: &str = "Pod was rejected";
 /// The most time that is charged on an estimate. A longer outage of the operator should not cost a user more.
 const LONGEST_ESTIMATE: Seconds = 30 * MINUTE;
 
-/// The end of a pod that has finished or was deleted. If a replica watched it run until now, that counts. Otherwise
-/// the end that the pod has `recorded` does. `None` if nothing shows that it ever ran.
-pub fn known_end(
-    cluster: &Cluster,
-    pod: &Pod,
-    was_seen_running: bool,
-    recorded: Option<Time>,
-    now: Time,
-) -> Option<Time> {
-    if was_seen_running { Some(written_off_at(cluster, pod, now).unwrap_or(now)) } else { recorded }
+/// The end of a pod that a replica watched run until now, when it finished or was deleted.
+pub fn watched_end(cluster: &Cluster, pod: &Pod, now: Time) -> Time {
+    written_off_at(cluster, pod, now).unwrap_or(now)
 }
 
 /// The time at which a running charge stops, given the pod's end if one is known. It is never before

@@ -42,7 +42,7 @@ impl Accountant<'_> {
         let periods = limits.map_or(&policy_usage.periods, |limits| &limits.periods).clone();
         let has_reset = policy_usage.advance(&periods, self.now);
         if has_reset && let Some(limits) = limits {
-            policy_usage.count_draws(self.cluster, limits, true);
+            policy_usage.count_draws(self.cluster, limits);
         }
         if let Some(policy) = self.cluster.policy(policy) {
             policy_usage.follow(policy);

@@ -52,7 +52,7 @@ pub fn show(clashes: &BTreeMap<Name, Time>, now: Time) -> String {
 }
 
 /// The pods that will still be in the way of the maintenance hold `own` at `start`.
-pub fn outlasting<'a>(
+pub fn pods_in_the_way<'a>(
     cluster: &'a Cluster,
     node_info: &'a NodeInfo,
     own: &Hold,

@@ -29,7 +29,7 @@ pub enum Fault {
 impl Fault {
     /// Whether the fault may be temporary, since a restart of a device plugin or a node labeller looks the
     /// same.
-    pub fn may_pass(&self) -> bool {
+    pub fn may_be_temporary(&self) -> bool {
         matches!(self, Self::Relabelled | Self::Short { .. })
     }
 }
@@ -53,7 +53,7 @@ impl Faults {
             let Some(fault) = fault(cluster, reservation, assignment, allocation, now) else { continue };
             let since = earlier.get(&allocation.node).copied().unwrap_or(now);
             self.0.insert(allocation.node.clone(), since);
-            if !fault.may_pass() || now - since >= cluster.settings.repair_delay {
+            if !fault.may_be_temporary() || now - since >= cluster.settings.repair_delay {
                 due.push((allocation.node.clone(), fault));
             }
         }

@@ -32,7 +32,7 @@ impl Unmet {
     const BUSY: &str = "NodesBusy";
 
     /// Whether the nodes could meet the demand at another time.
-    pub fn is_about_time(&self) -> bool {
+    pub fn could_fit_later(&self) -> bool {
         self.reason == Self::BUSY
     }
 }
@@ -163,7 +163,7 @@ pub fn with_earliest_start(
     mut unmet: Unmet,
     now: Time,
 ) -> Unmet {
-    if unmet.is_about_time() {
+    if unmet.could_fit_later() {
         unmet.message += &match earliest_start(cluster, reservation, now, QUICK_TRIES) {
             Some(start) => format!("{COULD_START}{}", time::show(start)),
             None => "; no later start can be promised, as what is in the way has no end".into(),

@@ -75,7 +75,7 @@ impl Context {
         let mut cache = self.cache.lock();
         let health = self.health.lock();
         cache.set_time(clock::read());
-        cache.leadership_mut().set_lease(health.election.lease().clone(), health.is_stopping);
+        cache.leadership_mut().set_lease(health.election.lease().clone(), health.stage);
         cache
     }
 

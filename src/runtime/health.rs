@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use crate::cache::election::Election;
+use crate::cache::leadership::Stage;
 
 /// A replica that has not heard from the API server for this long is no longer ready. By then a leader has
 /// lost its Lease, so a replica that is cut off is of no more use.
@@ -15,19 +16,16 @@ pub struct ReplicaHealth {
     pub heard_at: Instant,
     /// The watches have read the whole cluster.
     pub is_synced: bool,
-    /// The replica has been told to stop, and approves nothing more.
-    pub is_stopping: bool,
-    /// The replica has finished its last work, so the Lease is to be handed back.
-    pub is_leaving: bool,
+    pub stage: Stage,
 }
 
 impl ReplicaHealth {
     pub fn new(identity: &str) -> Self {
         let election = Election::new(identity.into());
-        Self { election, heard_at: Instant::now(), is_synced: false, is_stopping: false, is_leaving: false }
+        Self { election, heard_at: Instant::now(), is_synced: false, stage: Stage::Serving }
     }
 
     pub fn is_ready(&self) -> bool {
-        self.is_synced && !self.is_stopping && self.heard_at.elapsed() < DEAF_AFTER
+        self.is_synced && self.stage == Stage::Serving && self.heard_at.elapsed() < DEAF_AFTER
     }
 }

@@ -15,6 +15,7 @@ use super::clock;
 use super::context::Context;
 use super::options::Options;
 use crate::cache::election::{LEASE_DURATION, LeaseRecord, Proposal, RENEW_DEADLINE};
+use crate::cache::leadership::Stage;
 use crate::parse::Name;
 
 /// This gives a leader five tries before [`RENEW_DEADLINE`].
@@ -34,14 +35,14 @@ const FLAG: &str = "gres.dev/open-claims";
 pub async fn run(ctx: Arc<Context>, options: Options, config: kube::Config) -> anyhow::Result<()> {
     let api = Api::namespaced(Client::try_from(config)?, &options.namespace);
     loop {
-        let is_leaving = ctx.health.lock().is_leaving;
-        match tokio::time::timeout(RENEW_DEADLINE / 2, round(&ctx, &api, &options, is_leaving)).await {
+        let stage = ctx.health.lock().stage;
+        match tokio::time::timeout(RENEW_DEADLINE / 2, round(&ctx, &api, &options, stage)).await {
             Ok(Ok(())) => {}
             Ok(Err(kube::Error::Api(status))) if status.code == 409 => {}
             Ok(Err(error)) => tracing::warn!(%error, "cannot read or write the Lease"),
             Err(_) => tracing::warn!("the API server is slow to answer about the Lease"),
         }
-        if is_leaving {
+        if stage == Stage::Leaving {
             return Ok(());
         }
         let is_held = ctx.health.lock().election.lease().is_held(clock::monotonic());
@@ -50,10 +51,10 @@ pub async fn run(ctx: Arc<Context>, options: Options, config: kube::Config) -> a
     }
 }
 
-async fn round(ctx: &Context, api: &Api<Lease>, options: &Options, is_leaving: bool) -> kube::Result<()> {
+async fn round(ctx: &Context, api: &Api<Lease>, options: &Options, stage: Stage) -> kube::Result<()> {
     let found = api.get_opt(&options.name).await?;
     let record = found.as_ref().map(record_of);
-    if !observe(ctx, record.as_ref(), is_leaving) {
+    if !observe(ctx, record.as_ref(), stage) {
         return Ok(());
     }
     let proposal = {
@@ -62,7 +63,7 @@ async fn round(ctx: &Context, api: &Api<Lease>, options: &Options, is_leaving: b
         ctx.health.lock().election.propose(
             &record.unwrap_or_default(),
             has_open_approvals,
-            is_leaving,
+            stage,
             clock::monotonic(),
         )
     };
@@ -79,11 +80,11 @@ async fn round(ctx: &Context, api: &Api<Lease>, options: &Options, is_leaving: b
     Ok(())
 }
 
-fn observe(ctx: &Context, record: Option<&LeaseRecord>, is_leaving: bool) -> bool {
+fn observe(ctx: &Context, record: Option<&LeaseRecord>, stage: Stage) -> bool {
     let mut health = ctx.health.lock();
     health.heard_at = Instant::now();
     let was_leader = health.election.lease().until.is_some();
-    let should_write = health.election.observe(record, is_leaving, clock::read());
+    let should_write = health.election.observe(record, stage, clock::read());
     let has_lost = was_leader && health.election.lease().until.is_none();
     // A log that blocks must not keep the lock.
     drop(health);

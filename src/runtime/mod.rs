@@ -16,6 +16,7 @@ pub mod options;
 pub mod peers;
 pub mod process;
 pub mod registration;
+pub mod stray_claims;
 pub mod tls;
 pub mod watches;
 pub mod writes;

@@ -1,13 +1,8 @@
-//! What all writes to the API server share, and the write that both a webhook and a controller make.
+//! What all writes to the API server share.
 
 use futures::StreamExt;
 use kube::Api;
-use kube::api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams};
-use serde_json::json;
-
-use super::context::Context;
-use crate::api::dra::ClaimObject;
-use crate::cache::dra::strays::ClaimToFree;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 
 /// The most writes that one controller has in flight at once.
 pub const PARALLEL: usize = 8;
@@ -38,25 +33,4 @@ pub fn succeeded<T>(what: &str, result: &kube::Result<T>) -> bool {
         tracing::warn!(%error, "cannot {what}");
     }
     result.is_ok()
-}
-
-/// Takes their allocations away from ResourceClaims, unless they have changed since we decided to.
-pub async fn free_claims(ctx: &Context, claims: Vec<ClaimToFree>) {
-    each(claims, |ClaimToFree { key, resource_version }| async move {
-        let Some((namespace, name)) = key.split_once('/') else { return };
-        let patch = Patch::Merge(json!({
-            "metadata": {"resourceVersion": resource_version},
-            "status": {"allocation": null, "reservedFor": null, "devices": null},
-        }));
-        let api = Api::<ClaimObject>::namespaced(ctx.client.clone(), namespace);
-        if succeeded("free a ResourceClaim", &api.patch_status(name, &PatchParams::default(), &patch).await) {
-            tracing::info!(
-                namespace,
-                claim = name,
-                "freed the devices of a ResourceClaim that no pod runs with"
-            );
-            ctx.metrics.claims_freed.inc();
-        }
-    })
-    .await;
 }

@@ -20,10 +20,15 @@ pub fn text(name: &str) -> anyhow::Result<&'static str> {
         .with_context(|| format!("there is no sample {name}"))
 }
 
-/// Applies the sample nodes and namespaces, and with `with_rules` the sample rules too.
-pub async fn furnish(sandbox: &Sandbox, with_rules: bool) -> anyhow::Result<()> {
-    let rules = if with_rules { &RULES[..] } else { &[] };
-    for name in [CLUSTER].iter().chain(rules) {
+/// Applies the sample nodes and namespaces.
+pub async fn apply_cluster(sandbox: &Sandbox) -> anyhow::Result<()> {
+    sandbox.apply(text(CLUSTER)?).await?;
+    Ok(())
+}
+
+/// Applies the sample reservations, policies and tiers.
+pub async fn apply_rules(sandbox: &Sandbox) -> anyhow::Result<()> {
+    for name in RULES {
         sandbox.apply(text(name)?).await?;
     }
     Ok(())

@@ -5,13 +5,13 @@ use serde_json::json;
 use super::script::Handover;
 use super::{Simulation, api_server, offline};
 use crate::cache::Cache;
-use crate::cache::leadership::{LeaseState, WRITE_WINDOW};
+use crate::cache::leadership::{LeaseState, Stage, WRITE_WINDOW};
 use crate::cache::ledger_store::name_of;
 
 impl Simulation {
     pub(super) fn change_leader(&mut self, handover: Handover) {
         // Only a successor reads the ledger, so the writes before this last one are left out.
-        for write in self.cache.due_writes(true) {
+        for write in self.cache.all_writes() {
             self.api.ledger.insert(name_of(&write.id), write.text);
         }
         for stored in self.reservations.values_mut() {
@@ -22,7 +22,7 @@ impl Simulation {
         if handover == Handover::Flagged {
             let settled_at = Some(cache.monotonic() + WRITE_WINDOW);
             let lease = LeaseState { settled_at, ..cache.leadership().lease().clone() };
-            cache.leadership_mut().set_lease(lease, false);
+            cache.leadership_mut().set_lease(lease, Stage::Serving);
         }
         for (name, text) in &self.api.ledger {
             cache.apply_ledger(name, Some("1".into()), text);

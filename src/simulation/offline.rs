@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::cache::Cache;
-use crate::cache::leadership::LeaseState;
+use crate::cache::leadership::{LeaseState, Stage};
 use crate::model::now::{Monotonic, Now};
 use crate::model::settings::Settings;
 use crate::parse::time::Time;
@@ -22,7 +22,8 @@ pub fn begin_term(cache: &mut Cache) {
     let leadership = cache.leadership_mut();
     let term = leadership.lease().term + 1;
     let until = Some(Monotonic::default() + Duration::MAX);
-    leadership.set_lease(LeaseState { term, until, is_flagged: true, ..LeaseState::default() }, false);
+    leadership
+        .set_lease(LeaseState { term, until, is_flagged: true, ..LeaseState::default() }, Stage::Serving);
     leadership.note_list("all", term);
 }
 

@@ -8,8 +8,10 @@ use super::outcome::{Life, Place};
 use super::script::Work;
 use super::{Event, Simulation};
 use crate::admission::pod::admit;
+use crate::admission::request::Pass;
 use crate::api::keys;
 use crate::api::objects::{PodObject, StatusCondition};
+use crate::cache::approval::Run;
 use crate::cache::denial::Denial;
 use crate::model::pod::submitter::Submitter;
 use crate::parse::Name;
@@ -80,7 +82,7 @@ impl Simulation {
         object.spec.scheduler_name.get_or_insert_with(|| "default-scheduler".into());
         let user = Submitter { username: user.clone(), ..Submitter::default() };
         self.cache.order_queue();
-        let request = self.cache.admission_request(&user, false);
+        let request = self.cache.admission_request(&user, Pass::First);
         let admitted =
             admit(self.cache.cluster(), object, &request).map_err(|refusal| refusal.invalid.to_string())?;
         let nonce = format!("{}-{:x}", self.now, self.api.writes);
@@ -93,7 +95,7 @@ impl Simulation {
         }
         if admitted.is_expected && admitted.needs_stamp {
             let pod = self.cache.cluster().parse_pod(object);
-            self.cache.expect(&nonce, pod);
+            self.cache.expect_pod(&nonce, pod);
         }
         Ok(admitted.warnings)
     }
@@ -102,7 +104,7 @@ impl Simulation {
     pub(super) fn bind(&mut self, name: &Name, node: &Name) -> Result<(), String> {
         let known = self.api.pods.get(name).and_then(|pod| self.cache.pod(&pod.uid()));
         let pod = known.cloned().ok_or("the pod is gone")?;
-        let placement = self.cache.approve_binding(pod, node, false).map_err(|denial| match denial {
+        let placement = self.cache.approve_binding(pod, node, Run::Real).map_err(|denial| match denial {
             Denial::Unfit(refusal) => refusal.to_string(),
             Denial::Refused(text) | Denial::Unavailable(text) => text,
             Denial::NeedsLeader => "no replica leads".into(),

@@ -113,7 +113,7 @@ fn missing_nodes(
     }
     let why_not_replaced = if reservation.is_static() {
         "its flags forbid a replacement".into()
-    } else if faults.iter().all(|(_, fault)| fault.may_pass()) {
+    } else if faults.iter().all(|(_, fault)| fault.may_be_temporary()) {
         let delay = duration::show(cluster.settings.repair_delay);
         format!("once that has lasted {delay} (repairDelay), it moves if another node can replace it")
     } else {
@@ -142,7 +142,7 @@ fn maintenance_readiness(
     let mut pods = Vec::new();
     for node_info in cluster.nodes_of(assignment) {
         if let Some(hold) = node_info.hold(&reservation.name) {
-            pods.extend(maintenance::outlasting(cluster, node_info, hold, window.start, now));
+            pods.extend(maintenance::pods_in_the_way(cluster, node_info, hold, window.start, now));
         }
     }
     if pods.is_empty() {

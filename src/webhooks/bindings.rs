@@ -22,7 +22,7 @@ use crate::parse::{Invalid, Name, is_object_name, quoted};
 use crate::runtime::clock::now;
 use crate::runtime::context::Context;
 use crate::runtime::endpoint::{Mode, WATCH_LEAD};
-use crate::runtime::writes::free_claims;
+use crate::runtime::stray_claims::free_claims;
 use crate::scheduling::fit::placement::Placement;
 
 /// The longest wait for our watch to show a claim's allocation, and for the write that frees a claim. Both
@@ -130,7 +130,7 @@ struct Approved {
 
 fn approve(ctx: &Context, request: &Request, pod: &Arc<Pod>, node: &Name) -> Result<Approved, Denial> {
     let mut cache = ctx.lock();
-    let placement = cache.approve_binding(pod.clone(), node, request.dry_run)?;
+    let placement = cache.approve_binding(pod.clone(), node, request.run())?;
     let annotations = placement.binding_annotations(cache.cluster(), node);
     Ok(Approved { placement, annotations })
 }

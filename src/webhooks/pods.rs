@@ -4,9 +4,10 @@ use serde_json::json;
 
 use super::lookups::{administers_nodes, await_claims, await_watch, catch_up};
 use super::review::{Approval, Decision, Request};
-use crate::admission::pod::{admit, exempt, is_node_shell};
+use crate::admission::exemptions::{exempt, is_node_shell};
+use crate::admission::pod::admit;
 use crate::admission::replaced::{keep_replaced, note_replaced};
-use crate::admission::request::{Admitted, Refused};
+use crate::admission::request::{Admitted, Pass, Refused};
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::cache::Cache;
@@ -58,7 +59,7 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
 fn decide(ctx: &Context, request: &Request, original: &PodObject, mode: Mode) -> Result<Decision, Refused> {
     let now = now();
     let earlier_nonce = own_stamp(ctx, original, now);
-    let is_second_pass = earlier_nonce.is_some();
+    let pass = if earlier_nonce.is_some() { Pass::Second } else { Pass::First };
     let mut object = original.clone();
     let mut cache = ctx.lock();
     if !request.dry_run
@@ -67,7 +68,7 @@ fn decide(ctx: &Context, request: &Request, original: &PodObject, mode: Mode) ->
         cache.forget_admission(nonce);
     }
     cache.order_queue();
-    let admission = cache.admission_request(&request.user_info, is_second_pass);
+    let admission = cache.admission_request(&request.user_info, pass);
     let admitted = admit(cache.cluster(), &mut object, &admission)?;
     if let Err(denial) = check_may_admit(&cache, &admitted, mode) {
         return Ok(Err(denial));
@@ -84,7 +85,7 @@ fn decide(ctx: &Context, request: &Request, original: &PodObject, mode: Mode) ->
         keep_room(&mut cache, &admitted, &object);
     }
     drop(cache);
-    note_replaced(original, &mut object, is_second_pass);
+    note_replaced(original, &mut object, pass);
     Ok(Ok(Approval {
         warnings: [admitted.changes, admitted.warnings].concat(),
         ..Approval::changing(&json!(original), &json!(object))
@@ -117,7 +118,7 @@ fn keep_room(cache: &mut Cache, admitted: &Admitted, object: &PodObject) {
         && let Some(nonce) = object.nonce()
     {
         let pod = cache.cluster().parse_pod(object);
-        cache.expect(nonce, pod);
+        cache.expect_pod(nonce, pod);
     }
 }
 

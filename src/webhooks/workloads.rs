@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::lookups::{administers_nodes, await_claims, await_watch, catch_up};
 use super::review::{Approval, Decision, Request};
-use crate::admission::joining::named_user;
-use crate::admission::request::{Missing, Refused};
+use crate::admission::named_user;
+use crate::admission::request::{Missing, Pass, Refused};
 use crate::admission::template;
 use crate::admission::workload::{
     WOULD_BE_REFUSED, incomplete_gang, is_held_back, misplaced_keys, runs_the_same, surge, take_annotation,
@@ -165,7 +165,7 @@ async fn try_template(
             &request.namespace,
             &pod,
             surge,
-            &cache.admission_request(&request.user_info, false),
+            &cache.admission_request(&request.user_info, Pass::First),
         )
     };
     let outcome = attempt();

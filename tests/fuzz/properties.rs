@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
 use gres_operator::admission::pod::{admit, was_missed};
+use gres_operator::admission::request::Pass;
 use gres_operator::api::objects::PodObject;
 use gres_operator::api::{GpuReservation, keys};
 use gres_operator::cache::Cache;
@@ -168,7 +169,8 @@ fn pod(text: &str) -> Parsed<()> {
 
     let (mut first, user) = (before.clone(), Submitter::default());
     let pass = |object: &mut PodObject, second_pass| {
-        admit(&CLUSTER, object, &CACHE.admission_request(&user, second_pass))
+        let pass = if second_pass { Pass::Second } else { Pass::First };
+        admit(&CLUSTER, object, &CACHE.admission_request(&user, pass))
     };
     let admitted = pass(&mut first, false).map_err(|refused| refused.invalid.to_string())?;
     assert!(!was_missed(&CLUSTER, &first));

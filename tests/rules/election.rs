@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use gres_operator::cache::election::{Election, LeaseRecord};
-use gres_operator::cache::leadership::LeaseState;
+use gres_operator::cache::leadership::{LeaseState, Stage};
 use gres_operator::model::now::{Monotonic, Now};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -35,10 +35,11 @@ impl Pair {
     /// Returns the term that the replica begins, if it does.
     fn round(&mut self, replica: usize, has_assumed_pods: bool, is_leaving: bool) -> Option<u64> {
         let (now, election) = (self.now(), &mut self.replicas[replica]);
-        if !election.observe(Some(&self.lease), is_leaving, Now { wall: 0, monotonic: now }) {
+        let stage = if is_leaving { Stage::Leaving } else { Stage::Serving };
+        if !election.observe(Some(&self.lease), stage, Now { wall: 0, monotonic: now }) {
             return None;
         }
-        let proposal = election.propose(&self.lease, Some(has_assumed_pods), is_leaving, now);
+        let proposal = election.propose(&self.lease, Some(has_assumed_pods), stage, now);
         self.writes += 1;
         self.lease = LeaseRecord {
             resource_version: self.writes.to_string(),
@@ -131,13 +132,13 @@ fn a_new_leader_keeps_off_held_nodes_until_it_is_settled_and_a_follower_off_all_
     world.book("r", json!({"nodes": "n1", "tres": {"gpu": 1}})).unwrap();
     let settled_at = Some(world.cache.monotonic() + Duration::from_secs(35));
     let lease = LeaseState { settled_at, ..world.cache.leadership().lease().clone() };
-    world.cache.leadership_mut().set_lease(lease, false);
+    world.cache.leadership_mut().set_lease(lease, Stage::Serving);
     refused(world.approve(outsider("early").gpus(1), "n1"), "after the operator's leader has failed");
     world.approve(outsider("elsewhere").gpus(1), "n2").unwrap();
     world.wait(35);
     world.approve(outsider("later").gpus(1), "n1").unwrap();
 
-    world.cache.leadership_mut().set_lease(LeaseState::default(), false);
+    world.cache.leadership_mut().set_lease(LeaseState::default(), Stage::Serving);
     refused(world.approve(outsider("gpu").gpus(1), "n2"), "choosing a leader");
     world.approve(outsider("plain"), "n2").unwrap();
 }

@@ -67,7 +67,7 @@ impl Lab {
 
     pub fn wait(&mut self, seconds: i64) {
         self.world.wait(seconds);
-        let writes = self.world.cache.due_writes(false);
+        let writes = self.world.cache.due_writes();
         if !self.is_up {
             return;
         }

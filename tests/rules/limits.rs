@@ -115,13 +115,11 @@ fn approvals_that_are_not_confirmed() {
     };
     let room = |has_room: bool| if has_room { Ok(()) } else { Err("no room".into()) };
     let mut cache = World::with_gpus(&[]).cache;
-    (1..32).for_each(|node| cache.assume(on_node("p", node), false));
-    ends_at(32, "no room", |node| {
-        room(cache.can_assume("p")).inspect(|()| cache.assume(on_node("p", node), false))
-    });
-    (2..4096).for_each(|count| cache.assume(on_node(&count.to_string(), count), false));
+    (1..32).for_each(|node| cache.assume(on_node("p", node)));
+    ends_at(32, "no room", |node| room(cache.can_assume("p")).inspect(|()| cache.assume(on_node("p", node))));
+    (2..4096).for_each(|count| cache.assume(on_node(&count.to_string(), count)));
     ends_at(4096, "no room", |count| {
-        room(cache.can_assume("new")).inspect(|()| cache.assume(on_node("last", count), false))
+        room(cache.can_assume("new")).inspect(|()| cache.assume(on_node("last", count)))
     });
 
     let admitted = |count: i64| {

@@ -220,7 +220,7 @@ fn a_pod_that_takes_the_room_assumed_for_another_hands_over_its_own() {
     let [first, second] = ["first", "second"].map(|name| world.create(&asks(name)).unwrap());
     let node = annotation(&second, "gres.dev/promised-node");
     let placed = world.fit(&first, node).unwrap().on(world.cache.cluster(), &node.into(), world.cache.now());
-    world.cache.assume(placed, false);
+    world.cache.assume(placed);
     world.store(&second);
     assert_eq!(annotation(&world.create(&asks("third")).unwrap(), "gres.dev/tier.tmpx"), "slow");
 }

@@ -4,9 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use gres_operator::admission::pod::admit;
+use gres_operator::admission::request::Pass;
 use gres_operator::api::objects::PodObject;
 use gres_operator::api::{GpuBooking, GpuReservation, keys};
 use gres_operator::cache::Cache;
+use gres_operator::cache::approval::Run;
 use gres_operator::model::labels::Labels;
 use gres_operator::model::pod::Pod;
 use gres_operator::model::pod::submitter::Submitter;
@@ -130,7 +132,8 @@ impl World {
             groups: vec![format!("friends-of-{user}").into()],
             ..Submitter::default()
         };
-        let admitted = admit(self.cache.cluster(), &mut after, &self.cache.admission_request(&user, false));
+        let admitted =
+            admit(self.cache.cluster(), &mut after, &self.cache.admission_request(&user, Pass::First));
         if admitted.map_err(|refused| refused.invalid.to_string())?.needs_stamp {
             after.annotate(
                 keys::ADMISSION,
@@ -145,7 +148,7 @@ impl World {
     /// What admission tells the user, beside its changes.
     pub fn warnings(&self, pod: &Object) -> Vec<String> {
         let (mut object, user) = (from_value(pod.0.clone()).unwrap(), Submitter::default());
-        admit(self.cache.cluster(), &mut object, &self.cache.admission_request(&user, false))
+        admit(self.cache.cluster(), &mut object, &self.cache.admission_request(&user, Pass::First))
             .unwrap()
             .warnings
     }
@@ -204,7 +207,10 @@ impl World {
     /// Creates a pod and has its binding approved, but never written.
     pub fn approve(&mut self, pod: Object, node: &str) -> Result<(), String> {
         let pod = self.create_record(pod);
-        self.cache.approve_binding(pod, &node.into(), false).map(drop).map_err(|denial| format!("{denial:?}"))
+        self.cache
+            .approve_binding(pod, &node.into(), Run::Real)
+            .map(drop)
+            .map_err(|denial| format!("{denial:?}"))
     }
 
     pub fn bind(&mut self, pod: Object, node: &str, placement: &Placement) -> Object {

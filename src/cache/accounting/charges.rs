@@ -55,7 +55,11 @@ impl Cache {
         let recorded_end = object.and_then(charge_end::recorded_end);
         self.drop_usage_of_old_term();
         let was_seen_running = self.was_seen_running(pod);
-        let end = charge_end::known_end(&self.cluster, pod, was_seen_running, recorded_end, self.now());
+        let end = if was_seen_running {
+            Some(charge_end::watched_end(&self.cluster, pod, self.now()))
+        } else {
+            recorded_end
+        };
         let record = |cache: &Self| PodRecord::of(&cache.cluster, pod, object, recorded_end.or(end)?);
         let is_loaded = self.usage.is_loaded;
         if is_loaded {

@@ -26,16 +26,19 @@ impl Cache {
         }
     }
 
-    /// The shards to store now. With `at_once`, changes are not delayed to be batched.
-    pub fn due_writes(&mut self, at_once: bool) -> Vec<ShardWrite> {
-        if at_once {
-            self.ledgers.hurry_all(&self.usage);
-        }
+    /// The shards to store now. Small changes wait a while, to be stored together.
+    pub fn due_writes(&mut self) -> Vec<ShardWrite> {
         self.ledgers.due_writes(&mut self.usage, self.now.wall)
     }
 
+    /// Every shard that has changed, however lately.
+    pub fn all_writes(&mut self) -> Vec<ShardWrite> {
+        self.ledgers.hurry_all(&self.usage);
+        self.due_writes()
+    }
+
     /// Notes how one of the [`Self::due_writes`] ended.
-    pub fn wrote(&mut self, write: &ShardWrite, outcome: WriteOutcome) {
+    pub fn note_write(&mut self, write: &ShardWrite, outcome: WriteOutcome) {
         self.ledgers.end_write(&mut self.usage, write, outcome);
     }
 
@@ -51,7 +54,7 @@ impl Cache {
     }
 
     /// Drops a day from its shard, now that the history has it.
-    pub fn recorded(&mut self, id: &RecordId) {
+    pub fn note_recorded(&mut self, id: &RecordId) {
         let Some(policy_usage) = self.usage.by_policy.get_mut(&id.policy) else { return };
         if let Some(shard) = policy_usage.shards.get_mut(&id.shard) {
             shard.days.remove(&id.span.first);

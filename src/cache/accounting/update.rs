@@ -42,8 +42,9 @@ impl Cache {
             self.accountant(None).of_policy(&policy);
             if let Some(limits) = self.cluster.policy(&policy).and_then(Policy::limits)
                 && let Some(policy_usage) = self.usage.by_policy.get_mut(&policy)
+                && (has_read_shards || !policy_usage.are_draws_current())
             {
-                policy_usage.count_draws(&self.cluster, limits, has_read_shards);
+                policy_usage.count_draws(&self.cluster, limits);
             }
         }
     }

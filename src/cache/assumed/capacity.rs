@@ -8,7 +8,7 @@
 use std::collections::HashMap;
 
 use super::pods::MAX_UNCONFIRMED;
-use crate::admission::exclusive::backlog_key;
+use crate::admission::backlog_key;
 use crate::model::cluster::Cluster;
 use crate::model::now::Monotonic;
 use crate::model::pod::Pod;

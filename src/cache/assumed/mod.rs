@@ -9,7 +9,7 @@ use std::time::Duration;
 use self::pods::{AssumedPod, Purpose};
 use super::Cache;
 use super::leadership::WRITE_WINDOW;
-use crate::admission::request::Request;
+use crate::admission::request::{Pass, Request};
 use crate::model::node_info::PodInfo;
 use crate::model::pod::Pod;
 use crate::model::pod::submitter::Submitter;
@@ -18,10 +18,10 @@ use crate::scheduling::queue::QueuedPod;
 
 impl Cache {
     /// What admission needs to know, beside the cluster.
-    pub fn admission_request<'a>(&'a self, user: &'a Submitter, second_pass: bool) -> Request<'a> {
+    pub fn admission_request<'a>(&'a self, user: &'a Submitter, pass: Pass) -> Request<'a> {
         Request {
             user,
-            second_pass,
+            pass,
             queue: &self.queue,
             usage: &self.usage,
             fail_closed: &self.fail_closed,
@@ -35,7 +35,7 @@ impl Cache {
     }
 
     /// Counts a newly admitted pod against its pools at our gate, until the watch shows it.
-    pub fn expect(&mut self, nonce: &str, pod: Pod) {
+    pub fn expect_pod(&mut self, nonce: &str, pod: Pod) {
         if self.usage.is_loaded {
             self.dispatcher().expect(&nonce.into(), &Arc::new(pod));
         }
@@ -55,9 +55,8 @@ impl Cache {
     }
 
     /// Assumes a pod without judging it.
-    pub fn assume(&mut self, pod: Pod, is_resize: bool) {
-        let purpose = if is_resize { Purpose::Resize } else { Purpose::Placement };
-        self.assume_for(pod, purpose);
+    pub fn assume(&mut self, pod: Pod) {
+        self.assume_for(pod, Purpose::Placement);
     }
 
     /// Counts a pod against its node and its limits at once. Assuming it on the same node again does not

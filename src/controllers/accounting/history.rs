@@ -64,7 +64,7 @@ pub async fn record_days(ctx: &Context) {
         let has_moved_any = &AtomicBool::new(false);
         each(due, |FinishedDay { id, used }| async move {
             if store(ctx, &id, used).await {
-                ctx.lock().recorded(&id);
+                ctx.lock().note_recorded(&id);
                 has_moved_any.store(true, Ordering::Relaxed);
             }
         })

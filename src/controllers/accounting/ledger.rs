@@ -39,7 +39,7 @@ impl Controller for Ledger {
             let mut cache = ctx.lock();
             cache.update_usage();
             let updates = self.statuses.due(&mut cache);
-            (updates, cache.due_writes(false))
+            (updates, cache.due_writes())
         };
         let failed = &store(ctx, writes).await;
         each(updates, |Update { name, seen, mut status, old_usage }| async move {
@@ -61,7 +61,7 @@ pub async fn flush(ctx: &Context) {
             return;
         }
         cache.update_usage();
-        cache.due_writes(true)
+        cache.all_writes()
     };
     store(ctx, writes).await;
 }
@@ -84,7 +84,7 @@ async fn store(ctx: &Context, writes: Vec<ShardWrite>) -> HashSet<Name> {
             let (policy, _) = &write.id;
             failed.lock().insert(policy.clone());
         }
-        ctx.lock().wrote(&write, outcome_of(result));
+        ctx.lock().note_write(&write, outcome_of(result));
     })
     .await;
     std::mem::take(&mut *failed.lock())

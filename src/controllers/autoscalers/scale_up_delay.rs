@@ -11,6 +11,7 @@ use kube::api::{Patch, PatchParams};
 use serde_json::json;
 
 use crate::api::objects::PodObject;
+use crate::cache::queueing::DelayChange;
 use crate::controllers::controller::Controller;
 use crate::model::pod::constraints::{FOR_EVER, SCALE_UP_DELAY};
 use crate::parse::time::{Seconds, Time};
@@ -37,7 +38,7 @@ impl Controller for ScaleUpDelay {
             self.next_look = cache.now() + INTERVAL;
             cache.scale_up_delays_to_write()
         };
-        each(changes, |(pod, needs_delay)| async move {
+        each(changes, |DelayChange { pod, needs_delay }| async move {
             let delay = if needs_delay { Some(FOR_EVER) } else { None };
             let annotations = json!({SCALE_UP_DELAY: delay});
             let patch = Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": annotations}}));

@@ -168,7 +168,7 @@ fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time) -> an
     }
     match booking::book(cluster, reservation, None, now) {
         Ok(assignment) => Ok(assignment.schedule.start.max(now)),
-        Err(unmet) if unmet.is_about_time() => {
+        Err(unmet) if unmet.could_fit_later() => {
             let later = unmet::earliest_start(cluster, reservation, now, usize::MAX);
             later.with_context(|| {
                 format!("no start can be promised, as what is in the way has no end: {}", unmet.message)

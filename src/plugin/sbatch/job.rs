@@ -184,7 +184,7 @@ fn keys_of(
         warnings.extend(
             given.value.contains(',').then(|| given.say(format_args!("only {} is used", quoted(first)))),
         );
-        // The import spells a name with other signs so.
+        // `import` turns the name `a.b` into `a-b`. That spelling is used if only it has a policy.
         let is_known = cluster.is_none_or(|cluster| {
             cluster.policy(&slug(first)).is_none() || cluster.policy(&as_object_name(first)).is_some()
         });

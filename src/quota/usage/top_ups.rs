@@ -18,13 +18,17 @@ impl PolicyUsage {
         self.shards.get(&TOP_UPS)?.draws.as_ref()
     }
 
-    /// Counts the usage past the budgets against the top-ups. Unless `is_urgent`, it does so only once a second.
-    pub fn count_draws(&mut self, cluster: &Cluster, limits: &Limits, is_urgent: bool) {
+    /// Whether [`Self::count_draws`] has run in this second. Once is enough unless a shard has changed otherwise.
+    pub fn are_draws_current(&self) -> bool {
+        self.drawn_at == self.horizon.now
+    }
+
+    /// Counts the usage past the budgets against the top-ups.
+    pub fn count_draws(&mut self, cluster: &Cluster, limits: &Limits) {
         let now = self.horizon.now;
-        let is_due = self.drawn_at < now || is_urgent;
         self.drawn_at = now;
         let has_had_top_ups = !limits.top_ups.is_empty() || self.shards.contains_key(&TOP_UPS);
-        if !is_due || !has_had_top_ups || self.damaged.contains_key(&TOP_UPS) {
+        if !has_had_top_ups || self.damaged.contains_key(&TOP_UPS) {
             return;
         }
         let before = self.draws();

@@ -1,6 +1,7 @@
 //! A pod's GPUs, from its claims.
 
 use gres_operator::api::keys;
+use gres_operator::cache::approval::Run;
 use gres_operator::model::pod::diagnosis::NO_DEVICES;
 use gres_operator::model::pod::pairs::show_pairs;
 use gres_operator::sandbox::build::{self, GPU_CLASS, Object, device};
@@ -97,7 +98,7 @@ fn a_claim_for_all_is_judged_by_its_node_and_gains_no_gpu() {
         allocated("all", "d2", &["gpu-0", "gpu-1"], &["p"]).spec(json!({"devices": {"requests": [all]}})),
     );
     let record = world.cache.pod("p").unwrap().clone();
-    assert!(world.cache.approve_binding(record, &"d2".into(), false).is_err());
+    assert!(world.cache.approve_binding(record, &"d2".into(), Run::Real).is_err());
     refused(world.fit(&pod, "d2"), "QOSMinGRES");
 }
 
@@ -166,7 +167,7 @@ fn a_bound_pod_says_what_it_has_and_cannot_be_allocated_more_unseen() {
     world.put(allocated("c", "d1", &["gpu-0"], &["p"]));
     let pod = world.create(&outsider("p").claims("c")).unwrap();
     let record = world.cache.pod("p").unwrap().clone();
-    let placement = world.cache.approve_binding(record, &"d1".into(), false).unwrap();
+    let placement = world.cache.approve_binding(record, &"d1".into(), Run::Real).unwrap();
     let bound = world.bind(pod, "d1", &placement);
     assert_eq!(
         annotation(&bound, keys::CLAIMED),
@@ -264,7 +265,7 @@ fn a_request_that_no_class_maps_gets_no_node_that_has_its_gpus_only_through_dra(
     refused(world.admit(&outsider("named").gpus(1).spec(json!({"nodeName": "d1"}))), unmapped);
     world.create(&outsider("p").gpus(1)).unwrap();
     let pod = world.cache.pod("p").unwrap().clone();
-    let mut bind_to = |node: &str| world.cache.approve_binding(pod.clone(), &node.into(), true);
+    let mut bind_to = |node: &str| world.cache.approve_binding(pod.clone(), &node.into(), Run::Dry);
     assert!(format!("{:?}", bind_to("d1").unwrap_err()).contains("Unmapped"));
     bind_to("plugin").unwrap();
 }

@@ -4,6 +4,7 @@ mod claims;
 mod nodes;
 mod strays;
 
+use gres_operator::cache::approval::Run;
 use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, from_value, json};
 
@@ -47,7 +48,7 @@ impl World {
         let record = self.cache.pod(&name).unwrap().clone();
         let placement = self
             .cache
-            .approve_binding(record, &node.into(), false)
+            .approve_binding(record, &node.into(), Run::Real)
             .map_err(|denial| format!("{denial:?}"))?;
         self.bind(stored, node, &placement);
         Ok(())

@@ -1,5 +1,6 @@
 //! Which claims are freed, and when.
 
+use gres_operator::cache::approval::Run;
 use serde_json::json;
 
 use super::allocated;
@@ -44,7 +45,7 @@ fn a_refused_pod_s_claim_is_freed_at_once_unless_another_pod_has_it() {
     // The write is on its way, so the pod must not be bound with those devices, even if it may have them now.
     world.cache.remove_reservation(&"r".into());
     let record = world.cache.pod("large").unwrap().clone();
-    let denial = world.cache.approve_binding(record, &"d1".into(), false).unwrap_err();
+    let denial = world.cache.approve_binding(record, &"d1".into(), Run::Real).unwrap_err();
     assert!(format!("{denial:?}").contains("no ResourceClaim with the pod's GPUs is allocated"));
 }
 

@@ -64,7 +64,7 @@ fn record_days(lab: &mut Lab, history: &mut BTreeMap<RecordId, String>) {
             ))
         };
         let Some((id, text)) = usage.shards.values().find_map(finished) else { return };
-        lab.world.cache.recorded(&id);
+        lab.world.cache.note_recorded(&id);
         history.entry(id).or_insert(text);
     }
 }

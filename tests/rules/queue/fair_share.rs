@@ -44,7 +44,7 @@ fn usage_halves_in_a_half_life_and_survives_a_restart() {
     stream.run_for(10);
     let world = &mut stream.world;
     assert!((usage_of_other(world) - 20.0).abs() < 0.05);
-    let stored = world.cache.due_writes(true);
+    let stored = world.cache.all_writes();
     assert!(stored[0].text.starts_with(r#"{"version":2,"#));
 
     world.skip(3600);
@@ -65,7 +65,7 @@ fn usage_halves_in_a_half_life_and_survives_a_restart() {
     );
 
     world.policy("fair", json!({"pods": {"namespaceSelector": {}, "limits": {}}}));
-    assert!(!world.cache.due_writes(true)[0].text.contains("decayed"));
+    assert!(!world.cache.all_writes()[0].text.contains("decayed"));
 }
 
 #[test]

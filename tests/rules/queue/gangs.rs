@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use gres_operator::api::keys;
+use gres_operator::cache::approval::Run;
 use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};
 
@@ -260,12 +261,12 @@ fn nobody_passes_the_barrier_if_a_member_goes_or_would_be_refused() {
         world.woken();
         let nodes = ["n1", "n2", "n3"].map(Into::into);
         assert!(!world.cache.reach_barrier(&pods[0], &nodes[0]));
-        assert!(world.cache.approve_binding(pods[0].clone(), &nodes[0], false).is_err());
+        assert!(world.cache.approve_binding(pods[0].clone(), &nodes[0], Run::Real).is_err());
         upset(&mut world);
         for (pod, node) in pods.iter().zip(&nodes).rev() {
             world.cache.reach_barrier(pod, node);
         }
-        assert!(world.cache.approve_binding(pods[0].clone(), &nodes[0], false).is_err());
+        assert!(world.cache.approve_binding(pods[0].clone(), &nodes[0], Run::Real).is_err());
     }
 }
 

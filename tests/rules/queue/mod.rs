@@ -10,6 +10,7 @@ mod packing;
 use std::collections::BTreeMap;
 
 use gres_operator::api::keys;
+use gres_operator::cache::approval::Run;
 use gres_operator::parse::time::Time;
 use gres_operator::sandbox::build::Object;
 use serde_json::json;
@@ -57,7 +58,7 @@ impl Stream {
             }
             for (name, node) in turns {
                 let record = self.world.cache.pod(&name).unwrap().clone();
-                let placement = self.world.cache.approve_binding(record, &node, false).unwrap();
+                let placement = self.world.cache.approve_binding(record, &node, Run::Real).unwrap();
                 let pod = self.waiting.remove(&name).unwrap().spec(json!({"schedulingGates": null}));
                 self.world.bind(pod, &node, &placement);
                 self.started.insert(name, (node.into(), self.world.now - START));

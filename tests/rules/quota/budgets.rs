@@ -207,12 +207,12 @@ fn a_policy_that_is_deleted_and_made_again_has_missed_no_reset() {
 fn a_pool_whose_usage_cannot_be_stored_starts_no_pod() {
     let mut world = limited(json!({"grpTresMins": {"gpu": 100}}));
     world.run(timed("a", 1, "10m"), "n1").unwrap();
-    for write in world.cache.due_writes(true) {
-        world.cache.wrote(&write, WriteOutcome::Rejected("exceeded quota".into()));
+    for write in world.cache.all_writes() {
+        world.cache.note_write(&write, WriteOutcome::Rejected("exceeded quota".into()));
     }
     refused(world.run(timed("b", 1, "10m"), "n1"), "cannot be written: exceeded quota");
-    for write in world.cache.due_writes(true) {
-        world.cache.wrote(&write, WriteOutcome::Stored { version: Some("1".into()) });
+    for write in world.cache.all_writes() {
+        world.cache.note_write(&write, WriteOutcome::Stored { version: Some("1".into()) });
     }
     world.run(timed("b", 1, "10m"), "n1").unwrap();
 }

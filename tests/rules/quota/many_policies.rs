@@ -62,7 +62,7 @@ impl Site {
         for _ in 0..seconds {
             self.world.wait(1);
             let updates = self.statuses.due(&mut self.world.cache);
-            for write in self.world.cache.due_writes(false) {
+            for write in self.world.cache.due_writes() {
                 self.world.cache.apply_ledger(&name_of(&write.id), Some("1".into()), &write.text);
                 self.stored_at.insert(write.id.0.to_string(), self.world.now);
                 writes.shards += 1;

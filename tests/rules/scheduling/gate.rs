@@ -94,7 +94,7 @@ fn a_pod_that_is_admitted_but_not_yet_stored_keeps_the_next_one_gated_for_a_mome
     let first = world.admit(&outsider("first").gpus(1)).unwrap();
     assert_eq!(gates(&first), [""; 0]);
     let record = world.cache.cluster().parse_pod(&serde_json::from_value(first.0).unwrap());
-    world.cache.expect("first", record);
+    world.cache.expect_pod("first", record);
     assert_eq!(gates(&world.create(&outsider("second").gpus(1)).unwrap()), [keys::QUEUED]);
     assert_eq!(woken_within(&mut world, 4), [""; 0]);
     assert_eq!(woken_within(&mut world, 1), ["second"], "the first was never stored");
@@ -105,7 +105,7 @@ fn a_pod_stays_gated_behind_one_that_was_admitted_earlier_and_stored_later() {
     let mut world = scaled_to_zero();
     let first = world.admit(&outsider("first").gpus(1)).unwrap();
     let record = world.cache.cluster().parse_pod(&serde_json::from_value(first.0.clone()).unwrap());
-    world.cache.expect("first", record);
+    world.cache.expect_pod("first", record);
     world.create(&outsider("second").gpus(1)).unwrap();
     world.store(&first.with(json!({"metadata": {"uid": "uid-of-first", "creationTimestamp": at(1)}})));
     assert_eq!(woken_within(&mut world, 30), [""; 0]);
@@ -155,7 +155,7 @@ fn a_pod_that_is_blocked_after_its_creation_is_hidden_from_cluster_autoscaler_fo
     let due = |world: &mut World| {
         world.wait(1);
         let changes = world.cache.scale_up_delays_to_write();
-        changes.iter().map(|(pod, is_blocked)| format!("{} {is_blocked}", pod.name)).collect::<Vec<_>>()
+        changes.iter().map(|change| format!("{} {}", change.pod.name, change.needs_delay)).collect::<Vec<_>>()
     };
     assert_eq!(due(&mut world), [""; 0]);
     world.policy("cap", json!({"pods": {"namespaceSelector": {}, "limits": {"grpTres": {"gpu": 1}}}}));

@@ -77,7 +77,7 @@ fn autoscalers_see_no_more_pods_than_a_limit_allows_although_only_a_host_port_bl
     simulation.run_until(5 * MINUTE);
     let cache = simulation.cache();
     let past_gate = cache.queue().pods().filter(|waiting| !waiting.pod.constraints().is_queued).count();
-    let delayed = cache.scale_up_delays_to_write().iter().filter(|(_, is_delayed)| *is_delayed).count();
+    let delayed = cache.scale_up_delays_to_write().iter().filter(|change| change.needs_delay).count();
     assert_eq!(past_gate - delayed, 3);
 }
 
