@@ -44,7 +44,7 @@ impl Cluster {
     pub fn class_in_gang(&self, pod: &Pod) -> Option<Class> {
         let key = pod.gang.as_ref().map(|membership| &membership.key);
         let gang = self.gangs.get(key.or(pod.constraints().grouped_with.as_ref())?)?;
-        if pod.constraints().is_vacancy || (pod.gang.is_some() && gang.is_mended_by(pod)) {
+        if pod.constraints().is_vacancy || (pod.gang.is_some() && gang.is_replacement(pod)) {
             return Some(Class::Completing);
         }
         (gang.holds_gpus() && gpu_count(&pod.amounts) == 0).then_some(Class::Launcher)

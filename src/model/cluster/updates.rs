@@ -8,7 +8,7 @@ use crate::api::dra::SliceSpec;
 use crate::model::device_loss::{Before, DeviceLoss};
 use crate::model::labels::Labels;
 use crate::model::node::{Health, Node};
-use crate::model::node_info::{NodeInfo, PodInfo};
+use crate::model::node_info::{Hold, NodeInfo, PodInfo};
 use crate::model::policy::Policy;
 use crate::model::policy::combined::{self, EffectivePolicy};
 use crate::model::reservation::Flag;
@@ -217,23 +217,24 @@ impl Cluster {
             Some(entry) => self.reservations.insert(name.clone(), entry.clone()),
             None => self.reservations.remove(name),
         };
-        let is_magnetic = entry.as_ref().is_some_and(|entry| entry.reservation.has(Flag::Magnetic));
-        if is_magnetic {
-            self.magnetic.insert(name.clone())
+        if entry.as_ref().is_some_and(|entry| entry.reservation.has(Flag::Magnetic)) {
+            self.magnetic.insert(name.clone());
         } else {
-            self.magnetic.remove(name)
-        };
-        let booked = entry.as_ref().and_then(|entry| Some((&entry.reservation, entry.assignment.as_ref()?)));
-        let booked = booked.filter(|(_, assignment)| !assignment.is_over(now));
+            self.magnetic.remove(name);
+        }
         let old_assignment = old.and_then(|old| old.assignment);
-        let allocations = old_assignment
-            .iter()
-            .chain(booked.map(|(_, assignment)| assignment))
-            .flat_map(|assignment| &assignment.allocations);
+        let new_hold = entry.as_ref().and_then(|entry| hold_of(entry, now));
+        let mut nodes = BTreeSet::new();
+        if let Some(assignment) = &old_assignment {
+            nodes.extend(assignment.node_names());
+        }
+        if let Some(hold) = &new_hold {
+            nodes.extend(hold.assignment.node_names());
+        }
         let mut calendar = Calendar::new(now);
-        for node in allocations.map(|allocation| &allocation.node).collect::<BTreeSet<_>>() {
-            let hold = booked.filter(|(_, assignment)| assignment.allocation_on(node).is_some());
-            self.edit_node(node, |node_info| node_info.set_hold(name, hold, &mut calendar));
+        for node in nodes {
+            let hold = new_hold.as_ref().filter(|hold| hold.assignment.allocation_on(node).is_some());
+            self.edit_node(node, |node_info| node_info.set_hold(name, hold.cloned(), &mut calendar));
             self.requeue_on(node);
         }
         self.changes += 1;
@@ -302,6 +303,12 @@ impl Cluster {
             self.requeue_on(&device_loss.reported.name);
         }
     }
+}
+
+/// The hold that a reservation puts on each of its nodes, unless it has no assignment or is over.
+fn hold_of(entry: &ReservationInfo, now: Time) -> Option<Hold> {
+    let assignment = entry.assignment.as_ref()?;
+    if assignment.is_over(now) { None } else { Some(Hold::new(&entry.reservation, assignment)) }
 }
 
 fn recount<'a, K: Ord + Clone + 'a>(

@@ -6,6 +6,7 @@ use crate::parse::Name;
 /// A running sum of one resource, over pods of one node.
 pub struct Tally<'a> {
     resource: &'a str,
+    /// The IDs of the GPUs that the total includes.
     counted: Vec<&'a Name>,
     pub total: i128,
 }
@@ -21,6 +22,11 @@ impl<'a> Tally<'a> {
             tally.add(pod);
         }
         tally
+    }
+
+    /// The total, or `i64::MAX` if it is larger.
+    pub(in crate::model) fn saturated_total(&self) -> i64 {
+        self.total.min(i64::MAX.into()) as i64
     }
 
     /// Counts a pod, and returns how much it takes beyond the pods that were counted before.

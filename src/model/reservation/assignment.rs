@@ -95,6 +95,10 @@ impl Assignment {
         Some(Self { generation, demand, booked_at, schedule: Arc::new(schedule), allocations })
     }
 
+    pub(in crate::model) fn node_names(&self) -> impl Iterator<Item = &Name> {
+        self.allocations.iter().map(|allocation| &allocation.node)
+    }
+
     pub fn allocation_on(&self, node: &str) -> Option<&NodeAllocation> {
         self.allocations
             .binary_search_by(|allocation| allocation.node.as_str().cmp(node))

@@ -7,6 +7,8 @@ pub mod demand;
 pub mod flags;
 pub mod grant;
 pub mod schedule;
+mod series;
+mod timing;
 
 use std::sync::Arc;
 
@@ -16,7 +18,7 @@ use self::access::Access;
 use self::demand::Demand;
 pub use self::flags::{FLAGS, Flag};
 use self::grant::Grant;
-use self::schedule::Timing;
+use self::timing::Timing;
 use super::pod::Pod;
 use crate::api::scalar::Scalar;
 use crate::api::{GpuReservation, keys};
