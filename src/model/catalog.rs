@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::gpu::matching::type_matches;
 use super::gpu::{self, gpu_count};
 use super::gres::Gres;
 use super::node::Node;
@@ -47,88 +48,71 @@ impl Catalog {
 
     /// Like [`Self::defined_as`], but also corrects the spelling of the tier.
     pub fn spelled(&self, tres: &Tres) -> Tres {
-        let tier = self
-            .tiered_named(&tres.name)
-            .zip(tres.kind.as_ref())
-            .and_then(|(tiered, kind)| tiered.tier(kind));
-        Tres {
-            name: self.defined_as(&tres.name).into(),
-            kind: tier.map(|tier| &tier.name).or(tres.kind.as_ref()).cloned(),
-        }
+        let tier = tres.kind.as_ref().and_then(|kind| self.tiered_named(&tres.name)?.tier(kind));
+        let kind = match tier {
+            Some(tier) => Some(tier.name.clone()),
+            None => tres.kind.clone(),
+        };
+        Tres { name: self.defined_as(&tres.name).into(), kind }
     }
 
-    /// Refuses a TRES that is neither built in nor defined. It does not check whether any node has it.
+    /// Refuses a TRES that is neither built in nor defined. It does not check whether any node has the TRES.
     pub fn check(&self, tres: &Tres) -> Parsed<()> {
-        match (self.tiered_named(&tres.name), self.gres_named(&tres.name), &tres.kind) {
-            _ if tres.is_gpu() || tres.is_resource() => Ok(()),
-            (Some(tiered), _, Some(tier)) if tiered.tier(tier).is_none() => Err(format!(
-                "{} has no tier {tier}; its tiers are {}",
-                tiered.name,
-                listed(tiered.tiers.iter().map(|tier| &tier.name))
-            )),
-            (None, Some(Gres { type_label: None, .. }), Some(_)) => {
-                Err(format!("{} has no types, as it has no typeLabel", tres.name))
-            }
-            (None, None, _) => {
-                let defined = self
-                    .gres
-                    .keys()
-                    .chain(self.tiered.keys())
-                    .map(Name::as_str)
-                    .filter(|name| *name != "gpu");
-                let known = listed([CPU, MEMORY, "gpu", "gpu:TYPE"].into_iter().chain(defined));
-                Err(format!(
-                    "unknown GRES {}; use one of {known}, or a Kubernetes resource name",
-                    quoted(&tres.name)
-                ))
-            }
-            _ => Ok(()),
+        if tres.is_gpu() || tres.is_resource() {
+            return Ok(());
         }
+        if let Some(tiered) = self.tiered_named(&tres.name) {
+            if let Some(tier) = &tres.kind
+                && tiered.tier(tier).is_none()
+            {
+                let tiers = listed(tiered.tiers.iter().map(|tier| &tier.name));
+                return Err(format!("{} has no tier {tier}; its tiers are {tiers}", tiered.name));
+            }
+            return Ok(());
+        }
+        let Some(gres) = self.gres_named(&tres.name) else {
+            let known = self.known_names();
+            return Err(format!(
+                "unknown GRES {}; use one of {known}, or a Kubernetes resource name",
+                quoted(&tres.name)
+            ));
+        };
+        if tres.kind.is_some() && gres.type_label.is_none() {
+            return Err(format!("{} has no types, as it has no typeLabel", tres.name));
+        }
+        Ok(())
+    }
+
+    /// The built-in and the defined TRES names, listed for a message.
+    fn known_names(&self) -> String {
+        let defined = self.gres.keys().chain(self.tiered.keys()).map(Name::as_str);
+        let built_in = [CPU, MEMORY, "gpu", "gpu:TYPE"];
+        listed(built_in.into_iter().chain(defined.filter(|name| *name != "gpu")))
     }
 
     /// Like [`Self::check`], but also refuses a `NoConsume` GRES. Pods never use such a GRES up, so it cannot
     /// be reserved, limited or billed.
     pub fn check_consumable(&self, tres: &Tres) -> Parsed<()> {
         self.check(tres)?;
-        match self.gres_named(&tres.name).filter(|gres| gres.no_consume) {
-            Some(_) => Err(format!(
+        if self.gres_named(&tres.name).is_some_and(|gres| gres.no_consume) {
+            return Err(format!(
                 "{} is never used up (NoConsume), so it cannot be reserved, limited or billed",
                 tres.name
-            )),
-            None => Ok(()),
+            ));
         }
+        Ok(())
     }
 
     /// The ways in which this node supplies a TRES, best first.
     pub fn offers(&self, tres: &Tres, node: &Node) -> Vec<Offer> {
-        let offer =
-            |resource: &Name, kind: Option<&Name>| Offer { resource: resource.clone(), kind: kind.cloned() };
         if tres.is_gpu() {
-            let gpus = node.gpus.iter().filter(|gpu| gpu.answers_to(tres.kind.as_deref()));
-            gpus.map(|gpu| offer(&gpu.resource, gpu.kind.as_ref())).collect()
+            gpu_offers(tres.kind.as_deref(), node)
         } else if let Some(tiered) = self.tiered_named(&tres.name) {
-            let kind = self.spelled(tres).kind;
-            let tiers =
-                tiered.tiers.iter().filter(|tier| kind.as_ref().is_none_or(|kind| *kind == tier.name));
-            let here = tiers.filter(|tier| {
-                tiered.tier_on(&tier.resource, node).is_some_and(|best| best.name == tier.name)
-            });
-            here.map(|tier| offer(&tier.resource, Some(&tier.name))).collect()
+            tier_offers(tiered, self.spelled(tres).kind.as_deref(), node)
         } else if let Some(gres) = self.gres_named(&tres.name) {
-            let kind = gres.kind(node);
-            let is_of_type = tres.kind.as_ref().is_none_or(|asked| {
-                kind.as_ref().is_some_and(|kind| gpu::matching::type_matches(asked, kind))
-            });
-            (is_of_type && node.installed.has(&gres.resource))
-                .then(|| offer(&gres.resource, kind.as_ref()))
-                .into_iter()
-                .collect()
+            gres_offers(gres, tres.kind.as_deref(), node)
         } else {
-            let named =
-                node.installed.iter().filter(|(resource, _)| resource.eq_ignore_ascii_case(&tres.name));
-            named
-                .map(|(resource, _)| offer(resource, node.gpu(resource).and_then(|gpu| gpu.kind.as_ref())))
-                .collect()
+            resource_offers(&tres.name, node)
         }
     }
 
@@ -150,16 +134,24 @@ impl Catalog {
         counted.fold(0, |sum, (_, amount)| sum.saturating_add(amount))
     }
 
+    /// Whether a resource counts as the TRES with this name.
     pub fn counts_as(&self, name: &str, resource: &str) -> bool {
-        let is_named = |resource: &str| match (self.tiered_named(name), self.gres_named(name)) {
-            _ if name == "gpu" => gpu::is_gpu(resource),
-            (Some(tiered), _) => tiered.tiers.iter().any(|tier| tier.resource == resource),
-            (None, Some(gres)) => gres.resource == resource,
-            (None, None) => resource.eq_ignore_ascii_case(name),
-        };
         match self.asked_as(resource) {
-            Some(tiered) => tiered.tiers.iter().all(|tier| is_named(&tier.resource)),
-            None => is_named(resource),
+            Some(tiered) => tiered.tiers.iter().all(|tier| self.stands_for(name, &tier.resource)),
+            None => self.stands_for(name, resource),
+        }
+    }
+
+    /// Whether a TRES name stands for this resource of a node.
+    fn stands_for(&self, name: &str, resource: &str) -> bool {
+        if name == "gpu" {
+            gpu::is_gpu(resource)
+        } else if let Some(tiered) = self.tiered_named(name) {
+            tiered.has_resource(resource)
+        } else if let Some(gres) = self.gres_named(name) {
+            gres.resource == resource
+        } else {
+            resource.eq_ignore_ascii_case(name)
         }
     }
 
@@ -176,6 +168,7 @@ impl Catalog {
         self.tiered.get(as_object_name(resource.strip_prefix(keys::PREFIX)?).as_str())
     }
 
+    /// The GRES that policies define for this resource, with its name.
     pub fn gres_of(&self, resource: &str) -> Option<(&Name, &Gres)> {
         self.gres
             .iter()
@@ -183,7 +176,7 @@ impl Catalog {
     }
 
     pub fn is_tier(&self, resource: &str) -> bool {
-        self.tiered.values().any(|tiered| tiered.tiers.iter().any(|tier| tier.resource == resource))
+        self.tiered.values().any(|tiered| tiered.has_resource(resource))
     }
 
     pub fn is_gres(&self, resource: &str) -> bool {
@@ -210,28 +203,68 @@ impl Catalog {
             if let Some(kind) = node.gpu(resource).and_then(|gpu| gpu.kind.as_deref()) {
                 add("gpu", Some(kind), amount);
             }
-            let tiers = self.tiered.values().filter_map(|tiered| {
-                Some((&tiered.name, Some(tiered.tier_on(resource, node)?.name.clone())))
-            });
             let defined = self.gres_of(resource).filter(|(name, _)| *name != "gpu");
-            let names: Vec<_> = tiers.chain(defined.map(|(name, gres)| (name, gres.kind(node)))).collect();
             if defined.is_some_and(|(_, gres)| gres.no_consume) {
                 continue;
             }
-            for (name, kind) in &names {
-                add(name, None, amount);
-                if let Some(kind) = kind {
-                    add(name, Some(kind), amount);
-                }
+            let mut has_tres_name = gpu::is_gpu(resource);
+            for tiered in self.tiered.values() {
+                let Some(tier) = tiered.tier_on(resource, node) else { continue };
+                add(&tiered.name, None, amount);
+                add(&tiered.name, Some(&tier.name), amount);
+                has_tres_name = true;
             }
-            if names.is_empty()
-                && !gpu::is_gpu(resource)
-                && (is_extended(resource) || resource == CPU || resource == MEMORY)
-            {
+            if let Some((name, gres)) = defined {
+                add(name, None, amount);
+                if let Some(kind) = gres.kind(node) {
+                    add(name, Some(&kind), amount);
+                }
+                has_tres_name = true;
+            }
+            if !has_tres_name && (is_extended(resource) || resource == CPU || resource == MEMORY) {
                 add(resource, None, amount);
             }
         }
         named.retain(|_, amount| *amount > 0);
         named
     }
+}
+
+fn gpu_offers(asked_type: Option<&str>, node: &Node) -> Vec<Offer> {
+    let gpus = node.gpus.iter().filter(|gpu| gpu.answers_to(asked_type));
+    gpus.map(|gpu| Offer { resource: gpu.resource.clone(), kind: gpu.kind.clone() }).collect()
+}
+
+fn tier_offers(tiered: &Tiered, asked_tier: Option<&str>, node: &Node) -> Vec<Offer> {
+    let mut offers = Vec::new();
+    for tier in &tiered.tiers {
+        let is_asked = asked_tier.is_none_or(|asked| tier.name == asked);
+        if is_asked && tiered.tier_on(&tier.resource, node).is_some_and(|best| best.name == tier.name) {
+            offers.push(Offer { resource: tier.resource.clone(), kind: Some(tier.name.clone()) });
+        }
+    }
+    offers
+}
+
+fn gres_offers(gres: &Gres, asked_type: Option<&str>, node: &Node) -> Vec<Offer> {
+    let kind = gres.kind(node);
+    let is_of_type =
+        asked_type.is_none_or(|asked| kind.as_ref().is_some_and(|kind| type_matches(asked, kind)));
+    if is_of_type && node.installed.has(&gres.resource) {
+        vec![Offer { resource: gres.resource.clone(), kind }]
+    } else {
+        Vec::new()
+    }
+}
+
+/// The offers for a TRES that is the name of a Kubernetes resource, in any letter case.
+fn resource_offers(name: &str, node: &Node) -> Vec<Offer> {
+    let mut offers = Vec::new();
+    for (resource, _) in node.installed.iter() {
+        if resource.eq_ignore_ascii_case(name) {
+            let kind = node.gpu(resource).and_then(|gpu| gpu.kind.clone());
+            offers.push(Offer { resource: resource.clone(), kind });
+        }
+    }
+    offers
 }

@@ -44,18 +44,22 @@ impl DeviceLoss {
         repair_delay: Seconds,
     ) -> Option<(Node, Self)> {
         let earlier = before.map_or(reported, |before| before.node);
-        let was_healthy = |gpu: &Gpu| match before {
+        let healthy_count = |gpu: &Gpu| match before {
             Some(Before { node, device_loss }) => lasting(node, device_loss, &gpu.resource),
             // On a node that we see for the first time, any unhealthy GPU may only just have failed.
             None => reported.installed.get(&gpu.resource),
         };
-        let healthy = earlier.gpus.iter().map(|gpu| (gpu.resource.clone(), was_healthy(gpu))).collect();
+        let healthy = earlier.gpus.iter().map(|gpu| (gpu.resource.clone(), healthy_count(gpu))).collect();
         let node = with_devices_of(earlier, reported.clone());
-        let until = before
-            .and_then(|before| before.device_loss)
-            .map_or(now.saturating_add(repair_delay), |device_loss| device_loss.until);
+        let until = match before.and_then(|before| before.device_loss) {
+            Some(ongoing) => ongoing.until,
+            None => now.saturating_add(repair_delay),
+        };
         let has_lost = node != *reported || !reported.allocatable.covers(&healthy);
-        (has_lost && now < until).then(|| (node, Self { reported: reported.clone(), healthy, until }))
+        if !has_lost || now >= until {
+            return None;
+        }
+        Some((node, Self { reported: reported.clone(), healthy, until }))
     }
 }
 
@@ -68,13 +72,14 @@ fn with_devices_of(earlier: &Node, mut node: Node) -> Node {
     for gpu in &earlier.gpus {
         let resource = &gpu.resource;
         node.installed.set(resource, earlier.installed.get(resource).max(node.installed.get(resource)));
-        match node.gpus.iter_mut().find(|same| same.resource == *resource) {
-            Some(same) if same.kind != gpu.kind && (same.kind.is_none() || has_lost_a_label) => {
-                *same = gpu.clone();
-                node.labels = node.labels.with(&earlier.labels, |key| gpu.is_described_by(key));
-            }
-            Some(_) => {}
-            None => node.gpus.push(gpu.clone()),
+        let Some(current) = node.gpus.iter_mut().find(|current| current.resource == *resource) else {
+            node.gpus.push(gpu.clone());
+            continue;
+        };
+        let has_lost_its_type = current.kind != gpu.kind && (current.kind.is_none() || has_lost_a_label);
+        if has_lost_its_type {
+            *current = gpu.clone();
+            node.labels = node.labels.with(&earlier.labels, |key| gpu.is_described_by(key));
         }
     }
     for (resource, installed) in earlier.installed.extended() {

@@ -8,6 +8,7 @@ use crate::parse::{Name, Parsed, is_word, quoted};
 /// The names that a policy cannot give to a GRES, because they already mean something.
 const BUILT_IN: [&str; 7] = [CPU, MEMORY, "mem", "gpu", "pods", "node", BILLING];
 
+/// Reads a name of letters, digits and `-_.`, and puts it in lower case.
 pub fn word(text: &str) -> Parsed<Name> {
     let word = text.trim().to_ascii_lowercase();
     if is_word(&word, "-_.") {
@@ -23,15 +24,21 @@ pub fn gres_name(text: &str) -> Parsed<Name> {
         return Err(format!("{name} is the name of a built-in TRES"));
     }
     // `tier.NAME` must fit in the 63 characters of an annotation's name.
-    if name.len() > 58 { Err("a name has at most 58 characters".into()) } else { Ok(name) }
+    if name.len() > 58 {
+        return Err("a name has at most 58 characters".into());
+    }
+    Ok(name)
 }
 
+/// Reads the name of an extended resource, which must not be in our domain or in that of Kubernetes.
 pub fn resource_name(text: &str) -> Parsed<Name> {
     let is_part = |part: &str| word(part).is_ok() && part.trim() == part;
-    let is_taken =
+    let is_reserved =
         |domain: &str| domain.eq_ignore_ascii_case("gres.dev") || domain.ends_with("kubernetes.io");
     match text.trim().split_once('/') {
-        Some((domain, name)) if is_part(domain) && is_part(name) && name.len() <= 63 && !is_taken(domain) => {
+        Some((domain, name))
+            if is_part(domain) && is_part(name) && name.len() <= 63 && !is_reserved(domain) =>
+        {
             Ok(format!("{}/{name}", domain.to_ascii_lowercase()).into())
         }
         _ => Err(format!(
@@ -45,12 +52,16 @@ pub fn resource_name(text: &str) -> Parsed<Name> {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Gres {
     pub resource: Name,
+    /// The node label whose value is the type of this GRES on that node.
     pub type_label: Option<Name>,
+    /// An exclusive pod gets it only by asking for it.
     pub explicit: bool,
+    /// A node must have it, but pods never use it up.
     pub no_consume: bool,
 }
 
 impl Gres {
+    /// The type of this GRES on the node.
     pub fn kind(&self, node: &Node) -> Option<Name> {
         node.labels.get(self.type_label.as_ref()?).filter(|kind| !kind.is_empty()).map(Name::from)
     }

@@ -16,34 +16,36 @@ impl Labels {
     pub fn new(labels: Option<&BTreeMap<String, String>>) -> Self {
         // Skip a label that would break the line format. The API server refuses such a label, but only after
         // the pod webhook has seen it.
-        let sound = labels
-            .into_iter()
-            .flatten()
-            .filter(|(key, value)| !key.contains(['=', '\n']) && !value.contains('\n'));
-        Self(sound.flat_map(|(key, value)| [key, "=", value, "\n"]).collect::<String>().into())
+        let mut text = String::new();
+        for (key, value) in labels.into_iter().flatten() {
+            if !key.contains(['=', '\n']) && !value.contains('\n') {
+                text.extend([key, "=", value, "\n"]);
+            }
+        }
+        Self(text.into())
     }
 
+    /// Finds a label by a binary search over the lines.
     pub fn get(&self, key: &str) -> Option<&str> {
         let mut text = &*self.0;
         loop {
-            let middle = text.as_bytes()[..text.len() / 2]
-                .iter()
-                .rposition(|&byte| byte == b'\n')
-                .map_or(0, |end| end + 1);
-            let (line, later) = text[middle..].split_once('\n')?;
+            let first_half = &text.as_bytes()[..text.len() / 2];
+            let line_start = first_half.iter().rposition(|&byte| byte == b'\n').map_or(0, |end| end + 1);
+            let (line, later_lines) = text[line_start..].split_once('\n')?;
             let (name, value) = line.split_once('=')?;
             text = match name.cmp(key) {
                 Ordering::Equal => return Some(value),
-                Ordering::Less => later,
-                Ordering::Greater => &text[..middle],
+                Ordering::Less => later_lines,
+                Ordering::Greater => &text[..line_start],
             };
         }
     }
 
-    /// These labels, plus those of `others` whose key passes `is_meant` and is missing here.
-    pub fn with(&self, others: &Self, is_meant: impl Fn(&str) -> bool) -> Self {
-        let all = others.iter().filter(|(key, _)| is_meant(key)).chain(self.iter());
-        Self::new(Some(&all.map(|(key, value)| (key.into(), value.into())).collect()))
+    /// These labels, plus each label of `others` that is missing here and whose key passes `is_wanted`.
+    pub fn with(&self, others: &Self, is_wanted: impl Fn(&str) -> bool) -> Self {
+        let wanted = others.iter().filter(|(key, _)| is_wanted(key));
+        let merged = wanted.chain(self.iter()).map(|(key, value)| (key.into(), value.into())).collect();
+        Self::new(Some(&merged))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -61,19 +63,27 @@ fn check_characters(text: &str, punctuation: &str) -> Parsed<()> {
 
 /// Refuses a label that the API server would refuse, on a node or in a pod's affinity.
 pub fn check_label(key: &str, value: &str) -> Parsed<()> {
-    let (domain, name) = key.split_once('/').map_or((None, key), |(domain, name)| (Some(domain), name));
-    let parts =
-        [(domain, "-.", 253), (Some(name), "-_.", 63), ((!value.is_empty()).then_some(value), "-_.", 63)];
-    for (text, punctuation, longest) in parts {
-        let Some(text) = text else { continue };
-        check_characters(text, punctuation)?;
-        let is_end = |c: char| c.is_ascii_alphanumeric();
-        if text.len() > longest || !text.starts_with(is_end) || !text.ends_with(is_end) {
-            return Err(format!(
-                "{} cannot be part of a label, which has 1 to {longest} characters and a letter or digit at each end",
-                quoted(text)
-            ));
-        }
+    let mut name = key;
+    if let Some((domain, after_slash)) = key.split_once('/') {
+        check_part(domain, "-.", 253)?;
+        name = after_slash;
+    }
+    check_part(name, "-_.", 63)?;
+    if !value.is_empty() {
+        check_part(value, "-_.", 63)?;
+    }
+    Ok(())
+}
+
+/// Checks a label's domain, name or value.
+fn check_part(text: &str, punctuation: &str, longest: usize) -> Parsed<()> {
+    check_characters(text, punctuation)?;
+    let may_be_at_end = |c: char| c.is_ascii_alphanumeric();
+    if text.len() > longest || !text.starts_with(may_be_at_end) || !text.ends_with(may_be_at_end) {
+        return Err(format!(
+            "{} cannot be part of a label, which has 1 to {longest} characters and a letter or digit at each end",
+            quoted(text)
+        ));
     }
     Ok(())
 }
@@ -102,13 +112,15 @@ const OPERATORS: [(&str, Operator); 6] = [
 struct Test {
     key: Name,
     operator: Operator,
+    /// Sorted.
     values: Vec<Name>,
 }
 
 impl Test {
     fn parse(requirement: &Requirement, operators: &[(&str, Operator)]) -> Parsed<Self> {
         let operator = keyword(&requirement.operator, operators)?;
-        if matches!(operator, Operator::Exists | Operator::DoesNotExist) != requirement.values.is_empty() {
+        let takes_no_values = matches!(operator, Operator::Exists | Operator::DoesNotExist);
+        if takes_no_values != requirement.values.is_empty() {
             return Err("In and NotIn need values, and Exists and DoesNotExist take none".into());
         }
         let mut values: Vec<Name> = requirement.values.iter().map(|value| value.trim().into()).collect();
@@ -116,20 +128,31 @@ impl Test {
         Ok(Self { key: requirement.key.trim().into(), operator, values })
     }
 
+    fn to_term(&self) -> String {
+        let verb = if matches!(self.operator, Operator::In | Operator::Exists) { "is" } else { "not" };
+        let values = if self.values.is_empty() { "*".into() } else { self.values.join("|") };
+        format!("{} {verb} {values}", self.key)
+    }
+
+    /// `value` is `None` if the object lacks the label.
     fn passes(&self, value: Option<&str>) -> bool {
-        let listed = || {
+        let is_listed = || {
             value.is_some_and(|value| {
                 self.values.binary_search_by(|listed| listed.as_str().cmp(value)).is_ok()
             })
         };
-        let numbers = || value?.parse::<i64>().ok().zip(self.values.first()?.parse::<i64>().ok());
+        let compared_to_bound = || {
+            let number: i64 = value?.parse().ok()?;
+            let bound: i64 = self.values.first()?.parse().ok()?;
+            Some(number.cmp(&bound))
+        };
         match self.operator {
-            Operator::In => listed(),
-            Operator::NotIn => !listed(),
+            Operator::In => is_listed(),
+            Operator::NotIn => !is_listed(),
             Operator::Exists => value.is_some(),
             Operator::DoesNotExist => value.is_none(),
-            Operator::Gt => numbers().is_some_and(|(value, bound)| value > bound),
-            Operator::Lt => numbers().is_some_and(|(value, bound)| value < bound),
+            Operator::Gt => compared_to_bound() == Some(Ordering::Greater),
+            Operator::Lt => compared_to_bound() == Some(Ordering::Less),
         }
     }
 }
@@ -173,15 +196,8 @@ impl LabelSelector {
 
     /// Writes the selector in the form that the chart's fail-closed policy reads: `key is a|b,key not *`.
     pub fn to_terms(&self) -> String {
-        let term = |test: &Test| {
-            let sense = if matches!(test.operator, Operator::In | Operator::Exists) { "is" } else { "not" };
-            format!(
-                "{} {sense} {}",
-                test.key,
-                if test.values.is_empty() { "*".into() } else { test.values.join("|") }
-            )
-        };
-        self.0.iter().map(term).collect::<Vec<_>>().join(",")
+        let terms: Vec<_> = self.0.iter().map(Test::to_term).collect();
+        terms.join(",")
     }
 
     /// The labels that must have one of a list of values, each with that list.

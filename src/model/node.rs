@@ -58,43 +58,19 @@ impl Node {
     pub fn parse(object: &NodeObject) -> Self {
         let labels = Labels::new(object.metadata.labels.as_ref());
         let allocatable = ResourceList::parse(&object.status.allocatable);
-        let mut installed = allocatable.clone();
-        for (resource, capacity) in ResourceList::parse(&object.status.capacity).extended() {
-            if object.status.allocatable.contains_key(resource.as_str()) {
-                installed.set(resource, capacity.max(allocatable.get(resource)));
-            }
-        }
-        let mut conditions = object.status.conditions.iter();
-        let health = if conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True") {
-            Health::NotReady
-        } else if object.spec.unschedulable {
-            Health::Cordoned
-        } else {
-            Health::Up
-        };
+        let installed = installed_on(object, &allocatable);
+        let gpus = installed.iter().filter_map(|(resource, count)| Gpu::describe(resource, count, &labels));
+        let taints = object.spec.taints.iter().filter(|taint| taint.effect != "PreferNoSchedule");
+        let annotation = |key: &str| object.metadata.annotations.as_ref()?.get(key);
+        let advertised = annotation(keys::ADVERTISED).map_or("", String::as_str).split(',');
         Self {
             name: object.metadata.name.as_deref().unwrap_or_default().into(),
             uid: object.metadata.uid.as_deref().unwrap_or_default().into(),
-            health,
-            taints: object
-                .spec
-                .taints
-                .iter()
-                .filter(|taint| taint.effect != "PreferNoSchedule")
-                .cloned()
-                .collect(),
-            gpus: installed
-                .iter()
-                .filter_map(|(resource, count)| Gpu::describe(resource, count, &labels))
-                .collect(),
-            has_booked_annotation: object
-                .metadata
-                .annotations
-                .as_ref()
-                .is_some_and(|all| all.contains_key(keys::BOOKED)),
-            advertised: (object.metadata.annotations.iter().filter_map(|all| all.get(keys::ADVERTISED)))
-                .flat_map(|list| list.split(',').filter(|resource| is_extended(resource)).map(Name::from))
-                .collect(),
+            health: health_of(object),
+            taints: taints.cloned().collect(),
+            gpus: gpus.collect(),
+            has_booked_annotation: annotation(keys::BOOKED).is_some(),
+            advertised: advertised.filter(|resource| is_extended(resource)).map(Name::from).collect(),
             labels,
             allocatable,
             installed,
@@ -118,7 +94,9 @@ impl Node {
             if !gpu.is_slice {
                 gpu.kind = gpu::type_override(&self.labels).map(Name::from).or(gpu.kind);
             }
-            if let Some(advertised) = self.gpu(&resource).filter(|_| self.allocatable.has(&resource)) {
+            if let Some(advertised) = self.gpu(&resource)
+                && self.allocatable.has(&resource)
+            {
                 gpu = Gpu {
                     kind: advertised.kind.clone().or(gpu.kind),
                     source: Source::Both,
@@ -160,15 +138,21 @@ impl Node {
         self.gpus.iter().find(|gpu| gpu.resource == resource)
     }
 
+    /// For each of its GPUs, the labels that name a product or say how a node pool slices its cards.
     pub fn gpu_labels(&self) -> Vec<GpuLabel> {
-        let with =
-            |gpu: &Gpu, key| Some(GpuLabel { key, value: self.labels.get(key)?.into(), gpu: gpu.clone() });
-        let of_gpu = |gpu| product_keys().chain(slicing_keys()).filter_map(move |key| with(gpu, key));
-        self.gpus.iter().flat_map(of_gpu).collect()
+        let mut gpu_labels = Vec::new();
+        for gpu in &self.gpus {
+            for key in product_keys().chain(slicing_keys()) {
+                if let Some(value) = self.labels.get(key) {
+                    gpu_labels.push(GpuLabel { key, value: value.into(), gpu: gpu.clone() });
+                }
+            }
+        }
+        gpu_labels
     }
 
-    /// The first taint that is not one of the usual ones. Those are named after a GPU resource, or are under
-    /// `node.kubernetes.io/` and report the node's health.
+    /// The first taint that is not one of the usual ones. A usual taint is named after a GPU resource, or is
+    /// under `node.kubernetes.io/` and reports the node's health.
     pub fn special_taint(&self) -> Option<&Taint> {
         self.taints
             .iter()
@@ -183,10 +167,32 @@ impl Node {
     /// Whether the node has a feature. It does if it has the label `feature.gres.dev/NAME` with any value but
     /// "false", or a GPU of that type.
     pub fn has_feature(&self, feature: &str) -> bool {
-        let labelled = |(key, value): (&str, &str)| {
+        let is_feature_label = |(key, value): (&str, &str)| {
             key.strip_prefix(keys::FEATURE).is_some_and(|name| is_same_name(name, feature))
                 && !value.eq_ignore_ascii_case("false")
         };
-        self.gpus.iter().any(|gpu| gpu.answers_to(Some(feature))) || self.labels.iter().any(labelled)
+        self.gpus.iter().any(|gpu| gpu.answers_to(Some(feature))) || self.labels.iter().any(is_feature_label)
     }
+}
+
+fn health_of(object: &NodeObject) -> Health {
+    let mut conditions = object.status.conditions.iter();
+    if conditions.any(|condition| condition.type_ == "Ready" && condition.status != "True") {
+        Health::NotReady
+    } else if object.spec.unschedulable {
+        Health::Cordoned
+    } else {
+        Health::Up
+    }
+}
+
+/// What is allocatable, with the unhealthy devices that only the node's `capacity` includes.
+fn installed_on(object: &NodeObject, allocatable: &ResourceList) -> ResourceList {
+    let mut installed = allocatable.clone();
+    for (resource, capacity) in ResourceList::parse(&object.status.capacity).extended() {
+        if object.status.allocatable.contains_key(resource.as_str()) {
+            installed.set(resource, capacity.max(allocatable.get(resource)));
+        }
+    }
+    installed
 }

@@ -19,12 +19,12 @@ pub const PODS: &str = "pods";
 pub const ALL_SLOTS: i64 = 1 << 40;
 
 /// Amounts by resource name: millicores of `cpu`, and whole units of everything else. No amount is negative,
-/// and sums saturate.
+/// and sums saturate. The list is in order of name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ResourceList(Vec<(Name, i64)>);
 
 impl ResourceList {
-    /// Reads quantities that the API server has accepted. One that is too large to count becomes
+    /// Reads quantities that the API server has accepted. A quantity that is too large to count becomes
     /// [`quantity::MAX`], which fits on no node.
     pub fn parse(quantities: &Quantities) -> Self {
         let amount = |resource: &str, text: &str| match quantity::parse(text, tres::decimals(resource)) {
@@ -58,15 +58,22 @@ impl ResourceList {
         self.get(resource) > 0
     }
 
+    /// An amount of zero or less removes the resource.
     pub fn set(&mut self, resource: &str, amount: i64) {
-        match (self.search(resource), amount > 0) {
-            (Ok(at), true) => self.0[at].1 = amount,
-            (Ok(at), false) => drop(self.0.remove(at)),
-            (Err(at), true) => self.0.insert(at, (resource.into(), amount)),
-            (Err(_), false) => {}
+        let place = self.search(resource);
+        if amount <= 0 {
+            if let Ok(at) = place {
+                self.0.remove(at);
+            }
+            return;
+        }
+        match place {
+            Ok(at) => self.0[at].1 = amount,
+            Err(at) => self.0.insert(at, (resource.into(), amount)),
         }
     }
 
+    /// Adds an amount, which may be negative, to one resource.
     pub fn add_one(&mut self, resource: &str, amount: i64) {
         self.set(resource, self.get(resource).saturating_add(amount));
     }

@@ -36,7 +36,7 @@ pub struct Settings {
     pub exempt_namespaces: Vec<Name>,
     /// The longest grace period that an eviction honours.
     pub max_grace: Seconds,
-    /// How long a Ready node may lack GPUs or their labels before a booking moves.
+    /// How long a Ready node may lack GPUs or their labels before a reservation moves to another node.
     #[serde(skip)]
     pub repair_delay: Seconds,
     #[serde(skip)]
@@ -68,13 +68,17 @@ impl Settings {
     }
 }
 
+/// Whether a name matches a pattern in which `*` stands for any text.
 fn matches(pattern: &str, name: &str) -> bool {
-    let Some((start, later)) = pattern.split_once('*') else { return pattern == name };
-    let (middle, end) = later.rsplit_once('*').unwrap_or(("", later));
-    let between = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end));
-    between
-        .and_then(|between| middle.split('*').try_fold(between, |rest, part| Some(rest.split_once(part)?.1)))
-        .is_some()
+    let Some((prefix, after_first_star)) = pattern.split_once('*') else { return pattern == name };
+    let (middle, suffix) = after_first_star.rsplit_once('*').unwrap_or(("", after_first_star));
+    let Some(after_prefix) = name.strip_prefix(prefix) else { return false };
+    let Some(mut unmatched) = after_prefix.strip_suffix(suffix) else { return false };
+    for part in middle.split('*') {
+        let Some((_, after_part)) = unmatched.split_once(part) else { return false };
+        unmatched = after_part;
+    }
+    true
 }
 
 #[cfg(test)]

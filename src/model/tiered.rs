@@ -1,4 +1,4 @@
-//! A TieredResource.
+//! A TieredResource: one name that a pod asks for, and the tiers that can serve it, best first.
 
 use kube::ResourceExt;
 
@@ -6,12 +6,13 @@ use super::gpu;
 use super::gres::{gres_name, resource_name, word};
 use super::labels::LabelSelector;
 use super::node::Node;
-use crate::api::{TieredResource, keys};
+use crate::api::{TieredResource, keys, tiered as api};
 use crate::parse::{At, Invalid, Name, is_same_name, keyword, quantity, quoted};
 
 /// The most combinations of tiers that are tried for one pod. Each may cost a look at every node.
 pub const MAX_COMBINATIONS: usize = 256;
 
+/// When a pod's tier is picked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pick {
     AtCreation,
@@ -27,6 +28,31 @@ pub struct Tier {
 }
 
 impl Tier {
+    /// Reads the tier at this index of `spec.tiers`, which must differ from the `earlier` ones.
+    fn parse(spec: &api::Tier, index: usize, earlier: &[Self]) -> Result<Self, Invalid> {
+        let field = |name: &str| format!("spec.tiers[{index}].{name}");
+        let storage_class = spec.storage_class_name.as_deref();
+        let tier = Self {
+            name: word(&spec.name).at(field("name"))?,
+            resource: resource_name(&spec.resource).at(field("resource"))?,
+            nodes: LabelSelector::parse(spec.node_selector.as_ref(), &field("nodeSelector"))?,
+            storage_class: storage_class.map(word).transpose().at(field("storageClassName"))?,
+        };
+        if earlier.iter().any(|earlier| earlier.name == tier.name) {
+            return Err(Invalid::new(field("name"), format!("two tiers are named {}", tier.name)));
+        }
+        if earlier.iter().any(|earlier| earlier.hides(&tier)) {
+            let cause = "an earlier tier has the same resource on the same nodes; give each a nodeSelector";
+            return Err(Invalid::new(field("resource"), cause));
+        }
+        Ok(tier)
+    }
+
+    /// Whether this tier leaves a later one no node.
+    fn hides(&self, later: &Self) -> bool {
+        self.resource == later.resource && (self.nodes == later.nodes || self.nodes.is_empty())
+    }
+
     pub fn capacity(&self, node: &Node) -> i64 {
         let capacity = node.installed.get(&self.resource);
         if capacity > 0 && self.nodes.matches(&node.labels) { capacity } else { 0 }
@@ -47,76 +73,68 @@ pub struct Tiered {
 impl Tiered {
     pub fn parse(object: &TieredResource) -> Result<Self, Invalid> {
         let spec = &object.spec;
+        let name = gres_name(&object.name_any()).at("metadata.name")?;
         let picks = [("AtCreation", Pick::AtCreation), ("AtPlacement", Pick::AtPlacement)];
-        let unit = spec.unit.as_ref().map_or("1Gi".into(), |unit| unit.text());
-        let mut tiered = Self {
-            name: gres_name(&object.name_any()).at("metadata.name")?,
-            pick: spec
-                .pick
-                .as_deref()
-                .map_or(Ok(Pick::AtCreation), |pick| keyword(pick, &picks))
-                .at("spec.pick")?,
-            tiers: Vec::new(),
-            mount_path: spec.mount_path.as_deref().map(|path| path.trim().to_owned()),
-            unit: quantity::parse(&unit, 0).map_err(|fault| fault.describe(&unit)).at("spec.unit")?.value,
+        let pick = match &spec.pick {
+            Some(text) => keyword(text, &picks).at("spec.pick")?,
+            None => Pick::AtCreation,
         };
+        let unit = spec.unit.as_ref().map_or("1Gi".into(), |unit| unit.text());
+        let unit = quantity::parse(&unit, 0).map_err(|fault| fault.describe(&unit)).at("spec.unit")?.value;
+        let mut tiers = Vec::new();
         for (index, tier) in spec.tiers.iter().enumerate() {
-            let field = |name: &str| format!("spec.tiers[{index}].{name}");
-            let tier = Tier {
-                name: word(&tier.name).at(field("name"))?,
-                resource: resource_name(&tier.resource).at(field("resource"))?,
-                nodes: LabelSelector::parse(tier.node_selector.as_ref(), &field("nodeSelector"))?,
-                storage_class: tier
-                    .storage_class_name
-                    .as_deref()
-                    .map(word)
-                    .transpose()
-                    .at(field("storageClassName"))?,
-            };
-            if tiered.tiers.iter().any(|earlier| earlier.name == tier.name) {
-                return Err(Invalid::new(field("name"), format!("two tiers are named {}", tier.name)));
-            }
-            if tiered.tiers.iter().any(|earlier| {
-                earlier.resource == tier.resource && (earlier.nodes == tier.nodes || earlier.nodes.is_empty())
-            }) {
-                let cause =
-                    "an earlier tier has the same resource on the same nodes; give each a nodeSelector";
-                return Err(Invalid::new(field("resource"), cause));
-            }
-            tiered.tiers.push(tier);
+            let tier = Tier::parse(tier, index, &tiers)?;
+            tiers.push(tier);
         }
-        tiered.check(spec.unit.is_some()).map(|()| tiered)
+        let mount_path = spec.mount_path.as_deref().map(|path| path.trim().to_owned());
+        let tiered = Self { name, pick, tiers, mount_path, unit };
+        tiered.check_pick()?;
+        tiered.check_volumes()?;
+        Ok(tiered)
     }
 
-    fn check(&self, has_unit: bool) -> Result<(), Invalid> {
-        let has_volumes = self.tiers.iter().any(|tier| tier.storage_class.is_some());
-        let refuse = |field: &str, cause: &str| Err(Invalid::new(format_args!("spec.{field}"), cause));
-        let is_mount_path =
-            |path: &str| path.starts_with('/') && !path.trim_matches('/').is_empty() && !path.contains(':');
-        match (&self.mount_path, self.pick) {
-            (_, Pick::AtPlacement) if has_volumes => refuse(
-                "pick",
-                "AtPlacement cannot give volumes, as a pod's volumes are fixed when it is created",
-            ),
-            (_, Pick::AtPlacement)
-                if self.shared_resource().is_none()
-                    && self.tiers.iter().any(|tier| gpu::is_gpu(&tier.resource)) =>
-            {
-                refuse(
-                    "pick",
-                    "AtPlacement cannot choose between device plugins, as a pod's requests are fixed when it is created",
-                )
-            }
-            (None, _) if has_volumes => refuse("mountPath", "is needed, since a tier has a storageClassName"),
-            (Some(_), _) if !has_volumes => refuse("mountPath", "needs a tier with a storageClassName"),
-            (Some(path), _) if !is_mount_path(path) => {
-                refuse("mountPath", &format!("{} is not an absolute path below /", quoted(path)))
-            }
-            _ if has_unit && has_volumes && self.unit < 1 << 10 => {
-                refuse("unit", "is less than 1Ki; give a suffix, as in 1Gi")
-            }
-            _ => Ok(()),
+    fn has_volumes(&self) -> bool {
+        self.tiers.iter().any(|tier| tier.storage_class.is_some())
+    }
+
+    fn check_pick(&self) -> Result<(), Invalid> {
+        if self.pick == Pick::AtCreation {
+            return Ok(());
         }
+        if self.has_volumes() {
+            let cause = "AtPlacement cannot give volumes, as a pod's volumes are fixed when it is created";
+            return Err(Invalid::new("spec.pick", cause));
+        }
+        if self.shared_resource().is_none() && self.tiers.iter().any(|tier| gpu::is_gpu(&tier.resource)) {
+            let cause = "AtPlacement cannot choose between device plugins, as a pod's requests are fixed when it is created";
+            return Err(Invalid::new("spec.pick", cause));
+        }
+        Ok(())
+    }
+
+    fn check_volumes(&self) -> Result<(), Invalid> {
+        let Some(path) = &self.mount_path else {
+            if self.has_volumes() {
+                return Err(Invalid::new("spec.mountPath", "is needed, since a tier has a storageClassName"));
+            }
+            return Ok(());
+        };
+        if !self.has_volumes() {
+            return Err(Invalid::new("spec.mountPath", "needs a tier with a storageClassName"));
+        }
+        if !path.starts_with('/') || path.trim_matches('/').is_empty() || path.contains(':') {
+            let cause = format!("{} is not an absolute path below /", quoted(path));
+            return Err(Invalid::new("spec.mountPath", cause));
+        }
+        if self.unit < 1024 {
+            return Err(Invalid::new("spec.unit", "is less than 1Ki; give a suffix, as in 1Gi"));
+        }
+        Ok(())
+    }
+
+    /// Whether this is the resource of any of its tiers.
+    pub(super) fn has_resource(&self, resource: &str) -> bool {
+        self.tiers.iter().any(|tier| tier.resource == resource)
     }
 
     /// The name of the resource that a pod requests: `gres.dev/NAME`.
@@ -144,11 +162,11 @@ impl Tiered {
 
 /// The ways to pick one item from each list, in order of preference. There are at most [`MAX_COMBINATIONS`].
 pub fn combinations<T: Copy>(lists: impl Iterator<Item = Vec<T>>) -> Vec<Vec<T>> {
-    lists.fold(vec![vec![]], |so_far, list| {
-        so_far
-            .iter()
-            .flat_map(|head| list.iter().map(|item| [&head[..], &[*item]].concat()))
-            .take(MAX_COMBINATIONS)
-            .collect()
-    })
+    let mut combinations = vec![Vec::new()];
+    for list in lists {
+        let longer =
+            combinations.iter().flat_map(|head| list.iter().map(|item| [&head[..], &[*item]].concat()));
+        combinations = longer.take(MAX_COMBINATIONS).collect();
+    }
+    combinations
 }

@@ -14,27 +14,28 @@ impl Cluster {
 
     /// Whether an anti-affinity keeps this waiting pod from one of the node's pods.
     ///
-    /// Their terms count only once the scheduler has named an anti-affinity. Until then the pod shares a line with
-    /// those that differ only in their labels, and would hold them up.
+    /// The terms of the node's pods count only once the scheduler has named an anti-affinity as this pod's obstacle.
+    /// Until then the pod shares a line with the pods that differ from it only in their labels, and would hold them up.
     pub fn has_neighbour_in_way(&self, pod: &Pod, node_info: &NodeInfo) -> bool {
         if pod.constraints().diagnosis.has_neighbours_in_way {
             return self.has_any_neighbour_in_way(pod, node_info);
         }
-        let is_shunned = |other: &PodInfo| other.takes_room() && self.shuns(pod, &other.pod, &node_info.node);
-        pod.anti_affinity.is_some() && node_info.pods().iter().any(is_shunned)
+        let is_excluded =
+            |other: &PodInfo| other.takes_room() && self.shuns(pod, &other.pod, &node_info.node);
+        pod.anti_affinity.is_some() && node_info.pods().iter().any(is_excluded)
     }
 
-    /// The same, with the terms of all the node's pods.
+    /// Like [`Self::has_neighbour_in_way`], but the terms of the node's pods always count.
     pub fn has_any_neighbour_in_way(&self, pod: &Pod, node_info: &NodeInfo) -> bool {
         let node = &node_info.node;
         let is_in_way = |other: &Pod| self.shuns(pod, other, node) || self.shuns(other, pod, node);
         node_info.pods().iter().any(|pod_info| pod_info.takes_room() && is_in_way(&pod_info.pod))
     }
 
-    /// How many of so many such pods their anti-affinity to each other would allow in the empty cluster.
+    /// How many of `count` pods like this one the empty cluster could take, given their anti-affinity to each other.
     pub fn places_apart(&self, pod: &Pod, count: usize) -> usize {
         let Some(anti_affinity) = &pod.anti_affinity else { return count };
-        let nodes = Vec::from_iter(self.node_infos().map(|node_info| &*node_info.node));
+        let nodes: Vec<_> = self.node_infos().map(|node_info| &*node_info.node).collect();
         let is_usable =
             |node: &&Node| pod.constraints().affinity.selects(node) && self.could_ever_take(pod, node);
         anti_affinity.places_among(nodes.into_iter().filter(is_usable), count)
@@ -49,6 +50,6 @@ impl Cluster {
             namespace: &other.namespace,
             namespace_labels: self.namespaces.get(&other.namespace),
         };
-        other.uid != pod.uid && anti_affinity.shuns(neighbour, node)
+        other.uid != pod.uid && anti_affinity.excludes(neighbour, node)
     }
 }

@@ -28,7 +28,7 @@ enum Meaning {
 /// Who writes a label.
 #[derive(Clone, Copy, PartialEq)]
 enum Writer {
-    /// It is part of the node pool, so an autoscaler knows it before the node exists.
+    /// The label is part of the node pool, so an autoscaler knows it before the node exists.
     Pool,
     /// A vendor's labeller, once the node runs. The label is about the resources that start with this.
     Vendor(&'static str),
@@ -39,34 +39,44 @@ const AMD: Writer = Writer::Vendor("amd.com/");
 const INTEL: Writer = Writer::Vendor("gpu.intel.com/");
 const POOL: Writer = Writer::Pool;
 
+struct KnownLabel {
+    key: &'static str,
+    meaning: Meaning,
+    writer: Writer,
+}
+
+const fn label(key: &'static str, meaning: Meaning, writer: Writer) -> KnownLabel {
+    KnownLabel { key, meaning, writer }
+}
+
 /// Of a node's labels with the same meaning, the first here counts. A vendor's name for a product says more
 /// than a cloud's. A cloud's count is the safer one, as NVIDIA's may count slices.
-const LABELS: [(&str, Meaning, Writer); 25] = [
-    (keys::GPU_TYPE, Product, POOL),
-    ("nvidia.com/gpu.product", Product, NVIDIA),
-    ("amd.com/gpu.product-name", Product, AMD),
-    ("beta.amd.com/gpu.product-name", Product, AMD),
-    ("gpu.intel.com/product", Product, INTEL),
-    ("cloud.google.com/gke-accelerator", Product, POOL),
-    ("karpenter.k8s.aws/instance-gpu-name", Product, POOL),
-    ("eks.amazonaws.com/instance-gpu-name", Product, POOL),
-    ("karpenter.azure.com/sku-gpu-name", Product, POOL),
-    ("k8s.amazonaws.com/accelerator", Product, POOL),
-    (keys::GPU_CARDS, Cards, POOL),
-    ("cloud.google.com/gke-accelerator-count", Cards, POOL),
-    ("karpenter.k8s.aws/instance-gpu-count", Cards, POOL),
-    ("eks.amazonaws.com/instance-gpu-count", Cards, POOL),
-    ("karpenter.azure.com/sku-gpu-count", Cards, POOL),
-    ("nvidia.com/gpu.count", Cards, NVIDIA),
-    ("gpu.intel.com/device.count", Cards, INTEL),
-    ("cloud.google.com/gke-max-shared-clients-per-gpu", Replicas, POOL),
-    ("nvidia.com/gpu.replicas", Replicas, NVIDIA),
-    ("cloud.google.com/gke-gpu-sharing-strategy", Sharing, POOL),
-    ("nvidia.com/gpu.sharing-strategy", Sharing, NVIDIA),
-    ("cloud.google.com/gke-gpu-partition-size", Profile, POOL),
-    ("amd.com/compute-memory-partition", Profile, AMD),
-    ("karpenter.k8s.aws/instance-family", Family, POOL),
-    ("eks.amazonaws.com/instance-family", Family, POOL),
+const LABELS: [KnownLabel; 25] = [
+    label(keys::GPU_TYPE, Product, POOL),
+    label("nvidia.com/gpu.product", Product, NVIDIA),
+    label("amd.com/gpu.product-name", Product, AMD),
+    label("beta.amd.com/gpu.product-name", Product, AMD),
+    label("gpu.intel.com/product", Product, INTEL),
+    label("cloud.google.com/gke-accelerator", Product, POOL),
+    label("karpenter.k8s.aws/instance-gpu-name", Product, POOL),
+    label("eks.amazonaws.com/instance-gpu-name", Product, POOL),
+    label("karpenter.azure.com/sku-gpu-name", Product, POOL),
+    label("k8s.amazonaws.com/accelerator", Product, POOL),
+    label(keys::GPU_CARDS, Cards, POOL),
+    label("cloud.google.com/gke-accelerator-count", Cards, POOL),
+    label("karpenter.k8s.aws/instance-gpu-count", Cards, POOL),
+    label("eks.amazonaws.com/instance-gpu-count", Cards, POOL),
+    label("karpenter.azure.com/sku-gpu-count", Cards, POOL),
+    label("nvidia.com/gpu.count", Cards, NVIDIA),
+    label("gpu.intel.com/device.count", Cards, INTEL),
+    label("cloud.google.com/gke-max-shared-clients-per-gpu", Replicas, POOL),
+    label("nvidia.com/gpu.replicas", Replicas, NVIDIA),
+    label("cloud.google.com/gke-gpu-sharing-strategy", Sharing, POOL),
+    label("nvidia.com/gpu.sharing-strategy", Sharing, NVIDIA),
+    label("cloud.google.com/gke-gpu-partition-size", Profile, POOL),
+    label("amd.com/compute-memory-partition", Profile, AMD),
+    label("karpenter.k8s.aws/instance-family", Family, POOL),
+    label("eks.amazonaws.com/instance-family", Family, POOL),
 ];
 
 /// A node's labels, as they bear on one of its GPU resources.
@@ -82,8 +92,8 @@ impl<'a> GpuLabels<'a> {
             Writer::Pool => true,
             Writer::Vendor(prefix) => self.resource.starts_with(prefix),
         };
-        let keys = LABELS.iter().filter(move |&&(_, own, writer)| own == meaning && applies(writer));
-        keys.filter_map(|(key, ..)| self.labels.get(key)).filter(|value| !value.is_empty())
+        let known = LABELS.iter().filter(move |label| label.meaning == meaning && applies(label.writer));
+        known.filter_map(|label| self.labels.get(label.key)).filter(|value| !value.is_empty())
     }
 
     fn number(self, meaning: Meaning) -> Option<i64> {
@@ -101,24 +111,44 @@ impl<'a> GpuLabels<'a> {
 
     /// The type of the node's slices, if the `advertised` GPUs are slices under the name of whole cards.
     pub fn slice_type(self, advertised: i64) -> Option<&'a str> {
+        if self.are_cards_shared() {
+            return Some(SHARED);
+        }
+        if let Some(profile) = self.slice_profile() {
+            return Some(profile);
+        }
+        if self.is_more_than_cards(advertised) { Some(SHARED) } else { None }
+    }
+
+    fn are_cards_shared(self) -> bool {
         let is_replicated = match self.number(Replicas) {
             Some(replicas) => replicas > 1,
             None => self.values(Sharing).any(|strategy| strategy != "none"),
         };
-        if is_replicated
+        is_replicated
             || self.values(Product).any(|product| product.ends_with("-SHARED"))
             || self.values(Family).any(|family| FRACTIONAL_FAMILIES.contains(&family))
-        {
-            return Some(SHARED);
-        }
+    }
+
+    /// The profile that every card is cut into. It has a label of its own, or follows `-MIG-` in the product's name.
+    fn slice_profile(self) -> Option<&'a str> {
         // AMD's `spx` is one partition of the whole card.
-        let labelled = self.values(Profile).find(|profile| !profile.starts_with("spx"));
-        let in_product = || self.values(Product).find_map(|product| Some(product.split_once("-MIG-")?.1));
-        // NVIDIA's label counts only one of a node's products. A plugin that shares cards advertises each of them
-        // the same number of times, so a count that does not divide evenly is taken for such a node's.
-        let is_whole_count = pool_keys(Cards).any(|key| self.labels.get(key).is_some());
-        let is_more = |cards: i64| advertised > cards && (is_whole_count || advertised % cards == 0);
-        labelled.or_else(in_product).or_else(|| self.number(Cards).is_some_and(is_more).then_some(SHARED))
+        if let Some(profile) = self.values(Profile).find(|profile| !profile.starts_with("spx")) {
+            return Some(profile);
+        }
+        let (_, profile) = self.values(Product).find_map(|product| product.split_once("-MIG-"))?;
+        Some(profile)
+    }
+
+    /// Whether the node advertises more GPUs than it has cards.
+    ///
+    /// NVIDIA's label counts the cards of only one of a node's products. A plugin that shares cards advertises each
+    /// of them the same number of times. So if that label's count does not divide `advertised` evenly, we take the
+    /// node to have several products.
+    fn is_more_than_cards(self, advertised: i64) -> bool {
+        let Some(cards) = self.number(Cards) else { return false };
+        let counts_all_products = pool_keys(Cards).any(|key| self.labels.get(key).is_some());
+        advertised > cards && (counts_all_products || advertised % cards == 0)
     }
 
     /// How many cards these slices are cut from, if the labels tell.
@@ -129,20 +159,20 @@ impl<'a> GpuLabels<'a> {
 
 /// Whether a vendor or a cloud uses this label to describe GPUs.
 pub fn describes_gpus(key: &str) -> bool {
-    !keys::is_ours(key) && LABELS.iter().any(|(known, ..)| *known == key)
+    !keys::is_ours(key) && LABELS.iter().any(|label| label.key == key)
 }
 
 fn pool_keys(meaning: Meaning) -> impl Iterator<Item = &'static str> {
-    LABELS.iter().filter(move |&&(_, own, writer)| own == meaning && writer == POOL).map(|&(key, ..)| key)
+    LABELS.iter().filter(move |label| label.meaning == meaning && label.writer == POOL).map(|label| label.key)
 }
 
-/// The labels that name a GPU's product. Those that an autoscaler knows beforehand come first.
+/// The labels that name a GPU's product. The labels that an autoscaler knows beforehand come first.
 pub fn product_keys() -> impl Iterator<Item = &'static str> {
-    let by_vendors = LABELS.iter().filter(|&&(_, meaning, writer)| meaning == Product && writer != POOL);
-    pool_keys(Product).chain(by_vendors.map(|&(key, ..)| key))
+    let by_vendors = LABELS.iter().filter(|label| label.meaning == Product && label.writer != POOL);
+    pool_keys(Product).chain(by_vendors.map(|label| label.key))
 }
 
-/// Those of them that a node has from its start or never, since they are a cloud's.
+/// The labels by which a cloud names a GPU's product. A node has such a label from its start, or never.
 pub fn cloud_product_keys() -> impl Iterator<Item = &'static str> {
     pool_keys(Product).filter(|key| !keys::is_ours(key))
 }

@@ -12,15 +12,16 @@ pub fn type_matches(asked: &str, product: &str) -> bool {
     }
     // Bit n is set if some of the words so far spell the first n letters of `asked`.
     let mut spelled = 1u128;
+    let has_bit = |bits: u128, index: usize| (bits >> index) & 1 == 1;
     for word in product.split(|c: char| !c.is_ascii_alphanumeric()) {
         let before = spelled;
         for (start, letters) in asked.as_bytes().windows(word.len().max(1)).enumerate() {
-            if before >> start & 1 == 1 && letters.eq_ignore_ascii_case(word.as_bytes()) {
+            if has_bit(before, start) && letters.eq_ignore_ascii_case(word.as_bytes()) {
                 spelled |= 1 << (start + word.len());
             }
         }
     }
-    spelled >> asked.len() & 1 == 1
+    has_bit(spelled, asked.len())
 }
 
 /// Whether two types are the same but for letter case and separators.

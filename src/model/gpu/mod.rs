@@ -28,7 +28,8 @@ const WHOLE: [&str; 5] = [NVIDIA, AMD, "amd.com/spx_nps1", INTEL_I915, INTEL_XE]
 /// The resources that are slices of one type, each with that type.
 const SLICES: [(&str, &str); 2] = [("nvidia.com/gpu.shared", SHARED), (INTEL_VF, "vf")];
 
-/// The starts of the resources that name a slice's profile, each with the part of it that is not the type.
+/// The prefixes of the resources that name a slice's profile. Each comes with the part to remove to get the
+/// slice's type: `nvidia.com/mig-1g.5gb` has the type `1g.5gb`, and `amd.com/cpx_nps4` has the type `cpx_nps4`.
 const SLICE_PREFIXES: [(&str, &str); 5] = [
     (NVIDIA_MIG, NVIDIA_MIG),
     ("amd.com/dpx_", "amd.com/"),
@@ -39,11 +40,11 @@ const SLICE_PREFIXES: [(&str, &str); 5] = [
 
 /// The type of the slices that a resource stands for, if its name says that it does.
 fn slice_type(resource: &str) -> Option<&str> {
-    let by_prefix = || {
-        let (_, vendor) = SLICE_PREFIXES.iter().find(|(start, _)| resource.starts_with(start))?;
-        resource.strip_prefix(vendor)
-    };
-    SLICES.iter().find(|(name, _)| *name == resource).map(|(_, kind)| *kind).or_else(by_prefix)
+    if let Some((_, kind)) = SLICES.iter().find(|(name, _)| *name == resource) {
+        return Some(kind);
+    }
+    let (_, before_type) = SLICE_PREFIXES.iter().find(|(prefix, _)| resource.starts_with(prefix))?;
+    resource.strip_prefix(before_type)
 }
 
 /// Whether a resource is a GPU or a slice of one.
@@ -70,10 +71,13 @@ pub fn gpu_count(amounts: &ResourceList) -> i64 {
 /// not, we count the whole cards, and assume at least one.
 pub fn cards(gpus: &[Gpu], installed: &ResourceList, labels: &Labels) -> i64 {
     let whole = gpus.iter().filter(|gpu| !gpu.is_slice).map(|gpu| installed.get(&gpu.resource));
-    let by_labels = |Gpu { resource, .. }: &Gpu| {
-        GpuLabels { resource, labels }.cards(installed.get(resource)).unwrap_or(1).max(1)
-    };
-    gpus.iter().filter(|gpu| gpu.is_slice).map(by_labels).fold(whole.fold(0, i64::saturating_add), i64::max)
+    let mut cards = whole.fold(0, i64::saturating_add);
+    for slice in gpus.iter().filter(|gpu| gpu.is_slice) {
+        let resource = &slice.resource;
+        let by_labels = GpuLabels { resource, labels }.cards(installed.get(resource));
+        cards = cards.max(by_labels.unwrap_or(1)).max(1);
+    }
+    cards
 }
 
 /// What gives a GPU to pods.
@@ -96,7 +100,7 @@ pub struct Gpu {
     pub resource: Name,
     /// Its type. For a whole device that is the product, and for a slice it is the MIG profile or `shared`.
     pub kind: Option<Name>,
-    /// Its cloud's name for the product, if that is not its type. It answers to both.
+    /// The cloud's name for the product, if that differs from `kind`. A request may use either name.
     pub alias: Option<Name>,
     pub is_slice: bool,
     pub source: Source,
@@ -137,7 +141,7 @@ impl Gpu {
         Some(Self { resource: resource.clone(), kind, alias, is_slice: false, source: Source::DevicePlugin })
     }
 
-    /// Whether a node label is one of those that this GPU's vendor writes, or describes GPUs for a cloud.
+    /// Whether a node label is in the domain of this GPU's vendor, or is one by which a cloud describes GPUs.
     pub fn is_described_by(&self, key: &str) -> bool {
         key.split('/').next() == self.resource.split('/').next() || labels::describes_gpus(key)
     }
@@ -150,7 +154,8 @@ impl Gpu {
             (Some(ANY_SLICE), _) => self.is_slice,
             (Some(asked), Some(kind)) if self.is_slice => is_same_type(asked, kind),
             (Some(asked), Some(kind)) => {
-                [kind].into_iter().chain(&self.alias).any(|name| type_matches(asked, name))
+                type_matches(asked, kind)
+                    || self.alias.as_ref().is_some_and(|alias| type_matches(asked, alias))
             }
             (Some(_), None) => false,
         }

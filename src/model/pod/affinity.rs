@@ -8,28 +8,37 @@ use crate::model::labels::LabelSelector;
 use crate::model::node::{Health, Node};
 use crate::parse::Name;
 
-/// The required node affinity of a pod or a volume. A node must match at least one term. Each term has a
-/// selector for the node's labels and one for its name.
+/// The required node affinity of a pod or a volume. A node must match at least one term.
 #[derive(Clone, Debug, PartialEq, Hash)]
-pub struct RequiredAffinity(Vec<(LabelSelector, LabelSelector)>);
+pub struct RequiredAffinity(Vec<Term>);
+
+#[derive(Clone, Debug, PartialEq, Hash)]
+struct Term {
+    labels: LabelSelector,
+    /// The term's `matchFields`. The only field that they can test is the node's name.
+    name: LabelSelector,
+}
+
+impl Term {
+    /// Returns `None` for an empty or malformed term, which matches no node.
+    fn parse(term: &NodeTerm) -> Option<Self> {
+        let labels = LabelSelector::affinity(&term.match_expressions).ok()?;
+        let name = LabelSelector::affinity(&term.match_fields).ok()?;
+        if labels.is_empty() && name.is_empty() { None } else { Some(Self { labels, name }) }
+    }
+
+    fn matches(&self, node: &Node) -> bool {
+        self.labels.matches(&node.labels) && self.name.matches_with(|_field| Some(&node.name))
+    }
+}
 
 impl RequiredAffinity {
     pub fn parse(required: &NodeTerms) -> Self {
-        // An empty or malformed term matches no node.
-        let term = |term: &NodeTerm| {
-            let (labels, name) = (
-                LabelSelector::affinity(&term.match_expressions),
-                LabelSelector::affinity(&term.match_fields),
-            );
-            labels.ok().zip(name.ok()).filter(|(labels, name)| !(labels.is_empty() && name.is_empty()))
-        };
-        Self(required.node_selector_terms.iter().filter_map(term).collect())
+        Self(required.node_selector_terms.iter().filter_map(Term::parse).collect())
     }
 
     pub fn matches(&self, node: &Node) -> bool {
-        self.0
-            .iter()
-            .any(|(labels, name)| labels.matches(&node.labels) && name.matches_with(|_| Some(&node.name)))
+        self.0.iter().any(|term| term.matches(node))
     }
 }
 
@@ -44,7 +53,7 @@ pub struct Affinity {
 
 impl Affinity {
     pub fn parse(spec: &PodSpec) -> Self {
-        let matters = |toleration: &&Toleration| !has_twin(&toleration.key, &toleration.effect);
+        let matters = |toleration: &&Toleration| !has_no_schedule_twin(&toleration.key, &toleration.effect);
         Self {
             node_name: spec.node_name.as_deref().filter(|name| !name.is_empty()).map(Name::from),
             selector: LabelSelector::equal_to(&spec.node_selector),
@@ -73,19 +82,24 @@ impl Affinity {
 
     /// Whether the pod could start on this node now, if there were room.
     pub fn allows(&self, node: &Node) -> bool {
-        let mut taints = node.taints.iter().filter(|taint| !has_twin(&taint.key, &taint.effect));
-        self.selects(node)
-            && (self.node_name.is_some()
-                || (self.bears_health_of(node) && taints.all(|taint| self.tolerates(taint))))
+        if !self.selects(node) {
+            return false;
+        }
+        // A pod that names its node passes no scheduler.
+        if self.names_node() {
+            return true;
+        }
+        let mut taints = node.taints.iter().filter(|taint| !has_no_schedule_twin(&taint.key, &taint.effect));
+        self.tolerates_health_of(node) && taints.all(|taint| self.tolerates(taint))
     }
 
-    fn bears_health_of(&self, node: &Node) -> bool {
+    fn tolerates_health_of(&self, node: &Node) -> bool {
         match node.health {
             Health::Up => true,
             // A DaemonSet's pods tolerate a cordon.
             Health::Cordoned => {
-                let (key, effect) = ("node.kubernetes.io/unschedulable".into(), "NoSchedule".into());
-                self.tolerates(&Taint { key, effect, ..Taint::default() })
+                let key = "node.kubernetes.io/unschedulable".into();
+                self.tolerates(&Taint { key, effect: "NoSchedule".into(), ..Taint::default() })
             }
             // With this taint the kubelet is alive, and may be waiting for its network plugin's pod.
             Health::NotReady => {
@@ -106,8 +120,8 @@ impl Affinity {
 }
 
 /// Whether this is one of the two `NoExecute` taints that every pod tolerates for a limited time. We ignore
-/// both the taint and its toleration. The taint always comes with a `NoSchedule` twin, and that one decides
+/// both the taint and its toleration. The taint always comes with a `NoSchedule` twin, and the twin decides
 /// whether a pod may start.
-fn has_twin(key: &str, effect: &str) -> bool {
+fn has_no_schedule_twin(key: &str, effect: &str) -> bool {
     effect == "NoExecute" && ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"].contains(&key)
 }

@@ -1,7 +1,10 @@
-//! The neighbours that a pod's required anti-affinity keeps it from.
+//! A pod's required anti-affinity: which neighbours it rules out, and how far it spreads the pods of a gang.
 //!
-//! The scheduler judges anti-affinity, but only for the present. A plan must know which pods will still be in the way
-//! later. We look only at pods on the same node, and leave those elsewhere in a zone to the scheduler.
+//! The scheduler judges anti-affinity, but only for the present. A plan must know which pods will still be in the
+//! way later. For that we look only at pods on the same node, and leave pods elsewhere in a zone to the scheduler.
+//!
+//! A gang's pods may also rule each other out, as when each needs a zone of its own. So we count the zones, or
+//! other topology domains, to tell whether the whole gang could ever start.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -22,11 +25,11 @@ const MAX_REQUIREMENTS: usize = 8;
 struct Term {
     topology_key: Name,
     selector: LabelSelector,
-    /// They are sorted.
+    /// Sorted.
     namespaces: Box<[Name]>,
     namespace_selector: Option<LabelSelector>,
-    /// It names the pod that has it, and so all pods like that one.
-    names_its_like: bool,
+    /// Whether the term selects its own pod, and so every pod that is made from the same template.
+    selects_own_pod: bool,
 }
 
 fn parse_selector(selector: &Selector) -> Option<LabelSelector> {
@@ -35,8 +38,8 @@ fn parse_selector(selector: &Selector) -> Option<LabelSelector> {
 }
 
 impl Term {
-    /// A term without a label selector names no pod.
-    fn parse(term: &PodAffinityTerm, itself: Neighbour) -> Option<Self> {
+    /// Returns `None` for a term that we do not read, and for a term without a label selector, which selects no pod.
+    fn parse(term: &PodAffinityTerm, own_pod: Neighbour) -> Option<Self> {
         let namespace_selector = match &term.namespace_selector {
             Some(selector) => Some(parse_selector(selector)?),
             None => None,
@@ -44,23 +47,37 @@ impl Term {
         let mut namespaces = term.namespaces.clone();
         namespaces.sort_unstable();
         if namespaces.is_empty() && namespace_selector.is_none() {
-            namespaces.push(itself.namespace.into());
+            namespaces.push(own_pod.namespace.into());
         }
         let term = Self {
             topology_key: term.topology_key.clone(),
             selector: parse_selector(term.label_selector.as_ref()?)?,
             namespaces: namespaces.into(),
             namespace_selector,
-            names_its_like: false,
+            selects_own_pod: false,
         };
-        Some(Self { names_its_like: term.names(itself), ..term })
+        Some(Self { selects_own_pod: term.selects(own_pod), ..term })
     }
 
-    fn names(&self, pod: Neighbour) -> bool {
+    fn selects(&self, pod: Neighbour) -> bool {
         let is_listed = self.namespaces.binary_search_by(|listed| listed.as_str().cmp(pod.namespace)).is_ok();
         let is_selected = |selector| surely_matches(selector, pod.namespace_labels);
         (is_listed || self.namespace_selector.as_ref().is_some_and(is_selected))
             && surely_matches(&self.selector, pod.labels)
+    }
+
+    /// How many topology domains these nodes are in, up to `enough`. The term does not hold on a node that lacks
+    /// the topology's label, so one such node is always enough.
+    fn count_domains<'n>(&self, nodes: impl Iterator<Item = &'n Node>, enough: usize) -> usize {
+        let mut domains = HashSet::new();
+        for node in nodes {
+            let Some(domain) = node.labels.get(&self.topology_key) else { return enough };
+            domains.insert(domain);
+            if domains.len() >= enough {
+                return enough;
+            }
+        }
+        domains.len()
     }
 }
 
@@ -82,14 +99,15 @@ pub struct AntiAffinity(Box<[Term]>);
 
 impl AntiAffinity {
     pub(super) fn parse(object: &PodObject) -> Option<Arc<Self>> {
+        // Most pods have no terms, and their labels need not be read.
         object.spec.anti_affinity().next()?;
         let labels = Labels::new(object.metadata.labels.as_ref());
-        let itself = Neighbour {
+        let own_pod = Neighbour {
             labels: Some(&labels),
             namespace: object.metadata.namespace.as_deref().unwrap_or_default(),
             namespace_labels: None,
         };
-        let terms = object.spec.anti_affinity().take(MAX_TERMS).filter_map(|term| Term::parse(term, itself));
+        let terms = object.spec.anti_affinity().take(MAX_TERMS).filter_map(|term| Term::parse(term, own_pod));
         Some(Arc::new(Self(terms.collect())))
     }
 
@@ -98,33 +116,24 @@ impl AntiAffinity {
         self.0.iter().filter(|term| node.labels.get(&term.topology_key).is_some())
     }
 
-    /// Whether it rules out this neighbour on this node.
-    pub fn shuns(&self, neighbour: Neighbour, node: &Node) -> bool {
-        self.terms_on(node).any(|term| term.names(neighbour))
+    /// Whether a term rules out this neighbour on this node.
+    pub fn excludes(&self, neighbour: Neighbour, node: &Node) -> bool {
+        self.terms_on(node).any(|term| term.selects(neighbour))
     }
 
-    /// Whether it allows only one such pod on this node.
-    pub fn shuns_its_like_on(&self, node: &Node) -> bool {
-        self.terms_on(node).any(|term| term.names_its_like)
+    /// Whether the terms allow only one pod of the same template on this node.
+    pub fn excludes_its_like_on(&self, node: &Node) -> bool {
+        self.terms_on(node).any(|term| term.selects_own_pod)
     }
 
-    /// How many such pods it allows on these nodes, as when each needs a zone of its own. It counts up to `enough`.
+    /// How many pods of the same template the terms allow on these nodes, as when each needs a zone of its own.
+    /// Counting stops at `enough`.
     pub fn places_among<'n>(&self, nodes: impl Iterator<Item = &'n Node> + Clone, enough: usize) -> usize {
-        let count_domains = |term: &Term| {
-            let mut domains = HashSet::new();
-            for node in nodes.clone() {
-                let Some(domain) = node.labels.get(&term.topology_key) else { return enough };
-                domains.insert(domain);
-                if domains.len() >= enough {
-                    return enough;
-                }
-            }
-            domains.len()
-        };
-        self.0.iter().filter(|term| term.names_its_like).map(count_domains).min().unwrap_or(enough)
+        let spreading = self.0.iter().filter(|term| term.selects_own_pod);
+        spreading.map(|term| term.count_domains(nodes.clone(), enough)).min().unwrap_or(enough)
     }
 
-    pub fn may_shun_its_like(&self) -> bool {
-        self.0.iter().any(|term| term.names_its_like)
+    pub fn may_exclude_its_like(&self) -> bool {
+        self.0.iter().any(|term| term.selects_own_pod)
     }
 }

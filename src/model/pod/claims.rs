@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::api::objects::PodObject;
+use crate::model::dra;
 use crate::model::dra::claim::Count;
 use crate::model::dra::selection::Selection;
-use crate::model::dra::{self};
 use crate::model::resource_list::ResourceList;
 use crate::parse::Name;
 
@@ -16,18 +16,18 @@ pub struct PodClaims {
     pub references: Vec<Reference>,
     /// The claim that a scheduler made for the pod's extended resources.
     pub extended: Option<ExtendedClaim>,
-    /// It belongs to its node, as a DaemonSet's pod does, and is governed only if its claims are for GPUs.
+    /// The pod belongs to its node, as a DaemonSet's pod does, and is governed only if its claims are for GPUs.
     pub is_governed_by_gpus: bool,
-    /// It is no real pod, and only stands on a node for a claim that has GPUs there and no pod.
+    /// The pod is not real. It only stands on a node for a claim that has GPUs there and no pod.
     pub is_stand_in: bool,
     /// What the binding webhook wrote in `gres.dev/claimed`.
     pub recorded: Option<Claimed>,
     /// What the pod's amounts include now.
     pub claimed: Claimed,
     pub basis: Basis,
-    /// What its claims ask for. It is dropped once they are allocated and the pod has a node.
+    /// What the claims ask for. This is dropped once they are allocated and the pod has a node.
     pub estimate: Estimate,
-    /// Why its GPUs cannot be counted, if that is so.
+    /// Why the pod's GPUs cannot be counted, if that is so.
     pub doubt: Option<Name>,
 }
 
@@ -61,12 +61,12 @@ pub enum Basis {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Claimed {
-    /// These are added to its requests.
+    /// These are added to the pod's requests.
     pub gpus: ResourceList,
-    /// These are taken out of its requests, because a claim serves them.
+    /// These are taken out of the pod's requests, because a claim serves them.
     #[serde(skip_serializing_if = "ResourceList::is_empty")]
     pub replaces: ResourceList,
-    /// The IDs of those of `gpus` that are known, by resource. Pods that share a GPU list the same ID.
+    /// The IDs of the `gpus`, as far as they are known, by resource. Pods that share a GPU list the same ID.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub devices: BTreeMap<Name, Vec<Name>>,
 }
@@ -99,7 +99,7 @@ pub struct Allocation {
     /// The node that the GPUs are on, if any of them is known.
     pub node: Option<Name>,
     pub claimed: Claimed,
-    /// Names a device that we cannot identify. It is counted as a whole GPU.
+    /// A message about a device that we cannot identify. That device is counted as a whole GPU.
     pub doubt: Option<Name>,
 }
 
@@ -147,45 +147,16 @@ pub struct Ask {
 }
 
 impl PodClaims {
-    /// Reads which claims the pod refers to. It is `None` for a pod that shows no sign of DRA.
-    pub(super) fn parse(
-        object: &PodObject,
-        recorded: Option<&str>,
-        is_governed_by_gpus: bool,
-    ) -> Option<Self> {
-        let (spec, status) = (&object.spec, &object.status);
-        let key = |name: &Name| dra::key(object.metadata.namespace.as_deref().unwrap_or_default(), name);
-        let mut references = Vec::<Reference>::new();
-        for entry in &spec.resource_claims {
-            let made = status.resource_claim_statuses.iter().find(|made| made.name == entry.name);
-            let claim = entry
-                .resource_claim_name
-                .as_ref()
-                .or(made.and_then(|made| made.resource_claim_name.as_ref()));
-            let (claim, template) = (claim.map(key), entry.resource_claim_template_name.as_ref().map(key));
-            // A status with no name says that the pod needs no claim for this entry.
-            let is_needed = claim.is_some() || (template.is_some() && made.is_none());
-            if is_needed && (claim.is_none() || !references.iter().any(|earlier| earlier.claim == claim)) {
-                references.push(Reference { name: entry.name.clone(), claim, template });
-            }
-        }
-        references.shrink_to_fit();
-        let extended = status.extended_resource_claim_status.as_ref().map(|extended| ExtendedClaim {
-            claim: key(&extended.resource_claim_name),
-            resources: extended
-                .request_mappings
-                .iter()
-                .map(|mapping| mapping.resource_name.clone())
-                .collect(),
-        });
+    /// Reads which claims the pod refers to. Returns `None` for a pod that shows no sign of DRA. `recorded` is the
+    /// annotation `gres.dev/claimed`, if it can be trusted.
+    pub(super) fn parse(object: &PodObject, recorded: Option<&str>) -> Option<Self> {
+        let references = references_of(object);
+        let extended = extended_claim_of(object);
         let recorded = recorded.and_then(|text| serde_json::from_str(text).ok());
-        (!references.is_empty() || extended.is_some() || recorded.is_some()).then(|| Self {
-            references,
-            extended,
-            is_governed_by_gpus,
-            recorded,
-            ..Self::default()
-        })
+        if references.is_empty() && extended.is_none() && recorded.is_none() {
+            return None;
+        }
+        Some(Self { references, extended, recorded, ..Self::default() })
     }
 
     /// The keys of the claims that the pod has.
@@ -199,4 +170,34 @@ impl PodClaims {
         self.basis != Basis::Allocation
             && (self.doubt.is_some() || self.estimate.has_unknown_driver || self.estimate.asks_for_all())
     }
+}
+
+/// The key of a claim or a template in the pod's namespace.
+fn key_of(object: &PodObject, name: &str) -> Name {
+    dra::key(object.metadata.namespace.as_deref().unwrap_or_default(), name)
+}
+
+/// The entries of `spec.resourceClaims` that the pod needs. A claim that several entries name is listed once.
+fn references_of(object: &PodObject) -> Vec<Reference> {
+    let mut references = Vec::<Reference>::new();
+    for entry in &object.spec.resource_claims {
+        let status = object.status.resource_claim_statuses.iter().find(|status| status.name == entry.name);
+        let generated_name = status.and_then(|status| status.resource_claim_name.as_ref());
+        let claim = entry.resource_claim_name.as_ref().or(generated_name).map(|name| key_of(object, name));
+        let template = entry.resource_claim_template_name.as_ref().map(|name| key_of(object, name));
+        // A status with no name says that the pod needs no claim for this entry.
+        let is_needed = claim.is_some() || (template.is_some() && status.is_none());
+        let is_repeated = claim.is_some() && references.iter().any(|earlier| earlier.claim == claim);
+        if is_needed && !is_repeated {
+            references.push(Reference { name: entry.name.clone(), claim, template });
+        }
+    }
+    references.shrink_to_fit();
+    references
+}
+
+fn extended_claim_of(object: &PodObject) -> Option<ExtendedClaim> {
+    let status = object.status.extended_resource_claim_status.as_ref()?;
+    let resources = status.request_mappings.iter().map(|mapping| mapping.resource_name.clone()).collect();
+    Some(ExtendedClaim { claim: key_of(object, &status.resource_claim_name), resources })
 }

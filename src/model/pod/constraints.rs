@@ -17,9 +17,10 @@ use crate::parse::{Name, digest};
 
 /// Cluster Autoscaler adds no node for a pod that is younger than this annotation says.
 pub const SCALE_UP_DELAY: &str = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay";
-/// The delay that we set. It is a century, which also tells it from a user's own.
+/// The delay that we set. It is a century, which also tells it from a delay that a user set.
 pub const FOR_EVER: &str = "876000h";
 
+/// Who set a pod's [`SCALE_UP_DELAY`].
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum ScaleUpDelay {
     #[default]
@@ -28,12 +29,14 @@ pub enum ScaleUpDelay {
     Users,
 }
 
-/// What few pods have is boxed, as thousands may wait.
+/// What a waiting pod asks of a node, and how far it has come. Thousands of pods may wait, so the fields that few
+/// of them have are boxed.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "these are independent facts about a pod")]
 pub struct SchedulingConstraints {
     /// Its number among the waiting pods that the watch has shown.
     pub arrival: Option<u64>,
-    /// Whether it is no pod, and only keeps room for the replacement of a gang's lost member.
+    /// Whether the pod is not real, and only keeps room for the replacement of a gang's lost member.
     pub is_vacancy: bool,
     /// The key of the gang that another controller's labels group it with, even if it is no member.
     pub grouped_with: Option<Name>,
@@ -47,7 +50,7 @@ pub struct SchedulingConstraints {
     pub wants: TresList,
     /// The tiers that it has been given, each in the form `tmpx:tmp1`.
     pub tiers: Vec<Tres>,
-    /// What it will hold beyond its requests: those tiers, or the rest of an exclusive pod's node.
+    /// What it will hold beyond its requests: the tiers in `wants`, or the rest of an exclusive pod's node.
     pub beyond_requests: ResourceList,
     pub affinity: Affinity,
     pub submitter: Option<Box<Submitter>>,
@@ -85,13 +88,11 @@ pub struct SchedulingConstraints {
 impl SchedulingConstraints {
     pub(super) fn parse(object: &PodObject, user_keys: PodKeys, settings: &Settings) -> Self {
         let spec = &object.spec;
-        let annotations = object.metadata.annotations.iter().flatten();
-        let tiers: Vec<_> = annotations
-            .filter_map(|(key, tier)| Some(Tres::new(key.strip_prefix(keys::TIER)?, Some(tier))))
-            .collect();
+        let tiers = tiers_of(object);
         let is_exclusive =
             object.annotation(keys::TRAITS).is_some_and(|traits| Traits::from_annotation(traits).exclusive);
-        let nonce = if is_exclusive || !tiers.is_empty() { object.nonce() } else { None };
+        let assumption = if is_exclusive || !tiers.is_empty() { Assumption::parse(object) } else { None };
+        let nominated = Name::from(&object.status.nominated_node_name);
         Self {
             arrival: None,
             is_vacancy: false,
@@ -118,20 +119,24 @@ impl SchedulingConstraints {
             has_preferences: spec.has_preferences(),
             may_preempt: spec.preemption_policy.as_deref() != Some("Never"),
             diagnosis: Diagnosis::of(object),
-            nominated: Some(Name::from(&object.status.nominated_node_name)).filter(|node| !node.is_empty()),
-            vouched: (object.controller().zip(object.annotation(keys::VOUCHED))).map(|(owner, signature)| {
-                Box::new(Voucher { daemon_set: Name::from(&owner.name), signature: signature.into() })
-            }),
+            nominated: if nominated.is_empty() { None } else { Some(nominated) },
+            vouched: Voucher::parse(object).map(Box::new),
             unshaped: false,
             needs_unused_card: false,
-            assumption: nonce.map(|nonce| {
-                Box::new(Assumption {
-                    nonce: nonce.into(),
-                    node: object.annotation(keys::PROMISED_NODE).map(Name::from),
-                })
-            }),
+            assumption: assumption.map(Box::new),
         }
     }
+}
+
+/// Reads the annotations `gres.dev/tier.NAME`.
+fn tiers_of(object: &PodObject) -> Vec<Tres> {
+    let mut tiers = Vec::new();
+    for (key, tier) in object.metadata.annotations.iter().flatten() {
+        if let Some(name) = key.strip_prefix(keys::TIER) {
+            tiers.push(Tres::new(name, Some(tier)));
+        }
+    }
+    tiers
 }
 
 /// A pod's evidence that an administrator made its DaemonSet. Anyone can write the annotation, so check the
@@ -142,6 +147,14 @@ pub struct Voucher {
     pub signature: Name,
 }
 
+impl Voucher {
+    fn parse(object: &PodObject) -> Option<Self> {
+        let controller = object.controller()?;
+        let signature = object.annotation(keys::VOUCHED)?;
+        Some(Self { daemon_set: Name::from(&controller.name), signature: signature.into() })
+    }
+}
+
 /// The capacity that was assumed for a pod at admission, because its tier or its exclusive requests
 /// depend on it.
 #[derive(Clone, Debug)]
@@ -150,4 +163,11 @@ pub struct Assumption {
     pub nonce: Name,
     /// `None` if no node had room.
     pub node: Option<Name>,
+}
+
+impl Assumption {
+    fn parse(object: &PodObject) -> Option<Self> {
+        let nonce = object.nonce()?.into();
+        Some(Self { nonce, node: object.annotation(keys::PROMISED_NODE).map(Name::from) })
+    }
 }

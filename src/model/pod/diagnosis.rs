@@ -1,22 +1,25 @@
 //! What a scheduler said about a pod that it found no node for.
 //!
-//! Our scheduler tells the extender which nodes suit a pod. Its message matters only where it has no node to tell
-//! of, and for the pods of other schedulers.
+//! Our scheduler tells the extender which nodes suit a pod. So its message matters only if it found no such
+//! node, and for the pods of other schedulers.
 
 use crate::api::objects::PodObject;
+use crate::parse::digest;
 
 /// What kube-scheduler says of a node that has no free devices for a pod's claims.
 pub const NO_DEVICES: &str = "cannot allocate all claims";
 /// kube-scheduler's phrases for a lack of room. Our scheduler checks room last, if at all, so nothing else keeps the pod off
 /// such a node.
 const ROOM: [&str; 4] = ["Insufficient ", "Too many pods", "free ports", NO_DEVICES];
-/// Its phrase for an obstacle that we cannot see, and that goes when other pods end.
+/// kube-scheduler's phrase for an obstacle that we cannot see, and that goes when other pods end.
 const NEIGHBOURS: &str = "anti-affinity rules";
 /// kube-scheduler's phrases for the obstacles that we cannot see.
 const UNSEEN: [&str; 3] = ["affinity rules", "volume", "topology spread"];
+/// kube-scheduler's phrases for a pod that preemption cannot help.
 const NO_VICTIMS: [&str; 2] = ["preemption: 0/", "preemptionPolicy=Never"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "one message can say any of these things together")]
 pub struct Diagnosis {
     /// A scheduler has tried the pod, and found it no node.
     pub is_unschedulable: bool,
@@ -24,9 +27,9 @@ pub struct Diagnosis {
     pub quotes_us: bool,
     /// On some node, a lack of room is the pod's only obstacle.
     pub lacks_room: bool,
-    /// On some node, that is a lack of DRA devices.
+    /// On some node, the room that the pod lacks is DRA devices.
     pub lacks_devices: bool,
-    /// On some node, an anti-affinity between it and other pods is in the way.
+    /// On some node, an anti-affinity between this pod and other pods is in the way.
     pub has_neighbours_in_way: bool,
     /// Preemption by the scheduler cannot help. Either it found no node even without all the pods that this
     /// pod may preempt, or this pod may not preempt at all.
@@ -44,41 +47,48 @@ impl Diagnosis {
 
     pub fn of(object: &PodObject) -> Self {
         let message = scheduler_said(object);
-        let clauses = message.trim_end_matches('.').split([',', ':']);
-        let unseen: Vec<_> = clauses
-            .filter(|clause| UNSEEN.iter().any(|words| clause.to_ascii_lowercase().contains(words)))
-            .collect();
+        let scheduled = object.condition("PodScheduled");
         Self {
-            is_unschedulable: object
-                .condition("PodScheduled")
-                .is_some_and(|said| said.reason == "Unschedulable"),
+            is_unschedulable: scheduled.is_some_and(|condition| condition.reason == "Unschedulable"),
             quotes_us: our_reasons(message).next().is_some(),
             has_neighbours_in_way: message.contains(NEIGHBOURS),
             lacks_room: ROOM.iter().any(|words| message.contains(words)),
             lacks_devices: message.contains(NO_DEVICES),
             is_beyond_preemption: NO_VICTIMS.iter().any(|words| whole_message(object).contains(words)),
-            unseen: (!unseen.is_empty()).then(|| crate::parse::digest(unseen)),
+            unseen: digest_of_unseen(message),
         }
     }
+}
+
+/// A hash of the clauses of a message that name an obstacle which we cannot see, if there are any.
+fn digest_of_unseen(message: &str) -> Option<u64> {
+    let is_unseen = |clause: &&str| UNSEEN.iter().any(|words| clause.to_ascii_lowercase().contains(words));
+    let clauses = message.trim_end_matches('.').split([',', ':']);
+    let unseen: Vec<_> = clauses.filter(is_unseen).collect();
+    if unseen.is_empty() { None } else { Some(digest(unseen)) }
 }
 
 /// The first words of the extender's refusals in a scheduler's message, which looks like
 /// `0/9 nodes are available: 2 Resources: ..., 7 node(s) had ...`.
 pub fn our_reasons(message: &str) -> impl Iterator<Item = &str> {
-    let pairs = message.split(' ').zip(message.split(' ').skip(1));
-    let counted = pairs.filter(|(count, _)| count.parse::<u32>().is_ok()).map(|(_, word)| word);
+    let word_pairs = message.split(' ').zip(message.split(' ').skip(1));
+    let after_counts = word_pairs.filter(|(count, _)| count.parse::<u32>().is_ok()).map(|(_, word)| word);
     let is_ours = |word: &&str| word.starts_with(char::is_uppercase) && word.chars().all(char::is_alphabetic);
-    counted.filter_map(|word| word.strip_suffix([':', ','])).filter(is_ours)
+    after_counts.filter_map(|word| word.strip_suffix([':', ','])).filter(is_ours)
 }
 
 fn whole_message(object: &PodObject) -> &str {
-    object.condition("PodScheduled").map_or("", |said| &said.message)
+    object.condition("PodScheduled").map_or("", |condition| &condition.message)
 }
 
 /// The message of the pod's `PodScheduled` condition, without its last part about ResourceClaims and
 /// preemption.
 pub fn scheduler_said(object: &PodObject) -> &str {
-    [" no new claims", " still not schedulable", " preemption:"]
-        .iter()
-        .fold(whole_message(object), |text, rest| text.split(rest).next().unwrap_or(text))
+    let mut message = whole_message(object);
+    for start_of_last_part in [" no new claims", " still not schedulable", " preemption:"] {
+        if let Some((before, _)) = message.split_once(start_of_last_part) {
+            message = before;
+        }
+    }
+    message
 }

@@ -7,7 +7,8 @@ use crate::parse::Name;
 /// The largest gang. Each member is placed under the cache's lock, so this bounds how long that is held.
 pub const MAX_SIZE: usize = 2048;
 
-/// The labels by which other controllers group their pods. The first set that a pod has names its gang.
+/// The labels by which other controllers group their pods. The first set whose first label a
+/// pod has names the pod's gang.
 const GROUPING_LABELS: [&[&str]; 6] = [
     &["kueue.x-k8s.io/pod-group-name"],
     &["scheduling.x-k8s.io/pod-group"],
@@ -41,10 +42,10 @@ impl Membership {
 /// The name that another controller's labels give to the pod's gang.
 pub fn name_by_labels(object: &PodObject) -> Option<String> {
     let labels = object.metadata.labels.as_ref()?;
-    GROUPING_LABELS
-        .iter()
-        .find(|keys| labels.get(keys[0]).is_some_and(|value| !value.is_empty()))
-        .map(|keys| keys.iter().filter_map(|key| labels.get(*key).cloned()).collect::<Vec<_>>().join("."))
+    let has_label = |key: &str| labels.get(key).is_some_and(|value| !value.is_empty());
+    let grouping = GROUPING_LABELS.iter().find(|keys| has_label(keys[0]))?;
+    let values: Vec<_> = grouping.iter().filter_map(|key| labels.get(*key).cloned()).collect();
+    Some(values.join("."))
 }
 
 /// The [`Membership::key`] of the gang with this name in the pod's namespace.

@@ -24,7 +24,7 @@ impl HostPort {
         Self {
             number: port.host_port,
             protocol: protocol.into(),
-            address: (!is_on_all).then(|| Name::from(&port.host_ip)),
+            address: if is_on_all { None } else { Some(Name::from(&port.host_ip)) },
         }
     }
 

@@ -1,4 +1,5 @@
-//! What we keep of a Pod.
+//! What we keep of a Pod. There is one record for every pod of the cluster, so what few pods have is behind a
+//! pointer.
 
 pub mod account;
 pub mod affinity;
@@ -9,6 +10,7 @@ pub mod diagnosis;
 pub mod gang;
 pub mod host_port;
 pub mod pairs;
+mod parse;
 pub mod requests;
 pub mod submitter;
 pub mod tally;
@@ -23,26 +25,21 @@ use self::claims::{Basis, PodClaims};
 use self::constraints::SchedulingConstraints;
 use self::gang::Membership;
 use self::host_port::HostPort;
-use self::pairs::pairs;
-use self::traits::{Traits, UNGOVERNED};
-use self::user_keys::PodKeys;
-use super::catalog::Catalog;
+use self::traits::Traits;
 use super::labels::Labels;
 use super::node::Node;
 use super::resource_list::ResourceList;
-use super::settings::Settings;
-use crate::api::objects::{PodObject, second};
-use crate::api::{booking, keys};
+use crate::api::keys;
+use crate::api::objects::PodObject;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Seconds, Time};
 
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
-const DEFAULT_GRACE: Seconds = 30;
 /// The priority of `system-cluster-critical`, the lower of the two built-in classes. Kubernetes caps other classes at
 /// half of this.
 pub const CRITICAL: i32 = 2_000_000_000;
 
-/// The smallest is the oldest.
+/// A pod's age, for ordering the queue. The smallest value is that of the oldest pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Age {
     pub created: Time,
@@ -82,7 +79,7 @@ pub struct Pod {
     pub deletion_timestamp: Option<Time>,
     /// The reservation that it was placed in.
     pub inside: Option<Name>,
-    /// It is empty if we do not know.
+    /// The user whom it counts for, or an empty name if we do not know.
     pub user: Name,
     pub opt_ins: Option<Arc<OptIns>>,
     pub gang: Option<Arc<Membership>>,
@@ -94,7 +91,7 @@ pub struct Pod {
 /// The policies that a pod names.
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct OptIns {
-    /// It may name a QOS too.
+    /// The key for a partition may also name a QOS.
     pub partition: Option<Name>,
     pub qos: Option<Name>,
 }
@@ -108,91 +105,6 @@ pub struct Charge {
 }
 
 impl Pod {
-    /// Reads the pod as if it were on `node`. Most callers want
-    /// [`Cluster::parse_pod`](super::cluster::Cluster::parse_pod).
-    pub(super) fn parse(
-        object: &PodObject,
-        node: Option<Name>,
-        settings: &Settings,
-        catalog: &Catalog,
-    ) -> Self {
-        let PodObject { metadata, spec, status } = object;
-        let text = |text: &Option<String>| Name::from(text.as_deref().unwrap_or_default());
-
-        let namespace = text(&metadata.namespace);
-        let mut amounts = requests::of_pod(object);
-        let has_passed_a_webhook =
-            [keys::ADMISSION, keys::CLAIMED].iter().any(|key| object.annotation(key).is_some());
-        let belongs_to_node = (is_per_node(object) && !has_passed_a_webhook)
-            || object.annotation(keys::TRAITS) == Some(UNGOVERNED);
-        let governed = !settings.exempts(&namespace) && (!belongs_to_node || catalog.asks_for_gres(&amounts));
-        // Anyone could have written our annotations on a pod that we do not govern.
-        let noted = |key: &str| if governed { object.annotation(key) } else { None };
-        let settled = |key: &str| if node.is_some() { noted(key) } else { None };
-        for (resource, amount) in pairs(settled(keys::HOLDS)) {
-            amounts.add_one(resource, amount);
-        }
-        amounts.shrink_to_fit();
-        let is_governed_by_gpus = !governed && !settings.exempts(&namespace);
-        let claims = PodClaims::parse(object, settled(keys::CLAIMED), is_governed_by_gpus).map(Arc::new);
-        let may_be_governed = governed || (is_governed_by_gpus && claims.is_some());
-        // Bad keys are refused at creation, but a pod from before the operator was installed may have some.
-        // It is then read as if it had no keys.
-        let mut user_keys = PodKeys::parse(metadata).unwrap_or_default();
-        let mut traits = noted(keys::TRAITS).map(Traits::from_annotation).unwrap_or_default();
-        traits.preemptible |= governed && user_keys.preemptible;
-        if traits.names_booking {
-            user_keys.reservation = user_keys.reservation.map(|name| booking::key(&namespace, &name));
-        }
-        let created = second(&metadata.creation_timestamp).unwrap_or_default();
-        let started = second(&status.start_time);
-        let bound = node.is_some().then(|| bound_at(object).unwrap_or(created).max(created));
-        let in_booking = settled(keys::IN_BOOKING).map(|name| booking::key(&namespace, name));
-        let inside = in_booking.or(settled(keys::IN_RESERVATION).map(Name::from));
-        let charge = settled(keys::CHARGED_TO).map(|policies| Charge {
-            policies: policies.split(',').map(Name::from).collect(),
-            funded_for: settled(keys::FUNDED_FOR).and_then(|seconds| seconds.parse().ok()).unwrap_or(NEVER),
-        });
-        let gang = user_keys.gang_size.and_then(|size| Membership::parse(object, size));
-        let gang = if governed { gang.map(Arc::new) } else { None };
-        // Anyone may name the two built-in classes, so they must not get a pod ahead or keep it on its GPUs.
-        let competes =
-            node.is_none() || amounts.extended().next().is_some() || claims.is_some() || gang.is_some();
-        let priority = if governed && competes && spec.priority >= CRITICAL { 0 } else { spec.priority };
-        Self {
-            uid: text(&metadata.uid),
-            name: text(&metadata.name),
-            namespace,
-            amounts,
-            claims,
-            host_ports: HostPort::all_of(spec),
-            anti_affinity: AntiAffinity::parse(object),
-            governed,
-            is_approved: noted(keys::ALLOC_TRES).is_some(),
-            traits,
-            labels: if may_be_governed { Labels::new(metadata.labels.as_ref()) } else { Labels::default() },
-            priority,
-            created,
-            bound,
-            is_accepted: started.is_some() || status.phase == "Running",
-            started: bound.map(|bound| started.unwrap_or(bound)),
-            // The API server refuses a value outside this range, but only after the pod webhook has seen it.
-            limit: spec.active_deadline_seconds.map_or(NEVER, |limit| limit.clamp(0, i32::MAX.into())),
-            grace: spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE).max(0),
-            deletion_timestamp: second(&metadata.deletion_timestamp),
-            user: object.annotation(keys::USER).unwrap_or_default().into(),
-            opt_ins: Some(OptIns { partition: user_keys.partition.clone(), qos: user_keys.qos.clone() })
-                .filter(|opt_ins| *opt_ins != OptIns::default())
-                .map(Arc::new),
-            charge: charge.map(Arc::new),
-            constraints: (node.is_none() || inside.is_some() || gang.is_some())
-                .then(|| Arc::new(SchedulingConstraints::parse(object, user_keys, settings))),
-            gang,
-            inside,
-            node,
-        }
-    }
-
     /// A pod that we have not seen stored is the youngest.
     pub fn age(&self) -> Age {
         let created = if self.created == 0 { NEVER } else { self.created };
@@ -208,19 +120,19 @@ impl Pod {
     pub fn port_shared_with(&self, other: &Self) -> Option<i64> {
         let is_taken = |port: &&HostPort| other.host_ports.iter().any(|taken| port.conflicts_with(taken));
         let port = self.host_ports.iter().find(is_taken)?;
-        (self.uid != other.uid).then_some(port.number)
+        if self.uid == other.uid { None } else { Some(port.number) }
     }
 
     /// Whether a host port or an anti-affinity allows only one such pod on this node.
     pub fn excludes_its_like_on(&self, node: &Node) -> bool {
         !self.host_ports.is_empty()
-            || self.anti_affinity.as_ref().is_some_and(|terms| terms.shuns_its_like_on(node))
+            || self.anti_affinity.as_ref().is_some_and(|terms| terms.excludes_its_like_on(node))
     }
 
-    /// Whether they do on some nodes.
+    /// Whether a host port or an anti-affinity may allow only one such pod on some nodes.
     pub fn may_exclude_its_like(&self) -> bool {
         !self.host_ports.is_empty()
-            || self.anti_affinity.as_ref().is_some_and(|terms| terms.may_shun_its_like())
+            || self.anti_affinity.as_ref().is_some_and(|terms| terms.may_exclude_its_like())
     }
 
     /// The names of the policies that it opts in to.
@@ -268,10 +180,8 @@ impl Pod {
 
     /// The IDs of the GPUs of one resource that it has through DRA.
     pub fn devices(&self, resource: &str) -> &[Name] {
-        self.claims
-            .as_ref()
-            .and_then(|claims| claims.claimed.devices.get(resource))
-            .map_or(&[], Vec::as_slice)
+        let Some(claims) = &self.claims else { return &[] };
+        claims.claimed.devices.get(resource).map_or(&[], Vec::as_slice)
     }
 
     /// Whether its claims are for GPUs, or might be.
@@ -279,13 +189,15 @@ impl Pod {
         self.claims.as_ref().is_some_and(|claims| !claims.claimed.gpus.is_empty() || claims.is_open_ended())
     }
 
+    /// Whether the two pods are of the same gang.
     pub fn is_fellow_of(&self, other: &Self) -> bool {
         self.gang.as_ref().zip(other.gang.as_ref()).is_some_and(|(own, theirs)| own.key == theirs.key)
     }
 
     /// Whether the two wait for the same things, as the pods of one Job do.
     pub fn is_like(&self, other: &Self) -> bool {
-        let (own, theirs) = (self.constraints(), other.constraints());
+        let own = self.constraints();
+        let theirs = other.constraints();
         self.namespace == other.namespace
             && self.amounts == other.amounts
             && self.host_ports == other.host_ports
@@ -302,20 +214,6 @@ impl Pod {
     pub fn gone_by(&self, now: Time) -> Time {
         let by_limit = self.started.unwrap_or(now).saturating_add(self.limit).saturating_add(self.grace);
         self.deletion_timestamp.unwrap_or(by_limit)
-    }
-}
-
-/// When a pod that has a node was bound to it.
-///
-/// The `PodScheduled` condition is the best guide, since `startTime` follows the node's own clock. But a
-/// kubelet that rejects a pod drops that condition, and writes a new one if it restarts. So for a finished
-/// pod we take the earlier of the two times.
-fn bound_at(object: &PodObject) -> Option<Time> {
-    let scheduled =
-        object.condition("PodScheduled").and_then(|condition| second(&condition.last_transition_time));
-    match (scheduled, second(&object.status.start_time)) {
-        (Some(scheduled), Some(started)) if object.is_finished() => Some(scheduled.min(started)),
-        (scheduled, started) => scheduled.or(started),
     }
 }
 

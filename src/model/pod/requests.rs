@@ -20,10 +20,10 @@ pub fn of_pod(pod: &PodObject) -> ResourceList {
 pub fn pod_level(pod: &PodObject) -> ResourceList {
     let requests = pod.spec.resources.as_ref().and_then(|resources| resources.requests.as_ref());
     let all = requests.map(ResourceList::parse).unwrap_or_default();
-    let supported =
+    let is_supported =
         |resource: &str| resource == CPU || resource == MEMORY || resource.starts_with("hugepages-");
     all.iter()
-        .filter(|(resource, _)| supported(resource))
+        .filter(|(resource, _)| is_supported(resource))
         .map(|(resource, amount)| (resource.clone(), amount))
         .collect()
 }
@@ -31,7 +31,8 @@ pub fn pod_level(pod: &PodObject) -> ResourceList {
 /// Returns the sum of the containers and sidecars that run side by side, and the peak while init containers
 /// run.
 pub fn of_containers(pod: &PodObject) -> (ResourceList, ResourceList) {
-    let (mut running, mut peak) = (ResourceList::default(), ResourceList::default());
+    let mut running = ResourceList::default();
+    let mut peak = ResourceList::default();
     for container in &pod.spec.init_containers {
         let mut amounts = with_resize(pod, container);
         if container.is_sidecar() {
@@ -66,8 +67,10 @@ fn with_resize(pod: &PodObject, container: &Container) -> ResourceList {
 pub fn asked(resources: Option<&Resources>) -> ResourceList {
     let Some(Resources { requests, limits, .. }) = resources else { return ResourceList::default() };
     let mut amounts = requests.as_ref().map(ResourceList::parse).unwrap_or_default();
-    for (resource, amount) in limits.as_ref().map(ResourceList::parse).unwrap_or_default().iter() {
-        if !requests.as_ref().is_some_and(|requests| requests.contains_key(resource.as_str())) {
+    let limits = limits.as_ref().map(ResourceList::parse).unwrap_or_default();
+    for (resource, amount) in limits.iter() {
+        let is_requested = requests.as_ref().is_some_and(|requests| requests.contains_key(resource.as_str()));
+        if !is_requested {
             amounts.set(resource, amount);
         }
     }

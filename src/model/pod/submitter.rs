@@ -28,17 +28,20 @@ impl Submitter {
         serde_json::json!(self).to_string()
     }
 
-    /// Its name, unless it is a ServiceAccount. Whoever may edit a namespace can act as any of those there.
+    /// The user's name, unless the user is a ServiceAccount. Whoever may edit a namespace can act as any
+    /// ServiceAccount in it.
     pub fn person(&self) -> Option<&Name> {
-        Some(&self.username).filter(|name| !name.starts_with("system:serviceaccount:"))
+        if self.username.starts_with("system:serviceaccount:") { None } else { Some(&self.username) }
     }
 
     /// Whether this is one of the named controllers of kube-controller-manager.
     pub fn is_controller(&self, controllers: &[&str]) -> bool {
-        self.username == "system:kube-controller-manager"
-            || (self.username.strip_prefix("system:serviceaccount:kube-system:"))
-                .and_then(|account| account.strip_suffix("-controller"))
-                .is_some_and(|controller| controllers.contains(&controller))
+        if self.username == "system:kube-controller-manager" {
+            return true;
+        }
+        let service_account = self.username.strip_prefix("system:serviceaccount:kube-system:");
+        let controller = service_account.and_then(|name| name.strip_suffix("-controller"));
+        controller.is_some_and(|controller| controllers.contains(&controller))
     }
 
     /// Whether this is a controller that copies pod templates on behalf of whoever wrote them. The submitter

@@ -7,36 +7,42 @@ pub const UNGOVERNED: &str = "ungoverned";
 /// What was decided about a pod when it was created. Later edits to a policy do not change it, so
 /// they evict nobody.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[expect(clippy::struct_excessive_bools, reason = "each trait is independent of the others")]
 pub struct Traits {
     pub exclusive: bool,
     pub preemptible: bool,
     pub protected: bool,
-    /// It becomes an ordinary pod if its reservation is deleted.
+    /// The pod becomes an ordinary pod if its reservation is deleted.
     pub no_hold: bool,
-    /// It is exclusive, and no GPU node was known whose size its requests could be raised to.
+    /// The pod is exclusive, and no GPU node was known whose size its requests could be raised to.
     pub is_unsized: bool,
-    /// The reservation that it names is a GpuBooking of its namespace.
+    /// The reservation that the pod names is a GpuBooking of its namespace.
     pub names_booking: bool,
 }
 
 impl Traits {
-    const NAMES: [&str; 6] = ["exclusive", "preemptible", "protected", "no-hold", "unsized", "booking"];
-
     pub fn from_annotation(text: &str) -> Self {
-        let [exclusive, preemptible, protected, no_hold, is_unsized, names_booking] =
-            Self::NAMES.map(|name| text.split(',').any(|word| word == name));
-        Self { exclusive, preemptible, protected, no_hold, is_unsized, names_booking }
+        let has = |name: &str| text.split(',').any(|word| word == name);
+        Self {
+            exclusive: has("exclusive"),
+            preemptible: has("preemptible"),
+            protected: has("protected"),
+            no_hold: has("no-hold"),
+            is_unsized: has("unsized"),
+            names_booking: has("booking"),
+        }
     }
 
     pub fn to_annotation(self) -> String {
-        let named = Self::NAMES.into_iter().zip([
-            self.exclusive,
-            self.preemptible,
-            self.protected,
-            self.no_hold,
-            self.is_unsized,
-            self.names_booking,
-        ]);
-        named.filter_map(|(name, is_so)| is_so.then_some(name)).collect::<Vec<_>>().join(",")
+        let traits = [
+            ("exclusive", self.exclusive),
+            ("preemptible", self.preemptible),
+            ("protected", self.protected),
+            ("no-hold", self.no_hold),
+            ("unsized", self.is_unsized),
+            ("booking", self.names_booking),
+        ];
+        let names: Vec<_> = traits.into_iter().filter(|&(_, is_set)| is_set).map(|(name, _)| name).collect();
+        names.join(",")
     }
 }

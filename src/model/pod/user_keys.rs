@@ -29,24 +29,33 @@ pub struct PodKeys {
 
 impl PodKeys {
     pub fn parse(meta: &ObjectMeta) -> Result<Self, Invalid> {
-        let given = Given::collect(meta)?;
-        let name = |text: &str| Ok(Some(Name::from(as_object_name(text))).filter(|name| !name.is_empty()));
-        // A time limit of 0 means no limit, as it does for sbatch.
-        let limit =
-            |text: &str| duration::parse(text).map(|limit| Some(if limit == 0 { NEVER } else { limit }));
+        let given = GivenValues::collect(meta)?;
         Ok(Self {
-            reservation: given.read(keys::RESERVATION, name)?,
+            reservation: given.read(keys::RESERVATION, object_name)?,
             gres: given.read(keys::GRES, tres::parse_list)?,
-            container: given.read(keys::CONTAINER, name)?,
-            time: given.read(keys::TIME, limit)?,
+            container: given.read(keys::CONTAINER, object_name)?,
+            time: given.read(keys::TIME, time_limit)?,
             preemptible: given.read(keys::PREEMPTIBLE, boolean)?,
-            partition: given.read(keys::PARTITION, name)?,
-            qos: given.read(keys::QOS, name)?,
+            partition: given.read(keys::PARTITION, object_name)?,
+            qos: given.read(keys::QOS, object_name)?,
             exclusive: given.read(keys::EXCLUSIVE, boolean)?,
             gang_size: given.read(keys::GANG_SIZE, gang_size)?,
-            gang: given.read(keys::GANG, name)?,
+            gang: given.read(keys::GANG, object_name)?,
             array: given.read(keys::ARRAY, |text| Array::parse(text).map(Some))?,
         })
+    }
+}
+
+fn object_name(text: &str) -> Parsed<Option<Name>> {
+    let name = Name::from(as_object_name(text));
+    Ok(if name.is_empty() { None } else { Some(name) })
+}
+
+/// A time limit of 0 means no limit, as it does for sbatch.
+fn time_limit(text: &str) -> Parsed<Option<Seconds>> {
+    match duration::parse(text)? {
+        0 => Ok(Some(NEVER)),
+        limit => Ok(Some(limit)),
     }
 }
 
@@ -62,9 +71,9 @@ fn boolean(text: &str) -> Parsed<bool> {
 }
 
 /// Every value of each key, from annotations and labels alike.
-struct Given<'a>(BTreeMap<&'static str, Vec<&'a str>>);
+struct GivenValues<'a>(BTreeMap<&'static str, Vec<&'a str>>);
 
-impl<'a> Given<'a> {
+impl<'a> GivenValues<'a> {
     fn collect(meta: &'a ObjectMeta) -> Result<Self, Invalid> {
         let mut given = BTreeMap::<_, Vec<_>>::new();
         for (key, value) in meta.annotations.iter().chain(&meta.labels).flatten() {
@@ -82,6 +91,7 @@ impl<'a> Given<'a> {
         Ok(Self(given))
     }
 
+    /// Parses the values of a key, which must all agree. A key that is not given has the default value.
     fn read<T: Default + PartialEq>(
         &self,
         key: &str,
