@@ -54,9 +54,9 @@ pub struct Gres {
     pub resource: Name,
     /// The node label whose value is the type of this GRES on that node.
     pub type_label: Option<Name>,
-    /// An exclusive pod gets it only by asking for it.
+    /// An exclusive pod gets only as much of this GRES as it asks for.
     pub explicit: bool,
-    /// A node must have it, but pods never use it up.
+    /// A node must have the amount that a pod asks for, but pods never use it up.
     pub no_consume: bool,
 }
 

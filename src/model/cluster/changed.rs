@@ -8,7 +8,7 @@ use crate::parse::Name;
 #[derive(Clone, Debug, Default)]
 pub struct Places {
     pub nodes: BTreeSet<Name>,
-    /// They stand for the pools that these accounts are in.
+    /// Each account stands for the pools that it is in.
     pub accounts: BTreeSet<Account>,
 }
 

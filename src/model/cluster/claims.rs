@@ -4,7 +4,7 @@
 //! a selector can be misread. So at its binding and afterwards, a pod counts for what was allocated.
 
 use super::Cluster;
-use crate::model::dra::claim::{AllocatedGpu, Count, Request};
+use crate::model::dra::claim::{AllocatedGpu, Alternative, Count, Request, Requests};
 use crate::model::gpu::{self, gpu_count};
 use crate::model::node::Node;
 use crate::model::pod::Pod;
@@ -26,17 +26,13 @@ impl Cluster {
         let old = pod.claims.as_deref().cloned().unwrap_or_default();
         let mut claims = PodClaims { estimate: Estimate::default(), doubt: None, ..old };
         let allocation = if pod.node.is_some() { self.allocation_of(&pod, true) } else { None };
-        (claims.claimed, claims.basis) = match (&claims.recorded, allocation) {
-            // The record is too low if a claim was remade just as the pod was approved.
-            (Some(recorded), Some(Allocation { claimed, doubt: None, .. }))
-                if gpu_count(&claimed.gpus) > gpu_count(&recorded.gpus) =>
-            {
-                (claimed, Basis::Allocation)
-            }
-            (Some(recorded), _) => (recorded.clone(), Basis::Allocation),
-            (None, Some(Allocation { claimed, .. })) => (claimed, Basis::Allocation),
-            (None, None) => (self.estimate(&pod, &mut claims), Basis::Requests),
-        };
+        if let Some(claimed) = settled_gpus(claims.recorded.as_ref(), allocation) {
+            claims.claimed = claimed;
+            claims.basis = Basis::Allocation;
+        } else {
+            self.estimate(&pod, &mut claims);
+            claims.basis = Basis::Requests;
+        }
         pod.set_claims(claims);
         pod
     }
@@ -58,33 +54,33 @@ impl Cluster {
         let is_by_dra = |resource: &Name| {
             self.dra.class_for(resource).is_some() && !node.without_dra().allocatable.has(resource)
         };
-        pod.requests()
-            .extended()
-            .map(|(resource, _)| resource)
-            .filter(|name| is_by_dra(name))
-            .cloned()
-            .collect()
+        let requests = pod.requests();
+        let resources = requests.extended().map(|(resource, _)| resource);
+        resources.filter(|resource| is_by_dra(resource)).cloned().collect()
     }
 
     /// What the pod's claims were allocated, or `None` unless all are allocated and reserved for the pod. The
-    /// claim for its extended resources counts only `with_extended`, since one that a refused binding left
-    /// in its status is no longer in use.
+    /// claim for its extended resources counts only `with_extended`, since a claim that a refused binding
+    /// left in the pod's status is not in use.
     pub fn allocation_of(&self, pod: &Pod, with_extended: bool) -> Option<Allocation> {
         let claims = pod.claims.as_ref()?;
-        let ready = |key: &Name| self.dra.claims.get(key).filter(|claim| claim.is_ready_for(&pod.uid));
+        let ready_claim = |key: &Name| self.dra.claims.get(key).filter(|claim| claim.is_ready_for(&pod.uid));
         let mut gpus = Vec::new();
         for reference in &claims.references {
-            gpus.extend(ready(reference.claim.as_ref()?)?.allocated_gpus());
+            let claim = ready_claim(reference.claim.as_ref()?)?;
+            gpus.extend(claim.allocated_gpus());
         }
-        let (requests, mut replaces) = (pod.requests(), ResourceList::default());
-        let extended = claims.extended.as_ref().filter(|_| with_extended);
-        if let Some((extended, claim)) =
-            extended.and_then(|extended| Some((extended, ready(&extended.claim)?)))
+        let requests = pod.requests();
+        let mut replaces = ResourceList::default();
+        if with_extended
+            && let Some(extended) = &claims.extended
+            && let Some(claim) = ready_claim(&extended.claim)
         {
             gpus.extend(claim.allocated_gpus());
-            for resource in extended.resources.iter().filter(|name| gpu::is_gpu(name) || self.is_alias(name))
-            {
-                replaces.set(resource, requests.get(resource));
+            for resource in &extended.resources {
+                if gpu::is_gpu(resource) || self.is_alias(resource) {
+                    replaces.set(resource, requests.get(resource));
+                }
             }
         } else if self.has_alias(&requests) {
             return None;
@@ -103,47 +99,40 @@ impl Cluster {
                 allocation.claimed.add_device(&unit.gpu.resource, &unit.id);
             } else {
                 allocation.claimed.add_device(&pool.driver.whole_resource().into(), device);
-                let doubt = format!(
+                let message = format!(
                     "it was allocated device {device} of {}, which no node's ResourceSlice lists as a kind of GPU that we know",
                     pool.driver.name()
                 );
-                allocation.doubt = Some(doubt.into());
+                allocation.doubt = Some(message.into());
             }
         }
         allocation
     }
 
-    /// Fills in what the pod's claims ask for, and returns the most that they could give.
-    fn estimate(&self, pod: &Pod, claims: &mut PodClaims) -> Claimed {
-        let (mut most, estimate) = (Claimed::default(), &mut claims.estimate);
+    /// Fills in what the pod's claims ask for, and sets `claims.claimed` to the most that they could give.
+    fn estimate(&self, pod: &Pod, claims: &mut PodClaims) {
+        let mut most = Claimed::default();
+        let estimate = &mut claims.estimate;
         for reference in &claims.references {
             match self.estimate_claim(pod, reference) {
                 Ok(claim) => estimate.claims.push(claim),
-                Err(doubt) => claims.doubt = Some(doubt),
+                Err(cause) => claims.doubt = Some(cause),
             }
         }
         for (resource, count) in pod.requests().extended().filter(|(resource, _)| self.is_alias(resource)) {
             most.replaces.set(resource, count);
-            let requests = vec![Vec::from_iter(self.ask_for(resource, count))];
-            estimate.claims.push(EstimatedClaim { requests, allocated: None });
+            let alternatives = match self.ask_for(resource, count) {
+                Some(ask) => vec![ask],
+                None => Vec::new(),
+            };
+            estimate.claims.push(EstimatedClaim { requests: vec![alternatives], allocated: None });
         }
         for claim in &estimate.claims {
-            if let Some(AllocatedClaim { claimed, is_in_use: true, .. }) = &claim.allocated {
-                most.add(claimed);
-                estimate.least.add(&claimed.gpus);
-                continue;
-            }
-            for alternatives in &claim.requests {
-                let sizes = || alternatives.iter().map(|ask| self.likely_gpus(ask));
-                most.gpus.add(&sizes().max_by_key(gpu_count).unwrap_or_default());
-                estimate.least.add(&sizes().min_by_key(gpu_count).unwrap_or_default());
-            }
+            self.add_bounds(claim, &mut estimate.least, &mut most);
         }
-        let has_unknown_driver = estimate
-            .asks()
-            .any(|Ask { selection, .. }| selection.drivers.is_empty() && !selection.is_other_driver);
+        let has_unknown_driver = estimate.asks().any(|ask| ask.selection.names_no_driver());
         estimate.has_unknown_driver = has_unknown_driver;
-        // If we saw no GPU in its claims and they were allocated some, expect the same on every node.
+        // If we saw no GPU in the pod's claims and they were allocated some, expect the same on every node.
         if most.gpus.is_empty()
             && !estimate.claims.is_empty()
             && let Some(refused) = self.refused_allocations.get(&pod.uid).and_then(|all| all.last())
@@ -151,7 +140,21 @@ impl Cluster {
             most.gpus = refused.claimed.gpus.clone();
             most.gpus.subtract(&refused.claimed.replaces);
         }
-        most
+        claims.claimed = most;
+    }
+
+    /// Adds the fewest GPUs that one claim could give to `least`, and the most to `most`.
+    fn add_bounds(&self, claim: &EstimatedClaim, least: &mut ResourceList, most: &mut Claimed) {
+        if let Some(AllocatedClaim { claimed, is_in_use: true, .. }) = &claim.allocated {
+            most.add(claimed);
+            least.add(&claimed.gpus);
+            return;
+        }
+        for alternatives in &claim.requests {
+            let sizes = || alternatives.iter().map(|ask| self.likely_gpus(ask));
+            most.gpus.add(&sizes().max_by_key(gpu_count).unwrap_or_default());
+            least.add(&sizes().min_by_key(gpu_count).unwrap_or_default());
+        }
     }
 
     fn estimate_claim(&self, pod: &Pod, reference: &Reference) -> Result<EstimatedClaim, Name> {
@@ -167,27 +170,27 @@ impl Cluster {
     }
 
     /// The requests of a claim. Its template stands in for it until we have seen it.
-    pub fn requests_of(&self, Reference { claim, template, .. }: &Reference) -> Result<&[Request], Name> {
-        let of_claim = claim.as_ref().and_then(|key| self.dra.claims.get(key));
-        let (kind, key, requests) = match (of_claim, template) {
-            (None, Some(key)) => ("ResourceClaimTemplate", Some(key), self.dra.templates.get(key)),
-            (found, _) => ("ResourceClaim", claim.as_ref(), found.map(|claim| &claim.requests)),
-        };
-        let doubt = |cause: &str| Name::from(format!("{kind} {} {cause}", key.map_or("", Name::as_str)));
-        requests.ok_or_else(|| doubt("does not exist"))?.as_deref().map_err(|cause| doubt(cause))
+    pub fn requests_of(&self, reference: &Reference) -> Result<&[Request], Name> {
+        let claim = reference.claim.as_ref().and_then(|key| self.dra.claims.get(key));
+        if claim.is_none()
+            && let Some(key) = &reference.template
+        {
+            return countable("ResourceClaimTemplate", key, self.dra.templates.get(key));
+        }
+        let key = reference.claim.as_deref().unwrap_or_default();
+        countable("ResourceClaim", key, claim.map(|claim| &claim.requests))
     }
 
     /// A request's alternatives, each with the selectors of its class.
     pub fn asks_of(&self, request: &Request) -> Result<Vec<Ask>, Name> {
-        let asks = request.alternatives.iter().map(|alternative| {
-            let class = self.dra.classes().get(&alternative.class);
-            let class = class.ok_or_else(|| format!("DeviceClass {} does not exist", alternative.class))?;
-            Ok(Ask {
-                selection: class.selection.clone().and(&alternative.selection),
-                count: alternative.count,
-            })
-        });
-        asks.collect()
+        request.alternatives.iter().map(|alternative| self.with_class(alternative)).collect()
+    }
+
+    fn with_class(&self, alternative: &Alternative) -> Result<Ask, Name> {
+        let Some(class) = self.dra.classes().get(&alternative.class) else {
+            return Err(format!("DeviceClass {} does not exist", alternative.class).into());
+        };
+        Ok(Ask { selection: class.selection.clone().and(&alternative.selection), count: alternative.count })
     }
 
     /// The request that a scheduler makes for an extended resource, if a class maps it.
@@ -203,9 +206,31 @@ impl Cluster {
         // Slices that are cut on demand count by card, and one card may have them all.
         let is_by_card = ask.selection.is_slice == Some(true) && gpu::Gpu::slice_named(&resource).is_none();
         let count = match ask.count {
-            Count::Exactly(count) if !is_by_card => count,
-            _ => 1,
+            Count::Exactly(_) if is_by_card => 1,
+            Count::Exactly(count) => count,
+            Count::All => 1,
         };
         [(resource, count)].into_iter().collect()
+    }
+}
+
+/// The GPUs that a pod is known to have: those that the binding webhook recorded, or else those of its allocation.
+fn settled_gpus(recorded: Option<&Claimed>, allocation: Option<Allocation>) -> Option<Claimed> {
+    let Some(recorded) = recorded else { return allocation.map(|allocation| allocation.claimed) };
+    // The record is too low if a claim was remade just as the pod was approved.
+    if let Some(Allocation { claimed, doubt: None, .. }) = allocation
+        && gpu_count(&claimed.gpus) > gpu_count(&recorded.gpus)
+    {
+        return Some(claimed);
+    }
+    Some(recorded.clone())
+}
+
+/// The requests of the object of this kind and key, or a message that says why they cannot be counted.
+fn countable<'a>(kind: &str, key: &str, requests: Option<&'a Requests>) -> Result<&'a [Request], Name> {
+    match requests {
+        Some(Ok(requests)) => Ok(requests),
+        Some(Err(cause)) => Err(format!("{kind} {key} {cause}").into()),
+        None => Err(format!("{kind} {key} does not exist").into()),
     }
 }

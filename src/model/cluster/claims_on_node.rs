@@ -5,16 +5,17 @@ use std::fmt;
 
 use super::Cluster;
 use crate::model::dra::claim::Count;
-use crate::model::gpu::{self, Gpu, Source};
+use crate::model::gpu::{self, Gpu, Source, gpu_count};
 use crate::model::node::Node;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
-use crate::model::pod::claims::{AllocatedClaim, Ask, Basis, Claimed, PodClaims, Reference};
+use crate::model::pod::claims::{AllocatedClaim, Allocation, Ask, Basis, Claimed, PodClaims, Reference};
 use crate::parse::Name;
 
 /// Why a pod's GPUs cannot be counted on a node, or cannot be had there.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum ClaimObstacle {
+    /// The GPUs cannot be counted, for this reason.
     Doubt(Name),
     NoSuchDevices,
     /// The node has this resource only through DRA, and no DeviceClass maps it.
@@ -27,7 +28,7 @@ pub enum ClaimObstacle {
 impl fmt::Display for ClaimObstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Doubt(doubt) => write!(f, "the pod's GPUs cannot be counted: {doubt}"),
+            Self::Doubt(cause) => write!(f, "the pod's GPUs cannot be counted: {cause}"),
             Self::NoSuchDevices => {
                 f.write_str("the node's ResourceSlices list no GPU of a kind that we know and the pod claims")
             }
@@ -83,21 +84,23 @@ impl Cluster {
         if pod.claims.is_none() && !node.has_dra() {
             return Ok(Cow::Borrowed(pod));
         }
-        let none = PodClaims::default();
-        let claims = pod.claims.as_deref().unwrap_or(&none);
-        let mut refused = self.refused_allocations.get(&pod.uid).into_iter().flatten();
-        let (mut claimed, basis, doubt) = if claims.basis == Basis::Allocation || claims.doubt.is_some() {
-            (claims.claimed.clone(), claims.basis, &claims.doubt)
-        } else if let Some(refused) = refused.find(|refused| refused.node.as_ref() == Some(&node.name)) {
+        let no_claims = PodClaims::default();
+        let claims = pod.claims.as_deref().unwrap_or(&no_claims);
+        if let Some(cause) = &claims.doubt {
+            return Err(ClaimObstacle::Doubt(cause.clone()));
+        }
+        let (mut claimed, basis) = if claims.basis == Basis::Allocation {
+            (claims.claimed.clone(), Basis::Allocation)
+        } else if let Some(refused) = self.refused_allocation_on(pod, node) {
             // A scheduler would most likely allocate the same again.
-            (refused.claimed.clone(), Basis::Allocation, &refused.doubt)
+            if let Some(cause) = &refused.doubt {
+                return Err(ClaimObstacle::Doubt(cause.clone()));
+            }
+            (refused.claimed.clone(), Basis::Allocation)
         } else {
             let forecast = Forecast { pod, node, node_info, claimed: Claimed::default() };
-            (forecast.run(self, claims)?, Basis::Node, &None)
+            (forecast.run(self, claims)?, Basis::Node)
         };
-        if let Some(doubt) = doubt {
-            return Err(ClaimObstacle::Doubt(doubt.clone()));
-        }
         if pod.traits.exclusive {
             self.add_rest_of_node(pod, node, node_info, &mut claimed);
         }
@@ -109,6 +112,12 @@ impl Cluster {
         let mut placed = pod.clone();
         placed.set_claims(PodClaims { claimed, basis, ..claims.clone() });
         Ok(Cow::Owned(placed))
+    }
+
+    /// What the pod was allocated on this node when we lately refused its binding there.
+    fn refused_allocation_on(&self, pod: &Pod, node: &Node) -> Option<&Allocation> {
+        let refused = self.refused_allocations.get(&pod.uid)?;
+        refused.iter().find(|allocation| allocation.node.as_ref() == Some(&node.name))
     }
 
     /// Whether the pod needs devices that are not allocated yet, of whichever driver. If it were let onto its
@@ -134,14 +143,16 @@ impl Cluster {
         if gpu.source == Source::Dra { self.dra.mapping_for(gpu) } else { Some(&gpu.resource) }
     }
 
+    /// Adds the node's GPUs that an exclusive pod holds although it cannot request them.
     fn add_rest_of_node(&self, pod: &Pod, node: &Node, node_info: Option<&NodeInfo>, claimed: &mut Claimed) {
         let whole =
             node_info.map_or_else(|| node.installed.clone(), |info| info.exclusive_requests(&self.catalog));
         let requests = pod.requests();
         for gpu in node.gpus.iter().filter(|gpu| !self.can_request_rest(pod, gpu)) {
             let resource = &gpu.resource;
-            let has = requests.get(resource) - claimed.replaces.get(resource) + claimed.gpus.get(resource);
-            claimed.gpus.add_one(resource, (whole.get(resource) - has).max(0));
+            let already_has =
+                requests.get(resource) - claimed.replaces.get(resource) + claimed.gpus.get(resource);
+            claimed.gpus.add_one(resource, (whole.get(resource) - already_has).max(0));
         }
     }
 
@@ -194,23 +205,23 @@ impl Forecast<'_> {
     /// Follows a request for a GPU resource that no device plugin serves on this node.
     fn serve_request(&mut self, cluster: &Cluster, resource: &Name, count: i64) -> Result<(), ClaimObstacle> {
         let Some(ask) = cluster.ask_for(resource, count) else {
-            let is_only_by_dra = self.node.has_only_by_dra(resource);
-            return if is_only_by_dra { Err(ClaimObstacle::Unmapped(resource.clone())) } else { Ok(()) };
+            if self.node.has_only_by_dra(resource) {
+                return Err(ClaimObstacle::Unmapped(resource.clone()));
+            }
+            return Ok(());
         };
+        let Some(chosen) = self.choose(&[ask]) else { return Ok(()) };
         // The class may select devices that count under another name, such as partitions for `amd.com/gpu`.
-        let is_as_requested =
-            |chosen: &Claimed| chosen.devices.is_empty() && chosen.gpus.get(resource) == count;
-        if let Some(chosen) =
-            self.choose(&[ask]).filter(|chosen| !chosen.gpus.is_empty() && !is_as_requested(chosen))
-        {
+        let is_as_requested = chosen.devices.is_empty() && chosen.gpus.get(resource) == count;
+        if !chosen.gpus.is_empty() && !is_as_requested {
             self.claimed.add(&chosen);
             self.claimed.replaces.set(resource, count);
         }
         Ok(())
     }
 
-    /// The first alternative that the node has free GPUs for, as a scheduler would choose. If it has them for
-    /// none, this is the smallest, which then shows as a lack of room.
+    /// The first alternative that the node has free GPUs for, as a scheduler would choose. If it has free
+    /// GPUs for none, this is the smallest alternative, which then shows as a lack of room.
     fn choose(&self, alternatives: &[Ask]) -> Option<Claimed> {
         let mut smallest: Option<Claimed> = None;
         for ask in alternatives {
@@ -226,8 +237,10 @@ impl Forecast<'_> {
                 if is_free && ask.selection.has_product(gpu) {
                     return Some(given);
                 }
-                smallest =
-                    smallest.into_iter().chain([given]).min_by_key(|given| gpu::gpu_count(&given.gpus));
+                if smallest.as_ref().is_none_or(|smallest| gpu_count(&given.gpus) < gpu_count(&smallest.gpus))
+                {
+                    smallest = Some(given);
+                }
             }
         }
         smallest
@@ -238,6 +251,7 @@ impl Forecast<'_> {
             || (self.cuts_for(ask) && !gpu.is_slice && ask.selection.is_of_its_driver(gpu))
     }
 
+    /// Whether the node would cut a slice from a whole card for this alternative.
     fn cuts_for(&self, ask: &Ask) -> bool {
         self.node.dra_cards.are_cut_on_demand && ask.selection.is_slice == Some(true)
     }
@@ -249,31 +263,34 @@ impl Forecast<'_> {
         free - self.claimed.gpus.get(resource)
     }
 
+    /// What the pod would get for this alternative from GPUs of this kind.
     fn give(&self, ask: &Ask, gpu: &Gpu) -> Claimed {
-        let (resource, mut given) = (&gpu.resource, Claimed::default());
+        let resource = &gpu.resource;
         let count = match ask.count {
             Count::All => self.node.allocatable.get(resource).max(1),
             Count::Exactly(_) if self.cuts_for(ask) => 1,
             Count::Exactly(count) => count,
         };
         // A scheduler may put the pod on a card that is in use already. We cannot tell whether that card has
-        // room, so we hope so and leave it to the binding webhook.
+        // room, so we assume that it has, and leave the check to the binding webhook.
         let may_share = count == 1
             && !self.pod.constraints().needs_unused_card
             && (self.cuts_for(ask) || self.node.dra_cards.are_shareable);
-        match self.node_info.filter(|_| may_share).and_then(|node_info| self.card_in_use(node_info, resource))
-        {
-            Some(id) => given.add_device(resource, id),
-            None => given.gpus.set(resource, count),
+        let mut given = Claimed::default();
+        if may_share && let Some(id) = self.card_in_use(resource) {
+            given.add_device(resource, id);
+        } else {
+            given.gpus.set(resource, count);
         }
         given
     }
 
-    /// A card that is used by a pod of the same reservation as this one, or like it of none.
-    fn card_in_use<'n>(&self, node_info: &'n NodeInfo, resource: &str) -> Option<&'n Name> {
-        let pods = node_info.pods().iter().map(|pod_info| &pod_info.pod);
-        let mut alike = pods
-            .filter(|other| other.uid != self.pod.uid && other.inside == self.pod.constraints().reservation);
-        alike.find_map(|other| other.devices(resource).first())
+    /// A card that another pod uses in the reservation that this pod names. If this pod names none, it is a card
+    /// that a pod uses outside any reservation.
+    fn card_in_use(&self, resource: &str) -> Option<&Name> {
+        let reservation = &self.pod.constraints().reservation;
+        let pods = self.node_info?.pods().iter().map(|pod_info| &pod_info.pod);
+        let mut others = pods.filter(|other| other.uid != self.pod.uid && other.inside == *reservation);
+        others.find_map(|other| other.devices(resource).first())
     }
 }

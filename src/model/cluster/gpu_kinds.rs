@@ -18,10 +18,11 @@ impl Cluster {
         self.node_infos().chain(self.templates())
     }
 
-    /// Each kind of GPU, and how many nodes have it. One of a template has 0, and may be listed twice.
+    /// Each kind of GPU, and how many nodes have it. A template's GPU is listed with 0 nodes, so a kind may be
+    /// listed twice.
     pub fn gpus(&self) -> impl Iterator<Item = (&Gpu, usize)> {
-        let to_come = self.templates().flat_map(|template| &template.node.gpus).map(|gpu| (gpu, 0));
-        self.gpus.iter().map(|(gpu, nodes)| (gpu, *nodes)).chain(to_come)
+        let in_templates = self.templates().flat_map(|template| &template.node.gpus).map(|gpu| (gpu, 0));
+        self.gpus.iter().map(|(gpu, nodes)| (gpu, *nodes)).chain(in_templates)
     }
 
     /// Whether a node or a template has a GPU. If not, we cannot tell which GPU pods could ever run.
@@ -57,10 +58,10 @@ impl Cluster {
 
     /// A resource's name in the letter case that nodes use, if any node or template has the resource.
     pub fn resource_named(&self, name: &str) -> Option<&Name> {
-        let to_come = self
+        let in_templates = self
             .templates()
             .flat_map(|template| template.node.installed.extended())
             .map(|(resource, _)| resource);
-        self.resources.keys().chain(to_come).find(|resource| resource.eq_ignore_ascii_case(name))
+        self.resources.keys().chain(in_templates).find(|resource| resource.eq_ignore_ascii_case(name))
     }
 }

@@ -9,8 +9,15 @@ use crate::parse::time::{NEVER, Time};
 #[derive(Clone, Debug, Default)]
 pub struct GpuOutlook {
     free: i64,
-    /// The soonest that each pod with GPUs is counted as gone, with how many it has. They are in order of time.
-    ends: Box<[(Time, i64)]>,
+    /// One entry for each pod with GPUs and a known end, in order of time.
+    ends: Box<[End]>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct End {
+    /// The soonest that the pod is counted as gone.
+    at: Time,
+    gpus: i64,
 }
 
 impl GpuOutlook {
@@ -18,23 +25,24 @@ impl GpuOutlook {
         let gpus = node.allocatable.iter().filter(|(resource, _)| is_gpu(resource));
         let free = gpus.map(|(resource, count)| (count - used.get(resource)).max(0));
         // An owner may have to leave when its reservation ends, and a node does not know that time.
-        let end = |pod: &Pod| if pod.inside.is_some() { 0 } else { pod.gone_by(0) };
-        let mut ends: Vec<_> = pods.map(|pod| (end(pod), gpu_count(&pod.amounts))).collect();
-        ends.retain(|&(end, count)| end != NEVER && count > 0);
+        let soonest_end = |pod: &Pod| if pod.inside.is_some() { 0 } else { pod.gone_by(0) };
+        let mut ends: Vec<_> =
+            pods.map(|pod| End { at: soonest_end(pod), gpus: gpu_count(&pod.amounts) }).collect();
+        ends.retain(|end| end.at != NEVER && end.gpus > 0);
         ends.sort_unstable();
         Self { free: free.fold(0, i64::saturating_add), ends: ends.into() }
     }
 
-    /// So many GPUs, of whatever kind, are not free before this time.
+    /// The soonest that `count` GPUs, of whatever kind, could be free.
     pub fn soonest(&self, count: i64) -> Time {
         let mut free = self.free;
         let mut soonest = 0;
-        for &(end, freed) in &self.ends {
+        for end in &self.ends {
             if free >= count {
                 break;
             }
-            free = free.saturating_add(freed);
-            soonest = end;
+            free = free.saturating_add(end.gpus);
+            soonest = end.at;
         }
         if free >= count { soonest } else { NEVER }
     }

@@ -37,7 +37,7 @@ use super::policy::Policy;
 use super::reservation::assignment::{Assignment, ReservationInfo};
 use super::resource_list::ResourceList;
 use super::settings::Settings;
-use super::tiered::Pick;
+use super::tiered::{Pick, Tiered};
 use crate::api::objects::PodObject;
 use crate::parse::Name;
 
@@ -65,7 +65,7 @@ pub struct Cluster {
     pub gangs: Gangs,
     pub plans: Plans,
     pub changed: Changed,
-    /// It is empty without fair share.
+    /// The usage by which fair share orders the queue. It is empty without fair share.
     pub standings: Arc<standings::Standings>,
     /// What waiting pods were allocated when we lately refused their bindings, by UID.
     pub refused_allocations: HashMap<Name, Vec<Allocation>>,
@@ -74,6 +74,7 @@ pub struct Cluster {
     pub backlog: HashMap<Name, i128>,
     /// In order of name. They are shared with snapshots, and copied only when they change.
     node_infos: IndexMap<Name, Arc<NodeInfo>, foldhash::fast::RandomState>,
+    /// The nodes that have a hold.
     held: BTreeSet<Name>,
     /// The nodes that have lost GPUs or their type so recently that these may yet come back.
     pub device_loss_nodes: BTreeSet<Name>,
@@ -84,6 +85,7 @@ pub struct Cluster {
     /// For each resource that we advertise, the number of nodes that we advertise it on.
     advertised: BTreeMap<Name, usize>,
     reservations: BTreeMap<Name, ReservationInfo>,
+    /// The reservations with the flag `Magnetic`.
     magnetic: BTreeSet<Name>,
     /// The nodes that an autoscaler can add.
     templates: Vec<NodeInfo>,
@@ -146,14 +148,14 @@ impl Cluster {
         self.node_infos.values().map(Arc::as_ref).filter(|node_info| node_info.node.health != Health::Absent)
     }
 
-    /// The nodes on which some booking has an allocation, for now or for later.
+    /// The nodes on which some assignment has an allocation, for now or for later.
     pub fn held_nodes(&self) -> impl Iterator<Item = &NodeInfo> {
         self.held.iter().filter_map(|name| self.node_info(name))
     }
 
-    /// The nodes on which this booking has an allocation.
+    /// The nodes on which this assignment has an allocation.
     pub fn nodes_of<'a>(&'a self, assignment: &'a Assignment) -> impl Iterator<Item = &'a NodeInfo> {
-        assignment.allocations.iter().filter_map(|allocation| self.node_info(&allocation.node))
+        assignment.node_names().filter_map(|name| self.node_info(name))
     }
 
     pub fn reservation(&self, name: &str) -> Option<&ReservationInfo> {
@@ -226,30 +228,29 @@ impl Cluster {
     /// Whether an exclusive pod that still waits may have been approved for this node by an earlier leader.
     /// The binding of such a pod may not have been written yet.
     pub fn may_be_given_whole(&self, node_info: &NodeInfo) -> bool {
-        self.has_exclusive_pods()
-            && !node_info
-                .pods()
-                .iter()
-                .any(|pod_info| pod_info.pod.governed && pod_info.state == PodState::Bound)
-            && (self.exclusive_pods.len() > FEW_EXCLUSIVE
-                || self.exclusive_pods.values().any(|pod| {
-                    pod.node.is_none()
-                        && self.could_ever_take(pod, &node_info.node)
-                        && pod.constraints().affinity.selects(&node_info.node)
-                }))
+        if !self.has_exclusive_pods() {
+            return false;
+        }
+        let mut pods = node_info.pods().iter();
+        if pods.any(|pod_info| pod_info.pod.governed && pod_info.state == PodState::Bound) {
+            return false;
+        }
+        if self.exclusive_pods.len() > FEW_EXCLUSIVE {
+            return true;
+        }
+        let node = &node_info.node;
+        let mut waiting = self.exclusive_pods.values().filter(|pod| pod.node.is_none());
+        waiting.any(|pod| self.could_ever_take(pod, node) && pod.constraints().affinity.selects(node))
     }
 
     /// Whether kube-scheduler may see more of this resource free than we do. That is so for a resource that
     /// we advertise, whose advertised capacity may be above its policy's count. It is also so for a tier that
     /// is picked at placement, whose use does not show in pods' requests.
     pub fn is_counted_by_us(&self, resource: &str) -> bool {
-        let mut late = self
-            .catalog
-            .tiered
-            .values()
-            .filter(|tiered| tiered.pick == Pick::AtPlacement && tiered.shared_resource().is_none());
-        self.advertised.contains_key(resource)
-            || late.any(|tiered| tiered.tiers.iter().any(|tier| tier.resource == resource))
+        let is_picked_late =
+            |tiered: &&Tiered| tiered.pick == Pick::AtPlacement && tiered.shared_resource().is_none();
+        let mut picked_late = self.catalog.tiered.values().filter(is_picked_late);
+        self.advertised.contains_key(resource) || picked_late.any(|tiered| tiered.has_resource(resource))
     }
 
     /// The highest rank first.

@@ -10,7 +10,7 @@ use crate::model::pod::Pod;
 use crate::parse::time::Time;
 
 impl Cluster {
-    /// A waiting pod's place in the queue. The pods of a gang that starts whole all have the place of the oldest.
+    /// A waiting pod's place in the queue. The pods of a gang that starts whole all have the place of its oldest pod.
     pub fn position(&self, pod: &Pod, now: Time) -> Position {
         let lead = self.gangs.of(pod).and_then(|gang| gang.lead());
         let (key, pod) = match lead.zip(pod.gang.as_ref()) {
@@ -51,7 +51,7 @@ impl Cluster {
     }
 }
 
-/// A pod as the room that is kept for others sees it.
+/// A waiting pod, as far as it matters for whether the pod may take room that a plan keeps for others.
 #[derive(Clone, Copy)]
 pub struct Contender {
     pub position: Position,
@@ -64,11 +64,12 @@ impl Contender {
     /// A turn has been given already, so it yields only to a pod that outranks it. Any other plan yields to a pod
     /// that is ahead of it or has its turn.
     pub fn is_behind(&self, plan: &Plan) -> bool {
-        match (self.has_turn, plan.is_turn()) {
-            (true, true) => plan.position.outranks(&self.position),
-            (true, false) => false,
-            (false, true) => !self.position.outranks(&plan.position),
-            (false, false) => plan.position <= self.position,
+        if plan.is_turn() {
+            if self.has_turn {
+                return plan.position.outranks(&self.position);
+            }
+            return !self.position.outranks(&plan.position);
         }
+        !self.has_turn && plan.position <= self.position
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Each workload has at most one [`Plan`]. The indexes by node and by pool are derived from those.
 
+use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ pub enum Start {
     Now,
     /// Time limits will have freed its nodes and its pools by then.
     At(Time),
-    /// One pool alone blocks it, and no time limit will free that. It keeps room only there.
+    /// One pool alone blocks the workload, and no time limit will free that pool. Room is kept only there.
     Unknown,
 }
 
@@ -38,9 +39,9 @@ pub struct Need {
 }
 
 impl Need {
-    /// Needs of one kind can be added up.
-    fn kind(&self) -> (&PoolKey, Seconds, Seconds) {
-        (&self.pool, self.limit, self.stay)
+    /// Orders needs by pool, time limit and stay. Needs that are equal in these can be added up.
+    fn cmp_kind(&self, other: &Self) -> Ordering {
+        self.pool.cmp(&other.pool).then(self.limit.cmp(&other.limit)).then(self.stay.cmp(&other.stay))
     }
 }
 
@@ -105,7 +106,7 @@ impl Plan {
         &self.needs
     }
 
-    /// Adds a pod that it does not have to a plan that is not stored.
+    /// Adds a pod that the plan does not have yet. For a stored plan, use [`Plans::add_member`].
     pub fn add(&mut self, member: PlannedPod) {
         self.count(&member, 1);
         let (Ok(index) | Err(index)) = self.index_of(&member.pod.uid);
@@ -133,7 +134,7 @@ impl Plan {
     /// Adds a member's needs to the sum, or with a `sign` of -1 takes them off.
     fn count(&mut self, member: &PlannedPod, sign: i128) {
         for need in &member.needs {
-            let sum = match self.needs.binary_search_by(|sum| sum.kind().cmp(&need.kind())) {
+            let sum = match self.needs.binary_search_by(|sum| sum.cmp_kind(need)) {
                 Ok(index) => &mut self.needs[index],
                 Err(index) => {
                     self.needs.insert(index, need.clone());
@@ -157,7 +158,7 @@ pub struct Kept<'a> {
 
 #[derive(Clone, Debug, Default)]
 pub struct Plans {
-    /// They are shared with snapshots, and copied only when they change.
+    /// The plans are shared with snapshots, and copied only when they change.
     by_key: HashMap<Name, Arc<Plan>>,
     /// The key of each planned pod's plan, by UID.
     keys: HashMap<Name, Name>,
@@ -198,6 +199,7 @@ impl Plans {
         self.later.iter().map(|key| &*self.by_key[key])
     }
 
+    /// The room that is kept on this node.
     pub fn on(&self, node: &str) -> impl Iterator<Item = Kept<'_>> {
         let kept = if self.is_empty() { None } else { self.by_node.get(node) };
         kept.into_iter().flatten().map(|(key, pod)| Kept { plan: &self.by_key[key], pod })
@@ -213,7 +215,7 @@ impl Plans {
         }
     }
 
-    /// Stores a plan in place of any with its key.
+    /// Stores a plan in place of any plan with the same key.
     pub fn insert(&mut self, mut plan: Plan) {
         self.remove(&plan.key);
         let members = std::mem::take(&mut plan.members);
@@ -235,14 +237,16 @@ impl Plans {
             self.unindex(pod);
         }
         for Need { pool, .. } in &plan.needs {
-            if self.by_pool.get_mut(pool).is_some_and(|keys| keys.remove(key) && keys.is_empty()) {
+            let Some(keys) = self.by_pool.get_mut(pool) else { continue };
+            keys.remove(key);
+            if keys.is_empty() {
                 self.by_pool.remove(pool);
             }
         }
         Some(plan)
     }
 
-    /// Adds a pod to a stored plan, or moves it within that.
+    /// Adds a pod to a stored plan, or replaces the entry that the pod has there.
     pub fn add_member(&mut self, key: &Name, member: PlannedPod) {
         self.remove_member(&member.pod.uid);
         let Some(plan) = self.by_key.get_mut(key).map(Arc::make_mut) else { return };

@@ -4,13 +4,14 @@ use std::cmp::Reverse;
 
 use crate::model::pod::Age;
 
+/// The first thing that orders waiting pods. An earlier class goes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Class {
-    /// Other pods of its gang hold GPUs, and cannot work without it.
+    /// Other pods of the gang hold GPUs, and cannot work without this pod.
     Completing,
-    /// It asks for no GPUs, and its gang holds some.
+    /// The pod asks for no GPUs, and its gang holds some.
     Launcher,
-    /// It names a reservation that is open.
+    /// The pod names a reservation that is open.
     Owner,
     Other,
 }

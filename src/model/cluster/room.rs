@@ -5,8 +5,15 @@ use crate::parse::time::{NEVER, Seconds, Time};
 /// A step function of time. It rises as pods end, and falls as plans begin.
 #[derive(Clone, Debug)]
 pub struct Room {
-    /// Each time at which it changes, with what is free from then on. The first is now.
-    levels: Vec<(Time, i128)>,
+    /// In order of time. The first level begins now.
+    levels: Vec<Level>,
+}
+
+/// What is free from one time until the next level.
+#[derive(Clone, Copy, Debug)]
+struct Level {
+    since: Time,
+    free: i128,
 }
 
 impl Room {
@@ -15,13 +22,13 @@ impl Room {
         steps.retain(|&(at, _)| at != NEVER);
         steps.sort_unstable();
         let mut levels = Vec::with_capacity(steps.len() + 1);
-        let mut level = (now, free);
+        let mut level = Level { since: now, free };
         for (at, amount) in steps {
-            if at > level.0 {
+            if at > level.since {
                 levels.push(level);
-                level.0 = at;
+                level.since = at;
             }
-            level.1 += amount;
+            level.free += amount;
         }
         levels.push(level);
         Self { levels }
@@ -34,50 +41,59 @@ impl Room {
     }
 
     /// The level that holds at this time, and all later ones.
-    fn from(&self, at: Time) -> &[(Time, i128)] {
-        let passed = self.levels.partition_point(|&(since, _)| since <= at);
+    fn levels_from(&self, at: Time) -> &[Level] {
+        let passed = self.levels.partition_point(|level| level.since <= at);
         &self.levels[passed.saturating_sub(1)..]
     }
 
     pub fn at(&self, at: Time) -> i128 {
-        self.from(at)[0].1
+        self.levels_from(at)[0].free
     }
 
     pub fn most(&self) -> i128 {
-        self.levels.iter().map(|&(_, free)| free).fold(0, i128::max)
+        self.levels.iter().map(|level| level.free).fold(0, i128::max)
     }
 
     /// The least that is free from `start` until `stay` seconds later.
     pub fn least(&self, start: Time, stay: Seconds) -> i128 {
-        let during = self.from(start).iter().take_while(|&&(since, _)| since <= start.saturating_add(stay));
-        during.map(|&(_, free)| free).fold(self.at(start), i128::min)
+        let end = start.saturating_add(stay);
+        let during = self.levels_from(start).iter().take_while(|level| level.since <= end);
+        during.map(|level| level.free).fold(self.at(start), i128::min)
     }
 
     /// The first time, at or after `not_before`, from which `needed` stays free for `stay` seconds.
     pub fn first(&self, needed: i128, not_before: Time, stay: Seconds) -> Option<Time> {
         let mut start: Option<Time> = None;
-        for &(since, free) in self.from(not_before) {
-            if start.is_some_and(|start| since > start.saturating_add(stay)) {
+        for level in self.levels_from(not_before) {
+            if start.is_some_and(|start| level.since > start.saturating_add(stay)) {
                 break;
             }
-            start = if free >= needed { start.or(Some(since.max(not_before))) } else { None };
+            if level.free < needed {
+                start = None;
+            } else if start.is_none() {
+                start = Some(level.since.max(not_before));
+            }
         }
         start
     }
 
-    /// The amount times the seconds that long pods could not use, if `needed` were kept from `start` on.
+    /// What it costs to keep `needed` from `start` on: the amount times the seconds before `start` that long pods
+    /// could not use. For example, 2 GPUs that are free now and are needed in 30 seconds come to 60.
     pub fn idled(&self, needed: i128, start: Time) -> i128 {
         let spare = self.at(start) - needed;
-        let ends = self.levels.iter().skip(1).map(|&(since, _)| since).chain([NEVER]);
-        let idle = |(&(since, free), end): (&(Time, i128), Time)| {
-            (free - spare).clamp(0, needed) * i128::from(end.min(start) - since).max(0)
-        };
-        self.levels.iter().zip(ends).map(idle).sum()
+        let ends = self.changes().chain([NEVER]);
+        let mut idled = 0;
+        for (level, end) in self.levels.iter().zip(ends) {
+            let amount = (level.free - spare).clamp(0, needed);
+            let seconds = i128::from(end.min(start) - level.since).max(0);
+            idled += amount * seconds;
+        }
+        idled
     }
 
-    /// The times after now at which it changes.
+    /// The times after now at which what is free changes.
     pub fn changes(&self) -> impl Iterator<Item = Time> {
-        self.levels.iter().skip(1).map(|&(since, _)| since)
+        self.levels.iter().skip(1).map(|level| level.since)
     }
 }
 

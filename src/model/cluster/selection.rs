@@ -14,11 +14,12 @@ impl Cluster {
         &'a self,
         pod: &'p Pod,
     ) -> impl Iterator<Item = (&'a Policy, &'a PodRules)> + 'p {
-        self.policies_open_to(pod).filter(move |(policy, rules)| match &rules.within[..] {
-            [] => !rules.opt_in || self.has_opted_in(pod, policy),
-            within => {
-                within.iter().filter_map(|name| self.policy(name)).any(|other| self.has_opted_in(pod, other))
+        self.policies_open_to(pod).filter(move |(policy, rules)| {
+            if rules.within.is_empty() {
+                return !rules.opt_in || self.has_opted_in(pod, policy);
             }
+            let mut enclosing = rules.within.iter().filter_map(|name| self.policy(name));
+            enclosing.any(|other| self.has_opted_in(pod, other))
         })
     }
 
@@ -28,15 +29,21 @@ impl Cluster {
         if pod.named_policies().any(|name| *name == policy.name) {
             return self.namespaces.get(&pod.namespace).is_some_and(|labels| rules.is_open_to(pod, labels));
         }
-        // A pod has a choice of two kinds of policy: a QOS, which has no nodes, and a partition.
-        let is_alike = |other: &Policy| other.nodes.is_some() == policy.nodes.is_some();
-        let is_choice =
-            |other: &Policy| is_alike(other) && other.pods.as_ref().is_some_and(|rules| rules.opt_in);
+        rules.is_default && self.is_default_for(pod, policy)
+    }
+
+    /// Whether the pod gets this default policy. A pod chooses among two kinds of policy: a QOS, which has no nodes,
+    /// and a partition. If it names no policy of a kind, it gets that kind's default of the highest rank.
+    fn is_default_for(&self, pod: &Pod, policy: &Policy) -> bool {
+        let is_of_same_kind = |other: &Policy| other.nodes.is_some() == policy.nodes.is_some();
+        let is_opt_in = |other: &Policy| other.pods.as_ref().is_some_and(|rules| rules.opt_in);
+        let mut named = pod.named_policies().filter_map(|name| self.policy(name));
+        if named.any(|other| is_of_same_kind(other) && is_opt_in(other)) {
+            return false;
+        }
         let first_default =
-            || self.policies_open_to(pod).find(|(other, rules)| rules.is_default && is_alike(other));
-        rules.is_default
-            && !pod.named_policies().filter_map(|name| self.policy(name)).any(is_choice)
-            && first_default().is_some_and(|(first, _)| first.name == policy.name)
+            self.policies_open_to(pod).find(|(other, rules)| rules.is_default && is_of_same_kind(other));
+        first_default.is_some_and(|(first, _)| first.name == policy.name)
     }
 
     /// Whether both the pod's own affinity and the policies that select it allow it on this node.

@@ -7,8 +7,9 @@ use crate::parse::Name;
 /// A namespace's decayed usage, in thousandths of a TRES-second.
 #[derive(Clone, Debug, Default)]
 pub struct Standing {
-    /// For each of its shares.
+    /// The namespace's usage, divided by its share.
     pub per_share: u64,
+    /// The usage of each of its users.
     pub users: HashMap<Name, u64>,
 }
 

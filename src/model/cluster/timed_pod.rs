@@ -38,14 +38,9 @@ impl<'a> TimedPod<'a> {
     /// an ordinary pod between occurrences, and after the last one.
     pub fn as_of(mut self, at: Time) -> Self {
         let started = self.pod.started.unwrap_or(at);
-        let has_outlived = |entry: &&ReservationInfo| {
-            entry.reservation.has(Flag::Flex)
-                && entry.assignment.as_deref().is_some_and(|Assignment { schedule, .. }| {
-                    schedule.windows(started).next().is_none_or(|first| first.released <= at)
-                        && schedule.windows(at).next().is_none_or(|next| next.start > at)
-                })
-        };
-        self.owner_of = self.owner_of.filter(|entry| !has_outlived(entry));
+        if self.owner_of.is_some_and(|entry| has_outlived_occurrence(entry, started, at)) {
+            self.owner_of = None;
+        }
         self
     }
 
@@ -69,6 +64,17 @@ impl<'a> TimedPod<'a> {
     }
 }
 
+/// Whether a pod that `started` in a `Flex` reservation is in no occurrence at the time `at`: its own has been
+/// released, and no later one is under way.
+fn has_outlived_occurrence(entry: &ReservationInfo, started: Time, at: Time) -> bool {
+    if !entry.reservation.has(Flag::Flex) {
+        return false;
+    }
+    let Some(Assignment { schedule, .. }) = entry.assignment.as_deref() else { return false };
+    schedule.windows(started).next().is_none_or(|own| own.released <= at)
+        && schedule.windows(at).next().is_none_or(|next| next.start > at)
+}
+
 /// How far a time that the API server records may be from the time of our approval. It records a write up to
 /// 35 s after we approve it, and by its own clock.
 pub const SLACK: Seconds = 40;
@@ -76,23 +82,19 @@ pub const SLACK: Seconds = 40;
 /// When an owner that started at this time must leave its reservation. That is when the occurrence in which
 /// it started is released. The pods of a `Flex` reservation never have to leave.
 fn due(entry: &ReservationInfo, started: Time) -> Time {
-    match &entry.assignment {
-        Some(assignment) if !entry.reservation.has(Flag::Flex) => {
-            let since = started.max(entry.reservation.created);
-            let mut windows = assignment.schedule.windows(since - SLACK).peekable();
-            // A pod from before the reservation was made joins its first occurrence.
-            let first = windows
-                .peek()
-                .copied()
-                .filter(|first| started <= entry.reservation.created || first.start <= since + SLACK);
-            windows
-                .take_while(|window| window.start <= since)
-                .last()
-                .or(first)
-                .map_or(since, |window| window.released)
-        }
-        _ => NEVER,
+    let Some(assignment) = &entry.assignment else { return NEVER };
+    if entry.reservation.has(Flag::Flex) {
+        return NEVER;
     }
+    let since = started.max(entry.reservation.created);
+    let mut windows = assignment.schedule.windows(since - SLACK).peekable();
+    let Some(&first) = windows.peek() else { return since };
+    if let Some(last_begun) = windows.take_while(|window| window.start <= since).last() {
+        return last_begun.released;
+    }
+    // A pod from before the reservation was made joins its first occurrence.
+    let is_older_than_reservation = started <= entry.reservation.created;
+    if is_older_than_reservation || first.start <= since + SLACK { first.released } else { since }
 }
 
 impl Cluster {
@@ -126,8 +128,8 @@ impl Cluster {
         if timed.pod.deletion_timestamp.is_some() {
             return timed;
         }
-        let lingers = timed.due.max(now).saturating_add(self.eviction_grace(timed.pod));
-        TimedPod { until: timed.pod.gone_by(now).min(lingers).max(now + 1), ..timed }
+        let evicted_by = timed.due.max(now).saturating_add(self.eviction_grace(timed.pod));
+        TimedPod { until: timed.pod.gone_by(now).min(evicted_by).max(now + 1), ..timed }
     }
 
     /// Whether the pod was deleted with a longer grace period than an eviction would give it. Nothing can

@@ -28,23 +28,22 @@ impl Cluster {
             policies.insert(policy, &self.namespaces);
         }
         if concerns_nodes {
-            self.catalog.gres = combined::definitions(self.policies.with_node_rules());
-            for node_info in self.node_infos.values_mut().map(Arc::make_mut) {
-                node_info.effective = EffectivePolicy::of(&node_info.node, self.policies.with_node_rules());
-            }
-            self.with_weight_or_headroom = self
-                .node_infos()
-                .filter(|node_info| node_info.effective.has_weight_or_headroom())
-                .map(|node_info| node_info.node.name.clone())
-                .collect();
-            let templates = self
-                .policies
-                .with_node_rules()
-                .flat_map(|policy| &policy.nodes)
-                .flat_map(|rules| &rules.templates);
-            self.templates = templates.map(|node| self.under_policies(node.clone())).collect();
+            self.apply_node_rules();
         }
         self.requeue_on_all();
+    }
+
+    /// Works out again all that follows from the policies' rules about nodes.
+    fn apply_node_rules(&mut self) {
+        self.catalog.gres = combined::definitions(self.policies.with_node_rules());
+        for node_info in self.node_infos.values_mut().map(Arc::make_mut) {
+            node_info.effective = EffectivePolicy::of(&node_info.node, self.policies.with_node_rules());
+        }
+        let special = self.node_infos().filter(|node_info| node_info.effective.has_weight_or_headroom());
+        self.with_weight_or_headroom = special.map(|node_info| node_info.node.name.clone()).collect();
+        let node_rules = self.policies.with_node_rules().filter_map(|policy| policy.nodes.as_ref());
+        let templates = node_rules.flat_map(|rules| &rules.templates);
+        self.templates = templates.map(|node| self.under_policies(node.clone())).collect();
     }
 
     /// Stores or removes a namespace.
@@ -72,15 +71,14 @@ impl Cluster {
     /// Edits one node's [`NodeInfo`], and creates it if needed. The record is kept for as long as the node
     /// exists, or has a pod, a hold or assumed capacity on it.
     pub fn edit_node(&mut self, name: &Name, edit: impl FnOnce(&mut NodeInfo)) {
-        let index = self.node_infos.get_index_of(name).unwrap_or_else(|| {
-            let mut node_info = NodeInfo::default();
-            node_info.set_node(Node { name: name.clone(), ..Node::default() });
-            self.node_infos.insert_sorted(name.clone(), Arc::new(node_info)).0
-        });
+        let index = match self.node_infos.get_index_of(name) {
+            Some(index) => index,
+            None => self.insert_absent_node(name),
+        };
         let node_info = Arc::make_mut(&mut self.node_infos[index]);
-        let was_displaced = node_info.displaced();
+        let displaced_before = node_info.displaced();
         edit(node_info);
-        let is_displaced = node_info.displaced();
+        let displaced_after = node_info.displaced();
         self.revision += 1;
         if node_info.holds().is_empty() {
             self.held.remove(name);
@@ -93,19 +91,30 @@ impl Cluster {
         } else if !self.held.contains(name) {
             self.held.insert(name.clone());
         }
-        for reservation in &was_displaced {
+        for reservation in &displaced_before {
             self.leave_displaced(reservation, name);
         }
-        for reservation in is_displaced {
+        for reservation in displaced_after {
             self.displaced.entry(reservation).or_default().insert(name.clone());
         }
+    }
+
+    /// Adds a record for a node that the API server has not shown, and returns its index.
+    fn insert_absent_node(&mut self, name: &Name) -> usize {
+        let mut node_info = NodeInfo::default();
+        node_info.set_node(Node { name: name.clone(), ..Node::default() });
+        let (index, _) = self.node_infos.insert_sorted(name.clone(), Arc::new(node_info));
+        index
     }
 
     /// Removes a node from the reservation's entry in `displaced`, and requeues on the nodes that the
     /// reservation holds now. What its displaced pods give up, its other pods may use there.
     fn leave_displaced(&mut self, reservation: &Name, node: &Name) {
-        if self.displaced.get_mut(reservation).is_some_and(|nodes| nodes.remove(node) && nodes.is_empty()) {
-            self.displaced.remove(reservation);
+        if let Some(nodes) = self.displaced.get_mut(reservation) {
+            nodes.remove(node);
+            if nodes.is_empty() {
+                self.displaced.remove(reservation);
+            }
         }
         let Some(assignment) = self.reservation(reservation).and_then(|entry| entry.assignment.clone())
         else {
@@ -145,8 +154,9 @@ impl Cluster {
         }
         recount(&mut self.gpus, old.gpus.iter(), node.gpus.iter());
         recount(&mut self.gpu_labels, old.gpu_labels().iter(), node.gpu_labels().iter());
-        let (before, after) = (old.installed.iter(), node.installed.iter());
-        recount(&mut self.resources, before.map(|(name, _)| name), after.map(|(name, _)| name));
+        let old_resources = old.installed.iter().map(|(resource, _)| resource);
+        let new_resources = node.installed.iter().map(|(resource, _)| resource);
+        recount(&mut self.resources, old_resources, new_resources);
         recount(&mut self.advertised, old.advertised.iter(), node.advertised.iter());
         let effective = if node.health == Health::Absent {
             EffectivePolicy::default()
@@ -154,10 +164,10 @@ impl Cluster {
             EffectivePolicy::of(&node, self.policies.with_node_rules())
         };
         if effective.has_weight_or_headroom() {
-            self.with_weight_or_headroom.insert(name.clone())
+            self.with_weight_or_headroom.insert(name.clone());
         } else {
-            self.with_weight_or_headroom.remove(&name)
-        };
+            self.with_weight_or_headroom.remove(&name);
+        }
         self.edit_node(&name, |node_info| {
             node_info.effective = effective;
             node_info.set_node(node);
@@ -184,26 +194,24 @@ impl Cluster {
         }
     }
 
+    /// Stores a pod on a node, or with `None` removes it. Notes for the queue where that frees or takes room.
     pub fn set_pod(&mut self, node: &Name, uid: &str, pod_info: Option<PodInfo>) {
-        let old = self
-            .node_info(node)
-            .and_then(|node_info| node_info.pods().iter().find(|pod_info| pod_info.pod.uid == uid));
-        let frees_room = match (old, &pod_info) {
-            (Some(PodInfo { pod: old, .. }), Some(PodInfo { pod: new, .. })) => {
-                !new.amounts.covers(&old.amounts)
-                    || new.limit < old.limit
-                    || new.deletion_timestamp != old.deletion_timestamp
-            }
-            (old, _) => old.is_some(),
-        };
-        let takes_room = pod_info.as_ref().filter(|new| {
-            old.is_none_or(|old| old.state != new.state || !old.pod.amounts.covers(&new.pod.amounts))
-        });
-        let leaver = old.filter(|old| frees_room && old.pod.governed).map(|old| old.pod.account());
-        self.changed.freed.accounts.extend(leaver);
-        if let Some(PodInfo { pod, .. }) = takes_room {
+        let on_node = self.node_infos.get(node).map_or(&[][..], |node_info| node_info.pods());
+        let old = on_node.iter().find(|pod_info| pod_info.pod.uid == uid);
+        let frees_room = old.is_some_and(|old| frees_room(old, pod_info.as_ref()));
+        if frees_room
+            && let Some(old) = old
+            && old.pod.governed
+        {
+            self.changed.freed.accounts.insert(old.pod.account());
+        }
+        if let Some(new) = &pod_info
+            && takes_more_room(old, new)
+        {
             self.changed.taken.nodes.insert(node.clone());
-            self.changed.taken.accounts.extend(pod.charge.as_ref().map(|_| pod.account()));
+            if new.pod.charge.is_some() {
+                self.changed.taken.accounts.insert(new.pod.account());
+            }
         }
         self.edit_node(node, |node_info| node_info.set_pod(uid, pod_info));
         if frees_room {
@@ -253,7 +261,8 @@ impl Cluster {
         for node in stale {
             self.edit_node(&node, |node_info| {
                 let over = node_info.holds().iter().filter(|hold| hold.assignment.is_over(now));
-                for name in over.map(|hold| hold.reservation.name.clone()).collect::<Vec<_>>() {
+                let over: Vec<_> = over.map(|hold| hold.reservation.name.clone()).collect();
+                for name in over {
                     node_info.set_hold(&name, None, &mut calendar);
                 }
                 node_info.refresh_moments(&mut calendar);
@@ -284,10 +293,10 @@ impl Cluster {
 
     fn note_outage(&mut self, reported: &Node, now: Time) {
         let Some(node_info) = self.node_info(&reported.name) else { return };
-        let since = node_info.outage.as_ref().filter(|outage| outage.end == NEVER).map(|outage| outage.start);
-        let outage = match (since, reported.is_down()) {
+        let ongoing = node_info.outage.as_ref().filter(|outage| outage.end == NEVER);
+        let outage = match (ongoing, reported.is_down()) {
             (None, true) => now..NEVER,
-            (Some(since), false) => since..now,
+            (Some(ongoing), false) => ongoing.start..now,
             _ => return,
         };
         self.edit_node(&reported.name, |node_info| node_info.outage = Some(outage));
@@ -298,7 +307,8 @@ impl Cluster {
     fn accept_lasting_losses(&mut self, now: Time) {
         let device_losses =
             self.device_loss_nodes.iter().filter_map(|name| self.node_info(name)?.device_loss.clone());
-        for device_loss in device_losses.filter(|device_loss| device_loss.until <= now).collect::<Vec<_>>() {
+        let lasting: Vec<_> = device_losses.filter(|device_loss| device_loss.until <= now).collect();
+        for device_loss in lasting {
             self.set_node(device_loss.reported.clone());
             self.requeue_on(&device_loss.reported.name);
         }
@@ -311,6 +321,20 @@ fn hold_of(entry: &ReservationInfo, now: Time) -> Option<Hold> {
     if assignment.is_over(now) { None } else { Some(Hold::new(&entry.reservation, assignment)) }
 }
 
+/// Whether a pod's new record, or its removal, may free room now or sooner than before.
+fn frees_room(old: &PodInfo, new: Option<&PodInfo>) -> bool {
+    let Some(new) = new else { return true };
+    !new.pod.amounts.covers(&old.pod.amounts)
+        || new.pod.limit < old.pod.limit
+        || new.pod.deletion_timestamp != old.pod.deletion_timestamp
+}
+
+/// Whether a pod is new on its node, has changed its state there, or has grown.
+fn takes_more_room(old: Option<&PodInfo>, new: &PodInfo) -> bool {
+    old.is_none_or(|old| old.state != new.state || !old.pod.amounts.covers(&new.pod.amounts))
+}
+
+/// Updates the number of nodes that have each key, for a node that had the keys `before` and has those `after`.
 fn recount<'a, K: Ord + Clone + 'a>(
     counts: &mut BTreeMap<K, usize>,
     before: impl Iterator<Item = &'a K>,
@@ -322,7 +346,9 @@ fn recount<'a, K: Ord + Clone + 'a>(
     for key in before {
         match counts.get_mut(key) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => drop(counts.remove(key)),
+            _ => {
+                counts.remove(key);
+            }
         }
     }
 }

@@ -40,7 +40,7 @@ pub struct Request {
 /// The requests of a claim or a template, or why we cannot count them.
 pub type Requests = Result<Vec<Request>, Name>;
 
-/// Reads the requests. Those with `adminAccess` are left out, as they take no device from anyone.
+/// Reads the requests. Requests with `adminAccess` are left out, as they take no device from anyone.
 pub fn requests_of(spec: &ClaimSpec) -> Requests {
     let mut requests = Vec::new();
     for request in spec.devices.requests.iter().flatten() {
@@ -48,21 +48,18 @@ pub fn requests_of(spec: &ClaimSpec) -> Requests {
             continue;
         }
         let alternatives = request.exactly.iter().chain(&request.first_available).map(alternative);
-        match alternatives.collect::<Option<Vec<_>>>() {
-            Some(alternatives) if !alternatives.is_empty() => {
-                requests.push(Request { name: request.name.clone(), alternatives });
-            }
-            _ => {
-                return Err(
-                    format!("has a request {} of a form that we do not know", quoted(&request.name)).into()
-                );
-            }
+        let alternatives = alternatives.collect::<Option<Vec<_>>>().unwrap_or_default();
+        if alternatives.is_empty() {
+            let cause = format!("has a request {} of a form that we do not know", quoted(&request.name));
+            return Err(cause.into());
         }
+        requests.push(Request { name: request.name.clone(), alternatives });
     }
     requests.shrink_to_fit();
     Ok(requests)
 }
 
+/// Returns `None` for an `allocationMode` that we do not know.
 fn alternative(exact: &ExactRequest) -> Option<Alternative> {
     let count = match exact.allocation_mode.as_deref() {
         None | Some("ExactCount") => Count::exactly(exact.count),
@@ -103,25 +100,12 @@ pub struct Claim {
 
 impl Claim {
     pub fn parse(object: &ClaimObject) -> Self {
-        let (metadata, status) = (&object.metadata, &object.status);
-        let gpus = status.allocation.as_ref().map(|allocation| {
-            let results =
-                allocation.devices.results.iter().filter(|result| result.admin_access != Some(true));
-            let gpus = results.filter_map(|result| {
-                let pool = PoolId { driver: Driver::named(&result.driver)?, name: result.pool.clone() };
-                Some(AllocatedGpu {
-                    pool,
-                    device: result.device.clone(),
-                    is_shared: result.share_id.is_some(),
-                })
-            });
-            gpus.collect::<Box<[_]>>().into_vec()
-        });
+        let ClaimObject { metadata, status, .. } = object;
         Self {
             uid: metadata.uid.as_deref().unwrap_or_default().into(),
             resource_version: metadata.resource_version.as_deref().unwrap_or_default().into(),
             requests: requests_of(&object.spec),
-            gpus,
+            gpus: allocated_gpus_of(object),
             reserved_for: status.reserved_for.iter().map(|consumer| consumer.uid.clone()).collect(),
             has_other_consumer: status.reserved_for.iter().any(|consumer| consumer.resource != "pods"),
             is_being_freed: false,
@@ -138,4 +122,20 @@ impl Claim {
             && !self.is_being_freed
             && (self.has_other_consumer || self.reserved_for.contains(pod_uid))
     }
+}
+
+/// Returns `None` if the claim is not allocated.
+fn allocated_gpus_of(object: &ClaimObject) -> Option<Vec<AllocatedGpu>> {
+    let results = &object.status.allocation.as_ref()?.devices.results;
+    let mut gpus = Vec::new();
+    for result in results.iter().filter(|result| result.admin_access != Some(true)) {
+        let Some(driver) = Driver::named(&result.driver) else { continue };
+        gpus.push(AllocatedGpu {
+            pool: PoolId { driver, name: result.pool.clone() },
+            device: result.device.clone(),
+            is_shared: result.share_id.is_some(),
+        });
+    }
+    gpus.shrink_to_fit();
+    Some(gpus)
 }

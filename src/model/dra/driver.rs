@@ -73,7 +73,7 @@ impl Driver {
             Self::Amd => format!("amd.com/{}", profile.to_ascii_lowercase()),
             Self::Intel => gpu::INTEL_VF.into(),
         };
-        gpu::is_gpu(&resource).then(|| resource.into())
+        if gpu::is_gpu(&resource) { Some(resource.into()) } else { None }
     }
 
     /// An attribute's name may leave out its domain, if that is the driver's name.
@@ -110,20 +110,21 @@ impl Driver {
 
     fn whole(self, device: &Device) -> Gpu {
         let is_xe = self.attribute(device, "driver").is_some_and(|kernel| kernel.starts_with("xe"));
-        let (resource, names): (_, &[&str]) = match self {
-            Self::Intel if is_xe => (gpu::INTEL_XE, &["family", "model"]),
-            Self::Intel => (gpu::INTEL_I915, &["family", "model"]),
-            _ => (self.whole_resource(), &["productName"]),
-        };
-        // Hyphens take the place of spaces, as in the label that NVIDIA's device plugin goes with. Intel's
-        // family may end with the word that its model starts with: `Data Center Max` and `Max 1550`.
-        let parts = names.iter().filter_map(|name| self.attribute(device, name));
+        let resource = if self == Self::Intel && is_xe { gpu::INTEL_XE } else { self.whole_resource() };
+        let kind = self.product(device);
+        Gpu { resource: resource.into(), kind, alias: None, is_slice: false, source: Source::Dra }
+    }
+
+    /// The product's name. Hyphens take the place of spaces, as in the label that NVIDIA's device plugin goes with.
+    fn product(self, device: &Device) -> Option<Name> {
+        let attributes: &[&str] = if self == Self::Intel { &["family", "model"] } else { &["productName"] };
+        let parts = attributes.iter().filter_map(|name| self.attribute(device, name));
         let mut words: Vec<_> =
             parts.flat_map(|part| part.split_whitespace()).filter(|word| *word != "Unknown").collect();
+        // Intel's family may end with the word that its model starts with: `Data Center Max` and `Max 1550`.
         words.dedup();
-        let kind = words.join("-").replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "");
-        let kind = (!kind.is_empty()).then(|| kind.into());
-        Gpu { resource: resource.into(), kind, alias: None, is_slice: false, source: Source::Dra }
+        let product = words.join("-").replace(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c), "");
+        if product.is_empty() { None } else { Some(product.into()) }
     }
 
     fn slice(self, device: &Device) -> Option<Gpu> {
@@ -132,7 +133,8 @@ impl Driver {
             Self::Amd => self.attribute(device, "partitionProfile")?,
             Self::Intel => "",
         };
-        Some(Gpu { source: Source::Dra, ..Gpu::slice_named(&self.slice_resource(profile)?)? })
+        let slice = Gpu::slice_named(&self.slice_resource(profile)?)?;
+        Some(Gpu { source: Source::Dra, ..slice })
     }
 }
 

@@ -1,7 +1,7 @@
 //! GPUs that are served through Dynamic Resource Allocation (DRA).
 //!
 //! A [`driver`] publishes a node's devices in ResourceSlices, which [`pools`] adds up. A pod gets devices
-//! through a [`claim`], whose requests each name a DeviceClass. [`selection`] reads which devices those mean.
+//! through a [`claim`], whose requests each name a DeviceClass. [`selection`] reads which devices a request means.
 //! All of it is folded into the amounts of nodes and pods, under the names that device plugins use.
 
 pub mod claim;
@@ -47,7 +47,7 @@ impl Class {
     }
 }
 
-/// The large parts are shared with snapshots of the cluster, and copied only when they change.
+/// All that we know of DRA's objects. The large parts are shared with snapshots of the cluster, and copied only when they change.
 #[derive(Clone, Debug, Default)]
 pub struct Dra {
     /// Whether the API server has `resource.k8s.io/v1`. If not, pods' claims are ignored.
@@ -71,11 +71,15 @@ impl Dra {
             None => self.classes.remove(name),
         };
         // Of several classes that map one name, Kubernetes takes the newest, and then the first by name.
+        // So that class is sorted last, and overwrites the others.
         let mut classes: Vec<_> = self.classes.iter().rev().collect();
         classes.sort_by_key(|(_, class)| class.created);
-        let mappings =
-            classes.into_iter().map(|(name, class)| Some((class.extended_resource.clone()?, name.clone())));
-        self.mapped = mappings.flatten().collect();
+        self.mapped.clear();
+        for (name, class) in classes {
+            if let Some(resource) = &class.extended_resource {
+                self.mapped.insert(resource.clone(), name.clone());
+            }
+        }
     }
 
     /// The class that a scheduler allocates from when a pod requests this extended resource.

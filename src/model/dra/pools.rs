@@ -6,8 +6,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::driver::{DeviceType, Driver};
-use crate::api::dra::SliceSpec;
+use super::driver::{Described, DeviceType, Driver};
+use crate::api::dra::{Device, SliceSpec};
 use crate::model::gpu::Gpu;
 use crate::parse::Name;
 
@@ -20,11 +20,11 @@ pub struct PoolId {
 /// What counts as one GPU: a device, or all the devices that are ways to use one card.
 #[derive(Clone, Debug)]
 pub struct Unit {
-    /// Tells it from the others of its resource on its node.
+    /// Tells this GPU from the others of its resource on its node.
     pub id: Name,
     pub gpu: Gpu,
     card: Option<Name>,
-    /// Some device of it has no taint that keeps claims off.
+    /// At least one of its devices has no taint that keeps claims off.
     is_healthy: bool,
     /// False for a passthrough device whose card we cannot identify, as that card is listed too.
     is_counted: bool,
@@ -47,7 +47,7 @@ struct Slice {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Cards {
     pub count: i64,
-    /// They are cut into slices as claims ask for those, as with dynamic MIG.
+    /// The cards are cut into slices as claims ask for slices, as with dynamic MIG.
     pub are_cut_on_demand: bool,
     /// One device can be allocated to several claims.
     pub are_shareable: bool,
@@ -61,44 +61,64 @@ pub struct Served {
     pub healthy: i64,
 }
 
+impl Served {
+    /// Adds up the GPUs of one resource.
+    fn of(by_id: &UnitsById) -> Option<Self> {
+        let first = by_id.values().flatten().next()?;
+        let kinds: BTreeSet<_> = by_id.values().flatten().filter_map(|unit| unit.gpu.kind.as_ref()).collect();
+        let kind = if kinds.len() == 1 { kinds.first().copied().cloned() } else { None };
+        let healthy = by_id.values().filter(|units| units.iter().any(|unit| unit.is_healthy)).count();
+        Some(Self {
+            gpu: Gpu { kind, ..first.gpu.clone() },
+            installed: by_id.len() as i64,
+            healthy: healthy as i64,
+        })
+    }
+}
+
+/// Several slices may list devices of one card, and then each has a unit with the same ID.
+type UnitsById<'a> = BTreeMap<&'a Name, Vec<&'a Unit>>;
+
 impl Slice {
     fn parse(driver: Driver, node: &Name, spec: &SliceSpec) -> Self {
-        let (mut units, mut devices, mut cards) = (Vec::<Unit>::new(), Vec::new(), Cards::default());
-        let listed = spec.devices.as_deref().unwrap_or_default();
-        for (device, described) in listed.iter().filter_map(|device| Some((device, driver.describe(device)?)))
-        {
-            // The vendors name a pool after its node. Any other pool may repeat those names of devices.
-            let id = if spec.pool.name == *node {
-                described.id
-            } else {
-                format!("{}/{}", spec.pool.name, described.id).into()
-            };
-            let is_healthy = !device
-                .taints
-                .iter()
-                .any(|taint| taint.effect == "NoSchedule" || taint.effect == "NoExecute");
-            cards.are_cut_on_demand |= described.device_type == DeviceType::Slice && !described.gpu.is_slice;
-            cards.are_shareable |= device.allow_multiple_allocations;
-            let index = units.iter().position(|unit| unit.id == id).unwrap_or(units.len());
-            devices.push((device.name.clone(), index));
-            if let Some(unit) = units.get_mut(index) {
-                unit.is_healthy |= is_healthy;
-                unit.gpu.kind = unit.gpu.kind.take().or(described.gpu.kind);
-            } else {
-                let is_counted = described.device_type != DeviceType::Passthrough || described.card.is_some();
-                units.push(Unit { id, gpu: described.gpu, card: described.card, is_healthy, is_counted });
-            }
-        }
-        units.shrink_to_fit();
-        devices.shrink_to_fit();
-        Self {
+        let mut slice = Self {
             node: node.clone(),
             generation: spec.pool.generation,
             expected: spec.pool.resource_slice_count,
-            unknown_devices: listed.len() - devices.len(),
-            units,
-            devices,
-            cards,
+            units: Vec::new(),
+            devices: Vec::new(),
+            cards: Cards::default(),
+            unknown_devices: 0,
+        };
+        for device in spec.devices.iter().flatten() {
+            match driver.describe(device) {
+                Some(described) => slice.add_device(&spec.pool.name, device, described),
+                None => slice.unknown_devices += 1,
+            }
+        }
+        slice.units.shrink_to_fit();
+        slice.devices.shrink_to_fit();
+        slice
+    }
+
+    fn add_device(&mut self, pool: &Name, device: &Device, described: Described) {
+        let Described { gpu, id, card, device_type } = described;
+        // The vendors name a pool after its node. Any other pool may repeat the names of that pool's devices.
+        let id = if *pool == self.node { id } else { format!("{pool}/{id}").into() };
+        let is_healthy =
+            !device.taints.iter().any(|taint| taint.effect == "NoSchedule" || taint.effect == "NoExecute");
+        self.cards.are_cut_on_demand |= device_type == DeviceType::Slice && !gpu.is_slice;
+        self.cards.are_shareable |= device.allow_multiple_allocations;
+
+        if let Some(index) = self.units.iter().position(|unit| unit.id == id) {
+            self.devices.push((device.name.clone(), index));
+            let unit = &mut self.units[index];
+            unit.is_healthy |= is_healthy;
+            unit.gpu.kind = unit.gpu.kind.take().or(gpu.kind);
+        } else {
+            self.devices.push((device.name.clone(), self.units.len()));
+            let is_counted = device_type != DeviceType::Passthrough || card.is_some();
+            self.units.push(Unit { id, gpu, card, is_healthy, is_counted });
         }
     }
 }
@@ -131,6 +151,7 @@ impl Pool {
         }
     }
 
+    /// The slices in which a device is looked up: the newest, and then the last complete set.
     fn remembered(&self) -> impl Iterator<Item = &Arc<Slice>> {
         self.newest().chain(&self.last_complete)
     }
@@ -152,26 +173,24 @@ impl Pools {
     /// Stores or removes a slice, and returns the nodes whose GPUs may have changed. A slice is ignored
     /// unless it is a GPU driver's and belongs to one node.
     pub fn set_slice(&mut self, name: &Name, spec: Option<&SliceSpec>) -> BTreeSet<Name> {
-        let new = spec.and_then(|spec| {
-            let (driver, node) = (Driver::named(&spec.driver)?, spec.node_name.as_ref()?);
-            Some((PoolId { driver, name: spec.pool.name.clone() }, Slice::parse(driver, node, spec)))
-        });
-        let old = self.pool_of.remove(name);
-        let mut touched: Vec<_> = old.iter().chain(new.iter().map(|(id, _)| id)).cloned().collect();
-        touched.dedup();
         let mut nodes = BTreeSet::new();
-        if let Some(pool) = old.and_then(|id| self.pools.get_mut(&id)) {
-            nodes.extend(pool.remembered().map(|slice| slice.node.clone()));
-            pool.slices.retain(|(other, _)| other != name);
-        }
-        if let Some((id, slice)) = new {
-            let of_node = self.by_node.entry(slice.node.clone()).or_default();
-            if !of_node.contains(&id) {
-                of_node.push(id.clone());
+        let mut touched = Vec::new();
+        if let Some(id) = self.pool_of.remove(name) {
+            if let Some(pool) = self.pools.get_mut(&id) {
+                nodes.extend(pool.remembered().map(|slice| slice.node.clone()));
+                pool.slices.retain(|(other, _)| other != name);
             }
-            self.pool_of.insert(name.clone(), id.clone());
-            self.pools.entry(id).or_default().slices.push((name.clone(), Arc::new(slice)));
+            touched.push(id);
         }
+        if let Some(spec) = spec
+            && let Some(driver) = Driver::named(&spec.driver)
+            && let Some(node) = &spec.node_name
+        {
+            let id = PoolId { driver, name: spec.pool.name.clone() };
+            self.insert_slice(name, &id, Slice::parse(driver, node, spec));
+            touched.push(id);
+        }
+        touched.dedup();
         for id in &touched {
             let Some(pool) = self.pools.get_mut(id) else { continue };
             nodes.extend(pool.remembered().map(|slice| slice.node.clone()));
@@ -180,6 +199,15 @@ impl Pools {
             }
         }
         nodes
+    }
+
+    fn insert_slice(&mut self, name: &Name, id: &PoolId, slice: Slice) {
+        let of_node = self.by_node.entry(slice.node.clone()).or_default();
+        if !of_node.contains(id) {
+            of_node.push(id.clone());
+        }
+        self.pool_of.insert(name.clone(), id.clone());
+        self.pools.entry(id.clone()).or_default().slices.push((name.clone(), Arc::new(slice)));
     }
 
     /// Forgets the pools of a deleted node that have no slices left.
@@ -211,8 +239,8 @@ impl Pools {
     /// A node's GPUs, with one entry for each resource. If the GPUs of a resource are different products,
     /// they have no type, since we cannot choose which of them a pod gets.
     pub fn served_on(&self, node: &str) -> (Vec<Served>, Cards) {
-        let (mut by_resource, mut cards) =
-            (BTreeMap::<&Name, BTreeMap<&Name, Vec<&Unit>>>::new(), Cards::default());
+        let mut by_resource = BTreeMap::<&Name, UnitsById>::new();
+        let mut cards = Cards::default();
         let mut known_cards = BTreeSet::new();
         for slice in self.slices_on(node) {
             cards.are_cut_on_demand |= slice.cards.are_cut_on_demand;
@@ -223,15 +251,8 @@ impl Pools {
             }
         }
         cards.count = known_cards.len() as i64;
-        let served = by_resource.values().filter_map(|by_id| {
-            let mut units = by_id.values().flatten();
-            let kinds: BTreeSet<_> = units.clone().filter_map(|unit| unit.gpu.kind.as_ref()).collect();
-            let kind = if kinds.len() == 1 { kinds.first().copied().cloned() } else { None };
-            let healthy = by_id.values().filter(|same| same.iter().any(|unit| unit.is_healthy)).count();
-            let gpu = Gpu { kind, ..units.next()?.gpu.clone() };
-            Some(Served { gpu, installed: by_id.len() as i64, healthy: healthy as i64 })
-        });
-        (served.collect(), cards)
+        let served = by_resource.values().filter_map(Served::of).collect();
+        (served, cards)
     }
 
     /// The node and the GPU of a device. It is still found while its driver restarts.

@@ -12,15 +12,15 @@ use crate::parse::Name;
 pub struct Selection {
     /// The GPU drivers that the selectors name.
     pub drivers: Vec<Driver>,
-    /// They select only devices of some other driver, such as network cards.
+    /// The selectors accept only devices of some other driver, such as network cards.
     pub is_other_driver: bool,
-    /// Whether they select slices or whole GPUs, if they say.
+    /// Whether the selectors accept slices or whole GPUs, if they say.
     pub is_slice: Option<bool>,
     /// The resource of the slice profile that they name.
     resource: Option<Name>,
     /// The strings that they compare the product's name with. These may be patterns, such as `^.*a100.*$`.
     products: Vec<Name>,
-    /// They also test something that we do not follow, such as the size of the GPU's memory.
+    /// The selectors also test something that we do not follow, such as the size of the GPU's memory.
     pub is_narrowed: bool,
 }
 
@@ -38,39 +38,44 @@ impl Selection {
     fn of_clause(clause: &str) -> Self {
         let is_negated = clause.contains('!');
         let is_named = |driver: &Driver| !is_negated && clause.contains(&format!("'{}'", driver.name()));
-        let mut selection =
-            Self { drivers: Driver::ALL.into_iter().filter(is_named).collect(), ..Self::default() };
-        let driver = selection.drivers.first().copied();
-        match (equality(clause), driver) {
-            (Some(("driver", _)), _) => selection.is_other_driver = driver.is_none(),
-            (Some(("type", value)), Some(driver)) if driver.device_type(value).is_some() => {
-                selection.is_slice = Some(driver.device_type(value) == Some(DeviceType::Slice));
-            }
-            (Some(("profile" | "partitionProfile", value)), Some(driver))
-                if driver.slice_resource(value).is_some() =>
-            {
-                (selection.is_slice, selection.resource) = (Some(true), driver.slice_resource(value));
-            }
-            _ if !is_negated
-                && ["productName", ".family", ".model"].iter().any(|name| clause.contains(name)) =>
-            {
-                let strings = clause.split('\'').skip(1).step_by(2);
-                let is_product =
-                    |text: &&str| Driver::named(text).is_none() && text.contains(char::is_alphanumeric);
-                selection.products = strings.filter(is_product).map(Name::from).collect();
-            }
-            _ => selection.is_narrowed = true,
+        let drivers: Vec<_> = Driver::ALL.into_iter().filter(is_named).collect();
+        if let Some(equality) = Equality::parse(clause)
+            && let Some(selection) = Self::of_equality(&equality, drivers.first().copied())
+        {
+            return Self { drivers, ..selection };
         }
-        selection
+        let tests_product = ["productName", ".family", ".model"].iter().any(|name| clause.contains(name));
+        if tests_product && !is_negated {
+            return Self { drivers, products: products_in(clause), ..Self::default() };
+        }
+        Self { drivers, is_narrowed: true, ..Self::default() }
+    }
+
+    /// Follows a test of a device's driver, type or slice profile. `driver` is the GPU driver that the clause names.
+    fn of_equality(equality: &Equality, driver: Option<Driver>) -> Option<Self> {
+        match equality.name {
+            "driver" => Some(Self { is_other_driver: driver.is_none(), ..Self::default() }),
+            "type" => {
+                let device_type = driver?.device_type(equality.value)?;
+                Some(Self { is_slice: Some(device_type == DeviceType::Slice), ..Self::default() })
+            }
+            "profile" | "partitionProfile" => {
+                let resource = driver?.slice_resource(equality.value)?;
+                Some(Self { is_slice: Some(true), resource: Some(resource), ..Self::default() })
+            }
+            _ => None,
+        }
     }
 
     /// The devices that both select.
     pub fn and(self, other: &Self) -> Self {
         let is_other_driver = self.is_other_driver || other.is_other_driver;
         let mut drivers = if self.drivers.is_empty() { other.drivers.clone() } else { self.drivers };
-        drivers.retain(|driver| {
-            !is_other_driver && (other.drivers.is_empty() || other.drivers.contains(driver))
-        });
+        if is_other_driver {
+            drivers.clear();
+        } else if !other.drivers.is_empty() {
+            drivers.retain(|driver| other.drivers.contains(driver));
+        }
         Self {
             drivers,
             is_other_driver,
@@ -86,6 +91,11 @@ impl Selection {
         self.is_of_its_driver(gpu)
             && self.is_slice.is_none_or(|is_slice| is_slice == gpu.is_slice)
             && self.resource.as_ref().is_none_or(|resource| *resource == gpu.resource)
+    }
+
+    /// Whether the selectors leave the driver open, so that the devices may or may not be GPUs.
+    pub(in crate::model) fn names_no_driver(&self) -> bool {
+        self.drivers.is_empty() && !self.is_other_driver
     }
 
     pub fn is_of_its_driver(&self, gpu: &Gpu) -> bool {
@@ -115,19 +125,36 @@ impl Selection {
 
 /// The expression with single quotes and no white space. In a string, white space becomes a hyphen.
 fn normalised(expression: &str) -> String {
-    let parts = expression.split(['\'', '"']).enumerate();
-    let parts =
-        parts.map(|(index, part)| part.replace(char::is_whitespace, if index % 2 == 0 { "" } else { "-" }));
-    parts.collect::<Vec<_>>().join("'")
+    let mut parts = Vec::new();
+    for (index, part) in expression.split(['\'', '"']).enumerate() {
+        let is_string = index % 2 == 1;
+        parts.push(part.replace(char::is_whitespace, if is_string { "-" } else { "" }));
+    }
+    parts.join("'")
+}
+
+/// The strings in a clause that may name a product.
+fn products_in(clause: &str) -> Vec<Name> {
+    // Every second part is between quotes.
+    let strings = clause.split('\'').skip(1).step_by(2);
+    let is_product = |text: &&str| Driver::named(text).is_none() && text.contains(char::is_alphanumeric);
+    strings.filter(is_product).map(Name::from).collect()
 }
 
 /// The tests that must all pass: the operands of the outermost `&&`, or else the whole expression.
 fn clauses(expression: &str) -> Vec<&str> {
-    let (mut clauses, mut start, mut depth, mut is_in_string) = (Vec::new(), 0, 0i64, false);
+    let mut clauses = Vec::new();
+    let mut start = 0;
+    let mut depth = 0i64;
+    let mut is_in_string = false;
     for (at, character) in expression.char_indices() {
+        if character == '\'' {
+            is_in_string = !is_in_string;
+        }
+        if is_in_string {
+            continue;
+        }
         match character {
-            '\'' => is_in_string = !is_in_string,
-            _ if is_in_string => {}
             '(' => depth += 1,
             ')' => depth -= 1,
             '|' | '?' if depth == 0 => return vec![expression],
@@ -143,16 +170,27 @@ fn clauses(expression: &str) -> Vec<&str> {
     clauses
 }
 
-/// The name and the value in `device.driver=='VALUE'` or `device.attributes['DOMAIN'].NAME=='VALUE'`.
-fn equality(clause: &str) -> Option<(&str, &str)> {
-    let (left, right) = clause.trim_matches(['(', ')']).split_once("==")?;
-    let (field, string) = if left.starts_with('\'') { (right, left) } else { (left, right) };
-    let value = string.strip_prefix('\'')?.strip_suffix('\'').filter(|value| !value.contains('\''))?;
-    if field == "device.driver" {
-        return Some(("driver", value));
+/// A clause of the form `device.driver=='VALUE'` or `device.attributes['DOMAIN'].NAME=='VALUE'`.
+struct Equality<'a> {
+    /// `driver`, or the attribute's name.
+    name: &'a str,
+    value: &'a str,
+}
+
+impl<'a> Equality<'a> {
+    fn parse(clause: &'a str) -> Option<Self> {
+        let (left, right) = clause.trim_matches(['(', ')']).split_once("==")?;
+        let (field, string) = if left.starts_with('\'') { (right, left) } else { (left, right) };
+        let value = string.strip_prefix('\'')?.strip_suffix('\'')?;
+        if value.contains('\'') {
+            return None;
+        }
+        if field == "device.driver" {
+            return Some(Self { name: "driver", value });
+        }
+        let (_domain, name) = field.strip_prefix("device.attributes['")?.split_once("']")?;
+        let name = name.trim_matches(['.', '[', ']', '\'']);
+        // Intel's devices also have an attribute of this name, for their kernel driver.
+        if name == "driver" { None } else { Some(Self { name, value }) }
     }
-    let (_, name) = field.strip_prefix("device.attributes['")?.split_once("']")?;
-    let name = name.trim_matches(['.', '[', ']', '\'']);
-    // Intel's devices also have an attribute of this name, for their kernel driver.
-    (name != "driver").then_some((name, value))
 }

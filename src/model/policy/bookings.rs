@@ -1,4 +1,4 @@
-//! A policy's `bookings`.
+//! A policy's `bookings`: how much its namespaces may book with GpuBookings, and on which terms.
 
 use crate::api::policy as api;
 use crate::api::scalar::Scalar;
@@ -28,7 +28,7 @@ impl Allowance {
         let length = |given: &Option<Scalar>, name: &str| {
             given.as_ref().map(|given| duration::parse(&given.text())).transpose().at(at(name))
         };
-        let positive = |given: &Option<Scalar>, name: &str| match length(given, name)? {
+        let positive_length = |given: &Option<Scalar>, name: &str| match length(given, name)? {
             Some(0) => Err(Invalid::new(at(name), "is 0; to set no limit, leave it out")),
             length => Ok(length),
         };
@@ -42,13 +42,13 @@ impl Allowance {
         Ok(Self {
             per_namespace: parse_map(&spec.max_tres, &at("maxTres"), Tres::amount)?,
             per_user: parse_map(&spec.max_tres_per_user, &at("maxTresPerUser"), Tres::amount)?,
-            max_duration: positive(&spec.max_duration, "maxDuration")?.unwrap_or(NEVER),
+            max_duration: positive_length(&spec.max_duration, "maxDuration")?.unwrap_or(NEVER),
             max_ahead: length(&spec.max_ahead, "maxAhead")?.unwrap_or(NEVER),
             terms: Terms {
                 flags: flags.iter().map(|flag| format!("{flag:?}")).collect(),
                 hold_before: length(&spec.hold_before, "holdBefore")?,
                 max_start_delay: length(&spec.max_start_delay, "maxStartDelay")?,
-                purge_after_idle: positive(&spec.purge_after_idle, "purgeAfterIdle")?,
+                purge_after_idle: positive_length(&spec.purge_after_idle, "purgeAfterIdle")?,
             },
         })
     }

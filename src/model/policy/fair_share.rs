@@ -1,4 +1,4 @@
-//! A policy's `fairShare`.
+//! A policy's `fairShare`: each namespace's share, and how fast past usage decays.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use crate::parse::{At, Invalid, Name, duration, namespace_name};
 
 const FIELD: &str = "spec.pods.fairShare";
 /// Slurm's default.
-const HALF_LIFE: Seconds = 7 * DAY;
+const DEFAULT_HALF_LIFE: Seconds = 7 * DAY;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct FairShare {
@@ -20,11 +20,10 @@ pub struct FairShare {
 impl FairShare {
     pub fn parse(spec: &api::FairShare) -> Result<Self, Invalid> {
         let field = format!("{FIELD}.halfLife");
-        let half_life = spec
-            .half_life
-            .as_ref()
-            .map_or(Ok(HALF_LIFE), |given| duration::parse(&given.text()))
-            .at(&field)?;
+        let half_life = match &spec.half_life {
+            Some(given) => duration::parse(&given.text()).at(&field)?,
+            None => DEFAULT_HALF_LIFE,
+        };
         if half_life == 0 {
             return Err(Invalid::new(field, "is 0; for usage that never decays, write UNLIMITED"));
         }
@@ -39,7 +38,8 @@ impl FairShare {
                 return Err(Invalid::new(field, "is given twice"));
             }
         }
-        Ok(Self { half_life: (half_life != NEVER).then_some(half_life), shares })
+        let half_life = if half_life == NEVER { None } else { Some(half_life) };
+        Ok(Self { half_life, shares })
     }
 
     pub fn share_of(&self, namespace: &str) -> i64 {

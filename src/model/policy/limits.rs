@@ -19,9 +19,11 @@ const FIELD: &str = "spec.pods.limits";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Limits {
     pub per: Per,
+    /// The limits of `grpTres`.
     pub at_once: TresList,
     /// The budgets of `grpTresMins`, in TRES-seconds.
     pub budgets: Vec<(Tres, i128)>,
+    /// The limits of `maxTresPerPod`.
     pub per_pod: TresList,
     /// The longest time limit that a pod may have, or [`NEVER`] if any is allowed.
     pub max_wall: Seconds,
@@ -42,23 +44,23 @@ impl Limits {
         let at = |name: &str| format!("{FIELD}.{name}");
         let zone =
             spec.time_zone.as_deref().map_or(Ok(TimeZone::UTC), time::parse_zone).at(at("timeZone"))?;
-        let when_spent =
-            spec.when_spent.as_deref().map(|text| keyword(text, &[("Evict", true), ("LetFinish", false)]));
-        let per = spec.per.as_deref().map_or(Ok(Per::Policy), |text| {
-            keyword(text, &[("Policy", Per::Policy), ("Namespace", Per::Namespace), ("User", Per::User)])
-        });
+        let pers = [("Policy", Per::Policy), ("Namespace", Per::Namespace), ("User", Per::User)];
         let mut limits = Self {
-            per: per.at(at("per"))?,
+            per: spec.per.as_deref().map_or(Ok(Per::Policy), |text| keyword(text, &pers)).at(at("per"))?,
             at_once: parse_map(&spec.grp_tres, &at("grpTres"), Tres::amount)?,
             budgets: parse_map(&spec.grp_tres_mins, &at("grpTresMins"), tres_seconds)?,
             per_pod: parse_map(&spec.max_tres_per_pod, &at("maxTresPerPod"), Tres::amount)?,
             max_wall: spec.max_wall.as_ref().map_or(Ok(NEVER), time_limit).at(at("maxWall"))?,
             periods: Periods::parse(&spec, &zone)?,
             top_ups: TopUps::default(),
-            evicts_when_spent: when_spent.clone().transpose().at(at("whenSpent"))?.unwrap_or(false),
+            evicts_when_spent: spec
+                .when_spent
+                .as_deref()
+                .map_or(Ok(false), means_evict)
+                .at(at("whenSpent"))?,
             weights: parse_map(&pods.billing_weights, "spec.pods.billingWeights", weight)?,
         };
-        if !limits.budgets.is_empty() && when_spent.is_none() {
+        if !limits.budgets.is_empty() && spec.when_spent.is_none() {
             let cause = "is required with grpTresMins: Evict or LetFinish decides about running pods that have no time limit";
             return Err(Invalid::new(at("whenSpent"), cause));
         }
@@ -80,36 +82,27 @@ impl Limits {
 
     /// Every TRES that has a limit.
     pub fn limited(&self) -> impl Iterator<Item = &Tres> {
-        self.at_once
-            .iter()
-            .chain(&self.per_pod)
-            .map(|(tres, _)| tres)
-            .chain(self.budgets.iter().map(|(tres, _)| tres))
+        tres_in(&self.at_once).chain(tres_in(&self.per_pod)).chain(tres_in(&self.budgets))
     }
 
     /// Every TRES that the limits or the weights name, with the field that names it. `billing` and `pods` are left
     /// out, because no node has them.
     pub fn named(&self) -> impl Iterator<Item = (&Tres, &'static str)> {
-        fn of<'a, T>(
-            list: &'a [(Tres, T)],
-            field: &'static str,
-        ) -> impl Iterator<Item = (&'a Tres, &'static str)> {
-            list.iter().map(move |(tres, _)| (tres, field))
-        }
-        let limited = of(&self.at_once, "limits.grpTres").chain(of(&self.budgets, "limits.grpTresMins"));
-        let all = limited
-            .chain(of(&self.per_pod, "limits.maxTresPerPod"))
-            .chain(of(&self.weights, "billingWeights"));
+        let at_once = tres_in(&self.at_once).map(|tres| (tres, "limits.grpTres"));
+        let budgets = tres_in(&self.budgets).map(|tres| (tres, "limits.grpTresMins"));
+        let per_pod = tres_in(&self.per_pod).map(|tres| (tres, "limits.maxTresPerPod"));
+        let weights = tres_in(&self.weights).map(|tres| (tres, "billingWeights"));
+        let all = at_once.chain(budgets).chain(per_pod).chain(weights);
         all.filter(|(tres, _)| tres.name != BILLING && !tres.is_pods())
     }
 
     /// Whether a limit or a weight names this TRES.
     pub fn names(&self, tres: &Tres) -> bool {
-        self.limited().chain(self.weights.iter().map(|(weighted, _)| weighted)).any(|named| named == tres)
+        self.limited().chain(self.weighted()).any(|named| named == tres)
     }
 
     pub fn weighted(&self) -> impl Iterator<Item = &Tres> {
-        self.weights.iter().map(|(tres, _)| tres)
+        tres_in(&self.weights)
     }
 
     pub fn has_weights(&self) -> bool {
@@ -118,30 +111,43 @@ impl Limits {
 
     /// A pod's `billing` in thousandths, rounded up. `held` gives the pod's amount of each TRES.
     pub fn billing(&self, held: impl Fn(&Tres) -> i64) -> i64 {
-        let default = [(Tres::new(CPU, None), 1_000_000)];
-        let weights = if self.weights.is_empty() { &default[..] } else { &self.weights };
-        let millionths = |(tres, weight): &(Tres, i64)| {
-            let unit = if tres::is_in_bytes(&tres.name) {
-                1 << 30
-            } else {
-                10u128.pow(tres::decimals(&tres.name) as u32)
-            };
-            (held(tres) as u128 * *weight as u128).div_ceil(unit)
-        };
-        weights.iter().map(millionths).sum::<u128>().div_ceil(1000).min(quantity::MAX as u128) as i64
+        let one_for_each_core = [(Tres::new(CPU, None), 1_000_000)];
+        let weights = if self.weights.is_empty() { &one_for_each_core[..] } else { &self.weights };
+        let mut millionths = 0u128;
+        for (tres, weight) in weights {
+            millionths += (held(tres) as u128 * *weight as u128).div_ceil(weighted_unit(tres));
+        }
+        millionths.div_ceil(1000).min(quantity::MAX as u128) as i64
     }
 }
 
+fn tres_in<T>(list: &[(Tres, T)]) -> impl Iterator<Item = &Tres> {
+    list.iter().map(|(tres, _)| tres)
+}
+
+/// The amount of a TRES that its weight is for: a GiB in bytes, a core in millicores, or one device.
+fn weighted_unit(tres: &Tres) -> u128 {
+    if tres::is_in_bytes(&tres.name) { 1 << 30 } else { 10u128.pow(tres::decimals(&tres.name) as u32) }
+}
+
+/// Reads `whenSpent`.
+fn means_evict(text: &str) -> Parsed<bool> {
+    keyword(text, &[("Evict", true), ("LetFinish", false)])
+}
+
+/// Reads a billing weight, in millionths.
 fn weight(tres: &Tres, text: &str) -> Parsed<i64> {
     // Slurm writes a weight for each GiB as 0.25G.
     let number = if tres::is_in_bytes(&tres.name) { text.trim().trim_end_matches(['G', 'g']) } else { text };
-    match quantity::parse(number, 6).map_err(|fault| fault.describe(text))?.value {
-        _ if tres.name == BILLING || number.trim().ends_with(|c: char| c.is_ascii_alphabetic()) => {
-            Err("is not a weight: give a plain number for each core, GiB or device".into())
-        }
-        millionths @ ..=1_000_000_000_000 => Ok(millionths),
-        _ => Err("is more than 1000000".into()),
+    let millionths = quantity::parse(number, 6).map_err(|fault| fault.describe(text))?.value;
+    let has_suffix = number.trim().ends_with(|c: char| c.is_ascii_alphabetic());
+    if tres.name == BILLING || has_suffix {
+        return Err("is not a weight: give a plain number for each core, GiB or device".into());
     }
+    if millionths > 1_000_000_000_000 {
+        return Err("is more than 1000000".into());
+    }
+    Ok(millionths)
 }
 
 pub fn time_limit(given: &Scalar) -> Result<Seconds, String> {

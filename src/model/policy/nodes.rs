@@ -1,4 +1,5 @@
-//! A policy's rules about nodes: their weight, their headroom, the GRES that they have, and those to come.
+//! A policy's rules about nodes: their weight, their headroom, the GRES that they have, and the templates of
+//! the nodes that an autoscaler can add.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,13 +14,42 @@ use crate::model::node::Node;
 use crate::model::resource_list::{CPU, MEMORY};
 use crate::model::tres_list::parse_map;
 use crate::parse::tres::Tres;
-use crate::parse::{At, Invalid, Name, hostlist, keyword, quantity, quoted};
+use crate::parse::{At, Invalid, Name, Parsed, hostlist, keyword, quantity, quoted};
 
+/// An amount of headroom.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Size {
     Amount(i64),
     /// Thousandths of a percent of the node.
     Percent(i64),
+}
+
+const HUNDRED_PERCENT: i64 = 100_000;
+
+impl Size {
+    fn parse(tres: &Tres, text: &str) -> Parsed<Self> {
+        if ![CPU, MEMORY, "ephemeral-storage"].contains(&tres.name.as_str()) {
+            return Err("headroom is kept of cpu, memory and ephemeral-storage".into());
+        }
+        let Some(percentage) = text.trim().strip_suffix('%') else {
+            return tres.amount(text).map(Self::Amount);
+        };
+        let part = quantity::parse(percentage, 3).map_err(|fault| fault.describe(text))?.value;
+        if part > HUNDRED_PERCENT {
+            return Err(format!("{} is more than 100%", quoted(text)));
+        }
+        Ok(Self::Percent(part))
+    }
+
+    /// What it comes to on a node with this capacity.
+    pub(super) fn amount_of(self, capacity: i64) -> i64 {
+        match self {
+            Self::Amount(amount) => amount,
+            Self::Percent(part) => {
+                (i128::from(capacity) * i128::from(part) / i128::from(HUNDRED_PERCENT)) as i64
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -28,10 +58,12 @@ enum GresFlag {
     NoConsume,
 }
 
+/// An entry of `nodes.gres`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     pub name: Name,
     pub gres: Gres,
+    /// How many we advertise on each node. `None` if something else advertises the resource.
     pub count: Option<i64>,
 }
 
@@ -51,41 +83,17 @@ pub struct NodeRules {
 impl NodeRules {
     pub fn parse(spec: &api::NodeRules) -> Result<Self, Invalid> {
         let headroom = spec.headroom.clone().unwrap_or_default();
-        let mut gres = Vec::<Definition>::new();
-        for (index, definition) in spec.gres.iter().enumerate() {
-            let field = format!("spec.nodes.gres[{index}]");
-            let definition = Definition::parse(definition, &field)?;
-            if let Some(twin) = gres.iter().find(|earlier| {
-                earlier.name == definition.name || earlier.gres.resource == definition.gres.resource
-            }) {
-                let cause = format!(
-                    "{} is already defined as {}; for types, use one entry with a typeLabel",
-                    twin.name, twin.gres.resource
-                );
-                return Err(Invalid::new(field, cause));
-            }
-            gres.push(definition);
-        }
-        let names = spec
-            .names
-            .as_deref()
-            .filter(|names| !names.trim().eq_ignore_ascii_case("ALL"))
-            .map(hostlist::expand)
-            .transpose();
+        let gres = definitions(&spec.gres)?;
+        let templates = spec.templates.iter().enumerate().map(|(index, spec)| template::parse(spec, index));
         Ok(Self {
             selector: LabelSelector::parse(spec.selector.as_ref(), "spec.nodes.selector")?,
-            names: names.at("spec.nodes.names")?.map(|names| Arc::new(names.into_iter().collect())),
+            names: node_names(spec.names.as_deref())?.map(Arc::new),
             weight: spec.weight,
             spread: spec.spread,
             per_gpu: sizes(&headroom.per_gpu, "spec.nodes.headroom.perGpu")?,
             per_node: sizes(&headroom.per_node, "spec.nodes.headroom.perNode")?,
             gres,
-            templates: spec
-                .templates
-                .iter()
-                .enumerate()
-                .map(|(index, spec)| template::parse(spec, index))
-                .collect::<Result<_, _>>()?,
+            templates: templates.collect::<Result<_, _>>()?,
         })
     }
 
@@ -94,18 +102,37 @@ impl NodeRules {
     }
 }
 
-fn sizes(map: &TresMap, field: &str) -> Result<Vec<(Name, Size)>, Invalid> {
-    let size = |tres: &Tres, text: &str| match text.trim().strip_suffix('%') {
-        _ if ![CPU, MEMORY, "ephemeral-storage"].contains(&tres.name.as_str()) => {
-            Err("headroom is kept of cpu, memory and ephemeral-storage".into())
+fn definitions(specs: &[api::GresDefinition]) -> Result<Vec<Definition>, Invalid> {
+    let mut definitions = Vec::<Definition>::new();
+    for (index, spec) in specs.iter().enumerate() {
+        let field = format!("spec.nodes.gres[{index}]");
+        let new = Definition::parse(spec, &field)?;
+        let clashes =
+            |earlier: &&Definition| earlier.name == new.name || earlier.gres.resource == new.gres.resource;
+        if let Some(earlier) = definitions.iter().find(clashes) {
+            let cause = format!(
+                "{} is already defined as {}; for types, use one entry with a typeLabel",
+                earlier.name, earlier.gres.resource
+            );
+            return Err(Invalid::new(field, cause));
         }
-        Some(number) => match quantity::parse(number, 3).map_err(|fault| fault.describe(text))?.value {
-            part @ ..=100_000 => Ok(Size::Percent(part)),
-            _ => Err(format!("{} is more than 100%", quoted(text))),
-        },
-        None => tres.amount(text).map(Size::Amount),
-    };
-    let list = parse_map(map, field, size)?;
+        definitions.push(new);
+    }
+    Ok(definitions)
+}
+
+/// Reads a hostlist. `None` stands for all nodes.
+fn node_names(text: Option<&str>) -> Result<Option<BTreeSet<Name>>, Invalid> {
+    let Some(text) = text else { return Ok(None) };
+    if text.trim().eq_ignore_ascii_case("ALL") {
+        return Ok(None);
+    }
+    let names = hostlist::expand(text).at("spec.nodes.names")?;
+    Ok(Some(names.into_iter().collect()))
+}
+
+fn sizes(map: &TresMap, field: &str) -> Result<Vec<(Name, Size)>, Invalid> {
+    let list = parse_map(map, field, Size::parse)?;
     Ok(list.into_iter().map(|(tres, size)| (tres.name, size)).collect())
 }
 
@@ -141,29 +168,34 @@ impl Definition {
             return Err(Invalid::new(field, cause));
         }
         let name = if is_gpu { "gpu".into() } else { gres_name(&spec.name).at(at("name"))? };
-        let count = spec
-            .count
-            .as_ref()
-            .map(|count| Tres::new(&name, None).amount(&count.text()))
-            .transpose()
-            .at(at("count"))?;
+        let count = match &spec.count {
+            Some(count) => Some(Tres::new(&name, None).amount(&count.text()).at(at("count"))?),
+            None => None,
+        };
         Ok(Self { name, gres, count })
     }
 
     /// If this definition conflicts with the other one, returns the field at fault and the reason.
     pub fn contradicts(&self, other: &Self) -> Option<(&'static str, String)> {
-        let (own, theirs) = (&self.gres, &other.gres);
-        match (self.name == other.name, own.resource == theirs.resource) {
-            (true, false) if self.name != "gpu" => {
-                Some(("resource", format!("{} already stands for {}", self.name, theirs.resource)))
+        let has_same_resource = self.gres.resource == other.gres.resource;
+        if self.name != other.name {
+            if has_same_resource {
+                return Some(("name", format!("{} is already named {}", self.gres.resource, other.name)));
             }
-            (false, true) => Some(("name", format!("{} is already named {}", own.resource, other.name))),
-            (true, true) => (own.type_label.as_ref().zip(theirs.type_label.as_ref()))
-                .filter(|(own, theirs)| own != theirs)
-                .map(|(_, label)| {
-                    ("typeLabel", format!("the types of {} already come from {label}", self.name))
-                }),
-            _ => None,
+            return None;
         }
+        if !has_same_resource {
+            // `gpu` stands for the resources of all vendors.
+            if self.name == "gpu" {
+                return None;
+            }
+            return Some(("resource", format!("{} already stands for {}", self.name, other.gres.resource)));
+        }
+        let own_label = self.gres.type_label.as_ref()?;
+        let other_label = other.gres.type_label.as_ref()?;
+        if own_label == other_label {
+            return None;
+        }
+        Some(("typeLabel", format!("the types of {} already come from {other_label}", self.name)))
     }
 }

@@ -1,4 +1,6 @@
-//! When usage is reset.
+//! The periods of a policy's budgets: when usage is reset, and which local date a time falls on.
+
+use std::ops::Range;
 
 use jiff::Span;
 use jiff::civil::{Date, date};
@@ -34,6 +36,31 @@ struct Resets {
     anchor: Date,
 }
 
+impl Resets {
+    /// The first day of the period that is `index` steps after the anchor.
+    fn first_day_of(&self, index: i64) -> Option<Date> {
+        let span = match self.step {
+            Step::Days(days) => Span::new().try_days(index * days),
+            Step::Months(months) => Span::new().try_months(index * months),
+        };
+        self.anchor.checked_add(span.ok()?).ok()
+    }
+
+    /// The index of the period that has this date. It is one too high if a period begins later in the same month.
+    fn guess_index(&self, date: Date) -> Option<i64> {
+        match self.step {
+            Step::Days(days) => {
+                let days_since_anchor = date.since(self.anchor).ok()?.get_days();
+                Some(i64::from(days_since_anchor).div_euclid(days))
+            }
+            Step::Months(months) => {
+                let month_number = |date: Date| i64::from(date.year()) * 12 + i64::from(date.month());
+                Some((month_number(date) - month_number(self.anchor)).div_euclid(months))
+            }
+        }
+    }
+}
+
 impl Periods {
     pub fn parse(spec: &api::Limits, zone: &TimeZone) -> Result<Self, Invalid> {
         let steps = [
@@ -44,17 +71,14 @@ impl Periods {
             ("Yearly", Some(Step::Months(12))),
             ("Never", None),
         ];
-        let step = spec
-            .reset_period
-            .as_deref()
-            .map_or(Ok(None), |text| keyword(text, &steps))
-            .at("spec.pods.limits.resetPeriod")?;
-        let anchor = spec
-            .period_start
-            .as_deref()
-            .map(time::parse_date)
-            .transpose()
-            .at("spec.pods.limits.periodStart")?;
+        let step = match &spec.reset_period {
+            Some(text) => keyword(text, &steps).at("spec.pods.limits.resetPeriod")?,
+            None => None,
+        };
+        let anchor = match &spec.period_start {
+            Some(text) => Some(time::parse_date(text).at("spec.pods.limits.periodStart")?),
+            None => None,
+        };
         if step.is_none() && anchor.is_some() {
             return Err(Invalid::new("spec.pods.limits.periodStart", "needs resetPeriod"));
         }
@@ -79,8 +103,15 @@ impl Periods {
     /// The dates between two times, each with how many of the seconds fall on it.
     pub fn days(&self, mut from: Time, to: Time) -> impl Iterator<Item = (Date, Seconds)> {
         std::iter::from_fn(move || {
-            let (start, date) = (Some(from).filter(|&from| from < to)?, self.date_at(from));
-            from = self.end_of(date).filter(|&end| end > start).map_or(to, |end| end.min(to));
+            if from >= to {
+                return None;
+            }
+            let start = from;
+            let date = self.date_at(start);
+            from = match self.end_of(date) {
+                Some(end) if end > start => end.min(to),
+                _ => to,
+            };
             Some((date, from - start))
         })
     }
@@ -88,25 +119,21 @@ impl Periods {
     /// The start and the end of the period that this time is in. Each period is counted from the anchor. So
     /// with an anchor on the 31st, a period starts on the last day of a shorter month.
     pub fn around(&self, at: Time) -> (Time, Time) {
-        let find = || {
-            let Resets { step, anchor } = self.resets.as_ref()?;
-            let today = self.zone.to_datetime(time::timestamp(at)?).date();
-            let start = |index: i64| {
-                let span = match *step {
-                    Step::Days(days) => Span::new().try_days(index * days),
-                    Step::Months(months) => Span::new().try_months(index * months),
-                };
-                self.start_of(anchor.checked_add(span.ok()?).ok()?)
-            };
-            let month = |date: Date| i64::from(date.year()) * 12 + i64::from(date.month());
-            let guess = match *step {
-                Step::Days(days) => i64::from(today.since(*anchor).ok()?.get_days()).div_euclid(days),
-                Step::Months(months) => (month(today) - month(*anchor)).div_euclid(months),
-            };
-            let index = if start(guess)? > at { guess - 1 } else { guess };
-            Some((start(index)?, start(index + 1)?)).filter(|&(_, end)| end > at)
-        };
-        find().unwrap_or((0, NEVER))
+        let period = self.resets.as_ref().and_then(|resets| self.period_around(resets, at));
+        period.map_or((0, NEVER), |period| (period.start, period.end))
+    }
+
+    /// Returns `None` if a date is out of range.
+    fn period_around(&self, resets: &Resets, at: Time) -> Option<Range<Time>> {
+        let start_of_period = |index: i64| self.start_of(resets.first_day_of(index)?);
+        let today = self.zone.to_datetime(time::timestamp(at)?).date();
+        let mut index = resets.guess_index(today)?;
+        if start_of_period(index)? > at {
+            index -= 1;
+        }
+        let start = start_of_period(index)?;
+        let end = start_of_period(index + 1)?;
+        if end > at { Some(start..end) } else { None }
     }
 
     /// The length of the longest period, taking each month as 31 days.

@@ -15,7 +15,9 @@ use crate::model::resource_list::{CPU, MEMORY, ResourceList};
 use crate::model::tres_list::{TresList, parse_tres};
 use crate::parse::time::Seconds;
 use crate::parse::tres::{self, Tres};
-use crate::parse::{At, Invalid, Name, as_object_name, duration, is_word, keyword, namespace_name, quoted};
+use crate::parse::{
+    At, Invalid, Name, Parsed, as_object_name, duration, is_word, keyword, namespace_name, quoted,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BelowMinimum {
@@ -23,10 +25,11 @@ pub enum BelowMinimum {
     Deny,
 }
 
-/// Where a hub writes the name of a pod's user.
+/// The annotation or label in which a hub, such as JupyterHub, writes the name of a pod's user.
 #[derive(Clone, Debug, PartialEq)]
 pub struct UserFrom {
     pub key: Name,
+    /// The submitters whose word is taken for it.
     pub set_by: BTreeSet<Name>,
 }
 
@@ -61,7 +64,7 @@ pub struct PodRules {
     pub namespaces: Option<BTreeSet<Name>>,
     pub namespace_selector: LabelSelector,
     pub selector: LabelSelector,
-    /// If there are any, it selects only the pods that have opted in to one of these policies.
+    /// If this names any policies, only the pods that have opted in to one of them are selected.
     pub within: Vec<Name>,
     pub opt_in: bool,
     pub is_default: bool,
@@ -80,22 +83,18 @@ pub struct PodRules {
 
 impl PodRules {
     pub fn parse(spec: &api::PodRules) -> Result<Self, Invalid> {
-        let names = |names: &Vec<String>| {
-            let names = names.iter().filter(|name| !name.trim().is_empty()).map(|name| namespace_name(name));
-            names.collect::<Result<BTreeSet<_>, _>>()
-        };
         let choices = [("Add", BelowMinimum::Add), ("Deny", BelowMinimum::Deny)];
         let below_minimum =
             spec.when_below_minimum.as_deref().map_or(Ok(BelowMinimum::Add), |text| keyword(text, &choices));
         let defaults = spec.defaults.clone().unwrap_or_default();
-        let per_gpu = |resource: &str, given: &Option<Scalar>, field: &str| {
-            let amount =
-                given.as_ref().map_or(Ok(0), |given| Tres::new(resource, None).amount(&given.text()));
-            amount.map(|amount| (resource.into(), amount)).at(format_args!("spec.pods.defaults.{field}"))
-        };
         let is_on = |flag: Option<bool>| flag == Some(true);
         let rules = Self {
-            namespaces: spec.namespaces.as_ref().map(names).transpose().at("spec.pods.namespaces")?,
+            namespaces: spec
+                .namespaces
+                .as_deref()
+                .map(namespace_names)
+                .transpose()
+                .at("spec.pods.namespaces")?,
             namespace_selector: LabelSelector::parse(
                 spec.namespace_selector.as_ref(),
                 "spec.pods.namespaceSelector",
@@ -107,12 +106,7 @@ impl PodRules {
             user_from: spec.user_from.as_ref().map(UserFrom::parse).transpose()?,
             minimum: parse_tres(&spec.minimum, "spec.pods.minimum")?,
             below_minimum: below_minimum.at("spec.pods.whenBelowMinimum")?,
-            per_gpu: [
-                per_gpu(CPU, &defaults.cpu_per_gpu, "cpuPerGpu")?,
-                per_gpu(MEMORY, &defaults.memory_per_gpu, "memoryPerGpu")?,
-            ]
-            .into_iter()
-            .collect(),
+            per_gpu: defaults_per_gpu(&defaults)?,
             default_time: defaults.time.as_ref().map(time_limit).transpose().at("spec.pods.defaults.time")?,
             traits: Traits {
                 exclusive: is_on(spec.exclusive),
@@ -124,10 +118,12 @@ impl PodRules {
             limits: Limits::parse(spec)?,
             fair_share: spec.fair_share.as_ref().map(FairShare::parse).transpose()?,
         };
-        rules.check().map(|()| rules)
+        rules.check()?;
+        Ok(rules)
     }
 
-    /// Whether its selectors match a pod whose namespace has these labels. `optIn` and `within` may still leave it out.
+    /// Whether the selectors match a pod whose namespace has these labels. `optIn` and `within` may still leave
+    /// the pod out.
     pub fn is_open_to(&self, pod: &Pod, namespace: &Labels) -> bool {
         self.selects_namespace(&pod.namespace, namespace) && self.selector.matches(&pod.labels)
     }
@@ -153,9 +149,8 @@ impl PodRules {
             ));
         }
         for (tres, least) in &self.minimum {
-            if let Some((_, most)) =
-                limits.per_pod.iter().find(|(limited, most)| limited == tres && most < least)
-            {
+            let lower_maximum = limits.per_pod.iter().find(|(limited, most)| limited == tres && most < least);
+            if let Some((_, most)) = lower_maximum {
                 let cause = format!(
                     "asks for more {tres} than maxTresPerPod allows, {}",
                     tres::show(&tres.name, *most)
@@ -170,4 +165,19 @@ impl PodRules {
         self.namespaces.as_ref().is_none_or(|names| names.contains(name))
             && self.namespace_selector.matches(labels)
     }
+}
+
+fn namespace_names(names: &[String]) -> Parsed<BTreeSet<Name>> {
+    names.iter().filter(|name| !name.trim().is_empty()).map(|name| namespace_name(name)).collect()
+}
+
+fn defaults_per_gpu(defaults: &api::Defaults) -> Result<ResourceList, Invalid> {
+    let amount = |resource: &str, given: &Option<Scalar>| match given {
+        Some(given) => Tres::new(resource, None).amount(&given.text()),
+        None => Ok(0),
+    };
+    let mut per_gpu = ResourceList::default();
+    per_gpu.set(CPU, amount(CPU, &defaults.cpu_per_gpu).at("spec.pods.defaults.cpuPerGpu")?);
+    per_gpu.set(MEMORY, amount(MEMORY, &defaults.memory_per_gpu).at("spec.pods.defaults.memoryPerGpu")?);
+    Ok(per_gpu)
 }

@@ -19,7 +19,7 @@ pub enum Per {
 pub enum PoolId {
     All,
     Namespace(Name),
-    /// In all namespaces.
+    /// This user's pods, in all namespaces.
     User(Name),
     /// The pods of this namespace that have no known user.
     Unknown(Name),

@@ -9,6 +9,7 @@ use crate::model::labels::check_label;
 use crate::model::node::Node;
 use crate::model::resource_list::{CPU, MEMORY, PODS, ResourceList};
 use crate::model::tres_list::parse_tres;
+use crate::parse::tres::Tres;
 use crate::parse::{At, Invalid, quantity};
 
 /// Every node has these. If a template leaves one out, any amount is taken to fit.
@@ -26,11 +27,7 @@ pub fn parse(spec: &NodeTemplate, index: usize) -> Result<Node, Invalid> {
             );
             return Err(Invalid::new(field("allocatable"), cause));
         }
-        // A TRES is in lower case, and a node's resource need not be.
-        let spelled = spec.allocatable.keys().map(|key| key.trim()).find(|key| {
-            key.eq_ignore_ascii_case(&tres.name) && !tres.is_cpu_or_memory() && !gpu::is_gpu(&tres.name)
-        });
-        allocatable.set(spelled.unwrap_or(&tres.name), amount);
+        allocatable.set(resource_of(&tres, spec), amount);
     }
     if allocatable.is_empty() {
         return Err(Invalid::new(
@@ -50,6 +47,22 @@ fn labels(spec: &NodeTemplate) -> Result<BTreeMap<String, String>, String> {
     if spec.labels.is_empty() {
         return Err("is empty; give the labels that tell such nodes from others".into());
     }
-    let trimmed = spec.labels.iter().map(|(key, value)| (key.trim(), value.trim()));
-    trimmed.map(|(key, value)| check_label(key, value).map(|()| (key.into(), value.into()))).collect()
+    let mut labels = BTreeMap::new();
+    for (key, value) in &spec.labels {
+        let key = key.trim();
+        let value = value.trim();
+        check_label(key, value)?;
+        labels.insert(key.into(), value.into());
+    }
+    Ok(labels)
+}
+
+/// A TRES's name is in lower case, and a node's resource need not be. So the template's own spelling is kept, except
+/// for CPU, memory and GPUs.
+fn resource_of<'a>(tres: &'a Tres, spec: &'a NodeTemplate) -> &'a str {
+    if tres.is_cpu_or_memory() || gpu::is_gpu(&tres.name) {
+        return &tres.name;
+    }
+    let mut written = spec.allocatable.keys().map(|key| key.trim());
+    written.find(|key| key.eq_ignore_ascii_case(&tres.name)).unwrap_or(&tres.name)
 }

@@ -15,20 +15,33 @@ struct NameList {
 }
 
 impl NameList {
-    fn parse(entries: &[String], clean: impl Fn(&str) -> Parsed<Name>) -> Parsed<Self> {
+    fn parse(entries: &[String], parse_name: impl Fn(&str) -> Parsed<Name>) -> Parsed<Self> {
         let entries: Vec<_> =
             entries.iter().map(|entry| entry.trim()).filter(|entry| !entry.is_empty()).collect();
         let denies = entries.first().ok_or("an empty list admits nobody")?.starts_with('-');
         if entries.iter().any(|entry| entry.starts_with('-') != denies) {
             return Err("one list cannot both allow names and deny them with \"-\"".into());
         }
-        let names = entries.iter().map(|entry| clean(entry.strip_prefix('-').unwrap_or(entry).trim()));
+        let names = entries.iter().map(|entry| parse_name(entry.strip_prefix('-').unwrap_or(entry).trim()));
         Ok(Self { denies, names: names.collect::<Parsed<_>>()? })
     }
 
-    fn passes<'a>(&self, mut names: impl Iterator<Item = &'a Name>) -> bool {
-        names.any(|name| self.names.contains(name)) != self.denies
+    /// Whether the list admits somebody who has all of these names, such as a user's groups.
+    fn admits(&self, names: &[Name]) -> bool {
+        let is_listed = names.iter().any(|name| self.names.contains(name));
+        if self.denies { !is_listed } else { is_listed }
     }
+}
+
+fn user_or_group_name(text: &str) -> Parsed<Name> {
+    if text.is_empty() {
+        return Err("\"-\" names nobody".into());
+    }
+    // A comma suggests several names, except in an LDAP name, which also has equals signs.
+    if text.contains(',') && !text.contains('=') {
+        return Err(format!("{} is several names; give each an entry of its own", quoted(text)));
+    }
+    Ok(text.into())
 }
 
 /// The rules of `spec.access`. The default admits nobody, which suits a maintenance reservation.
@@ -42,22 +55,14 @@ pub struct Access {
 
 impl Access {
     pub fn parse(spec: &reservation::Access) -> Result<Self, Invalid> {
-        let any_name = |text: &str| match text {
-            "" => Err("\"-\" names nobody".into()),
-            // A comma suggests several names, except in an LDAP name, which also has equals signs.
-            _ if text.contains(',') && !text.contains('=') => {
-                Err(format!("{} is several names; give each an entry of its own", quoted(text)))
-            }
-            _ => Ok(text.into()),
-        };
-        let list = |entries: &Option<Vec<String>>, field: &str, clean: &dyn Fn(&str) -> Parsed<Name>| {
-            let list = entries.as_deref().map(|entries| NameList::parse(entries, clean));
+        let list = |entries: &Option<Vec<String>>, field: &str, parse_name: &dyn Fn(&str) -> Parsed<Name>| {
+            let list = entries.as_deref().map(|entries| NameList::parse(entries, parse_name));
             list.transpose().at(format_args!("spec.access.{field}"))
         };
         let access = Self {
             namespaces: list(&spec.namespaces, "namespaces", &namespace_name)?,
-            users: list(&spec.users, "users", &any_name)?,
-            groups: list(&spec.groups, "groups", &any_name)?,
+            users: list(&spec.users, "users", &user_or_group_name)?,
+            groups: list(&spec.groups, "groups", &user_or_group_name)?,
             pods: LabelSelector::parse(spec.pod_selector.as_ref(), "spec.access.podSelector")?,
         };
         if access.is_closed() {
@@ -65,10 +70,9 @@ impl Access {
                 "give namespaces, users or groups; podSelector only narrows them, as anyone can set a label";
             return Err(Invalid::new("spec.access", cause));
         }
-        if access
-            .groups
-            .as_ref()
-            .is_some_and(|list| list.denies && list.names.contains("system:authenticated"))
+        if let Some(groups) = &access.groups
+            && groups.denies
+            && groups.names.contains("system:authenticated")
         {
             return Err(Invalid::new("spec.access.groups", "denying system:authenticated admits nobody"));
         }
@@ -96,7 +100,7 @@ impl Access {
         self.users.is_some() || self.groups.is_some()
     }
 
-    /// The namespaces that it is limited to, if it is.
+    /// The namespaces that access is limited to, if the spec lists the allowed ones.
     pub fn only_namespaces(&self) -> Option<&BTreeSet<Name>> {
         self.namespaces.as_ref().filter(|list| !list.denies).map(|list| &list.names)
     }
@@ -105,9 +109,8 @@ impl Access {
     pub fn objection(&self, pod: &Pod) -> Option<&'static str> {
         let constraints = pod.constraints();
         let submitter = constraints.submitter.as_deref();
-        let fails = |list: &Option<NameList>, names: &[Name]| {
-            list.as_ref().is_some_and(|list| !list.passes(names.iter()))
-        };
+        let fails =
+            |list: &Option<NameList>, names: &[Name]| list.as_ref().is_some_and(|list| !list.admits(names));
         if self.is_closed() {
             Some("it admits no pods")
         } else if fails(&self.namespaces, std::slice::from_ref(&pod.namespace)) {

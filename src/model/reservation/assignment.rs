@@ -13,7 +13,7 @@ use crate::parse::time::{NEVER, Time};
 use crate::parse::tres::{self, Tres};
 use crate::parse::{Name, quantity};
 
-/// The part of a booking on one node.
+/// The part of an assignment on one node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeAllocation {
     pub node: Name,
@@ -31,13 +31,11 @@ impl NodeAllocation {
     }
 
     pub fn to_status(&self) -> BookedNode {
+        let shown =
+            self.tres.iter().map(|(tres, amount)| (tres.to_string(), tres::show(&tres.name, *amount)));
         BookedNode {
             name: self.node.to_string(),
-            tres: self
-                .tres
-                .iter()
-                .map(|(tres, amount)| (tres.to_string(), tres::show(&tres.name, *amount)))
-                .collect(),
+            tres: shown.collect(),
             resources: self.amounts.to_quantities(),
             gpu_type: self.gpu_type.as_ref().map(Name::to_string),
         }
@@ -74,23 +72,19 @@ pub struct Assignment {
 }
 
 impl Assignment {
-    /// Rebuilds a booking from the status that records it.
+    /// Rebuilds an assignment from the status that records it.
     pub fn from_status(reservation: &Reservation, status: &ReservationStatus) -> Option<Self> {
-        let (booked_at, generation) = (second(&status.booked_at)?, status.booked_generation?);
+        let booked_at = second(&status.booked_at)?;
+        let generation = status.booked_generation?;
         let mut schedule = reservation.timing.schedule(booked_at).purged_at(second(&status.purged_at));
         let allocations: Vec<_> = status.nodes.iter().map(NodeAllocation::from_status).collect();
         let mut demand = reservation.demand.clone();
         if generation != reservation.generation {
-            // The spec is newer than the booking, so only the status knows what was booked, and for when.
-            schedule = schedule.only(second(&status.start_time)?, second(&status.end_time).unwrap_or(NEVER));
-            let mut total = Vec::new();
-            for allocation in &allocations {
-                add_tres(&mut total, &allocation.tres);
-            }
-            demand = Arc::new(Demand::exactly(
-                total,
-                allocations.iter().map(|allocation| allocation.node.clone()).collect(),
-            ));
+            // The spec is newer than the assignment, so only the status knows what was booked, and for when.
+            let start = second(&status.start_time)?;
+            let end = second(&status.end_time).unwrap_or(NEVER);
+            schedule = schedule.only(start, end);
+            demand = Arc::new(demand_for_exactly(&allocations));
         }
         Some(Self { generation, demand, booked_at, schedule: Arc::new(schedule), allocations })
     }
@@ -100,10 +94,9 @@ impl Assignment {
     }
 
     pub fn allocation_on(&self, node: &str) -> Option<&NodeAllocation> {
-        self.allocations
-            .binary_search_by(|allocation| allocation.node.as_str().cmp(node))
-            .ok()
-            .map(|at| &self.allocations[at])
+        let index =
+            self.allocations.binary_search_by(|allocation| allocation.node.as_str().cmp(node)).ok()?;
+        Some(&self.allocations[index])
     }
 
     /// Whether it will never hold anything again.
@@ -112,7 +105,16 @@ impl Assignment {
     }
 }
 
-/// A reservation, and its booking if it has one.
+fn demand_for_exactly(allocations: &[NodeAllocation]) -> Demand {
+    let mut total = Vec::new();
+    for allocation in allocations {
+        add_tres(&mut total, &allocation.tres);
+    }
+    let nodes = allocations.iter().map(|allocation| allocation.node.clone()).collect();
+    Demand::exactly(total, nodes)
+}
+
+/// A reservation, and its assignment if it has one.
 #[derive(Clone, Debug)]
 pub struct ReservationInfo {
     pub reservation: Arc<Reservation>,
@@ -120,15 +122,15 @@ pub struct ReservationInfo {
 }
 
 impl ReservationInfo {
-    /// Whether it has a booking for its present spec.
+    /// Whether it has an assignment for its present spec.
     pub fn is_booked_as_asked(&self) -> bool {
         self.assignment
             .as_ref()
             .is_some_and(|assignment| assignment.generation == self.reservation.generation)
     }
 
-    /// The occurrence that is open now, or else the next one. It comes from the booking, or from the spec if
-    /// there is no booking.
+    /// The occurrence that is open now, or else the next one. It comes from the assignment, or from the spec
+    /// if there is no assignment.
     pub fn next_window(&self, now: Time) -> Option<Window> {
         match &self.assignment {
             Some(assignment) => assignment.schedule.current(now),

@@ -1,4 +1,5 @@
-//! What policies gave a GpuBooking when it was made or last enlarged. It is kept in an annotation, so later edits of them change no booking.
+//! What policies gave a GpuBooking when it was made or last enlarged. The grant is kept in an annotation, so later
+//! edits of the policies change no booking.
 
 use std::collections::BTreeSet;
 
@@ -15,17 +16,17 @@ pub struct Grant {
     /// The namespace of the object.
     #[serde(skip)]
     pub namespace: Name,
-    /// Who made it, or last enlarged it.
+    /// Who made the booking, or last enlarged it.
     pub creator: Name,
-    /// Whom it counts for. That is its creator, unless that is a ServiceAccount.
+    /// The user whom the booking counts for. That is its creator, unless the creator is a ServiceAccount.
     pub user: Name,
-    /// The policies that are charged for it.
+    /// The policies that are charged for the booking.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub charged_to: Vec<Name>,
-    /// The partitions that it keeps to.
+    /// The partitions that the booking keeps to.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub partitions: Vec<Name>,
-    /// What their budgets count beside GPUs: `cpu`, `memory`, or [`OTHER_GRES`].
+    /// What the budgets of the charged policies count beside GPUs: `cpu`, `memory`, or [`OTHER_GRES`].
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub budgeted: BTreeSet<Name>,
     #[serde(flatten)]
@@ -42,7 +43,7 @@ impl Grant {
     }
 }
 
-/// The settings that a GpuReservation has in its spec.
+/// The settings that a policy gives a GpuBooking. A GpuReservation has the same settings in its spec.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Terms {

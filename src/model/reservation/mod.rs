@@ -1,4 +1,4 @@
-//! A GpuReservation or a GpuBooking as its spec asks for it. [`booking`] has the capacity that it was given.
+//! A GpuReservation or a GpuBooking as its spec asks for it. [`assignment`] has the capacity that it was given.
 
 pub mod access;
 pub mod assignment;
@@ -45,20 +45,25 @@ pub struct Reservation {
 
 impl Reservation {
     pub fn parse(object: &GpuReservation, now: Time) -> Result<Self, Invalid> {
-        let (spec, grant) = (&object.spec, Self::grant_of(object)?);
+        let spec = &object.spec;
+        let grant = Self::grant_of(object)?;
         let terms = grant.as_ref().map(|grant| grant.terms.clone()).unwrap_or_default();
         let flags = flags::parse(&[&spec.flags[..], &terms.flags].concat()).at("spec.flags")?;
         let is_maint = flags.contains(&Flag::Maint);
-        let access = match (&grant, spec.access.as_ref().filter(|access| **access != Default::default())) {
-            (Some(grant), access) => Access::within(&grant.namespace, access)?,
-            (None, Some(access)) => Access::parse(access)?,
-            (None, None) if is_maint => Access::default(),
-            (None, None) => {
-                return Err(Invalid::new("spec.access", "admits nobody; give namespaces, users or groups"));
-            }
+        let given_access = spec.access.as_ref().filter(|access| **access != Default::default());
+        let access = if let Some(grant) = &grant {
+            Access::within(&grant.namespace, given_access)?
+        } else if let Some(given_access) = given_access {
+            Access::parse(given_access)?
+        } else if is_maint {
+            Access::default()
+        } else {
+            return Err(Invalid::new("spec.access", "admits nobody; give namespaces, users or groups"));
         };
         let mut demand = Demand::parse(spec)?;
-        demand.also_within.extend(grant.iter().flat_map(|grant| &grant.partitions).cloned());
+        if let Some(grant) = &grant {
+            demand.also_within = grant.partitions.clone();
+        }
         let length = |text: &Option<Scalar>, field: &str| {
             text.as_ref().map(|text| duration::parse(&text.text())).transpose().at(field)
         };
@@ -66,6 +71,7 @@ impl Reservation {
         if purge_after_idle == Some(0) {
             return Err(Invalid::new("spec.purgeAfterIdle", "is 0, which would end it as it starts"));
         }
+        let default_hold_before = if is_maint { Some(DAY) } else { None };
         Ok(Self {
             name: object.key(),
             uid: object.uid().unwrap_or_default().into(),
@@ -77,13 +83,14 @@ impl Reservation {
             flags,
             hold_before: length(&spec.hold_before, "spec.holdBefore")?
                 .or(terms.hold_before)
-                .or(is_maint.then_some(DAY)),
+                .or(default_hold_before),
             max_start_delay: length(&spec.max_start_delay, "spec.maxStartDelay")?.or(terms.max_start_delay),
             purge_after_idle: purge_after_idle.or(terms.purge_after_idle),
             grant: grant.map(Arc::new),
         })
     }
 
+    /// Returns `None` for a GpuReservation, which has no namespace.
     fn grant_of(object: &GpuReservation) -> Result<Option<Grant>, Invalid> {
         let Some(namespace) = object.namespace() else { return Ok(None) };
         let grant = object.annotations().get(keys::GRANT).and_then(|text| serde_json::from_str(text).ok());
