@@ -92,10 +92,10 @@ impl Cluster {
         let (mut claimed, basis) = if claims.basis == Basis::Allocation {
             (claims.claimed.clone(), Basis::Allocation)
         } else if let Some(refused) = self.refused_allocation_on(pod, node) {
-            // A scheduler would most likely allocate the same again.
             if let Some(cause) = &refused.doubt {
                 return Err(ClaimObstacle::Doubt(cause.clone()));
             }
+            // A scheduler would most likely allocate the same again.
             (refused.claimed.clone(), Basis::Allocation)
         } else {
             let forecast = Forecast { pod, node, node_info, claimed: Claimed::default() };

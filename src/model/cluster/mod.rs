@@ -6,6 +6,7 @@ pub mod claims_on_node;
 pub mod gpu_kinds;
 pub mod gpu_outlook;
 mod neighbours;
+mod observed_nodes;
 pub mod order;
 pub mod plans;
 mod policies;

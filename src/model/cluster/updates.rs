@@ -4,8 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Cluster;
-use crate::api::dra::SliceSpec;
-use crate::model::device_loss::{Before, DeviceLoss};
 use crate::model::labels::Labels;
 use crate::model::node::{Health, Node};
 use crate::model::node_info::{Hold, NodeInfo, PodInfo};
@@ -15,7 +13,7 @@ use crate::model::reservation::Flag;
 use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::reservation::calendar::Calendar;
 use crate::parse::Name;
-use crate::parse::time::{NEVER, Time};
+use crate::parse::time::Time;
 
 impl Cluster {
     /// Stores or removes a policy, and recomputes each node's [`EffectivePolicy`].
@@ -175,25 +173,6 @@ impl Cluster {
         self.requeue_on(&name);
     }
 
-    /// Stores or removes a ResourceSlice, and counts its nodes' GPUs afresh. Returns those nodes.
-    pub fn set_slice(&mut self, name: &Name, spec: Option<&SliceSpec>, now: Time) -> BTreeSet<Name> {
-        let nodes = Arc::make_mut(&mut self.dra.pools).set_slice(name, spec);
-        for name in &nodes {
-            match self.node_info(name).filter(|node_info| node_info.node.health != Health::Absent) {
-                Some(node_info) => self.observe_node(node_info.reported().without_dra().clone(), now),
-                None => Arc::make_mut(&mut self.dra.pools).forget_node(name),
-            }
-        }
-        nodes
-    }
-
-    pub fn remove_node(&mut self, name: &Name) {
-        self.set_node(Node { name: name.clone(), ..Node::default() });
-        if self.dra.pools.has_node(name) {
-            Arc::make_mut(&mut self.dra.pools).forget_node(name);
-        }
-    }
-
     /// Stores a pod on a node, or with `None` removes it. Notes for the queue where that frees or takes room.
     pub fn set_pod(&mut self, node: &Name, uid: &str, pod_info: Option<PodInfo>) {
         let on_node = self.node_infos.get(node).map_or(&[][..], |node_info| node_info.pods());
@@ -268,49 +247,6 @@ impl Cluster {
                 node_info.refresh_moments(&mut calendar);
             });
             self.requeue_on(&node);
-        }
-    }
-
-    /// Stores a node that a watch has shown, with the GPUs of its ResourceSlices. GPUs that it has only just
-    /// lost are remembered as a [`DeviceLoss`].
-    pub fn observe_node(&mut self, reported: Node, now: Time) {
-        let reported = reported.with_dra(&self.dra.pools);
-        self.note_outage(&reported, now);
-        let known = self.node_info(&reported.name).filter(|node_info| {
-            node_info.node.health != Health::Absent && node_info.node.uid == reported.uid
-        });
-        let before = known
-            .map(|node_info| Before { node: &node_info.node, device_loss: node_info.device_loss.as_deref() });
-        let Some((node, device_loss)) =
-            DeviceLoss::detect(&reported, before, now, self.settings.repair_delay)
-        else {
-            return self.set_node(reported);
-        };
-        self.set_node(node);
-        self.edit_node(&reported.name, |node_info| node_info.device_loss = Some(Arc::new(device_loss)));
-        self.device_loss_nodes.insert(reported.name);
-    }
-
-    fn note_outage(&mut self, reported: &Node, now: Time) {
-        let Some(node_info) = self.node_info(&reported.name) else { return };
-        let ongoing = node_info.outage.as_ref().filter(|outage| outage.end == NEVER);
-        let outage = match (ongoing, reported.is_down()) {
-            (None, true) => now..NEVER,
-            (Some(ongoing), false) => ongoing.start..now,
-            _ => return,
-        };
-        self.edit_node(&reported.name, |node_info| node_info.outage = Some(outage));
-    }
-
-    /// Treats each device loss that has lasted for `repairDelay` as real, by storing the node as it is
-    /// reported.
-    fn accept_lasting_losses(&mut self, now: Time) {
-        let device_losses =
-            self.device_loss_nodes.iter().filter_map(|name| self.node_info(name)?.device_loss.clone());
-        let lasting: Vec<_> = device_losses.filter(|device_loss| device_loss.until <= now).collect();
-        for device_loss in lasting {
-            self.set_node(device_loss.reported.clone());
-            self.requeue_on(&device_loss.reported.name);
         }
     }
 }

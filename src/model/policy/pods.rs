@@ -29,7 +29,7 @@ pub enum BelowMinimum {
 #[derive(Clone, Debug, PartialEq)]
 pub struct UserFrom {
     pub key: Name,
-    /// The submitters whose word is taken for it.
+    /// The key is trusted only on pods that one of these users submitted.
     pub set_by: BTreeSet<Name>,
 }
 
