@@ -13,7 +13,6 @@ use super::request::{Missing, Pass, Refused, Request};
 use crate::api::keys;
 use crate::api::objects::{PodObject, PodSpec};
 use crate::model::cluster::Cluster;
-use crate::model::labels::Labels;
 use crate::model::pod::claims::PodClaims;
 use crate::model::pod::user_keys::PodKeys;
 use crate::model::pod::{Pod, requests};
@@ -59,11 +58,7 @@ impl<'a> Draft<'a> {
         target: usize,
         earlier: BTreeMap<String, String>,
     ) -> Self {
-        let mut pod = Pod {
-            governed: true,
-            labels: Labels::new(object.metadata.labels.as_ref()),
-            ..cluster.parse_unplaced_pod(object)
-        };
+        let mut pod = cluster.parse_new_pod(object);
         pod.constraints_mut().unshaped = true;
         let mut edits = Edits::default();
         if request.pass == Pass::Second
@@ -104,7 +99,7 @@ impl<'a> Draft<'a> {
         pod.amounts = requests::of_pod(self.object);
         pod.claims = None;
         if claims::may_use_dra(self.cluster, self.object, &pod.amounts) {
-            let counted = self.cluster.parse_unplaced_pod(self.object);
+            let counted = self.cluster.parse_new_pod(self.object);
             pod.amounts = counted.amounts;
             pod.claims = counted.claims;
         }
@@ -203,7 +198,7 @@ impl<'a> Draft<'a> {
             return Err(Invalid::new("spec.resources", cause));
         }
         let claimed = present - requests::of_pod(self.object).get(resource);
-        let added = total - claimed - requests::of_containers(self.object).0.get(resource);
+        let added = total - claimed - requests::of_containers(self.object).running.get(resource);
         let resource = &self.name_to_request(resource, rule)?;
         let target = self.target;
         let container = &self.object.spec.containers[target];

@@ -146,16 +146,16 @@ impl<'a> AssignedBooking<'a> {
     /// The seconds that the booking has still to run in each period, by the period's start, up to `until`.
     pub fn seconds_ahead(self, periods: &Periods, now: Time, until: Time) -> BTreeMap<Time, Seconds> {
         let mut seconds = BTreeMap::new();
-        let (mut period_start, mut period_end) = periods.around(now);
+        let mut period = periods.around(now);
         let windows = self.windows(now).take_while(|window| window.start < until);
         for window in windows.filter(|window| window.end != NEVER) {
             let mut at = window.start.max(now);
             while at < window.end.min(until) {
-                if period_end <= at {
-                    (period_start, period_end) = periods.around(at);
+                if period.end <= at {
+                    period = periods.around(at);
                 }
-                *seconds.entry(period_start).or_default() += window.end.min(period_end) - at;
-                at = period_end;
+                *seconds.entry(period.start).or_default() += window.end.min(period.end) - at;
+                at = period.end;
             }
         }
         seconds

@@ -1,6 +1,7 @@
 //! Usage by each policy's periods. Budgets can change, so only the present period is compared with a budget.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use super::query::Query;
 use super::rows::{Report, Row, Users, Who};
@@ -156,7 +157,7 @@ impl Table<'_> {
         self.add_empty_rows(&mut by_who);
         let budgets =
             self.limits().map(|limits| Budgets { limits, usage, best_accounts: usage.best_accounts(limits) });
-        let (start, end) = usage.periods.around(now);
+        let Range { start, end } = usage.periods.around(now);
         self.rows(start, end, &by_who, budgets.as_ref())
     }
 

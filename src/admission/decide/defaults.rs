@@ -68,7 +68,8 @@ pub fn per_gpu(draft: &mut Draft, policies: &Selected) {
 
 fn add_per_gpu(draft: &mut Draft, resource: &str, per_gpu: i64, rule: &str) {
     let cluster = draft.cluster;
-    let mut room = pod_maximum(draft, resource) - requests::of_containers(draft.object()).0.get(resource);
+    let mut room =
+        pod_maximum(draft, resource) - requests::of_containers(draft.object()).running.get(resource);
     let claimed = claims::gpus_by_container(cluster, draft.object(), &draft.pod);
     let mut notes = Vec::new();
     draft.edit_spec(|spec| {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::cache::Cache;
 use crate::cache::denial::Denial;
+use crate::model::cluster::claims::ExtendedClaimUse;
 use crate::model::dra::IMPLICIT_PREFIX;
 use crate::model::dra::claim::AllocatedGpu;
 use crate::model::node_info::PodState;
@@ -31,13 +32,16 @@ impl Cache {
 
     /// What was allocated for the pod's binding to this node, if the watches have shown all of it.
     fn allocation_on(&self, pod: &Pod, node: &Name) -> Option<Allocation> {
-        let with_extended = self.needs_extended_claim(pod, node);
         let extended = pod.claims.as_ref()?.extended.as_ref();
-        let claim = extended.and_then(|extended| self.cluster.dra.claims.get(&extended.claim));
-        if with_extended && !claim.is_some_and(|claim| claim.is_ready_for(&pod.uid)) {
-            return None;
-        }
-        let allocation = self.cluster.allocation_of(pod, with_extended)?;
+        let allocation = if self.needs_extended_claim(pod, node) {
+            let claim = self.cluster.dra.claims.get(&extended?.claim)?;
+            if !claim.is_ready_for(&pod.uid) {
+                return None;
+            }
+            self.cluster.allocation_of(pod, ExtendedClaimUse::InUse)?
+        } else {
+            self.cluster.allocation_of(pod, ExtendedClaimUse::Unused)?
+        };
         let is_usable_on_node = allocation.node.as_ref().is_none_or(|allocated| allocated == node);
         is_usable_on_node.then_some(allocation)
     }

@@ -14,6 +14,14 @@ use crate::model::pod::claims::{
 use crate::model::resource_list::ResourceList;
 use crate::parse::Name;
 
+/// Whether the claim that a scheduler made for a pod's extended resources counts.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ExtendedClaimUse {
+    InUse,
+    /// The pod needs none on its node. Any in its status was left there by a binding that was refused.
+    Unused,
+}
+
 impl Cluster {
     /// Counts the pod's claims afresh, as the claims, templates and classes are now.
     pub fn count_claims(&self, mut pod: Pod) -> Pod {
@@ -25,7 +33,8 @@ impl Cluster {
         }
         let old = pod.claims.as_deref().cloned().unwrap_or_default();
         let mut claims = PodClaims { estimate: Estimate::default(), doubt: None, ..old };
-        let allocation = if pod.node.is_some() { self.allocation_of(&pod, true) } else { None };
+        let allocation =
+            if pod.node.is_some() { self.allocation_of(&pod, ExtendedClaimUse::InUse) } else { None };
         if let Some(claimed) = settled_gpus(claims.recorded.as_ref(), allocation) {
             claims.claimed = claimed;
             claims.basis = Basis::Allocation;
@@ -59,10 +68,8 @@ impl Cluster {
         resources.filter(|resource| is_by_dra(resource)).cloned().collect()
     }
 
-    /// What the pod's claims were allocated, or `None` unless all are allocated and reserved for the pod. The
-    /// claim for its extended resources counts only `with_extended`, since a claim that a refused binding
-    /// left in the pod's status is not in use.
-    pub fn allocation_of(&self, pod: &Pod, with_extended: bool) -> Option<Allocation> {
+    /// What the pod's claims were allocated, or `None` unless all are allocated and reserved for the pod.
+    pub fn allocation_of(&self, pod: &Pod, extended_claim: ExtendedClaimUse) -> Option<Allocation> {
         let claims = pod.claims.as_ref()?;
         let ready_claim = |key: &Name| self.dra.claims.get(key).filter(|claim| claim.is_ready_for(&pod.uid));
         let mut gpus = Vec::new();
@@ -72,7 +79,7 @@ impl Cluster {
         }
         let requests = pod.requests();
         let mut replaces = ResourceList::default();
-        if with_extended
+        if extended_claim == ExtendedClaimUse::InUse
             && let Some(extended) = &claims.extended
             && let Some(claim) = ready_claim(&extended.claim)
         {

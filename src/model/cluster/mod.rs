@@ -116,6 +116,11 @@ impl Cluster {
         self.count_claims(Pod::parse(object, None, &self.settings, &self.catalog))
     }
 
+    /// Parses a pod that is being admitted.
+    pub fn parse_new_pod(&self, object: &PodObject) -> Pod {
+        self.count_claims(Pod::parse_new(object, &self.settings))
+    }
+
     /// Whether nothing has changed on this node since the snapshot was taken.
     pub fn is_unchanged_since(&self, snapshot: &Self, node: &str) -> bool {
         self.node_infos.get(node).map(Arc::as_ptr) == snapshot.node_infos.get(node).map(Arc::as_ptr)

@@ -28,14 +28,15 @@ pub struct Membership {
 }
 
 impl Membership {
+    /// The pod as a member of the gang with this name in its namespace.
+    pub fn new(object: &PodObject, name: &str, size: usize) -> Self {
+        let controller = object.controller().map(|owner| Name::from(&owner.uid));
+        Self { key: key_of(object, name), size, controller }
+    }
+
     /// Reads the gang that admission recorded on the pod.
     pub(super) fn parse(object: &PodObject, size: usize) -> Option<Self> {
-        let name = object.annotation(keys::IN_GANG)?;
-        Some(Self {
-            key: key_of(object, name),
-            size,
-            controller: object.controller().map(|owner| Name::from(&owner.uid)),
-        })
+        Some(Self::new(object, object.annotation(keys::IN_GANG)?, size))
     }
 }
 

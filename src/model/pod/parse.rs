@@ -36,42 +36,56 @@ impl Pod {
         let mut pod = Self::from_kubernetes_fields(object, node);
         let is_exempt = settings.exempts(&pod.namespace);
         pod.governed = !is_exempt && (!belongs_to_node(object) || catalog.asks_for_gres(&pod.amounts));
+        pod.read_the_rest(object, settings);
+        pod
+    }
 
+    /// Reads a pod that is being admitted. It has no node yet, even if it names one. It is governed even if it
+    /// presents itself as a DaemonSet's pod or a static one, as it will be once it has passed our webhook.
+    pub(in crate::model) fn parse_new(object: &PodObject, settings: &Settings) -> Self {
+        let mut pod = Self::from_kubernetes_fields(object, None);
+        pod.governed = true;
+        pod.read_the_rest(object, settings);
+        pod
+    }
+
+    /// Fills in the part of the record that depends on our keys, and on whether the pod is governed.
+    fn read_the_rest(&mut self, object: &PodObject, settings: &Settings) {
         // Bad keys are refused at creation, but a pod from before the operator was installed may have some.
         // It is then read as if it had no keys.
         let mut user_keys = PodKeys::parse(&object.metadata).unwrap_or_default();
-        pod.opt_ins = opt_ins_of(&user_keys);
-        pod.user = object.annotation(keys::USER).unwrap_or_default().into();
+        self.opt_ins = opt_ins_of(&user_keys);
+        self.user = object.annotation(keys::USER).unwrap_or_default().into();
 
         let mut recorded_claims = None;
-        if pod.governed {
-            pod.read_admission(object, &user_keys);
-            pod.is_approved = object.annotation(keys::ALLOC_TRES).is_some();
-            if pod.node.is_some() {
-                pod.read_binding(object);
+        if self.governed {
+            self.read_admission(object, &user_keys);
+            self.is_approved = object.annotation(keys::ALLOC_TRES).is_some();
+            if self.node.is_some() {
+                self.read_binding(object);
                 recorded_claims = object.annotation(keys::CLAIMED);
             }
         }
-        pod.amounts.shrink_to_fit();
+        self.amounts.shrink_to_fit();
 
-        let is_governed_by_gpus = !pod.governed && !is_exempt;
+        let is_governed_by_gpus = !self.governed && !settings.exempts(&self.namespace);
         if let Some(claims) = PodClaims::parse(object, recorded_claims) {
-            pod.claims = Some(Arc::new(PodClaims { is_governed_by_gpus, ..claims }));
+            self.claims = Some(Arc::new(PodClaims { is_governed_by_gpus, ..claims }));
         }
-        if pod.governed || (is_governed_by_gpus && pod.claims.is_some()) {
-            pod.labels = Labels::new(object.metadata.labels.as_ref());
+        if self.governed || (is_governed_by_gpus && self.claims.is_some()) {
+            self.labels = Labels::new(object.metadata.labels.as_ref());
         }
         // Anyone may name the two built-in classes, so they must not get a pod ahead or keep it on its GPUs.
-        if pod.governed && pod.priority >= CRITICAL && pod.competes_by_priority() {
-            pod.priority = 0;
+        if self.governed && self.priority >= CRITICAL && self.competes_by_priority() {
+            self.priority = 0;
         }
-        if pod.node.is_none() || pod.inside.is_some() || pod.gang.is_some() {
-            if pod.traits.names_booking {
-                user_keys.reservation = user_keys.reservation.map(|name| booking::key(&pod.namespace, &name));
+        if self.node.is_none() || self.inside.is_some() || self.gang.is_some() {
+            if self.traits.names_booking {
+                user_keys.reservation =
+                    user_keys.reservation.map(|name| booking::key(&self.namespace, &name));
             }
-            pod.constraints = Some(Arc::new(SchedulingConstraints::parse(object, user_keys, settings)));
+            self.constraints = Some(Arc::new(SchedulingConstraints::parse(object, user_keys, settings)));
         }
-        pod
     }
 
     /// The part of the record that depends on none of our keys and settings.

@@ -5,8 +5,8 @@ use crate::model::resource_list::{CPU, MEMORY, PODS, ResourceList};
 
 /// What the pod takes from its node, a pod slot included.
 pub fn of_pod(pod: &PodObject) -> ResourceList {
-    let (mut total, peak_at_start) = of_containers(pod);
-    total.raise_to(&peak_at_start);
+    let OfContainers { running: mut total, init_peak } = of_containers(pod);
+    total.raise_to(&init_peak);
     for (resource, amount) in pod_level(pod).iter() {
         total.set(resource, amount);
     }
@@ -28,9 +28,14 @@ pub fn pod_level(pod: &PodObject) -> ResourceList {
         .collect()
 }
 
-/// Returns the sum of the containers and sidecars that run side by side, and the peak while init containers
-/// run.
-pub fn of_containers(pod: &PodObject) -> (ResourceList, ResourceList) {
+pub struct OfContainers {
+    /// The sum of the containers and sidecars, which run side by side.
+    pub running: ResourceList,
+    /// The most that is needed at once while the init containers run.
+    pub init_peak: ResourceList,
+}
+
+pub fn of_containers(pod: &PodObject) -> OfContainers {
     let mut running = ResourceList::default();
     let mut peak = ResourceList::default();
     for container in &pod.spec.init_containers {
@@ -45,7 +50,7 @@ pub fn of_containers(pod: &PodObject) -> (ResourceList, ResourceList) {
     for container in &pod.spec.containers {
         running.add(&with_resize(pod, container));
     }
-    (running, peak)
+    OfContainers { running, init_peak: peak }
 }
 
 /// A container's requests. During a resize, these are the largest of what its spec asks for, what the kubelet

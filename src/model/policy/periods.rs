@@ -116,11 +116,11 @@ impl Periods {
         })
     }
 
-    /// The start and the end of the period that this time is in. Each period is counted from the anchor. So
+    /// The period that this time is in. Each period is counted from the anchor. So
     /// with an anchor on the 31st, a period starts on the last day of a shorter month.
-    pub fn around(&self, at: Time) -> (Time, Time) {
+    pub fn around(&self, at: Time) -> Range<Time> {
         let period = self.resets.as_ref().and_then(|resets| self.period_around(resets, at));
-        period.map_or((0, NEVER), |period| (period.start, period.end))
+        period.unwrap_or(0..NEVER)
     }
 
     /// Returns `None` if a date is out of range.

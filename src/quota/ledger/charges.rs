@@ -62,7 +62,7 @@ impl Shard {
     fn advance_periods(&mut self, periods: &Periods, now: Time) -> bool {
         let mut has_reset = false;
         while self.as_of < now {
-            let (_, reset) = periods.around(self.as_of);
+            let reset = periods.around(self.as_of).end;
             let until = reset.min(now);
             let seconds = i128::from(until - self.as_of);
             for (namespace, group) in groups(&self.running) {

@@ -59,7 +59,7 @@ pub struct Shard {
 
 impl Shard {
     pub fn new(policy: &Name, shard: usize, periods: &Periods, now: Time) -> Self {
-        let (start, _) = periods.around(now);
+        let start = periods.around(now).start;
         Self {
             version: VERSION,
             policy: policy.clone(),

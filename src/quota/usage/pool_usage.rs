@@ -41,11 +41,11 @@ pub struct Split {
 
 impl Horizon {
     pub fn new(periods: &Periods, now: Time) -> Self {
-        let (_, reset) = periods.around(now);
+        let reset = periods.around(now).end;
         if reset == NEVER {
             return Self { now, reset, next_reset: NEVER };
         }
-        let (_, next_reset) = periods.around(reset);
+        let next_reset = periods.around(reset).end;
         Self { now, reset, next_reset }
     }
 

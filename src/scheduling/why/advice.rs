@@ -61,7 +61,7 @@ fn for_limit(cluster: &Cluster, exceeded: &Exceeded, now: Time) -> String {
         Exceeded::Amount { kind: Kind::Budget, rest: None, .. } => "a top-up of the budget".into(),
         Exceeded::Amount { kind: Kind::Budget, policy, .. } => {
             let limits = cluster.policy(policy).and_then(|policy| policy.limits());
-            let reset = limits.map(|limits| limits.periods.around(now).1).filter(|&reset| reset != NEVER);
+            let reset = limits.map(|limits| limits.periods.around(now).end).filter(|&reset| reset != NEVER);
             let reset =
                 reset.map(|reset| format!(", or its reset at {}", time::show(reset))).unwrap_or_default();
             format!("a top-up of the budget, or an early end of pods that it is promised to{reset}")

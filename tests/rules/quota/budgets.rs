@@ -243,7 +243,7 @@ fn periods_follow_the_calendar_or_their_anchor() {
         ),
     ];
     for (limits, start, end) in cases {
-        let (from, to) =
+        let std::ops::Range { start: from, end: to } =
             limited(limits).cache.cluster().policy("b").unwrap().limits().unwrap().periods.around(START);
         assert_eq!([time::show(from), time::show(to)], [start, end]);
     }
