@@ -2,7 +2,6 @@
 //! way, and the extender does for a pod that cannot take that node.
 
 use std::collections::HashMap;
-use std::iter::repeat;
 use std::sync::Arc;
 
 use super::fit::PreFilterState;
@@ -24,10 +23,15 @@ pub const ENOUGH: usize = 100;
 /// How good a node is for a pod. Lower is better, and the fields are compared in order.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Rank {
+    /// 0 for the best choice of tiers.
     tiers: usize,
+    /// The pod would run outside any reservation.
     is_outside: bool,
+    /// The pod would use capacity that is assumed for another pod, whose tier or exclusive requests were chosen for
+    /// this node.
     takes_assumed_room: bool,
     weight: i64,
+    /// The pod has volumes, which could get tied to a node where holds or headroom may yet refuse the pod.
     risks_volumes: bool,
     packing: Packing,
 }
@@ -35,6 +39,7 @@ struct Rank {
 /// The nodes that are refused for each reason.
 pub type Refused<'n> = HashMap<Refusal, Vec<&'n str>>;
 
+/// A node that the pod may take, and how the pod would run there.
 pub struct Feasible<'n> {
     pub node: &'n str,
     pub placement: Placement,
@@ -66,6 +71,7 @@ impl<'n> Filtered<'n> {
 ///
 /// Contested placements are refused unless `is_settled`, which says that this replica leads and knows of every
 /// approved binding.
+#[expect(clippy::fn_params_excessive_bools, reason = "the callers pass on a fact of the same name")]
 pub fn filter_nodes<'n>(
     cluster: &Cluster,
     usage: &Usage,
@@ -78,17 +84,12 @@ pub fn filter_nodes<'n>(
         Ok(pre_filter) => pre_filter,
         Err(refusal) => return Filtered::refusing(refusal, nodes),
     };
-    let enough = match (pod.constraints().has_preferences && pod.gang.is_none(), gpu_count(&pod.amounts) > 0)
-    {
-        (true, _) => usize::MAX,
-        // If the scheduler does not check room, only the turn keeps two pods from being given the same.
-        (false, false) if pod.constraints().profile != Profile::Listing => ENOUGH,
-        (false, _) => 1,
-    };
-    let (search, unknown) =
-        (Search { cluster, pre_filter: &pre_filter, enough, is_settled }, NodeInfo::default());
+    let enough = nodes_to_offer(pod);
+    let search = Search { cluster, pre_filter: &pre_filter, enough, is_settled };
+    let unknown = NodeInfo::default();
     let with_info = |node| (node, cluster.node_info(node).unwrap_or(&unknown));
-    if let Some(turn) = cluster.plans.turn_of(&pod.uid).filter(|_| enough == 1 || pod.gang.is_some()) {
+    let keeps_to_its_turn = enough == 1 || pod.gang.is_some();
+    if keeps_to_its_turn && let Some(turn) = cluster.plans.turn_of(&pod.uid) {
         let own = nodes.clone().find(|&node| turn.node_of(&pod.uid).is_some_and(|own| own == node));
         let filtered = search.among(own.into_iter().map(with_info), |_| true);
         if !filtered.best.is_empty() {
@@ -98,93 +99,113 @@ pub fn filter_nodes<'n>(
     search.among(nodes.map(with_info), |_| true)
 }
 
-/// The best node on which the pod could start now, of those that have room and that it `may_use`.
-pub fn best_node<'n>(
-    cluster: &Cluster,
-    pre_filter: &PreFilterState,
-    node_infos: impl Iterator<Item = &'n NodeInfo>,
-    may_use: impl Fn(&NodeInfo) -> bool,
-    is_settled: bool,
-) -> Filtered<'n> {
-    let is_open = |node_info: &NodeInfo| pre_filter.lacks(node_info).is_none() && may_use(node_info);
-    let named = node_infos.map(|node_info| (node_info.node.name.as_str(), node_info));
-    Search { cluster, pre_filter, enough: 1, is_settled }.among(named, is_open)
+/// How many equally good nodes the scheduler is offered for this pod.
+fn nodes_to_offer(pod: &Pod) -> usize {
+    let constraints = pod.constraints();
+    if constraints.has_preferences && pod.gang.is_none() {
+        return usize::MAX;
+    }
+    // The profile `Listing` does not check room, so only the turn keeps two pods from being given the same room.
+    if gpu_count(&pod.amounts) > 0 || constraints.profile == Profile::Listing { 1 } else { ENOUGH }
 }
 
-struct Search<'a> {
-    cluster: &'a Cluster,
-    pre_filter: &'a PreFilterState<'a>,
-    /// How many equally good nodes to keep. With no bound, packing is left out.
-    enough: usize,
-    is_settled: bool,
+/// A search for the best nodes for one pod.
+pub(super) struct Search<'a> {
+    pub cluster: &'a Cluster,
+    pub pre_filter: &'a PreFilterState<'a>,
+    /// How many equally good nodes to keep. With `usize::MAX`, packing is left out of the rank.
+    pub enough: usize,
+    /// This replica leads and may approve contested placements.
+    pub is_settled: bool,
 }
 
 impl Search<'_> {
+    /// The best nodes on which the pod could start now, among the nodes that have free room and that it `may_use`.
+    pub fn among_nodes_with_room<'n>(
+        &self,
+        node_infos: impl Iterator<Item = &'n NodeInfo>,
+        may_use: impl Fn(&NodeInfo) -> bool,
+    ) -> Filtered<'n> {
+        let is_open = |node_info: &NodeInfo| self.pre_filter.lacks(node_info).is_none() && may_use(node_info);
+        let named = node_infos.map(|node_info| (node_info.node.name.as_str(), node_info));
+        self.among(named, is_open)
+    }
+
     /// Keeps the nodes of the best rank, and prefers those that come first. A node that is not open is skipped.
     fn among<'n, 'i>(
         &self,
         nodes: impl Iterator<Item = (&'n str, &'i NodeInfo)>,
         is_open: impl Fn(&NodeInfo) -> bool,
     ) -> Filtered<'n> {
-        let (mut filtered, mut best_rank) = (Filtered::default(), None);
+        let mut filtered = Filtered::default();
+        let mut best_rank = None;
         let reserved_nodes = self.pre_filter.reserved_nodes();
         let (reserved, elsewhere): (Vec<_>, Vec<_>) =
             nodes.partition(|(node, _)| reserved_nodes.contains(node));
-        for ((node, node_info), is_outside) in
-            reserved.into_iter().zip(repeat(false)).chain(elsewhere.into_iter().zip(repeat(true)))
-        {
+        let reserved_count = reserved.len();
+        for (index, (node, node_info)) in reserved.into_iter().chain(elsewhere).enumerate() {
+            let is_outside = index >= reserved_count;
             // `fit` is slow, so skip a node that would not be kept even with the best rank that it could get.
-            let is_no_use = |best: Rank| {
+            let cannot_be_kept = |best: Rank| {
                 let is_beaten =
-                    |hope: Rank| best < hope || (best == hope && filtered.best.len() >= self.enough);
+                    |bound: Rank| best < bound || (best == bound && filtered.best.len() >= self.enough);
                 is_beaten(Rank { is_outside, weight: node_info.effective.weight, ..Rank::default() })
-                    || is_beaten(self.hope(node_info, is_outside))
+                    || is_beaten(Rank { is_outside, ..self.best_possible_rank(node_info) })
             };
-            if best_rank.is_some_and(is_no_use) || !is_open(node_info) {
+            if best_rank.is_some_and(cannot_be_kept) || !is_open(node_info) {
                 continue;
             }
-            match self.pre_filter.fit(node_info).and_then(|placement| {
-                if placement.is_contested && !self.is_settled {
-                    Err(Refusal::Handover)
-                } else {
-                    Ok(placement)
-                }
-            }) {
-                Ok(placement) => {
-                    let rank = Rank {
-                        tiers: placement.tier_rank,
-                        takes_assumed_room: !node_info.assumed_capacity.is_empty()
-                            && !node_info.has_unassumed_room(&placement.pod),
-                        ..self.hope(node_info, placement.inside.is_none())
-                    };
-                    if best_rank.is_none_or(|best| rank < best) {
-                        (best_rank, filtered) = (Some(rank), Filtered::default());
+            let placement = match self.fit(node_info) {
+                Ok(placement) => placement,
+                Err(refusal) => {
+                    if best_rank.is_none() {
+                        filtered.refused.entry(refusal).or_default().push(node);
                     }
-                    if best_rank == Some(rank) && filtered.best.len() < self.enough {
-                        filtered.best.push(Feasible { node, placement });
-                    }
+                    continue;
                 }
-                Err(refusal) if best_rank.is_none() => {
-                    filtered.refused.entry(refusal).or_default().push(node)
-                }
-                Err(_) => {}
+            };
+            let rank = self.rank(node_info, &placement);
+            if best_rank.is_none_or(|best| rank < best) {
+                best_rank = Some(rank);
+                filtered = Filtered::default();
+            }
+            if best_rank == Some(rank) && filtered.best.len() < self.enough {
+                filtered.best.push(Feasible { node, placement });
             }
         }
         filtered
     }
 
-    /// The node's rank as far as it is known without `fit`.
-    fn hope(&self, node_info: &NodeInfo, is_outside: bool) -> Rank {
-        let pod = self.pre_filter.pod();
+    fn fit(&self, node_info: &NodeInfo) -> Result<Placement, Refusal> {
+        let placement = self.pre_filter.fit(node_info)?;
+        if placement.is_contested && !self.is_settled {
+            return Err(Refusal::Handover);
+        }
+        Ok(placement)
+    }
+
+    fn rank(&self, node_info: &NodeInfo, placement: &Placement) -> Rank {
         Rank {
-            is_outside,
+            tiers: placement.tier_rank,
+            is_outside: placement.inside.is_none(),
+            takes_assumed_room: !node_info.assumed_capacity.is_empty()
+                && !node_info.has_unassumed_room(&placement.pod),
+            ..self.best_possible_rank(node_info)
+        }
+    }
+
+    /// The node's rank, with the best value for each field that only `fit` can tell.
+    fn best_possible_rank(&self, node_info: &NodeInfo) -> Rank {
+        let pod = self.pre_filter.pod();
+        let packing = if self.enough == usize::MAX {
+            Packing::default()
+        } else {
+            Packing::of(self.cluster, pod, node_info)
+        };
+        Rank {
             weight: node_info.effective.weight,
             risks_volumes: pod.constraints().has_volumes && node_info.is_contested_for(pod),
-            packing: if self.enough == usize::MAX {
-                Packing::default()
-            } else {
-                Packing::of(self.cluster, pod, node_info)
-            },
+            packing,
             ..Rank::default()
         }
     }

@@ -1,6 +1,7 @@
-//! Waiting pods that differ at most in their time limit, oldest first. A gang that starts whole is a line too.
+//! A line has the waiting pods that differ at most in their time limit, oldest first. A gang that starts whole is a
+//! line too.
 //!
-//! Whatever refuses a pod also refuses a younger one of its line, unless that has a shorter time limit.
+//! Whatever refuses a pod also refuses the younger pods of its line, except those with a shorter time limit.
 
 use std::collections::BTreeMap;
 use std::ops::BitOrAssign;
@@ -14,12 +15,14 @@ use crate::model::policy::pods::PodRules;
 use crate::model::policy::pools::{Per, PoolKey};
 use crate::parse::time::{NEVER, Seconds, Time};
 use crate::parse::{Name, digest};
+use crate::scheduling::refusal::Refusal;
 
+/// A digest of what the pods of a line have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LineKey(pub u64);
 
-/// A digest of all that the rules read from a waiting pod, apart from the length of its time limit, and the labels that
-/// only the anti-affinity of another pod reads.
+/// A digest of all that the rules read from a waiting pod, so pods of the same shape are treated alike. Two things
+/// are left out: the length of the time limit, and the labels that only the anti-affinity of another pod reads.
 pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
     let constraints = pod.constraints();
     let policies: Vec<_> = cluster.policies_for(pod).collect();
@@ -27,17 +30,11 @@ pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
     let spared = policies.iter().map(|(policy, rules)| {
         (&policy.name, !rules.minimum.is_empty() && (1..=policy.since).contains(&pod.created))
     });
-    let tells_users_apart = |rules: &PodRules| {
-        rules.fair_share.is_some()
-            || rules
-                .limits
-                .as_ref()
-                .is_some_and(|limits| limits.per == Per::User || !limits.top_ups.is_empty())
-    };
-    let user = policies.iter().any(|(_, rules)| tells_users_apart(rules)).then_some(&pod.user);
+    let does_user_matter = policies.iter().any(|(_, rules)| tells_users_apart(rules));
+    let user = if does_user_matter { Some(&pod.user) } else { None };
     let named = constraints.reservation.as_ref().and_then(|name| cluster.reservation(name));
-    let admitted =
-        named.into_iter().chain(cluster.magnetic()).map(|entry| entry.reservation.access.objection(pod));
+    let joinable = named.into_iter().chain(cluster.magnetic());
+    let objections = joinable.map(|entry| entry.reservation.access.objection(pod));
     let claims = pod.claims.as_ref().map(|claims| format!("{:?}", (&claims.estimate, &claims.doubt)));
     digest((
         (
@@ -54,7 +51,7 @@ pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
         (&constraints.affinity, constraints.ours, constraints.may_preempt, constraints.needs_unused_card),
         (
             spared.collect::<Vec<_>>(),
-            admitted.collect::<Vec<_>>(),
+            objections.collect::<Vec<_>>(),
             claims,
             &pod.host_ports,
             &pod.anti_affinity,
@@ -63,24 +60,44 @@ pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
     ))
 }
 
+fn tells_users_apart(rules: &PodRules) -> bool {
+    let limits = rules.limits.as_ref();
+    rules.fair_share.is_some()
+        || limits.is_some_and(|limits| limits.per == Per::User || !limits.top_ups.is_empty())
+}
+
 /// What kept a line's pods from starting when they were last tried. It says which changes are worth another try.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "any of the obstacles can come together")]
 pub struct Obstacles {
     /// No node had room.
     pub room: bool,
     /// A limit of `grpTres`.
     pub limit: bool,
     /// Something that can pass with time alone, such as a budget or the start of a reservation.
-    pub other: bool,
+    pub time: bool,
     /// Room that is kept for a workload ahead.
     pub kept_room: bool,
+}
+
+impl Obstacles {
+    /// The obstacles that a refusal stands for, if it is the same on every node.
+    pub fn of(refusal: &Refusal) -> Self {
+        match refusal {
+            Refusal::Limit(exceeded) => {
+                let limit = exceeded.is_at_once();
+                Self { limit, time: !limit, kept_room: exceeded.is_behind(), ..Self::default() }
+            }
+            _ => Self { time: true, ..Self::default() },
+        }
+    }
 }
 
 impl BitOrAssign for Obstacles {
     fn bitor_assign(&mut self, more: Self) {
         self.room |= more.room;
         self.limit |= more.limit;
-        self.other |= more.other;
+        self.time |= more.time;
         self.kept_room |= more.kept_room;
     }
 }
@@ -88,10 +105,10 @@ impl BitOrAssign for Obstacles {
 /// How far a try of a line's pods has got.
 #[derive(Clone, Debug, Default)]
 pub struct Retry {
-    /// The last pod that must wait.
+    /// This pod and all older pods of the line must wait, so the retry goes on after it.
     pub after: Option<Age>,
     /// Only pods with a shorter time limit than this can start.
-    pub refused: Option<Seconds>,
+    pub shorter_than: Option<Seconds>,
     /// The only nodes that have changed since the last try, or `None` to try all.
     pub nodes: Option<Vec<Name>>,
 }
@@ -101,12 +118,13 @@ pub struct Retry {
 pub enum Unplanned {
     #[default]
     NotSought,
-    /// Too many workloads ahead have one.
+    /// Too many workloads ahead have a plan.
     OutOfReach,
-    /// The search at this time found no witness. It `is_due` again if something has changed since.
+    /// The search at this time found no witness. Another search `is_due` if something has changed since.
     NoWitness { at: Time, is_due: bool },
 }
 
+/// A pod in a line.
 #[derive(Debug)]
 pub struct Entry {
     pub uid: Name,
@@ -122,15 +140,17 @@ pub struct Line {
     pub is_gang: bool,
     /// One pod of each shape.
     pub samples: Vec<Arc<Pod>>,
-    /// That of the first sample.
+    /// The shape of the first sample.
     pub shape: u64,
+    /// The pools that the samples count in.
     pub pools: Vec<PoolKey>,
-    /// That of its first pod.
+    /// The position of the line's oldest pod.
     pub position: Position,
     pub obstacles: Obstacles,
+    /// The try of the line's pods that is under way, if any.
     pub retry: Option<Retry>,
     pub unplanned: Unplanned,
-    /// A limit or its reservation keeps its next gated pod from being shown.
+    /// The line's next gated pod must stay behind the gate, because of a limit or its reservation.
     pub is_held_at_gate: bool,
 }
 
@@ -159,6 +179,11 @@ impl Line {
         self.pods.values().map(|entry| &entry.uid)
     }
 
+    /// One of the line's pods, to stand for all of them.
+    pub fn sample(&self) -> &Arc<Pod> {
+        &self.samples[0]
+    }
+
     pub fn has(&self, pod: &Pod) -> bool {
         self.pods.get(&pod.age()).is_some_and(|entry| entry.uid == pod.uid)
     }
@@ -172,16 +197,23 @@ impl Line {
         let Some(Entry { limit, .. }) = self.pods.remove(&age) else { return };
         match self.limits.get_mut(&limit) {
             Some(count) if *count > 1 => *count -= 1,
-            _ => _ = self.limits.remove(&limit),
+            _ => {
+                self.limits.remove(&limit);
+            }
         }
     }
 
-    pub fn shortest(&self) -> Seconds {
+    pub fn shortest_limit(&self) -> Seconds {
         self.limits.keys().next().copied().unwrap_or(NEVER)
     }
 
     pub fn has_one_limit(&self) -> bool {
         self.limits.len() <= 1
+    }
+
+    /// Whether a search for a plan has been put off.
+    pub fn is_search_due(&self) -> bool {
+        matches!(self.unplanned, Unplanned::NoWitness { is_due: true, .. })
     }
 
     /// The pods that are younger than this age, or with `None` all.
@@ -196,8 +228,9 @@ impl Line {
 
     /// The next pod that a retry has to look at.
     pub fn next_to_try(&self) -> Option<&Name> {
-        let Retry { after, refused, .. } = self.retry.as_ref()?;
-        let entry = self.after(*after).find(|entry| refused.is_none_or(|refused| entry.limit < refused))?;
+        let retry = self.retry.as_ref()?;
+        let is_short_enough = |entry: &&Entry| retry.shorter_than.is_none_or(|limit| entry.limit < limit);
+        let entry = self.after(retry.after).find(is_short_enough)?;
         Some(&entry.uid)
     }
 }

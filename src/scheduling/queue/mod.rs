@@ -10,15 +10,25 @@
 //!              '--> neither: it waits
 //! ```
 //!
-//! Room is kept only with a [`witness`]: a start, nodes that are [`suitable`], and room in every pool then. It is
-//! stored in the cluster's plans, where every check of a pod sees it. So the extender and the binding webhook
-//! refuse a pod that would take the room of one ahead of it.
+//! Room is kept only with a [`witness`]: a start time, nodes that are [`suitable`], and room in every pool at that
+//! time. The kept room is stored in the cluster's plans, where every check of a pod sees it. So the extender and the
+//! binding webhook refuse a pod that would take the room of a workload ahead of it.
 //!
-//! Pods that ask alike fail alike, and share a [`line`]. A pass looks only at what is on its [`agenda`].
+//! Pods that ask for the same fail for the same reason, so they share a [`line`]. A pass looks only at what is on its
+//! [`agenda`].
+//!
+//! Most files here add methods to [`Dispatcher`]. In the order of a pod's life:
+//!
+//! - [`lining_up`] and [`gangs`] put the pod in its line.
+//! - [`starting`] tries to give it a turn, and [`preempting`] looks for victims if there is no room.
+//! - [`planning`] otherwise gives it a plan, if it is in [`reach`]. [`reordering`] follows changes of the order.
+//! - [`turns`] follows the turn until the pod is approved.
+//! - [`asking`] has the scheduler try the pod, and [`answers`] takes in the result.
+//! - [`visibility`] lifts its scheduling gate, and [`reasons`] tells it why it waits.
 
 mod agenda;
 pub mod answers;
-mod candidate;
+mod asking;
 mod gangs;
 mod line;
 mod lining_up;
@@ -28,9 +38,11 @@ mod preempting;
 mod reach;
 pub mod reasons;
 mod records;
-mod showing;
+mod reordering;
+mod starting;
 mod suitable;
 pub mod turns;
+mod visibility;
 mod witness;
 mod workload;
 
@@ -40,10 +52,10 @@ use std::time::Duration;
 
 use self::line::{Line, LineKey};
 use self::records::agenda::Agenda;
+use self::records::backoff::Backoffs;
 use self::records::lag::Lag;
-use self::records::rests::Rests;
-use self::records::showing::Showing;
-use self::records::{Bottleneck, GangInQueue, Preemption, Told, Turn};
+use self::records::visible::VisiblePods;
+use self::records::{Bottleneck, GangInQueue, LastNotice, Preemption, Turn};
 use self::suitable::Suitable;
 use super::preemption::system::Cleared;
 use super::victims::PdbProtected;
@@ -56,27 +68,32 @@ use crate::quota::usage::Usage;
 /// A pod that is younger than this is probably being placed right now, and needs nothing from us.
 const BEING_PLACED: Duration = Duration::from_millis(500);
 
+/// A pod that has no node yet, with what the queue knows about it.
 #[derive(Debug)]
+#[expect(clippy::struct_excessive_bools, reason = "these facts about the pod are independent of each other")]
 pub struct QueuedPod {
     pub pod: Arc<Pod>,
+    /// When the queue first heard of the pod.
     pub since: Monotonic,
-    /// `None` if it has its turn, has a node coming, or waits for something that the order cannot help.
+    /// `None` if the pod has its turn, is approved for a node, or waits for something that the order cannot help.
     line: Option<LineKey>,
     suitable: Suitable,
-    /// What its last search for a plan found, if it is a lone pod.
+    /// What decided the planned start in the last search for a plan. Only a lone pod has this.
     bottleneck: Bottleneck,
-    /// The anti-affinity of a planned pod has named it, so it is unlike the pods that differ from it only in their labels.
-    is_shunned: bool,
+    /// The anti-affinity of a planned pod matches this pod's labels. So it may not share a line with the pods that
+    /// differ from it only in their labels.
+    is_excluded_by_planned_pod: bool,
     /// We have approved a node for it.
     is_approved: bool,
     /// How many of its turns came to nothing.
     failed_turns: u8,
-    /// We have asked for its gate to be lifted.
-    is_let_through: bool,
-    /// The scheduler has it in its queue, and has not answered yet.
-    is_asked: bool,
-    /// When it was last handed to the scheduler, unless that has tried it since or let its turn pass.
-    asked_at: Option<Monotonic>,
+    /// We have asked for our scheduling gate to be lifted, although the watch may still show the gate.
+    is_gate_lifted: bool,
+    /// The pod is in the scheduler's queue, and the scheduler has not yet told us which nodes suit it.
+    awaits_answer: bool,
+    /// When the pod was last sent to the scheduler, which is used to measure the scheduler's lag. `None` once the
+    /// scheduler has tried the pod or has let its turn lapse.
+    sent_at: Option<Monotonic>,
     /// The rank of the tiers that the extender last saw room for.
     pub advised_tiers: Option<usize>,
     /// Another scheduler chose a node that the binding webhook refused, or ours sampled only refused nodes.
@@ -87,10 +104,34 @@ pub struct QueuedPod {
     pub reason: Option<&'static str>,
     /// Every reason for which we have refused it.
     reasons_so_far: Vec<&'static str>,
-    told: Option<Told>,
+    last_notice: Option<LastNotice>,
 }
 
 impl QueuedPod {
+    fn new(pod: &Arc<Pod>, now: Monotonic) -> Self {
+        let constraints = pod.constraints();
+        Self {
+            pod: pod.clone(),
+            since: now,
+            line: None,
+            suitable: Suitable::by_spec(pod),
+            bottleneck: Bottleneck::Unknown,
+            is_excluded_by_planned_pod: false,
+            is_approved: false,
+            failed_turns: 0,
+            is_gate_lifted: false,
+            awaits_answer: !constraints.is_queued && !constraints.diagnosis.is_unschedulable,
+            sent_at: Some(now),
+            advised_tiers: None,
+            needs_redirect: false,
+            cleared: Vec::new(),
+            reason: None,
+            reasons_so_far: Vec::new(),
+            last_notice: None,
+        }
+    }
+
+    /// Whether the pod has waited for longer than a placement takes.
     pub fn is_overdue(&self, now: Monotonic) -> bool {
         now.since(self.since) > BEING_PLACED
     }
@@ -111,7 +152,7 @@ impl QueuedPod {
     }
 
     fn is_behind_gate(&self) -> bool {
-        self.pod.constraints().is_queued && !self.is_let_through
+        self.pod.constraints().is_queued && !self.is_gate_lifted
     }
 }
 
@@ -122,20 +163,21 @@ pub struct SchedulingQueue {
     waiting: HashMap<Name, Box<QueuedPod>>,
     /// Governed pods that ask for devices and wait for another scheduler, by UID.
     for_other_schedulers: HashMap<Name, Arc<Pod>>,
-    /// The UIDs of the waiting pods that were refused, are nominated, are not governed, or were known before the watch
-    /// showed them. The checks of each second look only at these.
+    /// The UIDs of the waiting pods that were refused, are nominated, are not governed, or were known before the
+    /// watch showed them. The checks that run each second look only at these pods.
     troubled: BTreeSet<Name>,
     lines: HashMap<LineKey, Line>,
     agenda: Agenda,
-    /// By the key of their plans.
+    /// The turns, preemptions and gangs are stored by the key of their workload, as the plans are.
     turns: BTreeMap<Name, Turn>,
     preemptions: BTreeMap<Name, Preemption>,
     gangs: HashMap<Name, GangInQueue>,
-    rests: Rests,
+    backoffs: Backoffs,
     scheduler_lag: Lag,
-    showing: Showing,
-    /// The UIDs of the pods to hand to the scheduler, and of those whose volumes are to be read.
+    visible: VisiblePods,
+    /// The UIDs of the pods that the scheduler is to try again.
     to_wake: BTreeSet<Name>,
+    /// The UIDs of the pods whose volumes are to be read from the API server.
     volumes_to_read: BTreeSet<Name>,
 }
 
@@ -151,6 +193,7 @@ pub struct Dispatcher<'a> {
 }
 
 impl SchedulingQueue {
+    /// The waiting pods, without the vacancies.
     pub fn pods(&self) -> impl Iterator<Item = &QueuedPod> {
         self.waiting.values().map(Box::as_ref).filter(|waiting| !waiting.pod.constraints().is_vacancy)
     }
@@ -168,6 +211,7 @@ impl SchedulingQueue {
         waiting
     }
 
+    /// The oldest pod of each line.
     pub fn first_of_lines(&self) -> impl Iterator<Item = &Arc<Pod>> {
         self.lines.values().filter_map(|line| self.pod(line.uids().next()?))
     }
@@ -185,6 +229,16 @@ impl SchedulingQueue {
         Some(&self.waiting.get(uid)?.pod)
     }
 
+    /// The key of the line that the pod is in.
+    fn line_key_of(&self, uid: &str) -> Option<LineKey> {
+        self.waiting.get(uid)?.line
+    }
+
+    /// The keys of the lines that `is_wanted` accepts. They are copied, so that the caller can change the lines.
+    fn line_keys_where(&self, is_wanted: impl Fn(&Line) -> bool) -> Vec<LineKey> {
+        self.lines.iter().filter(|(_, line)| is_wanted(line)).map(|(key, _)| *key).collect()
+    }
+
     pub fn get(&self, uid: &str) -> Option<&QueuedPod> {
         self.waiting.get(uid).map(Box::as_ref)
     }
@@ -198,27 +252,7 @@ impl SchedulingQueue {
         if !pod.governed || constraints.nominated.is_some() || constraints.arrival.is_none() {
             self.troubled.insert(pod.uid.clone());
         }
-        self.waiting.entry(pod.uid.clone()).or_insert_with(|| {
-            Box::new(QueuedPod {
-                pod: pod.clone(),
-                since: now,
-                line: None,
-                suitable: Suitable::by_spec(pod),
-                bottleneck: Bottleneck::Unknown,
-                is_shunned: false,
-                is_approved: false,
-                failed_turns: 0,
-                is_let_through: false,
-                is_asked: !pod.constraints().is_queued && !pod.constraints().diagnosis.is_unschedulable,
-                asked_at: Some(now),
-                advised_tiers: None,
-                needs_redirect: false,
-                cleared: Vec::new(),
-                reason: None,
-                reasons_so_far: Vec::new(),
-                told: None,
-            })
-        })
+        self.waiting.entry(pod.uid.clone()).or_insert_with(|| Box::new(QueuedPod::new(pod, now)))
     }
 
     /// Has the scheduler try the pod, and lifts our gate.
@@ -226,24 +260,26 @@ impl SchedulingQueue {
         let Some(waiting) = self.waiting.get_mut(uid) else { return };
         if !waiting.pod.constraints().is_vacancy {
             waiting.reason = None;
-            waiting.is_let_through = true;
-            waiting.is_asked = true;
+            waiting.is_gate_lifted = true;
+            waiting.awaits_answer = true;
             self.to_wake.insert(uid.clone());
         }
     }
 
     /// The scheduler has called the extender for this pod.
     pub fn note_try(&mut self, uid: &str, now: Monotonic) {
-        let asked = self.waiting.get_mut(uid).filter(|waiting| waiting.is_asked);
-        if let Some(asked_at) = asked.and_then(|waiting| waiting.asked_at.take()) {
-            self.scheduler_lag.note_try(asked_at, now);
+        let Some(waiting) = self.waiting.get_mut(uid) else { return };
+        if waiting.awaits_answer
+            && let Some(sent_at) = waiting.sent_at.take()
+        {
+            self.scheduler_lag.note_try(sent_at, now);
         }
     }
 
-    /// Has the pod told its reason afresh, as the write has failed.
+    /// Forgets the pod's last notice, because writing it has failed. The pod then gets a new notice.
     pub fn tell_again(&mut self, uid: &str) {
         if let Some(waiting) = self.waiting.get_mut(uid) {
-            waiting.told = None;
+            waiting.last_notice = None;
         }
     }
 
@@ -252,7 +288,7 @@ impl SchedulingQueue {
         let mut pods = Vec::new();
         for uid in std::mem::take(&mut self.to_wake) {
             if let Some(waiting) = self.waiting.get_mut(&uid) {
-                waiting.asked_at = Some(now);
+                waiting.sent_at = Some(now);
                 pods.push(waiting.pod.clone());
             }
         }

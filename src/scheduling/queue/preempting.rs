@@ -1,4 +1,4 @@
-//! A plan that counts on evictions. The room is kept first, and only then are the victims evicted.
+//! Makes plans that count on evictions. The room is kept first, and only then are the victims evicted.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -22,7 +22,15 @@ use crate::scheduling::preemption::{self, Preemptor, Victim};
 /// After this many failed turns, a pod probably lacks something that we cannot see, and nobody is evicted for it.
 const MAX_FAILED_TURNS: u8 = 2;
 /// If a victim is still not leaving after this long, the victims are chosen afresh.
-const PATIENCE: Seconds = 5;
+const EVICTION_TIMEOUT: Seconds = 5;
+/// A search for victims on all nodes counts as so many of a pass's searches.
+const SEARCH_COST: usize = 4;
+
+/// A plan, and the pods that must be evicted for it.
+struct PlanWithVictims {
+    plan: Plan,
+    victims: Vec<Victim>,
+}
 
 impl Dispatcher<'_> {
     /// Makes room for a workload by choosing victims, if it may have any. Says whether room is being made for it.
@@ -37,38 +45,51 @@ impl Dispatcher<'_> {
             return true;
         }
         if self.queue.agenda.preemptors.contains(&workload.key) {
-            obstacles.other = true;
+            obstacles.time = true;
             return false;
         }
-        let Some(mut found) = self.find_victims(workload, only) else { return false };
-        if !workload.is_sure_of(&found.0) && !workload.members.iter().all(was_hidden_for_room) {
-            if workload.is_unasked() {
-                obstacles.other |= !self.may_ask(workload);
-                self.ask(workload);
-            }
-            let Some(on_sure_nodes) = self.find_victims(&workload.on_sure_nodes(), only) else {
-                return false;
-            };
-            found = on_sure_nodes;
-        }
-        let (plan, victims) = found;
+        let Some(PlanWithVictims { plan, victims }) = self.find_safe_victims(workload, only, obstacles)
+        else {
+            return false;
+        };
         if self.must_await_lower_turns(&plan, &victims) {
-            obstacles.other = true;
+            obstacles.time = true;
             return false;
         }
         let now = self.now.wall;
         let until = plan.begins(now);
-        if self.cluster.plans.get(&workload.key).and_then(Plan::later).is_some_and(|start| start < until) {
+        let planned_start = self.cluster.plans.get(&workload.key).and_then(Plan::later);
+        if planned_start.is_some_and(|start| start < until) {
             return false;
         }
         if victims.is_empty() {
-            // Enough pods are leaving already, so another node may idle less.
+            // Enough pods are leaving already, so an ordinary plan may find a node where it leaves fewer GPUs idle.
             self.queue.agenda.add_for(&plan, Task::Plan);
         }
-        self.keep(plan);
+        self.store_plan(plan);
         self.queue.agenda.preemptors.insert(workload.key.clone());
         self.queue.preemptions.insert(workload.key.clone(), Preemption { victims, chosen_at: now, until });
         true
+    }
+
+    /// Finds victims on nodes that are likely to suit the workload, so that nobody is evicted in vain.
+    fn find_safe_victims(
+        &mut self,
+        workload: &Workload,
+        only: Option<&[Name]>,
+        obstacles: &mut Obstacles,
+    ) -> Option<PlanWithVictims> {
+        let found = self.find_victims(workload, only)?;
+        if workload.has_listed_nodes_in(&found.plan)
+            || workload.members.iter().all(was_unlisted_for_lack_of_room)
+        {
+            return Some(found);
+        }
+        if workload.is_untried() {
+            obstacles.time |= !self.may_ask(workload);
+            self.ask(workload);
+        }
+        self.find_victims(&workload.on_listed_nodes(), only)
     }
 
     /// Whether a pod of lower rank is about to take room that this plan counts on. While that pod has its turn, it can
@@ -80,40 +101,44 @@ impl Dispatcher<'_> {
             return true;
         }
         let in_pools = plan.needs().iter().flat_map(|need| plans.in_pool(&need.pool));
-        let turns = BTreeMap::from_iter(in_pools.filter(is_lower_turn).map(|turn| (&turn.key, turn)));
+        let turns: BTreeMap<_, _> = in_pools.filter(is_lower_turn).map(|turn| (&turn.key, turn)).collect();
         if turns.is_empty() {
             return false;
         }
-        let is_for_a_pool = victims.iter().any(|victim| matches!(victim.cause, Cause::InPool { .. }));
-        let pods = Vec::from_iter(turns.into_values().chain([plan]).flat_map(Plan::pods).cloned());
-        is_for_a_pool
-            || QuotaCheck::together(self.cluster, &pods, Pools::Running(self.usage), self.now.wall).is_err()
+        if victims.iter().any(|victim| matches!(victim.cause, Cause::InPool { .. })) {
+            return true;
+        }
+        let pods: Vec<_> = turns.into_values().chain([plan]).flat_map(Plan::pods).cloned().collect();
+        QuotaCheck::together(self.cluster, &pods, Pools::Running(self.usage), self.now.wall).is_err()
     }
 
     pub(super) fn could_preempt(&mut self, workload: &Workload, only: Option<&[Name]>) -> bool {
         self.find_victims(workload, only).is_some()
     }
 
-    fn find_victims(&mut self, workload: &Workload, only: Option<&[Name]>) -> Option<(Plan, Vec<Victim>)> {
-        let Self { usage, pdb_protected, .. } = *self;
-        let now = self.now.wall;
+    /// A quick test of whether pods may be evicted for this workload at all.
+    fn may_have_victims(&self, workload: &Workload) -> bool {
         let has_failed_often = |member: &Member| {
-            self.queue
-                .waiting
-                .get(&member.pod.uid)
-                .is_none_or(|waiting| waiting.failed_turns >= MAX_FAILED_TURNS)
+            self.queue.get(&member.pod.uid).is_none_or(|waiting| waiting.failed_turns >= MAX_FAILED_TURNS)
         };
         let may_evict = |member: &Member| {
             preemption::may_evict(self.cluster, &member.pod, self.queue.agenda.lowest_priority)
         };
-        if !self.is_settled
-            || !workload.members.iter().any(may_evict)
-            || workload.members.iter().any(has_failed_often)
-        {
+        self.is_settled
+            && workload.members.iter().any(may_evict)
+            && !workload.members.iter().any(has_failed_often)
+    }
+
+    fn find_victims(&mut self, workload: &Workload, only: Option<&[Name]>) -> Option<PlanWithVictims> {
+        if !self.may_have_victims(workload) {
             return None;
         }
+        let Self { usage, pdb_protected, .. } = *self;
+        let now = self.now.wall;
         let only = if workload.is_lone() { only } else { None };
-        self.queue.agenda.searches += if only.is_none() { 4 } else { 0 };
+        if only.is_none() {
+            self.queue.agenda.searches += SEARCH_COST;
+        }
         let chosen = self.queue.preemptions.values().flat_map(|preemption| &preemption.victims);
         let mut doomed: HashSet<_> = chosen.map(|victim| victim.pod.uid.clone()).collect();
         let mut victims = Vec::new();
@@ -132,31 +157,35 @@ impl Dispatcher<'_> {
             Some(clearing.placed)
         })?;
         plan.start = Start::At(until?.max(now + 1));
-        Some((plan, victims))
+        Some(PlanWithVictims { plan, victims })
     }
 
-    /// Whether this plan counts on pods that are not leaving yet, so that it cannot be checked.
+    /// Forgets the plan's victims that are leaving, and says whether any others remain. While they do, the plan
+    /// cannot be checked.
     pub(super) fn awaits_evictions(&mut self, key: &str) -> bool {
         let Some(preemption) = self.queue.preemptions.get_mut(key) else { return false };
         preemption.victims.retain(|victim| victim.stays(self.cluster));
         !preemption.victims.is_empty()
     }
 
-    /// Whether this plan might take the room for which pods were evicted, from one behind it of no lower priority.
+    /// Whether this plan might take room for which pods were evicted, from a plan behind it whose priority is no
+    /// lower.
     pub(super) fn may_waste_evictions(&self, plan: &Plan) -> bool {
         let mut cleared = self.queue.preemptions.keys().filter_map(|key| self.cluster.plans.get(key));
         cleared.any(|other| {
+            // A position's priority is reversed, so `>=` says that this plan's priority is no higher.
             let passes_by_order =
                 plan.position < other.position && plan.position.priority >= other.position.priority;
             passes_by_order && other.key != plan.key && !other.is_turn() && plan.meets(other)
         })
     }
 
-    /// Has victims sought again, if the room that was made for this plan has gone to another or is not coming free.
+    /// Has victims sought again, if the room that was made for this plan has gone to another workload or is not
+    /// coming free.
     pub(super) fn check_preemption(&mut self, key: &str, line: LineKey) {
         let Some(preemption) = self.queue.preemptions.get(key) else { return };
         let start = self.cluster.plans.get(key).and_then(Plan::later);
-        if start.is_none_or(|start| start > preemption.until + OVERDUE + PATIENCE) {
+        if start.is_none_or(|start| start > preemption.until + OVERDUE + EVICTION_TIMEOUT) {
             self.queue.preemptions.remove(key);
             self.retry(line);
         }
@@ -165,9 +194,10 @@ impl Dispatcher<'_> {
     pub(super) fn end_overdue_preemptions(&mut self) {
         let now = self.now.wall;
         self.queue.agenda.preemptors.clear();
-        let keys = Vec::from_iter(self.queue.preemptions.keys().cloned());
+        let keys: Vec<_> = self.queue.preemptions.keys().cloned().collect();
         for key in keys {
-            if self.awaits_evictions(&key) && self.queue.preemptions[&key].chosen_at + PATIENCE <= now {
+            if self.awaits_evictions(&key) && self.queue.preemptions[&key].chosen_at + EVICTION_TIMEOUT <= now
+            {
                 self.choose_victims_again(&key);
             }
         }
@@ -175,16 +205,18 @@ impl Dispatcher<'_> {
 
     /// A PodDisruptionBudget has refused this pod's eviction, so another victim may be better.
     pub fn note_disruption_budget(&mut self, uid: &Name) {
-        let has_it = |preemption: &Preemption| preemption.victims.iter().any(|victim| victim.pod.uid == *uid);
-        let keys = self.queue.preemptions.iter().filter(|(_, preemption)| has_it(preemption));
-        for key in Vec::from_iter(keys.map(|(key, _)| key.clone())) {
+        let has_victim =
+            |preemption: &Preemption| preemption.victims.iter().any(|victim| victim.pod.uid == *uid);
+        let affected = self.queue.preemptions.iter().filter(|(_, preemption)| has_victim(preemption));
+        let keys: Vec<_> = affected.map(|(key, _)| key.clone()).collect();
+        for key in keys {
             self.choose_victims_again(&key);
         }
     }
 
     fn choose_victims_again(&mut self, key: &str) {
         let pod = self.cluster.plans.get(key).and_then(|plan| plan.pods().next());
-        let line = pod.and_then(|pod| self.queue.waiting.get(&pod.uid)?.line);
+        let line = pod.and_then(|pod| self.queue.line_key_of(&pod.uid));
         self.drop_plan(key);
         self.queue.agenda.preemptors.remove(key);
         if let Some(line) = line {
@@ -192,8 +224,8 @@ impl Dispatcher<'_> {
         }
     }
 
-    /// The evictions that plans count on. A victim is deleted in spite of its PodDisruptionBudget only if it was
-    /// chosen although that had refused before.
+    /// The evictions that plans count on. A victim is deleted in spite of its PodDisruptionBudget only if that had
+    /// refused an eviction before, and the pod was chosen all the same.
     pub fn evictions(&self) -> Vec<Eviction> {
         let now = self.now.wall;
         let mut evictions = Vec::new();
@@ -215,13 +247,13 @@ impl SchedulingQueue {
     }
 }
 
-/// Whether the nodes that the scheduler has not listed for the pod were most likely hidden for lack of room.
-fn was_hidden_for_room(Member { pod, suitable, .. }: &Member) -> bool {
+/// Whether the nodes that the scheduler has not listed for the pod were most likely left out for lack of room.
+fn was_unlisted_for_lack_of_room(Member { pod, suitable, .. }: &Member) -> bool {
     let constraints = pod.constraints();
     let has_unread_volumes = constraints.has_volumes && suitable.volumes.is_none();
     match suitable.source {
         Source::Spec => true,
-        Source::Unasked | Source::Silence => false,
+        Source::Untried | Source::Silence => false,
         Source::List | Source::Failure => !constraints.diagnosis.has_neighbours_in_way && !has_unread_volumes,
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::line::shape;
-use super::records::Told;
+use super::records::LastNotice;
 use super::suitable::Source;
 use super::workload::{Member, Workload};
 use super::{Dispatcher, QueuedPod};
@@ -12,20 +12,21 @@ use crate::model::cluster::plans::Plan;
 use crate::model::gangs::MemberState;
 use crate::model::node::Node;
 use crate::model::node_info::NodeInfo;
-use crate::model::pod::Pod;
-use crate::parse::time::Seconds;
+use crate::model::pod::{Age, Pod};
+use crate::parse::time::{Seconds, Time};
 use crate::parse::{Name, digest};
 use crate::quota::check::Pools;
 use crate::scheduling::gate;
 use crate::scheduling::refusal::Refusal;
 use crate::scheduling::why::{self, Reason};
 
-/// The pods further back keep the reason that they were created with, or each change would take thousands of writes.
+/// So many pods of each line are told. The pods further back keep the reason that they were created with, or each
+/// change would take thousands of writes.
 const TOLD_OF_A_LINE: usize = 100;
 /// How many reasons are worked out in a second. Each may look at every node.
-const PER_SECOND: usize = 100;
+const CHECKS_PER_SECOND: usize = 100;
 /// A pod whose amounts or planned start have changed, but not the kind of its reason, is told only this often.
-const REFRESH: Seconds = 10;
+const REFRESH_INTERVAL: Seconds = 10;
 const REFRESHES_PER_SECOND: usize = 10;
 
 /// A reason to write on a pod, and into an Event.
@@ -36,7 +37,25 @@ pub struct Notice {
     pub message: String,
 }
 
+/// Which pod's reason is worked out first. The fields are compared in order, and the lowest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Urgency {
+    /// `None` for a pod whose reason was never worked out.
+    checked_at: Option<Time>,
+    age: Age,
+}
+
+/// What the notices of one second share.
+#[derive(Default)]
+struct Batch {
+    /// The reasons of the gangs' pods, by the gang's key and the pod's shape.
+    gang_reasons: HashMap<(Name, u64), Option<Reason>>,
+    /// How many pods were told new details of the same kind of reason.
+    refreshes: usize,
+}
+
 impl Dispatcher<'_> {
+    /// Rises with every change that could alter a reason.
     fn revision(&self) -> u64 {
         self.cluster.revision() + self.queue.agenda.revision
     }
@@ -44,84 +63,92 @@ impl Dispatcher<'_> {
     /// The pods whose reason may have changed.
     fn untold(&self) -> impl Iterator<Item = &QueuedPod> {
         let in_line = self.queue.lines.values().flat_map(|line| line.uids().take(TOLD_OF_A_LINE));
-        let in_line = in_line.filter_map(|uid| self.queue.waiting.get(uid)).map(Box::as_ref);
+        let in_line = in_line.filter_map(|uid| self.queue.get(uid));
         let others = self.queue.pods().filter(|waiting| waiting.line.is_none());
-        in_line.chain(others).filter(|waiting| {
-            let constraints = waiting.pod.constraints();
-            let is_stored = constraints.arrival.is_some() && !constraints.is_vacancy;
-            let is_going = waiting.is_approved || self.cluster.plans.turn_of(&waiting.pod.uid).is_some();
-            let is_told = waiting.told.is_some_and(|told| told.revision == Some(self.revision()));
-            waiting.pod.governed && is_stored && !constraints.gated && !is_going && !is_told
-        })
+        in_line.chain(others).filter(|waiting| self.may_need_notice(waiting))
+    }
+
+    fn may_need_notice(&self, waiting: &QueuedPod) -> bool {
+        let constraints = waiting.pod.constraints();
+        let is_stored = constraints.arrival.is_some() && !constraints.is_vacancy;
+        let is_starting = waiting.is_approved || self.cluster.plans.turn_of(&waiting.pod.uid).is_some();
+        let is_up_to_date =
+            waiting.last_notice.is_some_and(|notice| notice.revision == Some(self.revision()));
+        waiting.pod.governed && is_stored && !constraints.gated && !is_starting && !is_up_to_date
     }
 
     pub fn has_untold(&self) -> bool {
         self.untold().next().is_some()
     }
 
-    /// The reasons that are new. Call it once a second. The namespaces take turns, so that one with thousands of
-    /// pods keeps no other waiting.
+    /// The reasons that are new. Call it once a second.
     pub fn notices(&mut self) -> Vec<Notice> {
+        let mut batch = Batch::default();
+        let mut notices = Vec::new();
+        for pod in self.pods_to_check() {
+            if let Some(notice) = self.notice(pod, &mut batch) {
+                notices.push(notice);
+            }
+        }
+        notices
+    }
+
+    /// The pods whose reasons are worked out in this second. They are taken from each namespace in rotation, so that a
+    /// namespace with thousands of pods keeps no other waiting.
+    fn pods_to_check(&self) -> Vec<Arc<Pod>> {
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         for waiting in self.untold().filter(|waiting| waiting.is_overdue(self.now.monotonic)) {
-            let order = (waiting.told.map(|told| told.checked_at), waiting.pod.age());
-            by_namespace.entry(&waiting.pod.namespace).or_default().push((order, &waiting.pod));
+            let checked_at = waiting.last_notice.map(|notice| notice.checked_at);
+            let urgency = Urgency { checked_at, age: waiting.pod.age() };
+            by_namespace.entry(&waiting.pod.namespace).or_default().push((urgency, &waiting.pod));
         }
         let mut due = Vec::new();
         for pods in by_namespace.values_mut() {
-            pods.sort_unstable_by_key(|&(order, _)| order);
-            due.extend(
-                pods.iter()
-                    .take(PER_SECOND)
-                    .enumerate()
-                    .map(|(rank, &(order, pod))| ((rank, order), pod.clone())),
-            );
+            pods.sort_unstable_by_key(|&(urgency, _)| urgency);
+            for (round, &(urgency, pod)) in pods.iter().take(CHECKS_PER_SECOND).enumerate() {
+                due.push(((round, urgency), pod.clone()));
+            }
         }
         due.sort_unstable_by_key(|&(order, _)| order);
-        let mut of_gangs = HashMap::new();
-        let mut refreshes = 0;
-        let pods = due.into_iter().take(PER_SECOND);
-        pods.filter_map(|(_, pod)| self.notice(pod, &mut of_gangs, &mut refreshes)).collect()
+        due.into_iter().take(CHECKS_PER_SECOND).map(|(_, pod)| pod).collect()
     }
 
-    fn notice(
-        &mut self,
-        pod: Arc<Pod>,
-        of_gangs: &mut HashMap<(Name, u64), Option<Reason>>,
-        refreshes: &mut usize,
-    ) -> Option<Notice> {
+    /// Works out the pod's reason, and returns a notice if the pod is to be told now.
+    fn notice(&mut self, pod: Arc<Pod>, batch: &mut Batch) -> Option<Notice> {
         let now = self.now.wall;
         let revision = Some(self.revision());
         let reason = match &pod.gang {
             Some(gang) if self.cluster.gangs.starts_whole(&pod) => {
                 let kind = (gang.key.clone(), shape(self.cluster, &pod));
-                of_gangs.entry(kind).or_insert_with(|| self.reason_of_gang(&pod)).clone()
+                batch.gang_reasons.entry(kind).or_insert_with(|| self.reason_of_gang(&pod)).clone()
             }
             _ => self.reason_of(&pod),
         };
         let start = self.cluster.plans.of(&pod.uid).and_then(Plan::later);
         let word = reason.as_ref().map_or("", |reason| reason.refusal.reason());
-        let new = Told { word, digest: digest((&reason, start)), at: now, checked_at: now, revision };
-        let told = &mut self.queue.waiting.get_mut(&pod.uid)?.told;
-        match told {
-            Some(old) if old.digest == new.digest || reason.is_none() => {
-                *old = Told { checked_at: now, revision, ..*old };
+        let new =
+            LastNotice { word, digest: digest((&reason, start)), written_at: now, checked_at: now, revision };
+        let waiting = self.queue.waiting.get_mut(&pod.uid)?;
+        if let Some(old) = &mut waiting.last_notice {
+            old.checked_at = now;
+            if old.digest == new.digest || reason.is_none() {
+                old.revision = revision;
                 return None;
             }
-            Some(old)
-                if old.word == word && (now < old.at + REFRESH || *refreshes >= REFRESHES_PER_SECOND) =>
-            {
-                *old = Told { checked_at: now, revision: None, ..*old };
-                return None;
+            if old.word == word {
+                if now < old.written_at + REFRESH_INTERVAL || batch.refreshes >= REFRESHES_PER_SECOND {
+                    old.revision = None;
+                    return None;
+                }
+                batch.refreshes += 1;
             }
-            Some(old) if old.word == word => *refreshes += 1,
-            _ => {}
         }
-        *told = Some(new);
+        waiting.last_notice = Some(new);
         let reason = reason?;
         Some(Notice { message: reason.message(self.cluster, &pod, start, now), pod, reason })
     }
 
+    /// Why a pod that starts by itself waits.
     fn reason_of(&self, pod: &Arc<Pod>) -> Option<Reason> {
         let waiting = self.queue.waiting.get(&pod.uid)?;
         let line = waiting.line.and_then(|key| self.queue.lines.get(&key));
@@ -170,26 +197,29 @@ impl Dispatcher<'_> {
         if is_final { suitable.allows(node) } else { suitable.reaches_volumes(node) }
     }
 
+    /// Why a pod waits whose gang starts whole.
     fn reason_of_gang(&mut self, pod: &Arc<Pod>) -> Option<Reason> {
         let waiting = self.cluster.gangs.of(pod)?.those(MemberState::Waiting);
-        let fellows = Vec::from_iter(waiting.filter_map(|fellow| self.queue.get(&fellow.uid)));
-        let suits = |node: &Node| fellows.iter().any(|fellow| self.may_ever_use(fellow, node));
+        let members: Vec<_> = waiting.filter_map(|member| self.queue.get(&member.uid)).collect();
+        let suits = |node: &Node| members.iter().any(|member| self.may_ever_use(member, node));
         let refusal = why::of_gang(self.cluster, Pools::Counted(self.usage), pod, &suits, self.now.wall)?;
-        let ruled_out =
-            fellows.iter().find(|fellow| fellow.is_ruled_out()).map(|fellow| fellow.pod.name.clone());
-        let refusal = match refusal {
-            Refusal::GangWaits { .. } | Refusal::Limit(_) if ruled_out.is_some() => {
-                Refusal::Unschedulable { fellow: ruled_out }
-            }
-            Refusal::GangWaits { .. } => self.obstacle_beside_room(pod).unwrap_or(refusal),
-            _ => refusal,
-        };
+        // Neither room on nodes nor room under a limit would help if the scheduler rules out a member everywhere.
+        if matches!(refusal, Refusal::GangWaits { .. } | Refusal::Limit(_))
+            && let Some(ruled_out) = members.iter().find(|member| member.is_ruled_out())
+        {
+            return Some(Refusal::Unschedulable { fellow: Some(ruled_out.pod.name.clone()) }.into());
+        }
+        if matches!(refusal, Refusal::GangWaits { .. })
+            && let Some(obstacle) = self.obstacle_beside_room(pod)
+        {
+            return Some(obstacle.into());
+        }
         Some(refusal.into())
     }
 
     /// What keeps a gang waiting although the nodes have room for it, if we can tell.
     fn obstacle_beside_room(&mut self, pod: &Pod) -> Option<Refusal> {
-        let line = self.queue.lines.get(&self.queue.get(&pod.uid)?.line?)?;
+        let line = self.queue.lines.get(&self.queue.line_key_of(&pod.uid)?)?;
         let workload = Workload::of(self.queue, self.cluster, &pod.uid, self.now.wall)?;
         if line.obstacles.kept_room && self.lacks_only_its_turn(&workload) {
             return Some(Refusal::Queued);
@@ -201,7 +231,9 @@ impl Dispatcher<'_> {
         let has_free_port = |member: &Member, node_info: &NodeInfo| {
             is_open(member, node_info) && node_info.taken_port(&member.pod).is_none()
         };
-        if !workload.has_enough_room(cluster, is_open) || workload.has_enough_room(cluster, has_free_port) {
+        let lacks_only_ports =
+            workload.has_enough_room(cluster, is_open) && !workload.has_enough_room(cluster, has_free_port);
+        if !lacks_only_ports {
             return None;
         }
         let taken_port = |(member, _): (&Member, usize)| {

@@ -1,9 +1,9 @@
-//! Which nodes suit a pod in the ways that only the scheduler can see: volumes, affinity between pods and DRA's
-//! selectors.
+//! Which nodes suit a pod's *hidden constraints*, which only the scheduler can check: volumes, affinity between pods
+//! and DRA's selectors. A pod that has none is *plain*.
 //!
-//! We do not guess at those. The scheduler sends the extender the nodes that pass its own filters, and for most such
-//! pods it sends full ones too. Some filters hide a node only because of the pods that are on it, so a hidden node
-//! that is full *may* suit.
+//! We do not guess at hidden constraints. The scheduler sends the extender a list of the nodes that pass its own
+//! filters, and for most such pods it lists full nodes too. Some filters leave a node out only because of the pods
+//! that are on it, so an unlisted node that is full *may* suit.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,15 +24,17 @@ enum Nodes {
 }
 
 impl Nodes {
-    /// Those that `suits` picks, of the nodes that we would allow the pod.
+    /// The nodes that `suits` accepts, among the nodes that the pod's node affinity allows.
     fn of(cluster: &Cluster, pod: &Pod, suits: impl Fn(&NodeInfo) -> bool) -> Self {
         let allowed =
             cluster.node_infos().filter(|node_info| pod.constraints().affinity.allows(&node_info.node));
-        let (picked, others): (Vec<_>, Vec<_>) = allowed.partition(|node_info| suits(node_info));
-        match (picked.is_empty(), others.is_empty()) {
-            (_, true) => Self::All,
-            (true, false) => Self::None,
-            (false, false) => Self::Only(Arc::new(picked.iter().map(|one| one.node.name.clone()).collect())),
+        let (accepted, rejected): (Vec<_>, Vec<_>) = allowed.partition(|node_info| suits(node_info));
+        if rejected.is_empty() {
+            Self::All
+        } else if accepted.is_empty() {
+            Self::None
+        } else {
+            Self::Only(Arc::new(accepted.iter().map(|node_info| node_info.node.name.clone()).collect()))
         }
     }
 
@@ -48,32 +50,34 @@ impl Nodes {
 /// Where our knowledge comes from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
-    /// The pod has no constraint that we cannot see.
+    /// The pod is plain, so its spec says all.
     Spec,
-    /// It has some, and the scheduler has not tried it yet.
-    Unasked,
+    /// The pod has hidden constraints, and the scheduler has not tried it yet.
+    Untried,
     /// The scheduler sent the extender a list.
     List,
     /// The scheduler tried the pod and sent no list.
     Failure,
-    /// The scheduler let its turn pass, perhaps because it was down.
+    /// The scheduler let the pod's turn lapse, perhaps because the scheduler was down.
     Silence,
 }
 
+/// What we know of the nodes that suit one pod.
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct Suitable {
     pub source: Source,
-    /// The scheduler has listed these.
-    sure: Nodes,
-    /// Nothing has ruled these out. They include the sure ones.
+    /// The nodes that the scheduler has listed.
+    listed: Nodes,
+    /// The nodes that nothing has ruled out. They include the listed nodes.
     possible: Nodes,
     /// The node affinities of the pod's bound volumes, once they have been read.
     pub volumes: Option<Arc<[RequiredAffinity]>>,
 }
 
 impl Suitable {
+    /// What we know before the scheduler has answered.
     pub fn by_spec(pod: &Pod) -> Self {
-        let source = if is_plain(pod) { Source::Spec } else { Source::Unasked };
+        let source = if is_plain(pod) { Source::Spec } else { Source::Untried };
         let constraints = pod.constraints();
         // The volumes of a lost pod may tie its replacement to the same node.
         let possible = match &constraints.nominated {
@@ -82,21 +86,22 @@ impl Suitable {
             }
             _ => Nodes::All,
         };
-        Self { source, sure: Nodes::None, possible, volumes: None }
+        Self { source, listed: Nodes::None, possible, volumes: None }
     }
 
+    /// The scheduler has sent the extender these nodes.
     pub fn by_list(cluster: &Cluster, pod: &Pod, listed: &BTreeSet<&str>) -> Self {
         let constraints = pod.constraints();
-        let is_listed = |node_info: &NodeInfo| listed.contains(node_info.node.name.as_str());
+        let is_in_list = |node_info: &NodeInfo| listed.contains(node_info.node.name.as_str());
         let may_hide_full = |node: &Node| {
             constraints.profile != Profile::Listing || constraints.minds_other_pods || node.has_dra()
         };
         let may_suit = |node_info: &NodeInfo| {
-            is_listed(node_info) || (may_hide_full(&node_info.node) && is_full(cluster, pod, node_info))
+            is_in_list(node_info) || (may_hide_full(&node_info.node) && is_full(cluster, pod, node_info))
         };
         let is_sample = constraints.profile == Profile::Sampling || is_plain(pod);
         let possible = if is_sample { Nodes::All } else { Nodes::of(cluster, pod, may_suit) };
-        Self { source: Source::List, sure: Nodes::of(cluster, pod, is_listed), possible, volumes: None }
+        Self { source: Source::List, listed: Nodes::of(cluster, pod, is_in_list), possible, volumes: None }
     }
 
     /// The scheduler found no node, and its message says whether other pods were in the way.
@@ -107,22 +112,25 @@ impl Suitable {
         }
         let possible =
             if diagnosis.unseen.is_some() { Nodes::None } else { Nodes::of(cluster, pod, |_| false) };
-        Self { source: Source::Failure, sure: Nodes::None, possible, volumes: None }
+        Self { source: Source::Failure, listed: Nodes::None, possible, volumes: None }
     }
 
-    /// The scheduler has not used any node that has room.
+    /// The scheduler has not used any node that has room, so only full nodes may suit.
     pub fn by_silence(cluster: &Cluster, pod: &Pod) -> Self {
         let possible = Nodes::of(cluster, pod, |node_info| is_full(cluster, pod, node_info));
-        Self { source: Source::Silence, sure: Nodes::None, possible, volumes: None }
+        Self { source: Source::Silence, listed: Nodes::None, possible, volumes: None }
     }
 
-    pub fn sure_only(&self) -> Self {
-        Self { possible: self.sure.clone(), ..self.clone() }
+    /// The same, with every unlisted node ruled out.
+    pub fn listed_only(&self) -> Self {
+        Self { possible: self.listed.clone(), ..self.clone() }
     }
 
+    /// Whether the node may suit the pod. A node that the scheduler has named does, whatever we have read of the
+    /// volumes.
     pub fn allows(&self, node: &Node) -> bool {
-        // A list of all nodes says nothing of one that was down or has come since.
-        let is_named = self.sure != Nodes::All && self.is_sure_of(&node.name);
+        // A list of all nodes says nothing about a node that was down or has joined since.
+        let is_named = self.listed != Nodes::All && self.is_listed(&node.name);
         self.possible.has(&node.name) && (is_named || self.reaches_volumes(node))
     }
 
@@ -130,21 +138,22 @@ impl Suitable {
         self.volumes.iter().flat_map(|volumes| volumes.iter()).all(|volume| volume.matches(node))
     }
 
-    pub fn is_sure_of(&self, node: &str) -> bool {
-        self.sure.has(node)
+    pub fn is_listed(&self, node: &str) -> bool {
+        self.listed.has(node)
     }
 
+    /// Whether the scheduler's last answer was a failure or silence.
     pub fn has_failed(&self) -> bool {
         matches!(self.source, Source::Failure | Source::Silence)
     }
 
-    /// Whether the scheduler has answered, or at least all the pod's volumes exist.
-    pub fn is_informed_of(&self, pod: &Pod) -> bool {
-        self.source != Source::Unasked || self.volumes.is_some() || !pod.constraints().has_volumes
+    /// Whether the scheduler has answered, or at least we know that all the pod's volumes exist.
+    pub fn is_tried_or_has_its_volumes(&self, pod: &Pod) -> bool {
+        self.source != Source::Untried || self.volumes.is_some() || !pod.constraints().has_volumes
     }
 
-    pub fn is_in_doubt(&self) -> bool {
-        self.possible != self.sure
+    pub fn may_suit_unlisted_nodes(&self) -> bool {
+        self.possible != self.listed
     }
 
     pub fn is_nowhere(&self) -> bool {
@@ -152,7 +161,7 @@ impl Suitable {
     }
 }
 
-/// Whether the scheduler checks nothing of this pod that we cannot.
+/// Whether the pod has no hidden constraints.
 pub fn is_plain(pod: &Pod) -> bool {
     let constraints = pod.constraints();
     let has_claims = pod.claims.as_ref().is_some_and(|claims| !claims.references.is_empty());
@@ -160,13 +169,22 @@ pub fn is_plain(pod: &Pod) -> bool {
         || (constraints.ours && !constraints.has_volumes && !constraints.minds_other_pods && !has_claims)
 }
 
-/// The scheduler may have given out the room of a turn already, as when a gang's bindings wait for each other.
+/// Whether the scheduler may see no room for the pod on the node. Unlike [`lacks`](crate::scheduling::fit::lacks), this
+/// counts the pods that have their turn there. The scheduler may have given them their room already, as when a gang's
+/// bindings wait for each other.
 fn is_full(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
     let Ok(pod) = cluster.pod_on(pod, node_info) else { return true };
+    are_turns_in_way(cluster, &pod, node_info)
+        || node_info.is_full_for(&pod)
+        || cluster.has_neighbour_in_way(&pod, node_info)
+}
+
+/// Whether the pods that have their turn on the node leave this pod no room, or conflict with it.
+fn are_turns_in_way(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
     let mut with_turns = pod.amounts.clone();
     for kept in cluster.plans.on(&node_info.node.name) {
         if kept.plan.is_turn() && kept.pod.uid != pod.uid {
-            if cluster.are_kept_apart(&pod, kept.pod, &node_info.node) {
+            if cluster.are_kept_apart(pod, kept.pod, &node_info.node) {
                 return true;
             }
             with_turns.add(&kept.pod.amounts);
@@ -175,6 +193,5 @@ fn is_full(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
     let is_short = |resource: &Name| {
         with_turns.get(resource) > node_info.capacity(resource) - node_info.used().get(resource)
     };
-    let is_taken = with_turns != pod.amounts && pod.amounts.iter().any(|(resource, _)| is_short(resource));
-    is_taken || node_info.is_full_for(&pod) || cluster.has_neighbour_in_way(&pod, node_info)
+    with_turns != pod.amounts && pod.amounts.iter().any(|(resource, _)| is_short(resource))
 }

@@ -1,5 +1,6 @@
-//! One pod, or the pods of a gang that must start together.
+//! A workload is one pod, or the pods of a gang that must start together.
 
+use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -23,12 +24,16 @@ use crate::scheduling::unschedulable::places_for;
 pub struct Member {
     pub pod: Arc<Pod>,
     pub suitable: Suitable,
-    /// Members that every rule treats alike have the same.
+    /// Members that every rule treats alike have the same shape.
     pub shape: u64,
 }
 
 impl Member {
-    /// Whether nothing but our rules and its room could keep the pod off this node.
+    fn new(waiting: &QueuedPod, shape: u64) -> Self {
+        Self { pod: waiting.pod.clone(), suitable: waiting.suitable.clone(), shape }
+    }
+
+    /// Whether nothing but our rules and a lack of room could keep the pod off this node.
     pub fn may_use(&self, node_info: &NodeInfo) -> bool {
         self.suitable.allows(&node_info.node) && self.pod.constraints().affinity.allows(&node_info.node)
     }
@@ -41,6 +46,8 @@ pub struct Workload {
     pub position: Position,
     /// The hardest to place come first.
     pub members: Vec<Member>,
+    /// The answer of [`Self::has_enough_domains`]. It takes a look at every node, and is the same for every start.
+    enough_domains: OnceCell<bool>,
 }
 
 impl Workload {
@@ -49,14 +56,19 @@ impl Workload {
         let waiting = queue.waiting.get(uid)?;
         let line = queue.lines.get(&waiting.line?)?;
         let position = cluster.position(&waiting.pod, now);
-        let Some(membership) = waiting.pod.gang.as_ref().filter(|_| line.is_gang) else {
-            return Some(Self { key: waiting.pod.uid.clone(), position, members: vec![member(waiting, 0)] });
+        let membership = if line.is_gang { waiting.pod.gang.as_ref() } else { None };
+        let Some(membership) = membership else {
+            return Some(Self::new(waiting.pod.uid.clone(), position, vec![Member::new(waiting, 0)]));
         };
         let missing = cluster.gangs.get(&membership.key)?.missing();
         if missing == 0 || line.len() < missing || queue.turns.contains_key(&membership.key) {
             return None;
         }
-        Some(Self { key: membership.key.clone(), position, members: members(queue, cluster, line, missing) })
+        Some(Self::new(membership.key.clone(), position, gang_members(queue, cluster, line, missing)))
+    }
+
+    fn new(key: Name, position: Position, members: Vec<Member>) -> Self {
+        Self { key, position, members, enough_domains: OnceCell::new() }
     }
 
     /// Any of its pods.
@@ -80,24 +92,25 @@ impl Workload {
         self.members.iter().map(|member| member.pod.stay()).fold(0, Seconds::max)
     }
 
-    pub fn is_unasked(&self) -> bool {
-        self.members.iter().any(|member| member.suitable.source == Source::Unasked)
+    /// Whether some pod has hidden constraints, and has not been tried by the scheduler.
+    pub fn is_untried(&self) -> bool {
+        self.members.iter().any(|member| member.suitable.source == Source::Untried)
     }
 
     /// Whether the scheduler has listed each node of this plan for its pod.
-    pub fn is_sure_of(&self, plan: &Plan) -> bool {
-        let is_sure = |member: &Member| match plan.node_of(&member.pod.uid) {
-            Some(node) => member.suitable.is_sure_of(node),
-            None => !member.suitable.is_in_doubt(),
+    pub fn has_listed_nodes_in(&self, plan: &Plan) -> bool {
+        let is_on_listed_node = |member: &Member| match plan.node_of(&member.pod.uid) {
+            Some(node) => member.suitable.is_listed(node),
+            None => !member.suitable.may_suit_unlisted_nodes(),
         };
-        self.members.iter().all(is_sure)
+        self.members.iter().all(is_on_listed_node)
     }
 
     /// The same workload, kept to the nodes that the scheduler has listed.
-    pub fn on_sure_nodes(&self) -> Self {
+    pub fn on_listed_nodes(&self) -> Self {
         let mut workload = self.clone();
         for member in &mut workload.members {
-            member.suitable = member.suitable.sure_only();
+            member.suitable = member.suitable.listed_only();
         }
         workload
     }
@@ -119,22 +132,30 @@ impl Workload {
     /// Whether the nodes that `suits` accepts have free room for each shape, by its amounts alone. That spares a
     /// large gang the search for nodes.
     pub fn has_enough_room(&self, cluster: &Cluster, suits: impl Fn(&Member, &NodeInfo) -> bool) -> bool {
-        self.shapes().all(|(member, mut lacking)| {
-            cluster.node_infos().filter(|one| suits(member, one)).any(|one| {
-                let free = |resource: &str| one.capacity(resource) - one.used().get(resource);
-                lacking = lacking.saturating_sub(places_for(&member.pod, &one.node, free));
-                lacking == 0
-            })
-        })
+        let has_room_for = |member: &Member, count: usize| {
+            let mut lacking = count;
+            for node_info in cluster.node_infos().filter(|node_info| suits(member, node_info)) {
+                let free = |resource: &str| node_info.capacity(resource) - node_info.used().get(resource);
+                lacking = lacking.saturating_sub(places_for(&member.pod, &node_info.node, free));
+                if lacking == 0 {
+                    return true;
+                }
+            }
+            false
+        };
+        self.shapes().all(|(member, count)| has_room_for(member, count))
     }
 
     /// Whether there are enough zones, or other domains, for the pods that must each have their own.
     fn has_enough_domains(&self, cluster: &Cluster) -> bool {
-        self.shapes().all(|(member, count)| count == 1 || cluster.places_apart(&member.pod, count) == count)
+        let has_domains = |(member, count): (&Member, usize)| {
+            count == 1 || cluster.places_apart(&member.pod, count) == count
+        };
+        *self.enough_domains.get_or_init(|| self.shapes().all(has_domains))
     }
 
-    /// Builds a plan by having `place` find each member a node. Each sees the room of those before it as kept. The
-    /// cluster is left as it was.
+    /// Builds a plan by having `place` find each member a node. For each member, the room of the members before it
+    /// counts as kept. The cluster is left as it was.
     pub fn place_all(
         &self,
         cluster: &mut Cluster,
@@ -149,12 +170,15 @@ impl Workload {
         let empty = Plan::new(self.key.clone(), self.position, start);
         let begins = empty.begins(now);
         cluster.plans.insert(empty);
-        let is_whole = self.members.iter().all(|member| {
-            let Some(placed) = place(cluster, member) else { return false };
+        let mut is_whole = true;
+        for member in &self.members {
+            let Some(placed) = place(cluster, member) else {
+                is_whole = false;
+                break;
+            };
             let planned = waiting::planned(cluster, placed, begins);
             cluster.plans.add_member(&self.key, planned);
-            true
-        });
+        }
         let plan = cluster.plans.remove(&self.key);
         if let Some(old) = old {
             cluster.plans.insert(old);
@@ -163,26 +187,34 @@ impl Workload {
     }
 }
 
-fn member(waiting: &QueuedPod, shape: u64) -> Member {
-    Member { pod: waiting.pod.clone(), suitable: waiting.suitable.clone(), shape }
-}
-
-/// The oldest pods of a gang's line. Those with the fewest nodes to choose from go first, and then the largest.
-fn members(queue: &SchedulingQueue, cluster: &Cluster, line: &Line, count: usize) -> Vec<Member> {
+/// The `count` oldest pods of a gang's line, the hardest to place first.
+fn gang_members(queue: &SchedulingQueue, cluster: &Cluster, line: &Line, count: usize) -> Vec<Member> {
     let mut members: Vec<Member> = Vec::with_capacity(count);
     for waiting in line.uids().take(count).filter_map(|uid| queue.waiting.get(uid)) {
-        let own = digest((shape(cluster, &waiting.pod), waiting.pod.limit, &waiting.suitable));
-        members.push(member(waiting, own));
+        let member_shape = digest((shape(cluster, &waiting.pod), waiting.pod.limit, &waiting.suitable));
+        members.push(Member::new(waiting, member_shape));
     }
     if members.iter().any(|member| member.shape != members[0].shape) {
-        let mut choices = HashMap::new();
-        members.sort_by_cached_key(|Member { pod, suitable, shape }| {
-            let suits = |NodeInfo { node, .. }: &&NodeInfo| {
-                suitable.allows(node) && cluster.could_ever_take(pod, node) && cluster.is_open_to(pod, node)
-            };
-            let nodes = *choices.entry(*shape).or_insert_with(|| cluster.node_infos().filter(suits).count());
-            (nodes, Reverse((gpu_count(&pod.amounts), pod.amounts.get(CPU))), *shape)
-        });
+        sort_hardest_first(cluster, &mut members);
     }
     members
+}
+
+/// The members with the fewest nodes to choose from go first, and then the largest. Each shape stays together.
+fn sort_hardest_first(cluster: &Cluster, members: &mut [Member]) {
+    let mut nodes_by_shape = HashMap::new();
+    for member in &*members {
+        nodes_by_shape.entry(member.shape).or_insert_with(|| count_possible_nodes(cluster, member));
+    }
+    members.sort_by_cached_key(|Member { pod, shape, .. }| {
+        let size = (gpu_count(&pod.amounts), pod.amounts.get(CPU));
+        (nodes_by_shape[shape], Reverse(size), *shape)
+    });
+}
+
+fn count_possible_nodes(cluster: &Cluster, Member { pod, suitable, .. }: &Member) -> usize {
+    let is_possible = |NodeInfo { node, .. }: &&NodeInfo| {
+        suitable.allows(node) && cluster.could_ever_take(pod, node) && cluster.is_open_to(pod, node)
+    };
+    cluster.node_infos().filter(is_possible).count()
 }

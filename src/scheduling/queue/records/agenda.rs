@@ -8,16 +8,16 @@ use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::scheduling::queue::line::LineKey;
 
-/// Of the tasks for one pod, the first goes first.
+/// One step of a pass. Tasks at the same position in the queue are done in the order of these variants.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
     /// Try to start the line's next pod.
     Start(LineKey),
     /// Seek the earliest plan for the workload of the pod with this UID.
     Plan(Name),
-    /// Seek a better plan for it on the nodes where room has come free.
+    /// Seek a better plan for that workload, on the nodes where room has come free.
     Improve(Name),
-    /// Check that its plan still holds.
+    /// Check that the plan of that workload is still valid.
     Confirm(Name),
 }
 
@@ -30,22 +30,25 @@ pub struct Agenda {
     pub freed: BTreeSet<Name>,
     /// The second in which the timers were last looked at.
     pub second: Time,
+    /// What `Dispatcher::is_settled` was in the last pass.
     pub was_settled: bool,
     /// How many searches over all nodes this pass has made.
     pub searches: usize,
     /// How many lines have no witness.
-    pub hopeless: usize,
-    /// When the plans without a start were last checked, and the cluster's revision then.
-    pub reviewed: (Time, u64),
+    pub lines_without_witness: usize,
+    /// When the plans without a start were last checked.
+    pub reviewed_at: Time,
+    /// The cluster's revision at `reviewed_at`.
+    pub reviewed_revision: u64,
     /// No pod on a node has a lower priority.
     pub lowest_priority: i32,
     /// The keys of the plans whose pods the scheduler has not been asked about.
-    pub unasked: BTreeSet<Name>,
-    /// The UIDs of the pods whose status is to be read again, by the time.
+    pub untried_plans: BTreeSet<Name>,
+    /// The UIDs of the pods whose status is to be read again, by the time at which that is due.
     pub to_reread: BTreeMap<Time, Vec<Name>>,
-    /// The keys of the workloads for which victims were chosen in this second. Each gets one choice.
+    /// The keys of the workloads for which victims were chosen in this second. Each gets one choice a second.
     pub preemptors: BTreeSet<Name>,
-    /// Rises whenever a plan changes, or what we know of a waiting pod. Reasons are then worked out again.
+    /// Rises with each change to a plan or to what we know of a waiting pod. Reasons are then worked out again.
     pub revision: u64,
 }
 

@@ -1,4 +1,5 @@
-//! How far the scheduler is behind, going by how long the pods that it tries have waited for that.
+//! How far the scheduler is behind. We measure how long each pod waits from being sent to the scheduler until the
+//! scheduler calls the extender for it.
 
 use std::time::Duration;
 
@@ -7,29 +8,41 @@ use crate::model::now::Monotonic;
 /// Even an idle scheduler may hold a pod back for so long.
 const BACK_OFF: Duration = Duration::from_secs(2);
 const LONGEST: Duration = Duration::from_secs(60);
-/// A scheduler that is behind tries pod after pod, so an older measurement no longer holds.
-const HOLDS_FOR: Duration = Duration::from_secs(5);
+/// A scheduler that is behind tries pod after pod, so a measurement that is older than this is out of date.
+const VALID_FOR: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+struct Measurement {
+    lag: Duration,
+    at: Monotonic,
+}
+
+impl Measurement {
+    fn is_recent(&self, now: Monotonic) -> bool {
+        now.since(self.at) <= VALID_FOR
+    }
+}
 
 #[derive(Debug, Default)]
 pub struct Lag {
-    /// The recent lags that no later one has exceeded, each with when it was measured. Urgent pods pass the
-    /// scheduler's queue, so the latest alone would not do.
-    measured: Vec<(Duration, Monotonic)>,
+    /// The recent measurements that no later measurement has exceeded. Urgent pods jump the scheduler's queue, so the
+    /// latest measurement alone could be far too low.
+    measurements: Vec<Measurement>,
 }
 
 impl Lag {
-    /// The scheduler is trying a pod that it was handed at `asked_at`.
-    pub fn note_try(&mut self, asked_at: Monotonic, now: Monotonic) {
-        let lag = now.since(asked_at).saturating_sub(BACK_OFF).min(LONGEST);
+    /// The scheduler is trying a pod that was sent to it at `sent_at`.
+    pub fn note_try(&mut self, sent_at: Monotonic, now: Monotonic) {
+        let lag = now.since(sent_at).saturating_sub(BACK_OFF).min(LONGEST);
         // Whole seconds keep the list short.
         let lag = Duration::from_secs(lag.as_secs());
-        self.measured.retain(|&(earlier, at)| earlier > lag && now.since(at) <= HOLDS_FOR);
-        self.measured.push((lag, now));
+        self.measurements.retain(|earlier| earlier.lag > lag && earlier.is_recent(now));
+        self.measurements.push(Measurement { lag, at: now });
     }
 
     /// The longest recent lag.
     pub fn at(&self, now: Monotonic) -> Duration {
-        let recent = self.measured.iter().filter(|&&(_, at)| now.since(at) <= HOLDS_FOR);
-        recent.map(|&(lag, _)| lag).max().unwrap_or_default()
+        let recent = self.measurements.iter().filter(|measurement| measurement.is_recent(now));
+        recent.map(|measurement| measurement.lag).max().unwrap_or_default()
     }
 }

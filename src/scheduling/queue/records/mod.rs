@@ -1,9 +1,9 @@
 //! What the queue remembers from one pass to the next, beside its lines and the cluster's plans.
 
 pub mod agenda;
+pub mod backoff;
 pub mod lag;
-pub mod rests;
-pub mod showing;
+pub mod visible;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,11 +13,13 @@ use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::scheduling::preemption::Victim;
 
+/// The progress of a turn. Its room is in the cluster's plans.
 #[derive(Debug, Default)]
 pub struct Turn {
-    /// When it lapses. The turn of a vacancy does not.
+    /// When the turn lapses. The turn of a vacancy never does.
     pub until: Option<Monotonic>,
-    /// When the scheduler first ruled out the node of one of its pods, which may have been too early.
+    /// When the scheduler first ruled out the node that is kept for one of the pods. The scheduler may not have seen
+    /// the room come free by then.
     pub refused_at: Option<Monotonic>,
     /// The UIDs of the pods for which the scheduler has been offered a node. Further offers give no more time.
     pub offered: BTreeSet<Name>,
@@ -28,24 +30,24 @@ pub struct Turn {
 /// The evictions that a plan counts on.
 #[derive(Debug)]
 pub struct Preemption {
-    /// Those that are not leaving yet.
+    /// The victims that are not terminating yet.
     pub victims: Vec<Victim>,
     pub chosen_at: Time,
-    /// When all of them should be gone.
+    /// When all the victims should be gone.
     pub until: Time,
 }
 
 impl Preemption {
     pub fn next_event(&self) -> Option<Time> {
-        (!self.victims.is_empty()).then_some(self.chosen_at)
+        if self.victims.is_empty() { None } else { Some(self.chosen_at) }
     }
 }
 
-/// What the lines of a gang's pods depend on.
+/// The facts about a gang that decide which lines its pods are in. When they change, the pods line up again.
 #[derive(Debug, Default, PartialEq)]
 pub struct Phase {
     pub starts_whole: bool,
-    pub is_short: bool,
+    pub lacks_pods: bool,
     pub holds_gpus: bool,
     pub first_spare: Option<Age>,
 }
@@ -57,24 +59,26 @@ pub struct GangInQueue {
     pub vacancies: Vec<Name>,
 }
 
-/// What a pod was last told.
+/// The reason that was last written on a pod.
 #[derive(Clone, Copy, Debug)]
-pub struct Told {
+pub struct LastNotice {
+    /// Slurm's name for the reason, such as `Resources`.
     pub word: &'static str,
     /// A digest of the reason and the planned start.
     pub digest: u64,
-    pub at: Time,
-    /// When its reason was last worked out, and the revision of the queue then.
+    pub written_at: Time,
+    /// When the pod's reason was last worked out.
     pub checked_at: Time,
+    /// The queue's revision at `checked_at`, or `None` if a changed reason was held back and is still to be written.
     pub revision: Option<u64>,
 }
 
 /// What decides a planned start, and so which changes cannot improve on it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Bottleneck {
-    /// Its pools have room from now until its planned end.
+    /// The workload's pools have room from now until its planned end, so more room in a pool would not help.
     Nodes,
-    /// It starts as soon as its pools allow, and idles nothing on its node.
+    /// The workload starts as soon as its pools allow and idles nothing on its node, so a freed node would not help.
     Pools,
     Unknown,
 }

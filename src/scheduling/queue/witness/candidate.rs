@@ -1,4 +1,5 @@
-//! When one node will have room for a pod, by its amounts alone. Holds, headroom and limits may still refuse it.
+//! When one node will have room for a pod, going by the pod's amounts alone. Holds, headroom and limits may still
+//! refuse the pod.
 
 use crate::model::cluster::Cluster;
 use crate::model::cluster::order::Contender;
@@ -6,16 +7,16 @@ use crate::model::cluster::position::Position;
 use crate::model::cluster::room::{Room, first_in_all};
 use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::gpu::{gpu_count, is_gpu};
-use crate::model::node_info::{NodeInfo, PodState};
+use crate::model::node_info::{Hold, NodeInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::reservation::Flag;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 
-/// Who looks for room, and between which times.
+/// Which workload looks for room, and between which times it may start.
 #[derive(Clone, Copy)]
-pub struct Wish<'a> {
-    /// The key of its own plan, whose room it need not leave.
+pub struct Query<'a> {
+    /// The key of the workload's own plan. The room that this plan keeps counts as free.
     pub key: &'a str,
     pub position: Position,
     pub not_before: Time,
@@ -24,7 +25,7 @@ pub struct Wish<'a> {
 }
 
 /// What a pod needs of any node.
-pub struct Ask<'a> {
+pub struct PodNeeds<'a> {
     pod: &'a Pod,
     /// How many such pods might share a node.
     count: usize,
@@ -39,7 +40,7 @@ struct Amount<'a> {
     is_gpu: bool,
 }
 
-impl<'a> Ask<'a> {
+impl<'a> PodNeeds<'a> {
     pub fn new(pod: &'a Pod, count: usize) -> Self {
         let amount = |(resource, needs): (&'a Name, i64)| Amount {
             resource,
@@ -52,24 +53,26 @@ impl<'a> Ask<'a> {
     }
 
     /// A quick test, which spares most nodes the work of [`Candidate::new`].
-    pub fn is_possible_on(&self, node_info: &NodeInfo, wish: Wish) -> bool {
+    pub fn is_possible_on(&self, node_info: &NodeInfo, query: Query) -> bool {
         let node = &node_info.node;
         let may_get_other_gpus = || node.has_dra() && !node.installed.covers(&self.pod.amounts);
-        node_info.gpu_outlook().soonest(self.gpu_count) < wish.too_late || may_get_other_gpus()
+        node_info.gpu_outlook().soonest(self.gpu_count) < query.too_late || may_get_other_gpus()
     }
 }
 
 /// A node that will have room for a pod in time.
 pub struct Candidate {
     pub node: Name,
+    /// The first time from which the node has room for the pod's whole stay.
     pub from: Time,
     /// Each resource that may run short, with what one pod needs of it. The GPUs come first.
     rooms: Vec<(Room, i128)>,
 }
 
 impl Candidate {
-    pub fn new(cluster: &Cluster, node_info: &NodeInfo, ask: &Ask, wish: Wish) -> Option<Self> {
-        let Wish { key, position, not_before, too_late, now } = wish;
+    /// `None` if the node will not have room before the query's `too_late`.
+    pub fn new(cluster: &Cluster, node_info: &NodeInfo, pod_needs: &PodNeeds, query: Query) -> Option<Self> {
+        let Query { key, position, not_before, too_late, now } = query;
         let node = &node_info.node;
         let contender = Contender { position, has_turn: false };
         let kept = cluster.plans.on(&node.name);
@@ -77,13 +80,15 @@ impl Candidate {
             kept.filter(|kept| kept.plan.key != key && contender.is_behind(kept.plan)).collect();
         let mut rooms = Vec::new();
         let mut from = not_before;
-        for &Amount { resource, needs, is_gpu } in &ask.amounts {
+        for &Amount { resource, needs, is_gpu } in &pod_needs.amounts {
             let free = i128::from(node_info.capacity(resource) - node_info.used().get(resource));
             let amount = |pod: &Pod| i128::from(pod.amounts.get(resource));
             let planned = || kept.iter().map(|kept| amount(kept.pod)).sum::<i128>();
-            let is_plenty = !is_gpu && free - planned() >= needs * ask.count as i128;
+            let is_plenty = !is_gpu && free - planned() >= needs * pod_needs.count as i128;
             // A claim's GPUs may turn out to be of another resource.
-            if is_plenty || (!node.installed.has(resource) && cluster.could_ever_take(ask.pod, node)) {
+            let is_served_otherwise =
+                || !node.installed.has(resource) && cluster.could_ever_take(pod_needs.pod, node);
+            if is_plenty || is_served_otherwise() {
                 continue;
             }
             let mut steps = Vec::with_capacity(node_info.pods().len() + 2 * kept.len());
@@ -92,23 +97,31 @@ impl Candidate {
                 steps.extend(Room::taken(kept.plan.begins(now), kept.pod.stay(), amount(kept.pod)));
             }
             rooms.push((Room::new(now, free, steps), needs));
-            from = first_in_all(&rooms, from, ask.pod.stay()).filter(|&from| from < too_late)?;
+            from = first_in_all(&rooms, from, pod_needs.pod.stay()).filter(|&from| from < too_late)?;
         }
         Some(Self { node: node.name.clone(), from, rooms })
     }
 
     /// The most such pods that could start here at this time.
     pub fn places(&self, at: Time) -> usize {
-        let places = self.rooms.iter().map(|(room, needs)| (room.at(at) / needs).max(0) as usize).min();
-        if self.from <= at { places.unwrap_or(usize::MAX) } else { 0 }
+        if at < self.from {
+            return 0;
+        }
+        let places = self.rooms.iter().map(|(room, needs)| (room.at(at) / needs).max(0) as usize);
+        places.min().unwrap_or(usize::MAX)
     }
 
     /// The most of these pods that could start here at any time. Pods with claims may share GPUs.
-    pub fn most_places(&self, ask: &Ask) -> usize {
+    pub fn most_places(&self, pod_needs: &PodNeeds) -> usize {
+        if pod_needs.pod.claims.is_some() {
+            return pod_needs.count;
+        }
         let places = self.rooms.iter().map(|(room, needs)| (room.most() / needs) as usize);
-        if ask.pod.claims.is_some() { ask.count } else { places.fold(ask.count, usize::min) }
+        places.fold(pod_needs.count, usize::min)
     }
 
+    /// The GPU-seconds that would be left idle if the pod's room were kept from `at`. For a pod without GPUs, it
+    /// counts the first resource that may run short.
     pub fn idled(&self, at: Time) -> i128 {
         self.rooms.first().map_or(0, |(room, needs)| room.idled(*needs, at))
     }
@@ -126,15 +139,27 @@ fn leaving<'a>(
     })
 }
 
-/// The times at which room comes free on the node: a pod, a plan or a reservation ends, or a magnetic one starts.
-pub fn ends<'a>(cluster: &'a Cluster, node_info: &'a NodeInfo, now: Time) -> impl Iterator<Item = Time> {
+/// The times at which a waiting pod may get room on the node: a pod, a plan or a reservation ends, or a magnetic
+/// reservation starts.
+pub fn times_room_opens<'a>(
+    cluster: &'a Cluster,
+    node_info: &'a NodeInfo,
+    now: Time,
+) -> impl Iterator<Item = Time> {
     let of_pods = leaving(cluster, node_info, now).map(|timed| timed.until);
     let kept = cluster.plans.on(&node_info.node.name);
     let of_plans = kept.map(move |kept| kept.pod.gone_by(kept.plan.begins(now)).saturating_add(1));
-    let of_holds = node_info.holds().iter().flat_map(move |hold| {
-        let window = hold.assignment.schedule.windows(now).next();
-        let opens = window.filter(|window| now < window.start && hold.reservation.has(Flag::Magnetic));
-        opens.map(|window| window.start).into_iter().chain(window.map(|window| window.released))
-    });
+    let of_holds = node_info.holds().iter().flat_map(move |hold| times_hold_opens_room(hold, now));
     of_pods.chain(of_plans).chain(of_holds)
+}
+
+/// The start of the hold's next occurrence, if that may draw pods in, and the time at which the occurrence is released.
+fn times_hold_opens_room(hold: &Hold, now: Time) -> impl Iterator<Item = Time> {
+    let window = hold.assignment.schedule.windows(now).next();
+    let magnetic_start = match window {
+        Some(window) if now < window.start && hold.reservation.has(Flag::Magnetic) => Some(window.start),
+        _ => None,
+    };
+    let release = window.map(|window| window.released);
+    magnetic_start.into_iter().chain(release)
 }

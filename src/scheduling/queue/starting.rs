@@ -1,0 +1,231 @@
+//! Tries to start the workloads of a line now, by finding each pod a node that has room.
+
+use super::Dispatcher;
+use super::line::{LineKey, Obstacles, Retry};
+use super::workload::{Member, Workload};
+use crate::model::cluster::Cluster;
+use crate::model::cluster::plans::{Plan, Start};
+use crate::model::cluster::position::Position;
+use crate::model::node_info::NodeInfo;
+use crate::model::pod::Pod;
+use crate::parse::Name;
+use crate::parse::time::Time;
+use crate::quota::check::{Pools, QuotaCheck};
+use crate::quota::usage::Usage;
+use crate::scheduling::filter::Search;
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::refusal::Refusal;
+
+/// In a line with more pods than this, the longest time limit that could start is sought by bisection.
+const LONG_LINE: usize = 64;
+
+impl Dispatcher<'_> {
+    /// Tries to start the next workload of a line. `position` is where this task was on the agenda.
+    pub(super) fn try_line(&mut self, key: LineKey, position: Position) {
+        let Some(line) = self.queue.lines.get_mut(&key) else { return };
+        let next = line.next_to_try().cloned();
+        let Some(mut retry) = line.retry.take() else { return };
+        let Some(uid) = next else { return };
+        let Some(workload) = Workload::of(self.queue, self.cluster, &uid, self.now.wall) else { return };
+        if workload.position != position {
+            // The task is out of date, so it goes back on the agenda at the right position.
+            return self.continue_retry(key, retry);
+        }
+        let mut obstacles = Obstacles::default();
+        if let Some(turn) = self.find_allowed_turn(&workload, &retry, &mut obstacles) {
+            self.give_turn(turn);
+            // The turn may have called for a new try of the whole line.
+            let newer = self.queue.lines.get_mut(&key).and_then(|line| line.retry.take());
+            return self.continue_retry(key, newer.unwrap_or(retry));
+        }
+        if obstacles.kept_room && workload.is_lone() && self.line_up_apart_if_excluded(&workload.key) {
+            return self.retry(key);
+        }
+        let is_preempting = self.preempt(&workload, retry.nodes.as_deref(), &mut obstacles);
+        if workload.is_lone() {
+            let may_others_start =
+                is_preempting || self.narrow_retry(key, &workload, &mut retry, &mut obstacles);
+            if may_others_start {
+                self.continue_retry(key, Retry { after: Some(workload.pod().age()), ..retry.clone() });
+            }
+        }
+        let Some(line) = self.queue.lines.get_mut(&key) else { return };
+        line.obstacles |= obstacles;
+        line.is_held_at_gate = false;
+        self.queue.visible.may_show_more = true;
+        if retry.nodes.is_none() && (obstacles.room || obstacles.limit) {
+            self.plan_line(key);
+        }
+    }
+
+    /// Says whether a younger pod of the line might start although this workload was refused. That usually takes a
+    /// shorter time limit, and then the retry is narrowed to the pods that have such a limit.
+    fn narrow_retry(
+        &mut self,
+        key: LineKey,
+        refused: &Workload,
+        retry: &mut Retry,
+        obstacles: &mut Obstacles,
+    ) -> bool {
+        let Some(line) = self.queue.lines.get(&key) else { return false };
+        // Fair share does not move the front pod back, so that pod may start where an older pod of its line cannot.
+        let front = self.cluster.plans.front.as_ref().and_then(|front| self.queue.waiting.get(front));
+        if front.is_some_and(|front| front.line == Some(key) && refused.pod().age() < front.pod.age()) {
+            return true;
+        }
+        let shortest = line.shortest_limit();
+        let is_long = line.len() > LONG_LINE;
+        let limit = refused.pod().limit;
+        let nodes = retry.nodes.as_deref();
+        let mut starts_with = |limit| {
+            let shorter = refused.with_limit(limit);
+            self.find_turn(&shorter, nodes, obstacles).is_some() || self.could_preempt(&shorter, nodes)
+        };
+        if shortest >= limit || !starts_with(shortest) {
+            return false;
+        }
+        let middle = shortest + (limit - shortest) / 2;
+        let refused_limit = if is_long && !starts_with(middle) { middle } else { limit };
+        retry.shorter_than = Some(refused_limit);
+        true
+    }
+
+    /// The turn that the workload could have now, on nodes where it may keep room. If only other nodes have room, the
+    /// scheduler is asked whether they suit.
+    fn find_allowed_turn(
+        &mut self,
+        workload: &Workload,
+        retry: &Retry,
+        obstacles: &mut Obstacles,
+    ) -> Option<Plan> {
+        let nodes = retry.nodes.as_deref();
+        if self.may_use_unlisted_nodes(workload) {
+            return self.find_turn(workload, nodes, obstacles);
+        }
+        if let Some(turn) = self.find_turn(&workload.on_listed_nodes(), nodes, obstacles) {
+            return Some(turn);
+        }
+        // If the namespace has used up its asks, the line is tried again in the next second, and the search is saved.
+        if !self.may_ask(workload) || self.find_turn(workload, nodes, obstacles).is_some() {
+            obstacles.time = true;
+            self.ask(workload);
+        }
+        None
+    }
+
+    /// Whether the workload could start now if no room were kept for others.
+    pub(super) fn lacks_only_its_turn(&mut self, workload: &Workload) -> bool {
+        let plans = std::mem::take(&mut self.cluster.plans);
+        let turn = self.find_turn(workload, None, &mut Obstacles::default());
+        self.cluster.plans = plans;
+        turn.is_some()
+    }
+
+    /// Finds each pod the best node that has room now, or adds to `obstacles` why there is none. With `only`, just
+    /// those nodes are tried.
+    fn find_turn(
+        &mut self,
+        workload: &Workload,
+        only: Option<&[Name]>,
+        obstacles: &mut Obstacles,
+    ) -> Option<Plan> {
+        let Self { usage, is_settled, .. } = *self;
+        let now = self.now.wall;
+        if workload.members.iter().any(|member| member.suitable.is_nowhere()) {
+            return None;
+        }
+        if !workload.is_lone()
+            && let Err(found) = self.precheck_gang(workload)
+        {
+            *obstacles |= found;
+            return None;
+        }
+        let node_search = NodeSearch { usage, only, is_settled, now };
+        let mut has_searched_nodes = false;
+        let turn = workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
+            match node_search.place(cluster, member) {
+                Ok(placed) => {
+                    has_searched_nodes = true;
+                    Some(placed)
+                }
+                Err(found) => {
+                    has_searched_nodes |= found.room;
+                    *obstacles |= found;
+                    None
+                }
+            }
+        });
+        if has_searched_nodes && only.is_none() {
+            self.queue.agenda.searches += 1;
+        }
+        turn
+    }
+
+    /// Checks a gang's total against its limits and the nodes' free room, which is quicker than placing its pods.
+    fn precheck_gang(&mut self, gang: &Workload) -> Result<(), Obstacles> {
+        let now = self.now.wall;
+        if let Err(exceeded) =
+            QuotaCheck::together(self.cluster, &gang.pods(), Pools::Counted(self.usage), now)
+        {
+            return Err(Obstacles::of(&Refusal::Limit(exceeded)));
+        }
+        self.queue.agenda.searches += 1;
+        if gang.has_enough_room(self.cluster, |_, _| true) {
+            return Ok(());
+        }
+        match PreFilterState::with(self.cluster, gang.pod(), now, Pools::Ignored) {
+            Ok(_) => Err(Obstacles { room: true, ..Obstacles::default() }),
+            Err(_) => Err(Obstacles { time: true, ..Obstacles::default() }),
+        }
+    }
+}
+
+/// A search for the nodes on which a workload's pods could start now.
+struct NodeSearch<'a> {
+    usage: &'a Usage,
+    /// The nodes to try, or `None` to try all.
+    only: Option<&'a [Name]>,
+    is_settled: bool,
+    now: Time,
+}
+
+impl NodeSearch<'_> {
+    /// The pod as it would be on the best node that has room for it. Its nominated node is tried first.
+    fn place(&self, cluster: &Cluster, member: &Member) -> Result<Pod, Obstacles> {
+        let Self { usage, only, is_settled, now } = *self;
+        let pre_filter = PreFilterState::new(cluster, usage, &member.pod, now)
+            .map_err(|refusal| Obstacles::of(&refusal))?;
+        let search = Search { cluster, pre_filter: &pre_filter, enough: 1, is_settled };
+        let mut obstacles =
+            Obstacles { room: true, limit: pre_filter.has_limits_by_node(), ..Obstacles::default() };
+        let mut best_of = |node_infos: &mut dyn Iterator<Item = &NodeInfo>| {
+            let mut found = search.among_nodes_with_room(node_infos, |node_info| member.may_use(node_info));
+            for refusal in found.refused.keys() {
+                obstacles |= obstacles_on_node(refusal);
+            }
+            let best = found.best.pop()?;
+            Some(best.placement.on(cluster, &best.node.into(), now))
+        };
+        let nominated = member.pod.constraints().nominated.as_ref().and_then(|node| cluster.node_info(node));
+        if let Some(placed) = best_of(&mut nominated.into_iter()) {
+            return Ok(placed);
+        }
+        let placed = match (only, pre_filter.confined_to()) {
+            (Some(nodes), _) => best_of(&mut nodes.iter().filter_map(|node| cluster.node_info(node))),
+            (None, Some(mut reserved)) => best_of(&mut reserved),
+            (None, None) => best_of(&mut cluster.node_infos()),
+        };
+        placed.ok_or(obstacles)
+    }
+}
+
+/// The obstacles that one node's refusal stands for, beside a lack of room.
+fn obstacles_on_node(refusal: &Refusal) -> Obstacles {
+    match refusal {
+        Refusal::Planned { .. } | Refusal::KeptForReplacement => {
+            Obstacles { kept_room: true, ..Obstacles::default() }
+        }
+        Refusal::Limit(_) => Obstacles::of(refusal),
+        _ => Obstacles::default(),
+    }
+}
