@@ -15,20 +15,24 @@ const TO_START: Seconds = MINUTE;
 
 /// A gang that has some pods on nodes and lacks others.
 #[derive(Debug)]
-struct Short {
+struct Incomplete {
+    /// Since when the gang has lacked pods without gaining any.
     since: Time,
+    /// How many of its pods have a node.
     placed: usize,
+    /// When those pods are to be evicted.
     evicted_at: Time,
 }
 
-/// What this leader has seen of the gangs. A new one starts afresh, so time with no leader does not count.
+/// What this leader has seen of the gangs. A new leader starts afresh, so time with no leader does not count.
 #[derive(Debug, Default)]
 pub struct BrokenGangs {
     /// When this leader first looked.
     began: Option<Time>,
-    short: HashMap<Name, Short>,
-    /// The running gangs that we have seen whole, and those that we have seen begin to start and never whole.
+    incomplete: HashMap<Name, Incomplete>,
+    /// The running gangs that we have seen whole.
     seen_whole: HashSet<Name>,
+    /// The running gangs that we have seen begin to start, and never seen whole.
     starting: HashSet<Name>,
     /// The next time at which members that outlast their run are due.
     outlasting_until: Option<Time>,
@@ -37,7 +41,8 @@ pub struct BrokenGangs {
 impl BrokenGangs {
     /// Call it once a member is approved.
     pub fn note_approved(&mut self, cluster: &Cluster, pod: &Pod) {
-        let Some((membership, gang)) = pod.gang.as_ref().zip(cluster.gangs.of(pod)) else { return };
+        let Some(membership) = &pod.gang else { return };
+        let Some(gang) = cluster.gangs.of(pod) else { return };
         if gang.missing() == 0 {
             self.starting.remove(&membership.key);
             self.seen_whole.insert(membership.key.clone());
@@ -53,18 +58,19 @@ impl BrokenGangs {
         let is_running = |key: &Name| cluster.gangs.get(key).is_some_and(Gang::is_running);
         self.seen_whole.retain(is_running);
         self.starting.retain(is_running);
-        let mut earlier = std::mem::take(&mut self.short);
+        let mut earlier = std::mem::take(&mut self.incomplete);
         let mut due = Vec::new();
         self.outlasting_until = None;
         for (key, gang) in cluster.gangs.iter() {
             due.extend(gang.those(MemberState::Doomed).cloned());
-            match gang.outlasting_until() {
-                Some(until) if until <= now => {
-                    let is_ending =
-                        |pod: &Pod| (deadline(pod)..=pod.gone_by(now).saturating_add(OVERDUE)).contains(&now);
-                    due.extend(gang.those(MemberState::Outlasting).filter(|pod| !is_ending(pod)).cloned());
+            if let Some(until) = gang.outlasting_until() {
+                if until <= now {
+                    due.extend(
+                        gang.those(MemberState::Outlasting).filter(|pod| !is_ending(pod, now)).cloned(),
+                    );
+                } else if self.outlasting_until.is_none_or(|next| until < next) {
+                    self.outlasting_until = Some(until);
                 }
-                until => self.outlasting_until = self.outlasting_until.into_iter().chain(until).min(),
             }
             if !gang.is_running() {
                 continue;
@@ -74,18 +80,16 @@ impl BrokenGangs {
                 self.seen_whole.insert(key.clone());
                 continue;
             }
-            // Without a loss or a waiting pod, the missing ones may have succeeded before we led.
+            // Without a loss or a waiting pod, the missing pods may have succeeded before we led.
             let lost_at = gang.losses().last().map(|&(at, _)| at.max(began));
             if lost_at.is_none() && gang.needed().next().is_none() && !self.starting.contains(key) {
                 continue;
             }
             // A gang that still gains pods is only slow to start.
-            let unchanged = earlier.remove(key).filter(|short| short.placed >= gang.placed());
-            let since = unchanged.map_or(lost_at.unwrap_or(now), |short| short.since);
-            let has_been_whole =
-                self.seen_whole.contains(key) || (!self.starting.contains(key) && was_whole(gang));
-            let evicted_at = since + if has_been_whole { TO_MEND } else { TO_START };
-            self.short.insert(key.clone(), Short { since, placed: gang.placed(), evicted_at });
+            let unchanged = earlier.remove(key).filter(|earlier| earlier.placed >= gang.placed());
+            let since = unchanged.map_or(lost_at.unwrap_or(now), |earlier| earlier.since);
+            let evicted_at = since + self.time_to_become_whole(key, gang);
+            self.incomplete.insert(key.clone(), Incomplete { since, placed: gang.placed(), evicted_at });
             if evicted_at <= now {
                 due.extend(gang.those(MemberState::Placed).cloned());
             }
@@ -93,12 +97,24 @@ impl BrokenGangs {
         due
     }
 
+    fn time_to_become_whole(&self, key: &Name, gang: &Gang) -> Seconds {
+        let has_been_whole =
+            self.seen_whole.contains(key) || (!self.starting.contains(key) && was_whole(gang));
+        if has_been_whole { TO_MEND } else { TO_START }
+    }
+
     pub fn next_event(&self) -> Option<Time> {
-        self.short.values().map(|short| short.evicted_at).chain(self.outlasting_until).min()
+        self.incomplete.values().map(|gang| gang.evicted_at).chain(self.outlasting_until).min()
     }
 }
 
-/// A gang starts only once all its pods exist, so one that was created after the first binding replaces another.
+/// Whether the pod has reached its time limit, so that its kubelet is stopping it, and it is not overdue yet.
+fn is_ending(pod: &Pod, now: Time) -> bool {
+    (deadline(pod)..=pod.gone_by(now).saturating_add(OVERDUE)).contains(&now)
+}
+
+/// Whether a gang whose start we did not see has been whole. A gang starts only once all its pods exist, so a pod
+/// that was created after the first binding replaces another.
 fn was_whole(gang: &Gang) -> bool {
     let began = gang.those(MemberState::Placed).filter_map(|pod| pod.bound).min();
     began.is_some_and(|began| gang.needed().all(|pod| pod.created > began))

@@ -24,7 +24,7 @@ pub fn reason(cluster: &Cluster, pools: Pools, pod: &Arc<Pod>, now: Time) -> Opt
     }
 }
 
-/// The same, whatever its gang does.
+/// As [`reason`], but whatever the pod's gang does.
 pub fn for_pod(cluster: &Cluster, pools: Pools, pod: &Arc<Pod>, now: Time) -> Option<Refusal> {
     match PreFilterState::with(cluster, pod, now, pools) {
         Ok(pre_filter) => pre_filter.refusal_in_reservation(),
@@ -36,15 +36,18 @@ pub fn for_pod(cluster: &Cluster, pools: Pools, pod: &Arc<Pod>, now: Time) -> Op
 /// may be one that is being admitted.
 pub fn members(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Result<Vec<Arc<Pod>>, Refusal>> {
     let size = pod.gang.as_ref()?.size;
-    let none = Gang::default();
-    let gang = cluster.gangs.of(pod).unwrap_or(&none);
+    let empty = Gang::default();
+    let gang = cluster.gangs.of(pod).unwrap_or(&empty);
     if gang.is_at_work() {
         return None;
     }
-    let missing = Some(gang.missing_with(pod)).filter(|&missing| missing > 0)?;
-    let fellows = gang.those(MemberState::Waiting).filter(|fellow| fellow.uid != pod.uid);
+    let missing = gang.missing_with(pod);
+    if missing == 0 {
+        return None;
+    }
+    let others = gang.those(MemberState::Waiting).filter(|other| other.uid != pod.uid);
     let counts = |member: &&Arc<Pod>| !member.constraints().gated && !gang.is_late_launcher(member);
-    let mut members: Vec<_> = fellows.chain([pod]).filter(counts).collect();
+    let mut members: Vec<_> = others.chain([pod]).filter(counts).collect();
     if members.len() < missing {
         return Some(Err(Refusal::GangIncomplete { size, lacks: missing - members.len() }));
     }
@@ -58,7 +61,11 @@ pub fn for_gang(cluster: &Cluster, pools: Pools, pod: &Arc<Pod>, now: Time) -> O
         Ok(members) => members,
         Err(incomplete) => return Some(incomplete),
     };
-    let alone = PreFilterState::with(cluster, pod, now, Pools::Ignored).err();
-    let together = || QuotaCheck::together(cluster, &members, pools, now).err().map(Refusal::Limit);
-    Some(alone.or_else(together).unwrap_or(Refusal::GangWaits { pods: members.len() }))
+    if let Err(refusal) = PreFilterState::with(cluster, pod, now, Pools::Ignored) {
+        return Some(refusal);
+    }
+    if let Err(exceeded) = QuotaCheck::together(cluster, &members, pools, now) {
+        return Some(Refusal::Limit(exceeded));
+    }
+    Some(Refusal::GangWaits { pods: members.len() })
 }

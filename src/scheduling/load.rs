@@ -5,9 +5,10 @@
 use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::pod::tally::Tally;
+use crate::model::reservation::calendar::Moment;
 use crate::model::resource_list::{ALL_SLOTS, PODS, ResourceList};
 use crate::parse::Name;
-use crate::parse::time::Seconds;
+use crate::parse::time::{Seconds, Time};
 
 /// The margin between the end of an evicted pod's grace period and the start that it makes room for.
 pub const EVICTION_MARGIN: Seconds = 2;
@@ -15,6 +16,21 @@ pub const EVICTION_MARGIN: Seconds = 2;
 /// An eviction for a reservation's start is tried this long before its deadline, so that another pod can be
 /// chosen if a PodDisruptionBudget objects.
 pub const HEAD_START: Seconds = 2;
+
+/// A hold that is active at some moment.
+#[derive(Clone, Copy)]
+pub(super) struct ActiveHold<'a> {
+    pub hold: &'a Hold,
+    /// The start of the occurrence that is active then.
+    pub start: Time,
+}
+
+pub(super) fn active_holds<'a>(
+    node_info: &'a NodeInfo,
+    moment: &Moment,
+) -> impl Iterator<Item = ActiveHold<'a>> {
+    moment.active.iter().map(|&(index, start)| ActiveHold { hold: &node_info.holds()[index], start })
+}
 
 /// How much of a resource these pods and active holds take together.
 ///
@@ -29,29 +45,35 @@ pub fn load<'a>(
     holds: &[&Hold],
 ) -> i128 {
     let delay = holds.iter().filter_map(|hold| hold.reservation.max_start_delay).min();
-    let (mut firm, mut lent) = (Tally::new(resource), Tally::new(resource));
-    for timed in
-        timed_pods.clone().filter(|timed| !holds.iter().any(|hold| timed.is_in(&hold.reservation.name)))
-    {
-        match delay {
-            Some(delay) if timed.is_borrower() && timed.pod.grace <= delay => add(&mut lent, resource, timed),
-            _ => add(&mut firm, resource, timed),
+    let mut non_borrowers = Tally::new(resource);
+    let mut borrowers = Tally::new(resource);
+    for timed in timed_pods.clone() {
+        if holds.iter().any(|hold| timed.is_in(&hold.reservation.name)) {
+            continue;
+        }
+        if delay.is_some_and(|delay| timed.is_borrower() && timed.pod.grace <= delay) {
+            add(&mut borrowers, resource, timed);
+        } else {
+            add(&mut non_borrowers, resource, timed);
         }
     }
-    let (mut firm, mut lent) = (firm.total, lent.total);
+    let mut in_holds = 0;
+    let mut lendable = 0;
     for hold in holds {
-        let (held, mut used) = (i128::from(hold.amounts.get(resource)), Tally::new(resource));
+        let held = i128::from(hold.amounts.get(resource));
+        let mut owners = Tally::new(resource);
         for timed in timed_pods.clone().filter(|timed| timed.is_in(&hold.reservation.name)) {
-            add(&mut used, resource, timed);
+            add(&mut owners, resource, timed);
         }
-        firm += held.max(used.total);
+        in_holds += held.max(owners.total);
         if hold.reservation.max_start_delay.is_some() {
-            lent -= (held - used.total).max(0);
+            lendable += (held - owners.total).max(0);
         }
     }
-    firm + lent.max(0)
+    non_borrowers.total + in_holds + (borrowers.total - lendable).max(0)
 }
 
+/// An exclusive pod takes all of the node's pod slots.
 fn add<'a>(tally: &mut Tally<'a>, resource: &str, timed: &TimedPod<'a>) {
     if timed.pod.traits.exclusive && resource == PODS {
         tally.total += i128::from(ALL_SLOTS);
@@ -81,7 +103,7 @@ pub fn excess<'a>(
         let capacity = node_info.lasting(resource);
         // If the node has lost all devices of this kind, no eviction would get an owner one.
         let over = clamped(load(resource, timed_pods.clone(), holds) - i128::from(capacity));
-        (capacity > 0).then(|| (resource.clone(), over))
+        if capacity > 0 { Some((resource.clone(), over)) } else { None }
     };
     held.iter().filter_map(over).collect()
 }

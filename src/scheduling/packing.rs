@@ -5,12 +5,13 @@
 
 use crate::model::cluster::Cluster;
 use crate::model::gpu::gpu_count;
+use crate::model::node::Node;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::resource_list::{CPU, MEMORY, ResourceList};
 
-/// A free GPU is stranded unless the node has this fraction of its even part of CPU and memory free. Most pods
-/// ask for less than the whole part. In a simulation of the production trace, a half left the fewest GPUs idle.
+/// A free GPU is stranded unless the node has 1/`PART` of that GPU's even share of CPU and memory free. Most pods ask
+/// for less than the whole share. In a simulation of the production trace, a half left the fewest GPUs idle.
 const PART: i128 = 2;
 
 /// Lower is better, and the fields are compared in order.
@@ -20,7 +21,7 @@ pub struct Packing {
     takes_gpu_node: bool,
     newly_stranded: i64,
     breaks_whole_node: bool,
-    /// The GPUs that stay free, or on a node that spreads pods, those that are in use.
+    /// The GPUs that stay free. On a node that spreads pods, it is the GPUs that are in use.
     gpus: i64,
     /// The largest nodes stay whole longest, since some pods fit on no other.
     cpu: i64,
@@ -33,41 +34,70 @@ impl Packing {
         if node.gpus.is_empty() {
             return Self::default();
         }
-        let size = |amounts: &ResourceList| {
-            let gpus = node.gpus.iter().map(|gpu| amounts.get(&gpu.resource)).fold(0, i64::saturating_add);
-            [gpus, amounts.get(CPU), amounts.get(MEMORY)]
+        let total = Size::on(node, &node.allocatable);
+        let mut free = total.minus(Size::on(node, node_info.used()));
+        for kept in cluster.plans.on(&node.name) {
+            if kept.plan.is_turn() && kept.pod.uid != pod.uid {
+                free = free.minus(Size::on(node, &kept.pod.amounts));
+            }
+        }
+        let needs = Size {
+            gpus: gpu_count(&pod.amounts),
+            cpu: pod.amounts.get(CPU),
+            memory: pod.amounts.get(MEMORY),
         };
-        let less = |from: [i64; 3], taken: [i64; 3]| {
-            [0, 1, 2].map(|index| from[index].saturating_sub(taken[index]).max(0))
-        };
-        let turns =
-            cluster.plans.on(&node.name).filter(|kept| kept.plan.is_turn() && kept.pod.uid != pod.uid);
-        let all = size(&node.allocatable);
-        let free =
-            turns.fold(less(all, size(node_info.used())), |free, kept| less(free, size(&kept.pod.amounts)));
-        let gpus = gpu_count(&pod.amounts);
-        let after = less(free, [gpus, pod.amounts.get(CPU), pod.amounts.get(MEMORY)]);
-        let newly_stranded = (stranded(all, after) - stranded(all, free)).max(0);
-        if gpus == 0 {
+        let after = free.minus(needs);
+        let newly_stranded = (stranded_gpus(total, after) - stranded_gpus(total, free)).max(0);
+        if needs.gpus == 0 {
             Self { takes_gpu_node: true, newly_stranded, ..Self::default() }
         } else if node_info.effective.spreads {
-            Self { gpus: all[0] - free[0], ..Self::default() }
+            Self { gpus: total.gpus - free.gpus, ..Self::default() }
         } else {
             Self {
                 takes_gpu_node: false,
                 newly_stranded,
-                breaks_whole_node: free[0] == all[0],
-                gpus: after[0],
-                cpu: all[1],
+                breaks_whole_node: free.gpus == total.gpus,
+                gpus: after.gpus,
+                cpu: total.cpu,
             }
         }
     }
 }
 
-/// Each argument has GPUs, CPU and memory.
-fn stranded(all: [i64; 3], free: [i64; 3]) -> i64 {
-    let served =
-        |index: usize| (i128::from(free[index]) * i128::from(all[0]) * PART).checked_div(all[index].into());
-    let served = served(1).into_iter().chain(served(2)).fold(free[0].into(), i128::min);
-    free[0] - served as i64
+/// The three amounts that packing looks at.
+#[derive(Clone, Copy)]
+struct Size {
+    gpus: i64,
+    cpu: i64,
+    memory: i64,
+}
+
+impl Size {
+    /// Only the kinds of GPU that the node has are counted.
+    fn on(node: &Node, amounts: &ResourceList) -> Self {
+        let gpus = node.gpus.iter().map(|gpu| amounts.get(&gpu.resource)).fold(0, i64::saturating_add);
+        Self { gpus, cpu: amounts.get(CPU), memory: amounts.get(MEMORY) }
+    }
+
+    /// No amount goes below zero.
+    fn minus(self, taken: Self) -> Self {
+        Self {
+            gpus: self.gpus.saturating_sub(taken.gpus).max(0),
+            cpu: self.cpu.saturating_sub(taken.cpu).max(0),
+            memory: self.memory.saturating_sub(taken.memory).max(0),
+        }
+    }
+}
+
+/// How many of a node's free GPUs have too little free CPU or memory to go with them.
+fn stranded_gpus(total: Size, free: Size) -> i64 {
+    let mut usable = i128::from(free.gpus);
+    for (free_amount, total_amount) in [(free.cpu, total.cpu), (free.memory, total.memory)] {
+        let served =
+            (i128::from(free_amount) * i128::from(total.gpus) * PART).checked_div(total_amount.into());
+        if let Some(served) = served {
+            usable = usable.min(served);
+        }
+    }
+    free.gpus - usable as i64
 }

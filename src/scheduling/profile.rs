@@ -18,8 +18,8 @@ use crate::model::settings::Profile;
 pub fn of(cluster: &Cluster, pod: &Pod) -> Profile {
     let constraints = pod.constraints();
     // If the scheduler chooses among nodes, it must check their room before it binds volumes to one.
-    let chooses = constraints.has_volumes && constraints.has_preferences && pod.gang.is_none();
-    if chooses {
+    let scheduler_chooses = constraints.has_volumes && constraints.has_preferences && pod.gang.is_none();
+    if scheduler_chooses {
         Profile::Plain
     } else if constraints.has_volumes || constraints.minds_other_pods {
         Profile::Listing
@@ -43,10 +43,14 @@ fn suits_a_sample(cluster: &Cluster, pod: &Pod) -> bool {
         || constraints.has_preferences
         || asks.any(|ask| ask.selection.tells_gpus_apart());
     gpu_count(&pod.amounts) > 0
-        && cluster.gpus().filter(|(gpu, _)| gpu.source.has_dra()).map(|(_, nodes)| nodes).sum::<usize>()
-            > ENOUGH
+        && count_nodes_with_dra(cluster) > ENOUGH
         && !is_particular
         && !cluster.node_policies().any(has_weight)
         && !cluster.policies_for(pod).any(|(policy, _)| policy.nodes.is_some())
         && !cluster.magnetic().any(|entry| entry.reservation.draws(pod))
+}
+
+/// A node with several kinds of GPU counts once for each.
+fn count_nodes_with_dra(cluster: &Cluster) -> usize {
+    cluster.gpus().filter(|(gpu, _)| gpu.source.has_dra()).map(|(_, nodes)| nodes).sum()
 }

@@ -23,6 +23,6 @@ pub fn better_node(
 ) -> Option<Name> {
     let pre_filter = PreFilterState::new(cluster, usage, pod, now).ok()?;
     let open = cluster.node_infos().filter(|node_info| pre_filter.could_start_on(node_info));
-    open.min_by_key(|node_info| (node_info.effective.weight, random()))
-        .map(|node_info| node_info.node.name.clone())
+    let lightest = open.min_by_key(|node_info| (node_info.effective.weight, random()))?;
+    Some(lightest.node.name.clone())
 }

@@ -43,7 +43,7 @@ pub enum Refusal {
         held: i64,
         short: Shortfall,
     },
-    /// Other owners still use that part of the reservation, on nodes that the booking has left.
+    /// Other owners still use that part of the reservation, on nodes that its assignment has left.
     Displaced {
         reservation: Name,
         short: Shortfall,
@@ -63,7 +63,7 @@ pub enum Refusal {
     },
     /// The nodes that could take the pod are all down, cordoned or tainted, or an autoscaler has yet to add one.
     NoOpenNode,
-    /// The scheduler has ruled out every node for this pod, or for this one of its gang.
+    /// The scheduler has ruled out every node for this pod, or for the pod of its gang that `fellow` names.
     Unschedulable {
         fellow: Option<Name>,
     },
@@ -104,7 +104,7 @@ pub enum Refusal {
     /// The pod is exclusive, and the node has more GRES than admission raised the pod's requests to.
     OtherShape,
     Limit(Box<Exceeded>),
-    /// The pod would take room that is kept for one ahead of it: for its planned `start`, or for its turn now.
+    /// The pod would take room that is kept for a workload ahead of it: for its planned `start`, or for its turn now.
     Planned {
         start: Option<Time>,
     },
@@ -200,6 +200,7 @@ impl Refusal {
 }
 
 impl fmt::Display for Refusal {
+    #[expect(clippy::too_many_lines, reason = "a table with the text of each refusal")]
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.reason())?;
         match self {

@@ -3,8 +3,9 @@
 use std::cell::LazyCell;
 use std::sync::Arc;
 
+use super::fit::claims::uncountable;
 use super::fit::holds::cap;
-use super::fit::{self, tiers::with_tiers};
+use super::fit::tiers::with_tiers;
 use super::refusal::Refusal;
 use crate::model::cluster::Cluster;
 use crate::model::gpu::gpu_count;
@@ -22,7 +23,7 @@ pub const MAX_SHAPES: usize = 16;
 /// Why no node could take the pod even if it were empty and up, if that is so.
 pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {
     if pod.claims.as_ref().is_some_and(|claims| claims.doubt.is_some()) {
-        return fit::uncountable(cluster, pod);
+        return uncountable(cluster, pod);
     }
     let variants = with_tiers(cluster, pod).ok()?;
     // A cluster with no nodes is still being set up, and a node that has just lost its GPUs may get them
@@ -54,9 +55,10 @@ pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {
 /// GPUs, or get them under another name, so theirs are not counted.
 pub fn places_for(pod: &Pod, node: &Node, free: impl Fn(&str) -> i64) -> usize {
     let requests = pod.requests();
-    let places = requests.iter().map(|(resource, amount)| (free(resource) / amount).max(0) as usize).min();
+    let by_resource = requests.iter().map(|(resource, amount)| (free(resource) / amount).max(0) as usize);
+    let places = by_resource.min().unwrap_or(usize::MAX);
     let is_alone = pod.traits.exclusive || pod.excludes_its_like_on(node);
-    places.unwrap_or(usize::MAX).min(if is_alone { 1 } else { usize::MAX })
+    if is_alone { places.min(1) } else { places }
 }
 
 /// Why the nodes could not take all these pods at once even if they were empty and up, if that is sure. Each of the
@@ -78,30 +80,38 @@ pub fn gang_never_fits(
             continue;
         }
         checked.push(pod);
-        // A pod that asks for at least as much takes at least one of this one's places.
-        let is_rival = |other: &&Arc<Pod>| {
-            let takes_a_place = !pod.may_exclude_its_like()
-                || other.traits.exclusive
-                || pod.port_shared_with(other).is_some();
-            other.is_like(pod)
-                || (takes_a_place
-                    && (other.traits.exclusive || !pod.traits.exclusive)
-                    && other.amounts.covers(&pod.amounts)
-                    && other.constraints().affinity == pod.constraints().affinity
-                    && other.constraints().needs == pod.constraints().needs
-                    && other.opt_ins == pod.opt_ins)
-        };
         let node_infos = cluster.node_infos().filter(|node_info| suits(&node_info.node));
         let places = node_infos.map(|node_info| places_when_empty(cluster, pod, node_info));
         let places = places.fold(0, usize::saturating_add);
         let alike = members.iter().filter(|other| other.is_like(pod)).count();
         without_place = without_place.max(alike - cluster.places_apart(pod, alike));
-        without_place = without_place.max(members.iter().filter(is_rival).count().saturating_sub(places));
+        let rivals = members.iter().filter(|other| takes_place_of(other, pod)).count();
+        without_place = without_place.max(rivals.saturating_sub(places));
     }
-    (without_place > 0)
-        .then(|| Refusal::GangTooLarge { pods: members.len(), places: members.len() - without_place })
+    if without_place == 0 {
+        return None;
+    }
+    Some(Refusal::GangTooLarge { pods: members.len(), places: members.len() - without_place })
 }
 
+/// Whether `other` is sure to take at least one of the places that `pod` could have. It does if it asks for at least as
+/// much, of the same nodes.
+fn takes_place_of(other: &Pod, pod: &Pod) -> bool {
+    if other.is_like(pod) {
+        return true;
+    }
+    // A pod that allows only one of its like on a node may still share the node with another kind of pod.
+    let cannot_share_place =
+        !pod.may_exclude_its_like() || other.traits.exclusive || pod.port_shared_with(other).is_some();
+    cannot_share_place
+        && (other.traits.exclusive || !pod.traits.exclusive)
+        && other.amounts.covers(&pod.amounts)
+        && other.constraints().affinity == pod.constraints().affinity
+        && other.constraints().needs == pod.constraints().needs
+        && other.opt_ins == pod.opt_ins
+}
+
+/// How many such pods the node could take if it were empty.
 fn places_when_empty(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> usize {
     let node = &node_info.node;
     let is_usable = cluster.could_ever_take(pod, node)
@@ -117,9 +127,8 @@ fn places_when_empty(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> usiz
     };
     if let Some(ReservationInfo { reservation, .. }) = named.filter(confines) {
         let Some(hold) = node_info.hold(&reservation.name) else { return 0 };
-        places = places.min(places_for(pod, node, |resource| {
-            cap(reservation, &hold.amounts, resource).unwrap_or(i64::MAX)
-        }));
+        let in_hold = |resource: &str| cap(reservation, &hold.amounts, resource).unwrap_or(i64::MAX);
+        places = places.min(places_for(pod, node, in_hold));
     }
     // A claim that is made from a template is the pod's own.
     let shares_none =
@@ -143,7 +152,8 @@ fn claim_obstacle(cluster: &Cluster, pod: &Pod) -> Option<Refusal> {
     obstacles.all(|other| other.as_ref() == Some(&first)).then_some(Refusal::Claim(first))
 }
 
-/// Whether some node that the pod may use now would take it once that node is empty, or one to come would.
+/// Whether some node that is open to the pod would take the pod once it is empty, or a node made from a template
+/// would.
 pub fn has_suitable_node(cluster: &Cluster, pod: &Arc<Pod>) -> bool {
     suitable(cluster, pod, cluster.nodes_and_templates()).next().is_some()
 }
@@ -152,7 +162,7 @@ pub fn suitable_templates<'a>(cluster: &'a Cluster, pod: &Arc<Pod>) -> impl Iter
     suitable(cluster, pod, cluster.templates())
 }
 
-/// Whether an autoscaler may add a node for the pod: one like a template, or like a node that there is.
+/// Whether an autoscaler may add a node for the pod, going by the templates and by the nodes that exist.
 pub fn may_get_new_node(cluster: &Cluster, pod: &Arc<Pod>) -> bool {
     (!cluster.knows_gpus() && gpu_count(&pod.amounts) > 0) || has_suitable_node(cluster, pod)
 }

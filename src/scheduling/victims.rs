@@ -25,6 +25,7 @@ pub fn vouched_text(namespace: &str, name: &str) -> String {
 
 /// The order of eviction. The lowest is evicted first, and the fields are compared in order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a key of the order")]
 struct Class {
     /// False for a pod whose own reservation ends by the time that the room is needed.
     stays_anyway: bool,
@@ -59,12 +60,6 @@ pub fn choose<'a>(
         is_in_gang: timed.pod.gang.is_some(),
         has_disruption_budget: pdb_protected.contains(&timed.pod.uid),
     };
-    let worth = |timed: &TimedPod| -> i128 {
-        let part = |(resource, amount): (&Name, i64)| {
-            i128::from(timed.pod.amounts.get(resource).min(amount)) * 1000 / i128::from(amount)
-        };
-        wanted.iter().map(part).sum()
-    };
     candidates.sort_by_key(|timed| {
         (class(timed), Reverse((timed.pod.started, timed.pod.created, timed.pod.name.clone())))
     });
@@ -72,9 +67,9 @@ pub fn choose<'a>(
     while !enough(&chosen) {
         let equals = candidates.iter().take_while(|timed| class(timed) == class(&candidates[0])).count();
         let finishes = |index: &usize| enough(&[&chosen[..], &[candidates[*index]]].concat());
-        let next = (0..equals)
-            .find(finishes)
-            .or_else(|| (0..equals).min_by_key(|&index| Reverse(worth(&candidates[index]))))?;
+        let next = (0..equals).find(finishes).or_else(|| {
+            (0..equals).min_by_key(|&index| Reverse(share_freed(candidates[index].pod, wanted)))
+        })?;
         chosen.push(candidates.remove(next));
     }
     for index in (0..chosen.len()).rev() {
@@ -86,11 +81,17 @@ pub fn choose<'a>(
     Some(chosen)
 }
 
-/// What it costs to evict a set of pods. Where several nodes would do, the one of least cost is cleared.
+/// How much of what is `wanted` the pod's eviction would free, in thousandths of each resource, added up.
+fn share_freed(pod: &Pod, wanted: &ResourceList) -> i128 {
+    let share = |(resource, amount): (&Name, i64)| {
+        i128::from(pod.amounts.get(resource).min(amount)) * 1000 / i128::from(amount)
+    };
+    wanted.iter().map(share).sum()
+}
+
+/// What it costs to evict a set of pods. Where several nodes would do, the node of least cost is cleared.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cost {
-    /// Something that we cannot see may keep the pod off the node even then.
-    may_be_in_vain: bool,
     owners: usize,
     with_disruption_budget: usize,
     highest_priority: Option<i32>,
@@ -98,9 +99,8 @@ pub struct Cost {
     pods: usize,
 }
 
-pub fn cost(victims: &[&Arc<Pod>], pdb_protected: &PdbProtected, may_be_in_vain: bool) -> Cost {
+pub fn cost(victims: &[&Arc<Pod>], pdb_protected: &PdbProtected) -> Cost {
     Cost {
-        may_be_in_vain,
         owners: victims.iter().filter(|victim| victim.inside.is_some()).count(),
         with_disruption_budget: victims.iter().filter(|victim| pdb_protected.contains(&victim.uid)).count(),
         highest_priority: victims.iter().map(|victim| victim.priority).max(),

@@ -13,7 +13,7 @@ use crate::model::resource_list::{PODS, ResourceList, Shortfall, is_extended};
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 use crate::scheduling::displaced::Owners;
-use crate::scheduling::load::{EVICTION_MARGIN, HEAD_START, clamped, left, load};
+use crate::scheduling::load::{ActiveHold, EVICTION_MARGIN, HEAD_START, active_holds, clamped, left, load};
 use crate::scheduling::refusal::Refusal;
 
 /// One check of a pod, `own`, against a node and the `others` on it.
@@ -33,7 +33,7 @@ impl<'a> Check<'a> {
             .collect();
         let mut check = Self { cluster, node_info, own, others, now };
         // An owner that starts this close to its reservation's end could not be evicted early enough for the
-        // next booking. So count the owners as staying for their grace periods after the end.
+        // next reservation. So count the owners as staying for their grace periods after the end.
         if own.due != NEVER && !check.can_leave_by(own.due) {
             for timed in check.others.iter_mut().chain([&mut check.own]) {
                 *timed = cluster.with_grace(*timed, now);
@@ -52,21 +52,25 @@ impl<'a> Check<'a> {
         if moments.list.first().is_none_or(|first| first.at > self.now) {
             leaves_headroom(self.node_info, &self.own, amounts, self.others.iter(), &[])?;
         }
-        let mut ahead = moments.list.iter().take_while(|moment| moment.at < self.own.until);
-        ahead.try_for_each(|moment| self.at_moment(moment, amounts))
+        for moment in moments.list.iter().take_while(|moment| moment.at < self.own.until) {
+            self.at_moment(moment, amounts)?;
+        }
+        Ok(())
     }
 
     /// Owners together may not use more GRES than their hold has, unless the reservation has `Flex`. The
     /// hold's CPU and memory are only a guarantee, and owners may use more, unless [`cap`] says otherwise.
     fn within_own_hold(&self, amounts: &ResourceList) -> Result<(), Refusal> {
-        let own = self.own.owner_of.and_then(|entry| self.node_info.hold(&entry.reservation.name));
-        let Some(own @ Hold { reservation, amounts: held, .. }) =
-            own.filter(|hold| !hold.reservation.has(Flag::Flex))
-        else {
+        let own_hold = self.own.owner_of.and_then(|entry| self.node_info.hold(&entry.reservation.name));
+        let Some(own_hold) = own_hold else { return Ok(()) };
+        let Hold { reservation, amounts: held, .. } = own_hold;
+        if reservation.has(Flag::Flex) {
             return Ok(());
-        };
-        for (resource, _) in amounts.iter().filter(|(resource, _)| cap(reservation, held, resource).is_some())
-        {
+        }
+        for (resource, _) in amounts.iter() {
+            if cap(reservation, held, resource).is_none() {
+                continue;
+            }
             let owners = self.others.iter().filter(|timed| timed.is_in(&reservation.name));
             let mut used = Tally::of(resource, owners.map(|timed| &**timed.pod));
             let left = left(held.get(resource), used.total);
@@ -79,12 +83,12 @@ impl<'a> Check<'a> {
                     short,
                 });
             }
-            self.within_total(own, resource, needs)?;
+            self.within_total(own_hold, resource, needs)?;
         }
         Ok(())
     }
 
-    /// Owners on all nodes together, displaced ones included, must stay within the booked total.
+    /// Owners on all nodes together, displaced ones included, must stay within the assignment's total.
     fn within_total(&self, own: &Hold, resource: &Name, needs: i64) -> Result<(), Refusal> {
         let Some(owners) = Owners::of(self.cluster, own, self.now) else { return Ok(()) };
         let left = clamped(owners.left(resource, |timed| timed.pod.uid != self.own.pod.uid));
@@ -105,49 +109,55 @@ impl<'a> Check<'a> {
             return Ok(());
         }
         let in_maintenance = self.own.owner_of.is_some_and(|entry| entry.reservation.has(Flag::Maint));
-        let applying = moment.active.iter().map(|&(index, start)| (&self.node_info.holds()[index], start));
-        let applying: Vec<_> = applying
-            .filter(|&(hold, start)| self.is_own(hold) || !(in_maintenance || self.passes(hold, start)))
-            .collect();
-        let holds: Vec<_> = applying.iter().map(|&(hold, _)| hold).collect();
+        let applies = |active: &ActiveHold| {
+            self.is_own(active.hold) || (!in_maintenance && !self.is_let_in_before(active.hold, active.start))
+        };
+        let applying: Vec<_> = active_holds(self.node_info, moment).filter(applies).collect();
+        let holds: Vec<_> = applying.iter().map(|active| active.hold).collect();
         // At a future moment borrowers do not count, since any that are in the way will have been evicted.
-        let present = self
-            .others
-            .iter()
-            .filter(|timed| timed.until > at && !(at > self.now && timed.as_of(at).is_borrower()));
+        let is_present =
+            |timed: &&TimedPod| timed.until > at && !(at > self.now && timed.as_of(at).is_borrower());
+        let present = self.others.iter().filter(is_present);
         // Extended resources go first, since a shortage of GPUs is what a user most wants to hear about.
-        for (resource, needs) in
-            amounts.extended().chain(amounts.iter().filter(|(resource, _)| !is_extended(resource)))
-        {
-            let holders =
-                applying.iter().filter(|(hold, _)| !self.is_own(hold) && hold.amounts.has(resource));
-            let Some(&(hold, start)) =
-                holders.max_by_key(|(hold, start)| (hold.reservation.has(Flag::Maint), *start))
-            else {
-                continue;
-            };
+        let ordinary = amounts.iter().filter(|(resource, _)| !is_extended(resource));
+        for (resource, needs) in amounts.extended().chain(ordinary) {
+            let Some(blamed) = self.hold_to_blame(&applying, resource) else { continue };
             let capacity = i128::from(self.node_info.node.allocatable.get(resource));
-            let (before, after) = (
-                load(resource, present.clone(), &holds),
-                load(resource, present.clone().chain([&self.own]), &holds),
-            );
-            let (reservation, maintenance) =
-                (hold.reservation.name.clone(), hold.reservation.has(Flag::Maint));
+            let before = load(resource, present.clone(), &holds);
+            let after = load(resource, present.clone().chain([&self.own]), &holds);
+            let is_maintenance = blamed.hold.reservation.has(Flag::Maint);
             // A pod that fits within a hold, as its owner or its borrower, adds nothing to the load. It is
             // then refused only if maintenance overlaps that hold, or if earlier pods still occupy it.
             if after > capacity
-                && (after > before || maintenance || self.intrudes(resource, present.clone(), &holds))
+                && (after > before || is_maintenance || self.intrudes(resource, present.clone(), &holds))
             {
-                let from = Some(start).filter(|&start| start > self.now);
                 let short =
                     Shortfall { resource: resource.clone(), needs, left: left(needs, after - capacity) };
-                // Pod slots run short if the pod is exclusive or the whole node is held. A count of slots
-                // would not explain that, so the refusal gives no amounts.
-                let short = (resource != PODS).then(|| (hold.amounts.get(resource), short));
-                return Err(Refusal::Reserved { reservation, maintenance, from, short });
+                return Err(self.reserved_by(blamed, short));
             }
         }
         leaves_headroom(self.node_info, &self.own, amounts, present, &holds)
+    }
+
+    /// Of the other reservations' holds that have this resource, the hold that a refusal names: maintenance if there is
+    /// any, and otherwise the last to start.
+    fn hold_to_blame<'h>(&self, applying: &[ActiveHold<'h>], resource: &str) -> Option<ActiveHold<'h>> {
+        let holders =
+            applying.iter().filter(|active| !self.is_own(active.hold) && active.hold.amounts.has(resource));
+        holders.max_by_key(|active| (active.hold.reservation.has(Flag::Maint), active.start)).copied()
+    }
+
+    fn reserved_by(&self, ActiveHold { hold, start }: ActiveHold, short: Shortfall) -> Refusal {
+        // Pod slots run short if the pod is exclusive or the whole node is held. A count of slots
+        // would not explain that, so the refusal gives no amounts.
+        let short =
+            if short.resource == PODS { None } else { Some((hold.amounts.get(&short.resource), short)) };
+        Refusal::Reserved {
+            reservation: hold.reservation.name.clone(),
+            maintenance: hold.reservation.has(Flag::Maint),
+            from: (start > self.now).then_some(start),
+            short,
+        }
     }
 
     /// Whether the pod, although it counts within one hold, would in fact take capacity from another. That
@@ -175,7 +185,7 @@ impl<'a> Check<'a> {
     /// Whether a hold that starts later lets the pod in although the pod will not be gone by then. It does if
     /// the pod has no end and the start is more than `holdBefore` away, or if the hold has `Preempt` and
     /// could evict the pod in time.
-    fn passes(&self, hold: &Hold, start: Time) -> bool {
+    fn is_let_in_before(&self, hold: &Hold, start: Time) -> bool {
         let reservation = &hold.reservation;
         let early_enough =
             reservation.hold_before.is_some_and(|before| self.now.saturating_add(before) < start);
@@ -199,11 +209,11 @@ pub fn cannot_matter(node_info: &NodeInfo, pod: &Pod) -> bool {
 }
 
 /// The most of a resource that owners may use on a node where their hold has the amounts `held`, or `None` if
-/// there is no cap. A hold with GPUs caps every GPU resource, even one that it has none of. A GpuBooking also caps whatever
-/// a budget counts, since its owners are not funded.
+/// there is no cap. A hold with GPUs caps every GPU resource, even one that it has none of. A GpuBooking also caps
+/// whatever a budget counts, since its owners are not funded.
 pub fn cap(reservation: &Reservation, held: &ResourceList, resource: &str) -> Option<i64> {
     let is_held =
-        is_extended(resource) && (held.has(resource) || gpu::is_gpu(resource) && gpu_count(held) > 0);
-    (is_held || reservation.grant.as_ref().is_some_and(|grant| grant.caps(resource)))
-        .then(|| held.get(resource))
+        is_extended(resource) && (held.has(resource) || (gpu::is_gpu(resource) && gpu_count(held) > 0));
+    let is_budgeted = || reservation.grant.as_ref().is_some_and(|grant| grant.caps(resource));
+    if is_held || is_budgeted() { Some(held.get(resource)) } else { None }
 }

@@ -1,4 +1,5 @@
-//! The least that a policy has each pod ask for. A gang meets it if its total is the minimum times its pods.
+//! The least that a policy has each pod ask for. A gang meets a minimum if its total is at least the minimum times
+//! the number of its pods.
 
 use crate::model::cluster::Cluster;
 use crate::model::gangs::MemberState;
@@ -10,7 +11,8 @@ use crate::scheduling::refusal::Refusal;
 /// How much of a TRES the pod is sure to get.
 pub fn asked(cluster: &Cluster, pod: &Pod, tres: &Tres) -> i64 {
     let needed = pod.constraints().needs.iter().filter(|(need, _)| need.name == tres.name);
-    needed.map(|&(_, amount)| amount).fold(cluster.catalog.count(&tres.name, &pod.least_amounts()), i64::max)
+    let requested = cluster.catalog.count(&tres.name, &pod.least_amounts());
+    needed.map(|&(_, amount)| amount).fold(requested, i64::max)
 }
 
 /// Checks the policies' minimums. Admission normally adds them, so this catches a pod that bypassed it. A pod
@@ -18,20 +20,19 @@ pub fn asked(cluster: &Cluster, pod: &Pod, tres: &Tres) -> i64 {
 pub fn meets_minimums(cluster: &Cluster, pod: &Pod, policies: &[&Policy]) -> Result<(), Refusal> {
     for policy in policies.iter().filter(|policy| policy.since < pod.created) {
         for (tres, minimum) in policy.pods.iter().flat_map(|rules| &rules.minimum) {
-            // The binding webhook checks the GPUs of such claims, once they are allocated.
-            let is_open = tres.is_gpu() && pod.claims.as_ref().is_some_and(|claims| claims.is_open_ended());
+            // A claim may not say how many GPUs it takes. The binding webhook checks those once they are allocated.
+            let is_open_ended =
+                tres.is_gpu() && pod.claims.as_ref().is_some_and(|claims| claims.is_open_ended());
             let mut total = asked(cluster, pod, tres);
-            if is_open || total >= *minimum {
+            if is_open_ended || total >= *minimum {
                 continue;
             }
             let mut pods = 1;
-            let fellows = cluster
-                .gangs
-                .of(pod)
-                .into_iter()
-                .flat_map(|gang| gang.those(MemberState::Placed).chain(gang.needed()));
-            for fellow in fellows.filter(|fellow| fellow.uid != pod.uid) {
-                total = total.saturating_add(asked(cluster, fellow, tres));
+            let gang = cluster.gangs.of(pod);
+            let members =
+                gang.into_iter().flat_map(|gang| gang.those(MemberState::Placed).chain(gang.needed()));
+            for member in members.filter(|member| member.uid != pod.uid) {
+                total = total.saturating_add(asked(cluster, member, tres));
                 pods += 1;
             }
             if total < minimum.saturating_mul(pods as i64) {

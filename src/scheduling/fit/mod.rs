@@ -5,6 +5,8 @@
 //! it is, which pods are on it, and what [`holds`] and headroom leave of it for the pod's whole life. Last come the
 //! [`plans`] of the pods that are ahead in the queue.
 
+pub(super) mod claims;
+mod exclusive;
 mod headroom;
 pub mod holds;
 pub mod minimums;
@@ -13,7 +15,6 @@ mod plans;
 mod role;
 pub mod tiers;
 
-use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -24,14 +25,12 @@ use self::role::Role;
 use self::tiers::with_tiers;
 use super::refusal::Refusal;
 use crate::model::cluster::Cluster;
-use crate::model::cluster::claims_on_node::ClaimObstacle;
 use crate::model::cluster::order::Contender;
 use crate::model::cluster::plans::Kept;
 use crate::model::cluster::position::Position;
 use crate::model::cluster::timed_pod::TimedPod;
-use crate::model::node_info::{Hold, NodeInfo, PodState};
+use crate::model::node_info::{NodeInfo, PodState};
 use crate::model::pod::Pod;
-use crate::model::pod::claims::PodClaims;
 use crate::model::policy::Policy;
 use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::Name;
@@ -45,17 +44,20 @@ pub fn could_start_on(cluster: &Cluster, usage: &Usage, pod: &Arc<Pod>, node: &s
     PreFilterState::new(cluster, usage, pod, now).is_ok_and(|pre_filter| pre_filter.could_start_on(node_info))
 }
 
-/// Why the node has no free room for the pod, whatever our rules say. A host port counts as room, and so
-/// does the absence of a pod that an anti-affinity keeps it from.
+/// Why the node has no free room for the pod, whatever our rules say. A taken host port counts as a lack of room, and
+/// so does a pod on the node that an anti-affinity keeps this pod away from.
 pub fn lacks(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> Option<Refusal> {
     let short = match cluster.pod_on(pod, node_info) {
         Ok(pod) => node_info.lacks(&pod),
         Err(obstacle) => return Some(Refusal::Claim(obstacle)),
     };
-    short
-        .map(Refusal::NoRoom)
-        .or_else(|| node_info.taken_port(pod).map(Refusal::PortTaken))
-        .or_else(|| cluster.has_neighbour_in_way(pod, node_info).then_some(Refusal::Neighbours))
+    if let Some(short) = short {
+        return Some(Refusal::NoRoom(short));
+    }
+    if let Some(port) = node_info.taken_port(pod) {
+        return Some(Refusal::PortTaken(port));
+    }
+    cluster.has_neighbour_in_way(pod, node_info).then_some(Refusal::Neighbours)
 }
 
 /// A pod that has passed the checks that are the same on every node, as after kube-scheduler's PreFilter.
@@ -70,6 +72,7 @@ pub struct PreFilterState<'a> {
     position: Option<Position>,
     /// When the pod would start. For a plan, that is later than the `present`.
     now: Time,
+    /// The time on the clock.
     present: Time,
 }
 
@@ -92,6 +95,7 @@ impl<'a> PreFilterState<'a> {
         Self::with(cluster, pod, now, Pools::Counted(usage))
     }
 
+    /// As [`Self::new`], with a choice of what counts against the pod's limits.
     pub fn with(
         cluster: &'a Cluster,
         pod: &'a Arc<Pod>,
@@ -100,33 +104,11 @@ impl<'a> PreFilterState<'a> {
     ) -> Result<Self, Refusal> {
         let role = Role::of(cluster, pod, now)?;
         let policies: Vec<_> = cluster.policies_for(pod).map(|(policy, _)| policy).collect();
-        let is_gone = |name: &&Name| pod.governed && !policies.iter().any(|policy| policy.name == **name);
-        if let Some(policy) = pod.named_policies().find(is_gone) {
-            let is_qos = pod.opt_ins.as_ref().is_some_and(|opt_ins| opt_ins.qos.as_ref() == Some(policy));
-            return Err(Refusal::PolicyGone { policy: policy.clone(), is_qos });
-        }
-        if let Some(refusal) = uncountable(cluster, pod) {
+        check_named_policies(pod, &policies)?;
+        if let Some(refusal) = claims::uncountable(cluster, pod) {
             return Err(refusal);
         }
-        let mut refusal = None;
-        let mut variants = Vec::new();
-        for (rank, variant) in with_tiers(cluster, pod)?.into_iter().enumerate() {
-            let check_quota =
-                |()| QuotaCheck::new(cluster, &variant, &policies, pools, now).map_err(Refusal::Limit);
-            match meets_minimums(cluster, &variant, &policies).and_then(check_quota) {
-                Ok(quota_check) => {
-                    let counted_by_us = !pod.constraints().wants.is_empty()
-                        || variant.amounts.extended().any(|(resource, _)| cluster.is_counted_by_us(resource));
-                    variants.push(Variant { pod: variant, rank, quota_check, counted_by_us });
-                }
-                Err(why) => refusal = refusal.or(Some(why)),
-            }
-        }
-        if variants.is_empty()
-            && let Some(refusal) = refusal
-        {
-            return Err(refusal);
-        }
+        let variants = allowed_variants(cluster, pod, &policies, pools, now)?;
         let present = pools.now(now);
         let position = Some(cluster.position(pod, present));
         Ok(Self { cluster, pod, role, policies, variants, position, now, present })
@@ -158,12 +140,10 @@ impl<'a> PreFilterState<'a> {
 
     /// The only nodes on which the pod could run in a reservation.
     pub fn reserved_nodes(&self) -> HashSet<&'a str> {
-        let bookings =
-            self.role.could_join(self.cluster, self.pod).into_iter().flat_map(|entry| &entry.assignment);
-        bookings
-            .flat_map(|assignment| &assignment.allocations)
-            .map(|allocation| allocation.node.as_str())
-            .collect()
+        let joinable = self.role.could_join(self.cluster, self.pod);
+        let assignments = joinable.into_iter().flat_map(|entry| &entry.assignment);
+        let allocations = assignments.flat_map(|assignment| &assignment.allocations);
+        allocations.map(|allocation| allocation.node.as_str()).collect()
     }
 
     /// Whether a limit may refuse the pod on some nodes or for some tiers.
@@ -192,7 +172,8 @@ impl<'a> PreFilterState<'a> {
         Err(refusal.unwrap_or(Refusal::Handover))
     }
 
-    /// As [`Self::fit`], by name. A node that the watch has not shown is judged as a blank one.
+    /// As [`Self::fit`], by name. A node that the watch has not shown is judged as a node with no labels and no
+    /// resources.
     pub fn fit_named(&self, node: &str) -> Result<Placement, Refusal> {
         match self.cluster.node_info(node) {
             Some(node_info) => self.fit(node_info),
@@ -211,65 +192,32 @@ impl<'a> PreFilterState<'a> {
         lacks(self.cluster, self.pod, node_info)
     }
 
-    /// The pod with the GPUs that DRA would give it on this node. If we cannot tell which, and no rule bears
-    /// on the pod here, its claims are left to the scheduler.
-    fn with_claims_on(&self, pod: &Arc<Pod>, node_info: &NodeInfo) -> Result<Arc<Pod>, Refusal> {
-        match self.cluster.pod_on(pod, node_info) {
-            Ok(Cow::Borrowed(_)) => Ok(pod.clone()),
-            Ok(Cow::Owned(placed)) => {
-                meets_minimums(self.cluster, &placed, &self.policies).map(|()| Arc::new(placed))
-            }
-            Err(obstacle)
-                if matches!(obstacle, ClaimObstacle::NeedsScheduler | ClaimObstacle::Unmapped(_))
-                    || is_under_a_rule(self.cluster, pod)
-                    || node_info.is_contested_for(pod) =>
-            {
-                Err(Refusal::Claim(obstacle))
-            }
-            Err(_) => {
-                let (mut unclaimed, mut claims) =
-                    (Pod::clone(pod), pod.claims.as_deref().cloned().unwrap_or_default());
-                claims.claimed.gpus = Default::default();
-                claims.claimed.devices.clear();
-                unclaimed.set_claims(PodClaims { basis: Default::default(), ..claims });
-                Ok(Arc::new(unclaimed))
-            }
-        }
-    }
-
-    /// An exclusive pod that could not be sized at admission holds the GRES that it does not request.
-    fn with_rest_of_node(&self, mut pod: Arc<Pod>, node_info: &NodeInfo) -> Arc<Pod> {
-        if pod.traits.is_unsized {
-            let mut rest = node_info.exclusive_requests(&self.cluster.catalog);
-            rest.subtract(&pod.amounts);
-            let pod = Arc::make_mut(&mut pod);
-            pod.amounts.add(&rest);
-            pod.constraints_mut().beyond_requests.add(&rest);
-        }
-        pod
-    }
-
     /// Checks one choice of tiers against one node, and works out which reservation the pod would run in.
     fn fit_variant(&self, variant: &Variant, node_info: &NodeInfo) -> Result<Placement, Refusal> {
-        let placed = |pod| Placement { pod, inside: None, tier_rank: variant.rank, is_contested: false };
         if !variant.pod.governed {
-            let short = node_info.would_reject(&variant.pod);
-            return short.map_or(Ok(placed(variant.pod.clone())), |short| Err(Refusal::NoRoom(short)));
+            if let Some(short) = node_info.would_reject(&variant.pod) {
+                return Err(Refusal::NoRoom(short));
+            }
+            return Ok(Placement {
+                pod: variant.pod.clone(),
+                inside: None,
+                tier_rank: variant.rank,
+                is_contested: false,
+            });
         }
-        let pod = &self.with_rest_of_node(self.with_claims_on(&variant.pod, node_info)?, node_info);
-        let mut placement = placed(pod.clone());
-        let catalog = &self.cluster.catalog;
-        if let Some((need, _)) =
-            pod.constraints().needs.iter().find(|need| !catalog.supplies(need, &pod.amounts, &node_info.node))
-        {
-            return Err(Refusal::Lacks(need.clone()));
+        let with_claims = claims::resolve_on(self.cluster, &variant.pod, &self.policies, node_info)?;
+        let pod = &exclusive::with_whole_node(self.cluster, with_claims, node_info);
+        for need in &pod.constraints().needs {
+            if !self.cluster.catalog.supplies(need, &pod.amounts, &node_info.node) {
+                let (tres, _) = need;
+                return Err(Refusal::Lacks(tres.clone()));
+            }
         }
         let named = self.role.on(node_info)?;
         variant.quota_check.check_on(pod, &node_info.node).map_err(Refusal::Limit)?;
-        self.check_exclusivity(pod, node_info)?;
+        exclusive::check(self.cluster, pod, node_info)?;
         let is_restricted = node_info.is_contested_for(pod);
         let owner_of = if is_restricted { self.check_holds(pod, node_info, named)? } else { None };
-        placement.inside = owner_of.map(|entry| entry.reservation.name.clone());
         let short = if is_restricted || variant.counted_by_us {
             node_info.lacks(pod)
         } else {
@@ -283,13 +231,14 @@ impl<'a> PreFilterState<'a> {
         }
         self.check_plans(pod, node_info, owner_of)?;
         let holds_more = !pod.constraints().beyond_requests.is_empty();
-        placement.is_contested = is_restricted
+        let is_contested = is_restricted
             || holds_more
             || variant.quota_check.is_pooled()
             || pod.traits.exclusive
             || pod.gang.is_some()
             || self.cluster.may_be_given_whole(node_info);
-        Ok(placement)
+        let inside = owner_of.map(|entry| entry.reservation.name.clone());
+        Ok(Placement { pod: pod.clone(), inside, tier_rank: variant.rank, is_contested })
     }
 
     /// Checks that the pod, in this reservation or in none, leaves the room that is kept for others.
@@ -301,7 +250,7 @@ impl<'a> PreFilterState<'a> {
     ) -> Result<(), Refusal> {
         let mut ahead = self.kept_on(node_info);
         if owner_of.is_none() && self.now == self.present {
-            ahead.retain(|kept| !borrows_before(pod, node_info, kept, self.now));
+            ahead.retain(|kept| !plans::borrows_before(pod, node_info, kept, self.now));
         }
         if ahead.is_empty() {
             return Ok(());
@@ -314,16 +263,17 @@ impl<'a> PreFilterState<'a> {
     fn kept_on(&self, node_info: &NodeInfo) -> Vec<Kept<'a>> {
         let Some(position) = self.position else { return Vec::new() };
         let mut kept: Vec<_> = self.cluster.plans.on(&node_info.node.name).collect();
-        let turn =
-            kept.iter().find(|kept| kept.pod.uid == self.pod.uid && kept.plan.is_turn()).map(|own| own.plan);
-        let contender =
-            Contender { position: turn.map_or(position, |turn| turn.position), has_turn: turn.is_some() };
+        let own_turn = kept.iter().find(|kept| kept.pod.uid == self.pod.uid && kept.plan.is_turn());
+        let contender = match own_turn {
+            Some(own) => Contender { position: own.plan.position, has_turn: true },
+            None => Contender { position, has_turn: false },
+        };
         kept.retain(|kept| kept.pod.uid != self.pod.uid && contender.is_behind(kept.plan));
         kept
     }
 
     /// Checks the node's holds and headroom, and returns the reservation that the pod would run in. That is a
-    /// magnetic one which has room for it, or else the one that it `named`, if any.
+    /// magnetic reservation that has room for the pod, or else the reservation that the pod has `named`, if any.
     fn check_holds(
         &self,
         pod: &Arc<Pod>,
@@ -346,52 +296,47 @@ impl<'a> PreFilterState<'a> {
         check_as(named)?;
         Ok(named)
     }
+}
 
-    /// Checks the rules for exclusive pods. Such a pod shares its node with no other governed pod, and takes
-    /// only a node whose GRES its requests cover, since admission raised them to those of one kind of node.
-    fn check_exclusivity(&self, pod: &Pod, node_info: &NodeInfo) -> Result<(), Refusal> {
-        if !pod.traits.exclusive && !self.cluster.has_exclusive_pods() {
-            return Ok(());
+/// Refuses a pod that names a partition or a QOS which is not among the `policies` that select it.
+fn check_named_policies(pod: &Pod, policies: &[&Policy]) -> Result<(), Refusal> {
+    let is_gone = |name: &&Name| pod.governed && !policies.iter().any(|policy| policy.name == **name);
+    let Some(policy) = pod.named_policies().find(is_gone) else { return Ok(()) };
+    let is_qos = pod.opt_ins.as_ref().is_some_and(|opt_ins| opt_ins.qos.as_ref() == Some(policy));
+    Err(Refusal::PolicyGone { policy: policy.clone(), is_qos })
+}
+
+/// The choices of tiers with which the pod meets its minimums and stays within its limits, best first. If there is
+/// none, the refusal is that of the best choice.
+fn allowed_variants<'a>(
+    cluster: &'a Cluster,
+    pod: &Arc<Pod>,
+    policies: &[&'a Policy],
+    pools: Pools<'a>,
+    now: Time,
+) -> Result<Vec<Variant<'a>>, Refusal> {
+    let check = |variant: &Arc<Pod>| {
+        meets_minimums(cluster, variant, policies)?;
+        QuotaCheck::new(cluster, variant, policies, pools, now).map_err(Refusal::Limit)
+    };
+    let mut first_refusal = None;
+    let mut variants = Vec::new();
+    for (rank, variant) in with_tiers(cluster, pod)?.into_iter().enumerate() {
+        match check(&variant) {
+            Ok(quota_check) => {
+                let counted_by_us = !pod.constraints().wants.is_empty()
+                    || variant.amounts.extended().any(|(resource, _)| cluster.is_counted_by_us(resource));
+                variants.push(Variant { pod: variant, rank, quota_check, counted_by_us });
+            }
+            Err(refusal) => first_refusal = first_refusal.or(Some(refusal)),
         }
-        let mut others = node_info
-            .pods()
-            .iter()
-            .map(|pod_info| &pod_info.pod)
-            .filter(|other| other.governed && other.uid != pod.uid);
-        if !pod.traits.exclusive {
-            return if others.any(|other| other.traits.exclusive) { Err(Refusal::Taken) } else { Ok(()) };
-        }
-        if !pod.constraints().unshaped
-            && !pod.amounts.covers(&node_info.exclusive_requests(&self.cluster.catalog))
-        {
-            return Err(Refusal::OtherShape);
-        }
-        if others.next().is_some() { Err(Refusal::NotEmpty) } else { Ok(()) }
     }
-}
-
-/// Whether the pod could borrow from a reservation on the node that is over before this room is needed. Its idle GPUs
-/// are lent all the same, as they might otherwise stand idle for days.
-fn borrows_before(pod: &Pod, node_info: &NodeInfo, kept: &Kept, now: Time) -> bool {
-    let lends = |hold: &&Hold| hold.reservation.max_start_delay.is_some_and(|delay| pod.grace <= delay);
-    let mut lenders = node_info.holds().iter().filter(lends);
-    pod.traits.preemptible && lenders.any(|hold| hold.is_open(now) && !hold.is_open(kept.plan.begins(now)))
-}
-
-/// Whether some rule applies to the pod on every node.
-fn is_under_a_rule(cluster: &Cluster, pod: &Pod) -> bool {
-    let constraints = pod.constraints();
-    pod.traits.exclusive
-        || constraints.reservation.is_some()
-        || !constraints.needs.is_empty()
-        || cluster.policies_for(pod).next().is_some()
-}
-
-/// Refuses a pod that is under a rule, and whose claims we cannot make sense of.
-pub fn uncountable(cluster: &Cluster, pod: &Pod) -> Option<Refusal> {
-    let doubt = pod.claims.as_ref()?.doubt.as_ref()?;
-    (pod.governed && is_under_a_rule(cluster, pod))
-        .then(|| Refusal::Claim(ClaimObstacle::Doubt(doubt.clone())))
+    if variants.is_empty()
+        && let Some(refusal) = first_refusal
+    {
+        return Err(refusal);
+    }
+    Ok(variants)
 }
 
 /// Whether a pod that has a node may grow to these amounts.

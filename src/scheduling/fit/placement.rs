@@ -27,14 +27,13 @@ pub struct Placement {
 impl Placement {
     /// The pod as it will be once it is bound.
     pub fn on(&self, cluster: &Cluster, node: &Name, now: Time) -> Pod {
-        let (inside, charge) = (self.inside.clone(), self.charge(cluster).map(Arc::new));
         Pod {
             node: Some(node.clone()),
             bound: Some(now),
             started: Some(now),
             is_approved: true,
-            inside,
-            charge,
+            inside: self.inside.clone(),
+            charge: self.charge(cluster).map(Arc::new),
             ..Pod::clone(&self.pod)
         }
     }
@@ -42,16 +41,20 @@ impl Placement {
     fn charge(&self, cluster: &Cluster) -> Option<Charge> {
         let policies = cluster.policies_for(&self.pod).filter(|(_, rules)| rules.limits.is_some());
         let policies: Vec<_> = policies.map(|(policy, _)| policy.name.clone()).collect();
-        // No budget was checked for a pod in a GpuBooking, and it may outlive that.
+        if policies.is_empty() {
+            return None;
+        }
+        // No budget was checked for a pod in a GpuBooking, and the pod may outlive the GpuBooking.
         let is_in_booking = self.inside.as_deref().is_some_and(|name| booking::split(name).0.is_some());
-        (!policies.is_empty())
-            .then_some(Charge { policies, funded_for: if is_in_booking { NEVER } else { self.pod.limit } })
+        let funded_for = if is_in_booking { NEVER } else { self.pod.limit };
+        Some(Charge { policies, funded_for })
     }
 
     /// The annotations for the binding. A pod that no rule applies to gets none, since they would only repeat
     /// its requests.
     pub fn binding_annotations(&self, cluster: &Cluster, node: &str) -> Vec<(String, String)> {
-        let (pod, annotations) = (&self.pod, self.annotations(cluster, node));
+        let pod = &self.pod;
+        let annotations = self.annotations(cluster, node);
         let is_under_a_rule = annotations.len() > 1
             || self.is_contested
             || pod.constraints().ours
@@ -62,21 +65,24 @@ impl Placement {
     /// What the pod is given and charged for, and where it runs.
     pub fn annotations(&self, cluster: &Cluster, node: &str) -> Vec<(String, String)> {
         let node = cluster.node_info(node).map(|node_info| node_info.node.clone()).unwrap_or_default();
-        let (pod, constraints) = (&self.pod, self.pod.constraints());
+        let pod = &self.pod;
+        let constraints = pod.constraints();
         let held = rate::as_shown(cluster, pod, &node);
         let mut annotations =
             vec![(keys::ALLOC_TRES.into(), show_tres(held.iter().map(|(tres, amount)| (tres, *amount))))];
         if let Some((namespace, name)) = self.inside.as_deref().map(booking::split) {
             annotations.push((keys::IN_RESERVATION.into(), name.into()));
-            annotations.extend(namespace.map(|_| (keys::IN_BOOKING.into(), name.into())));
+            if namespace.is_some() {
+                annotations.push((keys::IN_BOOKING.into(), name.into()));
+            }
         }
-        let chosen = constraints
-            .tiers
-            .iter()
-            .filter(|tier| constraints.wants.iter().any(|(wanted, _)| wanted.name == tier.name));
-        annotations.extend(chosen.filter_map(|tier| {
-            Some((format!("{}{}", keys::TIER, tier.name), tier.kind.as_ref()?.to_string()))
-        }));
+        for tier in &constraints.tiers {
+            let was_chosen_at_placement =
+                constraints.wants.iter().any(|(wanted, _)| wanted.name == tier.name);
+            if was_chosen_at_placement && let Some(kind) = &tier.kind {
+                annotations.push((format!("{}{}", keys::TIER, tier.name), kind.to_string()));
+            }
+        }
         if !constraints.beyond_requests.is_empty() {
             annotations.push((keys::HOLDS.into(), show_pairs(constraints.beyond_requests.iter())));
         }
@@ -87,8 +93,9 @@ impl Placement {
         }
         if let Some(Charge { policies, funded_for }) = self.charge(cluster) {
             annotations.push((keys::CHARGED_TO.into(), policies.join(",")));
-            annotations
-                .extend((funded_for != NEVER).then(|| (keys::FUNDED_FOR.into(), funded_for.to_string())));
+            if funded_for != NEVER {
+                annotations.push((keys::FUNDED_FOR.into(), funded_for.to_string()));
+            }
         }
         annotations
     }

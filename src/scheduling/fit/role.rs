@@ -21,9 +21,10 @@ pub enum Role<'a> {
 
 impl<'a> Role<'a> {
     pub fn of(cluster: &'a Cluster, pod: &Pod, now: Time) -> Result<Self, Refusal> {
-        let (Some(name), true) = (&pod.constraints().reservation, pod.governed) else {
+        if !pod.governed {
             return Ok(Self::Outsider);
-        };
+        }
+        let Some(name) = &pod.constraints().reservation else { return Ok(Self::Outsider) };
         let reservation = name.clone();
         let Some(entry) = cluster.reservation(name) else {
             return if pod.traits.no_hold {
@@ -35,18 +36,27 @@ impl<'a> Role<'a> {
         if let Some(objection) = entry.reservation.access.objection(pod) {
             return Err(Refusal::AccessDenied { reservation, objection: objection.into() });
         }
-        match (entry.next_window(now), &entry.assignment) {
-            (None, _) if entry.reservation.releases_pods() => Ok(Self::Outsider),
-            (None, _) => Err(Refusal::Ended { reservation }),
-            _ if entry.reservation.has(Flag::Flex) => Ok(Self::Flexible(entry)),
-            (Some(_), None) => Err(Refusal::NotBooked { reservation }),
-            (Some(window), Some(_)) if window.is_open(now) => Ok(Self::Owner(entry)),
-            (Some(window), Some(_)) => Err(Refusal::NotStarted { reservation, start: window.start }),
+        let Some(window) = entry.next_window(now) else {
+            return if entry.reservation.releases_pods() {
+                Ok(Self::Outsider)
+            } else {
+                Err(Refusal::Ended { reservation })
+            };
+        };
+        if entry.reservation.has(Flag::Flex) {
+            return Ok(Self::Flexible(entry));
         }
+        if entry.assignment.is_none() {
+            return Err(Refusal::NotBooked { reservation });
+        }
+        if !window.is_open(now) {
+            return Err(Refusal::NotStarted { reservation, start: window.start });
+        }
+        Ok(Self::Owner(entry))
     }
 
-    /// The reservation that the pod names, if it would run in that on this node. An owner is refused a node
-    /// that is not in its reservation.
+    /// The reservation that the pod names, if the pod would run in it on this node. An owner is refused a node that
+    /// is not in its reservation.
     pub fn on(self, node_info: &NodeInfo) -> Result<Option<&'a ReservationInfo>, Refusal> {
         match self {
             Self::Owner(entry) | Self::Flexible(entry)
@@ -59,7 +69,7 @@ impl<'a> Role<'a> {
         }
     }
 
-    /// The reservation that it names, or the magnetic ones that admit it.
+    /// The reservation that the pod names, or the magnetic reservations that admit the pod.
     pub fn could_join(self, cluster: &'a Cluster, pod: &Pod) -> Vec<&'a ReservationInfo> {
         match self {
             Self::Owner(entry) | Self::Flexible(entry) => vec![entry],
@@ -81,6 +91,7 @@ impl<'a> Role<'a> {
     }
 }
 
+/// Whether the hold is magnetic for this pod and open, and either lasts for the pod's whole stay or has `Flex`.
 fn attracts(hold: &Hold, pod: &Pod, now: Time) -> bool {
     let reservation = &hold.reservation;
     hold.draws(pod)

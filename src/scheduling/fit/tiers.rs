@@ -9,63 +9,75 @@ use crate::parse::Name;
 use crate::parse::tres::Tres;
 use crate::scheduling::refusal::Refusal;
 
+/// A tier that a pod could get for one of the tiered resources that it wants.
+#[derive(Clone, Copy)]
+struct Choice<'a> {
+    tiered: &'a Tiered,
+    tier: &'a Tier,
+    amount: i64,
+}
+
 /// One copy of the pod for each combination of the tiers that are still to be chosen, best first.
 pub fn with_tiers(cluster: &Cluster, pod: &Arc<Pod>) -> Result<Vec<Arc<Pod>>, Refusal> {
     let constraints = pod.constraints();
-    if let Some(gone) = constraints
-        .needs
-        .iter()
-        .map(|(need, _)| need)
-        .find(|need| constraints.tiers.contains(need) && cluster.catalog.check(need).is_err())
-    {
-        return Err(Refusal::TierGone(gone.clone()));
+    for (need, _) in &constraints.needs {
+        if constraints.tiers.contains(need) && cluster.catalog.check(need).is_err() {
+            return Err(Refusal::TierGone(need.clone()));
+        }
     }
     if constraints.wants.is_empty() || !pod.governed {
         return Ok(vec![pod.clone()]);
     }
-    let choices = |(wanted, amount): &(Tres, i64)| -> Result<Vec<(&Tiered, &Tier, i64)>, Refusal> {
-        let tiered = cluster.catalog.tiered.get(&wanted.name).into_iter();
-        let tiers = tiered.flat_map(|tiered| tiered.tiers.iter().map(move |tier| (tiered, tier, *amount)));
-        // An amount of 0 means that the tiers share one resource, and the pod already requests it.
-        let suits = |(_, tier, _): &(&Tiered, &Tier, i64)| {
-            wanted.kind.as_ref().is_none_or(|only| *only == tier.name)
-                && (*amount > 0 || pod.amounts.has(&tier.resource))
-        };
-        let tiers: Vec<_> = tiers.filter(suits).collect();
-        if tiers.is_empty() { Err(Refusal::TierGone(wanted.clone())) } else { Ok(tiers) }
-    };
-    let lists = constraints.wants.iter().map(choices).collect::<Result<Vec<_>, _>>()?;
-    let variant = |tiers: Vec<(&Tiered, &Tier, i64)>| {
-        let mut pod = Pod::clone(pod);
-        for (tiered, tier, amount) in tiers {
-            pod.amounts.add_one(&tier.resource, amount);
-            let (constraints, chosen) = (pod.constraints_mut(), Tres::new(&tiered.name, Some(&tier.name)));
-            constraints.beyond_requests.add_one(&tier.resource, amount);
-            constraints.tiers.retain(|earlier| earlier.name != chosen.name);
-            constraints.tiers.push(chosen.clone());
-            constraints.needs.push((chosen, 0));
+    let mut choices_by_want = Vec::new();
+    for (wanted, amount) in &constraints.wants {
+        let choices = choices_for(cluster, pod, wanted, *amount);
+        if choices.is_empty() {
+            return Err(Refusal::TierGone(wanted.clone()));
         }
-        Arc::new(pod)
-    };
-    Ok(tiered::combinations(lists.into_iter()).into_iter().map(variant).collect())
+        choices_by_want.push(choices);
+    }
+    let combinations = tiered::combinations(choices_by_want.into_iter());
+    Ok(combinations.into_iter().map(|choices| Arc::new(with_choices(pod, &choices))).collect())
 }
 
-/// The tier that a waiting pod wants or was given at creation, if that no longer exists.
+fn choices_for<'a>(cluster: &'a Cluster, pod: &Pod, wanted: &Tres, amount: i64) -> Vec<Choice<'a>> {
+    let Some(tiered) = cluster.catalog.tiered.get(&wanted.name) else { return Vec::new() };
+    // An amount of 0 means that the tiers share one resource, and the pod already requests it.
+    let suits = |tier: &&Tier| {
+        wanted.kind.as_ref().is_none_or(|only| *only == tier.name)
+            && (amount > 0 || pod.amounts.has(&tier.resource))
+    };
+    tiered.tiers.iter().filter(suits).map(|tier| Choice { tiered, tier, amount }).collect()
+}
+
+fn with_choices(pod: &Pod, choices: &[Choice]) -> Pod {
+    let mut pod = pod.clone();
+    for &Choice { tiered, tier, amount } in choices {
+        pod.amounts.add_one(&tier.resource, amount);
+        let chosen = Tres::new(&tiered.name, Some(&tier.name));
+        let constraints = pod.constraints_mut();
+        constraints.beyond_requests.add_one(&tier.resource, amount);
+        constraints.tiers.retain(|earlier| earlier.name != chosen.name);
+        constraints.tiers.push(chosen.clone());
+        constraints.needs.push((chosen, 0));
+    }
+    pod
+}
+
+/// The tier that a waiting pod wants or was given at creation, if that tier no longer exists.
 pub fn lost_tier<'a>(cluster: &Cluster, pod: &'a Pod) -> Option<&'a Tres> {
-    let unknown = pod
-        .constraints()
-        .wants
-        .iter()
-        .map(|(wanted, _)| wanted)
-        .find(|wanted| cluster.catalog.check(wanted).is_err());
-    unknown.or_else(|| {
-        pod.constraints().tiers.iter().find(|tier| {
-            let found = cluster
-                .catalog
-                .tiered
-                .get(&tier.name)
-                .and_then(|tiered| tiered.tier(tier.kind.as_ref().map_or("", Name::as_str)));
-            found.is_none_or(|found| !pod.amounts.has(&found.resource))
-        })
-    })
+    let constraints = pod.constraints();
+    for (wanted, _) in &constraints.wants {
+        if cluster.catalog.check(wanted).is_err() {
+            return Some(wanted);
+        }
+    }
+    constraints.tiers.iter().find(|given| !requests_tier(cluster, pod, given))
+}
+
+/// Whether the tier exists, and still stands for a resource that the pod requests.
+fn requests_tier(cluster: &Cluster, pod: &Pod, given: &Tres) -> bool {
+    let Some(tiered) = cluster.catalog.tiered.get(&given.name) else { return false };
+    let tier = tiered.tier(given.kind.as_ref().map_or("", Name::as_str));
+    tier.is_some_and(|tier| pod.amounts.has(&tier.resource))
 }

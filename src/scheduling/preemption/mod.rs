@@ -26,7 +26,8 @@ use crate::parse::time::Time;
 use crate::quota::check::Pools;
 use crate::quota::usage::Usage;
 
-/// The cheapest victims are sought among so many nodes that have some, since each costs a search.
+/// The cheapest victims are sought on at most so many of the nodes where evictions would help, since each node costs
+/// a search.
 const MAX_CANDIDATES: usize = 64;
 
 #[derive(Clone, Debug)]
@@ -48,10 +49,30 @@ impl Victim {
 pub struct Clearing {
     /// The pod as it will be on its node.
     pub placed: Pod,
-    /// Empty if enough pods are leaving already. It has all the pods of a gang, if it has any.
+    /// Empty if enough pods are leaving already. If one pod of a gang is a victim, all its pods are.
     pub victims: Vec<Victim>,
     /// When the pods in the way will be gone. `None` if there are none.
     pub until: Option<Time>,
+}
+
+/// A node with the pods that may be evicted from it.
+struct Candidate<'a> {
+    node_info: &'a NodeInfo,
+    evictable: Vec<TimedPod<'a>>,
+    order: SearchOrder,
+}
+
+/// Which nodes are searched first. The fields are compared in order, and the lowest goes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SearchOrder {
+    has_no_leavers: bool,
+    cheapest_victim: Option<VictimOrder>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct VictimOrder {
+    priority: i32,
+    is_in_gang: bool,
 }
 
 /// The pod's reservation, if that lends its idle capacity.
@@ -107,38 +128,47 @@ impl<'a> Preemptor<'a> {
         };
         // Some pods of a gang may need no victims.
         let is_worth_a_look = |node_info: &&NodeInfo| {
-            let has_leavers = || node_info.pods().iter().any(|pod_info| self.is_leaving(&pod_info.pod));
-            (pod.gang.is_some() || has_victim(cluster, pod, node_info, now) || has_leavers())
+            (pod.gang.is_some() || has_victim(cluster, pod, node_info, now) || self.has_leavers(node_info))
                 && may_use(node_info)
         };
         let nodes: Vec<_> = nodes.into_iter().filter(is_worth_a_look).collect();
-        let recall = lender(cluster, pod).and_then(|entry| {
-            let name = &entry.reservation.name;
-            let lent =
-                nodes.iter().copied().filter(|one| one.hold(name).is_some_and(|hold| hold.is_open(now)));
-            self.cheapest(
-                &pre_filter,
-                lent,
-                &|timed| timed.is_borrower(),
-                Cause::Recall { reservation: name.clone() },
-            )
-        });
-        if recall.is_some() || !preempts_by_priority(pod) {
-            return recall;
+        if let Some(recall) = self.recall_lent_room(&pre_filter, &nodes) {
+            return Some(recall);
+        }
+        if !preempts_by_priority(pod) {
+            return None;
         }
         let cause = Cause::Priority { priority: pod.priority };
         self.cheapest(&pre_filter, nodes.into_iter(), &|timed| self.may_preempt(timed.pod), cause)
     }
 
+    /// Evicts borrowers from what the pod's reservation has lent on these nodes.
+    fn recall_lent_room(&self, pre_filter: &PreFilterState, node_infos: &[&'a NodeInfo]) -> Option<Clearing> {
+        let name = &lender(self.cluster, self.pod)?.reservation.name;
+        let is_lent = |node_info: &&NodeInfo| node_info.hold(name).is_some_and(|hold| hold.is_open(self.now));
+        let lent = node_infos.iter().copied().filter(is_lent);
+        self.cheapest(
+            pre_filter,
+            lent,
+            &|timed| timed.is_borrower(),
+            Cause::Recall { reservation: name.clone() },
+        )
+    }
+
+    fn has_leavers(&self, node_info: &NodeInfo) -> bool {
+        node_info.pods().iter().any(|pod_info| self.is_leaving(&pod_info.pod))
+    }
+
+    /// Whether the pod will soon be gone without a further eviction. We call such a pod a *leaver*.
     fn is_leaving(&self, pod: &Pod) -> bool {
         let is_stuck = pod.deletion_timestamp.is_some_and(|by| by + OVERDUE < self.now);
         (self.cluster.leaves_soon(pod, self.now) && !is_stuck) || self.doomed.contains(&pod.uid)
     }
 
     /// The pod, and the other running pods of its gang.
-    fn with_fellows(&self, pod: &'a Arc<Pod>) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
-        let fellows = self.cluster.gangs.of(pod).into_iter().flat_map(Gang::on_nodes);
-        [pod].into_iter().chain(fellows.filter(|fellow| fellow.uid != pod.uid))
+    fn with_its_gang(&self, pod: &'a Arc<Pod>) -> impl Iterator<Item = &'a Arc<Pod>> + use<'a> {
+        let members = self.cluster.gangs.of(pod).into_iter().flat_map(Gang::on_nodes);
+        [pod].into_iter().chain(members.filter(|member| member.uid != pod.uid))
     }
 
     fn may_choose(&self, timed: &TimedPod) -> bool {
@@ -155,10 +185,10 @@ impl<'a> Preemptor<'a> {
 
     /// Whether priority allows this victim. A gang goes whole, so it must allow each of its pods.
     fn may_preempt(&self, victim: &'a Arc<Pod>) -> bool {
-        self.with_fellows(victim).all(|pod| victims::may_preempt(self.pod, &self.timed(pod)))
+        self.with_its_gang(victim).all(|pod| victims::may_preempt(self.pod, &self.timed(pod)))
     }
 
-    /// The room of the lowest [`victims::Cost`] among these nodes, for which only `eligible` pods are evicted.
+    /// Clears the node where that has the lowest [`victims::Cost`]. Only `eligible` pods are evicted.
     fn cheapest<'n: 'a>(
         &self,
         pre_filter: &PreFilterState,
@@ -166,47 +196,58 @@ impl<'a> Preemptor<'a> {
         eligible: &dyn Fn(&TimedPod<'a>) -> bool,
         cause: Cause,
     ) -> Option<Clearing> {
-        let mut candidates = Vec::new();
-        for node_info in node_infos {
-            let timed_pods = self.cluster.timed_pods(node_info, self.now);
-            let choice: Vec<_> =
-                timed_pods.filter(|timed| eligible(timed) && self.may_choose(timed)).collect();
-            let has_leavers = node_info.pods().iter().any(|pod_info| self.is_leaving(&pod_info.pod));
-            let least = choice.iter().map(|timed| (timed.pod.priority, timed.pod.gang.is_some())).min();
-            candidates.push(((!has_leavers, least), node_info, choice));
-        }
-        candidates.sort_by_key(|&(order, ..)| order);
-        let feasible = candidates.into_iter().filter_map(|(_, node_info, choice)| {
+        let mut candidates: Vec<_> =
+            node_infos.map(|node_info| self.candidate(node_info, eligible)).collect();
+        candidates.sort_by_key(|candidate| candidate.order);
+        let feasible = candidates.into_iter().filter_map(|Candidate { node_info, evictable, .. }| {
             let enough = |chosen: &[TimedPod]| pre_filter.could_start_on(&self.cleared(node_info, chosen));
-            let chosen = victims::choose(choice, self.now, &self.pod.amounts, self.pdb_protected, enough)?;
+            let chosen = victims::choose(evictable, self.now, &self.pod.amounts, self.pdb_protected, enough)?;
             Some((node_info, chosen))
         });
+        // A node that may be cleared in vain comes last, whatever its cost.
         let (node_info, chosen) = feasible.take(MAX_CANDIDATES).min_by_key(|(node_info, chosen)| {
-            victims::cost(&self.whole(chosen), self.pdb_protected, self.may_be_in_vain(node_info))
+            (
+                self.may_be_in_vain(node_info),
+                victims::cost(&self.with_their_gangs(chosen), self.pdb_protected),
+            )
         })?;
         self.clearing(pre_filter, node_info, &chosen, cause)
     }
 
-    /// The node without the pods that are leaving, the chosen ones and their gangs.
+    fn candidate(&self, node_info: &'a NodeInfo, eligible: &dyn Fn(&TimedPod<'a>) -> bool) -> Candidate<'a> {
+        let timed_pods = self.cluster.timed_pods(node_info, self.now);
+        let evictable: Vec<_> =
+            timed_pods.filter(|timed| eligible(timed) && self.may_choose(timed)).collect();
+        let order_of = |timed: &TimedPod| VictimOrder {
+            priority: timed.pod.priority,
+            is_in_gang: timed.pod.gang.is_some(),
+        };
+        let cheapest_victim = evictable.iter().map(order_of).min();
+        let order = SearchOrder { has_no_leavers: !self.has_leavers(node_info), cheapest_victim };
+        Candidate { node_info, evictable, order }
+    }
+
+    /// The node without its leavers, the chosen victims and the victims' gangs.
     fn cleared(&self, node_info: &NodeInfo, chosen: &[TimedPod]) -> NodeInfo {
         let goes = |pod: &Pod| self.is_leaving(pod) || goes_with(chosen, pod);
         // Room that is being made for a nominated pod is not available to this one.
         node_info.without(goes).with_nominees_present()
     }
 
-    fn whole(&self, chosen: &[TimedPod<'a>]) -> Vec<&'a Arc<Pod>> {
-        let mut pods: Vec<_> = chosen.iter().flat_map(|timed| self.with_fellows(timed.pod)).collect();
+    /// The chosen victims with all the running pods of their gangs, in order of UID.
+    fn with_their_gangs(&self, chosen: &[TimedPod<'a>]) -> Vec<&'a Arc<Pod>> {
+        let mut pods: Vec<_> = chosen.iter().flat_map(|timed| self.with_its_gang(timed.pod)).collect();
         pods.sort_by_key(|pod| &pod.uid);
         pods.dedup_by_key(|pod| &pod.uid);
         pods
     }
 
-    /// Whether an anti-affinity that we cannot see may keep the pod off the node even then. That is
-    /// most often the doing of a pod of the same namespace.
+    /// Whether an anti-affinity that we cannot see may keep the pod off the node even after the evictions. Most often
+    /// a pod of the same namespace is the cause.
     fn may_be_in_vain(&self, node_info: &NodeInfo) -> bool {
         let is_neighbour = |other: &Pod| other.namespace == self.pod.namespace && !other.traits.preemptible;
         self.pod.constraints().diagnosis.unseen.is_some()
-            && node_info.pods().iter().any(|one| is_neighbour(&one.pod))
+            && node_info.pods().iter().any(|pod_info| is_neighbour(&pod_info.pod))
     }
 
     /// When a pod that is leaving, or is evicted now, will be gone.
@@ -214,7 +255,7 @@ impl<'a> Preemptor<'a> {
         pod.deletion_timestamp.unwrap_or(self.now + self.cluster.eviction_grace(pod))
     }
 
-    /// When enough of the pods that are leaving anyway will have gone, or `None` if the chosen ones make room by themselves.
+    /// When enough leavers will have gone, or `None` if the chosen victims make room by themselves.
     fn last_needed_leaver(
         &self,
         pre_filter: &PreFilterState,
@@ -234,6 +275,7 @@ impl<'a> Preemptor<'a> {
         ends.into_iter().find(|&end| is_enough(Some(end)))
     }
 
+    /// The room that the chosen victims make on this node, if the pod may still start once they have gone.
     fn clearing(
         &self,
         pre_filter: &PreFilterState,
@@ -244,21 +286,22 @@ impl<'a> Preemptor<'a> {
         let Self { cluster, now, .. } = *self;
         let cleared = self.cleared(node_info, chosen);
         let placed = pre_filter.fit(&cleared).ok()?.on(cluster, &node_info.node.name, now);
-        let victims = self.whole(chosen);
+        let victims = self.with_their_gangs(chosen);
         let of_victims = victims.iter().map(|pod| self.gone_by(pod));
         let until = of_victims.chain(self.last_needed_leaver(pre_filter, node_info, chosen)).max();
         // A pod that starts later also ends later, which may be too late for a plan or a reservation.
-        PreFilterState::with(cluster, self.pod, until.unwrap_or(now).max(now), Pools::Ignored)
-            .ok()?
-            .fit(&cleared)
-            .ok()?;
+        let start = until.unwrap_or(now).max(now);
+        let at_start = PreFilterState::with(cluster, self.pod, start, Pools::Ignored).ok()?;
+        if at_start.fit(&cleared).is_err() {
+            return None;
+        }
         let victims =
             victims.into_iter().map(|pod| Victim { pod: pod.clone(), cause: cause.clone() }).collect();
         Some(Clearing { placed, victims, until })
     }
 }
 
-/// Whether the pod is one of these victims, or in the gang of one.
+/// Whether the pod is one of these victims, or in a victim's gang.
 fn goes_with(chosen: &[TimedPod], pod: &Pod) -> bool {
     chosen.iter().any(|victim| victim.pod.uid == pod.uid || victim.pod.is_fellow_of(pod))
 }

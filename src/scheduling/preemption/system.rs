@@ -33,12 +33,12 @@ impl<'a> Preemptor<'a> {
         let diagnosis = constraints.diagnosis;
         let nominated = constraints.nominated.as_ref().and_then(|node| cluster.node_info(node));
         // If the scheduler reports obstacles that we cannot see, only the node that it nominated is sure to suit.
-        let node_infos: Vec<_> = match nominated {
-            Some(node_info) if diagnosis.unseen.is_some() => vec![node_info],
-            _ => cluster
-                .node_infos()
-                .filter(|node_info| constraints.affinity.allows(&node_info.node))
-                .collect(),
+        let node_infos: Vec<_> = if diagnosis.unseen.is_some()
+            && let Some(node_info) = nominated
+        {
+            vec![node_info]
+        } else {
+            cluster.node_infos().filter(|node_info| constraints.affinity.allows(&node_info.node)).collect()
         };
         let needs_our_help = constraints.ours || node_infos.iter().any(|node_info| node_info.has_owners());
         let has_free_node =
@@ -59,12 +59,13 @@ impl<'a> Preemptor<'a> {
                 .filter(|node_info| node_info.is_full_for(pod) && !was_no_use(node_info));
             self.cheapest(&pre_filter, full, eligible, Cause::System { priority: pod.priority })
         };
-        let is_trusted = author == Author::Administrator || cluster.settings.exempts(&pod.namespace);
-        match attempt(&|timed| self.may_preempt(timed.pod)) {
-            None if is_trusted && pod.priority >= CRITICAL => {
-                attempt(&|timed| timed.pod.priority < pod.priority)
-            }
-            clearing => clearing,
+        if let Some(clearing) = attempt(&|timed| self.may_preempt(timed.pod)) {
+            return Some(clearing);
         }
+        let is_trusted = author == Author::Administrator || cluster.settings.exempts(&pod.namespace);
+        if !is_trusted || pod.priority < CRITICAL {
+            return None;
+        }
+        attempt(&|timed| timed.pod.priority < pod.priority)
     }
 }

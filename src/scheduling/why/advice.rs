@@ -5,30 +5,33 @@ use super::remedies::Remedy;
 use crate::api::booking;
 use crate::model::cluster::Cluster;
 use crate::model::pod::Pod;
-use crate::parse::duration;
 use crate::parse::time::{self, MINUTE, NEVER, Seconds, Time};
+use crate::parse::{Name, duration};
 use crate::quota::exceeded::{Exceeded, Kind};
 use crate::scheduling::refusal::Refusal;
 
+/// The advice to shorten the pod's time limit to `limit`, if that is shorter and at least a minute.
 fn shorten(pod: &Pod, limit: Seconds, purpose: &str) -> Option<String> {
+    if !(MINUTE..pod.limit).contains(&limit) {
+        return None;
+    }
     let Pod { name, namespace, .. } = pod;
     let command = format!(
         r#"kubectl patch pod {name} -n {namespace} -p '{{"spec":{{"activeDeadlineSeconds":{limit}}}}}'"#
     );
-    (MINUTE..pod.limit)
-        .contains(&limit)
-        .then(|| format!("a time limit of {} or less, {purpose}: {command}", duration::show(limit)))
+    Some(format!("a time limit of {} or less, {purpose}: {command}", duration::show(limit)))
 }
 
 pub fn for_remedy(pod: &Pod, remedy: &Remedy, now: Time) -> Option<String> {
     match remedy {
         Remedy::GoneBy { end, inside } => {
+            let minutes_left = end.saturating_sub(now).saturating_sub(pod.grace) / MINUTE;
             // This leaves the user a minute to type the command.
-            let limit =
-                (end.saturating_sub(now).saturating_sub(pod.grace) / MINUTE - 1).saturating_mul(MINUTE);
-            let purpose = inside
-                .as_ref()
-                .map_or("to be gone in time".into(), |name| format!("to run in reservation {name}"));
+            let limit = (minutes_left - 1).saturating_mul(MINUTE);
+            let purpose = match inside {
+                Some(name) => format!("to run in reservation {name}"),
+                None => "to be gone in time".into(),
+            };
             shorten(pod, limit, &purpose)
         }
         Remedy::FundedFor(limit) => shorten(pod, *limit, "which the budget can fund"),
@@ -42,7 +45,8 @@ pub fn for_remedy(pod: &Pod, remedy: &Remedy, now: Time) -> Option<String> {
             ))
         }
         Remedy::Join(name) => {
-            Some(format!("create the pod again with gres.dev/reservation: {}", booking::split(name).1))
+            let (_, short_name) = booking::split(name);
+            Some(format!("create the pod again with gres.dev/reservation: {short_name}"))
         }
     }
 }
@@ -72,18 +76,33 @@ fn for_limit(cluster: &Cluster, exceeded: &Exceeded, now: Time) -> String {
     }
 }
 
+/// `kind` is what the advice calls the reservation.
+fn for_reserved_node(
+    cluster: &Cluster,
+    pod: &Pod,
+    reservation: &Name,
+    kind: &str,
+    now: Time,
+) -> Option<String> {
+    let entry = cluster.reservation(reservation)?;
+    let window = entry.next_window(now)?;
+    let will_draw_it =
+        entry.reservation.draws(pod) && now < window.start && pod.gone_by(window.start) <= window.end;
+    if will_draw_it {
+        return Some(format!("the start of reservation {reservation}, which the pod may join"));
+    }
+    if window.released == NEVER {
+        return None;
+    }
+    Some(format!("the end of {kind} {reservation}"))
+}
+
+#[expect(clippy::too_many_lines, reason = "a table with the advice for each refusal")]
 pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -> Option<String> {
     Some(match refusal {
         Refusal::Reserved { reservation, maintenance, .. } => {
-            let entry = cluster.reservation(reservation)?;
-            let window = entry.next_window(now)?;
-            let will_draw_it =
-                entry.reservation.draws(pod) && now < window.start && pod.gone_by(window.start) <= window.end;
-            if will_draw_it {
-                return Some(format!("the start of reservation {reservation}, which the pod may join"));
-            }
             let kind = if *maintenance { "maintenance" } else { "reservation" };
-            return (window.released != NEVER).then(|| format!("the end of {kind} {reservation}"));
+            for_reserved_node(cluster, pod, reservation, kind, now)?
         }
         Refusal::NotBooked { reservation } => format!("see why: kubectl gres show reservation {reservation}"),
         Refusal::NotStarted { .. } => "wait, or create the pod again without gres.dev/reservation".into(),
@@ -102,7 +121,7 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::PortTaken(_) if !pod.host_ports.is_empty() => "the end of other pods, or create the pod again with another host port".into(),
         Refusal::NoRoom(_) | Refusal::Headroom { .. } | Refusal::PortTaken(_) | Refusal::Neighbours => "the end of other pods".into(),
         Refusal::NoSuchNode { .. }
-            if !cluster.nodes_and_templates().any(|one| pod.constraints().affinity.selects(&one.node)) =>
+            if !cluster.nodes_and_templates().any(|node_info| pod.constraints().affinity.selects(&node_info.node)) =>
         {
             "create the pod again with a nodeSelector, node affinity and tolerations that some node meets"
                 .into()

@@ -82,43 +82,67 @@ pub fn of_pod(
     suits: &dyn Fn(&Node) -> bool,
     now: Time,
 ) -> Option<Reason> {
+    if let Some(never) = unschedulable::never_fits(cluster, pod) {
+        return Some(never.into());
+    }
     let is_usable =
         |node_info: &&NodeInfo| suits(&node_info.node) && pod.constraints().affinity.allows(&node_info.node);
     let usable: Vec<_> = cluster.node_infos().filter(is_usable).collect();
-    let refusal =
-        match (unschedulable::never_fits(cluster, pod), PreFilterState::with(cluster, pod, now, pools)) {
-            (Some(never), _) => return Some(never.into()),
-            (None, Err(refusal)) => refusal,
-            (None, Ok(pre_filter)) => match lost_tier(cluster, pod) {
-                Some(tier) => Refusal::TierGone(tier.clone()),
-                None => on_nodes(cluster, &pre_filter, &usable)?,
-            },
-        };
+    let refusal = match PreFilterState::with(cluster, pod, now, pools) {
+        Err(refusal) => refusal,
+        Ok(pre_filter) => match lost_tier(cluster, pod) {
+            Some(tier) => Refusal::TierGone(tier.clone()),
+            None => on_nodes(cluster, &pre_filter, &usable)?,
+        },
+    };
     let remedies = remedies::of(cluster, pools, pod, &refusal, &usable, now);
     Some(Reason { refusal, remedies })
 }
 
-/// The most telling refusal on these nodes, or `None` if one would take the pod.
+/// The most telling refusal on these nodes, or `None` if one of them would take the pod.
 fn on_nodes(cluster: &Cluster, pre_filter: &PreFilterState, usable: &[&NodeInfo]) -> Option<Refusal> {
     let pod = pre_filter.pod();
-    let reserved =
-        pre_filter.confined_to().map(|nodes| HashSet::<_>::from_iter(nodes.map(|one| &one.node.name)));
+    let reserved: Option<HashSet<_>> =
+        pre_filter.confined_to().map(|node_infos| node_infos.map(|node_info| &node_info.node.name).collect());
+    let could_take_pod = |node: &Node| cluster.could_ever_take(pod, node) && cluster.is_open_to(pod, node);
     let mut refusals = Vec::new();
     let mut checked = 0;
-    for node_info in
-        usable.iter().filter(|one| reserved.as_ref().is_none_or(|nodes| nodes.contains(&one.node.name)))
-    {
+    for node_info in usable {
+        if reserved.as_ref().is_some_and(|nodes| !nodes.contains(&node_info.node.name)) {
+            continue;
+        }
         let lacks = pre_filter.lacks(node_info);
-        if lacks.is_none() || (reserved.is_some() && checked < MAX_NODES) {
+        // An owner hears of its reservation's rules even on a node that is full.
+        let is_worth_checking = lacks.is_none() || reserved.is_some();
+        if is_worth_checking && checked < MAX_NODES {
             checked += 1;
-            if checked <= MAX_NODES {
-                refusals.push(pre_filter.fit(node_info).err().or(lacks)?);
-            }
-        } else if cluster.could_ever_take(pod, &node_info.node) && cluster.is_open_to(pod, &node_info.node) {
-            refusals.extend(lacks);
+            let refusal = pre_filter.fit(node_info).err().or(lacks)?;
+            refusals.push(refusal);
+        } else if let Some(lacks) = lacks
+            && could_take_pod(&node_info.node)
+        {
+            refusals.push(lacks);
         }
     }
-    let telling = refusals.into_iter().min_by_key(|refusal| match refusal {
+    if let Some(refusal) = refusals.into_iter().min_by_key(telling_order) {
+        return Some(refusal);
+    }
+    if pod.constraints().diagnosis.has_neighbours_in_way {
+        return Some(Refusal::Neighbours);
+    }
+    let is_ruled_out_by_scheduler = cluster.node_infos().any(|node_info| could_take_pod(&node_info.node))
+        && reserved.as_ref().is_none_or(|nodes| !nodes.is_empty());
+    Some(if is_ruled_out_by_scheduler {
+        Refusal::Unschedulable { fellow: None }
+    } else {
+        Refusal::NoOpenNode
+    })
+}
+
+/// The lowest tells a user the most, as it comes from the node that is nearest to taking the pod. The second number
+/// breaks ties: the latest planned start goes first, and so does the node with the most left.
+fn telling_order(refusal: &Refusal) -> (u8, i64) {
+    match refusal {
         Refusal::Planned { start } => (0, -start.unwrap_or(0)),
         Refusal::KeptForReplacement => (0, 0),
         Refusal::Limit(_) | Refusal::Handover => (1, 0),
@@ -126,21 +150,7 @@ fn on_nodes(cluster: &Cluster, pre_filter: &PreFilterState, usable: &[&NodeInfo]
         Refusal::Displaced { .. } | Refusal::Neighbours => (2, 0),
         refusal if refusal.is_about_room() => (2, 0),
         _ => (4, 0),
-    });
-    let is_ruled_out_by_scheduler = || {
-        let mut nodes = cluster.node_infos().filter(|one| cluster.could_ever_take(pod, &one.node));
-        nodes.any(|one| cluster.is_open_to(pod, &one.node))
-            && reserved.as_ref().is_none_or(|nodes| !nodes.is_empty())
-    };
-    Some(telling.unwrap_or_else(|| {
-        if pod.constraints().diagnosis.has_neighbours_in_way {
-            Refusal::Neighbours
-        } else if is_ruled_out_by_scheduler() {
-            Refusal::Unschedulable { fellow: None }
-        } else {
-            Refusal::NoOpenNode
-        }
-    }))
+    }
 }
 
 /// Why a gang that starts whole waits, or `None` if this pod starts by itself. `suits` must accept each node
@@ -158,15 +168,19 @@ pub fn of_gang(
     };
     let shapes =
         || members.chunk_by(|a, b| a.is_like(b)).map(|alike| &alike[0]).take(unschedulable::MAX_SHAPES);
-    let by_fellow = || {
-        let fellow = shapes().find(|member| unschedulable::never_fits(cluster, member).is_some())?;
-        Some(Refusal::Unschedulable { fellow: Some(fellow.name.clone()) })
-    };
-    let never = unschedulable::never_fits(cluster, pod).or_else(by_fellow);
-    let alone =
-        || shapes().find_map(|member| PreFilterState::with(cluster, member, now, Pools::Ignored).err());
-    never
-        .or_else(|| unschedulable::gang_never_fits(cluster, &members, suits))
-        .or_else(alone)
-        .or_else(|| gate::for_gang(cluster, pools, pod, now))
+    if let Some(refusal) = unschedulable::never_fits(cluster, pod) {
+        return Some(refusal);
+    }
+    if let Some(member) = shapes().find(|member| unschedulable::never_fits(cluster, member).is_some()) {
+        return Some(Refusal::Unschedulable { fellow: Some(member.name.clone()) });
+    }
+    if let Some(refusal) = unschedulable::gang_never_fits(cluster, &members, suits) {
+        return Some(refusal);
+    }
+    for member in shapes() {
+        if let Err(refusal) = PreFilterState::with(cluster, member, now, Pools::Ignored) {
+            return Some(refusal);
+        }
+    }
+    gate::for_gang(cluster, pools, pod, now)
 }

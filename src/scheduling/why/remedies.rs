@@ -22,7 +22,8 @@ const LONGEST: Seconds = 366 * DAY;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Remedy {
-    /// A time limit with which it is gone by `end`. It would then run `inside` this magnetic reservation, if any.
+    /// A time limit with which the pod is gone by `end`. It would then run `inside` this magnetic reservation, if
+    /// any.
     GoneBy { end: Time, inside: Option<Name> },
     /// A time limit that its budget can fund.
     FundedFor(Seconds),
@@ -32,6 +33,7 @@ pub enum Remedy {
     Join(Name),
 }
 
+/// The remedies for a refusal, each of which has been tried on some of the `usable` nodes.
 pub fn of(
     cluster: &Cluster,
     pools: Pools,
@@ -56,7 +58,7 @@ pub fn of(
     };
     let mut remedies = Vec::new();
     if let Some((limit, placement)) =
-        longest(pod.limit.min(LONGEST), |limit| try_as(&|pod| pod.limit = limit))
+        longest_limit(pod.limit.min(LONGEST), |limit| try_as(&|pod| pod.limit = limit))
     {
         remedies.push(match refusal {
             Refusal::Limit(exceeded) if matches!(**exceeded, Exceeded::Amount { kind: Kind::Budget, .. }) => {
@@ -85,20 +87,24 @@ pub fn of(
 }
 
 /// The longest time limit, from a minute up to just below `refused`, with which the pod starts.
-fn longest(
+fn longest_limit(
     mut refused: Seconds,
     starts: impl Fn(Seconds) -> Option<Placement>,
 ) -> Option<(Seconds, Placement)> {
     if refused <= MINUTE {
         return None;
     }
-    let mut best = (MINUTE, starts(MINUTE)?);
-    while best.0 + 1 < refused {
-        let middle = best.0 + (refused - best.0) / 2;
+    let mut limit = MINUTE;
+    let mut placement = starts(MINUTE)?;
+    while limit + 1 < refused {
+        let middle = limit + (refused - limit) / 2;
         match starts(middle) {
-            Some(placement) => best = (middle, placement),
+            Some(found) => {
+                limit = middle;
+                placement = found;
+            }
             None => refused = middle,
         }
     }
-    Some(best)
+    Some((limit, placement))
 }

@@ -6,6 +6,7 @@ use crate::model::cluster::Cluster;
 use crate::model::node::Health;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
+use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 use crate::quota::check::Pools;
 use crate::scheduling::fit::PreFilterState;
@@ -24,29 +25,55 @@ pub fn obstacle(pre_filter: &PreFilterState, node_info: &NodeInfo) -> Option<Ref
     pre_filter.fit(node_info).err().or_else(|| pre_filter.lacks(node_info))
 }
 
+/// A time at which a node may get room. The fields are compared in order.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Change {
+    at: Time,
+    node: Name,
+    /// The UID of the pod that ends, or `None` if a reservation opens or closes.
+    ending_pod: Option<Name>,
+}
+
 /// When the pod could start if no other pod came first. It plays the cluster forward, as pods end and
-/// bookings open and close. The limits that a pool shares are not counted.
+/// reservations open and close. The limits that a pool shares are not counted.
 pub fn expected_start(mut cluster: Cluster, pod: &Arc<Pod>, now: Time) -> Option<Time> {
-    let mut events = Vec::new();
-    for node_info in cluster.node_infos().filter(|node_info| is_candidate(pod, node_info)) {
-        let ends = cluster.timed_pods(node_info, now).map(|timed| (timed.until, Some(timed.pod.uid.clone())));
-        let windows =
-            node_info.holds().iter().flat_map(|hold| hold.assignment.schedule.windows(now).take(OCCURRENCES));
-        let turns = windows.flat_map(|window| [(window.start, None), (window.released, None)]);
-        let ahead = ends.chain(turns).filter(|(at, _)| (now + 1..NEVER).contains(at));
-        events.extend(ahead.map(|(at, leaver)| (at, node_info.node.name.clone(), leaver)));
-    }
-    events.sort();
-    events.chunk_by(|a, b| a.0 == b.0).find_map(|events| {
-        let at = events[0].0;
-        for (_, node, leaver) in events {
-            if let Some(uid) = leaver {
-                cluster.set_pod(node, uid, None);
+    let changes = coming_changes(&cluster, pod, now);
+    for simultaneous in changes.chunk_by(|a, b| a.at == b.at) {
+        let at = simultaneous[0].at;
+        for change in simultaneous {
+            if let Some(uid) = &change.ending_pod {
+                cluster.set_pod(&change.node, uid, None);
             }
         }
         cluster.advance(at);
-        let pre_filter = PreFilterState::with(&cluster, pod, at, Pools::Ignored).ok()?;
-        let mut node_infos = events.iter().filter_map(|(_, node, _)| cluster.node_info(node));
-        node_infos.any(|node_info| obstacle(&pre_filter, node_info).is_none()).then_some(at)
-    })
+        let Ok(pre_filter) = PreFilterState::with(&cluster, pod, at, Pools::Ignored) else { continue };
+        let mut node_infos = simultaneous.iter().filter_map(|change| cluster.node_info(&change.node));
+        if node_infos.any(|node_info| obstacle(&pre_filter, node_info).is_none()) {
+            return Some(at);
+        }
+    }
+    None
+}
+
+/// The changes on the nodes that the pod could be offered, in order of time.
+fn coming_changes(cluster: &Cluster, pod: &Pod, now: Time) -> Vec<Change> {
+    let mut changes = Vec::new();
+    for node_info in cluster.node_infos().filter(|node_info| is_candidate(pod, node_info)) {
+        let mut add = |at: Time, ending_pod: Option<Name>| {
+            if (now + 1..NEVER).contains(&at) {
+                changes.push(Change { at, node: node_info.node.name.clone(), ending_pod });
+            }
+        };
+        for timed in cluster.timed_pods(node_info, now) {
+            add(timed.until, Some(timed.pod.uid.clone()));
+        }
+        for hold in node_info.holds() {
+            for window in hold.assignment.schedule.windows(now).take(OCCURRENCES) {
+                add(window.start, None);
+                add(window.released, None);
+            }
+        }
+    }
+    changes.sort();
+    changes
 }
