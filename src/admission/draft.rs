@@ -145,7 +145,7 @@ impl<'a> Draft<'a> {
     pub fn set_need(&mut self, tres: &Tres, amount: i64) {
         let needs = &mut self.pod_mut().constraints_mut().needs;
         match needs.binary_search_by(|(need, _)| need.cmp(tres)) {
-            Ok(index) => needs[index].1 = amount,
+            Ok(index) => needs[index] = (tres.clone(), amount),
             Err(index) => needs.insert(index, (tres.clone(), amount)),
         }
     }
@@ -174,7 +174,7 @@ impl<'a> Draft<'a> {
 
     /// Refuses the pod if we cannot tell how many GPUs its claims give, and so how many `key` should add.
     pub fn require_readable_claims(&self, key: &str) -> Result<(), Refused> {
-        let Some(cause) = self.open_ended_claims().and_then(|claims| claims.doubt.as_ref()) else {
+        let Some(cause) = self.open_ended_claims().and_then(|claims| claims.why_uncountable.as_ref()) else {
             return Ok(());
         };
         Err(Missing::Claim

@@ -10,8 +10,8 @@ use super::Cache;
 use crate::model::pod::Pod;
 use crate::model::settings::Profile;
 use crate::parse::Name;
-use crate::scheduling::filter::{ENOUGH, Feasible, Filtered, filter_nodes};
-use crate::scheduling::queue::turns::VOLUMES;
+use crate::scheduling::filter::{Approvals, ENOUGH, Feasible, Filtered, filter_nodes};
+use crate::scheduling::queue::turns::VOLUMES_TIMEOUT;
 use crate::scheduling::refusal::Refusal;
 
 impl Cache {
@@ -27,7 +27,9 @@ impl Cache {
         let mut filtered = match self.held_for_gang(pod) {
             Some(refusal) => Filtered::refusing(refusal, nodes),
             None => {
-                filter_nodes(&self.cluster, &self.usage, pod, nodes, self.leadership.is_settled(), self.now())
+                let approvals =
+                    if self.leadership.is_settled() { Approvals::AllKnown } else { Approvals::SomeUnknown };
+                filter_nodes(&self.cluster, &self.usage, pod, nodes, approvals, self.now())
             }
         };
         if filtered.best.is_empty() {
@@ -70,13 +72,14 @@ impl Cache {
             stored.constraints().has_volumes == pod.constraints().has_volumes
                 && stored.requests() == pod.requests()
         });
-        let keeps_room = is_as_stored && self.leadership.leads() && self.dispatcher().trusts_offer(&pod.uid);
+        let keeps_room =
+            is_as_stored && self.leadership.leads() && self.dispatcher().keeps_room_for_offer(&pod.uid);
         if keeps_room && self.assumed_pods.approved(&pod.uid).is_none() {
             let placed = placement.on(&self.cluster, &Name::from(*node), self.now());
             // The scheduler binds a pod's volumes to the node before it binds the pod, and a refusal would then
             // come too late. So offer only one node, and keep room on it for the pod.
             if could_be_refused && pod.constraints().has_volumes {
-                self.nominate(placed.clone(), VOLUMES);
+                self.nominate(placed.clone(), VOLUMES_TIMEOUT);
                 offered.truncate(1);
             }
             self.dispatcher().note_offer(placed);

@@ -39,8 +39,12 @@ impl Cache {
                 || self.has_stale_nomination(&waiting.pod))
                 && self.stored_as_waiting(&waiting.pod.uid).is_some()
         };
-        let mut pods: Vec<_> =
-            self.queue.troubled_pods().filter(needs_help).map(|waiting| waiting.pod.clone()).collect();
+        let mut pods: Vec<_> = self
+            .queue
+            .pods_needing_attention()
+            .filter(needs_help)
+            .map(|waiting| waiting.pod.clone())
+            .collect();
         pods.sort_unstable_by_key(|pod| (Reverse(pod.priority), pod.age()));
         pods
     }

@@ -106,8 +106,8 @@ impl Cache {
     }
 
     /// Call it when the write that tells a pod why it waits has failed.
-    pub fn tell_again(&mut self, uid: &str) {
-        self.queue.tell_again(uid);
+    pub fn forget_notice(&mut self, uid: &str) {
+        self.queue.forget_notice(uid);
     }
 
     /// The waiting pods of which we need to know where their volumes can be reached.
@@ -152,7 +152,7 @@ impl Cache {
 
     /// Refuses a binding that waited for an earlier start of its gang, if the gang has begun another since.
     pub(super) fn check_barrier(&self, pod: &Pod) -> Result<(), Denial> {
-        match self.queue.held_with(&self.cluster, &pod.uid) {
+        match self.queue.gang_size_at_barrier(&self.cluster, &pod.uid) {
             Some(pods) => Err(Refusal::GangWaits { pods }.into()),
             None => Ok(()),
         }

@@ -9,6 +9,7 @@ use crate::model::cluster::timed_pod::OVERDUE;
 use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Seconds, Time};
+use crate::quota::usage::LimitedPolicy;
 use crate::scheduling::evictions::{self, Eviction};
 use crate::scheduling::preemption::system::Author;
 use crate::status::summary::planned_pods;
@@ -68,8 +69,8 @@ impl Cache {
     }
 
     /// Whether [`Self::notices`] has more to look at.
-    pub fn has_untold(&mut self) -> bool {
-        self.dispatcher().has_untold()
+    pub fn has_pods_to_notify(&mut self) -> bool {
+        self.dispatcher().has_pods_to_notify()
     }
 
     /// The plans for later, in the order of the pods' names.
@@ -97,7 +98,7 @@ impl Cache {
         if let Some(settled_at) = self.leadership.lease().settled_at {
             times.push(now + settled_at.since(self.now.monotonic).as_secs() as Seconds);
         }
-        for (_, limits, usage) in self.usage.with_limits(&self.cluster) {
+        for LimitedPolicy { limits, policy_usage: usage, .. } in self.usage.with_limits(&self.cluster) {
             if !limits.budgets.is_empty() {
                 times.push(usage.horizon.reset);
             }

@@ -60,7 +60,7 @@ async fn annotate(ctx: &Context, pod: &Pod, annotation: &str, words: &str) {
         Patch::Merge(json!({"metadata": {"uid": pod.uid, "annotations": {keys::REASON: annotation}}}));
     let result = api.patch(&pod.name, &PatchParams::default(), &patch).await;
     if !succeeded("say why a pod waits", &result) && !is_stale(&result) {
-        ctx.lock().tell_again(&pod.uid);
+        ctx.lock().forget_notice(&pod.uid);
     }
 }
 

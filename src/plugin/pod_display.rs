@@ -10,7 +10,7 @@ use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::node::Node;
 use crate::model::node_info::PodState;
 use crate::model::pod::Pod;
-use crate::model::pod::diagnosis::{Diagnosis, our_reasons, scheduler_said};
+use crate::model::pod::diagnosis::{Diagnosis, our_reasons, scheduler_message};
 use crate::model::tres_list::show_tres;
 use crate::parse::time::{NEVER, Time};
 use crate::scheduling::unschedulable;
@@ -63,14 +63,16 @@ pub fn waiting<'a>(cluster: &Cluster, pod: &Arc<Pod>, object: &'a PodObject) -> 
         Some(reason) => {
             Waiting { word: reason.refusal.reason(), text: reason.refusal.to_string(), reason: Some(reason) }
         }
-        None => Waiting { word: schedulers_word(object), text: scheduler_said(object).into(), reason: None },
+        None => {
+            Waiting { word: schedulers_word(object), text: scheduler_message(object).into(), reason: None }
+        }
     }
 }
 
 /// Slurm's word for what the scheduler last said.
 fn schedulers_word(object: &PodObject) -> &str {
     let Some(condition) = object.condition("PodScheduled") else { return "None" };
-    let mut words: Vec<_> = our_reasons(scheduler_said(object)).collect();
+    let mut words: Vec<_> = our_reasons(scheduler_message(object)).collect();
     if Diagnosis::of(object).lacks_room {
         words.push("Resources");
     }

@@ -16,7 +16,7 @@ use crate::quota::ledger::{self, Shard, shard_of};
 use crate::quota::rate::count_in;
 use crate::quota::spending::{self, BudgetUse};
 use crate::quota::standings;
-use crate::quota::usage::{PolicyUsage, Usage};
+use crate::quota::usage::{LimitedPolicy, PolicyUsage, Usage};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Budget {
@@ -57,7 +57,7 @@ pub struct Standing {
 pub fn of(cluster: &Cluster, usage: &Usage, account: &Account) -> Result<Budget, String> {
     let labels = cluster.namespaces.get(&account.namespace).ok_or("there is no such namespace")?;
     let mut budget = Budget::default();
-    for (policy, limits, policy_usage) in usage.with_limits(cluster) {
+    for LimitedPolicy { policy, limits, policy_usage } in usage.with_limits(cluster) {
         let is_selected =
             policy.pods.as_ref().is_some_and(|rules| rules.selects_namespace(&account.namespace, labels));
         if !is_selected || cluster.settings.exempts(&account.namespace) {

@@ -28,7 +28,8 @@ pub fn clashes(
             continue;
         }
         for moment in &node_info.moments(now).list {
-            let active: Vec<_> = moment.active.iter().map(|&(index, _)| &node_info.holds()[index]).collect();
+            let active: Vec<_> =
+                moment.active.iter().map(|active| &node_info.holds()[active.index]).collect();
             if !active.iter().any(|hold| hold.reservation.name == reservation.name) {
                 continue;
             }

@@ -32,7 +32,7 @@ impl Job {
         let reservation = &*self.entry.reservation;
         let previous = self.entry.assignment.as_deref();
         let mut found = Found::default();
-        if !self.entry.is_booked_as_asked() {
+        if !self.entry.is_assigned_for_current_spec() {
             match booking::book_or_restore(cluster, reservation, previous, self.record.as_ref(), now) {
                 Ok(assignment) => return Found { assignment: Some(assignment), ..found },
                 Err(unmet) => found.unmet = Some(with_earliest_start(cluster, reservation, unmet, now)),

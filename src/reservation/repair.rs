@@ -141,7 +141,7 @@ fn left_by_earlier_holds(
     };
     let mut least = capacity;
     for moment in &node_info.moments(now).list {
-        let active = moment.active.iter().map(|&(index, _)| &holds[index]);
+        let active = moment.active.iter().map(|active| &holds[active.index]);
         if active.clone().any(|hold| hold.reservation.name == reservation.name) {
             let earlier: Vec<_> = active.filter(is_earlier).collect();
             least = least.min(left(capacity, load(resource, [].iter(), &earlier)));

@@ -50,7 +50,9 @@ pub fn path(peers: &Peers, endpoint: Endpoint, epoch: Epoch) -> String {
 
 /// The epoch in the `given` path, or `None` unless a replica made that path for this endpoint.
 pub fn epoch_of(peers: &Peers, endpoint: Endpoint, given: &str) -> Option<Epoch> {
-    let epoch = given.rsplit_once('/')?.1.split_once('-')?.0.parse().ok()?;
+    let (_, secret) = given.rsplit_once('/')?;
+    let (epoch, _signature) = secret.split_once('-')?;
+    let epoch = epoch.parse().ok()?;
     // Comparing MACs of the two paths keeps the time taken from showing how much of a guess was right.
     (peers.mac(given).as_ref() == peers.mac(&path(peers, endpoint, epoch)).as_ref()).then_some(epoch)
 }

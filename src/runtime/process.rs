@@ -49,7 +49,6 @@ pub fn exit_when_stuck(ctx: Arc<Context>) -> std::io::Result<()> {
 mod tests {
     /// The test runs itself again in a child process, which is the one that panics.
     #[test]
-    #[allow(clippy::panic)]
     fn a_panic_on_any_thread_ends_the_process() {
         if std::env::var_os("IS_CHILD").is_some() {
             super::exit_on_panic();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::model::cluster::Cluster;
 use crate::model::cluster::timed_pod::OVERDUE;
-use crate::model::gangs::{Gang, MemberState, TO_MEND, deadline};
+use crate::model::gangs::{Gang, MemberState, TIME_TO_REPLACE, deadline};
 use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::parse::time::{MINUTE, Seconds, Time};
@@ -62,11 +62,11 @@ impl BrokenGangs {
         let mut due = Vec::new();
         self.outlasting_until = None;
         for (key, gang) in cluster.gangs.iter() {
-            due.extend(gang.those(MemberState::Doomed).cloned());
+            due.extend(gang.in_state(MemberState::BeingEvicted).cloned());
             if let Some(until) = gang.outlasting_until() {
                 if until <= now {
                     due.extend(
-                        gang.those(MemberState::Outlasting).filter(|pod| !is_ending(pod, now)).cloned(),
+                        gang.in_state(MemberState::Outlasting).filter(|pod| !is_ending(pod, now)).cloned(),
                     );
                 } else if self.outlasting_until.is_none_or(|next| until < next) {
                     self.outlasting_until = Some(until);
@@ -91,7 +91,7 @@ impl BrokenGangs {
             let evicted_at = since + self.time_to_become_whole(key, gang);
             self.incomplete.insert(key.clone(), Incomplete { since, placed: gang.placed(), evicted_at });
             if evicted_at <= now {
-                due.extend(gang.those(MemberState::Placed).cloned());
+                due.extend(gang.in_state(MemberState::Placed).cloned());
             }
         }
         due
@@ -100,7 +100,7 @@ impl BrokenGangs {
     fn time_to_become_whole(&self, key: &Name, gang: &Gang) -> Seconds {
         let has_been_whole =
             self.seen_whole.contains(key) || (!self.starting.contains(key) && was_whole(gang));
-        if has_been_whole { TO_MEND } else { TO_START }
+        if has_been_whole { TIME_TO_REPLACE } else { TO_START }
     }
 
     pub fn next_event(&self) -> Option<Time> {
@@ -116,6 +116,6 @@ fn is_ending(pod: &Pod, now: Time) -> bool {
 /// Whether a gang whose start we did not see has been whole. A gang starts only once all its pods exist, so a pod
 /// that was created after the first binding replaces another.
 fn was_whole(gang: &Gang) -> bool {
-    let began = gang.those(MemberState::Placed).filter_map(|pod| pod.bound).min();
+    let began = gang.in_state(MemberState::Placed).filter_map(|pod| pod.bound).min();
     began.is_some_and(|began| gang.needed().all(|pod| pod.created > began))
 }

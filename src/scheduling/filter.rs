@@ -66,18 +66,23 @@ impl<'n> Filtered<'n> {
     }
 }
 
+/// What this replica knows of the bindings that were approved and are not yet written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Approvals {
+    /// It leads, and nothing that an earlier leader approved can still be written.
+    AllKnown,
+    /// So it refuses every contested placement.
+    SomeUnknown,
+}
+
 /// The extender's answer. A GPU pod is offered one node, which spares the scheduler all scoring. A pod that
 /// prefers some nodes to others is offered all that packing alone would tell apart.
-///
-/// Contested placements are refused unless `is_settled`, which says that this replica leads and knows of every
-/// approved binding.
-#[expect(clippy::fn_params_excessive_bools, reason = "the callers pass on a fact of the same name")]
 pub fn filter_nodes<'n>(
     cluster: &Cluster,
     usage: &Usage,
     pod: &Arc<Pod>,
     nodes: impl Iterator<Item = &'n str> + Clone,
-    is_settled: bool,
+    approvals: Approvals,
     now: Time,
 ) -> Filtered<'n> {
     let pre_filter = match PreFilterState::new(cluster, usage, pod, now) {
@@ -85,7 +90,8 @@ pub fn filter_nodes<'n>(
         Err(refusal) => return Filtered::refusing(refusal, nodes),
     };
     let enough = nodes_to_offer(pod);
-    let search = Search { cluster, pre_filter: &pre_filter, enough, is_settled };
+    let search =
+        Search { cluster, pre_filter: &pre_filter, enough, is_settled: approvals == Approvals::AllKnown };
     let unknown = NodeInfo::default();
     let with_info = |node| (node, cluster.node_info(node).unwrap_or(&unknown));
     let keeps_to_its_turn = enough == 1 || pod.gang.is_some();

@@ -45,7 +45,7 @@ pub fn members(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Result<Vec<Arc<Pod>>
     if missing == 0 {
         return None;
     }
-    let others = gang.those(MemberState::Waiting).filter(|other| other.uid != pod.uid);
+    let others = gang.in_state(MemberState::Waiting).filter(|other| other.uid != pod.uid);
     let counts = |member: &&Arc<Pod>| !member.constraints().gated && !gang.is_late_launcher(member);
     let mut members: Vec<_> = others.chain([pod]).filter(counts).collect();
     if members.len() < missing {

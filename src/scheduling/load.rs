@@ -29,7 +29,10 @@ pub(super) fn active_holds<'a>(
     node_info: &'a NodeInfo,
     moment: &Moment,
 ) -> impl Iterator<Item = ActiveHold<'a>> {
-    moment.active.iter().map(|&(index, start)| ActiveHold { hold: &node_info.holds()[index], start })
+    moment
+        .active
+        .iter()
+        .map(|active| ActiveHold { hold: &node_info.holds()[active.index], start: active.start })
 }
 
 /// How much of a resource these pods and active holds take together.

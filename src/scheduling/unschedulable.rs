@@ -22,7 +22,7 @@ pub const MAX_SHAPES: usize = 16;
 
 /// Why no node could take the pod even if it were empty and up, if that is so.
 pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {
-    if pod.claims.as_ref().is_some_and(|claims| claims.doubt.is_some()) {
+    if pod.claims.as_ref().is_some_and(|claims| claims.why_uncountable.is_some()) {
         return uncountable(cluster, pod);
     }
     let variants = with_tiers(cluster, pod).ok()?;

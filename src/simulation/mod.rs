@@ -182,7 +182,7 @@ impl Simulation {
         self.next_tick = self.cache.next_event().min(self.next_eviction.unwrap_or(NEVER));
         // The controllers run once a second, so they may see a change only in the second after it.
         let has_changed = self.api.writes != writes_before;
-        if has_changed || (self.explains_waits && self.cache.has_untold()) {
+        if has_changed || (self.explains_waits && self.cache.has_pods_to_notify()) {
             self.next_tick = self.now + 1;
         }
     }

@@ -144,7 +144,7 @@ impl Simulation {
             }
             _ => Vec::new(),
         };
-        let is_done = entry.is_booked_as_asked() && faulty.is_empty();
+        let is_done = entry.is_assigned_for_current_spec() && faulty.is_empty();
         if is_done || !self.cache.leadership().is_settled() || stored.failed_at == Some(cluster.changes()) {
             return None;
         }

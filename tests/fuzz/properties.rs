@@ -26,7 +26,7 @@ use gres_operator::plugin::scontrol::Words;
 use gres_operator::reservation::booking;
 use gres_operator::sandbox::build;
 use gres_operator::scheduling::evictions;
-use gres_operator::scheduling::filter::{Feasible, filter_nodes};
+use gres_operator::scheduling::filter::{Approvals, Feasible, filter_nodes};
 use gres_operator::simulation::offline;
 use gres_operator::status::reservation::assess;
 use gres_operator::status::summary;
@@ -186,8 +186,15 @@ fn pod(text: &str) -> Parsed<()> {
     assert_eq!(json!(second.spec), json!(first.spec));
 
     let pod = Arc::new(CLUSTER.parse_unplaced_pod(&first));
-    for Feasible { node, placement } in
-        filter_nodes(&CLUSTER, CACHE.usage(), &pod, ["n1", "n2", "n3", "d1"].into_iter(), true, NOW).best
+    for Feasible { node, placement } in filter_nodes(
+        &CLUSTER,
+        CACHE.usage(),
+        &pod,
+        ["n1", "n2", "n3", "d1"].into_iter(),
+        Approvals::AllKnown,
+        NOW,
+    )
+    .best
     {
         assert!(placement.inside.is_none() || pod.namespace == "lab");
         placement.annotations(&CLUSTER, node);

@@ -170,5 +170,5 @@ fn what_a_shard_and_a_status_hold() {
     let cluster = world.cache.cluster();
     let (limits, book) =
         (cluster.policy("p").unwrap().limits().unwrap(), &world.cache.usage().by_policy["p"]);
-    assert_eq!((spending::usage(cluster, limits, book).len(), book.pods.len()), (1000, 1001));
+    assert_eq!((spending::usage_rows(cluster, limits, book).len(), book.pods.len()), (1000, 1001));
 }

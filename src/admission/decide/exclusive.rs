@@ -78,7 +78,7 @@ pub fn take_a_node(draft: &mut Draft) -> Result<(), Refused> {
             None => choose(draft)?,
         };
     for (resource, amount) in node_info.exclusive_requests(&cluster.catalog).iter() {
-        if node_info.node.gpu(resource).is_none_or(|gpu| cluster.can_request_rest(&as_submitted, gpu)) {
+        if node_info.node.gpu(resource).is_none_or(|gpu| cluster.can_request_remaining(&as_submitted, gpu)) {
             draft.raise(resource, amount, RULE)?;
         } else if draft.amounts().get(resource) < amount && draft.open_ended_claims().is_none() {
             draft.note(format!(

@@ -97,7 +97,7 @@ pub fn gate(draft: &Draft, route: &Route) -> Option<Refusal> {
         return by_rule;
     }
     let is_far_back =
-        !pod.constraints().gated && request.queue.shows_enough_like(cluster, || as_routed(draft));
+        !pod.constraints().gated && request.queue.has_enough_visible_pods_like(cluster, || as_routed(draft));
     is_far_back.then_some(Refusal::Queued)
 }
 

@@ -174,7 +174,7 @@ fn status_of(cache: &Cache, name: &str, stored: &Stored<PolicyStatus>) -> Option
         // If part of the ledger cannot be read, keep the last figures, so that its usage is
         // not shown as zero.
         status.usage = if policy_usage.damaged.is_empty() {
-            spending::usage(cluster, limits, policy_usage)
+            spending::usage_rows(cluster, limits, policy_usage)
         } else {
             stored.status.usage.clone()
         };

@@ -123,7 +123,7 @@ impl Cache {
         let is_unknown = |waiting: &&QueuedPod| {
             now.since(waiting.since) > WRITE_WINDOW && waiting.pod.constraints().arrival.is_none()
         };
-        let unknown = self.queue.troubled_pods().filter(is_unknown);
+        let unknown = self.queue.pods_needing_attention().filter(is_unknown);
         let uids: Vec<_> = unknown.map(|waiting| waiting.pod.uid.clone()).collect();
         for uid in uids {
             self.dispatcher().remove(&uid, None);

@@ -108,7 +108,9 @@ impl Cache {
     /// Forgets the approvals of a GpuBooking that is gone, or whose `new` entry is booked as approved or later.
     fn forget_settled_approvals(&mut self, name: &Name, new: Option<&ReservationInfo>) {
         let is_settled = |approved: &Reservation| match new {
-            Some(new) => new.is_booked_as_asked() && new.reservation.generation >= approved.generation,
+            Some(new) => {
+                new.is_assigned_for_current_spec() && new.reservation.generation >= approved.generation
+            }
             None => true,
         };
         self.approved_bookings.retain(|ApprovedBooking { entry, .. }| {

@@ -81,12 +81,12 @@ impl Cache {
             return Ok(pod);
         }
         if let Some(claims) = &pod.claims
-            && let Some(Allocation { claimed, doubt, .. }) = self.allocation_on(&pod, node)
+            && let Some(Allocation { claimed, why_uncountable, .. }) = self.allocation_on(&pod, node)
         {
             let mut allocated = Pod::clone(&pod);
             allocated.set_claims(PodClaims {
                 claimed,
-                doubt,
+                why_uncountable,
                 basis: Basis::Allocation,
                 ..PodClaims::clone(claims)
             });
@@ -144,7 +144,11 @@ impl Cache {
         refused.retain(|earlier| earlier.node.as_ref() != Some(node));
         let excess = refused.len().saturating_sub(MAX_REMEMBERED - 1);
         refused.drain(..excess);
-        refused.push(Allocation { node: Some(node.clone()), claimed, doubt: claims.doubt.clone() });
+        refused.push(Allocation {
+            node: Some(node.clone()),
+            claimed,
+            why_uncountable: claims.why_uncountable.clone(),
+        });
         self.claim_index.refused_at.insert(pod.uid.clone(), self.now.monotonic);
         self.recount(vec![pod.uid.clone()]);
     }

@@ -9,6 +9,7 @@ use crate::model::policy::pools::PoolId;
 use crate::parse::Name;
 use crate::parse::tres::Tres;
 use crate::quota::spending;
+use crate::quota::usage::LimitedPolicy;
 use crate::runtime::context::Context;
 use crate::runtime::events::NewEvent;
 
@@ -48,7 +49,7 @@ impl Budgets {
         let cluster = cache.cluster();
         let mut nearly_spent = HashSet::new();
         let mut events = Vec::new();
-        for (policy, limits, policy_usage) in cache.usage().with_limits(cluster) {
+        for LimitedPolicy { policy, limits, policy_usage } in cache.usage().with_limits(cluster) {
             let Some(stored) = cache.objects().policies.get(&policy.name) else { continue };
             let budget_uses = spending::budget_uses(cluster, limits, policy_usage);
             for budget_use in budget_uses.filter(spending::BudgetUse::is_nearly_spent) {

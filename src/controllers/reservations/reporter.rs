@@ -126,7 +126,7 @@ fn changed_backup_record(objects: &Objects, observation: &Observation) -> Option
     let entry = observation.entry;
     let Backup { digest, record: old } = objects.backups.get(&entry.reservation.name)?;
     let awaits_restore = entry.assignment.is_none() && old.is_some();
-    let awaits_edit = entry.assignment.is_some() && !entry.is_booked_as_asked();
+    let awaits_edit = entry.assignment.is_some() && !entry.is_assigned_for_current_spec();
     if awaits_restore || awaits_edit || objects.reservations.get(&entry.reservation.name)?.invalid.is_some() {
         return None;
     }

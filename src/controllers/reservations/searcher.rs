@@ -118,7 +118,7 @@ impl Searcher {
             Some(assignment) => self.faults.due(cluster, reservation, assignment, now),
             None => Vec::new(),
         };
-        let is_booked = entry.is_booked_as_asked();
+        let is_booked = entry.is_assigned_for_current_spec();
         if is_booked && faulty.is_empty() {
             self.failed = None;
             return None;
@@ -172,7 +172,7 @@ fn check_allowance(
     found: &Found,
 ) -> Result<(), String> {
     let Some(assignment) = &found.assignment else { return Ok(()) };
-    let is_new = !job.entry.is_booked_as_asked() && !was_booked(job.record.as_ref());
+    let is_new = !job.entry.is_assigned_for_current_spec() && !was_booked(job.record.as_ref());
     if is_new && reservation.grant.is_some() && assignment.generation == reservation.generation {
         cache.update_usage();
         allowance::check(cache.cluster(), cache.usage(), &job.entry, assignment, cache.now())?;

@@ -32,7 +32,7 @@ impl Cluster {
             return pod;
         }
         let old = pod.claims.as_deref().cloned().unwrap_or_default();
-        let mut claims = PodClaims { estimate: Estimate::default(), doubt: None, ..old };
+        let mut claims = PodClaims { estimate: Estimate::default(), why_uncountable: None, ..old };
         let allocation =
             if pod.node.is_some() { self.allocation_of(&pod, ExtendedClaimUse::InUse) } else { None };
         if let Some(claimed) = settled_gpus(claims.recorded.as_ref(), allocation) {
@@ -110,7 +110,7 @@ impl Cluster {
                     "it was allocated device {device} of {}, which no node's ResourceSlice lists as a kind of GPU that we know",
                     pool.driver.name()
                 );
-                allocation.doubt = Some(message.into());
+                allocation.why_uncountable = Some(message.into());
             }
         }
         allocation
@@ -123,7 +123,7 @@ impl Cluster {
         for reference in &claims.references {
             match self.estimate_claim(pod, reference) {
                 Ok(claim) => estimate.claims.push(claim),
-                Err(cause) => claims.doubt = Some(cause),
+                Err(cause) => claims.why_uncountable = Some(cause),
             }
         }
         for (resource, count) in pod.requests().extended().filter(|(resource, _)| self.is_alias(resource)) {
@@ -225,7 +225,7 @@ impl Cluster {
 fn settled_gpus(recorded: Option<&Claimed>, allocation: Option<Allocation>) -> Option<Claimed> {
     let Some(recorded) = recorded else { return allocation.map(|allocation| allocation.claimed) };
     // The record is too low if a claim was remade just as the pod was approved.
-    if let Some(Allocation { claimed, doubt: None, .. }) = allocation
+    if let Some(Allocation { claimed, why_uncountable: None, .. }) = allocation
         && gpu_count(&claimed.gpus) > gpu_count(&recorded.gpus)
     {
         return Some(claimed);

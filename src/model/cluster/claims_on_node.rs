@@ -16,7 +16,8 @@ use crate::parse::Name;
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub enum ClaimObstacle {
     /// The GPUs cannot be counted, for this reason.
-    Doubt(Name),
+    #[serde(rename = "Doubt")]
+    Uncountable(Name),
     NoSuchDevices,
     /// The node has this resource only through DRA, and no DeviceClass maps it.
     Unmapped(Name),
@@ -28,7 +29,7 @@ pub enum ClaimObstacle {
 impl fmt::Display for ClaimObstacle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Doubt(cause) => write!(f, "the pod's GPUs cannot be counted: {cause}"),
+            Self::Uncountable(cause) => write!(f, "the pod's GPUs cannot be counted: {cause}"),
             Self::NoSuchDevices => {
                 f.write_str("the node's ResourceSlices list no GPU of a kind that we know and the pod claims")
             }
@@ -86,14 +87,14 @@ impl Cluster {
         }
         let no_claims = PodClaims::default();
         let claims = pod.claims.as_deref().unwrap_or(&no_claims);
-        if let Some(cause) = &claims.doubt {
-            return Err(ClaimObstacle::Doubt(cause.clone()));
+        if let Some(cause) = &claims.why_uncountable {
+            return Err(ClaimObstacle::Uncountable(cause.clone()));
         }
         let (mut claimed, basis) = if claims.basis == Basis::Allocation {
             (claims.claimed.clone(), Basis::Allocation)
         } else if let Some(refused) = self.refused_allocation_on(pod, node) {
-            if let Some(cause) = &refused.doubt {
-                return Err(ClaimObstacle::Doubt(cause.clone()));
+            if let Some(cause) = &refused.why_uncountable {
+                return Err(ClaimObstacle::Uncountable(cause.clone()));
             }
             // A scheduler would most likely allocate the same again.
             (refused.claimed.clone(), Basis::Allocation)
@@ -133,7 +134,7 @@ impl Cluster {
 
     /// Whether admission can give an exclusive pod the rest of these GPUs by raising its requests. If not,
     /// the pod holds and pays for them all the same, as no other pod may join it on its node.
-    pub fn can_request_rest(&self, pod: &Pod, gpu: &Gpu) -> bool {
+    pub fn can_request_remaining(&self, pod: &Pod, gpu: &Gpu) -> bool {
         let asks_for_all = pod.claims.as_ref().is_some_and(|claims| claims.estimate.asks_for_all());
         !(asks_for_all && gpu.source.has_dra()) && self.name_to_request(gpu).is_some()
     }
@@ -148,7 +149,7 @@ impl Cluster {
         let whole =
             node_info.map_or_else(|| node.installed.clone(), |info| info.exclusive_requests(&self.catalog));
         let requests = pod.requests();
-        for gpu in node.gpus.iter().filter(|gpu| !self.can_request_rest(pod, gpu)) {
+        for gpu in node.gpus.iter().filter(|gpu| !self.can_request_remaining(pod, gpu)) {
             let resource = &gpu.resource;
             let already_has =
                 requests.get(resource) - claimed.replaces.get(resource) + claimed.gpus.get(resource);

@@ -150,7 +150,7 @@ impl Cluster {
     }
 
     /// The nodes that exist, in order of name.
-    pub fn node_infos(&self) -> impl Iterator<Item = &NodeInfo> {
+    pub fn node_infos(&self) -> impl Iterator<Item = &NodeInfo> + Clone {
         self.node_infos.values().map(Arc::as_ref).filter(|node_info| node_info.node.health != Health::Absent)
     }
 
@@ -233,7 +233,7 @@ impl Cluster {
 
     /// Whether an exclusive pod that still waits may have been approved for this node by an earlier leader.
     /// The binding of such a pod may not have been written yet.
-    pub fn may_be_given_whole(&self, node_info: &NodeInfo) -> bool {
+    pub fn may_be_approved_for_exclusive_pod(&self, node_info: &NodeInfo) -> bool {
         if !self.has_exclusive_pods() {
             return false;
         }

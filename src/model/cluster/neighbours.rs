@@ -9,7 +9,9 @@ use crate::model::pod::anti_affinity::Neighbour;
 impl Cluster {
     /// Whether a host port, or the anti-affinity of either, keeps the two pods from sharing the node.
     pub fn are_kept_apart(&self, one: &Pod, other: &Pod, node: &Node) -> bool {
-        one.port_shared_with(other).is_some() || self.shuns(one, other, node) || self.shuns(other, one, node)
+        one.port_shared_with(other).is_some()
+            || self.anti_affinity_excludes(one, other, node)
+            || self.anti_affinity_excludes(other, one, node)
     }
 
     /// Whether an anti-affinity keeps this waiting pod from one of the node's pods.
@@ -20,29 +22,32 @@ impl Cluster {
         if pod.constraints().diagnosis.has_neighbours_in_way {
             return self.has_any_neighbour_in_way(pod, node_info);
         }
-        let is_excluded =
-            |other: &PodInfo| other.takes_room() && self.shuns(pod, &other.pod, &node_info.node);
+        let is_excluded = |other: &PodInfo| {
+            other.takes_room() && self.anti_affinity_excludes(pod, &other.pod, &node_info.node)
+        };
         pod.anti_affinity.is_some() && node_info.pods().iter().any(is_excluded)
     }
 
     /// Like [`Self::has_neighbour_in_way`], but the terms of the node's pods always count.
     pub fn has_any_neighbour_in_way(&self, pod: &Pod, node_info: &NodeInfo) -> bool {
         let node = &node_info.node;
-        let is_in_way = |other: &Pod| self.shuns(pod, other, node) || self.shuns(other, pod, node);
+        let is_in_way = |other: &Pod| {
+            self.anti_affinity_excludes(pod, other, node) || self.anti_affinity_excludes(other, pod, node)
+        };
         node_info.pods().iter().any(|pod_info| pod_info.takes_room() && is_in_way(&pod_info.pod))
     }
 
     /// How many of `count` pods like this one the empty cluster could take, given their anti-affinity to each other.
     pub fn places_apart(&self, pod: &Pod, count: usize) -> usize {
         let Some(anti_affinity) = &pod.anti_affinity else { return count };
-        let nodes: Vec<_> = self.node_infos().map(|node_info| &*node_info.node).collect();
+        let nodes = self.node_infos().map(|node_info| &*node_info.node);
         let is_usable =
             |node: &&Node| pod.constraints().affinity.selects(node) && self.could_ever_take(pod, node);
-        anti_affinity.places_among(nodes.into_iter().filter(is_usable), count)
+        anti_affinity.places_among(nodes.filter(is_usable), count)
     }
 
     /// Whether the anti-affinity of `pod` rules out `other` on this node.
-    pub fn shuns(&self, pod: &Pod, other: &Pod, node: &Node) -> bool {
+    pub fn anti_affinity_excludes(&self, pod: &Pod, other: &Pod, node: &Node) -> bool {
         let Some(anti_affinity) = &pod.anti_affinity else { return false };
         let neighbour = Neighbour {
             // Labels are kept only of the pods that we govern.

@@ -19,7 +19,7 @@ use crate::parse::Name;
 use crate::parse::time::{MINUTE, NEVER, Seconds, Time};
 
 /// How long a gang may lack a pod before its work so far is given up. A Job retries a pod within 10 minutes.
-pub const TO_MEND: Seconds = 15 * MINUTE;
+pub const TIME_TO_REPLACE: Seconds = 15 * MINUTE;
 
 /// The facts about a gang that the queue asks for. They are worked out again whenever a member changes.
 #[derive(Clone, Debug, Default)]
@@ -60,7 +60,7 @@ fn has_gpus(pod: &Pod) -> bool {
 
 impl Gang {
     /// The members that are in this state.
-    pub fn those(&self, state: MemberState) -> impl Iterator<Item = &Arc<Pod>> + Clone {
+    pub fn in_state(&self, state: MemberState) -> impl Iterator<Item = &Arc<Pod>> + Clone {
         self.members.values().filter(move |member| member.state == state).map(|member| &member.pod)
     }
 
@@ -71,7 +71,7 @@ impl Gang {
 
     /// The members in this state that count towards the gang's size.
     fn counted(&self, state: MemberState) -> impl Iterator<Item = &Arc<Pod>> + Clone {
-        self.those(state).filter(|pod| !self.is_late_launcher(pod))
+        self.in_state(state).filter(|pod| !self.is_late_launcher(pod))
     }
 
     /// Whether this member has no GPUs, and came when the gang already had all of its pods.
@@ -84,7 +84,7 @@ impl Gang {
         if has_gpus(pod) {
             return false;
         }
-        let waiting_workers = self.those(MemberState::Waiting).filter(|member| has_gpus(member)).count();
+        let waiting_workers = self.in_state(MemberState::Waiting).filter(|member| has_gpus(member)).count();
         // While a new leader lists the pods, a pod that has its node may be the one that fills a seeming vacancy.
         let to_be_replaced = if state == MemberState::Waiting { self.vacancies().count() } else { 0 };
         let has_all_workers =
@@ -94,7 +94,7 @@ impl Gang {
 
     /// The members that wait or run.
     pub fn live(&self) -> impl Iterator<Item = &Arc<Pod>> + Clone {
-        self.those(MemberState::Waiting).chain(self.those(MemberState::Placed))
+        self.in_state(MemberState::Waiting).chain(self.in_state(MemberState::Placed))
     }
 
     pub fn placed(&self) -> usize {
@@ -143,7 +143,7 @@ impl Gang {
 
     /// The waiting pods that the gang needs.
     pub fn needed(&self) -> impl Iterator<Item = &Arc<Pod>> + Clone {
-        self.those(MemberState::Waiting).filter(|pod| !pod.constraints().gated && self.needs(pod))
+        self.in_state(MemberState::Waiting).filter(|pod| !pod.constraints().gated && self.needs(pod))
     }
 
     /// [`Self::missing`], with this pod among the waiting ones.
@@ -170,7 +170,7 @@ impl Gang {
     /// The members that this run has lost and not yet replaced on a node, the latest first. Each comes with
     /// the time of its loss.
     pub fn losses(&self) -> Vec<(Time, &Arc<Pod>)> {
-        let run_began = self.those(MemberState::Placed).filter_map(|pod| pod.bound).min().unwrap_or(NEVER);
+        let run_began = self.in_state(MemberState::Placed).filter_map(|pod| pod.bound).min().unwrap_or(NEVER);
         let mut losses = self.lost();
         // A pod whose time limit and grace period were over when this run began is of an earlier run, however
         // late we heard of its end.
@@ -190,15 +190,15 @@ impl Gang {
 
     /// The time from which a replacement would come too late: another member has reached its time limit, or
     /// the gang has been given up.
-    pub fn too_late_at(&self) -> Time {
-        let ends = self.those(MemberState::Placed).map(|pod| deadline(pod));
-        let given_up = self.losses().into_iter().map(|(lost_at, _)| lost_at + TO_MEND);
+    pub fn replacement_deadline(&self) -> Time {
+        let ends = self.in_state(MemberState::Placed).map(|pod| deadline(pod));
+        let given_up = self.losses().into_iter().map(|(lost_at, _)| lost_at + TIME_TO_REPLACE);
         ends.chain(given_up).min().unwrap_or(NEVER)
     }
 
     /// When the members that outlast their run are evicted, unless their own time limit ends them first.
     pub fn outlasting_until(&self) -> Option<Time> {
-        Some(self.timed_out_at? + TO_MEND)
+        Some(self.timed_out_at? + TIME_TO_REPLACE)
     }
 
     /// All the lost members that we remember, the latest first. Each comes with the time of its loss.
@@ -254,11 +254,11 @@ impl Gang {
     /// Marks every member that has a node as one that we are evicting.
     pub(super) fn begin_eviction(&mut self) {
         for member in self.members.values_mut().filter(|member| member.keeps_node()) {
-            member.state = MemberState::Doomed;
+            member.state = MemberState::BeingEvicted;
         }
     }
 
-    /// Forgets the lost and the deleted members, once no member has waited or run for [`TO_MEND`]. Returns the
+    /// Forgets the lost and the deleted members, once no member has waited or run for [`TIME_TO_REPLACE`]. Returns the
     /// UIDs of the lost ones.
     pub(super) fn forget_if_idle(&mut self, now: Time) -> Vec<Name> {
         let is_idle = self.on_nodes().next().is_none() && self.summary.waiting == 0;
@@ -267,7 +267,7 @@ impl Gang {
             return Vec::new();
         }
         let idle_since = *self.idle_since.get_or_insert(now);
-        if now <= idle_since + TO_MEND {
+        if now <= idle_since + TIME_TO_REPLACE {
             return Vec::new();
         }
         self.idle_since = None;
@@ -319,7 +319,7 @@ impl Gang {
 
     fn summarise(&self) -> Summary {
         let missing = self.live().next().map_or(0, |pod| self.missing_with(pod));
-        let ungated = self.those(MemberState::Waiting).filter(|pod| !pod.constraints().gated);
+        let ungated = self.in_state(MemberState::Waiting).filter(|pod| !pod.constraints().gated);
         let mut waiting: Vec<_> = ungated.clone().filter(|pod| !self.is_late_launcher(pod)).collect();
         let first_spare = if missing > 0 && waiting.len() > missing {
             let (_needed, spare, _younger) = waiting.select_nth_unstable_by_key(missing, |pod| pod.age());
@@ -327,8 +327,8 @@ impl Gang {
         } else {
             None
         };
-        let placed = self.those(MemberState::Placed).count();
-        let holds_gpus = self.those(MemberState::Placed).any(|pod| has_gpus(pod));
+        let placed = self.in_state(MemberState::Placed).count();
+        let holds_gpus = self.in_state(MemberState::Placed).any(|pod| has_gpus(pod));
         let uses_gpus = self.members.values().any(|member| has_gpus(&member.pod));
         let have_run = self.members.values().filter(|member| member.state != MemberState::Waiting);
         Summary {

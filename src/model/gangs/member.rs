@@ -14,7 +14,7 @@ pub enum MemberState {
     /// The pod had a node, and failed or was deleted at this time.
     Lost(Time),
     /// The pod still has its node, but we are evicting the gang.
-    Doomed,
+    BeingEvicted,
     /// The pod still has its node, but the gang's run is over.
     Outlasting,
 }

@@ -7,7 +7,7 @@ mod member;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-pub use self::gang::{Gang, TO_MEND};
+pub use self::gang::{Gang, TIME_TO_REPLACE};
 use self::member::Member;
 pub use self::member::{MemberState, deadline};
 use super::pod::Pod;
@@ -63,8 +63,8 @@ impl Gangs {
         let Some(membership) = &pod.gang else { return };
         let old_state = self.member(&pod.uid).map(|member| member.state);
         let state = match (old_state, state) {
-            (Some(MemberState::Doomed), MemberState::Placed) => MemberState::Doomed,
-            (Some(MemberState::Doomed), MemberState::Lost(_)) => return self.remove(&pod.uid),
+            (Some(MemberState::BeingEvicted), MemberState::Placed) => MemberState::BeingEvicted,
+            (Some(MemberState::BeingEvicted), MemberState::Lost(_)) => return self.remove(&pod.uid),
             (Some(MemberState::Lost(_)), MemberState::Lost(_)) => return,
             (Some(MemberState::Placed), MemberState::Lost(at)) => {
                 MemberState::Lost(self.time_of_loss(pod, at))
@@ -84,7 +84,7 @@ impl Gangs {
     /// same run as the lost pod, so the loss is dated no earlier than the gang's latest binding.
     fn time_of_loss(&self, pod: &Pod, failed_at: Time) -> Time {
         let Some(gang) = self.of(pod) else { return failed_at };
-        let bindings = gang.those(MemberState::Placed).filter_map(|member| member.bound);
+        let bindings = gang.in_state(MemberState::Placed).filter_map(|member| member.bound);
         bindings.fold(failed_at, Time::max)
     }
 
@@ -115,7 +115,7 @@ impl Gangs {
     pub fn note_evicted(&mut self, uid: &str) {
         // Only the first eviction marks the others. By the time that they follow, the first pod may have a
         // replacement, which is not to go too.
-        let is_first = self.member(uid).is_some_and(|member| member.state != MemberState::Doomed);
+        let is_first = self.member(uid).is_some_and(|member| member.state != MemberState::BeingEvicted);
         if is_first && let Some(gang) = self.gang_of_mut(uid) {
             gang.begin_eviction();
         }

@@ -28,7 +28,7 @@ pub struct PodClaims {
     /// What the claims ask for. This is dropped once they are allocated and the pod has a node.
     pub estimate: Estimate,
     /// Why the pod's GPUs cannot be counted, if that is so.
-    pub doubt: Option<Name>,
+    pub why_uncountable: Option<Name>,
 }
 
 /// One entry of the pod's `spec.resourceClaims`. The claim and the template are given by [`dra::key`].
@@ -100,7 +100,7 @@ pub struct Allocation {
     pub node: Option<Name>,
     pub claimed: Claimed,
     /// A message about a device that we cannot identify. That device is counted as a whole GPU.
-    pub doubt: Option<Name>,
+    pub why_uncountable: Option<Name>,
 }
 
 /// What a pod's claims ask for.
@@ -168,7 +168,9 @@ impl PodClaims {
     /// Whether the claims may give more GPUs than [`Estimate::least`], by an amount that nothing yet tells.
     pub fn is_open_ended(&self) -> bool {
         self.basis != Basis::Allocation
-            && (self.doubt.is_some() || self.estimate.has_unknown_driver || self.estimate.asks_for_all())
+            && (self.why_uncountable.is_some()
+                || self.estimate.has_unknown_driver
+                || self.estimate.asks_for_all())
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Diagnosis {
     /// A scheduler has tried the pod, and found it no node.
     pub is_unschedulable: bool,
     /// The message quotes the extender, so some node passed the scheduler's own filters.
-    pub quotes_us: bool,
+    pub quotes_extender: bool,
     /// On some node, a lack of room is the pod's only obstacle.
     pub lacks_room: bool,
     /// On some node, the room that the pod lacks is DRA devices.
@@ -41,16 +41,16 @@ pub struct Diagnosis {
 
 impl Diagnosis {
     /// Whether only something that we cannot see keeps the pod waiting, so that no room would help it.
-    pub fn is_beyond_us(&self) -> bool {
-        self.unseen.is_some() && !self.lacks_room && !self.quotes_us
+    pub fn has_only_unseen_obstacles(&self) -> bool {
+        self.unseen.is_some() && !self.lacks_room && !self.quotes_extender
     }
 
     pub fn of(object: &PodObject) -> Self {
-        let message = scheduler_said(object);
+        let message = scheduler_message(object);
         let scheduled = object.condition("PodScheduled");
         Self {
             is_unschedulable: scheduled.is_some_and(|condition| condition.reason == "Unschedulable"),
-            quotes_us: our_reasons(message).next().is_some(),
+            quotes_extender: our_reasons(message).next().is_some(),
             has_neighbours_in_way: message.contains(NEIGHBOURS),
             lacks_room: ROOM.iter().any(|words| message.contains(words)),
             lacks_devices: message.contains(NO_DEVICES),
@@ -83,7 +83,7 @@ fn whole_message(object: &PodObject) -> &str {
 
 /// The message of the pod's `PodScheduled` condition, without its last part about ResourceClaims and
 /// preemption.
-pub fn scheduler_said(object: &PodObject) -> &str {
+pub fn scheduler_message(object: &PodObject) -> &str {
     let mut message = whole_message(object);
     for start_of_last_part in [" no new claims", " still not schedulable", " preemption:"] {
         if let Some((before, _)) = message.split_once(start_of_last_part) {

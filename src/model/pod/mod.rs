@@ -190,7 +190,7 @@ impl Pod {
     }
 
     /// Whether the two pods are of the same gang.
-    pub fn is_fellow_of(&self, other: &Self) -> bool {
+    pub fn is_in_same_gang(&self, other: &Self) -> bool {
         self.gang.as_ref().zip(other.gang.as_ref()).is_some_and(|(own, theirs)| own.key == theirs.key)
     }
 

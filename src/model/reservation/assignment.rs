@@ -123,7 +123,7 @@ pub struct ReservationInfo {
 
 impl ReservationInfo {
     /// Whether it has an assignment for its present spec.
-    pub fn is_booked_as_asked(&self) -> bool {
+    pub fn is_assigned_for_current_spec(&self) -> bool {
         self.assignment
             .as_ref()
             .is_some_and(|assignment| assignment.generation == self.reservation.generation)

@@ -25,8 +25,15 @@ const MOST_OCCURRENCES: i64 = 200_000;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Moment {
     pub at: Time,
-    /// Each hold's index, and the start of its occurrence.
-    pub active: Vec<(usize, Time)>,
+    pub active: Vec<HoldStart>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct HoldStart {
+    /// Its place among the schedules that the moments were worked out from.
+    pub index: usize,
+    /// The start of its occurrence.
+    pub start: Time,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -261,9 +268,11 @@ impl Sweep {
             holds.dedup();
             if !self.seen.contains(&holds) {
                 self.seen.insert(holds.clone());
-                let mut active: Vec<_> =
-                    open.iter().map(|occurrence| (occurrence.hold, occurrence.window.start)).collect();
-                active.dedup_by_key(|(hold, _)| *hold);
+                let mut active: Vec<_> = open
+                    .iter()
+                    .map(|occurrence| HoldStart { index: occurrence.hold, start: occurrence.window.start })
+                    .collect();
+                active.dedup_by_key(|active| active.index);
                 self.moments.push(Moment { at, active });
             }
         }

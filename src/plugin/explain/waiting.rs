@@ -42,7 +42,7 @@ pub fn facts(
     let refusal = &reason.refusal;
     facts.push(Fact::line("Why", refusal.to_string()));
     if matches!(refusal, Refusal::Unschedulable { .. } | Refusal::NoOpenNode) {
-        facts.push(Fact::line("Scheduler said", diagnosis::scheduler_said(object)));
+        facts.push(Fact::line("Scheduler said", diagnosis::scheduler_message(object)));
     }
     let lacks_nodes = refusal.is_about_room() || *refusal == Refusal::NoOpenNode;
     if lacks_nodes {

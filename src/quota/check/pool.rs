@@ -215,7 +215,7 @@ fn plans_ahead<'a>(cluster: &'a Cluster, key: &PoolKey, pod: &Pod, pools: Pools,
     // A new pod may be the replacement for which a vacancy keeps room.
     if matches!(pools, Pools::AtGate(..)) {
         ahead.retain(|plan| {
-            !plan.pods().any(|other| other.constraints().is_vacancy && other.is_fellow_of(pod))
+            !plan.pods().any(|other| other.constraints().is_vacancy && other.is_in_same_gang(pod))
         });
     }
     ahead

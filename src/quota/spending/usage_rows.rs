@@ -16,7 +16,7 @@ use crate::quota::rate::Sums;
 use crate::quota::usage::{PolicyUsage, PoolUsage};
 
 /// The rows in the order of their namespaces. If there are too many, the namespaces that have used the most are kept.
-pub fn usage(cluster: &Cluster, limits: &Limits, policy_usage: &PolicyUsage) -> Vec<NamespaceUsage> {
+pub fn usage_rows(cluster: &Cluster, limits: &Limits, policy_usage: &PolicyUsage) -> Vec<NamespaceUsage> {
     let mut by_namespace: Vec<_> = policy_usage.namespaces().collect();
     if by_namespace.len() > MAX_USAGE_ROWS {
         let main = pooled_tres(limits).next().cloned().unwrap_or(Tres::new(BILLING, None));

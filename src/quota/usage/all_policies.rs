@@ -19,6 +19,12 @@ pub struct Usage {
     pub index: PolicyIndex,
 }
 
+pub struct LimitedPolicy<'a> {
+    pub policy: &'a Policy,
+    pub limits: &'a Limits,
+    pub policy_usage: &'a PolicyUsage,
+}
+
 impl Usage {
     /// Why a policy's ledger cannot be relied on, if it cannot.
     pub fn trouble(&self, policy: &str) -> Option<String> {
@@ -35,13 +41,11 @@ impl Usage {
             || cluster.policy(policy).is_some_and(|policy| policy.limits().is_some())
     }
 
-    /// Each policy that has limits, with those limits and its usage.
-    pub fn with_limits<'a>(
-        &'a self,
-        cluster: &'a Cluster,
-    ) -> impl Iterator<Item = (&'a Policy, &'a Limits, &'a PolicyUsage)> {
-        cluster
-            .policies()
-            .filter_map(|policy| Some((policy, policy.limits()?, self.by_policy.get(&policy.name)?)))
+    /// Each policy that has limits, and whose usage is known.
+    pub fn with_limits<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = LimitedPolicy<'a>> {
+        cluster.policies().filter_map(|policy| {
+            let limits = policy.limits()?;
+            Some(LimitedPolicy { policy, limits, policy_usage: self.by_policy.get(&policy.name)? })
+        })
     }
 }

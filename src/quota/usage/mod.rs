@@ -13,7 +13,7 @@ mod pool_usage;
 mod sums;
 mod top_ups;
 
-pub use self::all_policies::Usage;
+pub use self::all_policies::{LimitedPolicy, Usage};
 pub use self::held::Held;
 pub use self::policy_usage::{AssumedUse, PolicyUsage};
 pub use self::pool_usage::{Horizon, PoolUsage, Promise, Split};

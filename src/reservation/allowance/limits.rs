@@ -90,10 +90,10 @@ fn first_excess<'a>(
             continue;
         }
         for moment in &moments.list {
-            if !moment.active.iter().any(|&(index, _)| index == NEW) {
+            if !moment.active.iter().any(|active| active.index == NEW) {
                 continue;
             }
-            let total: i128 = moment.active.iter().map(|&(index, _)| amounts[index]).sum();
+            let total: i128 = moment.active.iter().map(|active| amounts[active.index]).sum();
             if total > i128::from(*limit) {
                 return Some(Excess { tres, limit: *limit, total, at: moment.at.max(now) });
             }

@@ -84,10 +84,10 @@ impl LeastFree<'_> {
         let schedules: Vec<_> =
             holds.iter().map(|hold| &hold.assignment.schedule).chain([&search.schedule]).collect();
         for moment in &calendar.moments(&schedules).list {
-            if let Some((&(last_index, _), others)) = moment.active.split_last()
-                && last_index == own_index
+            if let Some((last, others)) = moment.active.split_last()
+                && last.index == own_index
             {
-                let active: Vec<_> = others.iter().map(|&(index, _)| holds[index]).collect();
+                let active: Vec<_> = others.iter().map(|other| holds[other.index]).collect();
                 self.observe(moment.at, &active);
             }
         }
@@ -99,7 +99,7 @@ impl LeastFree<'_> {
         self.observe(window.start.max(search.now), &[]);
         let schedules: Vec<_> = holds.iter().map(|hold| &hold.assignment.schedule).collect();
         for moment in calendar.during(&schedules, window).list {
-            let active: Vec<_> = moment.active.iter().map(|&(index, _)| holds[index]).collect();
+            let active: Vec<_> = moment.active.iter().map(|active| holds[active.index]).collect();
             self.observe(moment.at, &active);
         }
     }

@@ -11,7 +11,7 @@ use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::parse::tres::{self, Tres};
 use crate::quota::spending::{self, BudgetUse};
-use crate::quota::usage::Usage;
+use crate::quota::usage::{LimitedPolicy, Usage};
 use crate::status::occupancy::{self, Gpus};
 use crate::status::reservation::assess;
 
@@ -60,7 +60,7 @@ pub fn read(cache: &Cache, is_scheduler_up: &AtomicBool) -> Vec<GaugeFamily> {
     let unusable = cache
         .usage()
         .with_limits(cluster)
-        .filter(|(policy, ..)| cache.usage().trouble(&policy.name).is_some());
+        .filter(|limited| cache.usage().trouble(&limited.policy.name).is_some());
     all.push(single("ledgers_unusable", "Policies whose ledger cannot be read or written", unusable.count()));
     all
 }
@@ -122,7 +122,7 @@ fn of_budgets(cluster: &Cluster, usage: &Usage) -> [GaugeFamily; 3] {
     );
     let mut left =
         family("budget_left_minutes", "TRES-minutes neither used nor promised in a policy's emptiest pool");
-    for (policy, limits, policy_usage) in usage.with_limits(cluster) {
+    for LimitedPolicy { policy, limits, policy_usage } in usage.with_limits(cluster) {
         let total = policy_usage.by_pool.get(&PoolId::All).cloned().unwrap_or_default();
         for (budgeted, base) in &limits.budgets {
             let pools = spending::budget_uses(cluster, limits, policy_usage)
@@ -151,8 +151,8 @@ fn of_namespaces(cluster: &Cluster, usage: &Usage) -> [GaugeFamily; 2] {
         pool: BudgetUse<'a>,
     }
     let mut rows = Vec::new();
-    for (policy, limits, policy_usage) in
-        usage.with_limits(cluster).filter(|(_, limits, _)| limits.per != Per::User)
+    for LimitedPolicy { policy, limits, policy_usage } in
+        usage.with_limits(cluster).filter(|limited| limited.limits.per != Per::User)
     {
         for budget_use in spending::budget_uses(cluster, limits, policy_usage) {
             // In a pool that namespaces share, `budget_use` has the usage of them all.

@@ -22,7 +22,7 @@ use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Seconds, Time};
 use crate::quota::spending::{self, OutOfBudget};
-use crate::quota::usage::Usage;
+use crate::quota::usage::{LimitedPolicy, Usage};
 
 #[derive(Clone, Debug)]
 pub struct Eviction {
@@ -118,7 +118,7 @@ pub fn plan(
 /// The evictions that budgets will need.
 pub fn for_budgets(cluster: &Cluster, usage: &Usage) -> Vec<Eviction> {
     let mut evictions = Vec::new();
-    for (policy, limits, policy_usage) in usage.with_limits(cluster) {
+    for LimitedPolicy { policy, limits, policy_usage } in usage.with_limits(cluster) {
         for OutOfBudget { pod, tres, at } in spending::out_of_budget(cluster, limits, policy_usage) {
             let cause = Cause::Budget { policy: policy.name.clone(), tres: tres.clone() };
             evictions.push(Eviction::new(cluster, pod, cause, at, at));

@@ -46,11 +46,11 @@ fn without_claimed_gpus(pod: &Pod) -> Pod {
 
 /// Refuses a pod that is under a rule, and whose claims we cannot make sense of.
 pub fn uncountable(cluster: &Cluster, pod: &Pod) -> Option<Refusal> {
-    let doubt = pod.claims.as_ref()?.doubt.as_ref()?;
+    let why_uncountable = pod.claims.as_ref()?.why_uncountable.as_ref()?;
     if !pod.governed || !is_under_a_rule(cluster, pod) {
         return None;
     }
-    Some(Refusal::Claim(ClaimObstacle::Doubt(doubt.clone())))
+    Some(Refusal::Claim(ClaimObstacle::Uncountable(why_uncountable.clone())))
 }
 
 /// Whether some rule applies to the pod on every node.

@@ -30,7 +30,7 @@ pub fn meets_minimums(cluster: &Cluster, pod: &Pod, policies: &[&Policy]) -> Res
             let mut pods = 1;
             let gang = cluster.gangs.of(pod);
             let members =
-                gang.into_iter().flat_map(|gang| gang.those(MemberState::Placed).chain(gang.needed()));
+                gang.into_iter().flat_map(|gang| gang.in_state(MemberState::Placed).chain(gang.needed()));
             for member in members.filter(|member| member.uid != pod.uid) {
                 total = total.saturating_add(asked(cluster, member, tres));
                 pods += 1;

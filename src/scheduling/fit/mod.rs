@@ -236,7 +236,7 @@ impl<'a> PreFilterState<'a> {
             || variant.quota_check.is_pooled()
             || pod.traits.exclusive
             || pod.gang.is_some()
-            || self.cluster.may_be_given_whole(node_info);
+            || self.cluster.may_be_approved_for_exclusive_pod(node_info);
         let inside = owner_of.map(|entry| entry.reservation.name.clone());
         Ok(Placement { pod: pod.clone(), inside, tier_rank: variant.rank, is_contested })
     }

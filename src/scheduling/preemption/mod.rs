@@ -303,5 +303,5 @@ impl<'a> Preemptor<'a> {
 
 /// Whether the pod is one of these victims, or in a victim's gang.
 fn goes_with(chosen: &[TimedPod], pod: &Pod) -> bool {
-    chosen.iter().any(|victim| victim.pod.uid == pod.uid || victim.pod.is_fellow_of(pod))
+    chosen.iter().any(|victim| victim.pod.uid == pod.uid || victim.pod.is_in_same_gang(pod))
 }

@@ -92,14 +92,14 @@ impl Dispatcher<'_> {
         let Some(waiting) = self.queue.waiting.get_mut(uid) else { return };
         let pod = waiting.pod.clone();
         let diagnosis = pod.constraints().diagnosis;
-        let is_failure = diagnosis.is_unschedulable && !diagnosis.quotes_us;
+        let is_failure = diagnosis.is_unschedulable && !diagnosis.quotes_extender;
         if is_failure {
             waiting.awaits_answer = false;
         }
         let was_failure = waiting.suitable.has_failed();
         // The scheduler may not have seen the pods go that it says are in the way.
         let may_be_early = diagnosis.lacks_room || diagnosis.has_neighbours_in_way;
-        let says_nothing_new = is_plain(&pod) && !diagnosis.is_beyond_us();
+        let says_nothing_new = is_plain(&pod) && !diagnosis.has_only_unseen_obstacles();
         if is_failure && self.has_lost_its_room(uid) {
             self.end_turn_of(uid);
         }
@@ -113,7 +113,7 @@ impl Dispatcher<'_> {
             if may_be_early {
                 self.queue.agenda.to_reread.entry(self.now.wall + WATCH_LAG).or_default().push(uid.clone());
             }
-        } else if was_failure && (diagnosis.quotes_us || !diagnosis.is_unschedulable) {
+        } else if was_failure && (diagnosis.quotes_extender || !diagnosis.is_unschedulable) {
             self.set_suitable(uid, Suitable::by_spec(&pod));
         }
     }

@@ -39,8 +39,9 @@ impl Dispatcher<'_> {
             return true;
         }
         // The scheduler does not even try a pod whose claim is missing, so no answer would end its turn.
-        let has_unclear_claim =
-            |member: &Member| member.pod.claims.as_ref().is_some_and(|claims| claims.doubt.is_some());
+        let has_unclear_claim = |member: &Member| {
+            member.pod.claims.as_ref().is_some_and(|claims| claims.why_uncountable.is_some())
+        };
         workload.is_untried()
             && (self.queue.backoffs.has(namespace, BackoffScope::Untried)
                 || workload.members.iter().any(has_unclear_claim))

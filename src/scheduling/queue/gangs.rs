@@ -33,7 +33,7 @@ impl Dispatcher<'_> {
         let pod_in_gang_line = if phase.starts_whole { gang.needed().next().cloned() } else { None };
         let mut to_line_up = Vec::new();
         if phase != old.phase {
-            to_line_up.extend(gang.those(MemberState::Waiting).map(|pod| pod.uid.clone()));
+            to_line_up.extend(gang.in_state(MemberState::Waiting).map(|pod| pod.uid.clone()));
         }
 
         self.replace_vacancies(&old.vacancies, &vacancies);

@@ -35,7 +35,8 @@ pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
     let named = constraints.reservation.as_ref().and_then(|name| cluster.reservation(name));
     let joinable = named.into_iter().chain(cluster.magnetic());
     let objections = joinable.map(|entry| entry.reservation.access.objection(pod));
-    let claims = pod.claims.as_ref().map(|claims| format!("{:?}", (&claims.estimate, &claims.doubt)));
+    let claims =
+        pod.claims.as_ref().map(|claims| format!("{:?}", (&claims.estimate, &claims.why_uncountable)));
     digest((
         (
             &pod.namespace,

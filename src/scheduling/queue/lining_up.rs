@@ -127,7 +127,9 @@ impl Dispatcher<'_> {
         };
         let excludes_it = |planned: &Arc<Pod>| {
             let node_info = planned.node.as_ref().and_then(|node| cluster.node_info(node));
-            node_info.is_some_and(|node_info| cluster.shuns(planned, &waiting.pod, &node_info.node))
+            node_info.is_some_and(|node_info| {
+                cluster.anti_affinity_excludes(planned, &waiting.pod, &node_info.node)
+            })
         };
         let planned = cluster.plans.for_later().flat_map(Plan::pods);
         if !planned.filter(|planned| planned.anti_affinity.is_some()).any(excludes_it) {

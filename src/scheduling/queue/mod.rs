@@ -198,7 +198,7 @@ impl SchedulingQueue {
         self.waiting.values().map(Box::as_ref).filter(|waiting| !waiting.pod.constraints().is_vacancy)
     }
 
-    pub fn troubled_pods(&self) -> impl Iterator<Item = &QueuedPod> {
+    pub fn pods_needing_attention(&self) -> impl Iterator<Item = &QueuedPod> {
         let pods = self.troubled.iter().filter_map(|uid| self.get(uid));
         pods.filter(|waiting| !waiting.pod.constraints().is_vacancy)
     }
@@ -277,7 +277,7 @@ impl SchedulingQueue {
     }
 
     /// Forgets the pod's last notice, because writing it has failed. The pod then gets a new notice.
-    pub fn tell_again(&mut self, uid: &str) {
+    pub fn forget_notice(&mut self, uid: &str) {
         if let Some(waiting) = self.waiting.get_mut(uid) {
             waiting.last_notice = None;
         }

@@ -77,7 +77,7 @@ impl Dispatcher<'_> {
         waiting.pod.governed && is_stored && !constraints.gated && !is_starting && !is_up_to_date
     }
 
-    pub fn has_untold(&self) -> bool {
+    pub fn has_pods_to_notify(&self) -> bool {
         self.untold().next().is_some()
     }
 
@@ -199,7 +199,7 @@ impl Dispatcher<'_> {
 
     /// Why a pod waits whose gang starts whole.
     fn reason_of_gang(&mut self, pod: &Arc<Pod>) -> Option<Reason> {
-        let waiting = self.cluster.gangs.of(pod)?.those(MemberState::Waiting);
+        let waiting = self.cluster.gangs.of(pod)?.in_state(MemberState::Waiting);
         let members: Vec<_> = waiting.filter_map(|member| self.queue.get(&member.uid)).collect();
         let suits = |node: &Node| members.iter().any(|member| self.may_ever_use(member, node));
         let refusal = why::of_gang(self.cluster, Pools::Counted(self.usage), pod, &suits, self.now.wall)?;

@@ -29,7 +29,7 @@ const FIRST_TRY_TIMEOUT: Duration = Duration::from_secs(60);
 const GANG_TIMEOUT: Duration = Duration::from_secs(30);
 /// How long a turn lasts after a pod with volumes was offered a node. The scheduler provisions the volumes before it
 /// binds the pod.
-pub const VOLUMES: Duration = Duration::from_secs(120);
+pub const VOLUMES_TIMEOUT: Duration = Duration::from_secs(120);
 /// The most bindings that wait at barriers. Each takes one of the API server's seats, and with hundreds of them
 /// even the renewal of our Leases would wait.
 const MAX_HELD: usize = 64;
@@ -107,7 +107,7 @@ impl Dispatcher<'_> {
 
     /// Whether room is kept for the pod when it is offered a node. No room is kept during the back-off after a turn
     /// of the pod has lapsed, as its binding may fail again and again.
-    pub fn trusts_offer(&self, uid: &str) -> bool {
+    pub fn keeps_room_for_offer(&self, uid: &str) -> bool {
         let is_in_backoff = |waiting: &QueuedPod| {
             waiting.suitable.source == Source::Silence
                 && self.queue.backoffs.has(&waiting.pod.namespace, BackoffScope::All)
@@ -121,7 +121,7 @@ impl Dispatcher<'_> {
         let uid = placed.uid.clone();
         let Some(waiting) = self.queue.waiting.get_mut(&uid) else { return };
         waiting.awaits_answer = false;
-        let timeout = if placed.constraints().has_volumes { VOLUMES } else { RETRY_TIMEOUT };
+        let timeout = if placed.constraints().has_volumes { VOLUMES_TIMEOUT } else { RETRY_TIMEOUT };
         self.keep_offered_room(&uid, placed);
         let Some(turn) = self.turn_record(&uid) else { return };
         turn.refused_at = None;
@@ -195,7 +195,7 @@ impl Dispatcher<'_> {
     pub(super) fn leave_turn(&mut self, uid: &Name, node: Option<&Name>) {
         let Some(plan) = self.cluster.plans.turn_of(uid) else { return };
         let key = plan.key.clone();
-        if node.is_none() && self.queue.held_with(self.cluster, uid).is_some() {
+        if node.is_none() && self.queue.gang_size_at_barrier(self.cluster, uid).is_some() {
             return self.end_turn(&key);
         }
         match node {
@@ -338,7 +338,7 @@ impl Dispatcher<'_> {
 
 impl SchedulingQueue {
     /// If a closed barrier holds the pod, how many members its gang is starting.
-    pub fn held_with(&self, cluster: &Cluster, uid: &str) -> Option<usize> {
+    pub fn gang_size_at_barrier(&self, cluster: &Cluster, uid: &str) -> Option<usize> {
         let plan = cluster.plans.turn_of(uid)?;
         let turn = self.turns.get(&plan.key)?;
         if turn.at_barrier.is_some() { Some(plan.pods().len()) } else { None }

@@ -25,7 +25,7 @@ impl SchedulingQueue {
     }
 
     /// Whether so many visible pods wait for nodes that a new pod like this one belongs behind the gate.
-    pub fn shows_enough_like(&self, cluster: &Cluster, pod: impl FnOnce() -> Pod) -> bool {
+    pub fn has_enough_visible_pods_like(&self, cluster: &Cluster, pod: impl FnOnce() -> Pod) -> bool {
         let visible = &self.visible;
         visible.counted.len() >= MAX_OF_A_SHAPE && !visible.has_place_for(Counted::of(cluster, &pod()), 1)
     }

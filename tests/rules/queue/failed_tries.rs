@@ -92,7 +92,7 @@ fn a_reason_that_could_not_be_written_is_told_again() {
     world.create(&job("waiting", 8, 600)).unwrap();
     world.wait(1);
     assert_eq!([world.cache.notices().len(), world.cache.notices().len()], [1, 0]);
-    world.cache.tell_again("waiting");
+    world.cache.forget_notice("waiting");
     assert_eq!(world.cache.notices().len(), 1);
 }
 

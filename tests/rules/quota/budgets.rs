@@ -25,7 +25,7 @@ fn timed(name: &str, gpus: i64, limit: &str) -> Object {
 
 fn used(world: &World, tres: &str) -> String {
     let cluster = world.cache.cluster();
-    spending::usage(
+    spending::usage_rows(
         cluster,
         cluster.policy("b").unwrap().limits().unwrap(),
         &world.cache.usage().by_policy["b"],

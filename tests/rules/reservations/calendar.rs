@@ -54,7 +54,7 @@ proptest! {
     fn every_meeting_is_found_in_time_and_none_is_made_up(specs in prop::collection::vec(any_spec(), 2..5)) {
         let schedules: Vec<_> = specs.into_iter().map(schedule).collect();
         let moments = Calendar::new(START).moments(&Vec::from_iter(&schedules));
-        let found = Vec::from_iter(moments.list.iter().map(|moment| (moment.at, Vec::from_iter(moment.active.iter().map(|(index, _)| *index)))));
+        let found = Vec::from_iter(moments.list.iter().map(|moment| (moment.at, Vec::from_iter(moment.active.iter().map(|hold| hold.index)))));
         for (at, holds) in &found {
             prop_assert_eq!(holds, &active(&schedules, *at));
         }
@@ -83,7 +83,7 @@ fn a_date_years_ahead_is_met_by_a_hundred_hourly_series() {
         let meetings = moments
             .list
             .iter()
-            .filter(|moment| moment.active.len() > 1 && moment.active.last().unwrap().0 == 100);
+            .filter(|moment| moment.active.len() > 1 && moment.active.last().unwrap().index == 100);
         assert_eq!(meetings.count(), 60);
     }
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::scheduling::filter::filter_nodes;
+use gres_operator::scheduling::filter::{Approvals, filter_nodes};
 use serde_json::{from_value, json};
 
 use crate::world::{World, outsider, owner};
@@ -11,8 +11,14 @@ fn offered(world: &World, pod: Object) -> (Vec<String>, usize) {
     let (cluster, names) =
         (world.cache.cluster(), Vec::from_iter((1..=300).map(|index| format!("n{index}"))));
     let pod = Arc::new(cluster.parse_unplaced_pod(&from_value(world.admit(&pod).unwrap().0).unwrap()));
-    let choice =
-        filter_nodes(cluster, world.cache.usage(), &pod, names.iter().map(String::as_str), true, world.now);
+    let choice = filter_nodes(
+        cluster,
+        world.cache.usage(),
+        &pod,
+        names.iter().map(String::as_str),
+        Approvals::AllKnown,
+        world.now,
+    );
     (
         choice.best.into_iter().map(|feasible| feasible.node.into()).collect(),
         choice.refused.values().flatten().count(),

@@ -59,7 +59,7 @@ impl Dispatcher<'_> {
         }
         let too_late = match (&kept, self.cluster.gangs.of(workload.pod())) {
             (Some(kept), _) => kept.begins(now) + 1,
-            (None, Some(gang)) if gang.is_at_work() => gang.too_late_at(),
+            (None, Some(gang)) if gang.is_at_work() => gang.replacement_deadline(),
             (None, _) => NEVER,
         };
         let mut freed: Option<BTreeSet<_>> = None;
