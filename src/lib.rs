@@ -58,7 +58,7 @@ pub mod report;
 pub mod webhooks;
 
 #[cfg(feature = "operator")]
-pub mod controllers;
+mod controllers;
 
 #[cfg(feature = "operator")]
 pub mod operator;

@@ -10,13 +10,13 @@ mod claims;
 mod containers;
 mod decide;
 mod draft;
-pub mod exemptions;
-pub mod fail_closed;
+pub(crate) mod exemptions;
+pub(crate) mod fail_closed;
 pub mod pod;
 mod read;
-pub mod replaced;
+pub(crate) mod replaced;
 pub mod request;
-pub mod template;
+pub(crate) mod template;
 pub mod workload;
 mod write;
 

@@ -7,15 +7,15 @@
 #![allow(clippy::duplicated_attributes)]
 
 pub mod booking;
-pub mod dra;
+pub(crate) mod dra;
 pub mod keys;
 pub mod objects;
 pub mod policy;
 pub mod reservation;
-pub mod review;
-pub mod scalar;
-pub mod selector;
-pub mod tiered;
+pub(crate) mod review;
+pub(crate) mod scalar;
+pub(crate) mod selector;
+pub(crate) mod tiered;
 
 pub use booking::GpuBooking;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;

@@ -8,22 +8,22 @@
 //! test.
 
 pub mod accounting;
-pub mod advice;
+mod advice;
 pub mod approval;
-pub mod assumed;
-pub mod built_in;
-pub mod custom_resources;
-pub mod denial;
-pub mod dra;
+pub(crate) mod assumed;
+mod built_in;
+mod custom_resources;
+pub(crate) mod denial;
+pub(crate) mod dra;
 pub mod election;
-pub mod evicting;
+mod evicting;
 pub mod leadership;
 pub mod ledger_store;
-pub mod objects;
-pub mod pending_writes;
-pub mod pods;
-pub mod queueing;
-pub mod tick;
+pub(crate) mod objects;
+pub(crate) mod pending_writes;
+mod pods;
+pub(crate) mod queueing;
+pub(crate) mod tick;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;

@@ -5,16 +5,16 @@
 
 mod accounting;
 mod advertise;
-pub mod audit;
-pub mod autoscalers;
+mod audit;
+mod autoscalers;
 mod controller;
 mod evict;
 mod evictions;
-pub mod expiry;
+mod expiry;
 mod explain;
-pub mod preemption;
+mod preemption;
 mod published;
-pub mod queue;
+mod queue;
 mod reservations;
 mod scheduler_health;
 mod status;

@@ -4,15 +4,15 @@
 //! joins a node with its pods and with the holds of reservations. [`gpu`] says what counts as a GPU, and
 //! [`catalog`] what every other TRES name means. [`dra`] reads the GPUs that no device plugin serves.
 
-pub mod catalog;
+pub(crate) mod catalog;
 pub mod cluster;
-pub mod device_loss;
-pub mod dra;
-pub mod gangs;
+mod device_loss;
+pub(crate) mod dra;
+pub(crate) mod gangs;
 pub mod gpu;
 pub mod gres;
 pub mod labels;
-pub mod node;
+pub(crate) mod node;
 pub mod node_info;
 pub mod now;
 pub mod pod;
@@ -21,4 +21,4 @@ pub mod reservation;
 pub mod resource_list;
 pub mod settings;
 pub mod tiered;
-pub mod tres_list;
+pub(crate) mod tres_list;

@@ -1,10 +1,10 @@
 //! The `gres-operator` program: how a replica starts, listens and stops.
 
-pub mod dispatch;
-pub mod probes;
+mod dispatch;
+mod probes;
 mod replica;
-pub mod server;
-pub mod uninstall;
+mod server;
+mod uninstall;
 
 use anyhow::Context;
 use tokio::signal::unix::{SignalKind, signal};

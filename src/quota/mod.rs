@@ -12,19 +12,19 @@
 //! - [`spending`] says when budgets run out.
 
 pub mod accounts;
-pub mod booked;
+pub(crate) mod booked;
 mod booking_charges;
-pub mod budget;
-pub mod charge_end;
-pub mod charging;
-pub mod check;
+pub(crate) mod budget;
+pub(crate) mod charge_end;
+pub(crate) mod charging;
+pub(crate) mod check;
 pub mod decay;
-pub mod exceeded;
+pub(crate) mod exceeded;
 pub mod history;
 pub mod ledger;
 mod planned_run;
 pub mod rate;
 pub mod spending;
 pub mod standings;
-pub mod usage;
-pub mod waiting;
+pub(crate) mod usage;
+pub(crate) mod waiting;

@@ -1,7 +1,7 @@
 //! The figures of `kubectl gres budget` and `report`. The plugin works them out itself for whoever may read the
 //! ledger. For anyone else the operator does, and leaves out the other users.
 
-pub mod budget;
+pub(crate) mod budget;
 pub mod by_date;
 pub mod by_period;
 mod query;

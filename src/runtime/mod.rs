@@ -1,22 +1,22 @@
 //! What every webhook and controller of a replica shares: its [`context`], and the tasks that keep
 //! that up to date.
 
-pub mod callers;
-pub mod certificate;
+pub(crate) mod callers;
+pub(crate) mod certificate;
 pub mod clock;
-pub mod context;
-pub mod credentials;
-pub mod deadlines;
-pub mod endpoint;
-pub mod events;
-pub mod health;
-pub mod lease;
-pub mod metrics;
-pub mod options;
-pub mod peers;
+pub(crate) mod context;
+pub(crate) mod credentials;
+pub(crate) mod deadlines;
+pub(crate) mod endpoint;
+pub(crate) mod events;
+mod health;
+pub(crate) mod lease;
+mod metrics;
+pub(crate) mod options;
+pub(crate) mod peers;
 pub mod process;
-pub mod registration;
-pub mod stray_claims;
+mod registration;
+pub(crate) mod stray_claims;
 pub mod tls;
 pub mod watches;
-pub mod writes;
+pub(crate) mod writes;

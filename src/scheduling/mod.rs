@@ -9,20 +9,20 @@
 //!
 //! All of these add up a node in the same way, with [`load`].
 
-pub mod audit;
-pub mod broken_gangs;
-pub mod displaced;
+pub(crate) mod audit;
+pub(crate) mod broken_gangs;
+mod displaced;
 pub mod evictions;
 pub mod filter;
 pub mod fit;
-pub mod gate;
-pub mod load;
-pub mod packing;
-pub mod preemption;
-pub mod profile;
-pub mod queue;
-pub mod redirect;
-pub mod refusal;
+pub(crate) mod gate;
+pub(crate) mod load;
+mod packing;
+pub(crate) mod preemption;
+pub(crate) mod profile;
+pub(crate) mod queue;
+pub(crate) mod redirect;
+pub(crate) mod refusal;
 pub mod unschedulable;
-pub mod victims;
-pub mod why;
+pub(crate) mod victims;
+pub(crate) mod why;

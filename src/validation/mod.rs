@@ -6,4 +6,4 @@ pub mod booking;
 pub mod policy;
 pub mod reservation;
 mod reservation_warnings;
-pub mod tiered;
+pub(crate) mod tiered;

@@ -2,19 +2,19 @@
 
 mod arrays;
 mod defaults;
-pub mod exclusive;
+pub(crate) mod exclusive;
 mod feasibility;
 mod gangs;
 mod gres;
-pub mod identity;
+pub(crate) mod identity;
 mod minimums;
 mod policies;
 mod reservation;
 mod resolve;
-pub mod routing;
+pub(crate) mod routing;
 mod scratch;
 mod steering;
-pub mod tiers;
+pub(crate) mod tiers;
 mod visible_gpus;
 
 use self::policies::Selected;

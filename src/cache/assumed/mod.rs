@@ -1,7 +1,7 @@
 //! Assumes pods and capacity, and forgets them again if the API server never shows them.
 
-pub mod capacity;
-pub mod pods;
+pub(crate) mod capacity;
+pub(crate) mod pods;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -2,9 +2,9 @@
 //!
 //! [`binding`] checks what a scheduler has allocated, and [`strays`] frees the devices that no pod will use.
 
-pub mod binding;
-pub mod index;
-pub mod strays;
+mod binding;
+pub(crate) mod index;
+pub(crate) mod strays;
 
 use std::sync::Arc;
 

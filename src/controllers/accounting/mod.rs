@@ -1,7 +1,7 @@
 //! Keeps, stores and shows usage.
 
-pub mod budgets;
+pub(crate) mod budgets;
 mod config_maps;
-pub mod history;
-pub mod ledger;
-pub mod records;
+pub(crate) mod history;
+pub(crate) mod ledger;
+pub(crate) mod records;

@@ -1,4 +1,4 @@
 //! What we tell autoscalers through annotations.
 
-pub mod scale_down_protection;
-pub mod scale_up_delay;
+pub(crate) mod scale_down_protection;
+pub(crate) mod scale_up_delay;

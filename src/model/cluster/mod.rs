@@ -1,21 +1,21 @@
 //! Everything that the rules may look at.
 
-pub mod changed;
-pub mod claims;
-pub mod claims_on_node;
-pub mod gpu_kinds;
-pub mod gpu_outlook;
+pub(crate) mod changed;
+pub(crate) mod claims;
+pub(crate) mod claims_on_node;
+mod gpu_kinds;
+pub(crate) mod gpu_outlook;
 mod neighbours;
 mod observed_nodes;
-pub mod order;
-pub mod plans;
+pub(crate) mod order;
+pub(crate) mod plans;
 mod policies;
-pub mod position;
-pub mod room;
-pub mod selection;
-pub mod standings;
-pub mod timed_pod;
-pub mod updates;
+pub(crate) mod position;
+pub(crate) mod room;
+mod selection;
+pub(crate) mod standings;
+pub(crate) mod timed_pod;
+mod updates;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;

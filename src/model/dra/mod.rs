@@ -4,10 +4,10 @@
 //! through a [`claim`], whose requests each name a DeviceClass. [`selection`] reads which devices a request means.
 //! All of it is folded into the amounts of nodes and pods, under the names that device plugins use.
 
-pub mod claim;
-pub mod driver;
-pub mod pools;
-pub mod selection;
+pub(crate) mod claim;
+mod driver;
+pub(crate) mod pools;
+pub(crate) mod selection;
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! What counts as a GPU, and of which type.
 
-pub mod labels;
-pub mod matching;
+pub(crate) mod labels;
+pub(crate) mod matching;
 
 use self::labels::{GpuLabels, SHARED};
 use self::matching::{is_same_type, type_matches};

@@ -2,20 +2,20 @@
 //! pointer.
 
 pub mod account;
-pub mod affinity;
-pub mod anti_affinity;
-pub mod claims;
+pub(crate) mod affinity;
+pub(crate) mod anti_affinity;
+pub(crate) mod claims;
 pub mod constraints;
 pub mod diagnosis;
-pub mod gang;
-pub mod host_port;
+pub(crate) mod gang;
+pub(crate) mod host_port;
 pub mod pairs;
 mod parse;
 pub mod requests;
 pub mod submitter;
-pub mod tally;
-pub mod traits;
-pub mod user_keys;
+pub(crate) mod tally;
+pub(crate) mod traits;
+pub(crate) mod user_keys;
 
 use std::borrow::Cow;
 use std::sync::{Arc, LazyLock};

@@ -1,15 +1,15 @@
 //! A GresPolicy, and how several combine.
 
-pub mod bookings;
-pub mod combined;
-pub mod fair_share;
-pub mod limits;
-pub mod nodes;
+pub(crate) mod bookings;
+pub(crate) mod combined;
+mod fair_share;
+pub(crate) mod limits;
+mod nodes;
 pub mod periods;
-pub mod pods;
+pub(crate) mod pods;
 pub mod pools;
 mod template;
-pub mod top_ups;
+pub(crate) mod top_ups;
 
 use std::cmp::Reverse;
 

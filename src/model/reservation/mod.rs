@@ -1,11 +1,11 @@
 //! A GpuReservation or a GpuBooking as its spec asks for it. [`assignment`] has the capacity that it was given.
 
-pub mod access;
+mod access;
 pub mod assignment;
 pub mod calendar;
-pub mod demand;
-pub mod flags;
-pub mod grant;
+pub(crate) mod demand;
+pub(crate) mod flags;
+pub(crate) mod grant;
 pub mod schedule;
 mod series;
 mod timing;

@@ -1,6 +1,6 @@
 //! The command line. The doc comments of clap's types are the text of `--help`.
 
-pub mod complete;
+pub(crate) mod complete;
 
 use std::ffi::OsString;
 use std::path::PathBuf;

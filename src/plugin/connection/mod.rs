@@ -1,8 +1,8 @@
 //! Finds the cluster as kubectl does, and the operator in it, and lists objects.
 
-pub mod review;
-pub mod snapshot;
-pub mod write;
+pub(crate) mod review;
+pub(crate) mod snapshot;
+pub(crate) mod write;
 
 use std::fmt::Debug;
 use std::path::PathBuf;

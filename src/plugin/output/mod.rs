@@ -1,8 +1,8 @@
 //! Prints tables and documents in each format. Text that users wrote is escaped, so that neither a terminal
 //! nor a spreadsheet acts on it.
 
-pub mod console;
-pub mod times;
+pub(crate) mod console;
+pub(crate) mod times;
 
 use anyhow::bail;
 use clap::ValueEnum;

@@ -1,7 +1,7 @@
 //! `create`, `book`, `update`, `delete` and `when`.
 
-pub mod show;
-pub mod store;
+pub(crate) mod show;
+pub(crate) mod store;
 
 use std::collections::HashSet;
 

@@ -3,7 +3,7 @@
 mod axis;
 mod blocks;
 mod lanes;
-pub mod page;
+pub(crate) mod page;
 mod steps;
 mod text;
 

@@ -5,7 +5,7 @@
 
 mod applied_limit;
 mod gang;
-pub mod pool;
+mod pool;
 mod quota_check;
 
 pub use self::gang::Deficit;

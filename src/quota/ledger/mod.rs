@@ -8,9 +8,9 @@
 
 mod archive;
 mod charges;
-pub mod draws;
+pub(crate) mod draws;
 mod keys;
-pub mod period;
+pub(crate) mod period;
 mod run;
 mod shard;
 mod stored;

@@ -8,12 +8,12 @@
 pub(super) mod claims;
 mod exclusive;
 mod headroom;
-pub mod holds;
-pub mod minimums;
+pub(crate) mod holds;
+pub(crate) mod minimums;
 pub mod placement;
 mod plans;
 mod role;
-pub mod tiers;
+pub(crate) mod tiers;
 
 use std::collections::HashSet;
 use std::sync::Arc;

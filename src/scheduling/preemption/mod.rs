@@ -6,7 +6,7 @@
 //! start afterwards.
 
 mod in_pool;
-pub mod system;
+pub(crate) mod system;
 
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;

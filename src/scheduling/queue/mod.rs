@@ -27,7 +27,7 @@
 //! - [`visibility`] lifts its scheduling gate, and [`reasons`] tells it why it waits.
 
 mod agenda;
-pub mod answers;
+mod answers;
 mod asking;
 mod gangs;
 mod line;
@@ -36,12 +36,12 @@ mod pass;
 mod planning;
 mod preempting;
 mod reach;
-pub mod reasons;
+pub(crate) mod reasons;
 mod records;
 mod reordering;
 mod starting;
 mod suitable;
-pub mod turns;
+pub(crate) mod turns;
 mod visibility;
 mod witness;
 mod workload;

@@ -4,8 +4,8 @@
 //! the calendar all turn that into words.
 
 mod advice;
-pub mod remedies;
-pub mod start_estimate;
+mod remedies;
+pub(crate) mod start_estimate;
 
 use std::collections::HashSet;
 use std::sync::Arc;

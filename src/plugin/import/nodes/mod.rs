@@ -1,8 +1,8 @@
 //! Carries over what slurm.conf and gres.conf say of nodes: their GRES, weights, features and cores for GPUs.
 
 mod gres;
-pub mod groups;
-pub mod sets;
+pub(crate) mod groups;
+pub(crate) mod sets;
 
 use std::collections::{BTreeSet, HashSet};
 

@@ -4,7 +4,7 @@
 //! its jobs, for each user and for each account. So further pools get helper policies, which apply `within` the QOS's
 //! policy and the policies of the partitions that have the QOS.
 
-pub mod grants;
+pub(crate) mod grants;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -2,7 +2,7 @@
 
 mod change;
 mod command;
-pub mod files;
+pub(crate) mod files;
 mod pairs;
 mod reservation;
 mod sacctmgr;

@@ -1,9 +1,9 @@
 //! What the queue remembers from one pass to the next, beside its lines and the cluster's plans.
 
-pub mod agenda;
-pub mod backoff;
-pub mod lag;
-pub mod visible;
+pub(crate) mod agenda;
+pub(crate) mod backoff;
+pub(crate) mod lag;
+pub(crate) mod visible;
 
 use std::collections::{BTreeMap, BTreeSet};
 
