@@ -9,6 +9,7 @@ mod failures;
 mod harness;
 mod kubelets;
 mod loopholes;
+mod manual;
 mod ordinary_use;
 mod people;
 mod platforms;
