@@ -12,7 +12,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 value: 1000000000
 description: For gres-operator, without which no GPU pod can start.
 ---
@@ -23,7 +23,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: gres-system
 spec:
   maxUnavailable: 1
@@ -39,7 +39,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: gres-system
 ---
 apiVersion: v1
@@ -49,7 +49,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: gres-system
 data:
   config.yaml: |
@@ -1881,7 +1881,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, gpubookings, grespolicies, tieredresources]
@@ -1947,7 +1947,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, gpubookings, grespolicies, tieredresources]
@@ -1983,7 +1983,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups: [gres.dev]
   resources: [gpureservations, gpubookings, grespolicies, tieredresources]
@@ -2019,7 +2019,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
 rules:
 - apiGroups: [gres.dev]
@@ -2033,7 +2033,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
 - apiGroups: [gres.dev]
@@ -2047,7 +2047,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "gres-operator"}
 subjects:
 - {kind: ServiceAccount, name: gres-operator, namespace: gres-system}
@@ -2059,7 +2059,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:kube-scheduler"}
 subjects:
 - {kind: ServiceAccount, name: gres-operator, namespace: gres-system}
@@ -2071,7 +2071,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:volume-scheduler"}
 subjects:
 - {kind: ServiceAccount, name: gres-operator, namespace: gres-system}
@@ -2083,7 +2083,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: gres-system
 rules:
 # RBAC cannot limit a create by name.
@@ -2113,7 +2113,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: gres-system
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: gres-operator}
 subjects:
@@ -2126,7 +2126,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: gres-system
 spec:
   selector:
@@ -2142,7 +2142,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   namespace: gres-system
 spec:
   replicas: 2
@@ -2153,8 +2153,8 @@ spec:
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
   template:
     metadata:
-      labels: {"app.kubernetes.io/instance":"gres-operator","app.kubernetes.io/managed-by":"Helm","app.kubernetes.io/name":"gres-operator","app.kubernetes.io/version":"0.1.0"}
-      annotations: {"checksum/scheduler":"d1e14b74da6dfe331446ad2b4c1c600e693e328b507a52348430737f4d7870b9"}
+      labels: {"app.kubernetes.io/instance":"gres-operator","app.kubernetes.io/managed-by":"Helm","app.kubernetes.io/name":"gres-operator","app.kubernetes.io/version":"0.3.0"}
+      annotations: {"checksum/scheduler":"4e57b2345ec662f9d1727bcd9e37389b37d961383f8ce03f46446d38b22c3a78"}
     spec:
       serviceAccountName: gres-operator
       priorityClassName: gres-operator
@@ -2170,7 +2170,7 @@ spec:
             app.kubernetes.io/name: gres-operator
       containers:
       - name: operator
-        image: gres-operator:0.1.0
+        image: gres-operator:0.3.0
         imagePullPolicy: IfNotPresent
         securityContext: {"allowPrivilegeEscalation":false,"capabilities":{"drop":["ALL"]},"readOnlyRootFilesystem":true}
         args:
@@ -2266,7 +2266,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations: {"admission.gres.dev/secret-paths":"true","admissions.enforcer/disabled":"true"}
 webhooks:
 - name: marked-pods.gres.dev
@@ -2459,7 +2459,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
   annotations: {"admission.gres.dev/secret-paths":"true","admissions.enforcer/disabled":"true"}
 webhooks:
 - name: gpu-pods.gres.dev
@@ -2625,7 +2625,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   priorityLevelConfiguration: {name: leader-election}
   matchingPrecedence: 150
@@ -2651,7 +2651,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   priorityLevelConfiguration: {name: workload-high}
   matchingPrecedence: 950
@@ -2704,7 +2704,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   # Errors are ignored, because an API server that has only just started cannot read the ConfigMap yet.
   failurePolicy: Ignore
@@ -2755,7 +2755,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -2806,7 +2806,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: gres-operator-fence
   paramRef: {name: gres-fence, namespace: gres-system, parameterNotFoundAction: Allow}
@@ -2825,7 +2825,7 @@ metadata:
   labels:
     app.kubernetes.io/name: gres-operator
     app.kubernetes.io/instance: gres-operator
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.3.0"
 spec:
   policyName: gres-operator
   validationActions: [Deny]

@@ -92,12 +92,13 @@ impl<'a> Draft<'a> {
         Arc::make_mut(&mut self.pod)
     }
 
-    /// Changes the pod's containers, volumes or affinity, and brings the record's amounts up to date.
+    /// Changes the pod's containers, volumes or affinity, and brings the record's amounts and volumes up to date.
     pub fn edit_spec<T>(&mut self, edit: impl FnOnce(&mut PodSpec) -> T) -> T {
         let result = edit(&mut self.object.spec);
         let pod = Arc::make_mut(&mut self.pod);
         pod.amounts = requests::of_pod(self.object);
         pod.claims = None;
+        pod.constraints_mut().has_volumes = self.object.spec.has_volumes();
         if claims::may_use_dra(self.cluster, self.object, &pod.amounts) {
             let counted = self.cluster.parse_new_pod(self.object);
             pod.amounts = counted.amounts;

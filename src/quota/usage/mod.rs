@@ -16,4 +16,4 @@ mod top_ups;
 pub use self::all_policies::{LimitedPolicy, Usage};
 pub use self::held::Held;
 pub use self::policy_usage::{AssumedUse, PolicyUsage};
-pub use self::pool_usage::{Horizon, PoolUsage, Promise, Split};
+pub use self::pool_usage::{Horizon, PoolUsage};
