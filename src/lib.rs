@@ -3,7 +3,7 @@
 //! Each module imports only from those that are declared above it, which `tests/structure` checks.
 //! `docs/concepts/architecture.md` has a map and a glossary.
 
-// These keep the code plain. `.clippy.toml` has their limits, and `tests/structure/style.rs` has three more rules.
+// These keep the code plain. `.clippy.toml` has their limits, and `tests/structure/style.rs` has more rules.
 #![warn(
     clippy::bool_to_int_with_if,
     clippy::fn_params_excessive_bools,

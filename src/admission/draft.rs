@@ -2,7 +2,7 @@
 //!
 //! The rules read and change the pod's record, [`Draft::pod`], which is parsed once. The record has only the sum
 //! of the containers' requests, so a rule that adds to a container goes through [`Draft::edit_spec`], which counts
-//! them again.
+//! them again. Only a pod that may use DRA is parsed again for that.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -59,6 +59,7 @@ impl<'a> Draft<'a> {
         earlier: BTreeMap<String, String>,
     ) -> Self {
         let mut pod = cluster.parse_new_pod(object);
+        // Until `exclusive::take_a_node` has run, the pod must fit a node without asking for all of it.
         pod.constraints_mut().unshaped = true;
         let mut edits = Edits::default();
         if request.pass == Pass::Second
@@ -92,7 +93,8 @@ impl<'a> Draft<'a> {
         Arc::make_mut(&mut self.pod)
     }
 
-    /// Changes the pod's containers, volumes or affinity, and brings the record's amounts and volumes up to date.
+    /// Changes the pod's containers, volumes or affinity, and counts the record's amounts, claims and volumes again.
+    /// The record keeps the affinity that the pod came with.
     pub fn edit_spec<T>(&mut self, edit: impl FnOnce(&mut PodSpec) -> T) -> T {
         let result = edit(&mut self.object.spec);
         let pod = Arc::make_mut(&mut self.pod);

@@ -9,6 +9,7 @@ use super::request::Request;
 use crate::api::keys;
 use crate::api::objects::{Container, PodObject};
 use crate::model::cluster::Cluster;
+use crate::model::pod::pairs::pairs;
 use crate::model::pod::user_keys::PodKeys;
 use crate::model::resource_list::is_extended;
 use crate::parse::{Invalid, listed, quantity, quoted, tres};
@@ -72,12 +73,14 @@ fn check_sizes(object: &PodObject) -> Result<(), Invalid> {
     let terms = spec.required_nodes().into_iter().flat_map(|required| &required.node_selector_terms);
     let requirements: usize = terms.map(|term| term.match_expressions.len() + term.match_fields.len()).sum();
     let claims_used: usize = of_containers().map(|resources| resources.claims.len()).sum();
+    let entries_in = |key| pairs(object.annotation(key)).count();
     for (what, count) in [
         ("containers", spec.all_containers().count()),
         ("resource names", resource_names.len()),
         ("node selectors and affinity requirements", spec.node_selector.len() + requirements),
         ("tolerations", spec.tolerations.len()),
         ("resource claims", spec.resource_claims.len().max(claims_used)),
+        ("entries in gres.dev/needs or gres.dev/wants", entries_in(keys::NEEDS).max(entries_in(keys::WANTS))),
     ] {
         if count > MAX_PARTS {
             return Err(Invalid::new("spec", format!("has {count} {what}; the most is {MAX_PARTS}")));

@@ -36,11 +36,12 @@ pub struct Admitted {
     /// The pod must get the annotation `gres.dev/admission`: to find the capacity that is assumed for it, to
     /// keep it governed, or to pass the fail-closed policy.
     pub needs_stamp: bool,
-    /// Its tier or its exclusive requests were chosen for certain capacity, which must now be assumed for it.
+    /// Its tier or its exclusive requests were chosen from the room that nodes have now, which must be assumed for
+    /// it.
     pub needs_capacity: bool,
     /// It was put behind our gate.
     pub is_queued: bool,
-    /// It passed our gate on room in a pool, which must now be kept from the pods that come after it.
+    /// It skipped our gate because its pool has room, so it must count against that pool until the watch shows it.
     pub is_expected: bool,
 }
 

@@ -128,6 +128,11 @@ pub fn key(namespace: &str, name: &str) -> Name {
     format!("{namespace}/{name}").into()
 }
 
+/// Whether the name under which the operator knows a reservation is the [`key`] of a GpuBooking.
+pub fn is_key(name: &str) -> bool {
+    name.contains('/')
+}
+
 /// The namespace, if it is a booking's, and the object's name.
 pub fn split(key: &str) -> (Option<&str>, &str) {
     key.split_once('/').map_or((None, key), |(namespace, name)| (Some(namespace), name))

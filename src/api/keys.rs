@@ -102,7 +102,7 @@ pub fn is_ours(key: &str) -> bool {
     key.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
 }
 
-/// On a GpuReservation: a copy of its booking, for backups.
+/// On a GpuReservation: a copy of its assignment, for backups.
 pub const BOOKING: &str = "gres.dev/booking";
 /// On a GpuBooking: who made it, and what its policies gave it, as JSON.
 pub const GRANT: &str = "gres.dev/grant";
@@ -113,7 +113,7 @@ pub const GPU_TYPE: &str = "gres.dev/gpu-type";
 pub const GPU_CARDS: &str = "gres.dev/gpu-cards";
 /// Followed by the name of a feature.
 pub const FEATURE: &str = "feature.gres.dev/";
-/// The node is part of a booking.
+/// The node is part of a reservation's assignment.
 pub const BOOKED: &str = "gres.dev/booked";
 /// The resources that we advertise on it, so that we can take them away again.
 pub const ADVERTISED: &str = "gres.dev/advertised";

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::scalar::{Scalar, TresMap, loose_map};
 use super::selector::Selector;
 
-/// The most nodes in one booking. Its status then still fits in etcd.
+/// The most nodes in one reservation. Its status then still fits in etcd.
 pub const MAX_NODES: usize = 5000;
 
 /// What to reserve, when, and for whom.

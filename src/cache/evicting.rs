@@ -90,7 +90,7 @@ impl Cache {
             usage: &self.usage,
             pod,
             pdb_protected: &self.pdb_protected,
-            doomed: &HashSet::new(),
+            already_chosen: &HashSet::new(),
             now,
         };
         let cleared = self.queue.get(&pod.uid).map_or(&[][..], |waiting| &waiting.cleared);

@@ -60,7 +60,7 @@ impl Cache {
         if let Some(name) = pod.inside.as_ref().or(pod.constraints().reservation.as_ref()) {
             self.objects.note_use(name);
         }
-        if pod.inside.as_deref().is_some_and(is_gpu_booking) {
+        if pod.inside.as_deref().is_some_and(booking::is_key) {
             self.in_bookings.insert(pod.uid.clone());
         }
         let old = self.pods.insert(pod.uid.clone(), pod.clone());
@@ -163,12 +163,6 @@ impl Cache {
         };
         self.timed_out.values().filter(is_due).map(|timed_out| timed_out.pod.clone()).collect()
     }
-}
-
-/// Of the reservations, only a GpuBooking has a namespace in its key.
-fn is_gpu_booking(key: &str) -> bool {
-    let (namespace, _) = booking::split(key);
-    namespace.is_some()
 }
 
 /// The phase alone does not tell, because a container that is told to stop early may exit with 0.

@@ -15,7 +15,7 @@ pub async fn run(ctx: &Context) {
         tokio::time::sleep(Duration::from_secs(1)).await;
         let overdue = ctx.lock().sweep();
         each(overdue, |assumed| async move {
-            if assumed.purpose == Purpose::Nomination || is_not_on_node(ctx, &assumed).await {
+            if assumed.purpose == Purpose::Nomination || is_unwritten_or_ended(ctx, &assumed).await {
                 ctx.lock().expire(&assumed);
             }
         })
@@ -25,7 +25,7 @@ pub async fn run(ctx: &Context) {
 
 /// Whether the approved write never happened, or the pod has ended since. This asks the API server, because
 /// the watch may only be behind.
-async fn is_not_on_node(ctx: &Context, assumed: &AssumedPod) -> bool {
+async fn is_unwritten_or_ended(ctx: &Context, assumed: &AssumedPod) -> bool {
     let api = Api::<PodObject>::namespaced(ctx.client.clone(), &assumed.pod.namespace);
     match api.get_opt(&assumed.pod.name).await {
         Ok(Some(object)) => {

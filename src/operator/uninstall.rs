@@ -51,7 +51,8 @@ async fn remove_webhooks(client: &Client, options: &Options) -> kube::Result<()>
     Ok(())
 }
 
-/// Waits until our scheduler has tried every pod that waits for it, and returns those that it could not place.
+/// Waits until our scheduler has tried each of its pods and no node has our annotations, for at most `--drain`.
+/// Returns the pods that still wait.
 async fn drain(client: &Client, options: &Options) -> kube::Result<Vec<PodObject>> {
     let waiting = ListParams::default().fields("spec.nodeName=,status.phase=Pending");
     let settings = Settings { scheduler: options.scheduler_name.as_str().into(), ..Settings::default() };

@@ -69,7 +69,7 @@ fn unit_named(name: &str) -> Option<Seconds> {
     }
 }
 
-/// So many of `unit`, rounded up to a whole second. The number may have up to six decimal places.
+/// `number` times `unit`, rounded up to a whole second. The number may have up to six decimal places.
 fn decimal_in_seconds(number: &str, unit: Seconds) -> Option<Seconds> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, "0"));
     if fraction.len() > 6 {
@@ -80,7 +80,7 @@ fn decimal_in_seconds(number: &str, unit: Seconds) -> Option<Seconds> {
     Some(in_seconds(whole, unit)?.saturating_add(of_fraction))
 }
 
-/// So many of `unit`, or the largest number of seconds if that overflows.
+/// `digits` times `unit`, or the largest number of seconds if that overflows.
 fn in_seconds(digits: &str, unit: Seconds) -> Option<Seconds> {
     if !is_digits(digits) {
         return None;

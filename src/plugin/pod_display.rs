@@ -48,7 +48,8 @@ pub struct Waiting<'a> {
     /// Slurm's word for the reason, such as `Resources`.
     pub word: &'a str,
     pub text: String,
-    /// `None` if the leader has not said why yet, or does not follow the pod. The text is then the scheduler's.
+    /// `None` if the leader has not said why yet, or does not follow the pod. The text is then the scheduler's, or
+    /// says that the pod has scheduling gates.
     pub reason: Option<Reason>,
 }
 

@@ -31,7 +31,8 @@ impl Accountant<'_> {
             let Some(limits) = policy.limits() else { continue };
             let bookings = by_policy.remove(&policy.name).unwrap_or_default();
             let usage = self.of_policy(&policy.name);
-            let last_pass = usage.bookings_charged_until.replace(now).unwrap_or(now);
+            let last_pass = usage.bookings_charged_until.unwrap_or(now);
+            usage.bookings_charged_until = Some(now);
             let mut pass = Pass {
                 cluster,
                 policy: &policy.name,

@@ -115,15 +115,12 @@ impl Accountant<'_> {
         bound: Option<&Arc<Pod>>,
         assumed: Option<&Arc<Pod>>,
     ) -> Option<AssumedUse> {
-        let mut charged = Rate::new();
-        let mut uncharged = assumed.or(bound);
-        if let Some(pod) = bound
-            && (pod.is_accepted || self.of_policy(policy).run_of(pod).is_some())
-        {
-            charged = self.charge(policy, pod);
-            uncharged = assumed;
-        }
-        let uncharged = uncharged?;
+        let accepted = bound.filter(|pod| pod.is_accepted || self.of_policy(policy).run_of(pod).is_some());
+        let charged = match accepted {
+            Some(pod) => self.charge(policy, pod),
+            None => Rate::new(),
+        };
+        let uncharged = if accepted.is_some() { assumed? } else { assumed.or(bound)? };
         // A resize adds only the difference.
         let mut rate = self.rate(policy, uncharged);
         for (tres, amount) in &mut rate {

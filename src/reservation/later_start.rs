@@ -112,14 +112,14 @@ fn has_enough_gpus_at_start(search: &Search, node_infos: &[&NodeInfo], level: Pr
 
 fn free_gpus_at(search: &Search, node_info: &NodeInfo, level: PreemptionLevel, at: Time) -> i128 {
     let name = &search.reservation.name;
-    let hold_counts = |hold: &&Hold| {
+    let hold_takes_room = |hold: &&Hold| {
         level != PreemptionLevel::Everything && hold.reservation.name != *name && hold.is_open(at)
     };
-    let pod_counts = |timed: &TimedPod| {
+    let pod_takes_room = |timed: &TimedPod| {
         timed.until > at && !level.ignores(search.cluster, &timed.as_of(at), search.now) && !timed.is_in(name)
     };
-    let holds: Vec<_> = node_info.holds().iter().filter(hold_counts).collect();
-    let pods: Vec<_> = search.cluster.timed_pods(node_info, search.now).filter(pod_counts).collect();
+    let holds: Vec<_> = node_info.holds().iter().filter(hold_takes_room).collect();
+    let pods: Vec<_> = search.cluster.timed_pods(node_info, search.now).filter(pod_takes_room).collect();
     let free = |gpu: &Gpu| left(node_info.lasting(&gpu.resource), load(&gpu.resource, pods.iter(), &holds));
     node_info.node.gpus.iter().map(|gpu| i128::from(free(gpu))).sum()
 }

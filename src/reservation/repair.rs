@@ -90,7 +90,7 @@ pub fn fault(
 ) -> Option<Fault> {
     let Some(node_info) = cluster.node_info(&allocation.node) else { return Some(Fault::Deleted) };
     let health = node_info.node.health;
-    // Maintenance may well be for a node that is down.
+    // Maintenance is often for a broken node, so its only fault is a node that has left the cluster.
     if reservation.has(Flag::Maint) && health != Health::Absent {
         return None;
     }
@@ -217,7 +217,7 @@ fn may_replace(node: &Node, assignment: &Assignment, broken: &NodeAllocation) ->
     let has_same_gpus =
         gpus == 0 || node.gpus.iter().any(|gpu| broken.amounts.has(&gpu.resource) && is_same_type(gpu));
     let is_large_enough = demand.amount != Amount::WholeNodes || gpu_count(&node.allocatable) >= gpus;
-    // Only a total on any number of nodes may add to the allocation that it has on another node.
+    // The replacement may be a node that the reservation already has only if it asks for a total with no `nodeCount`.
     let may_merge = matches!(demand.amount, Amount::Total(_)) && demand.node_count.is_none();
     has_same_gpus
         && is_large_enough

@@ -65,7 +65,8 @@ impl<'a> Search<'a> {
 /// it has begun, and otherwise starts now.
 fn booked_at_after_edit(reservation: &Reservation, previous: &Assignment, now: Time) -> Time {
     let timing = &reservation.timing;
-    // The later occurrences of a series follow from the first.
+    // A `startTime` does not depend on `booked_at`. A series without one counts its occurrences from `booked_at`, so
+    // that time stays if the previous start is still one of them.
     if timing.start.is_some() || timing.recurs_at(previous.booked_at, previous.schedule.start) {
         previous.booked_at
     } else {

@@ -21,7 +21,7 @@ use crate::parse::{Name, listed, tres};
 /// reservations do not wait long.
 const QUICK_TRIES: usize = 16;
 
-/// Why a reservation has no assignment, as the reason and the message of a condition.
+/// Why a reservation's present spec could not be booked, as the reason and the message of a condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unmet {
     pub reason: &'static str,

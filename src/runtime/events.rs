@@ -16,7 +16,7 @@ use crate::model::pod::Pod;
 /// The most Events that may wait to be written. Any more are dropped.
 const MAX_WAITING: usize = 10_000;
 
-/// Writes Events in the background, so that no eviction or booking waits for one.
+/// Writes Events in the background, so that no eviction or reservation waits for one.
 pub struct EventRecorder(mpsc::Sender<NewEvent>);
 
 impl EventRecorder {

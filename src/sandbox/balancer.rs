@@ -21,7 +21,7 @@ pub async fn run(listener: TcpListener, backends: impl Fn() -> Vec<u16>) {
     }
 }
 
-/// Connects the client to the first of the ports that answers, until either side closes.
+/// Connects the client to the first of the ports that answers, and copies until both sides have closed.
 async fn forward(mut client: TcpStream, ports: Vec<u16>) {
     for port in ports {
         let Ok(mut server) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).await else { continue };

@@ -136,8 +136,8 @@ impl Replica {
         Ok(())
     }
 
-    /// Restarts a replica that has stopped, but only on the call after the call that notices, so that a crash
-    /// loop stays slow.
+    /// Restarts a replica that has stopped. One call notices the stop and the next restarts it, so that a crash loop
+    /// stays slow.
     fn keep_running(&mut self) {
         if let Some(Err(error)) = self.process.as_mut().map(Process::check) {
             tracing::warn!("{}", error.to_string().lines().next().unwrap_or_default());

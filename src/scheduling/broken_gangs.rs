@@ -11,7 +11,7 @@ use crate::parse::Name;
 use crate::parse::time::{MINUTE, Seconds, Time};
 
 /// How long a gang that has never been whole may stay partly bound. It has done no work yet.
-const TO_START: Seconds = MINUTE;
+const TIME_TO_START: Seconds = MINUTE;
 
 /// A gang that has some pods on nodes and lacks others.
 #[derive(Debug)]
@@ -100,7 +100,7 @@ impl BrokenGangs {
     fn time_to_become_whole(&self, key: &Name, gang: &Gang) -> Seconds {
         let has_been_whole =
             self.seen_whole.contains(key) || (!self.starting.contains(key) && was_whole(gang));
-        if has_been_whole { TIME_TO_REPLACE } else { TO_START }
+        if has_been_whole { TIME_TO_REPLACE } else { TIME_TO_START }
     }
 
     pub fn next_event(&self) -> Option<Time> {

@@ -20,7 +20,7 @@ const JUST_BACK: Seconds = 120;
 /// The part of one node's allocation that no owner uses.
 struct Idle {
     free: i128,
-    /// Other pods use this part, so it takes evictions.
+    /// Pods that are not owners use this part, so owners can have it only after evictions.
     occupied: i128,
 }
 
@@ -95,18 +95,18 @@ impl<'a> Owners<'a> {
     /// first to allocated capacity that is free, and then to capacity that needs evictions, node by node.
     fn usable_of(&self, node_info: &'a NodeInfo, resource: &str, at: Time) -> i64 {
         let stays = |timed: &TimedPod| timed.until > at && timed.pod.deletion_timestamp.is_none();
-        let idle_on = |node_info: &'a NodeInfo| {
+        let split_idle_on = |node_info: &'a NodeInfo| {
             let pods = self.cluster.timed_pods(node_info, self.now).filter(stays);
             let used = Tally::of(resource, pods.map(|timed| &**timed.pod)).total;
             let idle = self.idle_on(node_info, resource, &stays).max(0);
             let free = (i128::from(node_info.lasting(resource)) - used).clamp(0, idle);
             Idle { free, occupied: idle - free }
         };
-        let all_free: i128 = self.assigned_nodes().map(|node_info| idle_on(node_info).free).sum();
+        let all_free: i128 = self.assigned_nodes().map(|node_info| split_idle_on(node_info).free).sum();
         let earlier = self.assigned_nodes().take_while(|other| other.node.name != node_info.node.name);
-        let cleared_earlier: i128 = earlier.map(|other| idle_on(other).occupied).sum();
+        let cleared_earlier: i128 = earlier.map(|other| split_idle_on(other).occupied).sum();
         let to_clear = (self.left(resource, stays) - all_free - cleared_earlier).max(0);
-        clamped(self.used_on(node_info, resource, &stays) + idle_on(node_info).free + to_clear)
+        clamped(self.used_on(node_info, resource, &stays) + split_idle_on(node_info).free + to_clear)
     }
 
     /// The owners to evict because a failed node is back with its pods, so that the owners exceed the assignment's

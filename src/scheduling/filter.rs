@@ -71,7 +71,8 @@ impl<'n> Filtered<'n> {
 pub enum Approvals {
     /// It leads, and nothing that an earlier leader approved can still be written.
     AllKnown,
-    /// So it refuses every contested placement.
+    /// It does not lead, or what an earlier leader approved may still be written. So it refuses every contested
+    /// placement.
     SomeUnknown,
 }
 

@@ -163,7 +163,7 @@ impl Simulation {
     }
 
     /// Changes a pod in a way that the history leaves out, such as its reason for waiting.
-    pub(super) fn edit_pod(&mut self, name: &str, edit: impl FnOnce(&mut StoredPod)) {
+    pub(super) fn write_pod_without_history(&mut self, name: &str, edit: impl FnOnce(&mut StoredPod)) {
         if let Some(pod) = self.api.pods.get_mut(name) {
             edit(pod);
             self.api.writes += 1;
@@ -173,7 +173,7 @@ impl Simulation {
 
     /// Changes a pod, and adds the change to the history.
     pub(super) fn write_pod(&mut self, name: &str, edit: impl FnOnce(&mut StoredPod)) {
-        self.edit_pod(name, edit);
+        self.write_pod_without_history(name, edit);
         if let Some(pod) = self.api.pods.get(name) {
             self.history.changed(self.now, || pod_json(&pod.object));
         }

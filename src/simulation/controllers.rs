@@ -34,7 +34,7 @@ impl Simulation {
                 lift_gate(&mut stored.object);
             });
         } else {
-            self.edit_pod(&pod.name, |stored| stored.object.annotate(keys::WOKEN, stamp));
+            self.write_pod_without_history(&pod.name, |stored| stored.object.annotate(keys::WOKEN, stamp));
         }
         self.scheduler.activate(&pod.name);
     }
@@ -52,7 +52,9 @@ impl Simulation {
             self.note_reason_in_outcome(&pod.name, message);
         }
         for Nomination { pod, node } in tick.nominations {
-            self.edit_pod(&pod.name, |stored| stored.object.status.nominated_node_name = node.to_string());
+            self.write_pod_without_history(&pod.name, |stored| {
+                stored.object.status.nominated_node_name = node.to_string()
+            });
             self.scheduler.activate(&pod.name);
         }
         for pod in tick.volumes_to_read {

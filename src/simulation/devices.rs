@@ -136,7 +136,7 @@ impl Simulation {
         let spec = json!({"devices": {"requests": [{"name": "gpu", "exactly": exactly}]}});
         let claim = new_claim(pod, &stored.object, serde_json::from_value(spec).unwrap_or_default());
         self.write_claim(pod, claim);
-        self.edit_pod(pod, |stored| {
+        self.write_pod_without_history(pod, |stored| {
             stored.object.status.extended_resource_claim_status = Some(ExtendedClaimStatus {
                 resource_claim_name: claim_name(pod),
                 request_mappings: vec![RequestMapping { resource_name: NVIDIA.into() }],
@@ -178,7 +178,9 @@ impl Simulation {
             .is_some_and(|stored| stored.object.status.extended_resource_claim_status.is_some());
         if is_extended_claim {
             self.delete_claim(pod);
-            return self.edit_pod(pod, |stored| stored.object.status.extended_resource_claim_status = None);
+            return self.write_pod_without_history(pod, |stored| {
+                stored.object.status.extended_resource_claim_status = None
+            });
         }
         self.devices.free(std::mem::take(&mut claim.status));
         self.write_claim(pod, claim);

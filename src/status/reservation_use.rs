@@ -39,8 +39,8 @@ impl ReservationUse {
         })
     }
 
-    /// The name of the ConfigMap that stores this record, and the record's key there. There is one ConfigMap for each month
-    /// in which reservations were made, such as `gres-reservations-2027-01`.
+    /// The name of the ConfigMap that stores this record, and the record's key there. There is one ConfigMap for each
+    /// month in which reservations were made, such as `gres-reservations-2027-01`.
     pub fn place(&self) -> (String, String) {
         let config_map = format!("gres-reservations-{:.7}", time::show(self.made));
         let key = format!("{}.{:.200}", self.made, self.name.replace('/', "_"));

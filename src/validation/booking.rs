@@ -34,7 +34,7 @@ fn namespace_of(reservation: &Reservation) -> Option<&str> {
 
 /// A GpuBooking's assignment and warnings, or its refusal. A GpuReservation that cannot be met may wait, but a
 /// GpuBooking may not.
-pub fn into_booking(verdict: Verdict) -> Result<(Assignment, Vec<String>), Invalid> {
+pub fn into_assignment(verdict: Verdict) -> Result<(Assignment, Vec<String>), Invalid> {
     match verdict {
         Verdict::Booked { assignment, warnings } => Ok((assignment, warnings)),
         Verdict::HasPassed => Err(Invalid::new("spec", HAS_PASSED)),

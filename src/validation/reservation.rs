@@ -54,7 +54,7 @@ pub fn check_reservation_names(cluster: &Cluster, reservation: &Reservation) -> 
 }
 
 /// Tries to book the reservation. A new reservation that cannot be met is accepted, and waits. An edit that cannot be
-/// met is refused if the reservation has an assignment, so that the assignment stays as it is.
+/// met is refused if the reservation has an assignment that is not over, so that the assignment stays as it is.
 pub fn validate_reservation(
     cluster: &Cluster,
     reservation: &Reservation,

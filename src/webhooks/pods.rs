@@ -43,7 +43,7 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
     // If the pod is refused for lack of an object, the watch may only be behind. Wait once for each such object.
     let mut looked_for = Vec::new();
     loop {
-        match decide(ctx, request, &object, mode) {
+        match admit_under_lock(ctx, request, &object, mode) {
             Ok(decision) => return decision,
             Err(Refused { missing: Some(missing), .. }) if !looked_for.contains(&missing) => {
                 await_watch(ctx, &missing).await?;
@@ -56,7 +56,12 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
 
 /// Admits the pod under the cache's lock. The outer error is a refusal by the rules, which a watch that catches up
 /// may mend.
-fn decide(ctx: &Context, request: &Request, original: &PodObject, mode: Mode) -> Result<Decision, Refused> {
+fn admit_under_lock(
+    ctx: &Context,
+    request: &Request,
+    original: &PodObject,
+    mode: Mode,
+) -> Result<Decision, Refused> {
     let now = now();
     let earlier_nonce = own_stamp(ctx, original, now);
     let pass = if earlier_nonce.is_some() { Pass::Second } else { Pass::First };

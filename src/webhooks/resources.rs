@@ -25,7 +25,7 @@ use crate::reservation::backup::BackupRecord;
 use crate::runtime::clock::{self, now};
 use crate::runtime::context::Context;
 use crate::runtime::endpoint::Mode;
-use crate::validation::booking::{check_count, into_booking};
+use crate::validation::booking::{check_count, into_assignment};
 use crate::validation::policy::{policy_warnings, validate_policy};
 use crate::validation::reservation::{Verdict, check_reservation_names, validate_reservation};
 use crate::validation::tiered::validate_tiered;
@@ -108,7 +108,7 @@ async fn check_booking(ctx: &Context, object: &GpuReservation, run: Run) -> Resu
         .map_err(|cause| Invalid::new("spec", cause))?;
     let Trial { verdict, cluster, _permit } = trial(ctx, object, reservation.clone()).await?;
     check_count(&cluster, &reservation)?;
-    let (assignment, warnings) = into_booking(verdict)?;
+    let (assignment, warnings) = into_assignment(verdict)?;
     let mut cache = ctx.lock();
     if !cache.leadership().is_settled_for(TIME_TO_BOOK) {
         return Err(Denial::Unavailable(

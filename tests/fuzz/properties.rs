@@ -168,11 +168,9 @@ fn pod(text: &str) -> Parsed<()> {
     summary::write(cache.cluster(), &[]);
 
     let (mut first, user) = (before.clone(), Submitter::default());
-    let pass = |object: &mut PodObject, second_pass| {
-        let pass = if second_pass { Pass::Second } else { Pass::First };
-        admit(&CLUSTER, object, &CACHE.admission_request(&user, pass))
-    };
-    let admitted = pass(&mut first, false).map_err(|refused| refused.invalid.to_string())?;
+    let admit_in =
+        |object: &mut PodObject, pass| admit(&CLUSTER, object, &CACHE.admission_request(&user, pass));
+    let admitted = admit_in(&mut first, Pass::First).map_err(|refused| refused.invalid.to_string())?;
     assert!(!was_missed(&CLUSTER, &first));
     if is_shaped_as_sent(&raw) {
         json_patch::patch(&mut raw, &json_patch::diff(&json!(before), &json!(first))).unwrap();
@@ -182,7 +180,7 @@ fn pod(text: &str) -> Parsed<()> {
     if admitted.needs_stamp {
         second.annotate(keys::ADMISSION, "1-1.signature");
     }
-    pass(&mut second, true).unwrap();
+    admit_in(&mut second, Pass::Second).unwrap();
     assert_eq!(json!(second.spec), json!(first.spec));
 
     let pod = Arc::new(CLUSTER.parse_unplaced_pod(&first));

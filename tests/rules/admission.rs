@@ -128,6 +128,21 @@ fn only_real_daemons_and_mirrors_are_left_alone() {
 }
 
 #[test]
+fn a_daemon_with_our_keys_is_judged_as_the_governed_pod_that_it_will_be() {
+    let world = mixed();
+    let owner =
+        json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": true}]);
+    let daemon = outsider("p").with(json!({"metadata": {"ownerReferences": owner}}));
+    let daemon = daemon.key(keys::PREEMPTIBLE, "true").spec(json!({"priority": 2_000_000_000}));
+    let parse = |pod: &Object| serde_json::from_value(pod.0.clone()).unwrap();
+    let at_admission = world.cache.cluster().parse_new_pod(&parse(&daemon));
+    let once_stored = world.cache.cluster().parse_pod(&parse(&world.admit(&daemon).unwrap()));
+    for pod in [at_admission, once_stored] {
+        assert_eq!((pod.governed, pod.traits.preemptible, pod.priority), (true, true, 0));
+    }
+}
+
+#[test]
 fn pods_go_to_our_scheduler_only_if_a_rule_could_bear_on_them() {
     let mut world = World::new([gpu_node("a", 4, "A100"), node("c").label("pool", "cpu")]);
     let scheduler =

@@ -22,9 +22,9 @@ fn an_edit_that_the_last_leader_never_saw_is_booked() {
     let stored = Object(build::reservation("r", spec))
         .with(json!({"metadata": {"uid": "r", "generation": 2}, "status": status}));
     world.cache.apply_reservation(&from_value(stored.0).unwrap());
-    assert_eq!(layout(world.booking("r")), "n1=2");
+    assert_eq!(layout(world.assignment("r")), "n1=2");
     let reservation = &world.cache.cluster().reservation("r").unwrap().reservation;
-    let booked = booking::book(world.cache.cluster(), reservation, Some(world.booking("r")), START);
+    let booked = booking::book(world.cache.cluster(), reservation, Some(world.assignment("r")), START);
     assert_eq!(layout(&booked.unwrap()), "n1=4");
 }
 
@@ -66,7 +66,7 @@ fn a_record_that_would_not_fit_in_an_annotation_keeps_only_its_times() {
     let mut world = World::new((0..500).map(|index| gpu_node(&format!("{index:0>250}"), 1, "T4")));
     for (name, nodes, listed) in [("many", 400, 0), ("few", 100, 100)] {
         world.book(name, json!({"nodeCount": nodes})).unwrap();
-        let record = BackupRecord::new(name.into(), START, Some(world.booking(name)), None);
+        let record = BackupRecord::new(name.into(), START, Some(world.assignment(name)), None);
         assert_eq!((record.allocations().len(), record.booked_at), (listed, Some(START)));
     }
 }

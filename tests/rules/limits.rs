@@ -87,6 +87,11 @@ fn the_parts_of_a_pod() {
             json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
         admit(json!({"nodeSelector": map(1), "affinity": {"nodeAffinity": required}}))
     });
+    for key in [keys::NEEDS, keys::WANTS] {
+        ends_at(1000, "1001 entries", |count| {
+            world.admit(&outsider("p").key(key, &vec!["a"; count as usize].join(","))).map(drop)
+        });
+    }
     ends_at(1024, "more than a node has", |count| {
         world.admit(&outsider("p").key(keys::GRES, &format!("gpu:{count}")))
     });

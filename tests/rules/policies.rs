@@ -87,7 +87,7 @@ fn a_partition_keeps_its_pods_and_its_reservations_to_its_nodes() {
 
     assert_eq!(world.book("r", json!({"partition": "debug", "tres": {"gpu": 2}})).unwrap(), "n2=2");
     assert_eq!(
-        json!(world.booking("r").allocations[0].to_status().tres),
+        json!(world.assignment("r").allocations[0].to_status().tres),
         json!({"gpu": "2", "cpu": "4", "memory": "200Gi"})
     );
     assert_eq!(world.book("all", json!({"partition": "debug", "startTime": at(HOUR)})).unwrap(), "n2=4");

@@ -15,7 +15,7 @@ fn upper_case_and_underscores_work_wherever_a_name_is_given() {
     let mut world = World::new([gpu_node("n1", 8, "Tesla-T4").has("example.com/nvme", 100)]);
     world.tiered("local-ssd", json!({"tiers": [{"name": "fast-nvme", "resource": "example.com/nvme"}]}));
     world.book("test-gpu", json!({"tres": {"GPU:TESLA_T4": 2, "LOCAL_SSD:FAST_NVME": 10}})).unwrap();
-    assert_eq!(world.booking("test-gpu").allocations[0].amounts.get("example.com/nvme"), 10);
+    assert_eq!(world.assignment("test-gpu").allocations[0].amounts.get("example.com/nvme"), 10);
     let inside =
         world.run(owner("p", "TEST_GPU").key(keys::GRES, "GPU:TESLA_T4:1,LOCAL_SSD:FAST_NVME:5"), "n1");
     assert_eq!(inside.unwrap().as_deref(), Some("test-gpu"));

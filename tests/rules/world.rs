@@ -112,10 +112,10 @@ impl World {
         let entry =
             ReservationInfo { reservation: Arc::new(reservation), assignment: Some(Arc::new(assignment)) };
         self.cache.set_reservation(&name.into(), Some(entry));
-        Ok(layout(self.booking(name)))
+        Ok(layout(self.assignment(name)))
     }
 
-    pub fn booking(&self, name: &str) -> &Assignment {
+    pub fn assignment(&self, name: &str) -> &Assignment {
         self.cache.cluster().reservation(name).unwrap().assignment.as_ref().unwrap()
     }
 

@@ -102,8 +102,9 @@ impl Visit<'_> for Module {
         }
     }
 
-    fn visit_expr_async(&mut self, _: &syn::ExprAsync) {
+    fn visit_expr_async(&mut self, block: &syn::ExprAsync) {
         self.has_async = true;
+        visit::visit_expr_async(self, block);
     }
 
     fn visit_visibility(&mut self, _: &syn::Visibility) {}

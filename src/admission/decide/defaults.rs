@@ -22,7 +22,7 @@ struct TimeLimit {
 }
 
 /// Gives the pod a time limit, and returns it: the one in `gres.dev/time`, or else the policies'.
-pub fn time_limit(draft: &mut Draft, policies: &Selected) -> Option<Seconds> {
+pub fn set_time_limit(draft: &mut Draft, policies: &Selected) -> Option<Seconds> {
     let limit = match (draft.user_keys.time, draft.object().spec.active_deadline_seconds) {
         // If it also has an `activeDeadlineSeconds`, the shorter wins.
         (Some(seconds), own) if seconds < own.unwrap_or(NEVER) => {

@@ -61,7 +61,7 @@ pub fn take_a_node(draft: &mut Draft) -> Result<(), Refused> {
         return Ok(());
     }
     let cluster = draft.cluster;
-    let as_submitted = draft.pod.clone();
+    let before_raising = draft.pod.clone();
     draft.require_readable_claims(keys::EXCLUSIVE)?;
     if draft.awaits_unknown_node {
         draft.pod_mut().traits.is_unsized = true;
@@ -78,7 +78,8 @@ pub fn take_a_node(draft: &mut Draft) -> Result<(), Refused> {
             None => choose(draft)?,
         };
     for (resource, amount) in node_info.exclusive_requests(&cluster.catalog).iter() {
-        if node_info.node.gpu(resource).is_none_or(|gpu| cluster.can_request_remaining(&as_submitted, gpu)) {
+        if node_info.node.gpu(resource).is_none_or(|gpu| cluster.can_request_remaining(&before_raising, gpu))
+        {
             draft.raise(resource, amount, RULE)?;
         } else if draft.amounts().get(resource) < amount && draft.open_ended_claims().is_none() {
             draft.note(format!(

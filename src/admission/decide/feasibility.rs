@@ -69,7 +69,7 @@ pub fn check_reservation(draft: &Draft) -> Result<(), Invalid> {
 }
 
 /// A warning if no node that we know of could take the pod.
-pub fn warn_of_long_wait(draft: &Draft) -> Option<String> {
+pub fn long_wait_warning(draft: &Draft) -> Option<String> {
     let cause = if draft.awaits_unknown_node {
         "no node has a GPU yet, so we cannot check what the pod asks for, and take a GPU to be nvidia.com/gpu unless \
          the pod requests another. If an autoscaler can add GPU nodes, list them in a GresPolicy's nodes.templates"

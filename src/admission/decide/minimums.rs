@@ -53,11 +53,12 @@ fn enforce(draft: &mut Draft, minimum: &Minimum) -> Result<(), Refused> {
     if required == 0 && !catalog.asks_for_gres(&amounts) {
         return Ok(());
     }
-    let mut of_type = None;
+    let is_typed = !is_unconsumed && tres.kind.is_some();
+    let of_type = if is_typed { Some(resolve(draft, tres).at(rule)?) } else { None };
     let asked = if is_unconsumed {
         draft.need(tres)
-    } else if tres.kind.is_some() {
-        amounts.get(of_type.insert(resolve(draft, tres).at(rule)?))
+    } else if let Some(resource) = &of_type {
+        amounts.get(resource)
     } else {
         catalog.count(&tres.name, &amounts)
     };

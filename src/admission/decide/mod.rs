@@ -29,9 +29,10 @@ pub struct Decision {
     /// A new value for `activeDeadlineSeconds`.
     pub time_limit: Option<Seconds>,
     pub route: Route,
-    /// Its tier or its exclusive requests were chosen for certain capacity.
+    /// Its tier or its exclusive requests were chosen from the room that nodes have now, so that room must be kept
+    /// for it.
     pub needs_capacity: bool,
-    /// It passes our gate on room in a pool.
+    /// It skips our gate because its pool has room, so it must count against that pool until the watch shows it.
     pub is_expected: bool,
     /// Some container is kept from seeing its node's GPUs.
     pub hides_gpus: bool,
@@ -49,7 +50,7 @@ pub fn decide(draft: &mut Draft) -> Result<Decision, Refused> {
 
     // What it asks for.
     draft.awaits_unknown_node = !draft.cluster.knows_gpus() && gres::is_for_gpus(draft, &policies);
-    let time_limit = defaults::time_limit(draft, &policies);
+    let time_limit = defaults::set_time_limit(draft, &policies);
     add_requests(draft, &policies)?;
     let picked_tier = tiers::pick(draft)?;
     exclusive::take_a_node(draft)?;
@@ -59,17 +60,17 @@ pub fn decide(draft: &mut Draft) -> Result<Decision, Refused> {
     feasibility::check_reservation(draft)?;
     gangs::check(draft)?;
     let concerns_us = routing::concerns_us(draft, &policies);
-    let warning = if concerns_us { feasibility::warn_of_long_wait(draft) } else { None };
+    let warning = if concerns_us { feasibility::long_wait_warning(draft) } else { None };
 
     // How it gets its node.
-    routing::check_named_node(draft, &policies)?;
+    routing::place_on_named_node(draft, &policies)?;
     let mut route = Route::of(draft, &policies);
     steering::add_affinity(draft);
-    let hides_gpus = visible_gpus::applies(draft, &policies, &route) && visible_gpus::hide_unrequested(draft);
+    let hides_gpus = visible_gpus::hide_unrequested(draft, &policies, &route);
     route.gate = routing::gate(draft, &route);
     let is_pooled = policies.iter().any(|(policy, _)| policy.limits().is_some_and(Limits::is_pooled));
     let is_expected =
-        is_pooled && route.meets_our_queue && route.gate.is_none() && !draft.pod.constraints().gated;
+        is_pooled && route.waits_in_our_queue && route.gate.is_none() && !draft.pod.constraints().gated;
 
     let needs_capacity = picked_tier || draft.pod.traits.exclusive;
     Ok(Decision { time_limit, route, needs_capacity, is_expected, hides_gpus, warning })

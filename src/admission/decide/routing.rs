@@ -23,7 +23,7 @@ pub struct Route {
     /// The pod has our scheduler, from us or from its user.
     pub has_our_scheduler: bool,
     /// It also names no node, and so will wait in our queue.
-    pub meets_our_queue: bool,
+    pub waits_in_our_queue: bool,
     /// Why it must wait behind our scheduling gate.
     pub gate: Option<Refusal>,
 }
@@ -45,7 +45,7 @@ impl Route {
         Self {
             scheduler: is_adopted.then(profile_name),
             has_our_scheduler,
-            meets_our_queue: has_our_scheduler && needs_scheduler,
+            waits_in_our_queue: has_our_scheduler && needs_scheduler,
             gate: None,
         }
     }
@@ -67,7 +67,7 @@ pub fn concerns_us(draft: &Draft, policies: &Selected) -> bool {
 
 /// A pod that names its node meets no scheduler, so it cannot wait, and is refused unless it may run there now.
 /// Its pools' limits are checked later, by `Cache::approve_creation`.
-pub fn check_named_node(draft: &mut Draft, policies: &Selected) -> Result<(), Invalid> {
+pub fn place_on_named_node(draft: &mut Draft, policies: &Selected) -> Result<(), Invalid> {
     let Some(node) = draft.object().node().map(Name::from) else { return Ok(()) };
     let cluster = draft.cluster;
     let pod = draft.pod.clone();
@@ -87,7 +87,7 @@ pub fn check_named_node(draft: &mut Draft, policies: &Selected) -> Result<(), In
 /// Why the pod should wait behind our scheduling gate, if it should. Kubernetes lets a gate be added only at
 /// creation.
 pub fn gate(draft: &Draft, route: &Route) -> Option<Refusal> {
-    if !route.meets_our_queue {
+    if !route.waits_in_our_queue {
         return None;
     }
     let Draft { cluster, request, pod, .. } = draft;

@@ -8,7 +8,7 @@ use crate::admission::containers::{move_amount, set_amount};
 use crate::admission::draft::Draft;
 use crate::admission::request::{Missing, Refused};
 use crate::api::keys;
-use crate::api::objects::Container;
+use crate::api::objects::{Container, PodSpec};
 use crate::model::cluster::Cluster;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
@@ -38,13 +38,9 @@ struct Choice<'a> {
 /// Undoes the tiers that an earlier admission chose, so that the pod requests the TieredResource again.
 pub fn take_back(draft: &mut Draft) {
     let wanted = tres_pairs(draft.earlier(keys::WANTS));
-    for (tres, amount) in wanted.iter().filter(|(_, amount)| *amount > 0) {
-        let variable = scratch::variable(&tres.name);
-        let has_variable =
-            |container: &Container| container.env.iter().flatten().any(|entry| entry.name == variable);
-        let index = draft.object().spec.containers.iter().position(has_variable).unwrap_or(draft.target);
-        let resource = format!("{}{}", keys::PREFIX, tres.name);
-        draft.edit_spec(|spec| set_amount(&mut spec.containers[index], &resource, *amount));
+    if !wanted.is_empty() {
+        let target = draft.target;
+        draft.edit_spec(|spec| request_again(spec, &wanted, target));
     }
     for tiered in draft.cluster.catalog.tiered.values() {
         let requested = match wanted.iter().find(|(tres, _)| tres.name == tiered.name) {
@@ -61,6 +57,18 @@ pub fn take_back(draft: &mut Draft) {
             }
         });
         draft.forget_notes(&rule(tiered));
+    }
+}
+
+/// Puts back the requests that we took out to count them ourselves. Each goes to the container that was told to expect
+/// its tier, or else to the `target` container.
+fn request_again(spec: &mut PodSpec, wanted: &[(Tres, i64)], target: usize) {
+    for (tres, amount) in wanted.iter().filter(|(_, amount)| *amount > 0) {
+        let variable = scratch::variable(&tres.name);
+        let has_variable =
+            |container: &Container| container.env.iter().flatten().any(|entry| entry.name == variable);
+        let index = spec.containers.iter().position(has_variable).unwrap_or(target);
+        set_amount(&mut spec.containers[index], &format!("{}{}", keys::PREFIX, tres.name), *amount);
     }
 }
 

@@ -15,14 +15,17 @@ const VARIABLE: &str = "NVIDIA_VISIBLE_DEVICES";
 const VOID: &str = "void";
 
 /// The rule is for pods of our scheduler, and for pods under a policy that name their node instead.
-pub fn applies(draft: &Draft, policies: &Selected, route: &Route) -> bool {
+fn applies(draft: &Draft, policies: &Selected, route: &Route) -> bool {
     let settings = &draft.cluster.settings;
     let could_be_adopted = settings.adopts(draft.object().spec.scheduler_name.as_deref());
     settings.hides_unrequested_gpus && (route.has_our_scheduler || (!policies.is_empty() && could_be_adopted))
 }
 
 /// Says whether any container has the variable from us.
-pub fn hide_unrequested(draft: &mut Draft) -> bool {
+pub fn hide_unrequested(draft: &mut Draft, policies: &Selected, route: &Route) -> bool {
+    if !applies(draft, policies, route) {
+        return false;
+    }
     let cluster = draft.cluster;
     let was_admitted_before = draft.was_admitted_before();
     let mut has_hidden = false;

@@ -31,7 +31,7 @@ impl Cache {
         self.ledgers.due_writes(&mut self.usage, self.now.wall)
     }
 
-    /// Every shard that has changed, however lately.
+    /// Every shard that is ahead of its stored copy, without the usual wait.
     pub fn all_writes(&mut self) -> Vec<ShardWrite> {
         self.ledgers.hurry_all(&self.usage);
         self.due_writes()

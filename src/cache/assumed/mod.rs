@@ -116,7 +116,8 @@ impl Cache {
         self.assumed_pods.overdue(now)
     }
 
-    /// Takes out of the queue the pods that the watch has not shown as waiting for a whole [`WRITE_WINDOW`]. The
+    /// Takes out of the queue each pod that has been in it for a whole [`WRITE_WINDOW`] although the watch never
+    /// showed it as waiting. The
     /// extender may have been asked about a pod that was already deleted or bound.
     fn dequeue_unknown_pods(&mut self) {
         let now = self.now.monotonic;

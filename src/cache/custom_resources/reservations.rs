@@ -88,7 +88,7 @@ impl Cache {
         let old = self.cluster.reservation(name);
         let has_new_owners = !admit_the_same_pods(old, entry.as_ref());
         let is_magnetic = old.into_iter().chain(&entry).any(|entry| entry.reservation.has(Flag::Magnetic));
-        self.forget_settled_approvals(name, entry.as_ref());
+        self.forget_fulfilled_approvals(name, entry.as_ref());
         self.cluster.set_reservation(name, entry, self.now.wall);
         // Have the next update of the usage work out afresh what the budgets have promised to GpuBookings.
         self.bookings_charged_at = 0;
@@ -106,7 +106,7 @@ impl Cache {
     }
 
     /// Forgets the approvals of a GpuBooking that is gone, or whose `new` entry is booked as approved or later.
-    fn forget_settled_approvals(&mut self, name: &Name, new: Option<&ReservationInfo>) {
+    fn forget_fulfilled_approvals(&mut self, name: &Name, new: Option<&ReservationInfo>) {
         let is_settled = |approved: &Reservation| match new {
             Some(new) => {
                 new.is_assigned_for_current_spec() && new.reservation.generation >= approved.generation

@@ -13,7 +13,7 @@ use crate::status::reservation::Assessment;
 const MAX_NODE_LIST: usize = 80;
 const SHORTENED_NODE_LIST: usize = MAX_NODE_LIST - 20;
 
-/// How a pass has found a reservation.
+/// The state of a reservation, as one pass saw it.
 pub(super) struct Observation<'a> {
     pub(super) entry: &'a ReservationInfo,
     pub(super) assessment: Assessment,

@@ -35,7 +35,7 @@ impl Cluster {
         let mut claims = PodClaims { estimate: Estimate::default(), why_uncountable: None, ..old };
         let allocation =
             if pod.node.is_some() { self.allocation_of(&pod, ExtendedClaimUse::InUse) } else { None };
-        if let Some(claimed) = settled_gpus(claims.recorded.as_ref(), allocation) {
+        if let Some(claimed) = known_gpus(claims.recorded.as_ref(), allocation) {
             claims.claimed = claimed;
             claims.basis = Basis::Allocation;
         } else {
@@ -221,8 +221,9 @@ impl Cluster {
     }
 }
 
-/// The GPUs that a pod is known to have: those that the binding webhook recorded, or else those of its allocation.
-fn settled_gpus(recorded: Option<&Claimed>, allocation: Option<Allocation>) -> Option<Claimed> {
+/// The GPUs that a pod is known to have: those that the binding webhook recorded, unless there is no record or its
+/// allocation has more.
+fn known_gpus(recorded: Option<&Claimed>, allocation: Option<Allocation>) -> Option<Claimed> {
     let Some(recorded) = recorded else { return allocation.map(|allocation| allocation.claimed) };
     // The record is too low if a claim was remade just as the pod was approved.
     if let Some(Allocation { claimed, why_uncountable: None, .. }) = allocation

@@ -47,7 +47,8 @@ impl Class {
     }
 }
 
-/// All that we know of DRA's objects. The large parts are shared with snapshots of the cluster, and copied only when they change.
+/// All that we know of DRA's objects. The large parts are shared with snapshots of the cluster, and copied only when
+/// they change.
 #[derive(Clone, Debug, Default)]
 pub struct Dra {
     /// Whether the API server has `resource.k8s.io/v1`. If not, pods' claims are ignored.

@@ -291,13 +291,13 @@ impl Gang {
         }
     }
 
-    /// Marks the workers that got their nodes before the run timed out.
-    fn mark_outlasting(&mut self, timed_out_at: Time) {
+    /// Marks the workers that got their nodes before the latest time-out.
+    fn mark_outlasting(&mut self, latest_time_out: Time) {
         let has_run_on_gpus = self.summary.most_gpus > 0;
         for member in self.members.values_mut().filter(|member| member.state == MemberState::Placed) {
             // A launcher lets no worker pass the queue, so it may stay for the next run.
             let is_worker = !has_run_on_gpus || has_gpus(&member.pod);
-            if is_worker && member.pod.bound.is_some_and(|bound| bound < timed_out_at) {
+            if is_worker && member.pod.bound.is_some_and(|bound| bound < latest_time_out) {
                 member.state = MemberState::Outlasting;
             }
         }

@@ -85,7 +85,7 @@ impl Affinity {
         if !self.selects(node) {
             return false;
         }
-        // A pod that names its node passes no scheduler.
+        // A pod that names its node bypasses the scheduler, which is what checks the node's health and taints.
         if self.names_node() {
             return true;
         }

@@ -1,7 +1,8 @@
 //! Reads a Pod object into our record of it.
 //!
-//! Anyone could have written our annotations on a pod that we do not govern. So what our webhooks decided about a
-//! pod is read only if the pod is governed.
+//! Anyone could have written our annotations on a pod that we do not govern. So a pod's traits, its gang and what its
+//! binding recorded are read only if it is governed. Its user and its constraints are read from every pod, so check
+//! `governed` before you trust them.
 
 use std::sync::Arc;
 
@@ -36,21 +37,22 @@ impl Pod {
         let mut pod = Self::from_kubernetes_fields(object, node);
         let is_exempt = settings.exempts(&pod.namespace);
         pod.governed = !is_exempt && (!belongs_to_node(object) || catalog.asks_for_gres(&pod.amounts));
-        pod.read_the_rest(object, settings);
+        pod.read_keys_and_annotations(object, settings);
         pod
     }
 
-    /// Reads a pod that is being admitted. It has no node yet, even if it names one. It is governed even if it
-    /// presents itself as a DaemonSet's pod or a static one, as it will be once it has passed our webhook.
+    /// Reads a pod that is being admitted, in a namespace that is not exempt. It has no node yet, even if it names
+    /// one. It is read as governed even if it presents itself as a DaemonSet's pod or a static one, since anyone can
+    /// make a pod look like that.
     pub(in crate::model) fn parse_new(object: &PodObject, settings: &Settings) -> Self {
         let mut pod = Self::from_kubernetes_fields(object, None);
         pod.governed = true;
-        pod.read_the_rest(object, settings);
+        pod.read_keys_and_annotations(object, settings);
         pod
     }
 
     /// Fills in the part of the record that depends on our keys, and on whether the pod is governed.
-    fn read_the_rest(&mut self, object: &PodObject, settings: &Settings) {
+    fn read_keys_and_annotations(&mut self, object: &PodObject, settings: &Settings) {
         // Bad keys are refused at creation, but a pod from before the operator was installed may have some.
         // It is then read as if it had no keys.
         let mut user_keys = PodKeys::parse(&object.metadata).unwrap_or_default();

@@ -28,9 +28,10 @@ pub struct Moment {
     pub active: Vec<HoldStart>,
 }
 
+/// A hold that is active at a moment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HoldStart {
-    /// Its place among the schedules that the moments were worked out from.
+    /// The index of the hold's schedule, among those that the moments were worked out from.
     pub index: usize,
     /// The start of its occurrence.
     pub start: Time,

@@ -23,7 +23,7 @@ pub fn carry(
     out: &mut Manifests,
 ) -> anyhow::Result<()> {
     let mut limits_of_users = take_limits_of_users(site, tree, accounting, &mut out.notes)?;
-    if tree.is_empty() {
+    if tree.has_only_root() {
         return Ok(());
     }
     let mut per_namespace = AccountsByLimits::new();
@@ -33,18 +33,18 @@ pub fn carry(
     for (index, account) in tree.accounts.iter().enumerate() {
         let Some(entity) = site.accounts.get_mut(&account.name) else { continue };
         let own = accounting.carry_limits(&mut entity.settings, &mut out.notes)?;
-        let (shared, individual): (KeyedLimits, KeyedLimits) =
+        let (for_whole_account, for_each_user_or_job): (KeyedLimits, KeyedLimits) =
             own.into_iter().partition(|(keyed, _)| keyed.limit.scope == Scope::All);
-        if !shared.is_empty() {
+        if !for_whole_account.is_empty() {
             if account.children.is_empty() {
-                per_namespace.entry(tightest(shared)).or_default().push(index);
+                per_namespace.entry(tightest(for_whole_account)).or_default().push(index);
             } else {
-                write_subtree_policy(index, &tightest(shared), tree, accounting, out)?;
+                write_subtree_policy(index, &tightest(for_whole_account), tree, accounting, out)?;
             }
         }
         // An account's limit for each user or job overrides its parent's, and the users' own limit overrides both.
         let mut limits = account.parent.map(|parent| inherited[parent].clone()).unwrap_or_default();
-        limits.extend(individual);
+        limits.extend(for_each_user_or_job);
         inherited.push(limits.clone());
         limits.extend(limits_of_users.remove(&index).unwrap_or_default());
         if index != ROOT_INDEX && !limits.is_empty() {

@@ -1,5 +1,5 @@
-//! Reads limits from Slurm's settings and writes them into policies. Both depend on how the site keeps its accounts:
-//! its GRES, its billing weights, and when usage is reset.
+//! Reads limits from Slurm's settings and writes them into policies. Both depend on settings of the whole site: its
+//! GRES, its billing weights, and when usage is reset.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -69,10 +69,11 @@ impl Accounting {
             Some(given) => ["limits", "safe", "all", "2"].iter().any(|word| given.has_item(word)),
             None => !site.has_slurm_conf,
         };
+        let decays = half_life > 0 && half_life != NEVER;
         let mut accounting = Self {
             gres,
             reset_period,
-            half_life: Some(half_life).filter(|&seconds| seconds > 0 && seconds != NEVER),
+            half_life: decays.then_some(half_life),
             weights: Weights::new(),
             partitions_differ_in_weights: false,
             is_enforced,
@@ -93,6 +94,7 @@ impl Accounting {
         self.partitions_differ_in_weights = all_weights.windows(2).any(|pair| pair[0] != pair[1]);
         let is_default = |partition: &Entity| partition.settings.get("Default").is_some_and(Setting::is_yes);
         let candidates = partitions.iter().zip(all_weights).filter(|(_, weights)| !weights.is_empty());
+        // The default partition's weights hold, or else those of the first partition that has any.
         if let Some((_, weights)) = candidates.min_by_key(|(partition, _)| !is_default(partition)) {
             self.weights = weights;
         }

@@ -103,8 +103,7 @@ impl Tree {
         Ok(index)
     }
 
-    /// Whether the root is the only account.
-    pub fn is_empty(&self) -> bool {
+    pub fn has_only_root(&self) -> bool {
         self.accounts.len() == 1
     }
 
@@ -133,9 +132,10 @@ impl Tree {
         out: &mut Manifests,
     ) -> anyhow::Result<BTreeSet<Name>> {
         if let Some(&index) = self.index_by_name.get(&lower(account)) {
-            if !self.is_empty() {
+            if !self.has_only_root() {
                 return Ok(self.subtree_namespaces(index));
             }
+            // The tree has only the root, so that is the account which was found.
             out.notes.leave_to_do(
                 place,
                 "root stands for all accounts, but no file has any; put their namespaces in its place",

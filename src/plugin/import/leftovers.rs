@@ -31,7 +31,7 @@ struct Reason {
     text: &'static str,
 }
 
-/// The first reason that has a key holds for it.
+/// If several rows list a key, the first row holds.
 const REASONS: &[Reason] = &[
     Reason {
         keys: "Preempt PreemptMode PreemptType PreemptExemptTime PreemptParameters GraceTime",

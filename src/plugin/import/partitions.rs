@@ -111,6 +111,7 @@ fn take_access(settings: &mut Settings, tree: &Tree, out: &mut Manifests) -> any
     let allowed =
         settings.take("AllowAccounts").filter(|given| names_accounts(given) && !given.has_item(ROOT));
     let denied = settings.take("DenyAccounts").filter(names_accounts);
+    // After `keep_last_default`, only the default partition still has this setting.
     let default = settings.take("Default");
     if default.is_some()
         && let Some(restriction) = allowed.as_ref().or(denied.as_ref())
@@ -121,19 +122,19 @@ fn take_access(settings: &mut Settings, tree: &Tree, out: &mut Manifests) -> any
         tree.select(&namespaces_of(allowed, tree, out)?)
     } else if let Some(denied) = &denied {
         let denied = namespaces_of(denied, tree, out)?;
-        if tree.is_empty() {
+        if tree.has_only_root() {
             select_all_but(&denied)
         } else {
             tree.select(&(&tree.all_namespaces() - &denied))
         }
-    } else if default.is_some() && !tree.is_empty() {
+    } else if default.is_some() && !tree.has_only_root() {
         tree.select(&tree.all_namespaces())
     } else {
         json!({})
     };
     pods["optIn"] = true.into();
     if let Some(default) = default {
-        if allowed.is_some() || !tree.is_empty() {
+        if allowed.is_some() || !tree.has_only_root() {
             pods["default"] = true.into();
         } else {
             out.notes.dropped(&default, "with no accounts, it would bind every pod of the cluster; give the output of sacctmgr dump too, or add pods.namespaces and pods.default");

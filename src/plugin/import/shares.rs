@@ -43,7 +43,7 @@ impl Share {
     }
 }
 
-/// A dump has `parent` as a number.
+/// `sacctmgr dump` writes `parent` as this number.
 fn is_parent(fairshare: &Setting) -> bool {
     fairshare.is("parent") || fairshare.is("2147483647")
 }
@@ -62,7 +62,7 @@ pub fn carry(
 ) -> anyhow::Result<()> {
     let shares = Shares::take(site, tree, &mut out.notes)?;
     shares.note_unequal_users(&mut out.notes);
-    if tree.is_empty() {
+    if tree.has_only_root() {
         return Ok(());
     }
     let weight = site.global.get("PriorityWeightFairshare").filter(|weight| !weight.is("0")).cloned();

@@ -67,6 +67,7 @@ pub fn manifest(object: &GpuReservation) -> Result<Manifest, Invalid> {
 
 /// Reads the object by the operator's rules. A new GpuBooking has no grant yet, so it is given an empty one.
 pub fn parse(object: &GpuReservation) -> Result<Reservation, Invalid> {
+    // This refuses a GpuBooking that sets a field which only a GpuReservation has.
     manifest(object)?;
     let mut object = object.clone();
     object.annotations_mut().entry(keys::GRANT.into()).or_insert("{}".into());

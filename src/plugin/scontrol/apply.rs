@@ -1,6 +1,6 @@
 //! Applies scontrol's keys to a GpuReservation.
 //!
-//! Some keys come in twos that say the same in different ways: `Duration` and `EndTime`, and `TRES` and `TRESPerNode`.
+//! `Duration` and `EndTime` are alternatives, and so are `TRES` and `TRESPerNode`.
 //! Setting one of the two clears the other, unless the command gives both.
 
 use std::collections::BTreeSet;

@@ -118,7 +118,7 @@ impl Pair {
         Ok(Self { key, operation, value: value.trim().into() })
     }
 
-    /// A key may come twice only as `+=` and `-=`.
+    /// Whether both pairs change the same key in ways that compete. Only `+=` with `-=` does not.
     fn overlaps(&self, other: &Self) -> bool {
         let has_set = self.operation == Operation::Set || other.operation == Operation::Set;
         self.key == other.key && (has_set || self.operation == other.operation)

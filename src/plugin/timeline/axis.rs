@@ -8,7 +8,7 @@ use crate::parse::time::{self, DAY, HOUR, MINUTE, Seconds, Time};
 use crate::plugin::output::times::in_zone;
 
 const MONTH: Seconds = 31 * DAY;
-/// The times that may lie between two ticks.
+/// The possible distances between two ticks.
 const STEPS: [Seconds; 19] = [
     MINUTE,
     2 * MINUTE,

@@ -134,6 +134,7 @@ struct PodGroup {
 /// The pods that run in this reservation, or with `None` in no reservation. The group that ends last comes first.
 fn running_pods(axis: &Axis, lane: &Lane, reservation: Option<&Name>) -> Vec<PodGroup> {
     let mut groups = Vec::<PodGroup>::new();
+    // Bars are sorted by kind first, and `Running` is the last kind.
     let running = lane.bars.iter().rev().take_while(|(bar, _)| bar.kind == Kind::Running);
     for (bar, &gpus) in running {
         if bar.reservation.as_ref() != reservation || bar.end <= axis.from {

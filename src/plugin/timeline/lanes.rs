@@ -23,7 +23,7 @@ pub enum By {
     Type,
 }
 
-/// Pods that end together, or one occurrence of a reservation.
+/// Pods that end together, one occurrence of a reservation, a planned start, or a node that is down.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Bar {
     pub kind: Kind,
@@ -42,6 +42,7 @@ pub(super) enum Kind {
     Down,
     /// Room that the queue keeps for waiting pods.
     Planned,
+    /// It must stay last, since `blocks::running_pods` reads these bars from the end.
     Running,
 }
 
@@ -105,7 +106,7 @@ impl Lane {
         self.taken.add_all(&of_node.taken);
     }
 
-    /// The sum over time of the bars that count.
+    /// How many GPUs are taken at each time by the bars for which `counts` is true.
     pub fn gpus_of_bars(&self, counts: impl Fn(&Bar) -> bool) -> Steps {
         let mut steps = Steps::default();
         for (bar, &gpus) in &self.bars {

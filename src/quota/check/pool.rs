@@ -147,11 +147,11 @@ impl<'a, 'p> Pool<'a, 'p> {
         if self.ahead.is_empty() && self.shown.is_none() {
             return Left { unused, free: unused };
         }
-        let turns = self.needs_ahead().filter(|(plan, _)| plan.is_turn()).map(|(_, need)| need);
-        let shown = self.shown_pods().map(|shown| &shown.need);
-        let coming: i128 = turns.chain(shown).map(|need| amount_at(&need.at_once, index)).sum();
         let mut free = self.room_after(index, ends).least(self.start, stay);
         if self.shown.is_some() {
+            let turns = self.needs_ahead().filter(|(plan, _)| plan.is_turn()).map(|(_, need)| need);
+            let shown = self.shown_pods().map(|shown| &shown.need);
+            let coming: i128 = turns.chain(shown).map(|need| amount_at(&need.at_once, index)).sum();
             free = free.min(unused - coming);
         }
         Left { unused, free }

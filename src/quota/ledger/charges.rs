@@ -1,6 +1,6 @@
 //! How a shard charges its pods: as time passes, and when a pod starts or stops.
 //!
-//! Each second of use is counted three times over: in its period, in its day, and in the decayed usage.
+//! Each second of use is recorded in its period and in its day. With `fairShare`, it also joins the decayed usage.
 
 use std::collections::BTreeMap;
 

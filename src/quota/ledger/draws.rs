@@ -37,6 +37,7 @@ struct Drawn(BTreeMap<PoolId, BTreeMap<TopUpId, i128>>);
 
 /// One entry of [`Drawn`] as it is stored: `[pool, topUp, amount]`.
 #[derive(Serialize, Deserialize)]
+// The error for a damaged entry is shown to users, and should not name this type.
 #[serde(expecting = "a tuple of size 3")]
 struct StoredDraw(PoolId, TopUpId, i128);
 

@@ -21,13 +21,13 @@ pub enum Counts {
     Charged,
 }
 
-/// The record of one running pod. Both times are `None` if it has no time limit.
+/// The record of one running pod, or of one occurrence of a GpuBooking.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(from = "StoredRun", into = "StoredRun")]
 pub struct Run {
-    /// The end of the time limit that its budgets were checked for.
+    /// The end of the time limit that its budgets were checked for, if there was one.
     pub funded_until: Option<Time>,
-    /// The time by which it will be gone at the latest.
+    /// The time by which it will be gone at the latest, if it has a known end.
     pub gone_by: Option<Time>,
     pub counts: Counts,
 }

@@ -89,7 +89,8 @@ pub fn out_of_budget<'a>(
     ending
 }
 
-/// For each account that runs a pod without a time limit, the budgets that will run out before the next reset.
+/// For each account that runs a pod without a time limit, the budgets that run out before the next reset, and soon
+/// enough to announce.
 fn budget_ends<'a>(
     cluster: &'a Cluster,
     limits: &'a Limits,

@@ -62,7 +62,7 @@ fn row(
     }
 }
 
-/// Shows every untyped TRES that is in the sums, and every TRES that has a limit.
+/// Shows every untyped TRES that is in the sums, and every TRES that is in `grpTres` or `grpTresMins`.
 fn show_sums(
     cluster: &Cluster,
     limits: &Limits,

@@ -41,7 +41,7 @@ impl Usage {
             || cluster.policy(policy).is_some_and(|policy| policy.limits().is_some())
     }
 
-    /// Each policy that has limits, and whose usage is known.
+    /// Each policy that has limits, and an entry in `by_policy`. Its shards may still be damaged.
     pub fn with_limits<'a>(&'a self, cluster: &'a Cluster) -> impl Iterator<Item = LimitedPolicy<'a>> {
         cluster.policies().filter_map(|policy| {
             let limits = policy.limits()?;

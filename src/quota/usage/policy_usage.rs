@@ -34,7 +34,7 @@ pub struct PolicyUsage {
     pub damaged: BTreeMap<usize, String>,
     /// The shards that the API server refuses to store, each with the reason.
     pub unwritable: BTreeMap<usize, String>,
-    /// Shards in which a pod has started or ended since they were stored.
+    /// The shards that must be stored soon, as when a pod has started or ended, or a period was reset.
     pub dirty: BTreeSet<usize>,
     /// The running pods, by UID.
     pub pods: HashMap<Name, Arc<Pod>>,

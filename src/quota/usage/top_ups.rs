@@ -18,7 +18,8 @@ impl PolicyUsage {
         self.shards.get(&TOP_UPS)?.draws.as_ref()
     }
 
-    /// Whether [`Self::count_draws`] has run in this second. Once is enough unless a shard has changed otherwise.
+    /// Whether [`Self::count_draws`] has run in this second. It need not run again unless shards were read or a
+    /// period has ended since.
     pub fn are_draws_current(&self) -> bool {
         self.drawn_at == self.horizon.now
     }
@@ -77,7 +78,8 @@ impl PolicyUsage {
         best.into_iter().map(|(user, candidate)| (user, candidate.account)).collect()
     }
 
-    /// What past periods have left to an account's pool of the top-ups that the account may use at the time `at`.
+    /// The sum of the top-ups that the account may use at the time `at`, less what its pool drew on them in earlier
+    /// periods.
     pub fn top_ups_left(&self, limits: &Limits, tres: &Tres, account: &Account, at: Time) -> i128 {
         let draws = self.draws();
         let unexpired = limits.top_ups.open_to(account, tres).filter(|top_up| at < top_up.until);

@@ -21,7 +21,8 @@ pub fn allowances<'a>(
     let labels = if cluster.settings.exempts(namespace) { None } else { cluster.namespaces.get(namespace) };
     cluster.policies().filter_map(move |policy| {
         let rules = policy.pods.as_ref()?;
-        if !rules.selects_namespace(namespace, labels?) {
+        let labels = labels?;
+        if !rules.selects_namespace(namespace, labels) {
             return None;
         }
         Some((policy, rules.bookings.as_ref()?))

@@ -30,7 +30,8 @@ impl Allocator<'_> {
         offers.iter().map(|offer| self.available.get(&offer.resource)).max().unwrap_or(0)
     }
 
-    /// How many of the part's units fit, found by binary search. The first try is the highest number.
+    /// How many of the part's units fit, found by binary search. It tries the upper bound first, and stops if that
+    /// fits.
     pub fn most_units(&self, upper_bound: i64) -> i64 {
         let mut low = 0;
         let mut high = upper_bound.min(self.part.units);

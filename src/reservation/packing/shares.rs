@@ -49,9 +49,9 @@ pub(super) fn on_fewest_nodes(mut rooms: Vec<Room>, units: i64) -> Result<Vec<Sh
     let mut shares: Vec<_> = rooms_in_use.iter().map(|&room| Share { room, units: 0 }).collect();
     let mut unplaced = units;
     // First cover the GPUs of running owners, then give each node what it had, and then fill those nodes up.
-    unplaced -= top_up(&mut shares, unplaced, |room| room.used_by_owners);
-    unplaced -= top_up(&mut shares, unplaced, |room| room.previous);
-    unplaced -= top_up(&mut shares, unplaced, |room| room.most);
+    unplaced -= raise_to_goal(&mut shares, unplaced, |room| room.used_by_owners);
+    unplaced -= raise_to_goal(&mut shares, unplaced, |room| room.previous);
+    unplaced -= raise_to_goal(&mut shares, unplaced, |room| room.most);
     // Fill the largest new node, again and again, until one node can take all that is left.
     while unplaced > 0 {
         let Some((&largest, smaller)) = new_rooms.split_first() else { return Err(units - unplaced) };
@@ -66,7 +66,7 @@ pub(super) fn on_fewest_nodes(mut rooms: Vec<Room>, units: i64) -> Result<Vec<Sh
 }
 
 /// Raises each share in turn to its goal, while the `available` units last. Returns how many units that took.
-fn top_up(shares: &mut [Share], available: i64, goal: impl Fn(&Room) -> i64) -> i64 {
+fn raise_to_goal(shares: &mut [Share], available: i64, goal: impl Fn(&Room) -> i64) -> i64 {
     let mut taken = 0;
     for share in shares {
         let missing = goal(&share.room).min(share.room.most) - share.units;

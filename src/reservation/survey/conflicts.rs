@@ -40,7 +40,7 @@ fn are_owners_in_the_way(search: &Search, node_info: &NodeInfo, calendar: &mut C
     let name = &search.reservation.name;
     let (owners, mut others): (Vec<_>, Vec<_>) =
         search.cluster.timed_pods(node_info, search.now).partition(|timed| timed.is_in(name));
-    // Such an owner is due to be evicted when its occurrence ends, and a longer schedule would let it run on.
+    // An owner that outlasts its occurrence is due to be evicted then. A longer schedule would let it run on.
     let would_stay = |timed: &&TimedPod| timed.pod.gone_by(search.now) > timed.due && timed.due > search.now;
     let staying: ResourceList = owners.iter().filter(would_stay).map(|timed| &timed.pod.amounts).sum();
     let is_other = |hold: &&Hold| hold.reservation.name != *name && !hold.reservation.has(Flag::Maint);

@@ -62,7 +62,7 @@ pub fn survey<'a>(
         holds: node_info.holds().iter().filter(|hold| hold.reservation.name != *name).collect(),
     };
     let mut idle = occupants.free_at(search, level.for_idle(), calendar);
-    let mut free = if occupants.has_ignored(search, level) {
+    let mut free = if occupants.any_ignored_at(search, level) {
         occupants.free_at(search, level, calendar)
     } else {
         idle.clone()
@@ -94,7 +94,7 @@ struct Occupants<'a> {
 
 impl Occupants<'_> {
     /// Whether the level ignores any of the occupants. If not, it frees nothing more than is idle.
-    fn has_ignored(&self, search: &Search, level: PreemptionLevel) -> bool {
+    fn any_ignored_at(&self, search: &Search, level: PreemptionLevel) -> bool {
         level == PreemptionLevel::Everything
             || self.pods.iter().any(|timed| level.ignores(search.cluster, timed, search.now))
     }

@@ -102,16 +102,11 @@ fn namespaces() -> Watch<PartialObjectMeta<Namespace>> {
     )
 }
 
-/// The cache keeps GpuReservations and GpuBookings together. Only a GpuBooking's key has a namespace.
-fn is_booking(key: &Name) -> bool {
-    let (namespace, _) = booking::split(key);
-    namespace.is_some()
-}
-
+/// The cache keeps GpuReservations and GpuBookings together, so each of the two watches picks out its own keys.
 fn reservations() -> Watch<GpuReservation> {
     Watch::by_name(
         "reservations",
-        |cache| cache.objects().reservations.keys().filter(|key| !is_booking(key)).cloned().collect(),
+        |cache| cache.objects().reservations.keys().filter(|key| !booking::is_key(key)).cloned().collect(),
         Cache::apply_reservation,
         Cache::remove_reservation,
     )
@@ -123,7 +118,9 @@ fn bookings() -> Watch<GpuBooking> {
         labels: None,
         is_dra: false,
         key: |object| booking::key(&object.namespace().unwrap_or_default(), &object.name_any()).into(),
-        keys: |cache| cache.objects().reservations.keys().filter(|key| is_booking(key)).cloned().collect(),
+        keys: |cache| {
+            cache.objects().reservations.keys().filter(|key| booking::is_key(key)).cloned().collect()
+        },
         apply: |cache, object| cache.apply_reservation(&object.into()),
         remove: Cache::remove_reservation,
     }

@@ -28,7 +28,7 @@ pub(super) struct Run {
     timer: Option<Timer>,
 }
 
-/// When and how a pod ends. The least is the earliest.
+/// When and how a pod ends. Ends are ordered by their time first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct PlannedEnd {
     at: Instant,
@@ -78,7 +78,10 @@ impl Run {
 
     /// The time is fixed when the deletion is first seen.
     fn end_by_deletion(&mut self, pod: &PodObject) -> Option<PlannedEnd> {
-        pod.metadata.deletion_timestamp.as_ref()?;
+        let is_deleted = pod.metadata.deletion_timestamp.is_some();
+        if !is_deleted {
+            return None;
+        }
         let stops = after(Instant::now(), time_to_stop(pod, pod.metadata.deletion_grace_period_seconds));
         Some(PlannedEnd { at: *self.stops.get_or_insert(stops), how: End::Deleted })
     }

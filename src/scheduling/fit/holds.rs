@@ -214,6 +214,6 @@ pub fn cannot_matter(node_info: &NodeInfo, pod: &Pod) -> bool {
 pub fn cap(reservation: &Reservation, held: &ResourceList, resource: &str) -> Option<i64> {
     let is_held =
         is_extended(resource) && (held.has(resource) || (gpu::is_gpu(resource) && gpu_count(held) > 0));
-    let is_budgeted = || reservation.grant.as_ref().is_some_and(|grant| grant.caps(resource));
-    if is_held || is_budgeted() { Some(held.get(resource)) } else { None }
+    let is_capped_by_grant = || reservation.grant.as_ref().is_some_and(|grant| grant.caps(resource));
+    if is_held || is_capped_by_grant() { Some(held.get(resource)) } else { None }
 }

@@ -45,7 +45,7 @@ impl Placement {
             return None;
         }
         // No budget was checked for a pod in a GpuBooking, and the pod may outlive the GpuBooking.
-        let is_in_booking = self.inside.as_deref().is_some_and(|name| booking::split(name).0.is_some());
+        let is_in_booking = self.inside.as_deref().is_some_and(booking::is_key);
         let funded_for = if is_in_booking { NEVER } else { self.pod.limit };
         Some(Charge { policies, funded_for })
     }

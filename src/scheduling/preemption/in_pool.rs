@@ -48,8 +48,10 @@ impl<'a> Preemptor<'a> {
         let deficits = QuotaCheck::deficits(cluster, slice::from_ref(pod), Pools::Counted(usage), now)?;
         let shortage = Shortage { deficits, needed_at: self.last_planned_shortage() };
         let running = usage.by_policy.get(&shortage.deficits.first()?.pool.policy)?.pods.values();
-        let leaving: Vec<_> =
-            running.clone().filter(|other| self.is_leaving(other) && self.eases(&shortage, other)).collect();
+        let leaving: Vec<_> = running
+            .clone()
+            .filter(|other| self.is_leaving(other) && self.would_reduce_shortage(&shortage, other))
+            .collect();
         let candidates = self.candidates_in_pool(&shortage, running);
         if candidates.is_empty() && leaving.is_empty() {
             return None;
@@ -62,7 +64,7 @@ impl<'a> Preemptor<'a> {
         let node_after = |chosen: &[TimedPod<'a>]| {
             let mut gone = self.with_their_gangs(chosen);
             gone.extend(&leaving);
-            if !self.is_ended_by(&shortage, &gone) {
+            if !self.would_end_shortage(&shortage, &gone) {
                 return None;
             }
             let freed = gone.iter().filter_map(|other| cluster.node_info(other.node.as_ref()?));
@@ -91,7 +93,7 @@ impl<'a> Preemptor<'a> {
         for other in running {
             if self.with_its_gang(other).all(is_preemptible)
                 && self.may_preempt(other)
-                && self.eases(shortage, other)
+                && self.would_reduce_shortage(shortage, other)
             {
                 let timed = self.timed(other);
                 if self.may_choose(&timed) {
@@ -106,12 +108,12 @@ impl<'a> Preemptor<'a> {
     }
 
     /// Whether the end of this pod would reduce the shortage.
-    fn eases(&self, shortage: &Shortage, other: &Pod) -> bool {
+    fn would_reduce_shortage(&self, shortage: &Shortage, other: &Pod) -> bool {
         shortage.deficits.iter().any(|deficit| self.freed_by(other, deficit, shortage.needed_at) > 0)
     }
 
     /// Whether the end of these pods would remove the shortage.
-    fn is_ended_by(&self, shortage: &Shortage, gone: &[&Arc<Pod>]) -> bool {
+    fn would_end_shortage(&self, shortage: &Shortage, gone: &[&Arc<Pod>]) -> bool {
         shortage.deficits.iter().all(|deficit| {
             let freed: i128 =
                 gone.iter().map(|other| self.freed_by(other, deficit, shortage.needed_at)).sum();

@@ -106,7 +106,7 @@ pub struct Preemptor<'a> {
     pub pod: &'a Arc<Pod>,
     pub pdb_protected: &'a PdbProtected,
     /// The UIDs of the pods that were chosen as victims already.
-    pub doomed: &'a HashSet<Name>,
+    pub already_chosen: &'a HashSet<Name>,
     pub now: Time,
 }
 
@@ -162,7 +162,7 @@ impl<'a> Preemptor<'a> {
     /// Whether the pod will soon be gone without a further eviction. We call such a pod a *leaver*.
     fn is_leaving(&self, pod: &Pod) -> bool {
         let is_stuck = pod.deletion_timestamp.is_some_and(|by| by + OVERDUE < self.now);
-        (self.cluster.leaves_soon(pod, self.now) && !is_stuck) || self.doomed.contains(&pod.uid)
+        (self.cluster.leaves_soon(pod, self.now) && !is_stuck) || self.already_chosen.contains(&pod.uid)
     }
 
     /// The pod, and the other running pods of its gang.

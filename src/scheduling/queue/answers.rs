@@ -83,7 +83,10 @@ impl Dispatcher<'_> {
         }
         let lists_full_nodes =
             constraints.profile == Profile::Listing && !constraints.minds_other_pods && pod.claims.is_none();
-        lists_full_nodes || self.is_new(&pod.uid) || self.note_refusal_of_turn(&pod.uid)
+        if lists_full_nodes || self.is_new(&pod.uid) {
+            return true;
+        }
+        self.note_refusal_of_turn(&pod.uid)
     }
 
     /// The scheduler has changed the pod's status. If it found no node to send to the extender, the status is its

@@ -20,7 +20,8 @@ impl Dispatcher<'_> {
     /// Whether the workload may keep room on nodes that the scheduler has not listed.
     pub(super) fn may_use_unlisted_nodes(&self, workload: &Workload) -> bool {
         let plan = self.cluster.plans.get(&workload.key);
-        // A pod with an affinity to other pods does not give up a plan on listed nodes. The pods on an unlisted node
+        // A pod whose placement depends on other pods does not give up a plan on listed nodes. The pods on an
+        // unlisted node
         // may well keep it off, and by then others would have taken the room of its plan.
         let minds_other_pods =
             workload.members.iter().any(|member| member.pod.constraints().minds_other_pods);

@@ -75,8 +75,9 @@ pub struct Obstacles {
     pub room: bool,
     /// A limit of `grpTres`.
     pub limit: bool,
-    /// Something that can pass with time alone, such as a budget or the start of a reservation.
-    pub time: bool,
+    /// Any other obstacle, such as a budget or a reservation that has not started. No event tells us when it ends, so
+    /// the line is tried again each second.
+    pub needs_polling: bool,
     /// Room that is kept for a workload ahead.
     pub kept_room: bool,
 }
@@ -87,9 +88,9 @@ impl Obstacles {
         match refusal {
             Refusal::Limit(exceeded) => {
                 let limit = exceeded.is_at_once();
-                Self { limit, time: !limit, kept_room: exceeded.is_behind(), ..Self::default() }
+                Self { limit, needs_polling: !limit, kept_room: exceeded.is_behind(), ..Self::default() }
             }
-            _ => Self { time: true, ..Self::default() },
+            _ => Self { needs_polling: true, ..Self::default() },
         }
     }
 }
@@ -98,7 +99,7 @@ impl BitOrAssign for Obstacles {
     fn bitor_assign(&mut self, more: Self) {
         self.room |= more.room;
         self.limit |= more.limit;
-        self.time |= more.time;
+        self.needs_polling |= more.needs_polling;
         self.kept_room |= more.kept_room;
     }
 }

@@ -64,7 +64,7 @@ impl Dispatcher<'_> {
             self.leave_turn(uid, node);
             self.leave_line_and_plan(uid);
             self.queue.waiting.remove(uid);
-            self.queue.troubled.remove(uid);
+            self.queue.needing_attention.remove(uid);
             self.queue.to_wake.remove(uid);
             self.queue.volumes_to_read.remove(uid);
             self.recount_visible(uid);
@@ -230,7 +230,7 @@ impl Dispatcher<'_> {
             return;
         };
         line.position = self.cluster.position(&first.pod, self.now.wall);
-        if line.is_gang || line.obstacles.time {
+        if line.is_gang || line.obstacles.needs_polling {
             self.retry(key);
         } else {
             self.plan_line(key);

@@ -14,7 +14,7 @@
 //! time. The kept room is stored in the cluster's plans, where every check of a pod sees it. So the extender and the
 //! binding webhook refuse a pod that would take the room of a workload ahead of it.
 //!
-//! Pods that ask for the same fail for the same reason, so they share a [`line`]. A pass looks only at what is on its
+//! Pods that ask for the same fail for the same reason, so they share a [`line`](mod@line). A pass looks only at what is on its
 //! [`agenda`].
 //!
 //! Most files here add methods to [`Dispatcher`]. In the order of a pod's life:
@@ -165,7 +165,7 @@ pub struct SchedulingQueue {
     for_other_schedulers: HashMap<Name, Arc<Pod>>,
     /// The UIDs of the waiting pods that were refused, are nominated, are not governed, or were known before the
     /// watch showed them. The checks that run each second look only at these pods.
-    troubled: BTreeSet<Name>,
+    needing_attention: BTreeSet<Name>,
     lines: HashMap<LineKey, Line>,
     agenda: Agenda,
     /// The turns, preemptions and gangs are stored by the key of their workload, as the plans are.
@@ -199,13 +199,13 @@ impl SchedulingQueue {
     }
 
     pub fn pods_needing_attention(&self) -> impl Iterator<Item = &QueuedPod> {
-        let pods = self.troubled.iter().filter_map(|uid| self.get(uid));
+        let pods = self.needing_attention.iter().filter_map(|uid| self.get(uid));
         pods.filter(|waiting| !waiting.pod.constraints().is_vacancy)
     }
 
     /// Notes why we have refused a pod the nodes that its scheduler would give it.
     pub fn note_refusal(&mut self, pod: &Arc<Pod>, reason: &'static str, now: Monotonic) -> &mut QueuedPod {
-        self.troubled.insert(pod.uid.clone());
+        self.needing_attention.insert(pod.uid.clone());
         let waiting = self.get_or_add(pod, now);
         waiting.reason = Some(reason);
         waiting
@@ -250,7 +250,7 @@ impl SchedulingQueue {
     pub fn get_or_add(&mut self, pod: &Arc<Pod>, now: Monotonic) -> &mut QueuedPod {
         let constraints = pod.constraints();
         if !pod.governed || constraints.nominated.is_some() || constraints.arrival.is_none() {
-            self.troubled.insert(pod.uid.clone());
+            self.needing_attention.insert(pod.uid.clone());
         }
         self.waiting.entry(pod.uid.clone()).or_insert_with(|| Box::new(QueuedPod::new(pod, now)))
     }

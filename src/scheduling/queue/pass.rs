@@ -71,7 +71,7 @@ impl Dispatcher<'_> {
         self.choose_front();
         self.reorder();
         self.review_plans();
-        for key in self.queue.line_keys_where(|line| line.obstacles.time) {
+        for key in self.queue.line_keys_where(|line| line.obstacles.needs_polling) {
             self.retry(key);
         }
     }

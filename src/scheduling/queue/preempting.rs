@@ -45,7 +45,7 @@ impl Dispatcher<'_> {
             return true;
         }
         if self.queue.agenda.preemptors.contains(&workload.key) {
-            obstacles.time = true;
+            obstacles.needs_polling = true;
             return false;
         }
         let Some(PlanWithVictims { plan, victims }) = self.find_safe_victims(workload, only, obstacles)
@@ -53,7 +53,7 @@ impl Dispatcher<'_> {
             return false;
         };
         if self.must_await_lower_turns(&plan, &victims) {
-            obstacles.time = true;
+            obstacles.needs_polling = true;
             return false;
         }
         let now = self.now.wall;
@@ -86,7 +86,7 @@ impl Dispatcher<'_> {
             return Some(found);
         }
         if workload.is_untried() {
-            obstacles.time |= !self.may_ask(workload);
+            obstacles.needs_polling |= !self.may_ask(workload);
             self.ask(workload);
         }
         self.find_victims(&workload.on_listed_nodes(), only)
@@ -140,7 +140,7 @@ impl Dispatcher<'_> {
             self.queue.agenda.searches += SEARCH_COST;
         }
         let chosen = self.queue.preemptions.values().flat_map(|preemption| &preemption.victims);
-        let mut doomed: HashSet<_> = chosen.map(|victim| victim.pod.uid.clone()).collect();
+        let mut already_chosen: HashSet<_> = chosen.map(|victim| victim.pod.uid.clone()).collect();
         let mut victims = Vec::new();
         let mut until = None;
         let mut plan = workload.place_all(self.cluster, Start::At(now + 1), now, |cluster, member| {
@@ -148,10 +148,16 @@ impl Dispatcher<'_> {
             let may_use = |node_info: &NodeInfo| {
                 member.may_use(node_info) && !cluster.has_any_neighbour_in_way(&member.pod, node_info)
             };
-            let preemptor =
-                Preemptor { cluster, usage, pod: &member.pod, pdb_protected, doomed: &doomed, now };
+            let preemptor = Preemptor {
+                cluster,
+                usage,
+                pod: &member.pod,
+                pdb_protected,
+                already_chosen: &already_chosen,
+                now,
+            };
             let clearing = preemptor.make_room(only, &may_use)?;
-            doomed.extend(clearing.victims.iter().map(|victim| victim.pod.uid.clone()));
+            already_chosen.extend(clearing.victims.iter().map(|victim| victim.pod.uid.clone()));
             victims.extend(clearing.victims);
             until = until.max(clearing.until);
             Some(clearing.placed)

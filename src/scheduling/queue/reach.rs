@@ -11,10 +11,10 @@ use crate::model::pod::Pod;
 const FRONT: usize = 32;
 /// A workload that has a plan keeps it until so many plans are ahead.
 const KEPT_FRONT: usize = 40;
-/// So many pods of one line get a plan, while fewer than [`FRONT_FOR_REPEATS`] plans are ahead. Further back, only one
+/// So many pods of one line get a plan, while fewer than [`FRONT_FOR_SEVERAL_OF_A_LINE`] plans are ahead. Further back, only one
 /// pod of a line does.
 const MAX_OF_A_LINE: usize = 4;
-const FRONT_FOR_REPEATS: usize = 12;
+const FRONT_FOR_SEVERAL_OF_A_LINE: usize = 12;
 /// Behind the front, the first workload of each user gets a plan, unless its namespace has so many plans ahead of it.
 const MAX_OF_A_NAMESPACE: usize = 48;
 /// Behind the front, no workload gets a new plan once there are so many in all.
@@ -24,7 +24,8 @@ impl Dispatcher<'_> {
     /// Whether enough older pods of the line have planned starts.
     pub(super) fn has_enough_plans(&self, line: &Line, workload: &Workload) -> bool {
         let planned = self.plans_ahead(workload).filter(|pod| line.has(pod)).take(MAX_OF_A_LINE).count();
-        planned == MAX_OF_A_LINE || (planned > 0 && self.has_plans_ahead(workload, FRONT_FOR_REPEATS))
+        planned == MAX_OF_A_LINE
+            || (planned > 0 && self.has_plans_ahead(workload, FRONT_FOR_SEVERAL_OF_A_LINE))
     }
 
     pub(super) fn is_out_of_reach(&self, workload: &Workload) -> bool {

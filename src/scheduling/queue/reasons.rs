@@ -22,7 +22,7 @@ use crate::scheduling::why::{self, Reason};
 
 /// So many pods of each line are told. The pods further back keep the reason that they were created with, or each
 /// change would take thousands of writes.
-const TOLD_OF_A_LINE: usize = 100;
+const NOTIFIED_OF_A_LINE: usize = 100;
 /// How many reasons are worked out in a second. Each may look at every node.
 const CHECKS_PER_SECOND: usize = 100;
 /// A pod whose amounts or planned start have changed, but not the kind of its reason, is told only this often.
@@ -61,8 +61,8 @@ impl Dispatcher<'_> {
     }
 
     /// The pods whose reason may have changed.
-    fn untold(&self) -> impl Iterator<Item = &QueuedPod> {
-        let in_line = self.queue.lines.values().flat_map(|line| line.uids().take(TOLD_OF_A_LINE));
+    fn pods_to_notify(&self) -> impl Iterator<Item = &QueuedPod> {
+        let in_line = self.queue.lines.values().flat_map(|line| line.uids().take(NOTIFIED_OF_A_LINE));
         let in_line = in_line.filter_map(|uid| self.queue.get(uid));
         let others = self.queue.pods().filter(|waiting| waiting.line.is_none());
         in_line.chain(others).filter(|waiting| self.may_need_notice(waiting))
@@ -78,7 +78,7 @@ impl Dispatcher<'_> {
     }
 
     pub fn has_pods_to_notify(&self) -> bool {
-        self.untold().next().is_some()
+        self.pods_to_notify().next().is_some()
     }
 
     /// The reasons that are new. Call it once a second.
@@ -97,7 +97,7 @@ impl Dispatcher<'_> {
     /// namespace with thousands of pods keeps no other waiting.
     fn pods_to_check(&self) -> Vec<Arc<Pod>> {
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
-        for waiting in self.untold().filter(|waiting| waiting.is_overdue(self.now.monotonic)) {
+        for waiting in self.pods_to_notify().filter(|waiting| waiting.is_overdue(self.now.monotonic)) {
             let checked_at = waiting.last_notice.map(|notice| notice.checked_at);
             let urgency = Urgency { checked_at, age: waiting.pod.age() };
             by_namespace.entry(&waiting.pod.namespace).or_default().push((urgency, &waiting.pod));

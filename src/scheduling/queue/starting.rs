@@ -105,9 +105,9 @@ impl Dispatcher<'_> {
         if let Some(turn) = self.find_turn(&workload.on_listed_nodes(), nodes, obstacles) {
             return Some(turn);
         }
-        // If the namespace has used up its asks, the line is tried again in the next second, and the search is saved.
+        // If the namespace has used up its asks, skip the search. The line is tried again in the next second.
         if !self.may_ask(workload) || self.find_turn(workload, nodes, obstacles).is_some() {
-            obstacles.time = true;
+            obstacles.needs_polling = true;
             self.ask(workload);
         }
         None
@@ -175,7 +175,7 @@ impl Dispatcher<'_> {
         }
         match PreFilterState::with(self.cluster, gang.pod(), now, Pools::Ignored) {
             Ok(_) => Err(Obstacles { room: true, ..Obstacles::default() }),
-            Err(_) => Err(Obstacles { time: true, ..Obstacles::default() }),
+            Err(_) => Err(Obstacles { needs_polling: true, ..Obstacles::default() }),
         }
     }
 }

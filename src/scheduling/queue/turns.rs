@@ -18,7 +18,7 @@ use crate::quota::{standings, waiting};
 use crate::scheduling::fit;
 
 /// How long a turn lasts if the scheduler has tried the pod before. If the scheduler fails again, the pod's status
-/// may not change, so only its silence tells us. Its longest back-off is 2 s.
+/// may not change, so only its silence tells us. It waits at most 2 s before it tries a pod again.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
 /// The scheduler's watch of the pods is taken to be at most so far behind ours.
 const SCHEDULER_WATCH_LAG: Duration = Duration::from_secs(1);
@@ -221,7 +221,7 @@ impl Dispatcher<'_> {
         // The pod's devices are known from now on, so the pods that share them need no room of their own.
         let has_claims = member.is_some_and(|member| member.pod.claims.is_some());
         if is_reserved || has_claims {
-            self.cluster.changed.freed.nodes.extend([node.clone()]);
+            self.cluster.changed.freed.nodes.insert(node.clone());
         }
     }
 

@@ -139,7 +139,8 @@ fn on_nodes(cluster: &Cluster, pre_filter: &PreFilterState, usable: &[&NodeInfo]
     })
 }
 
-/// The lowest tells a user the most, as it comes from the node that is nearest to taking the pod. The second number
+/// A sort key for refusals. The lowest comes from the node that is nearest to taking the pod, and so tells a user the
+/// most. The second number
 /// breaks ties: the latest planned start goes first, and so does the node with the most left.
 fn telling_order(refusal: &Refusal) -> (u8, i64) {
     match refusal {

@@ -167,7 +167,7 @@ impl Simulation {
             message,
             last_transition_time: None,
         };
-        self.edit_pod(name, |stored| stored.set_condition(condition));
+        self.write_pod_without_history(name, |stored| stored.set_condition(condition));
         true
     }
 

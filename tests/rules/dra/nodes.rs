@@ -142,7 +142,7 @@ fn a_booking_keeps_its_gpus_while_their_slices_are_briefly_gone() {
     world.cache.remove_slice(&"d1-gpu.nvidia.com".into());
     world.wait(60);
     world.book("r", json!({"tres": {"gpu:a100": 3}, "duration": "2h"})).unwrap();
-    assert_eq!(layout(world.booking("r")), "d1=3");
+    assert_eq!(layout(world.assignment("r")), "d1=3");
 
     // Nothing of a deleted node is kept.
     world.cache.remove_node(&"d1".into());

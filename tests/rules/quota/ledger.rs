@@ -170,7 +170,7 @@ fn what_format_version_1_stored_still_opens() {
 
     let (cluster, objects) = (world.cache.cluster(), world.cache.objects());
     assert!(objects.policies["physics"].invalid.is_none() && objects.tiered["tmpx"].invalid.is_none());
-    let assignment: &Assignment = world.booking("class");
+    let assignment: &Assignment = world.assignment("class");
     assert_eq!(
         (layout(assignment), assignment.schedule.current(world.now).map(|window| time::show(window.start))),
         ("n1=4".into(), Some("2027-01-05T08:00:00Z".into()))

@@ -11,7 +11,7 @@ use gres_operator::parse::time::{self, DAY, HOUR, MINUTE, Seconds};
 use gres_operator::parse::tres::Tres;
 use gres_operator::reservation::allowance;
 use gres_operator::sandbox::build;
-use gres_operator::validation::booking::into_booking;
+use gres_operator::validation::booking::into_assignment;
 use gres_operator::validation::reservation::validate_reservation;
 use kube::ResourceExt;
 use serde_json::{Value, from_value, json};
@@ -57,7 +57,7 @@ fn book(world: &mut World, user: &str, name: &str, spec: Value) -> Result<String
     let reservation = Reservation::parse(&object, world.now).map_err(|invalid| invalid.to_string())?;
     allowance::check_times(cluster, &reservation, world.now)?;
     let (assignment, _) = validate_reservation(cluster, &reservation, None, world.now)
-        .and_then(into_booking)
+        .and_then(into_assignment)
         .map_err(|invalid| invalid.to_string())?;
     let entry = ReservationInfo {
         reservation: Arc::new(reservation),

@@ -45,7 +45,7 @@ fn cpu_and_memory_are_as_given_or_a_share_of_what_daemons_leave() {
     world.run(daemon("cni"), "n1").unwrap();
     world.book("share", json!({"tres": {"gpu": 2}})).unwrap();
     assert_eq!(
-        json!(world.booking("share").allocations[0].to_status().tres),
+        json!(world.assignment("share").allocations[0].to_status().tres),
         json!({"gpu": "2", "cpu": "30", "memory": "120Gi"})
     );
     // A daemon that comes later shrinks the first share too, or it would block the second.
@@ -55,7 +55,7 @@ fn cpu_and_memory_are_as_given_or_a_share_of_what_daemons_leave() {
     let mut world = World::with_gpus(&[2, 1]);
     world.book("given", json!({"tres": {"gpu": 3, "cpu": 10, "mem": "3Gi"}})).unwrap();
     let allocations: Vec<_> =
-        world.booking("given").allocations.iter().map(|allocation| allocation.to_status().tres).collect();
+        world.assignment("given").allocations.iter().map(|allocation| allocation.to_status().tres).collect();
     assert_eq!(
         json!(allocations),
         json!([{"gpu": "2", "cpu": "6667m", "memory": "2Gi"}, {"gpu": "1", "cpu": "3333m", "memory": "1Gi"}])
@@ -227,7 +227,7 @@ fn a_faulty_node_is_replaced_by_the_same_type_only() {
         [gpu_node("n2", 8, "A100"), gpu_node("t", 4, "T4"), changed]
             .into_iter()
             .for_each(|node| world.node(node));
-        let (cluster, assignment): (_, &Assignment) = (world.cache.cluster(), world.booking("r"));
+        let (cluster, assignment): (_, &Assignment) = (world.cache.cluster(), world.assignment("r"));
         let (reservation, allocation) =
             (&cluster.reservation("r").unwrap().reservation, &assignment.allocations[0]);
         assert!(repair::fault(cluster, reservation, assignment, allocation, world.now).is_some(), "{spec}");
@@ -306,6 +306,6 @@ fn preempt_goes_where_the_victims_matter_least_and_tainted_nodes_come_last() {
         |name, key| gpu_node(name, 4, "A100").spec(json!({"taints": [{"key": key, "effect": "NoSchedule"}]}));
     let mut world = World::new([tainted("a", "example.com/special"), tainted("b", "nvidia.com/gpu")]);
     assert_eq!(world.book("first", json!({"tres": {"gpu": 4, "cpu": 0}})).unwrap(), "b=4");
-    assert_eq!(world.booking("first").allocations[0].amounts.get("cpu"), 0);
+    assert_eq!(world.assignment("first").allocations[0].amounts.get("cpu"), 0);
     assert_eq!(world.book("second", json!({"tres": {"gpu": 4}})).unwrap(), "a=4");
 }

@@ -19,7 +19,7 @@ fn blinks() -> [Object; 3] {
 }
 
 fn due(world: &World, faults: &mut Faults) -> usize {
-    let (cluster, assignment) = (world.cache.cluster(), world.booking("r"));
+    let (cluster, assignment) = (world.cache.cluster(), world.assignment("r"));
     faults.due(cluster, &cluster.reservation("r").unwrap().reservation, assignment, world.now).len()
 }
 
@@ -50,7 +50,7 @@ fn a_replacement_keeps_the_shape_and_owners_on_both_nodes_keep_to_the_total() {
     world.book("r", json!({"tres": {"gpu": 8}})).unwrap();
     world.run(owner("old", "r").gpus(6), "n1").unwrap();
     world.node(gpu_node("n1", 8, "A100").spec(json!({"unschedulable": true})));
-    let (cluster, assignment) = (world.cache.cluster(), world.booking("r"));
+    let (cluster, assignment) = (world.cache.cluster(), world.assignment("r"));
     let reservation = &cluster.reservation("r").unwrap().reservation;
     assert!(
         repair::replace(cluster, reservation, assignment, &assignment.allocations[0], world.now).is_none()
@@ -58,7 +58,7 @@ fn a_replacement_keeps_the_shape_and_owners_on_both_nodes_keep_to_the_total() {
 
     world.node(gpu_node("n4", 8, "A100"));
     move_booking(&mut world);
-    assert_eq!(layout(world.booking("r")), "n4=8");
+    assert_eq!(layout(world.assignment("r")), "n4=8");
     refused(world.run(owner("new", "r").gpus(3), "n4"), "2 is left");
     world.run(owner("new", "r").gpus(2), "n4").unwrap();
     world.remove("old");
@@ -68,7 +68,7 @@ fn a_replacement_keeps_the_shape_and_owners_on_both_nodes_keep_to_the_total() {
 /// Moves the booking `r` off its only node.
 fn move_booking(world: &mut World) {
     let (mut entry, assignment) =
-        (world.cache.cluster().reservation("r").unwrap().clone(), world.booking("r"));
+        (world.cache.cluster().reservation("r").unwrap().clone(), world.assignment("r"));
     let moved = repair::replace(
         world.cache.cluster(),
         &entry.reservation,

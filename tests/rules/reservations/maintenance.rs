@@ -56,7 +56,7 @@ fn a_booking_is_repaired_although_maintenance_will_come() {
     assert_eq!(world.book("class", class()).unwrap(), "n1=4");
     world.book("works", maintenance(60 * DAY)).unwrap();
     world.node(gpu_node("n1", 4, "A100").spec(json!({"unschedulable": true})));
-    let (cluster, assignment) = (world.cache.cluster(), world.booking("class"));
+    let (cluster, assignment) = (world.cache.cluster(), world.assignment("class"));
     let reservation = &cluster.reservation("class").unwrap().reservation;
     let repaired = repair::replace(cluster, reservation, assignment, &assignment.allocations[0], world.now);
     assert_eq!(layout(&repaired.unwrap()), "n2=4");

@@ -202,7 +202,7 @@ fn book(
     let result = world.book(&format!("r{name}"), spec);
     prop_assert_eq!(result.is_ok(), fits, "{:?} with room {:?}", result, room);
     if fits {
-        let assignment = world.booking(&format!("r{name}"));
+        let assignment = world.assignment(&format!("r{name}"));
         let held = NODES.map(|(node, _)| {
             assignment.allocation_on(node).map_or(0, |allocation| allocation.amounts.get("nvidia.com/gpu"))
         });

@@ -91,7 +91,7 @@ impl Grants {
         for (account, qos) in tree.accounts.iter().zip(granted) {
             grants.grant(account, qos, notes);
         }
-        if tree.is_empty() {
+        if tree.has_only_root() {
             grants.has_lists = false;
         }
         grants

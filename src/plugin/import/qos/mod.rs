@@ -176,7 +176,8 @@ fn by_pool(limits: Limits) -> BTreeMap<Scope, Limits> {
     pools
 }
 
-/// Takes out a QOS's flags. Only `NoDecay` changes a policy, since it also exempts the QOS from resets.
+/// Takes out a QOS's flags. Only `NoDecay` changes a policy: in Slurm it exempts the QOS from resets as well as from
+/// decay.
 fn take_flags(settings: &mut Settings, notes: &mut Notes) -> Reset {
     let Some(given) = settings.take("Flags") else { return Reset::WithSite };
     let flags = edit_list(&BTreeSet::new(), &given);

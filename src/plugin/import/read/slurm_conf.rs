@@ -32,7 +32,7 @@ pub fn read(
     if settings.is_empty() {
         return Ok(());
     }
-    // Only gres.conf has these two keys, and they may come anywhere in its lines.
+    // Only gres.conf has the keys `Name` and `AutoDetect`, and they may come anywhere in its lines.
     if let Some(at) = settings.iter().position(|setting| setting.has_key("Name")) {
         let name = settings.remove(at).value;
         let mut gres = Entity::new(&name, place);

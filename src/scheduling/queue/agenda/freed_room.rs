@@ -73,7 +73,8 @@ impl Dispatcher<'_> {
             kept_out().filter(|plan| self.may_gain_from_pools(plan, &freed)).collect();
         let on_nodes = names.iter().flat_map(|node| cluster.plans.on(node)).map(|kept| kept.plan);
         if behind.is_none() {
-            // A plan's node has more free room now, so the plan may leave fewer GPUs idle on any other node.
+            // More is free on the plan's node now, so keeping it would leave more GPUs idle. Another node may be
+            // better.
             to_replan.extend(on_nodes);
         } else {
             to_improve.extend(on_nodes.filter(|plan| freed.was_kept_from(plan)));
@@ -130,7 +131,7 @@ impl Dispatcher<'_> {
 
     fn opportunity_for(&self, line: &Line, freed: &Freed) -> Option<Opportunity> {
         let is_in_freed_pool = line.pools.iter().any(freed.has_pool);
-        if is_in_freed_pool && (line.obstacles.limit || line.obstacles.time) {
+        if is_in_freed_pool && (line.obstacles.limit || line.obstacles.needs_polling) {
             return Some(Opportunity::StartAnywhere);
         }
         let nodes = self.nodes_worth_a_retry(line, freed);

@@ -25,7 +25,8 @@ const FIRM_AFTER: Seconds = 10 * MINUTE;
 const REVIEW_INTERVAL: Seconds = 2;
 
 impl Dispatcher<'_> {
-    /// Puts on the agenda a search for the line's first pod that has no plan. The search is put off if the last one
+    /// Puts on the agenda a search for the line's first pod that has no planned start. The search is put off if the
+    /// last one
     /// found nothing and was too recent.
     pub(super) fn plan_line(&mut self, key: LineKey) {
         let pause = (self.queue.agenda.lines_without_witness / RETRIES_PER_SECOND) as Seconds;

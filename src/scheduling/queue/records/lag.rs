@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::model::now::Monotonic;
 
 /// Even an idle scheduler may hold a pod back for so long.
-const BACK_OFF: Duration = Duration::from_secs(2);
+const SCHEDULER_BACKOFF: Duration = Duration::from_secs(2);
 const LONGEST: Duration = Duration::from_secs(60);
 /// A scheduler that is behind tries pod after pod, so a measurement that is older than this is out of date.
 const VALID_FOR: Duration = Duration::from_secs(5);
@@ -33,7 +33,7 @@ pub struct Lag {
 impl Lag {
     /// The scheduler is trying a pod that was sent to it at `sent_at`.
     pub fn note_try(&mut self, sent_at: Monotonic, now: Monotonic) {
-        let lag = now.since(sent_at).saturating_sub(BACK_OFF).min(LONGEST);
+        let lag = now.since(sent_at).saturating_sub(SCHEDULER_BACKOFF).min(LONGEST);
         // Whole seconds keep the list short.
         let lag = Duration::from_secs(lag.as_secs());
         self.measurements.retain(|earlier| earlier.lag > lag && earlier.is_recent(now));
