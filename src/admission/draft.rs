@@ -119,6 +119,12 @@ impl<'a> Draft<'a> {
         self.earlier(keys::ADMISSION).is_some()
     }
 
+    /// Whether the pod is a copy of an admitted pod, whose notes tell of a change that `is_it` accepts.
+    pub fn is_copy_with_note(&self, is_it: impl Fn(&str) -> bool) -> bool {
+        let notes = self.earlier(keys::CHANGES).unwrap_or_default();
+        self.request.pass == Pass::First && notes.split(NOTE_SEPARATOR).any(is_it)
+    }
+
     pub fn annotate(&mut self, key: impl Into<String>, value: impl Into<String>) {
         self.edits.annotations.push((key.into(), value.into()));
     }

@@ -128,6 +128,25 @@ fn only_real_daemons_and_mirrors_are_left_alone() {
 }
 
 #[test]
+fn an_edited_copy_gets_the_time_that_it_asks_for_and_never_more_gpus() {
+    let world = with_minimum(json!({"gpu": 2}));
+    let original = |gres| world.admit(&outsider("p").key(keys::GRES, gres).key(keys::TIME, "1h")).unwrap();
+    let deadline = |copy: Object| world.admit(&copy).unwrap().0["spec"]["activeDeadlineSeconds"].clone();
+    for (time, seconds) in
+        [("1h", json!(3600)), ("30m", json!(1800)), ("4h", json!(14400)), ("0", json!(null))]
+    {
+        assert_eq!(deadline(original("gpu:a100:4").key(keys::TIME, time)), seconds, "{time}");
+    }
+    let with_own_deadline = original("gpu:a100:4").spec(json!({"activeDeadlineSeconds": 600}));
+    assert_eq!(deadline(with_own_deadline.key(keys::TIME, "4h")), 600);
+
+    let fewer = world.admit(&original("gpu:a100:4").key(keys::GRES, "gpu:a100:3"));
+    refused(fewer, "asks for 3 nvidia.com/gpu, but the containers ask for 4");
+    let raised_by_minimum = world.admit(&original("gpu:a100:1")).unwrap();
+    assert_eq!(limits(&raised_by_minimum, 0), json!({GPU: "2"}));
+}
+
+#[test]
 fn a_daemon_with_our_keys_is_judged_as_the_governed_pod_that_it_will_be() {
     let world = mixed();
     let owner =

@@ -23,6 +23,7 @@ struct TimeLimit {
 
 /// Gives the pod a time limit, and returns it: the one in `gres.dev/time`, or else the policies'.
 pub fn set_time_limit(draft: &mut Draft, policies: &Selected) -> Option<Seconds> {
+    take_back_time_limit(draft);
     let limit = match (draft.user_keys.time, draft.object().spec.active_deadline_seconds) {
         // If it also has an `activeDeadlineSeconds`, the shorter wins.
         (Some(seconds), own) if seconds < own.unwrap_or(NEVER) => {
@@ -35,6 +36,19 @@ pub fn set_time_limit(draft: &mut Draft, policies: &Selected) -> Option<Seconds>
     let seconds = limit.seconds.min(i32::MAX.into());
     draft.pod_mut().limit = seconds;
     Some(seconds)
+}
+
+/// A copy of an admitted pod has the `activeDeadlineSeconds` that we gave the original. That must not cut short a
+/// longer time that the copy asks for in `gres.dev/time`.
+fn take_back_time_limit(draft: &mut Draft) {
+    let Some(asked) = draft.user_keys.time else { return };
+    let Some(present) = draft.object().spec.active_deadline_seconds else { return };
+    let is_the_change =
+        |note: &str| note.starts_with(&format!("set the time limit to {} (", duration::show(present)));
+    if (1..asked).contains(&present) && draft.is_copy_with_note(is_the_change) {
+        draft.edit_spec(|spec| spec.active_deadline_seconds = None);
+        draft.pod_mut().limit = NEVER;
+    }
 }
 
 /// The default time of the policy of highest precedence that has one, capped by every policy's `maxWall`.

@@ -61,7 +61,9 @@ pub fn add_listed(draft: &mut Draft) -> Result<(), Refused> {
     for (resource, total) in listed_totals(draft)? {
         let asked = draft.amounts().get(&resource);
         // A copy of an admitted pod may have been raised further by a policy.
-        if asked != 0 && asked != total && !draft.was_admitted_before() {
+        let may_differ =
+            draft.was_admitted_before() && !(total < asked && was_listed(draft, &resource, asked));
+        if asked != 0 && asked != total && !may_differ {
             let has_claims = !draft.object().spec.resource_claims.is_empty();
             let askers = if has_claims { "the containers and claims" } else { "the containers" };
             let cause = format!(
@@ -74,6 +76,13 @@ pub fn add_listed(draft: &mut Draft) -> Result<(), Refused> {
         draft.raise(&resource, total, keys::GRES)?;
     }
     Ok(())
+}
+
+/// Whether the pod is a copy of one that got this whole amount for its `gres.dev/gres`.
+fn was_listed(draft: &Draft, resource: &str, amount: i64) -> bool {
+    let change = format!("added {} {resource} to ", tres::show(resource, amount));
+    let rule = format!("({})", keys::GRES);
+    draft.is_copy_with_note(|note| note.starts_with(&change) && note.ends_with(&rule))
 }
 
 /// How much of each resource the list calls for. What takes no request becomes a need of the pod instead.
