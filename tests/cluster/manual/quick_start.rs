@@ -1,6 +1,7 @@
 //! The quick start's commands print what the page shows.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 use tokio::process::Command;
@@ -10,6 +11,11 @@ use crate::harness::{Cluster, mentions};
 
 /// The section that builds the programs and starts an empty sandbox. Cargo and the harness do that here.
 const SETUP: &str = "Start the sandbox";
+
+/// The operator publishes its plans a moment after it makes them. A reader is slower than that and this test is not,
+/// so it repeats this command until the plan shows.
+const EXPLAIN: &str = "kubectl gres explain";
+const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Whether a word is a time or an age: it starts with a digit, and has a colon or ends in `s` or `m`.
 fn depends_on_the_clock(word: &str) -> bool {
@@ -52,17 +58,26 @@ async fn its_commands_print_what_it_shows() {
 
     let cluster = Cluster::start([]).await;
     let home = TempDir::new().unwrap();
+    let mut commands = "";
     let mut printed = String::new();
     for block in steps {
         let place = page.place(block.line);
+        let run = async |commands| match paste(&cluster, home.path(), commands).await {
+            Ok(output) => output,
+            Err(output) => panic!("{place}: a command failed:\n{output}"),
+        };
         match block.language.as_str() {
-            "sh" => match paste(&cluster, home.path(), &block.text).await {
-                Ok(output) => printed = output,
-                Err(output) => panic!("{place}: a command failed:\n{output}"),
-            },
+            "sh" => {
+                commands = &block.text;
+                printed = run(commands).await;
+            }
             "text" => {
-                let is_as_shown = comparable(&printed) == comparable(&block.text);
-                assert!(is_as_shown, "{place}: the commands printed this instead:\n{printed}");
+                let is_as_shown = |printed: &str| comparable(printed) == comparable(&block.text);
+                let began = Instant::now();
+                while !is_as_shown(&printed) && commands.starts_with(EXPLAIN) && began.elapsed() < PATIENCE {
+                    printed = run(commands).await;
+                }
+                assert!(is_as_shown(&printed), "{place}: the commands printed this instead:\n{printed}");
             }
             other => panic!("{place}: a block of {other:?} is neither commands nor their output"),
         }
