@@ -176,7 +176,7 @@ impl FailClosed {
 }
 
 fn waiting_data<'a>(cluster: &Cluster, waiting: impl Iterator<Item = &'a Pod>) -> BTreeMap<String, String> {
-    let waiting = waiting.filter(|pod| cluster.catalog.asks_for_gres(&pod.amounts) || pod.may_claim_gpus());
+    let waiting = waiting.filter(|pod| cluster.asks_for_gres(pod));
     let pods: BTreeSet<_> = waiting.map(|pod| (pod.created, &pod.namespace, &pod.name, &pod.uid)).collect();
     let mut data = BTreeMap::<String, String>::new();
     let mut bytes = 0;

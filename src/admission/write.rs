@@ -36,11 +36,7 @@ pub fn write(mut draft: Draft, decision: Decision) -> Admitted {
         || !edits.notes.is_empty()
         || request.fail_closed.covers(cluster, &pod, request.now)
         || is_per_node(object);
-    if needs_stamp
-        || routing::asks_for_gres(cluster, &pod)
-        || claims::has_any(object)
-        || object.has_our_keys()
-    {
+    if needs_stamp || cluster.asks_for_gres(&pod) || claims::has_any(object) || object.has_our_keys() {
         let via = match object.node() {
             Some(_) => Via::Node,
             None if decision.needs_capacity => Via::Either,

@@ -27,13 +27,6 @@ pub enum Run {
     Dry,
 }
 
-/// Whether a placement depends on what else is assumed, as it does under a hold or in a pool.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Contention {
-    Contested,
-    Uncontested,
-}
-
 impl Cache {
     /// Judges a binding from any scheduler, and assumes the pod on the node if it is approved. `pod` is the
     /// pod as the API server has stored it.
@@ -164,8 +157,7 @@ impl Cache {
             fit::resize(&self.cluster, &self.usage, node_info, &old, &Arc::new(new.clone()), self.now())?;
             is_contested |= new.governed && node_info.is_contested_for(&new);
         }
-        let contention = if is_contested { Contention::Contested } else { Contention::Uncontested };
-        self.check_may_assume(&new, contention, run)?;
+        self.check_may_assume(&new, is_contested, run)?;
         if run == Run::Real {
             self.assume_for(new, Purpose::Resize);
         }
@@ -209,8 +201,7 @@ impl Cache {
     /// Assumes a pod that fits, if this replica may.
     fn grant(&mut self, placement: &Placement, node: &Name, run: Run) -> Result<(), Denial> {
         let pod = placement.on(&self.cluster, node, self.now());
-        let contention = if placement.is_contested { Contention::Contested } else { Contention::Uncontested };
-        self.check_may_assume(&pod, contention, run)?;
+        self.check_may_assume(&pod, placement.is_contested, run)?;
         if run == Run::Real {
             self.assume_for(pod, Purpose::Placement);
         }
@@ -221,16 +212,14 @@ impl Cache {
     ///
     /// A replica that does not lead approves only pods that no rule applies to. It assumes those pods too, so
     /// that the next binding that it is asked about does not get the same room.
-    fn check_may_assume(&self, pod: &Pod, contention: Contention, run: Run) -> Result<(), Denial> {
-        let is_contested = contention == Contention::Contested;
+    #[expect(clippy::fn_params_excessive_bools, reason = "the callers pass on a fact of the same name")]
+    fn check_may_assume(&self, pod: &Pod, is_contested: bool, run: Run) -> Result<(), Denial> {
         let may_act_as_leader = match run {
             Run::Real => self.leadership.may_assume(),
             // Nothing will be assumed, so the Lease needs no flag.
             Run::Dry => self.leadership.leads(),
         };
-        if !may_act_as_leader
-            && (is_contested || self.cluster.catalog.asks_for_gres(&pod.amounts) || pod.may_claim_gpus())
-        {
+        if !may_act_as_leader && (is_contested || self.cluster.asks_for_gres(pod)) {
             return Err(Denial::no_leader());
         }
         if is_contested && !self.leadership.is_settled() {

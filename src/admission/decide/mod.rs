@@ -59,12 +59,11 @@ pub fn decide(draft: &mut Draft) -> Result<Decision, Refused> {
     feasibility::check_limits(draft, &policies)?;
     feasibility::check_reservation(draft)?;
     gangs::check(draft)?;
-    let concerns_us = routing::concerns_us(draft, &policies);
-    let warning = if concerns_us { feasibility::long_wait_warning(draft) } else { None };
 
     // How it gets its node.
-    routing::place_on_named_node(draft, &policies)?;
     let mut route = Route::of(draft, &policies);
+    routing::place_on_named_node(draft, &route)?;
+    let warning = if route.concerns_us { feasibility::long_wait_warning(draft) } else { None };
     steering::add_affinity(draft);
     let hides_gpus = visible_gpus::hide_unrequested(draft, &policies, &route);
     route.gate = routing::gate(draft, &route);

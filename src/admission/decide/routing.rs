@@ -18,6 +18,8 @@ use crate::scheduling::{gate, profile};
 const FRESH: Seconds = 60;
 
 pub struct Route {
+    /// The pod comes under a policy, or asks for something that we provide.
+    pub concerns_us: bool,
     /// A new value for `schedulerName`: one of our scheduler's profiles.
     pub scheduler: Option<String>,
     /// The pod has our scheduler, from us or from its user.
@@ -36,13 +38,15 @@ impl Route {
         let named = draft.object().spec.scheduler_name.as_deref();
         let names_ours = cluster.settings.is_ours(named);
         let needs_scheduler = draft.object().node().is_none();
+        let concerns_us = concerns_us(draft, policies);
         let is_adopted = needs_scheduler
             && (names_ours || cluster.settings.adopts(named))
-            && (concerns_us(draft, policies) || could_meet_a_rule(cluster, &draft.pod, draft.request.now));
+            && (concerns_us || could_meet_a_rule(cluster, &draft.pod, draft.request.now));
         let profile_name =
             || format!("{}{}", cluster.settings.scheduler, profile::of(cluster, &draft.pod).suffix());
         let has_our_scheduler = is_adopted || names_ours;
         Self {
+            concerns_us,
             scheduler: is_adopted.then(profile_name),
             has_our_scheduler,
             waits_in_our_queue: has_our_scheduler && needs_scheduler,
@@ -51,23 +55,18 @@ impl Route {
     }
 }
 
-pub fn asks_for_gres(cluster: &Cluster, pod: &Pod) -> bool {
-    cluster.catalog.asks_for_gres(&pod.amounts) || pod.may_claim_gpus()
-}
-
-/// Whether the pod comes under a policy, or asks for something that we provide.
-pub fn concerns_us(draft: &Draft, policies: &Selected) -> bool {
+fn concerns_us(draft: &Draft, policies: &Selected) -> bool {
     let constraints = draft.pod.constraints();
     !policies.is_empty()
         || *draft.user_keys != PodKeys::default()
-        || asks_for_gres(draft.cluster, &draft.pod)
+        || draft.cluster.asks_for_gres(&draft.pod)
         || !constraints.wants.is_empty()
         || !constraints.needs.is_empty()
 }
 
 /// A pod that names its node meets no scheduler, so it cannot wait, and is refused unless it may run there now.
 /// Its pools' limits are checked later, by `Cache::approve_creation`.
-pub fn place_on_named_node(draft: &mut Draft, policies: &Selected) -> Result<(), Invalid> {
+pub fn place_on_named_node(draft: &mut Draft, route: &Route) -> Result<(), Invalid> {
     let Some(node) = draft.object().node().map(Name::from) else { return Ok(()) };
     let cluster = draft.cluster;
     let pod = draft.pod.clone();
@@ -76,7 +75,7 @@ pub fn place_on_named_node(draft: &mut Draft, policies: &Selected) -> Result<(),
     let pre_filter =
         PreFilterState::with(cluster, &pod, draft.request.now, Pools::Ignored).map_err(refuse)?;
     let placement = pre_filter.fit_named(&node).map_err(refuse)?;
-    if concerns_us(draft, policies) || placement.is_contested {
+    if route.concerns_us || placement.is_contested {
         for (key, value) in placement.annotations(cluster, &node) {
             draft.annotate(key, value);
         }

@@ -121,6 +121,11 @@ impl Cluster {
         self.count_claims(Pod::parse_new(object, &self.settings))
     }
 
+    /// Whether the pod requests a GRES, or has claims that may be for GPUs.
+    pub fn asks_for_gres(&self, pod: &Pod) -> bool {
+        self.catalog.asks_for_gres(&pod.amounts) || pod.may_claim_gpus()
+    }
+
     /// Whether nothing has changed on this node since the snapshot was taken.
     pub fn is_unchanged_since(&self, snapshot: &Self, node: &str) -> bool {
         self.node_infos.get(node).map(Arc::as_ptr) == snapshot.node_infos.get(node).map(Arc::as_ptr)

@@ -106,10 +106,11 @@ pub async fn run(mut target: Target, words: Vec<OsString>) -> anyhow::Result<Exi
     if let Some(client) = &client {
         warnings.extend(submit::judge(client, &submission).await?);
     }
-    warnings
-        .iter()
-        .filter(|_| !options.has("quiet"))
-        .for_each(|warning| print_stderr(&format!("Warning: {warning}")));
+    if !options.has("quiet") {
+        for warning in &warnings {
+            print_stderr(&format!("Warning: {warning}"));
+        }
+    }
     match client {
         Some(client) if !options.has("dry-run") && !options.has("test-only") => {
             let name = submit::create(&client, &submission).await?;
