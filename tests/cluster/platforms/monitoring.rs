@@ -95,6 +95,14 @@ async fn every_panel_of_the_dashboard_has_data_and_a_healthy_cluster_fires_no_al
         .stall_pod(owner("nowhere", "r").spec(json!({"nodeSelector": {"kubernetes.io/hostname": "none"}})))
         .await;
 
+    // A series of latencies begins with its first call. If all the calls above fell between two scrapes, it has no rate.
+    let has_rate = async || {
+        cluster.kubectl(&["create", "--dry-run=server", "-f", "-"], &outsider("probe").0.to_string()).await?;
+        let rates = prometheus.values("rate(gres_request_duration_seconds_count[5m]) > 0").await?;
+        Ok(rates.into_iter().next())
+    };
+    eventually("Prometheus sees calls come in", PATIENCE, has_rate).await.unwrap();
+
     let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
     let targets =
         dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
