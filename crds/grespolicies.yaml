@@ -384,6 +384,13 @@ spec:
                         nullable: true
                         type: string
                     type: object
+                  minRuntime:
+                    description: >-
+                      For so long after its start, a new pod is not evicted to take back what it
+                      borrowed, nor for a higher priority.
+                    maxLength: 64
+                    nullable: true
+                    x-kubernetes-int-or-string: true
                   minimum:
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
@@ -445,7 +452,9 @@ spec:
                     nullable: true
                     type: boolean
                   preemptible:
-                    description: New pods may borrow reserved GPUs, and are evicted when those are needed.
+                    description: >-
+                      New pods may borrow reserved GPUs and other teams' guarantees, and are evicted
+                      when those are needed.
                     nullable: true
                     type: boolean
                   protected:

@@ -1351,6 +1351,13 @@ spec:
                         nullable: true
                         type: string
                     type: object
+                  minRuntime:
+                    description: >-
+                      For so long after its start, a new pod is not evicted to take back what it
+                      borrowed, nor for a higher priority.
+                    maxLength: 64
+                    nullable: true
+                    x-kubernetes-int-or-string: true
                   minimum:
                     additionalProperties:
                       x-kubernetes-preserve-unknown-fields: true
@@ -1412,7 +1419,9 @@ spec:
                     nullable: true
                     type: boolean
                   preemptible:
-                    description: New pods may borrow reserved GPUs, and are evicted when those are needed.
+                    description: >-
+                      New pods may borrow reserved GPUs and other teams' guarantees, and are evicted
+                      when those are needed.
                     nullable: true
                     type: boolean
                   protected:
@@ -1611,6 +1620,230 @@ spec:
         required:
         - spec
         title: GresPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: gpuquotas.gres.dev
+spec:
+  group: gres.dev
+  names:
+    categories:
+    - gres
+    kind: GpuQuota
+    plural: gpuquotas
+    shortNames:
+    - gpuq
+    singular: gpuquota
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .spec.parent
+      name: Parent
+      type: string
+    - jsonPath: .status.columns.guarantee
+      name: Guarantee
+      type: string
+    - jsonPath: .status.columns.used
+      name: Used
+      type: string
+    - jsonPath: .status.columns.borrowed
+      name: Borrowed
+      type: string
+    - jsonPath: .status.columns.lent
+      name: Lent
+      type: string
+    - jsonPath: .status.columns.waiting
+      name: Waiting
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: >-
+          The GPUs that a team owns. Others borrow what it leaves idle, and it gets that
+          back when it needs it.
+        properties:
+          spec:
+            description: The team's namespaces, and what it is guaranteed.
+            properties:
+              guarantee:
+                additionalProperties:
+                  x-kubernetes-preserve-unknown-fields: true
+                description: "How many GPUs or other GRES the team owns, such as {\"gpu:h100\": 64}. A parent's guarantee includes its children's."
+                maxProperties: 16
+                type: object
+              namespaceSelector:
+                description: The namespaces with these labels. With namespaces, a namespace must match both.
+                nullable: true
+                properties:
+                  matchExpressions:
+                    description: Requirements that must all hold.
+                    items:
+                      description: A test of one label.
+                      properties:
+                        key:
+                          description: The label's key.
+                          maxLength: 317
+                          minLength: 1
+                          type: string
+                        operator:
+                          description: In, NotIn, Exists or DoesNotExist.
+                          maxLength: 32
+                          type: string
+                        values:
+                          description: The values for In and NotIn.
+                          items:
+                            maxLength: 63
+                            type: string
+                          maxItems: 5000
+                          type: array
+                      required:
+                      - key
+                      - operator
+                      type: object
+                    maxItems: 64
+                    type: array
+                  matchLabels:
+                    additionalProperties:
+                      type: string
+                    description: Labels that must have exactly these values.
+                    maxProperties: 64
+                    type: object
+                type: object
+                x-kubernetes-map-type: atomic
+              namespaces:
+                description: >-
+                  The team's namespaces. A namespace is in at most one quota, and a parent needs
+                  none.
+                items:
+                  maxLength: 80
+                  type: string
+                maxItems: 5000
+                nullable: true
+                type: array
+              parent:
+                description: >-
+                  The GpuQuota that this one is a part of. What a child leaves idle goes to its
+                  siblings first.
+                maxLength: 253
+                nullable: true
+                type: string
+              reclaimWithin:
+                description: >-
+                  The longest that the team waits for what it has lent. A pod may borrow if it
+                  can be gone in this time. The default is 15m.
+                maxLength: 64
+                nullable: true
+                x-kubernetes-int-or-string: true
+            type: object
+          status:
+            description: How the team and its children use their guarantee.
+            nullable: true
+            properties:
+              borrowed:
+                additionalProperties:
+                  type: string
+                description: What they use beyond the guarantee.
+                type: object
+              columns:
+                additionalProperties:
+                  type: string
+                description: The same amounts as text, for kubectl get.
+                type: object
+              conditions:
+                description: >-
+                  Ready is false if the quota is not in force as it is written. FullyGuaranteed
+                  is false while its guarantee has shrunk.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 8
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              guaranteed:
+                additionalProperties:
+                  type: string
+                description: >-
+                  The guarantee that is in force. It is less than the spec's while the cluster
+                  has too few GPUs for all guarantees.
+                type: object
+              lent:
+                additionalProperties:
+                  type: string
+                description: The part of the guarantee that others use.
+                type: object
+              used:
+                additionalProperties:
+                  type: string
+                description: What the pods and the open GpuBookings of the team and its children hold.
+                type: object
+              waiting:
+                additionalProperties:
+                  type: string
+                description: What their waiting pods ask for.
+                type: object
+            type: object
+        required:
+        - spec
+        title: GpuQuota
         type: object
     served: true
     storage: true
@@ -1884,11 +2117,11 @@ metadata:
     app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups: [gres.dev]
-  resources: [gpureservations, gpubookings, grespolicies, tieredresources]
+  resources: [gpureservations, gpubookings, grespolicies, gpuquotas, tieredresources]
   verbs: [get, list, watch]
 # A reservation carries a copy of its booking in an annotation, for backups.
 - apiGroups: [gres.dev]
-  resources: [gpureservations, gpureservations/status, gpubookings, gpubookings/status, grespolicies/status, tieredresources/status]
+  resources: [gpureservations, gpureservations/status, gpubookings, gpubookings/status, grespolicies/status, gpuquotas/status, tieredresources/status]
   verbs: [patch]
 - apiGroups: [""]
   resources: [namespaces]
@@ -1950,7 +2183,7 @@ metadata:
     app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups: [gres.dev]
-  resources: [gpureservations, gpubookings, grespolicies, tieredresources]
+  resources: [gpureservations, gpubookings, grespolicies, gpuquotas, tieredresources]
   verbs: ["get","list","watch","create","update","patch","delete"]
 # kubectl gres asks for the caller's own usage in a dry run. The operator refuses to let one be stored.
 - apiGroups: [gres.dev]
@@ -1986,7 +2219,7 @@ metadata:
     app.kubernetes.io/version: "0.3.0"
 rules:
 - apiGroups: [gres.dev]
-  resources: [gpureservations, gpubookings, grespolicies, tieredresources]
+  resources: [gpureservations, gpubookings, grespolicies, gpuquotas, tieredresources]
   verbs: ["get","list","watch"]
 # kubectl gres asks for the caller's own usage in a dry run. The operator refuses to let one be stored.
 - apiGroups: [gres.dev]
@@ -2613,7 +2846,7 @@ webhooks:
       namespace: gres-system
       port: 443
   rules:
-  - {apiGroups: [gres.dev], apiVersions: [v1alpha1], resources: [gpureservations, gpubookings, grespolicies, tieredresources], operations: [CREATE, UPDATE]}
+  - {apiGroups: [gres.dev], apiVersions: [v1alpha1], resources: [gpureservations, gpubookings, grespolicies, gpuquotas, tieredresources], operations: [CREATE, UPDATE]}
   matchConditions:
   - name: spec-changes
     expression: oldObject == null || oldObject.metadata.generation != object.metadata.generation

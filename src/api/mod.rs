@@ -11,6 +11,7 @@ pub(crate) mod dra;
 pub mod keys;
 pub mod objects;
 pub mod policy;
+pub mod quota;
 pub mod reservation;
 pub(crate) mod review;
 pub(crate) mod scalar;
@@ -21,6 +22,7 @@ pub use booking::GpuBooking;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use policy::GresPolicy;
+pub use quota::GpuQuota;
 pub use reservation::GpuReservation;
 pub use tiered::TieredResource;
 
@@ -29,6 +31,6 @@ pub fn all_crds() -> impl Iterator<Item = CustomResourceDefinition> {
     crds().into_iter().chain([review::UsageReview::crd()])
 }
 
-pub fn crds() -> [CustomResourceDefinition; 4] {
-    [GpuReservation::crd(), GpuBooking::crd(), GresPolicy::crd(), TieredResource::crd()]
+pub fn crds() -> [CustomResourceDefinition; 5] {
+    [GpuReservation::crd(), GpuBooking::crd(), GresPolicy::crd(), GpuQuota::crd(), TieredResource::crd()]
 }

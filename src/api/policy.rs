@@ -179,9 +179,12 @@ pub struct PodRules {
     /// Each pod gets a node to itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exclusive: Option<bool>,
-    /// New pods may borrow reserved GPUs, and are evicted when those are needed.
+    /// New pods may borrow reserved GPUs and other teams' guarantees, and are evicted when those are needed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preemptible: Option<bool>,
+    /// For so long after its start, a new pod is not evicted to take back what it borrowed, nor for a higher priority.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_runtime: Option<Scalar>,
     /// The pods are never victims of a reservation with the flag Preempt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub protected: Option<bool>,

@@ -36,6 +36,10 @@ pub fn policy(name: &str, spec: Value) -> Value {
     custom_resource("GresPolicy", name, spec)
 }
 
+pub fn quota(name: &str, spec: Value) -> Value {
+    custom_resource("GpuQuota", name, spec)
+}
+
 pub fn tiered(name: &str, spec: Value) -> Value {
     custom_resource("TieredResource", name, spec)
 }

@@ -37,7 +37,7 @@ pub(super) fn active_holds<'a>(
 
 /// How much of a resource these pods and active holds take together.
 ///
-/// A hold with `maxStartDelay` lends what its owners leave idle. Borrowers whose grace period is within that
+/// A hold with `maxStartDelay` lends what its owners leave idle. Borrowers that yield within that
 /// delay use the idle part first, and add to the load only what does not fit there.
 ///
 /// A GPU that pods share counts once among a hold's owners, and once among the other pods. So an outsider
@@ -54,7 +54,7 @@ pub fn load<'a>(
         if holds.iter().any(|hold| timed.is_in(&hold.reservation.name)) {
             continue;
         }
-        if delay.is_some_and(|delay| timed.is_borrower() && timed.pod.grace <= delay) {
+        if delay.is_some_and(|delay| timed.is_borrower() && timed.pod.time_to_yield() <= delay) {
             add(&mut borrowers, resource, timed);
         } else {
             add(&mut non_borrowers, resource, timed);

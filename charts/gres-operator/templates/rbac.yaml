@@ -8,11 +8,11 @@ kind: ClusterRole
 {{ include "gres.clusterMetadata" . }}
 rules:
 - apiGroups: [gres.dev]
-  resources: [gpureservations, gpubookings, grespolicies, tieredresources]
+  resources: [gpureservations, gpubookings, grespolicies, gpuquotas, tieredresources]
   verbs: [get, list, watch]
 # A reservation carries a copy of its booking in an annotation, for backups.
 - apiGroups: [gres.dev]
-  resources: [gpureservations, gpureservations/status, gpubookings, gpubookings/status, grespolicies/status, tieredresources/status]
+  resources: [gpureservations, gpureservations/status, gpubookings, gpubookings/status, grespolicies/status, gpuquotas/status, tieredresources/status]
   verbs: [patch]
 - apiGroups: [""]
   resources: [namespaces]

@@ -8,7 +8,7 @@ metadata:
   labels: {{- include "gres.labels" $ | nindent 4 }}
 rules:
 - apiGroups: [gres.dev]
-  resources: [gpureservations, gpubookings, grespolicies, tieredresources]
+  resources: [gpureservations, gpubookings, grespolicies, gpuquotas, tieredresources]
   verbs: {{ toJson $verbs }}
 # kubectl gres asks for the caller's own usage in a dry run. The operator refuses to let one be stored.
 - apiGroups: [gres.dev]

@@ -159,7 +159,7 @@ reservation or a budget needs it gone. */}}
     expression: request.userInfo.username != '{{ include "gres.user" . }}'
 {{ include "gres.webhook" (dict "root" . "name" "resources" "closed" true) }}
   rules:
-  - {apiGroups: [gres.dev], apiVersions: [v1alpha1], resources: [gpureservations, gpubookings, grespolicies, tieredresources], operations: [CREATE, UPDATE]}
+  - {apiGroups: [gres.dev], apiVersions: [v1alpha1], resources: [gpureservations, gpubookings, grespolicies, gpuquotas, tieredresources], operations: [CREATE, UPDATE]}
   matchConditions:
   - name: spec-changes
     expression: oldObject == null || oldObject.metadata.generation != object.metadata.generation

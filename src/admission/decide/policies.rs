@@ -78,7 +78,8 @@ fn refusal(draft: &Draft, policies: &Selected, opt_in: OptIn, name: &Name) -> Re
     missing.because(Invalid::new(key, format!("{cause}; {plural} open to it: {names}")))
 }
 
-/// Makes the pod protected, preemptible or exclusive, as the policies and its own keys ask.
+/// Makes the pod protected, preemptible or exclusive, as the policies and its own keys ask, and gives it its
+/// minimum runtime.
 fn set_traits(draft: &mut Draft, policies: &Selected) {
     let first_that = |asks: fn(&PodRules) -> bool| {
         policies.iter().find(|(_, rules)| asks(rules)).map(|(policy, _)| &policy.name)
@@ -90,6 +91,9 @@ fn set_traits(draft: &mut Draft, policies: &Selected) {
     {
         draft.pod_mut().traits.preemptible = true;
         draft.note(format!("made the pod preemptible (GresPolicy {policy})"));
+    }
+    if let Some(min_runtime) = policies.iter().find_map(|(_, rules)| rules.min_runtime) {
+        draft.pod_mut().traits.min_runtime = min_runtime;
     }
     if draft.user_keys.exclusive {
         draft.pod_mut().traits.exclusive = true;

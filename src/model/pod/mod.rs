@@ -116,6 +116,19 @@ impl Pod {
         self.limit.saturating_add(self.grace)
     }
 
+    /// The longest that an owner may have to wait for it, if it borrows: its minimum runtime and its grace period.
+    pub fn time_to_yield(&self) -> Seconds {
+        Seconds::from(self.traits.min_runtime).min(self.limit).saturating_add(self.grace)
+    }
+
+    /// The first time, at or after `now`, at which its minimum runtime allows an eviction.
+    pub fn evictable_from(&self, now: Time) -> Time {
+        if self.traits.min_runtime == 0 {
+            return now;
+        }
+        now.max(self.started.unwrap_or(now) + Seconds::from(self.traits.min_runtime))
+    }
+
     /// The number of a host port that keeps the two pods off one node.
     pub fn port_shared_with(&self, other: &Self) -> Option<i64> {
         let is_taken = |port: &&HostPort| other.host_ports.iter().any(|taken| port.conflicts_with(taken));

@@ -4,6 +4,8 @@
 /// `kubectl debug node` does. No rule applies to such a pod.
 pub const UNGOVERNED: &str = "ungoverned";
 
+const MIN_RUNTIME: &str = "min-runtime=";
+
 /// What was decided about a pod when it was created. Later edits to a policy do not change it, so
 /// they evict nobody.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -18,11 +20,14 @@ pub struct Traits {
     pub is_unsized: bool,
     /// The reservation that the pod names is a GpuBooking of its namespace.
     pub names_booking: bool,
+    /// For so many seconds after its start, it is not evicted for a waiting pod.
+    pub min_runtime: u32,
 }
 
 impl Traits {
     pub fn from_annotation(text: &str) -> Self {
         let has = |name: &str| text.split(',').any(|word| word == name);
+        let min_runtime = text.split(',').find_map(|word| word.strip_prefix(MIN_RUNTIME)?.parse().ok());
         Self {
             exclusive: has("exclusive"),
             preemptible: has("preemptible"),
@@ -30,6 +35,7 @@ impl Traits {
             no_hold: has("no-hold"),
             is_unsized: has("unsized"),
             names_booking: has("booking"),
+            min_runtime: min_runtime.unwrap_or(0),
         }
     }
 
@@ -42,7 +48,11 @@ impl Traits {
             ("unsized", self.is_unsized),
             ("booking", self.names_booking),
         ];
-        let names: Vec<_> = traits.into_iter().filter(|&(_, is_set)| is_set).map(|(name, _)| name).collect();
-        names.join(",")
+        let set = traits.into_iter().filter(|&(_, is_set)| is_set);
+        let mut words: Vec<_> = set.map(|(name, _)| name.to_owned()).collect();
+        if self.min_runtime > 0 {
+            words.push(format!("{MIN_RUNTIME}{}", self.min_runtime));
+        }
+        words.join(",")
     }
 }

@@ -76,6 +76,8 @@ pub struct PodRules {
     /// The default time limit. `NEVER` means no limit, and overrides the default of a policy of lower rank.
     pub default_time: Option<Seconds>,
     pub traits: Traits,
+    /// 0 overrides the value of a policy of lower rank.
+    pub min_runtime: Option<u32>,
     pub limits: Option<Limits>,
     pub fair_share: Option<FairShare>,
     pub bookings: Option<Allowance>,
@@ -114,6 +116,7 @@ impl PodRules {
                 protected: is_on(spec.protected),
                 ..Traits::default()
             },
+            min_runtime: spec.min_runtime.as_ref().map(min_runtime).transpose().at("spec.pods.minRuntime")?,
             bookings: spec.bookings.as_ref().map(Allowance::parse).transpose()?,
             limits: Limits::parse(spec)?,
             fair_share: spec.fair_share.as_ref().map(FairShare::parse).transpose()?,
@@ -167,7 +170,12 @@ impl PodRules {
     }
 }
 
-fn namespace_names(names: &[String]) -> Parsed<BTreeSet<Name>> {
+fn min_runtime(given: &Scalar) -> Parsed<u32> {
+    let seconds = duration::parse(&given.text())?;
+    u32::try_from(seconds).map_err(|_| "must have an end, such as 10m".into())
+}
+
+pub(in crate::model) fn namespace_names(names: &[String]) -> Parsed<BTreeSet<Name>> {
     names.iter().filter(|name| !name.trim().is_empty()).map(|name| namespace_name(name)).collect()
 }
 

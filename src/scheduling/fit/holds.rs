@@ -184,13 +184,14 @@ impl<'a> Check<'a> {
 
     /// Whether a hold that starts later lets the pod in although the pod will not be gone by then. It does if
     /// the pod has no end and the start is more than `holdBefore` away, or if the hold has `Preempt` and
-    /// could evict the pod in time.
+    /// could evict the pod in time. Maintenance lets no such pod in, as it has `Preempt` only to clear the nodes.
     fn is_let_in_before(&self, hold: &Hold, start: Time) -> bool {
         let reservation = &hold.reservation;
         let early_enough =
             reservation.hold_before.is_some_and(|before| self.now.saturating_add(before) < start);
         (early_enough && self.own.until == NEVER)
             || (reservation.has(Flag::Preempt)
+                && !reservation.has(Flag::Maint)
                 && self.can_leave_by(start)
                 && self.cluster.may_be_victim(&self.own.as_of(start)))
     }
@@ -198,7 +199,8 @@ impl<'a> Check<'a> {
     /// Whether the pod could still be evicted in time for `start`. The answer is also no once pods have been
     /// evicted from this node for that start, since a new pod would take the room that they left.
     fn can_leave_by(&self, start: Time) -> bool {
-        self.now + self.cluster.eviction_grace(self.own.pod) + EVICTION_MARGIN + HEAD_START < start
+        let pod = self.own.pod;
+        pod.evictable_from(self.now) + self.cluster.eviction_grace(pod) + EVICTION_MARGIN + HEAD_START < start
             && self.node_info.evicting_for < start
     }
 }

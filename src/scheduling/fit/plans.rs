@@ -144,7 +144,8 @@ fn total_of<'a>(resource: &str, timed_pods: impl Iterator<Item = &'a TimedPod<'a
 /// Whether the pod could borrow from a reservation on the node that is over before this kept room is needed. Such a pod
 /// need not leave the room, as the reservation's idle GPUs might otherwise stand idle for days.
 pub fn borrows_before(pod: &Pod, node_info: &NodeInfo, kept: &Kept, now: Time) -> bool {
-    let lends = |hold: &&Hold| hold.reservation.max_start_delay.is_some_and(|delay| pod.grace <= delay);
+    let lends =
+        |hold: &&Hold| hold.reservation.max_start_delay.is_some_and(|delay| pod.time_to_yield() <= delay);
     let mut lenders = node_info.holds().iter().filter(lends);
     pod.traits.preemptible && lenders.any(|hold| hold.is_open(now) && !hold.is_open(kept.plan.begins(now)))
 }
