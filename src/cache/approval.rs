@@ -109,6 +109,7 @@ impl Cache {
         if self.pod(&pod.uid).is_some() {
             return Err(Invalid::new("request.object.metadata.uid", "is not new").into());
         }
+        self.count_teams();
         // No scheduler will try this pod again, so there is no point in noting a refusal.
         let placement = self.fit_on(&pod, &node)?;
         self.check_advised_tier(&pod, &placement)?;

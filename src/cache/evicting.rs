@@ -1,7 +1,6 @@
 //! Says who must leave, and keeps track of the evictions that are under way.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,8 +12,7 @@ use crate::parse::time::Seconds;
 use crate::scheduling::broken_gangs::BrokenGangs;
 use crate::scheduling::evictions::{Cause, Eviction};
 use crate::scheduling::fit;
-use crate::scheduling::preemption::system::{Author, Cleared};
-use crate::scheduling::preemption::{Clearing, Preemptor, Victim};
+use crate::scheduling::preemption::system::{Author, Cleared, Clearing, SystemPod};
 use crate::scheduling::queue::QueuedPod;
 use crate::scheduling::redirect;
 
@@ -85,22 +83,13 @@ impl Cache {
 
     fn preempt_for_system_pod(&mut self, pod: &Arc<Pod>, author: Author) -> Steps {
         let now = self.now.wall;
-        let preemptor = Preemptor {
-            cluster: &self.cluster,
-            usage: &self.usage,
-            pod,
-            pdb_protected: &self.pdb_protected,
-            already_chosen: &HashSet::new(),
-            now,
-        };
+        let system_pod = SystemPod { cluster: &self.cluster, pod, pdb_protected: &self.pdb_protected, now };
         let cleared = self.queue.get(&pod.uid).map_or(&[][..], |waiting| &waiting.cleared);
-        let Some(Clearing { placed, victims, until: Some(until) }) =
-            preemptor.for_system_pod(author, cleared)
-        else {
+        let Some(Clearing { placed, evictions, until }) = system_pod.make_room(author, cleared) else {
             return Steps::default();
         };
         let nominated_node = placed.node.clone();
-        if !victims.is_empty()
+        if !evictions.is_empty()
             && let Some(node) = nominated_node.clone()
             && let Some(waiting) = self.queue.get_mut(&pod.uid)
         {
@@ -109,8 +98,7 @@ impl Cache {
         }
         let until_victims_are_gone = Duration::from_secs((until - now).max(0) as u64);
         self.nominate(placed, until_victims_are_gone + TIME_TO_BIND);
-        let evict = |Victim { pod, cause }| Eviction::new(&self.cluster, &pod, cause, now, now);
-        Steps { nominated_node, evictions: victims.into_iter().map(evict).collect() }
+        Steps { nominated_node, evictions }
     }
 
     /// The evictions that the queue calls for now: of gangs that are not whole, and of the pods that a plan counts

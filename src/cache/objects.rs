@@ -6,6 +6,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, ResourceExt};
 
 use crate::api::policy::PolicyStatus;
+use crate::api::quota::QuotaStatus;
 use crate::api::reservation::ReservationStatus;
 use crate::api::tiered::TieredStatus;
 use crate::model::reservation::Reservation;
@@ -51,6 +52,7 @@ impl<S: Clone + Default> Stored<S> {
 pub struct Objects {
     pub reservations: BTreeMap<Name, Stored<ReservationStatus>>,
     pub policies: BTreeMap<Name, Stored<PolicyStatus>>,
+    pub quotas: BTreeMap<Name, Stored<QuotaStatus>>,
     pub tiered: BTreeMap<Name, Stored<TieredStatus>>,
     /// For each reservation, by name.
     pub backups: BTreeMap<Name, Backup>,

@@ -42,6 +42,7 @@ impl Cache {
 
     /// Brings the queue's answers up to date. Only the leader's queue gives turns and plans.
     pub fn order_queue(&mut self) {
+        self.count_teams();
         if self.orders_queue() {
             self.dispatcher().pass();
         } else {

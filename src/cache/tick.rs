@@ -95,6 +95,7 @@ impl Cache {
             return now + 1;
         }
         times.extend(self.broken_gangs.next_event());
+        times.extend(self.cluster.teams.sums.next_expiry());
         if let Some(settled_at) = self.leadership.lease().settled_at {
             times.push(now + settled_at.since(self.now.monotonic).as_secs() as Seconds);
         }

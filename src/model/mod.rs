@@ -2,7 +2,8 @@
 //!
 //! The records are [`node`], [`pod`], [`policy`], [`reservation`] and [`tiered`]. A [`node_info::NodeInfo`]
 //! joins a node with its pods and with the holds of reservations. [`gpu`] says what counts as a GPU, and
-//! [`catalog`] what every other TRES name means. [`dra`] reads the GPUs that no device plugin serves.
+//! [`catalog`] what every other TRES name means. [`dra`] reads the GPUs that no device plugin serves. [`teams`] has
+//! the GpuQuotas.
 
 pub(crate) mod catalog;
 pub mod cluster;
@@ -20,5 +21,6 @@ pub mod policy;
 pub mod reservation;
 pub mod resource_list;
 pub mod settings;
+pub mod teams;
 pub mod tiered;
 pub(crate) mod tres_list;

@@ -1,4 +1,4 @@
-//! Limits and budgets.
+//! Limits, budgets and guarantees.
 //!
 //! A policy's limits cap a *pool*: all of its pods, or the pods of one namespace or user.
 //!
@@ -10,6 +10,7 @@
 //! - [`check`] says whether a pod is within its limits, given the [`budget`] and the pods that are [`waiting`] ahead
 //!   of it. [`exceeded`] puts a refusal into words.
 //! - [`spending`] says when budgets run out.
+//! - [`guarantee`] says whether a pod would take what another team is guaranteed.
 
 pub mod accounts;
 pub(crate) mod booked;
@@ -20,6 +21,7 @@ pub(crate) mod charging;
 pub(crate) mod check;
 pub mod decay;
 pub(crate) mod exceeded;
+pub(crate) mod guarantee;
 pub mod history;
 pub mod ledger;
 mod planned_run;

@@ -43,7 +43,13 @@ pub fn planned(cluster: &Cluster, mut placed: Pod, start: Time) -> PlannedPod {
     // Its time limit has not begun to run, so it counts from whenever its plan begins.
     placed.bound = None;
     placed.started = None;
-    PlannedPod { pod: Arc::new(placed), needs }
+    let stakes = match &placed.node {
+        Some(node) if placed.inside.is_none() && placed.governed => {
+            cluster.stakes_on(&placed, node, start).collect()
+        }
+        _ => Vec::new(),
+    };
+    PlannedPod { pod: Arc::new(placed), needs, stakes }
 }
 
 /// A waiting pod that is not behind our gate.

@@ -135,9 +135,11 @@ impl<'a> Owners<'a> {
             let over = |(resource, _): (&Name, i64)| (resource.clone(), clamped(-self.left(resource, stays)));
             self.hold.amounts.extended().map(over).collect()
         };
-        let wanted = excess_without(&[]);
+        let mut wanted = excess_without(&[]);
         let tolerated = excess_without(&young);
         let is_enough = |gone: &[TimedPod]| tolerated.covers(&excess_without(gone));
-        victims::choose(young, self.now, &wanted, pdb_protected, is_enough).unwrap_or_default()
+        wanted.subtract(&tolerated);
+        victims::choose_pods(self.cluster, young, self.now, &wanted, pdb_protected, is_enough)
+            .unwrap_or_default()
     }
 }

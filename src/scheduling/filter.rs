@@ -27,6 +27,8 @@ struct Rank {
     tiers: usize,
     /// The pod would run outside any reservation.
     is_outside: bool,
+    /// The pod is within its team's guarantee, but not for this node's type of GPU.
+    is_beyond_guarantee: bool,
     /// The pod would use capacity that is assumed for another pod, whose tier or exclusive requests were chosen for
     /// this node.
     takes_assumed_room: bool,
@@ -210,6 +212,7 @@ impl Search<'_> {
             Packing::of(self.cluster, pod, node_info)
         };
         Rank {
+            is_beyond_guarantee: self.pre_filter.is_beyond_guarantee_on(node_info),
             weight: node_info.effective.weight,
             risks_volumes: pod.constraints().has_volumes && node_info.is_contested_for(pod),
             packing,

@@ -13,6 +13,7 @@ use crate::parse::Name;
 use crate::parse::time::{self, Time};
 use crate::parse::tres::{self, Tres};
 use crate::quota::exceeded::Exceeded;
+use crate::quota::guarantee::Beyond;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Refusal {
@@ -104,6 +105,12 @@ pub enum Refusal {
     /// The pod is exclusive, and the node has more GRES than admission raised the pod's requests to.
     OtherShape,
     Limit(Box<Exceeded>),
+    /// The pod would keep for too long what other teams are guaranteed.
+    Guarantee(Box<Beyond>),
+    /// The workload is within the guarantee of this quota, and no eviction would make room for it in time.
+    BrokenUp {
+        quota: Name,
+    },
     /// The pod would take room that is kept for a workload ahead of it: for its planned `start`, or for its turn now.
     Planned {
         start: Option<Time>,
@@ -131,7 +138,8 @@ pub enum Refusal {
 }
 
 /// Every word that [`Refusal::reason`] gives, apart from those of limits.
-pub const REASONS: [&str; 13] = [
+pub const REASONS: [&str; 14] = [
+    "QuotaGuarantee",
     "InvalidQOS",
     "Priority",
     "GangIncomplete",
@@ -190,6 +198,9 @@ impl Refusal {
             Self::PolicyGone { is_qos: true, .. } => "InvalidQOS",
             Self::OutsidePartition { .. } | Self::NoSuchNode { .. } => "PartitionConfig",
             Self::Limit(exceeded) => exceeded.reason(),
+            Self::Guarantee(beyond) if beyond.is_behind => "Priority",
+            Self::Guarantee(_) => "QuotaGuarantee",
+            Self::BrokenUp { .. } => "Resources",
             Self::BelowMinimum { tres, .. } => match tres.name.as_str() {
                 "cpu" => "QOSMinCpuNotSatisfied",
                 "memory" => "QOSMinMemory",
@@ -316,6 +327,11 @@ impl fmt::Display for Refusal {
             }
             Self::Claim(obstacle) => write!(f, ": {obstacle}"),
             Self::Limit(exceeded) => write!(f, ": {exceeded}"),
+            Self::Guarantee(beyond) => write!(f, ": {beyond}"),
+            Self::BrokenUp { quota } => write!(
+                f,
+                ": the pod is within the guarantee of GpuQuota {quota}, but pods that cannot be evicted break up the nodes"
+            ),
             Self::NoRoom(short) => write!(f, ": other pods hold the node's {}; {short}", short.resource),
             Self::Lacks(tres) => write!(f, ": the node has no {tres}"),
             Self::BelowMinimum { policy, tres, minimum, asked, pods: pods @ 2.. } => write!(

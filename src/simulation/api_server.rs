@@ -84,6 +84,7 @@ pub(super) fn apply_to_cache(cache: &mut Cache, object: &Value) -> serde_json::R
             cache.set_namespace(name, Some(Labels::new(Some(&labels))));
         }
         "GresPolicy" => cache.apply_policy(&Deserialize::deserialize(object)?),
+        "GpuQuota" => cache.apply_quota(&Deserialize::deserialize(object)?),
         "TieredResource" => cache.apply_tiered(&Deserialize::deserialize(object)?),
         "DeviceClass" => {
             cache.apply_class(&Deserialize::deserialize(object)?);

@@ -7,7 +7,7 @@ use crate::parse::time::{NEVER, Seconds};
 
 #[derive(Clone, Debug)]
 pub enum Step {
-    /// Creates or replaces a Node, Namespace, GresPolicy, TieredResource, GpuReservation, GpuBooking, DeviceClass,
+    /// Creates or replaces a Node, Namespace, GresPolicy, GpuQuota, TieredResource, GpuReservation, GpuBooking, DeviceClass,
     /// ResourceSlice or ResourceClaimTemplate. A namespace that nobody applies is made when it is first used.
     Apply(Value),
     Submit(Work),

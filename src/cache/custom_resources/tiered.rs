@@ -19,6 +19,7 @@ impl Cache {
             && self.cluster.catalog.tiered.get(&name) != Some(&tiered)
         {
             self.cluster.catalog.tiered.insert(name, tiered);
+            self.cluster.teams.outdated.stocks = true;
             self.fail_closed.update(&self.cluster, self.now.wall);
             self.cluster.requeue_on_all();
         }
@@ -27,6 +28,7 @@ impl Cache {
     pub fn remove_tiered(&mut self, name: &Name) {
         self.objects.tiered.remove(name);
         self.cluster.catalog.tiered.remove(name);
+        self.cluster.teams.outdated.stocks = true;
         self.fail_closed.update(&self.cluster, self.now.wall);
         self.cluster.requeue_on_all();
     }

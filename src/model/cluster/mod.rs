@@ -3,6 +3,7 @@
 pub(crate) mod changed;
 pub(crate) mod claims;
 pub(crate) mod claims_on_node;
+pub(crate) mod entitlement;
 mod gpu_kinds;
 pub(crate) mod gpu_outlook;
 mod neighbours;
@@ -13,6 +14,7 @@ mod policies;
 pub(crate) mod position;
 pub(crate) mod room;
 mod selection;
+pub(crate) mod stakes;
 pub(crate) mod standings;
 pub(crate) mod timed_pod;
 mod updates;
@@ -38,6 +40,7 @@ use super::policy::Policy;
 use super::reservation::assignment::{Assignment, ReservationInfo};
 use super::resource_list::ResourceList;
 use super::settings::Settings;
+use super::teams::Teams;
 use super::tiered::{Pick, Tiered};
 use crate::api::objects::PodObject;
 use crate::parse::Name;
@@ -65,6 +68,7 @@ pub struct Cluster {
     pub dra: Dra,
     pub gangs: Gangs,
     pub plans: Plans,
+    pub teams: Teams,
     pub changed: Changed,
     /// The usage by which fair share orders the queue. It is empty without fair share.
     pub standings: Arc<standings::Standings>,

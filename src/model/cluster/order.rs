@@ -3,10 +3,12 @@
 use std::cmp::Reverse;
 
 use super::Cluster;
+use super::entitlement::Entitlement;
 use super::plans::Plan;
 use super::position::{Class, Position};
 use crate::model::gpu::gpu_count;
 use crate::model::pod::Pod;
+use crate::parse::Name;
 use crate::parse::time::Time;
 
 impl Cluster {
@@ -20,7 +22,7 @@ impl Cluster {
         let is_front = self.plans.front.as_ref() == Some(key);
         let standing = if is_front { None } else { self.standings.get(&pod.namespace) };
         Position {
-            class: self.class_of(pod, now),
+            class: self.class_of(key, pod, now),
             priority: Reverse(pod.priority),
             usage: standing.map_or(0, |standing| standing.per_share),
             user_usage: standing.and_then(|standing| standing.users.get(&pod.user)).copied().unwrap_or(0),
@@ -28,7 +30,15 @@ impl Cluster {
         }
     }
 
-    fn class_of(&self, pod: &Pod, now: Time) -> Class {
+    /// The key of a waiting pod's workload: that of its gang if the gang starts whole, and otherwise its own UID.
+    pub fn workload_key<'a>(&self, pod: &'a Pod) -> &'a Name {
+        match &pod.gang {
+            Some(membership) if self.gangs.starts_whole(pod) => &membership.key,
+            _ => &pod.uid,
+        }
+    }
+
+    fn class_of(&self, key: &Name, pod: &Pod, now: Time) -> Class {
         if let Some(class) = self.class_in_gang(pod) {
             return class;
         }
@@ -37,7 +47,15 @@ impl Cluster {
             entry.assignment.as_ref().is_some_and(|assignment| assignment.schedule.is_open(now))
                 && entry.reservation.access.objection(pod).is_none()
         });
-        if is_owner { Class::Owner } else { Class::Other }
+        if is_owner {
+            return Class::Owner;
+        }
+        if self.plans.reclaiming.contains(key) {
+            return Class::Reclaiming;
+        }
+        let class_by =
+            |entitlement: &Entitlement| if entitlement.is_own() { Class::Guaranteed } else { Class::Shared };
+        self.entitlements(pod, now).iter().map(class_by).min().unwrap_or(Class::Other)
     }
 
     /// The class of a pod that replaces a missing member of a running gang, or is such a gang's late launcher.
@@ -70,6 +88,6 @@ impl Contender {
             }
             return !self.position.outranks(&plan.position);
         }
-        !self.has_turn && plan.position <= self.position
+        !self.has_turn && (plan.position <= self.position || plan.position.reclaims_beside(&self.position))
     }
 }

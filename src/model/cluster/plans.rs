@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::position::Position;
+use super::position::{Class, Position};
 use crate::model::pod::Pod;
 use crate::model::policy::pools::PoolKey;
+use crate::model::teams::stake::{self, Holdings, Stake};
 use crate::parse::Name;
 use crate::parse::time::{Seconds, Time};
 
@@ -21,7 +22,8 @@ pub enum Start {
     Now,
     /// Time limits will have freed its nodes and its pools by then.
     At(Time),
-    /// One pool alone blocks the workload, and no time limit will free that pool. Room is kept only there.
+    /// One pool alone blocks the workload, and no time limit will free that pool. Or it waits for room in its team's
+    /// guarantee, and will then reclaim its nodes. Room is kept only there.
     Unknown,
 }
 
@@ -50,6 +52,7 @@ pub struct PlannedPod {
     /// The pod as it will be on its node. It has no node if the start is [`Start::Unknown`].
     pub pod: Arc<Pod>,
     pub needs: Vec<Need>,
+    pub stakes: Vec<Stake>,
 }
 
 #[derive(Clone, Debug)]
@@ -62,15 +65,32 @@ pub struct Plan {
     members: Vec<PlannedPod>,
     /// The sum of the members' needs. It is sorted, so that the order in which they were added does not show.
     needs: Vec<Need>,
+    /// The sum of the members' stakes.
+    stakes: Vec<Stake>,
+    /// For a plan without a start, the time from which its team's guarantee has room for it.
+    pub in_guarantee_from: Time,
 }
 
 impl Plan {
     pub fn new(key: Name, position: Position, start: Start) -> Self {
-        Self { key, position, start, members: Vec::new(), needs: Vec::new() }
+        Self {
+            key,
+            position,
+            start,
+            members: Vec::new(),
+            needs: Vec::new(),
+            stakes: Vec::new(),
+            in_guarantee_from: 0,
+        }
     }
 
     pub fn is_turn(&self) -> bool {
         self.start == Start::Now
+    }
+
+    /// Whether its pods are as good as running, so that they count against their team's guarantee.
+    pub fn is_starting(&self) -> bool {
+        self.is_turn() || self.position.class == Class::Reclaiming
     }
 
     /// Its planned start, if that is later than now and known.
@@ -106,6 +126,19 @@ impl Plan {
         &self.needs
     }
 
+    pub fn stakes(&self) -> &[Stake] {
+        &self.stakes
+    }
+
+    pub fn stakes_of(&self, uid: &str) -> &[Stake] {
+        self.index_of(uid).map_or(&[], |index| &self.members[index].stakes)
+    }
+
+    /// The first second in which its stakes are needed.
+    pub fn stakes_begin(&self, now: Time) -> Time {
+        self.begins(now).max(self.in_guarantee_from)
+    }
+
     /// Adds a pod that the plan does not have yet. For a stored plan, use [`Plans::add_member`].
     pub fn add(&mut self, member: PlannedPod) {
         self.count(&member, 1);
@@ -121,6 +154,9 @@ impl Plan {
     pub fn is_like(&self, other: &Self) -> bool {
         self.start == other.start
             && self.needs == other.needs
+            && self.stakes == other.stakes
+            && self.in_guarantee_from == other.in_guarantee_from
+            && self.is_starting() == other.is_starting()
             && self.pods().map(|pod| &pod.uid).eq(other.pods().map(|pod| &pod.uid))
             && self.nodes().eq(other.nodes())
     }
@@ -131,8 +167,20 @@ impl Plan {
             || self.needs.iter().any(|need| other.needs.iter().any(|theirs| theirs.pool == need.pool))
     }
 
-    /// Adds a member's needs to the sum, or with a `sign` of -1 takes them off.
-    fn count(&mut self, member: &PlannedPod, sign: i128) {
+    /// Whether both keep some stock for longer than a team would wait for it.
+    pub fn shares_stock(&self, other: &Self) -> bool {
+        let for_long = |stake: &&Stake| stake.horizons > 0;
+        self.stakes
+            .iter()
+            .filter(for_long)
+            .any(|own| other.stakes.iter().any(|theirs| theirs.counts_like(own, 0)))
+    }
+
+    /// Adds a member's needs and stakes to the sums, or with a `sign` of -1 takes them off.
+    fn count(&mut self, member: &PlannedPod, sign: i64) {
+        for stake in &member.stakes {
+            stake::add_to(&mut self.stakes, stake, sign);
+        }
         for need in &member.needs {
             let sum = match self.needs.binary_search_by(|sum| sum.cmp_kind(need)) {
                 Ok(index) => &mut self.needs[index],
@@ -143,7 +191,7 @@ impl Plan {
             };
             let sums = sum.at_once.iter_mut().chain(&mut sum.budgeted);
             for (sum, amount) in sums.zip(need.at_once.iter().chain(&need.budgeted)) {
-                *sum += sign * amount;
+                *sum += i128::from(sign) * amount;
             }
         }
     }
@@ -154,6 +202,13 @@ impl Plan {
 pub struct Kept<'a> {
     pub plan: &'a Plan,
     pub pod: &'a Arc<Pod>,
+}
+
+impl Kept<'_> {
+    pub fn is_there_at(&self, at: Time, now: Time) -> bool {
+        let begins = self.plan.begins(now);
+        begins <= at && at < begins.saturating_add(self.pod.stay())
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -169,6 +224,11 @@ pub struct Plans {
     later: BTreeSet<Name>,
     /// The workload that fair share no longer moves back.
     pub front: Option<Name>,
+    /// The keys of the workloads of the class [`Class::Reclaiming`].
+    pub reclaiming: BTreeSet<Name>,
+    /// The stakes of all the plans, and of those that are [starting](Plan::is_starting).
+    pub kept: Holdings,
+    pub starting: Holdings,
 }
 
 impl Plans {
@@ -210,8 +270,12 @@ impl Plans {
     }
 
     pub fn set_position(&mut self, key: &str, position: Position) {
-        if let Some(plan) = self.by_key.get_mut(key).map(Arc::make_mut) {
-            plan.position = position;
+        let Some(plan) = self.by_key.get_mut(key).map(Arc::make_mut) else { return };
+        let was_starting = plan.is_starting();
+        plan.position = position;
+        let sign = i64::from(plan.is_starting()) - i64::from(was_starting);
+        for stake in plan.stakes.iter().filter(|stake| sign * stake.amount != 0) {
+            self.starting.add(stake, sign);
         }
     }
 
@@ -221,6 +285,7 @@ impl Plans {
         let members = std::mem::take(&mut plan.members);
         let key = plan.key.clone();
         plan.needs.clear();
+        plan.stakes.clear();
         if plan.later().is_some() {
             self.later.insert(key.clone());
         }
@@ -233,6 +298,7 @@ impl Plans {
     pub fn remove(&mut self, key: &str) -> Option<Plan> {
         let plan = Arc::unwrap_or_clone(self.by_key.remove(key)?);
         self.later.remove(key);
+        self.count(&plan.stakes, &plan, -1);
         for pod in plan.pods() {
             self.unindex(pod);
         }
@@ -249,6 +315,7 @@ impl Plans {
     /// Adds a pod to a stored plan, or replaces the entry that the pod has there.
     pub fn add_member(&mut self, key: &Name, member: PlannedPod) {
         self.remove_member(&member.pod.uid);
+        self.count_member(key, &member, 1);
         let Some(plan) = self.by_key.get_mut(key).map(Arc::make_mut) else { return };
         self.keys.insert(member.pod.uid.clone(), key.clone());
         if let Some(node) = &member.pod.node {
@@ -266,8 +333,28 @@ impl Plans {
         let index = plan.index_of(uid).ok()?;
         let member = plan.members.remove(index);
         plan.count(&member, -1);
+        let key = plan.key.clone();
+        self.count_member(&key, &member, -1);
         self.unindex(&member.pod);
         Some(member)
+    }
+
+    fn count_member(&mut self, key: &str, member: &PlannedPod, sign: i64) {
+        if !member.stakes.is_empty()
+            && let Some(plan) = self.by_key.get(key).cloned()
+        {
+            self.count(&member.stakes, &plan, sign);
+        }
+    }
+
+    /// Adds stakes of this plan to the sums, or with a `sign` of -1 takes them off.
+    fn count(&mut self, stakes: &[Stake], plan: &Plan, sign: i64) {
+        for stake in stakes {
+            self.kept.add(stake, sign);
+            if plan.is_starting() {
+                self.starting.add(stake, sign);
+            }
+        }
     }
 
     fn unindex(&mut self, pod: &Pod) {

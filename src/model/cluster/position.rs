@@ -13,6 +13,12 @@ pub enum Class {
     Launcher,
     /// The pod names a reservation that is open.
     Owner,
+    /// Pods are being evicted to give it back what is its own. Nobody else may take that room.
+    Reclaiming,
+    /// It is within its team's guarantee.
+    Guaranteed,
+    /// It is within the guarantee of a team above its own.
+    Shared,
     Other,
 }
 
@@ -29,8 +35,13 @@ pub struct Position {
 }
 
 impl Position {
+    /// Whether pods are being evicted for both. Neither may then take the other's room.
+    pub fn reclaims_beside(&self, other: &Self) -> bool {
+        self.class == Class::Reclaiming && other.class == Class::Reclaiming
+    }
+
     /// Whether it is ahead by its class or priority, and not merely by fair share or age.
     pub fn outranks(&self, other: &Self) -> bool {
-        (self.class, self.priority) < (other.class, other.priority)
+        !self.reclaims_beside(other) && (self.class, self.priority) < (other.class, other.priority)
     }
 }

@@ -12,6 +12,7 @@ use crate::model::policy::combined::{self, EffectivePolicy};
 use crate::model::reservation::Flag;
 use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::reservation::calendar::Calendar;
+use crate::model::teams::quota::Quota;
 use crate::parse::Name;
 use crate::parse::time::Time;
 
@@ -31,8 +32,24 @@ impl Cluster {
         self.requeue_on_all();
     }
 
+    /// Stores or removes a quota.
+    pub fn set_quota(&mut self, name: &Name, quota: Option<Quota>) {
+        if self.teams.quotas.get(name).map(Arc::as_ref) == quota.as_ref() {
+            return;
+        }
+        let quotas = Arc::make_mut(&mut self.teams.quotas);
+        match quota {
+            Some(quota) => quotas.insert(name.clone(), Arc::new(quota)),
+            None => quotas.remove(name),
+        };
+        self.teams.outdated.tree = true;
+        self.teams.outdated.stocks = true;
+        self.requeue_on_all();
+    }
+
     /// Works out again all that follows from the policies' rules about nodes.
     fn apply_node_rules(&mut self) {
+        self.teams.outdated.stocks = true;
         self.catalog.gres = combined::definitions(self.policies.with_node_rules());
         for node_info in self.node_infos.values_mut().map(Arc::make_mut) {
             node_info.effective = EffectivePolicy::of(&node_info.node, self.policies.with_node_rules());
@@ -49,6 +66,7 @@ impl Cluster {
         if self.namespaces.get(&name) == labels.as_ref() {
             return;
         }
+        self.teams.outdated.tree = true;
         Arc::make_mut(&mut self.policies).set_namespace(&name, labels.as_ref());
         match labels {
             Some(labels) => self.namespaces.insert(name, labels),
@@ -78,6 +96,7 @@ impl Cluster {
         edit(node_info);
         let displaced_after = node_info.displaced();
         self.revision += 1;
+        self.teams.note_change_on(name);
         if node_info.holds().is_empty() {
             self.held.remove(name);
             if node_info.node.health == Health::Absent
@@ -150,6 +169,7 @@ impl Cluster {
         if *old == node {
             return;
         }
+        self.teams.outdated.stocks = true;
         recount(&mut self.gpus, old.gpus.iter(), node.gpus.iter());
         recount(&mut self.gpu_labels, old.gpu_labels().iter(), node.gpu_labels().iter());
         let old_resources = old.installed.iter().map(|(resource, _)| resource);
@@ -209,6 +229,7 @@ impl Cluster {
         } else {
             self.magnetic.remove(name);
         }
+        self.teams.outdated.bookings = true;
         let old_assignment = old.and_then(|old| old.assignment);
         let new_hold = entry.as_ref().and_then(|entry| hold_of(entry, now));
         let mut nodes = BTreeSet::new();

@@ -35,6 +35,9 @@ struct Summary {
     oldest_waiting: Option<Arc<Pod>>,
     /// The age of the oldest waiting pod that the gang can do without.
     first_spare: Option<Age>,
+    /// Of the waiting pods that the gang needs, the one with the most GPUs, and the GPUs of them all.
+    largest_needed: Option<Arc<Pod>>,
+    needed_gpus: i64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -65,7 +68,7 @@ impl Gang {
     }
 
     /// The members that must all go if we evict any of them.
-    pub fn on_nodes(&self) -> impl Iterator<Item = &Arc<Pod>> {
+    pub fn on_nodes(&self) -> impl Iterator<Item = &Arc<Pod>> + Clone {
         self.members.values().filter(|member| member.keeps_node()).map(|member| &member.pod)
     }
 
@@ -127,6 +130,14 @@ impl Gang {
     /// If the gang starts whole, its oldest waiting pod.
     pub fn lead(&self) -> Option<&Arc<Pod>> {
         if self.is_at_work() || self.missing() == 0 { None } else { self.summary.oldest_waiting.as_ref() }
+    }
+
+    pub fn largest_needed(&self) -> Option<&Arc<Pod>> {
+        self.summary.largest_needed.as_ref()
+    }
+
+    pub fn needed_gpus(&self) -> i64 {
+        self.summary.needed_gpus
     }
 
     /// The age of the oldest waiting pod that the gang can do without.
@@ -327,6 +338,8 @@ impl Gang {
         } else {
             None
         };
+        let needed: Vec<_> =
+            waiting.iter().take(missing).map(|&pod| (gpu_count(&pod.amounts), pod)).collect();
         let placed = self.in_state(MemberState::Placed).count();
         let holds_gpus = self.in_state(MemberState::Placed).any(|pod| has_gpus(pod));
         let uses_gpus = self.members.values().any(|member| has_gpus(&member.pod));
@@ -339,6 +352,8 @@ impl Gang {
             missing,
             waiting: waiting.len(),
             first_spare,
+            largest_needed: needed.iter().max_by_key(|(gpus, _)| gpus).map(|&(_, pod)| pod.clone()),
+            needed_gpus: needed.iter().map(|&(gpus, _)| gpus).fold(0, i64::saturating_add),
             oldest_waiting: ungated.min_by_key(|pod| pod.age()).cloned(),
         }
     }

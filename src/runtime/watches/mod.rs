@@ -13,7 +13,7 @@ pub use self::watch::{WATCH_SECONDS, Watch};
 use super::context::Context;
 use crate::api::dra::{ClaimObject, ClassObject, SliceObject, TemplateObject};
 use crate::api::objects::{NodeObject, PodObject, text_of};
-use crate::api::{GpuBooking, GpuReservation, GresPolicy, TieredResource, booking};
+use crate::api::{GpuBooking, GpuQuota, GpuReservation, GresPolicy, TieredResource, booking};
 use crate::cache::{Cache, dra, ledger_store};
 use crate::model::labels::Labels;
 use crate::parse::Name;
@@ -29,6 +29,7 @@ pub async fn run(ctx: Arc<Context>) {
         reservations().require(&ctx, Api::all(client())),
         bookings().require(&ctx, Api::all(client())),
         policies().require(&ctx, Api::all(client())),
+        quotas().require(&ctx, Api::all(client())),
         tiered_resources().require(&ctx, Api::all(client())),
         slices().require(&ctx, Api::all(client())),
         classes().require(&ctx, Api::all(client())),
@@ -129,6 +130,11 @@ fn bookings() -> Watch<GpuBooking> {
 fn policies() -> Watch<GresPolicy> {
     let keys = |cache: &Cache| cache.objects().policies.keys().cloned().collect();
     Watch::by_name("policies", keys, Cache::apply_policy, Cache::remove_policy)
+}
+
+fn quotas() -> Watch<GpuQuota> {
+    let keys = |cache: &Cache| cache.objects().quotas.keys().cloned().collect();
+    Watch::by_name("quotas", keys, Cache::apply_quota, Cache::remove_quota)
 }
 
 fn tiered_resources() -> Watch<TieredResource> {

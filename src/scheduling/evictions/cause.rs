@@ -14,30 +14,34 @@ pub enum Cause {
     Start { reservation: Name, at: Time },
     /// An owner wants back what the pod borrowed.
     Recall { reservation: Name },
+    /// A workload within the guarantee of this quota needs what the pod borrowed.
+    Reclaim { quota: Name },
     /// A failed node is back, and the owners that this pod replaced are still running on it.
     Surplus { reservation: Name },
     /// The pod has no time limit, and its budget runs out.
     Budget { policy: Name, tres: Tres },
     /// A pod of higher priority needs its place.
-    Priority { priority: i32 },
+    Priority { priority: i32, namespace: Name },
     /// As `Priority`, but for an ungoverned pod. We evict for it, as its own scheduler may not preempt an
     /// owner.
-    System { priority: i32 },
+    System { priority: i32, namespace: Name },
     /// A pod of higher priority needs its part of a limit.
-    InPool { priority: i32 },
+    InPool { priority: i32, namespace: Name },
     /// Its gang is not whole.
     Gang,
 }
 
 impl Cause {
     /// Every word that [`Self::name`] gives.
-    pub const NAMES: [&str; 7] = ["end", "start", "recall", "surplus", "budget", "priority", "gang"];
+    pub const NAMES: [&str; 8] =
+        ["end", "start", "recall", "reclaim", "surplus", "budget", "priority", "gang"];
 
     pub fn name(&self) -> &'static str {
         match self {
             Self::End { .. } => "end",
             Self::Start { .. } => "start",
             Self::Recall { .. } => "recall",
+            Self::Reclaim { .. } => "reclaim",
             Self::Surplus { .. } => "surplus",
             Self::Budget { .. } => "budget",
             Self::Priority { .. } | Self::System { .. } | Self::InPool { .. } => "priority",
@@ -58,17 +62,23 @@ impl fmt::Display for Cause {
             Self::Recall { reservation } => {
                 write!(f, "an owner of reservation {reservation} needs what it borrowed")
             }
+            Self::Reclaim { quota } => {
+                write!(f, "it borrows, and a pod of GpuQuota {quota} needs the room to reach that guarantee")
+            }
             Self::Surplus { reservation } => {
                 write!(f, "a failed node is back with the pods of reservation {reservation} that it replaced")
             }
             Self::Budget { policy, tres } => {
                 write!(f, "it has no time limit, and the {tres} budget of GresPolicy {policy} runs out")
             }
-            Self::Priority { priority } | Self::System { priority } => {
-                write!(f, "a pod of priority {priority} needs its place")
+            Self::Priority { priority, namespace } | Self::System { priority, namespace } => {
+                write!(f, "a pod of priority {priority} in namespace {namespace} needs its place")
             }
-            Self::InPool { priority } => {
-                write!(f, "a pod of priority {priority} needs its part of their limit")
+            Self::InPool { priority, namespace } => {
+                write!(
+                    f,
+                    "a pod of priority {priority} in namespace {namespace} needs its part of their limit"
+                )
             }
             Self::Gang => f.write_str(
                 "its gang has lost a pod, has reached its time limit, or could not get all its nodes",

@@ -33,7 +33,7 @@ pub fn clear<'a>(
         let staying = present.iter().filter(|timed| !gone.iter().any(|gone| gone.pod.uid == timed.pod.uid));
         excess(node_info, staying, holds)
     };
-    let wanted = excess_without(&[], &holds);
+    let mut wanted = excess_without(&[], &holds);
     if wanted.is_empty() {
         return None;
     }
@@ -50,7 +50,9 @@ pub fn clear<'a>(
     let mut tolerated = excess_without(&candidates, &holds);
     tolerated.raise_to(&excess_without(&yielding, &not_preempting));
     let is_enough = |gone: &[TimedPod]| tolerated.covers(&excess_without(gone, &holds));
-    let victims = victims::choose(candidates, at, &wanted, pdb_protected, is_enough).unwrap_or_default();
+    wanted.subtract(&tolerated);
+    let victims =
+        victims::choose_pods(cluster, candidates, at, &wanted, pdb_protected, is_enough).unwrap_or_default();
     let cause = cause_of(&victims, &active, at)?;
     Some((victims, cause))
 }

@@ -3,7 +3,7 @@
 //! The pod webhook, the extender and the binding webhook all ask [`PreFilterState::fit`]. The checks come in
 //! this order: what is the same on every node (the pod's reservation, minimums and limits), what kind of node
 //! it is, which pods are on it, and what [`holds`] and headroom leave of it for the pod's whole life. Last come the
-//! [`plans`] of the pods that are ahead in the queue.
+//! [`plans`] of the pods that are ahead in the queue, and the guarantees of other teams.
 
 pub(super) mod claims;
 mod exclusive;
@@ -12,9 +12,10 @@ pub(crate) mod holds;
 pub(crate) mod minimums;
 pub mod placement;
 mod plans;
-mod role;
+pub(super) mod role;
 pub(crate) mod tiers;
 
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ use self::role::Role;
 use self::tiers::with_tiers;
 use super::refusal::Refusal;
 use crate::model::cluster::Cluster;
+use crate::model::cluster::entitlement::Entitlement;
 use crate::model::cluster::order::Contender;
 use crate::model::cluster::plans::Kept;
 use crate::model::cluster::position::Position;
@@ -36,6 +38,7 @@ use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::quota::check::{Pools, QuotaCheck};
+use crate::quota::guarantee::GuaranteeCheck;
 use crate::quota::usage::Usage;
 
 /// Whether the pod could start on this node now, as far as we can tell.
@@ -70,6 +73,9 @@ pub struct PreFilterState<'a> {
     variants: Vec<Variant<'a>>,
     /// Its place in the queue, or `None` to judge it as if no other pod waited.
     position: Option<Position>,
+    /// `None` if there are no guarantees, or the pod is judged as if no other pod ran.
+    guarantee_check: Option<GuaranteeCheck<'a>>,
+    entitlements: OnceCell<Vec<Entitlement>>,
     /// When the pod would start. For a plan, that is later than the `present`.
     now: Time,
     /// The time on the clock.
@@ -110,8 +116,43 @@ impl<'a> PreFilterState<'a> {
         }
         let variants = allowed_variants(cluster, pod, &policies, pools, now)?;
         let present = pools.now(now);
-        let position = Some(cluster.position(pod, present));
-        Ok(Self { cluster, pod, role, policies, variants, position, now, present })
+        let position = cluster.position(pod, present);
+        let guarantee_check = (pools.usage().is_some() && !cluster.teams.is_empty())
+            .then(|| GuaranteeCheck::new(cluster, pod, position, now, present));
+        Ok(Self {
+            cluster,
+            pod,
+            role,
+            policies,
+            variants,
+            position: Some(position),
+            guarantee_check,
+            entitlements: OnceCell::new(),
+            now,
+            present,
+        })
+    }
+
+    /// Checks the guarantees as if these running pods had gone. `present` is the time on the clock.
+    pub fn evicting(mut self, victims: &'a [Arc<Pod>], present: Time) -> Self {
+        self.present = present;
+        if let Some(position) = self.position
+            && !self.cluster.teams.is_empty()
+        {
+            let mut check = GuaranteeCheck::new(self.cluster, self.pod, position, self.now, present);
+            check.victims = victims;
+            self.guarantee_check = Some(check);
+        }
+        self
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        self.position
+    }
+
+    /// Whether the node is in the pod's partitions, and in its reservation if it is confined to one.
+    pub fn may_ever_take(&self, node_info: &NodeInfo) -> bool {
+        self.policies.iter().all(|policy| policy.has_node(&node_info.node)) && self.role.on(node_info).is_ok()
     }
 
     pub fn ignoring_plans(self) -> Self {
@@ -144,6 +185,19 @@ impl<'a> PreFilterState<'a> {
         let assignments = joinable.into_iter().flat_map(|entry| &entry.assignment);
         let allocations = assignments.flat_map(|assignment| &assignment.allocations);
         allocations.map(|allocation| allocation.node.as_str()).collect()
+    }
+
+    /// Whether the pod is within a guarantee on some nodes, but not on this one.
+    pub fn is_beyond_guarantee_on(&self, node_info: &NodeInfo) -> bool {
+        if self.guarantee_check.is_none() {
+            return false;
+        }
+        let entitlements =
+            self.entitlements.get_or_init(|| self.cluster.entitlements(self.pod, self.present));
+        let mut stocks = self.cluster.teams.stocks.on(&node_info.node.name).iter();
+        !entitlements.is_empty()
+            && !stocks
+                .any(|(stock, _)| entitlements.iter().any(|entitlement| entitlement.stake.stock == *stock))
     }
 
     /// Whether a limit may refuse the pod on some nodes or for some tiers.
@@ -230,15 +284,25 @@ impl<'a> PreFilterState<'a> {
             return Err(Refusal::PortTaken(port));
         }
         self.check_plans(pod, node_info, owner_of)?;
-        let holds_more = !pod.constraints().beyond_requests.is_empty();
-        let is_contested = is_restricted
-            || holds_more
-            || variant.quota_check.is_pooled()
-            || pod.traits.exclusive
-            || pod.gang.is_some()
-            || self.cluster.may_be_approved_for_exclusive_pod(node_info);
+        if let Some(guarantee_check) = &self.guarantee_check
+            && owner_of.is_none()
+        {
+            guarantee_check.check_on(pod, node_info).map_err(Refusal::Guarantee)?;
+        }
+        let is_contested =
+            is_restricted || variant.quota_check.is_pooled() || self.depends_on_others(pod, node_info);
         let inside = owner_of.map(|entry| entry.reservation.name.clone());
         Ok(Placement { pod: pod.clone(), inside, tier_rank: variant.rank, is_contested })
+    }
+
+    /// Whether the pod's place on this node depends on other assumed pods, even without a hold, headroom or a pool.
+    fn depends_on_others(&self, pod: &Pod, node_info: &NodeInfo) -> bool {
+        let holds_more = !pod.constraints().beyond_requests.is_empty();
+        holds_more
+            || pod.traits.exclusive
+            || pod.gang.is_some()
+            || self.cluster.stakes_on(pod, &node_info.node.name, self.now).next().is_some()
+            || self.cluster.may_be_approved_for_exclusive_pod(node_info)
     }
 
     /// Checks that the pod, in this reservation or in none, leaves the room that is kept for others.

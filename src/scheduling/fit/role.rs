@@ -92,7 +92,7 @@ impl<'a> Role<'a> {
 }
 
 /// Whether the hold is magnetic for this pod and open, and either lasts for the pod's whole stay or has `Flex`.
-fn attracts(hold: &Hold, pod: &Pod, now: Time) -> bool {
+pub fn attracts(hold: &Hold, pod: &Pod, now: Time) -> bool {
     let reservation = &hold.reservation;
     hold.draws(pod)
         && hold.assignment.schedule.current(now).is_some_and(|window| {

@@ -75,6 +75,8 @@ pub struct Obstacles {
     pub room: bool,
     /// A limit of `grpTres`.
     pub limit: bool,
+    /// The guarantees of other teams.
+    pub guarantee: bool,
     /// Any other obstacle, such as a budget or a reservation that has not started. No event tells us when it ends, so
     /// the line is tried again each second.
     pub needs_polling: bool,
@@ -90,6 +92,9 @@ impl Obstacles {
                 let limit = exceeded.is_at_once();
                 Self { limit, needs_polling: !limit, kept_room: exceeded.is_behind(), ..Self::default() }
             }
+            Refusal::Guarantee(beyond) => {
+                Self { guarantee: true, kept_room: beyond.is_behind, ..Self::default() }
+            }
             _ => Self { needs_polling: true, ..Self::default() },
         }
     }
@@ -99,6 +104,7 @@ impl BitOrAssign for Obstacles {
     fn bitor_assign(&mut self, more: Self) {
         self.room |= more.room;
         self.limit |= more.limit;
+        self.guarantee |= more.guarantee;
         self.needs_polling |= more.needs_polling;
         self.kept_room |= more.kept_room;
     }
@@ -154,6 +160,8 @@ pub struct Line {
     pub unplanned: Unplanned,
     /// The line's next gated pod must stay behind the gate, because of a limit or its reservation.
     pub is_held_at_gate: bool,
+    /// The cluster's revision when the line was last reviewed for the guarantees.
+    pub reviewed_revision: u64,
 }
 
 impl Line {
@@ -170,6 +178,7 @@ impl Line {
             retry: None,
             unplanned: Unplanned::NotSought,
             is_held_at_gate: false,
+            reviewed_revision: 0,
         }
     }
 

@@ -250,6 +250,7 @@ impl Dispatcher<'_> {
         }
         self.queue.lines.clear();
         self.queue.preemptions.clear();
+        self.queue.put_off_preemptions.clear();
         self.queue.agenda.revision += 1;
         for waiting in self.queue.waiting.values_mut() {
             waiting.line = None;

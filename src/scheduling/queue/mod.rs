@@ -63,6 +63,7 @@ use crate::model::cluster::Cluster;
 use crate::model::now::{Monotonic, Now};
 use crate::model::pod::Pod;
 use crate::parse::Name;
+use crate::parse::time::Time;
 use crate::quota::usage::Usage;
 
 /// A pod that is younger than this is probably being placed right now, and needs nothing from us.
@@ -171,6 +172,8 @@ pub struct SchedulingQueue {
     /// The turns, preemptions and gangs are stored by the key of their workload, as the plans are.
     turns: BTreeMap<Name, Turn>,
     preemptions: BTreeMap<Name, Preemption>,
+    /// The plans that count on evictions which are not due yet, each with the time at which its victims are chosen.
+    put_off_preemptions: BTreeMap<Name, Time>,
     gangs: HashMap<Name, GangInQueue>,
     backoffs: Backoffs,
     scheduler_lag: Lag,

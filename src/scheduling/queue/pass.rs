@@ -71,6 +71,7 @@ impl Dispatcher<'_> {
         self.choose_front();
         self.reorder();
         self.review_plans();
+        self.review_guarantees();
         for key in self.queue.line_keys_where(|line| line.obstacles.needs_polling) {
             self.retry(key);
         }
@@ -93,6 +94,7 @@ impl Dispatcher<'_> {
             .chain(starts)
             .chain(funds_ends.filter(|&until| until != NEVER))
             .chain(queue.preemptions.values().filter_map(|preemption| preemption.next_event()))
+            .chain(queue.put_off_preemptions.values().copied())
             .chain(queue.agenda.to_reread.keys().next().copied())
             .chain(self.next_review())
             .chain(queue.visible.next_event())
@@ -106,6 +108,7 @@ impl Dispatcher<'_> {
             || self.queue.lines.values().any(Line::is_search_due)
             || self.queue.backoffs.has_throttled_namespace()
             || !self.queue.agenda.preemptors.is_empty()
+            || !self.lines_to_review().is_empty()
             || self.queue.turns.values().any(|turn| turn.refused_at.is_some())
     }
 }

@@ -9,6 +9,7 @@ use super::suitable::Source;
 use super::workload::{Member, Workload};
 use super::{Dispatcher, QueuedPod};
 use crate::model::cluster::plans::Plan;
+use crate::model::cluster::position::Class;
 use crate::model::gangs::MemberState;
 use crate::model::node::Node;
 use crate::model::node_info::NodeInfo;
@@ -16,6 +17,7 @@ use crate::model::pod::{Age, Pod};
 use crate::parse::time::{Seconds, Time};
 use crate::parse::{Name, digest};
 use crate::quota::check::Pools;
+use crate::quota::guarantee;
 use crate::scheduling::gate;
 use crate::scheduling::refusal::Refusal;
 use crate::scheduling::why::{self, Reason};
@@ -124,6 +126,7 @@ impl Dispatcher<'_> {
             }
             _ => self.reason_of(&pod),
         };
+        let reason = reason.map(|reason| self.broken_up(&pod, &reason.refusal).map_or(reason, Reason::from));
         let start = self.cluster.plans.of(&pod.uid).and_then(Plan::later);
         let word = reason.as_ref().map_or("", |reason| reason.refusal.reason());
         let new =
@@ -146,6 +149,22 @@ impl Dispatcher<'_> {
         waiting.last_notice = Some(new);
         let reason = reason?;
         Some(Notice { message: reason.message(self.cluster, &pod, start, now), pod, reason })
+    }
+
+    /// Tells a workload that is within its guarantee, and lacks only room, if it will not get that in time.
+    fn broken_up(&self, pod: &Pod, refusal: &Refusal) -> Option<Refusal> {
+        let now = self.now.wall;
+        let lacks_room = matches!(
+            refusal,
+            Refusal::NoRoom(_) | Refusal::GangWaits { .. } | Refusal::Taken | Refusal::NotEmpty
+        );
+        if !lacks_room || !self.is_settled || self.cluster.position(pod, now).class != Class::Guaranteed {
+            return None;
+        }
+        let quota = self.cluster.teams.tree.team_of(&pod.namespace).quota.as_ref()?;
+        let start = self.cluster.plans.of(&pod.uid).and_then(Plan::later);
+        let is_in_time = start.is_some_and(|start| start <= now + quota.reclaim_within);
+        (!is_in_time).then(|| Refusal::BrokenUp { quota: quota.name.clone() })
     }
 
     /// Why a pod that starts by itself waits.
@@ -223,6 +242,11 @@ impl Dispatcher<'_> {
         let workload = Workload::of(self.queue, self.cluster, &pod.uid, self.now.wall)?;
         if line.obstacles.kept_room && self.lacks_only_its_turn(&workload) {
             return Some(Refusal::Queued);
+        }
+        if workload.has_enough_room(self.cluster, Member::may_use)
+            && let Err(beyond) = guarantee::check_workload(self.cluster, pod, self.now.wall)
+        {
+            return Some(Refusal::Guarantee(beyond));
         }
         let cluster = &*self.cluster;
         let is_open = |Member { pod, .. }: &Member, node_info: &NodeInfo| {

@@ -11,6 +11,7 @@ use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::quota::check::{Pools, QuotaCheck};
+use crate::quota::guarantee;
 use crate::quota::usage::Usage;
 use crate::scheduling::filter::Search;
 use crate::scheduling::fit::PreFilterState;
@@ -41,7 +42,7 @@ impl Dispatcher<'_> {
         if obstacles.kept_room && workload.is_lone() && self.line_up_apart_if_excluded(&workload.key) {
             return self.retry(key);
         }
-        let is_preempting = self.preempt(&workload, retry.nodes.as_deref(), &mut obstacles);
+        let is_preempting = self.preempt(key, &workload, retry.nodes.as_deref(), &mut obstacles);
         if workload.is_lone() {
             let may_others_start =
                 is_preempting || self.narrow_retry(key, &workload, &mut retry, &mut obstacles);
@@ -53,7 +54,7 @@ impl Dispatcher<'_> {
         line.obstacles |= obstacles;
         line.is_held_at_gate = false;
         self.queue.visible.may_show_more = true;
-        if retry.nodes.is_none() && (obstacles.room || obstacles.limit) {
+        if retry.nodes.is_none() && (obstacles.room || obstacles.limit || obstacles.guarantee) {
             self.plan_line(key);
         }
     }
@@ -161,7 +162,7 @@ impl Dispatcher<'_> {
         turn
     }
 
-    /// Checks a gang's total against its limits and the nodes' free room, which is quicker than placing its pods.
+    /// Checks a gang's total against its limits, the guarantees and the nodes' free room, which is quicker than placing its pods.
     fn precheck_gang(&mut self, gang: &Workload) -> Result<(), Obstacles> {
         let now = self.now.wall;
         if let Err(exceeded) =
@@ -170,6 +171,10 @@ impl Dispatcher<'_> {
             return Err(Obstacles::of(&Refusal::Limit(exceeded)));
         }
         self.queue.agenda.searches += 1;
+        if let Err(beyond) = guarantee::check_workload(self.cluster, gang.pod(), now) {
+            // A new node would help too, so autoscalers must see the gang.
+            return Err(Obstacles { room: true, ..Obstacles::of(&Refusal::Guarantee(beyond)) });
+        }
         if gang.has_enough_room(self.cluster, |_, _| true) {
             return Ok(());
         }
@@ -225,7 +230,7 @@ fn obstacles_on_node(refusal: &Refusal) -> Obstacles {
         Refusal::Planned { .. } | Refusal::KeptForReplacement => {
             Obstacles { kept_room: true, ..Obstacles::default() }
         }
-        Refusal::Limit(_) => Obstacles::of(refusal),
+        Refusal::Limit(_) | Refusal::Guarantee(_) => Obstacles::of(refusal),
         _ => Obstacles::default(),
     }
 }

@@ -8,6 +8,7 @@ use crate::model::pod::Pod;
 use crate::parse::time::{self, MINUTE, NEVER, Seconds, Time};
 use crate::parse::{Name, duration};
 use crate::quota::exceeded::{Exceeded, Kind};
+use crate::quota::guarantee::Beyond;
 use crate::scheduling::refusal::Refusal;
 
 /// The advice to shorten the pod's time limit to `limit`, if that is shorter and at least a minute.
@@ -74,6 +75,24 @@ fn for_limit(cluster: &Cluster, exceeded: &Exceeded, now: Time) -> String {
             "create the pod again, smaller or shorter".into()
         }
     }
+}
+
+/// The two ways to borrow.
+fn for_guarantee(pod: &Pod, beyond: &Beyond) -> Option<String> {
+    if beyond.is_behind {
+        return None;
+    }
+    let within = duration::show(beyond.within);
+    let mut ways = Vec::new();
+    if pod.time_to_yield() > beyond.within {
+        ways.push(format!("a minimum runtime and a grace period that fit in {within}, as a preemptible pod"));
+    } else {
+        ways.push("create the pod again with gres.dev/preemptible: \"true\", to borrow".into());
+    }
+    if pod.gang.is_none() {
+        ways.extend(shorten(pod, beyond.within - pod.grace, "to borrow and never be evicted for it"));
+    }
+    Some(ways.join("; or "))
 }
 
 /// `kind` is what the advice calls the reservation.
@@ -149,6 +168,8 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::NoMemoryRequest { .. } => "create the pod again with a memory request".into(),
         Refusal::Taken | Refusal::NotEmpty => "the end of the pods on one node".into(),
         Refusal::Limit(exceeded) => for_limit(cluster, exceeded, now),
+        Refusal::Guarantee(beyond) => for_guarantee(pod, beyond)?,
+        Refusal::BrokenUp { .. } => "the end of those pods, or create the pod again, smaller".into(),
         Refusal::BelowMinimum { .. } | Refusal::TierGone(_) | Refusal::PolicyGone { .. } => {
             "create the pod again, so that the present rules apply".into()
         }

@@ -10,12 +10,13 @@ use crate::model::pod::Pod;
 use crate::model::policy::pools::PoolKey;
 use crate::parse::Name;
 use crate::parse::time::NEVER;
+use crate::scheduling::fit;
+use crate::scheduling::preemption::rights::Rights;
 use crate::scheduling::queue::Dispatcher;
 use crate::scheduling::queue::line::{Line, LineKey, Unplanned};
 use crate::scheduling::queue::records::Bottleneck;
 use crate::scheduling::queue::records::agenda::Task;
 use crate::scheduling::queue::witness::candidate::{Candidate, PodNeeds, Query};
-use crate::scheduling::{fit, preemption};
 
 /// Room that has come free.
 struct Freed<'a> {
@@ -45,7 +46,7 @@ impl Freed<'_> {
 
 /// What freed room may allow a line.
 enum Opportunity {
-    /// Its pool has more room, so it may start now on any node.
+    /// Its pool or its team has more room, so it may start now on any node.
     StartAnywhere,
     /// It may start now on one of these nodes.
     StartOn(Vec<Name>),
@@ -122,7 +123,8 @@ impl Dispatcher<'_> {
 
     /// Whether both the first and the last pod of the line are ahead of this position.
     fn is_wholly_ahead_of(&self, line: &Line, position: Position) -> bool {
-        if line.position >= position {
+        // A line may have had to leave room to a plan behind it, of its own team or one that reclaims.
+        if line.position >= position || (line.obstacles.kept_room && !self.cluster.teams.is_empty()) {
             return false;
         }
         let last = line.uids().next_back().and_then(|uid| self.queue.pod(uid));
@@ -131,7 +133,8 @@ impl Dispatcher<'_> {
 
     fn opportunity_for(&self, line: &Line, freed: &Freed) -> Option<Opportunity> {
         let is_in_freed_pool = line.pools.iter().any(freed.has_pool);
-        if is_in_freed_pool && (line.obstacles.limit || line.obstacles.needs_polling) {
+        let waits_for_pool = line.obstacles.limit || line.obstacles.needs_polling;
+        if (is_in_freed_pool && waits_for_pool) || self.may_fit_guarantee(line) {
             return Some(Opportunity::StartAnywhere);
         }
         let nodes = self.nodes_worth_a_retry(line, freed);
@@ -151,15 +154,14 @@ impl Dispatcher<'_> {
     /// The freed nodes on which the line's pods might start now, in free room or by preempting.
     fn nodes_worth_a_retry(&self, line: &Line, freed: &Freed) -> Vec<Name> {
         let cluster = &*self.cluster;
-        let may_evict = preemption::may_evict(cluster, line.sample(), self.queue.agenda.lowest_priority);
+        let rights = Rights::of(cluster, line.sample(), self.now.wall);
+        let may_evict = rights.may_evict(cluster, self.queue.agenda.lowest_priority);
         let may_fit_on = |node_info: &NodeInfo| {
             let fits = |pod: &Arc<Pod>| fit::lacks(cluster, pod, node_info).is_none();
             line.obstacles.room && line.samples.iter().any(fits)
         };
         let may_preempt_on = |node_info: &NodeInfo| {
-            may_evict
-                && (line.obstacles.limit
-                    || preemption::has_victim(cluster, line.sample(), node_info, self.now.wall))
+            may_evict && (line.obstacles.limit || rights.has_victim_on(cluster, node_info, self.now.wall))
         };
         let nodes = freed.nodes.iter().filter(|node_info| may_fit_on(node_info) || may_preempt_on(node_info));
         nodes.map(|node_info| node_info.node.name.clone()).collect()

@@ -5,6 +5,7 @@
 //! pods wait.
 
 mod freed_room;
+mod guarantees;
 
 use std::collections::BTreeSet;
 
@@ -15,7 +16,7 @@ use crate::model::cluster::changed::{Changed, Places};
 use crate::model::node_info::NodeInfo;
 use crate::model::policy::pools::PoolKey;
 use crate::parse::Name;
-use crate::scheduling::preemption;
+use crate::scheduling::preemption::rights::Rights;
 
 /// If more nodes than this have changed, a line is tried on all.
 const FEW_NODES: usize = 64;
@@ -76,12 +77,15 @@ impl Dispatcher<'_> {
         let mut retries = Vec::new();
         for (key, line) in &self.queue.lines {
             let was_refused = line.obstacles != Obstacles::default();
-            if !was_refused || !preemption::may_evict(cluster, line.sample(), lowest) {
+            if !was_refused {
                 continue;
             }
-            let with_victims = node_infos
-                .iter()
-                .filter(|node_info| preemption::has_victim(cluster, line.sample(), node_info, self.now.wall));
+            let rights = Rights::of(cluster, line.sample(), self.now.wall);
+            if !rights.may_evict(cluster, lowest) {
+                continue;
+            }
+            let with_victims =
+                node_infos.iter().filter(|node_info| rights.has_victim_on(cluster, node_info, self.now.wall));
             let nodes: Vec<_> = with_victims.map(|node_info| node_info.node.name.clone()).collect();
             if !nodes.is_empty() {
                 retries.push((*key, nodes));

@@ -1,12 +1,15 @@
-//! Finds the best plan for one workload: its earliest witness, or else a plan that keeps room only in a pool.
+//! Finds the best plan for one workload: its earliest witness, or else a plan that keeps room only in a pool or
+//! in a guarantee.
 
 use std::collections::BTreeSet;
 
-use crate::model::cluster::plans::{Plan, Start};
+use crate::model::cluster::plans::{Plan, PlannedPod, Start};
 use crate::model::gpu::gpu_count;
 use crate::model::pod::Pod;
+use crate::model::teams::tree::ROOT;
 use crate::parse::time::NEVER;
 use crate::quota::check::{Pools, QuotaCheck};
+use crate::quota::guarantee::Prospect;
 use crate::quota::waiting;
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::queue::Dispatcher;
@@ -90,8 +93,50 @@ impl Dispatcher<'_> {
             && QuotaCheck::deficits(cluster, &workload.pods(), Pools::Counted(self.usage), now).is_some()
     }
 
-    /// A plan without a start, for a workload that is the first in the one pool that blocks it.
     fn find_plan_without_start(&mut self, workload: &Workload) -> Option<Plan> {
+        self.find_plan_in_pool(workload).or_else(|| self.find_plan_in_guarantee(workload))
+    }
+
+    /// A plan without a start, for the first workload of a team that waits only for time limits to free the team's
+    /// guarantee. Once they have, it reclaims its nodes.
+    fn find_plan_in_guarantee(&mut self, workload: &Workload) -> Option<Plan> {
+        let now = self.now.wall;
+        let cluster = &*self.cluster;
+        let fits_guarantee = |Prospect { stake, .. }: &Prospect| {
+            stake.team() != ROOT
+                && stake.amount <= cluster.teams.sums.by_stock[stake.stock].guaranteed[stake.team()]
+        };
+        let prospects = Prospect::all(cluster, workload.pod(), now).into_iter().filter(fits_guarantee);
+        let starts = prospects.filter_map(|prospect| Some((prospect.first_start(now)?, prospect.stake)));
+        let (from, stake) = starts.min_by_key(|(from, _)| *from).filter(|(from, _)| *from > now)?;
+        let is_ahead = |plan: &Plan| {
+            plan.start == Start::Unknown
+                && plan.position < workload.position
+                && plan.stakes().iter().any(|other| other.team() == stake.team())
+        };
+        let deficits = QuotaCheck::deficits(cluster, &workload.pods(), Pools::Counted(self.usage), now)?;
+        if !deficits.is_empty() || cluster.plans.iter().any(is_ahead) {
+            return None;
+        }
+        self.queue.agenda.searches += 1;
+        if !self.search(workload).has_nodes(|other| other.traits.preemptible) {
+            return None;
+        }
+        let mut plan = Plan::new(workload.key.clone(), workload.position, Start::Unknown);
+        plan.in_guarantee_from = from;
+        let mut stakes = vec![stake];
+        for member in &workload.members {
+            plan.add(PlannedPod {
+                pod: member.pod.clone(),
+                needs: Vec::new(),
+                stakes: std::mem::take(&mut stakes),
+            });
+        }
+        Some(plan)
+    }
+
+    /// A plan without a start, for a workload that is the first in the one pool that blocks it.
+    fn find_plan_in_pool(&mut self, workload: &Workload) -> Option<Plan> {
         let now = self.now.wall;
         let deficits = QuotaCheck::deficits(self.cluster, &workload.pods(), Pools::Counted(self.usage), now)?;
         let pool = &deficits.first()?.pool;
@@ -106,7 +151,7 @@ impl Dispatcher<'_> {
                 || (!self.cluster.knows_gpus() && gpu_count(&member.pod.amounts) > 0)
         });
         self.queue.agenda.searches += 1;
-        if !may_get_nodes && !self.search(workload).has_nodes() {
+        if !may_get_nodes && !self.search(workload).has_nodes(|_| false) {
             return None;
         }
         let mut plan = Plan::new(workload.key.clone(), workload.position, Start::Unknown);
@@ -120,7 +165,9 @@ impl Dispatcher<'_> {
 
     pub(super) fn is_still_valid(&mut self, workload: &Workload, plan: &Plan) -> bool {
         match plan.start {
-            Start::Unknown => self.find_plan_without_start(workload).is_some(),
+            Start::Unknown => self
+                .find_plan_without_start(workload)
+                .is_some_and(|new| new.in_guarantee_from == plan.in_guarantee_from),
             Start::Now | Start::At(_) => self.search(workload).confirm(plan).is_some(),
         }
     }

@@ -77,6 +77,10 @@ impl Dispatcher<'_> {
         if self.awaits_evictions(&workload.key) {
             return;
         }
+        if self.queue.put_off_preemptions.contains_key(&workload.key) {
+            // Only a search for victims can check such a plan.
+            return self.retry(key);
+        }
         let old = self.cluster.plans.get(&workload.key).cloned();
         if old.is_none() && workload.is_lone() {
             if self.has_enough_plans(&self.queue.lines[&key], &workload) {
@@ -185,6 +189,13 @@ impl Dispatcher<'_> {
         for other in on_nodes.chain(in_pools).filter(|other| other.position > plan.position) {
             self.queue.agenda.add_for(other, Task::Confirm);
         }
+        if !plan.is_turn() {
+            for other in
+                plans.for_later().filter(|other| other.position > plan.position && other.shares_stock(&plan))
+            {
+                self.queue.agenda.add_for(other, Task::Confirm);
+            }
+        }
         let has_later_start = plan.later().is_some();
         plans.insert(plan);
         self.queue.agenda.revision += 1;
@@ -204,7 +215,7 @@ impl Dispatcher<'_> {
 
     /// Frees a plan's room for others, and its place for a workload that was out of reach.
     fn note_dropped(&mut self, plan: Plan) {
-        self.queue.preemptions.remove(&plan.key);
+        self.forget_preemption(&plan.key);
         for key in self.lines_in_reach_without(&plan) {
             self.plan_line(key);
         }

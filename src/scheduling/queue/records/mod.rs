@@ -6,12 +6,14 @@ pub(crate) mod lag;
 pub(crate) mod visible;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
+use crate::model::cluster::Cluster;
 use crate::model::now::Monotonic;
-use crate::model::pod::Age;
+use crate::model::pod::{Age, Pod};
 use crate::parse::Name;
 use crate::parse::time::Time;
-use crate::scheduling::preemption::Victim;
+use crate::scheduling::evictions::Cause;
 
 /// The progress of a turn. Its room is in the cluster's plans.
 #[derive(Debug, Default)]
@@ -27,19 +29,42 @@ pub struct Turn {
     pub at_barrier: Option<BTreeMap<Name, Name>>,
 }
 
+#[derive(Clone, Debug)]
+pub struct Victim {
+    pub pod: Arc<Pod>,
+    pub cause: Cause,
+    /// When it is evicted. That is when it was chosen, or when its minimum runtime is over.
+    pub at: Time,
+}
+
+impl Victim {
+    /// Whether it is still on its node, and not terminating.
+    pub fn stays(&self, cluster: &Cluster) -> bool {
+        let on_node = self.pod.node.as_ref().and_then(|node| cluster.node_info(node));
+        let mut pods = on_node.into_iter().flat_map(|node_info| node_info.pods());
+        pods.any(|other| other.pod.uid == self.pod.uid && other.pod.deletion_timestamp.is_none())
+    }
+}
+
 /// The evictions that a plan counts on.
 #[derive(Debug)]
 pub struct Preemption {
     /// The victims that are not terminating yet.
     pub victims: Vec<Victim>,
-    pub chosen_at: Time,
+    /// When they were chosen, or when one last began to leave. Thousands of evictions take a while.
+    pub progressed_at: Time,
     /// When all the victims should be gone.
     pub until: Time,
 }
 
 impl Preemption {
+    /// Since when another victim should have begun to leave.
+    pub fn due_at(&self) -> Time {
+        self.next_event().unwrap_or(0).max(self.progressed_at)
+    }
+
     pub fn next_event(&self) -> Option<Time> {
-        if self.victims.is_empty() { None } else { Some(self.chosen_at) }
+        self.victims.iter().map(|victim| victim.at).min()
     }
 }
 

@@ -16,6 +16,7 @@ use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 use crate::quota::check::{Pools, QuotaCheck};
+use crate::quota::guarantee::Prospect;
 use crate::quota::usage::Usage;
 use crate::scheduling::fit::PreFilterState;
 
@@ -37,7 +38,8 @@ impl Search<'_> {
     /// are tried.
     pub fn earliest(&mut self, too_late: Time, only: Option<&BTreeSet<Name>>) -> (Option<Plan>, Bottleneck) {
         let Self { workload, now, .. } = *self;
-        let pools = QuotaCheck::rooms(self.cluster, self.usage, &workload.pods(), now);
+        let mut pools = QuotaCheck::rooms(self.cluster, self.usage, &workload.pods(), now);
+        pools.extend(self.rooms_in_guarantees());
         let first_in_pools = first_in_all(&pools, now + 1, workload.shortest_stay());
         let Some(not_before) = first_in_pools.filter(|&at| at < too_late) else {
             return (None, Bottleneck::Unknown);
@@ -49,10 +51,19 @@ impl Search<'_> {
         let found = self.on_nodes(only, query, &pools);
         let start = found.as_ref().and_then(Plan::later).unwrap_or(NEVER);
         let has_room = |(room, needs): &(Room, i128)| {
-            room.least(now + 1, start.saturating_add(workload.longest_stay()) - now) >= *needs
+            *needs > 0 && room.least(now + 1, start.saturating_add(workload.longest_stay()) - now) >= *needs
         };
         let bottleneck = if pools.iter().all(has_room) { Bottleneck::Nodes } else { Bottleneck::Unknown };
         (found, bottleneck)
+    }
+
+    /// What the guarantees leave the workload, as if that were more pools. If it can choose among stocks, it needs no
+    /// certain amount of any, and the rooms only say at which times to try.
+    fn rooms_in_guarantees(&self) -> Vec<(Room, i128)> {
+        let prospects = Prospect::all(self.cluster, self.workload.pod(), self.now);
+        let has_choice = prospects.len() > 1;
+        let rooms = prospects.into_iter().flat_map(|prospect| prospect.rooms);
+        rooms.map(|(room, needs)| (room, if has_choice { i128::MIN } else { needs })).collect()
     }
 
     /// A shortcut for a lone pod that waits for its pools. It can often take the very room of the pod whose end it
@@ -216,10 +227,12 @@ impl Search<'_> {
         })
     }
 
-    /// Whether the nodes would have room for all the pods, once every pod with a time limit has gone.
-    pub fn has_nodes(&mut self) -> bool {
+    /// Whether the nodes would have room for all the pods, once every pod with a time limit has gone, and those that
+    /// `may_go` besides.
+    pub fn has_nodes(&mut self, may_go: fn(&Pod) -> bool) -> bool {
         let now = self.now;
-        let staying = |node_info: &NodeInfo| node_info.without(|other| other.gone_by(now) != NEVER);
+        let staying =
+            |node_info: &NodeInfo| node_info.without(|other| other.gone_by(now) != NEVER || may_go(other));
         let plan = self.workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
             let pre_filter = PreFilterState::with(cluster, &member.pod, now, Pools::Ignored).ok()?;
             let mut usable = cluster.node_infos().filter(|node_info| member.may_use(node_info));
@@ -282,7 +295,7 @@ fn fit(cluster: &Cluster, pre_filter: &PreFilterState, then: &NodeInfo, at: Time
 ///
 /// Past the first few times, it assumes that a success is followed only by successes. So it doubles the index until an
 /// attempt succeeds, and then bisects the times that it has skipped.
-fn earliest<T>(times: &[Time], mut attempt: impl FnMut(Time) -> Option<T>) -> Option<T> {
+pub(super) fn earliest<T>(times: &[Time], mut attempt: impl FnMut(Time) -> Option<T>) -> Option<T> {
     let mut after_failure = 0;
     let mut index = 0;
     let found = loop {

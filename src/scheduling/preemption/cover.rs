@@ -1,0 +1,188 @@
+//! Whom a guarantee protects from a waiting workload.
+//!
+//! A team loses workloads only while it keeps its whole guarantee without them, or if its guarantee does not cover
+//! them. Either way a victim is not within the guarantee when it waits again, so it cannot evict in return.
+//!
+//! The guarantees count in full even while they have shrunk, so that nobody is evicted for a shortage.
+
+use std::cell::OnceCell;
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+
+use super::candidates::{Candidates, Unit, stakes_of};
+use crate::model::cluster::Cluster;
+use crate::model::cluster::entitlement::Entitlement;
+use crate::model::cluster::timed_pod::TimedPod;
+use crate::model::node_info::PodState;
+use crate::model::pod::Pod;
+use crate::model::teams::stake::{Holdings, Stake};
+use crate::model::teams::stocks::StockId;
+use crate::model::teams::tree::{MAX_DEPTH, ROOT, TeamId};
+use crate::parse::Name;
+use crate::scheduling::victims;
+
+/// The team whose guarantee covers each preemptible stake, by the key of the stake's workload and by its stock.
+type Covering = HashMap<(Name, StockId), TeamId>;
+
+pub struct Cover<'c> {
+    candidates: &'c Candidates,
+    /// The indexes of the units that have been chosen.
+    taken: Vec<usize>,
+    /// What those hold, and the pods that are evicted for other workloads.
+    lost: Holdings,
+    /// Most victims are allowed or ruled out by the sums alone, so this is worked out only when it is needed.
+    covering: OnceCell<Covering>,
+}
+
+impl<'c> Cover<'c> {
+    pub fn new(cluster: &Cluster, candidates: &'c Candidates) -> Self {
+        let mut lost = Holdings::default();
+        for pod in candidates.doomed.iter().filter(|pod| cluster.reservation_of(pod).is_none()) {
+            for stake in cluster.stakes_on(pod, pod.node.as_deref().unwrap_or_default(), candidates.now) {
+                lost.add(&stake, 1);
+            }
+        }
+        Self { candidates, taken: Vec::new(), lost, covering: OnceCell::new() }
+    }
+
+    pub fn take(&mut self, unit: usize) {
+        self.taken.push(unit);
+        for stake in &self.candidates.units[unit].stakes {
+            self.lost.add(stake, 1);
+        }
+    }
+
+    /// Undoes the last [`Self::take`].
+    pub fn give_back(&mut self) {
+        let Some(unit) = self.taken.pop() else { return };
+        for stake in &self.candidates.units[unit].stakes {
+            self.lost.add(stake, -1);
+        }
+    }
+
+    /// Whether a workload may evict the unit to reach a guarantee. One that is only within a guarantee that it shares
+    /// with its siblings evicts no sibling, and a team's own pods go only for one that is not preemptible.
+    pub fn may_reclaim(&self, cluster: &Cluster, entitlement: &Entitlement, unit: &Unit) -> bool {
+        let own = &entitlement.stake;
+        let yields = |stake: &Stake| {
+            if stake.team() == own.team() {
+                return entitlement.is_own()
+                    && own.is_firm
+                    && self.can_spare(cluster, own.team(), unit, stake);
+            }
+            !stake.path.contains(&entitlement.level)
+                && self.can_strangers_spare(cluster, &own.path, unit, stake)
+        };
+        unit.is_preemptible && unit.stakes.iter().all(yields)
+    }
+
+    /// Whether a workload may evict the unit for its higher priority. Within a team, the guarantee protects only a
+    /// pod that is not preemptible from one that is.
+    pub fn may_preempt(&self, cluster: &Cluster, unit: &Unit) -> bool {
+        let rights = &self.candidates.rights;
+        let yields = |stake: &Stake| {
+            let own = cluster.teams.tree.team_of(&rights.pod.namespace);
+            if stake.team() != own.id() {
+                return self.can_strangers_spare(cluster, &own.path, unit, stake);
+            }
+            let is_protected = stake.is_firm && rights.pod.traits.preemptible && own.id() != ROOT;
+            !is_protected || self.can_spare(cluster, own.id(), unit, stake)
+        };
+        unit.is_outranked && (rights.is_for_system() || unit.stakes.iter().all(yields))
+    }
+
+    /// Whether each team that has the stake, and is not on this path, can do without it.
+    fn can_strangers_spare(&self, cluster: &Cluster, path: &[TeamId], unit: &Unit, stake: &Stake) -> bool {
+        let mut strangers = stake.path.iter().take_while(|team| !path.contains(team));
+        strangers.all(|&team| self.can_spare(cluster, team, unit, stake))
+    }
+
+    fn can_spare(&self, cluster: &Cluster, team: TeamId, unit: &Unit, stake: &Stake) -> bool {
+        let guarantee = cluster.teams.tree.teams[team].guarantee[stake.stock];
+        let held = cluster.teams.sums.held.get(team, stake.stock);
+        let lost = self.lost.get(team, stake.stock);
+        if guarantee == 0 {
+            return true;
+        }
+        if stake.is_firm {
+            return held.firm - lost.firm - stake.amount >= guarantee || stake.amount > guarantee;
+        }
+        let keeps = held.all + self.arriving(team, stake.stock) - lost.all;
+        if keeps - stake.amount >= guarantee {
+            return true;
+        }
+        // The unit lies across the edge of the guarantee. It borrows unless it is covered. But once a covered unit has
+        // gone in the place of a borrower, the borrowers fill the guarantee.
+        let is_covered = |unit: &Unit| self.is_covered(cluster, unit, team, stake.stock);
+        let mut taken = self.taken.iter().map(|&index| &self.candidates.units[index]);
+        keeps > guarantee && !is_covered(unit) && !taken.any(is_covered)
+    }
+
+    /// What the waiting workload will fill of its own team's guarantee, ahead of the preemptible pods.
+    fn arriving(&self, team: TeamId, stock: StockId) -> i64 {
+        let entitlements =
+            self.candidates.rights.entitlements.iter().filter(|entitlement| entitlement.is_own());
+        let mut own = entitlements.map(|entitlement| &entitlement.stake);
+        let firm = own.find(|own| own.is_firm && own.team() == team && own.stock == stock);
+        firm.map_or(0, |own| own.amount)
+    }
+
+    /// Whether the guarantee of this team, or of one below it, covers the unit.
+    fn is_covered(&self, cluster: &Cluster, unit: &Unit, team: TeamId, stock: StockId) -> bool {
+        let covering = self.covering.get_or_init(|| self.fill_guarantees(cluster));
+        let by = covering.get(&(key_of(&unit.pods[0]).clone(), stock));
+        by.is_some_and(|&by| cluster.teams.tree.teams[by].path.contains(&team))
+    }
+
+    /// Fills what the pods that are not preemptible leave of each guarantee, from the leaves up. The highest priority
+    /// and then the oldest go first, and a workload that does not fit whole is passed over.
+    fn fill_guarantees(&self, cluster: &Cluster) -> Covering {
+        let teams = &cluster.teams;
+        let mut uncovered = self.preemptible_stakes(cluster);
+        let mut filled = Holdings::default();
+        let mut covering = Covering::new();
+        // A team with this many teams on its path is at this depth, and the root is alone on its own.
+        for depth in (2..=MAX_DEPTH + 2).rev() {
+            uncovered.retain(|(key, stake)| {
+                let Some(team) = stake.path.len().checked_sub(depth).map(|at| stake.path[at]) else {
+                    return true;
+                };
+                let firm = teams.sums.held.get(team, stake.stock).firm + self.arriving(team, stake.stock);
+                let left =
+                    teams.tree.teams[team].guarantee[stake.stock] - firm - filled.get(team, stake.stock).all;
+                if stake.amount > left {
+                    return true;
+                }
+                filled.add(stake, 1);
+                covering.insert(((*key).clone(), stake.stock), team);
+                false
+            });
+        }
+        covering
+    }
+
+    /// The stakes of the preemptible workloads that stay, in the order in which they would be kept.
+    fn preemptible_stakes<'a>(&self, cluster: &'a Cluster) -> Vec<(&'a Name, Stake)> {
+        let now = self.candidates.now;
+        let doomed: HashSet<_> = self.candidates.doomed.iter().map(|pod| &pod.uid).collect();
+        let timed_pods = cluster.node_infos().flat_map(|node_info| cluster.timed_pods(node_info, now));
+        let stays =
+            |timed: &TimedPod| timed.pod.deletion_timestamp.is_none() && !doomed.contains(&timed.pod.uid);
+        let mut pods: Vec<_> =
+            timed_pods.filter(TimedPod::is_borrower).filter(stays).map(|timed| timed.pod).collect();
+        pods.sort_by_key(|pod| (Reverse(pod.priority), pod.started, pod.created, &pod.name));
+        let mut seen = HashSet::new();
+        let mut stakes = Vec::new();
+        for pod in pods.into_iter().filter(|pod| seen.insert(key_of(pod))) {
+            let timed =
+                |pod| TimedPod::new(pod, PodState::Bound, cluster.reservation_of(pod), now).as_of(now);
+            let (of_unit, _) = stakes_of(cluster, victims::with_its_gang(cluster, pod).map(timed), now);
+            stakes.extend(of_unit.into_iter().map(|stake| (key_of(pod), stake)));
+        }
+        stakes
+    }
+}
+
+fn key_of(pod: &Pod) -> &Name {
+    pod.gang.as_ref().map_or(&pod.uid, |gang| &gang.key)
+}

@@ -1,0 +1,231 @@
+//! Finds the plan with evictions by which one workload starts soonest, and of those the cheapest.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::model::cluster::Cluster;
+use crate::model::cluster::plans::{Plan, Start};
+use crate::model::node_info::NodeInfo;
+use crate::model::pod::Pod;
+use crate::parse::time::{NEVER, Time};
+use crate::quota::check::Pools;
+use crate::quota::usage::Usage;
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::preemption::attempt::{Attempt, Patience, Request, Victims};
+use crate::scheduling::preemption::candidates::{Candidates, Site};
+use crate::scheduling::preemption::shortage::{Relief, Shortage};
+use crate::scheduling::queue::records::Victim;
+use crate::scheduling::queue::witness::earliest;
+use crate::scheduling::queue::workload::{Member, Workload};
+use crate::scheduling::unschedulable::places_for;
+use crate::scheduling::victims::Cost;
+
+/// A plan, and the pods that must be evicted for it.
+pub struct PlanWithVictims {
+    pub plan: Plan,
+    /// Empty if enough pods are leaving already. If one pod of a gang is a victim, all its pods are.
+    pub victims: Vec<Victim>,
+    /// When the evictions must begin. Until then nobody is evicted, since others must end first anyway.
+    pub evict_from: Time,
+}
+
+/// The result of one attempt.
+struct Outcome {
+    plan: Plan,
+    victims: Victims,
+    cost: Cost,
+    /// When the pods in the way will be gone.
+    until: Option<Time>,
+}
+
+/// What one attempt may count on.
+#[derive(Clone, Copy)]
+struct Terms<'t> {
+    patience: Patience,
+    start: Time,
+    relief: &'t Relief,
+    only: Option<&'t BTreeSet<usize>>,
+    written_off: &'t BTreeSet<usize>,
+}
+
+/// A search for one workload. It borrows the cluster mutably to try plans out, and leaves it as it was.
+pub struct Search<'a> {
+    pub cluster: &'a mut Cluster,
+    pub usage: &'a Usage,
+    pub workload: &'a Workload,
+    pub candidates: &'a Candidates,
+    pub shortage: &'a Shortage<'a>,
+    pub now: Time,
+}
+
+impl Search<'_> {
+    /// The plan that needs no more than the victims' grace period.
+    pub fn at_once(&mut self) -> Option<PlanWithVictims> {
+        let outcome = self.soon(Patience::AtOnce)?;
+        Some(self.with_victims(outcome))
+    }
+
+    /// The earliest plan before `too_late` that waits for time limits or minimum runtimes, and evicts as well.
+    pub fn later(&mut self, too_late: Time) -> Option<PlanWithVictims> {
+        let outcome = if self.shortage.is_none() {
+            self.earliest(too_late)?
+        } else {
+            self.soon(Patience::AfterMinRuntime)?
+        };
+        let is_of_use = !outcome.victims.is_empty() && outcome.plan.begins(self.now) < too_late;
+        is_of_use.then(|| self.with_victims(outcome))
+    }
+
+    /// Chooses among the victims whatever their grace periods, and then starts as soon as those allow.
+    fn soon(&mut self, patience: Patience) -> Option<Outcome> {
+        let evictable = self.candidates.units.iter().filter(|unit| patience.can_evict(unit, self.now));
+        let start = evictable.map(|unit| unit.evicted_by).fold(self.now + 1, Time::max);
+        let terms =
+            Terms { patience, start, relief: &Relief::default(), only: None, written_off: &BTreeSet::new() };
+        let mut outcomes = Vec::new();
+        for relief in &self.reliefs(terms) {
+            let terms = Terms { relief, ..terms };
+            // A pod that starts later also ends later, which may be too late for a plan or a reservation.
+            let mut first = self.attempt(terms);
+            if first.is_none() && start > self.now + 1 {
+                first = self.attempt(Terms { start: self.now + 1, ..terms });
+            }
+            outcomes.extend(first.and_then(|first| self.settle(first, terms)));
+        }
+        outcomes.into_iter().min_by_key(|outcome| outcome.cost)
+    }
+
+    /// The ways to end the shortage: with the cheapest victims anywhere, or first with those that clear the nodes.
+    fn reliefs(&mut self, terms: Terms) -> Vec<Relief> {
+        if self.shortage.is_none() {
+            return vec![Relief::default()];
+        }
+        let Self { shortage, candidates, .. } = *self;
+        let relievers = shortage.relievers(self.cluster, candidates);
+        let all_gone = relievers.iter().flat_map(|&unit| &candidates.units[unit].pods).cloned().collect();
+        let relief = &Relief { gone: all_gone, ..Relief::default() };
+        let Some(anywhere) = shortage.relieve(self.cluster, candidates, terms.patience, &Victims::new())
+        else {
+            return Vec::new();
+        };
+        let on_nodes = self.attempt(Terms { relief, only: Some(&relievers), ..terms });
+        let on_nodes = on_nodes.filter(|outcome| !outcome.victims.is_empty());
+        let from_nodes = on_nodes
+            .and_then(|outcome| shortage.relieve(self.cluster, candidates, terms.patience, &outcome.victims));
+        from_nodes.into_iter().chain([anywhere]).collect()
+    }
+
+    /// Tries again for the time at which the victims of a first attempt will be gone. That spares the pods that end by
+    /// then anyway, and those that the other nodes of an evicted gang make needless.
+    fn settle(&mut self, first: Outcome, terms: Terms) -> Option<Outcome> {
+        let start = first.until?.max(self.now + 1);
+        let units = &self.candidates.units;
+        let mut written_off = BTreeSet::new();
+        if !self.workload.is_lone() {
+            written_off.extend(first.victims.keys().filter(|&&unit| units[unit].pods.len() > 1));
+        }
+        let has_more_ends =
+            self.candidates.occupants().any(|occupant| !occupant.is_leaver && occupant.ends <= start);
+        if first.plan.later() == Some(start) && written_off.is_empty() && !has_more_ends {
+            return Some(first);
+        }
+        self.attempt(Terms { patience: Patience::Until(start), start, written_off: &written_off, ..terms })
+    }
+
+    fn earliest(&mut self, too_late: Time) -> Option<Outcome> {
+        let gone = self.candidates.occupants().map(|occupant| self.candidates.gone_by(occupant));
+        let times = Vec::from_iter(BTreeSet::from_iter(gone.filter(|&at| at < too_late && at != NEVER)));
+        let last = *times.last().filter(|&&last| self.has_enough_room(last))?;
+        let times = &times[times.partition_point(|&at| !self.has_enough_room(at))..];
+        let terms = Terms {
+            patience: Patience::Until(last),
+            start: last,
+            relief: &Relief::default(),
+            only: None,
+            written_off: &BTreeSet::new(),
+        };
+        let mut at = |start: Time| self.attempt(Terms { patience: Patience::Until(start), start, ..terms });
+        // If neither the first time nor the last will do, it is not time that the workload lacks.
+        let first = match at(*times.first()?) {
+            Some(first) => first,
+            None => {
+                let latest = at(last)?;
+                earliest(&times[1..], at).unwrap_or(latest)
+            }
+        };
+        if first.victims.is_empty() {
+            return None;
+        }
+        let start = first.plan.later();
+        self.settle(Outcome { until: start, ..first }, terms)
+    }
+
+    /// Whether the nodes would have the amounts for each shape, if all had gone who could by this time.
+    fn has_enough_room(&self, at: Time) -> bool {
+        let places_on = |member: &Member, site: &Site| {
+            let Some(node_info) =
+                self.cluster.node_info(&site.node).filter(|node_info| member.may_use(node_info))
+            else {
+                return 0;
+            };
+            let gone = site.occupants.iter().filter(|occupant| self.candidates.gone_by(occupant) <= at);
+            places_for(&member.pod, &node_info.node, |resource| {
+                let freed: i64 = gone.clone().map(|occupant| occupant.pod.amounts.get(resource)).sum();
+                node_info.capacity(resource) - node_info.used().get(resource) + freed
+            })
+        };
+        self.workload.shapes().all(|(member, count)| {
+            let places = self.candidates.sites.iter().map(|site| places_on(member, site));
+            places.fold(0, usize::saturating_add) >= count
+        })
+    }
+
+    fn attempt(&mut self, terms: Terms) -> Option<Outcome> {
+        let Self { usage, workload, now, .. } = *self;
+        let Terms { start, relief, .. } = terms;
+        let mut attempt = Attempt::new(self.cluster, self.candidates, terms.patience, start);
+        attempt.only = terms.only;
+        attempt.written_off = terms.written_off.clone();
+        attempt.until = relief.until;
+        for (&unit, cause) in &relief.victims {
+            attempt.evict(unit, cause.clone());
+        }
+        // The pools do not know of the victims, so the relief answers for them.
+        let pools = if self.shortage.is_in_pools() { Pools::Ignored } else { Pools::Later { usage, now } };
+        let mut counts = workload.shapes().flat_map(|(_, count)| (1..=count).rev());
+        let plan = workload.place_all(self.cluster, Start::At(start), now, |cluster, member| {
+            let pod: &Arc<Pod> = &member.pod;
+            let pre_filter =
+                &PreFilterState::with(cluster, pod, start, pools).ok()?.evicting(&relief.gone, now);
+            // An anti-affinity may hold for a whole zone, and then no eviction on one node would satisfy it.
+            let may_use = &|node_info: &NodeInfo| {
+                member.may_use(node_info)
+                    && cluster.surely_selects(pod, &node_info.node)
+                    && !cluster.has_any_neighbour_in_way(pod, node_info)
+            };
+            attempt.place(&Request {
+                cluster,
+                pre_filter,
+                shape: member.shape,
+                count: counts.next()?,
+                may_use,
+            })
+        })?;
+        Some(Outcome { plan, cost: attempt.cost(), until: attempt.until, victims: attempt.victims })
+    }
+
+    fn with_victims(&self, Outcome { plan, victims: chosen, .. }: Outcome) -> PlanWithVictims {
+        let start = plan.begins(self.now);
+        let mut evict_from = start - 1;
+        let mut victims = Vec::new();
+        for (index, cause) in chosen {
+            let unit = &self.candidates.units[index];
+            let grace = unit.evicted_by - unit.evictable_from;
+            evict_from = evict_from.min(start - grace);
+            let victim =
+                |pod: &Arc<Pod>| Victim { pod: pod.clone(), cause: cause.clone(), at: unit.evictable_from };
+            victims.extend(unit.pods.iter().map(victim));
+        }
+        PlanWithVictims { plan, victims, evict_from }
+    }
+}
