@@ -262,6 +262,13 @@ spec:
                       cpuPerGpu:
                         description: The CPU request for each GPU, for a container that has GPUs and no CPU request.
                         x-kubernetes-preserve-unknown-fields: true
+                      gracePeriod:
+                        description: >-
+                          The grace period, for a pod whose terminationGracePeriodSeconds is Kubernetes'
+                          default of 30.
+                        maxLength: 64
+                        nullable: true
+                        x-kubernetes-int-or-string: true
                       memoryPerGpu:
                         description: The same for memory.
                         x-kubernetes-preserve-unknown-fields: true

@@ -24,6 +24,8 @@ struct Replaced {
     #[serde(skip_serializing_if = "Option::is_none")]
     active_deadline_seconds: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    termination_grace_period_seconds: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     required_nodes: Option<NodeTerms>,
     /// The names of the volumes and variables that we set.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
@@ -120,6 +122,9 @@ pub fn note_replaced(before: &PodObject, after: &mut PodObject, pass: Pass) {
         replaced.active_deadline_seconds =
             replaced.active_deadline_seconds.or(before.spec.active_deadline_seconds);
     }
+    if before.spec.termination_grace_period_seconds != after.spec.termination_grace_period_seconds {
+        replaced.termination_grace_period_seconds = before.spec.termination_grace_period_seconds;
+    }
     if before.spec.required_nodes() != after.spec.required_nodes() {
         replaced.required_nodes = replaced.required_nodes.or(before.spec.required_nodes().cloned());
     }
@@ -142,6 +147,11 @@ pub fn keep_replaced(settings: &Settings, stored: &PodObject, update: &mut PodOb
         && new.active_deadline_seconds == replaced.active_deadline_seconds
     {
         new.active_deadline_seconds = old.active_deadline_seconds;
+    }
+    if replaced.termination_grace_period_seconds.is_some()
+        && new.termination_grace_period_seconds == replaced.termination_grace_period_seconds
+    {
+        new.termination_grace_period_seconds = old.termination_grace_period_seconds;
     }
     if let (Some(original), Some(ours)) = (&replaced.required_nodes, old.required_nodes())
         && new.required_nodes() == Some(original)

@@ -278,6 +278,9 @@ pub struct Defaults {
     /// The time limit. It skips the pods of ReplicaSets, StatefulSets and DaemonSets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time: Option<Scalar>,
+    /// The grace period, for a pod whose terminationGracePeriodSeconds is Kubernetes' default of 30.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace_period: Option<Scalar>,
 }
 
 /// Any TRES can be limited, typed or not, and so can billing and pods.

@@ -58,7 +58,6 @@ fn complete_spec(spec: &mut Value, pod: &PodObject) {
     spec["nodeName"] = json!(pod.spec.node_name);
     spec["nodeSelector"] = json!(pod.spec.node_selector);
     spec["priority"] = pod.spec.priority.into();
-    spec["terminationGracePeriodSeconds"] = json!(pod.spec.termination_grace_period_seconds);
     for (index, volume) in pod.spec.volumes.iter().flatten().enumerate() {
         spec["volumes"][index]["persistentVolumeClaim"] = json!(volume.persistent_volume_claim);
     }

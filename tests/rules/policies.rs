@@ -67,6 +67,29 @@ fn defaults_fill_only_what_was_left_out() {
 }
 
 #[test]
+fn a_default_grace_period_replaces_only_that_of_kubernetes() {
+    let grace_period = |time: &str| everyone(json!({"defaults": {"gracePeriod": time}}));
+    let mut world = World::with_gpus(&[4]);
+    world.policy("low", grace_period("2m").0);
+    let note = "set the grace period to 2m (GresPolicy low: gracePeriod)";
+    for (pod, seconds, changes) in [
+        (outsider("p"), 120, note),
+        (outsider("p").grace(30), 120, note),
+        (outsider("p").grace(0), 0, ""),
+        (outsider("p").grace(31), 31, ""),
+    ] {
+        let pod = world.admit(&pod).unwrap();
+        assert_eq!(pod.0["spec"]["terminationGracePeriodSeconds"], seconds);
+        assert_eq!(annotation(&pod, keys::CHANGES), changes);
+    }
+
+    world.policy("high", grace_period("30s").with(json!({"precedence": 1})).0);
+    let pod = world.admit(&outsider("p").grace(30)).unwrap();
+    assert_eq!(pod.0["spec"]["terminationGracePeriodSeconds"], 30);
+    assert_eq!(annotation(&pod, keys::CHANGES), "");
+}
+
+#[test]
 fn a_partition_keeps_its_pods_and_its_reservations_to_its_nodes() {
     let mut world = World::new([gpu_node("n1", 4, "A100"), gpu_node("n2", 4, "A100").label("pool", "debug")]);
     let pods = json!({"optIn": true, "namespaces": ["other"], "defaults": {"cpuPerGpu": 2, "memoryPerGpu": "100Gi"}});
@@ -237,6 +260,10 @@ fn a_policy_that_contradicts_itself_or_another_names_the_field() {
         ),
         (json!({"nodes": {"headroom": {"perGpu": {"gpu": 1}}}}), "headroom is kept of cpu, memory"),
         (everyone(json!({"preemptible": true, "protected": true})).0, "spec.pods.protected"),
+        (
+            everyone(json!({"defaults": {"gracePeriod": "UNLIMITED"}})).0,
+            "spec.pods.defaults.gracePeriod: must have an end",
+        ),
         (
             everyone(json!({"defaults": {"time": "2h"}, "limits": {"maxWall": "1h"}})).0,
             "is longer than maxWall",

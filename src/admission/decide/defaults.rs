@@ -6,7 +6,7 @@ use crate::admission::containers::set_amount;
 use crate::admission::draft::Draft;
 use crate::api::keys;
 use crate::api::objects::Resources;
-use crate::model::pod::requests;
+use crate::model::pod::{DEFAULT_GRACE, requests};
 use crate::model::resource_list::{CPU, MEMORY};
 use crate::parse::time::{NEVER, Seconds};
 use crate::parse::{Name, duration, quantity, tres};
@@ -64,6 +64,20 @@ fn time_by_policy(draft: &Draft, policies: &Selected) -> Option<TimeLimit> {
         .iter()
         .filter_map(|(policy, rules)| Some(limit(rules.limits.as_ref()?.max_wall, &policy.name, "maxWall")));
     default.into_iter().chain(walls).filter(|limit| limit.seconds != NEVER).min_by_key(|limit| limit.seconds)
+}
+
+/// Gives the pod the grace period of the policy of highest precedence that has one. The API server has filled in its own
+/// default by now, so a pod that asks for just that cannot be told from one that asks for nothing.
+pub fn set_grace_period(draft: &mut Draft, policies: &Selected) {
+    let default = policies.iter().find_map(|(policy, rules)| Some((&policy.name, rules.default_grace?)));
+    let Some((policy, seconds)) = default else { return };
+    if draft.pod.grace != DEFAULT_GRACE || seconds == DEFAULT_GRACE {
+        return;
+    }
+    draft.edit_spec(|spec| spec.termination_grace_period_seconds = Some(seconds));
+    draft.pod_mut().grace = seconds;
+    let shown = duration::show(seconds);
+    draft.note(format!("set the grace period to {shown} (GresPolicy {policy}: gracePeriod)"));
 }
 
 /// Adds the default CPU and memory per GPU to each container that has GPUs and does not set them. A

@@ -51,6 +51,7 @@ pub fn decide(draft: &mut Draft) -> Result<Decision, Refused> {
     // What it asks for.
     draft.awaits_unknown_node = !draft.cluster.knows_gpus() && gres::is_for_gpus(draft, &policies);
     let time_limit = defaults::set_time_limit(draft, &policies);
+    defaults::set_grace_period(draft, &policies);
     add_requests(draft, &policies)?;
     let picked_tier = tiers::pick(draft)?;
     exclusive::take_a_node(draft)?;

@@ -20,6 +20,8 @@ pub struct PodSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub active_deadline_seconds: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub termination_grace_period_seconds: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub volumes: Option<Vec<Volume>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduling_gates: Option<Vec<Gate>>,
@@ -50,8 +52,6 @@ pub struct PodSpec {
     pub restart_policy: Option<String>,
     #[serde(skip_serializing)]
     pub preemption_policy: Option<String>,
-    #[serde(skip_serializing)]
-    pub termination_grace_period_seconds: Option<i64>,
 }
 
 /// An entry of `spec.resourceClaims` or of `status.resourceClaimStatuses`.

@@ -34,6 +34,9 @@ use crate::api::objects::PodObject;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Seconds, Time};
 
+/// The grace period that Kubernetes gives a pod which sets none.
+pub const DEFAULT_GRACE: Seconds = 30;
+
 pub const MIRROR: &str = "kubernetes.io/config.mirror";
 /// The priority of `system-cluster-critical`, the lower of the two built-in classes. Kubernetes caps other classes at
 /// half of this.

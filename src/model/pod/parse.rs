@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 
+use super::DEFAULT_GRACE;
 use super::anti_affinity::AntiAffinity;
 use super::claims::PodClaims;
 use super::constraints::SchedulingConstraints;
@@ -21,9 +22,7 @@ use crate::model::catalog::Catalog;
 use crate::model::labels::Labels;
 use crate::model::settings::Settings;
 use crate::parse::Name;
-use crate::parse::time::{NEVER, Seconds, Time};
-
-const DEFAULT_GRACE: Seconds = 30;
+use crate::parse::time::{NEVER, Time};
 
 impl Pod {
     /// Reads the pod as if it were on `node`. Most callers want

@@ -75,6 +75,7 @@ pub struct PodRules {
     pub per_gpu: ResourceList,
     /// The default time limit. `NEVER` means no limit, and overrides the default of a policy of lower rank.
     pub default_time: Option<Seconds>,
+    pub default_grace: Option<Seconds>,
     pub traits: Traits,
     /// 0 overrides the value of a policy of lower rank.
     pub min_runtime: Option<u32>,
@@ -110,13 +111,14 @@ impl PodRules {
             below_minimum: below_minimum.at("spec.pods.whenBelowMinimum")?,
             per_gpu: defaults_per_gpu(&defaults)?,
             default_time: defaults.time.as_ref().map(time_limit).transpose().at("spec.pods.defaults.time")?,
+            default_grace: default_grace(&defaults)?,
             traits: Traits {
                 exclusive: is_on(spec.exclusive),
                 preemptible: is_on(spec.preemptible),
                 protected: is_on(spec.protected),
                 ..Traits::default()
             },
-            min_runtime: spec.min_runtime.as_ref().map(min_runtime).transpose().at("spec.pods.minRuntime")?,
+            min_runtime: spec.min_runtime.as_ref().map(finite_time).transpose().at("spec.pods.minRuntime")?,
             bookings: spec.bookings.as_ref().map(Allowance::parse).transpose()?,
             limits: Limits::parse(spec)?,
             fair_share: spec.fair_share.as_ref().map(FairShare::parse).transpose()?,
@@ -170,7 +172,13 @@ impl PodRules {
     }
 }
 
-fn min_runtime(given: &Scalar) -> Parsed<u32> {
+fn default_grace(defaults: &api::Defaults) -> Result<Option<Seconds>, Invalid> {
+    let given = defaults.grace_period.as_ref();
+    let seconds = given.map(finite_time).transpose().at("spec.pods.defaults.gracePeriod")?;
+    Ok(seconds.map(Seconds::from))
+}
+
+fn finite_time(given: &Scalar) -> Parsed<u32> {
     let seconds = duration::parse(&given.text())?;
     u32::try_from(seconds).map_err(|_| "must have an end, such as 10m".into())
 }
