@@ -101,6 +101,29 @@ async fn a_whole_site_is_applied_and_its_users_scripts_run_under_its_limits() {
 }
 
 #[tokio::test]
+async fn a_site_of_owners_and_scavengers_is_applied() {
+    let h100 = ["gpu1", "gpu2"].map(|name| gpu_node(name, 4, "H100"));
+    let a100 = ["gpu3", "gpu4", "gpu5"].map(|name| gpu_node(name, 4, "A100"));
+    let cluster = Cluster::start(h100.into_iter().chain(a100)).await;
+    let files = ["slurm.conf", "accounts.cfg"].map(|name| format!("{FIXTURES}/by-partition/{name}"));
+    let imported = cluster.kubectl(&["gres", "import", &files[0], &files[1]], "").await.unwrap();
+    cluster.apply(&imported.stdout).await.unwrap();
+    cluster.shows("get grespolicies -o jsonpath={..conditions[0].status}", "True True True True").await;
+    let guarantees = cluster.run("get gpuquotas -o jsonpath={..spec.guarantee}").await;
+    assert_eq!(guarantees, r#"{"gpu:a100":4} {"gpu:h100":8}"#);
+
+    let scavenger =
+        build::pod("teaching", "p").key(keys::PARTITION, "scavenge").gpus(4).grace(30).0.to_string();
+    cluster.apply(&scavenger).await.unwrap();
+    cluster.runs_exactly("teaching", 1).await;
+    // The manifest can be applied again, although it has another grace period than the pod.
+    cluster.apply(&scavenger).await.unwrap();
+    let pod = cluster.pod("teaching", "p").await.unwrap();
+    mentions(annotation(&pod, keys::CHANGES), "made the pod preemptible (GresPolicy scavenge)");
+    assert_eq!(pod.spec.unwrap().termination_grace_period_seconds, Some(120));
+}
+
+#[tokio::test]
 async fn the_lines_of_slurms_users_work_as_typed() {
     let cluster = Cluster::start([
         build::node("ioctl").has("example.com/tmp1", 500).has("example.com/process", 4),

@@ -14,6 +14,7 @@ use super::notes::Notes;
 use super::setting::{Place, Setting, Settings, lower};
 use super::site::{Entity, ROOT, Site};
 use crate::parse::time::{NEVER, Seconds};
+use crate::parse::tres::PODS;
 use crate::parse::{Name, duration, quantity, quoted};
 
 /// Settings of the whole cluster that a partition has unless it sets its own.
@@ -28,18 +29,48 @@ pub struct PartitionsWithQos {
 
 pub type PartitionsByQos = BTreeMap<Name, PartitionsWithQos>;
 
-pub fn carry(
+/// A partition whose policy is yet to be written.
+pub struct Partition {
+    /// Its place in [`Site::partitions`], which has the settings that no step has taken.
+    pub index: usize,
+    /// The name of its policy.
+    pub name: Name,
+    pub place: Place,
+    /// With no names, it has all nodes of the cluster.
+    pub nodes: BTreeSet<Name>,
+    /// The namespaces of its `AllowAccounts`, unless that allows all.
+    pub allowed: Option<BTreeSet<Name>>,
+    /// Its `QOS=`, in lower case.
+    pub qos: Option<Setting>,
+    pub spec: Value,
+}
+
+impl Partition {
+    pub fn is_default(&self) -> bool {
+        self.spec["pods"]["default"] == true
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.spec["pods"]["limits"]["grpTres"][PODS] == 0
+    }
+
+    pub fn shares_nodes_with(&self, other: &Self) -> bool {
+        self.nodes.is_empty() || other.nodes.is_empty() || !self.nodes.is_disjoint(&other.nodes)
+    }
+}
+
+pub fn read(
     site: &mut Site,
     tree: &Tree,
     accounting: &Accounting,
     out: &mut Manifests,
-) -> anyhow::Result<PartitionsByQos> {
+) -> anyhow::Result<Vec<Partition>> {
     let node_sets = NodeSets::of(site, &mut out.notes)?;
     inherit_from_cluster(site);
     keep_last_default(&mut site.partitions);
     let gives_whole_nodes = site.global.take("SelectType").is_some_and(|given| given.is("select/linear"));
-    let mut by_qos = PartitionsByQos::new();
-    for Entity { name, place, settings } in &mut site.partitions {
+    let mut partitions = Vec::new();
+    for (index, Entity { name, place, settings }) in site.partitions.iter_mut().enumerate() {
         let name = out.kubernetes_name(name, place)?;
         if !out.take_policy_name(&name) {
             return Err(place.error(format_args!("an earlier partition is named {name} too")));
@@ -51,20 +82,36 @@ pub fn carry(
             *settings = Settings::default();
             continue;
         }
-        let mut pods = take_access(settings, tree, out)?;
+        let allowed = allowed_accounts(settings).map(|given| namespaces_of(given, tree, out)).transpose()?;
+        let mut pods = take_access(settings, allowed.as_ref(), tree, out)?;
         let asks_for_whole_nodes = take_exclusive(settings);
         if asks_for_whole_nodes || gives_whole_nodes {
             pods["exclusive"] = true.into();
         }
         take_rules_for_pods(settings, accounting, &mut pods, &mut out.notes)?;
-        if let Some(qos) = settings.take("QOS").filter(|qos| !qos.value.is_empty() && !qos.is("N/A")) {
-            let first_use = PartitionsWithQos { place: qos.place, policies: Vec::new() };
-            by_qos.entry(lower(&qos.value)).or_insert(first_use).policies.push(name.clone());
-        }
-        let nodes = take_rules_for_nodes(settings, &nodes);
-        out.add_policy(&name, json!({"nodes": nodes, "pods": pods}), place)?;
+        let qos = settings.take("QOS").filter(|qos| !qos.value.is_empty() && !qos.is("N/A"));
+        let qos = qos.map(|qos| Setting { value: lower(&qos.value), ..qos });
+        let spec = json!({"nodes": take_rules_for_nodes(settings, &nodes), "pods": pods});
+        partitions.push(Partition { index, name, place: place.clone(), nodes, allowed, qos, spec });
     }
-    Ok(by_qos)
+    Ok(partitions)
+}
+
+pub fn by_qos(partitions: &[Partition]) -> PartitionsByQos {
+    let mut by_qos = PartitionsByQos::new();
+    for partition in partitions {
+        let Some(qos) = &partition.qos else { continue };
+        let first_use = PartitionsWithQos { place: qos.place.clone(), policies: Vec::new() };
+        by_qos.entry(qos.value.clone()).or_insert(first_use).policies.push(partition.name.clone());
+    }
+    by_qos
+}
+
+pub fn write(partitions: &[Partition], out: &mut Manifests) -> anyhow::Result<()> {
+    for Partition { name, spec, place, .. } in partitions {
+        out.add_policy(name, spec.clone(), place)?;
+    }
+    Ok(())
 }
 
 /// Moves the [`INHERITED`] settings into the partitions. With no partitions they stay, so that they get a note.
@@ -105,21 +152,35 @@ fn take_rules_for_nodes(settings: &mut Settings, names: &BTreeSet<Name>) -> Valu
     nodes
 }
 
+/// Whether a setting such as `AllowAccounts` has a list of names, and so does not stand for all.
+pub fn lists_names(given: &Setting) -> bool {
+    !given.is("ALL") && !given.value.is_empty()
+}
+
+/// The partition's `AllowAccounts`, unless that allows all.
+fn allowed_accounts(settings: &Settings) -> Option<&Setting> {
+    settings.get("AllowAccounts").filter(|given| lists_names(given) && !given.has_item(ROOT))
+}
+
 /// The start of a partition's `pods`: which namespaces may name the partition, and whether it is their default.
-fn take_access(settings: &mut Settings, tree: &Tree, out: &mut Manifests) -> anyhow::Result<Value> {
-    let names_accounts = |given: &Setting| !given.is("ALL") && !given.value.is_empty();
-    let allowed =
-        settings.take("AllowAccounts").filter(|given| names_accounts(given) && !given.has_item(ROOT));
-    let denied = settings.take("DenyAccounts").filter(names_accounts);
+fn take_access(
+    settings: &mut Settings,
+    allowed: Option<&BTreeSet<Name>>,
+    tree: &Tree,
+    out: &mut Manifests,
+) -> anyhow::Result<Value> {
+    let allow_list = allowed_accounts(settings).cloned();
+    settings.take("AllowAccounts");
+    let denied = settings.take("DenyAccounts").filter(lists_names);
     // After `keep_last_default`, only the default partition still has this setting.
     let default = settings.take("Default");
     if default.is_some()
-        && let Some(restriction) = allowed.as_ref().or(denied.as_ref())
+        && let Some(restriction) = allow_list.as_ref().or(denied.as_ref())
     {
         out.notes.differs(&restriction.place, "Slurm refused a job of another account that named no partition; here it runs under no partition's limits");
     }
-    let mut pods = if let Some(allowed) = &allowed {
-        tree.select(&namespaces_of(allowed, tree, out)?)
+    let mut pods = if let Some(allowed) = allowed {
+        tree.select(allowed)
     } else if let Some(denied) = &denied {
         let denied = namespaces_of(denied, tree, out)?;
         if tree.has_only_root() {

@@ -93,6 +93,10 @@ impl Settings {
         self.0.extract_if(.., |_, setting| matches(setting)).map(|(_, setting)| setting).collect()
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &Setting> {
+        self.0.values()
+    }
+
     pub fn into_values(self) -> impl Iterator<Item = Setting> {
         self.0.into_values()
     }

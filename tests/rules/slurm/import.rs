@@ -20,13 +20,13 @@ const SITE: [(&str, &str); 6] = [
 ];
 
 #[derive(Debug)]
-struct Imported {
-    objects: Vec<Value>,
-    notes: String,
+pub struct Imported {
+    pub objects: Vec<Value>,
+    pub notes: String,
 }
 
 impl Imported {
-    fn spec(&self, name: &str) -> &Value {
+    pub fn spec(&self, name: &str) -> &Value {
         let found = self
             .objects
             .iter()
@@ -35,7 +35,7 @@ impl Imported {
     }
 }
 
-fn import(files: &[(&str, impl AsRef<[u8]>)]) -> Result<Imported, String> {
+pub fn import(files: &[(&str, impl AsRef<[u8]>)]) -> Result<Imported, String> {
     let read = |path: &Path| {
         Ok(files.iter().find(|(name, _)| path == *name).ok_or(ErrorKind::NotFound)?.1.as_ref().to_vec())
     };
@@ -47,7 +47,7 @@ fn import(files: &[(&str, impl AsRef<[u8]>)]) -> Result<Imported, String> {
     })
 }
 
-fn one(text: &str) -> Imported {
+pub fn one(text: &str) -> Imported {
     import(&[("f", text)]).unwrap()
 }
 

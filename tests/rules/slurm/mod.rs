@@ -1,5 +1,6 @@
 //! Slurm's own words and files.
 
 mod import;
+mod preemption;
 mod sbatch;
 mod scontrol;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::json;
 
+use super::gpus::GpusByNode;
 use super::groups::{Groups, add_to_group, hostlist_of, note_labels_to_add};
 use crate::api::keys;
 use crate::model::gpu::NVIDIA;
@@ -30,8 +31,16 @@ struct Gres {
     gres_conf_counts: BTreeMap<Name, i64>,
 }
 
+/// What the later steps need to know of the GRES.
+pub struct SiteGres {
+    /// The GRES that the manifests define.
+    pub names: BTreeSet<Name>,
+    pub gpus_by_node: GpusByNode,
+}
+
 #[derive(Default)]
 pub struct AllGres {
+    gpus_by_node: GpusByNode,
     by_name: BTreeMap<Name, Gres>,
     nodes_by_type_label: Groups<String>,
 }
@@ -69,6 +78,9 @@ impl AllGres {
             add_to_counts(&mut gres.slurm_conf_counts, nodes, count);
         } else if no_consume {
             notes.dropped(given, "a GPU is always used up, despite no_consume");
+        }
+        if tres.is_gpu() {
+            self.gpus_by_node.add(nodes, &tres, count);
         }
         if let Some(kind) = &tres.kind {
             self.add_type(&tres.name, kind, &given.place, nodes);
@@ -141,8 +153,8 @@ impl AllGres {
         Ok(())
     }
 
-    pub fn into_names(self) -> BTreeSet<Name> {
-        self.by_name.into_keys().collect()
+    pub fn into_site_gres(self) -> SiteGres {
+        SiteGres { names: self.by_name.into_keys().collect(), gpus_by_node: self.gpus_by_node }
     }
 }
 

@@ -1,14 +1,15 @@
 //! Carries over what slurm.conf and gres.conf say of nodes: their GRES, weights, features and cores for GPUs.
 
+pub(crate) mod gpus;
 mod gres;
 pub(crate) mod groups;
 pub(crate) mod sets;
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use serde_json::json;
 
-use self::gres::AllGres;
+use self::gres::{AllGres, SiteGres};
 use self::groups::{Group, Groups, add_to_group, hostlist_of, note_labels_to_add};
 use super::manifests::Manifests;
 use super::notes::Notes;
@@ -28,8 +29,7 @@ struct Nodes {
     by_feature_label: Groups<String>,
 }
 
-/// Returns the names of the GRES that it has defined.
-pub fn carry(site: &mut Site, out: &mut Manifests) -> anyhow::Result<BTreeSet<Name>> {
+pub fn carry(site: &mut Site, out: &mut Manifests) -> anyhow::Result<SiteGres> {
     let mut nodes = Nodes::default();
     if let Some(types) = site.global.take("GresTypes") {
         nodes.gres.read_types(&types, &mut out.notes);
@@ -46,7 +46,7 @@ pub fn carry(site: &mut Site, out: &mut Manifests) -> anyhow::Result<BTreeSet<Na
         nodes.gres.read_gres_conf_line(line, &names, &mut out.notes)?;
     }
     nodes.write(out)?;
-    Ok(nodes.gres.into_names())
+    Ok(nodes.gres.into_site_gres())
 }
 
 impl Nodes {

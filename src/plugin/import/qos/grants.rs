@@ -66,7 +66,7 @@ impl AccountQos {
 }
 
 /// Applies a list such as `normal,high`, which replaces the inherited list, or `+high,-low`, which changes it.
-pub(super) fn edit_list(inherited: &BTreeSet<Name>, given: &Setting) -> BTreeSet<Name> {
+pub fn edit_list(inherited: &BTreeSet<Name>, given: &Setting) -> BTreeSet<Name> {
     let only_changes = given.items().all(|item| item.starts_with(['+', '-']));
     let mut list = if only_changes { inherited.clone() } else { BTreeSet::new() };
     for item in given.items() {
@@ -95,6 +95,11 @@ impl Grants {
             grants.has_lists = false;
         }
         grants
+    }
+
+    /// The namespaces that may use each QOS, or `None` if every namespace may use them all.
+    pub fn lists(&self) -> Option<&BTreeMap<Name, BTreeSet<Name>>> {
+        self.has_lists.then_some(&self.namespaces)
     }
 
     /// For each account of the tree, what it sets or inherits from its parents.

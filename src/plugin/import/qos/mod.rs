@@ -17,30 +17,41 @@ use super::limits::{Limits, Scope, tightest};
 use super::manifests::Manifests;
 use super::notes::Notes;
 use super::partitions::PartitionsByQos;
+use super::preemption::scavengers::RulesByQos;
 use super::setting::{Place, Setting, Settings};
 use super::site::{Entity, NORMAL, Site};
 use crate::parse::{Name, slug};
 use crate::plugin::slurm_names::QOS_SUFFIX;
 
-pub fn carry(
+/// Adds to the site each QOS that is named, but that no file defines.
+pub fn add_implied(
     site: &mut Site,
-    tree: &Tree,
-    mut grants: Grants,
+    grants: &mut Grants,
     partitions_by_qos: &PartitionsByQos,
-    accounting: &Accounting,
-    out: &mut Manifests,
-) -> anyhow::Result<()> {
+    notes: &mut Notes,
+) {
     // If the files say nothing of any QOS, a policy for the implied QOS `normal` would only be noise.
     if site.qos.is_empty() && grants.places.keys().all(|name| name == NORMAL) && !grants.has_lists {
-        grants = Grants::default();
+        *grants = Grants::default();
     }
     let named_by_partitions = partitions_by_qos.iter().map(|(name, partitions)| (name, &partitions.place));
     for (name, place) in grants.places.iter().chain(named_by_partitions) {
         if !site.qos.contains_key(name) && name != NORMAL {
-            out.notes.leave_to_do(place, format_args!("no file defines QOS {name}, so it has no limits; give the output of sacctmgr -P show qos too"));
+            notes.leave_to_do(place, format_args!("no file defines QOS {name}, so it has no limits; give the output of sacctmgr -P show qos too"));
         }
         site.qos.entry(name.clone()).or_insert_with(|| Entity::new(name, place));
     }
+}
+
+pub fn carry(
+    site: &mut Site,
+    tree: &Tree,
+    grants: &Grants,
+    partitions_by_qos: &PartitionsByQos,
+    rules_by_qos: &RulesByQos,
+    accounting: &Accounting,
+    out: &mut Manifests,
+) -> anyhow::Result<()> {
     let defaults = grants.order_of_defaults(&tree.all_namespaces(), &mut out.notes);
     for (name, Entity { place, settings, .. }) in &mut site.qos {
         let position = defaults.iter().position(|default| default == name);
@@ -50,7 +61,12 @@ pub fn carry(
             precedence: position.map(|position| defaults.len() - 1 - position),
             partitions: partitions_by_qos.get(name).map_or(&[], |partitions| &partitions.policies),
         };
-        let policy = qos.opt_in_policy(&grants, tree, out)?;
+        let mut policy = qos.opt_in_policy(grants, tree, out)?;
+        if let Some(OptInPolicy { name: policy_name, pods }) = &mut policy
+            && let Some(rules) = rules_by_qos.get(name)
+        {
+            rules.apply(policy_name, pods, out)?;
+        }
         qos.write_policies(policy, settings, accounting, out)?;
     }
     Ok(())
