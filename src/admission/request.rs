@@ -3,6 +3,7 @@
 use super::fail_closed::FailClosed;
 use crate::api::keys;
 use crate::api::objects::PodObject;
+use crate::model::pod::marked::MarkedPods;
 use crate::model::pod::submitter::Submitter;
 use crate::parse::time::Time;
 use crate::parse::{Invalid, Name};
@@ -23,6 +24,7 @@ pub struct Request<'a> {
     pub queue: &'a SchedulingQueue,
     pub usage: &'a Usage,
     pub fail_closed: &'a FailClosed,
+    pub marked_pods: &'a MarkedPods,
     pub now: Time,
 }
 

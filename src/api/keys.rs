@@ -14,9 +14,22 @@ pub const EXCLUSIVE: &str = "gres.dev/exclusive";
 pub const GANG_SIZE: &str = "gres.dev/gang-size";
 pub const GANG: &str = "gres.dev/gang";
 pub const ARRAY: &str = "gres.dev/array";
+pub const REQUEUE: &str = "gres.dev/requeue";
 
-pub const SET_BY_USER: &[&str] =
-    &[RESERVATION, GRES, CONTAINER, TIME, PREEMPTIBLE, PARTITION, QOS, EXCLUSIVE, GANG_SIZE, GANG, ARRAY];
+pub const SET_BY_USER: &[&str] = &[
+    RESERVATION,
+    GRES,
+    CONTAINER,
+    TIME,
+    PREEMPTIBLE,
+    PARTITION,
+    QOS,
+    EXCLUSIVE,
+    GANG_SIZE,
+    GANG,
+    ARRAY,
+    REQUEUE,
+];
 
 // What the operator writes on a pod.
 pub const CHANGES: &str = "gres.dev/changes";
@@ -57,6 +70,12 @@ pub const QUEUED: &str = "gres.dev/queued";
 pub const REPLACED: &str = "gres.dev/replaced";
 /// Changed to make the scheduler try a waiting pod again.
 pub const WOKEN: &str = "gres.dev/woken";
+/// The mark of a pod that we are about to evict, or have evicted: when we began.
+pub const EVICTED_AT: &str = "gres.dev/evicted-at";
+/// Beside [`EVICTED_AT`]: the finalizer that we took from the pod, and put back if the pod stays.
+pub const REMOVED_FINALIZER: &str = "gres.dev/removed-finalizer";
+/// On the replacement of an evicted pod: the time from which its age in the queue counts.
+pub const QUEUED_SINCE: &str = "gres.dev/queued-since";
 
 /// Why the pod waits, as JSON. It is outside our prefix, since no rule reads it.
 pub const REASON: &str = "queue.gres.dev/reason";
@@ -93,6 +112,9 @@ pub fn is_set_by_operator(key: &str) -> bool {
             REPLACED,
             WOKEN,
             IN_GANG,
+            EVICTED_AT,
+            REMOVED_FINALIZER,
+            QUEUED_SINCE,
         ]
         .contains(&key)
 }

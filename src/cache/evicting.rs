@@ -159,7 +159,8 @@ impl Cache {
 
     /// Counts a pod that we have just evicted as terminating, so that no other pod is chosen in its place.
     pub fn note_evicted(&mut self, uid: &Name, grace: Seconds) {
-        self.cluster.gangs.note_evicted(uid);
+        let began = self.marked_pods.marked_at(uid).unwrap_or(self.now.wall);
+        self.cluster.gangs.note_evicted(uid, began);
         let Some(known) = self.pods.get_mut(uid).filter(|known| known.deletion_timestamp.is_none()) else {
             return;
         };

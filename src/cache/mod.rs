@@ -19,6 +19,7 @@ pub mod election;
 mod evicting;
 pub mod leadership;
 pub mod ledger_store;
+pub(crate) mod marks;
 pub(crate) mod objects;
 pub(crate) mod pending_writes;
 mod pods;
@@ -40,6 +41,7 @@ use crate::model::cluster::Cluster;
 use crate::model::labels::Labels;
 use crate::model::now::{Monotonic, Now};
 use crate::model::pod::Pod;
+use crate::model::pod::marked::MarkedPods;
 use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::settings::Settings;
 use crate::parse::Name;
@@ -89,8 +91,9 @@ pub struct Cache {
     /// Pods of a ReplicaSet that reached the time limit that we gave them, by UID.
     timed_out: HashMap<Name, TimedOutPod>,
     pdb_protected: PdbProtected,
-    /// The UIDs of the pods that we are evicting at this moment.
+    /// The UIDs of the pods that we are evicting or unmarking at this moment.
     evicting: HashSet<Name>,
+    marked_pods: MarkedPods,
 }
 
 struct ApprovedBooking {

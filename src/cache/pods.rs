@@ -30,6 +30,7 @@ impl Cache {
         if let Some(nonce) = object.nonce() {
             self.dispatcher().hide_in_pools(nonce);
         }
+        self.read_mark(&pod, object);
         if object.is_finished() {
             self.finish_pod(pod, object);
         } else {
@@ -83,12 +84,12 @@ impl Cache {
     /// watch does not show yet stays assumed.
     fn confirm_binding(&mut self, pod: &Arc<Pod>, node: &Name) {
         self.dispatcher().remove(&pod.uid, Some(node));
-        let state = if pod.deletion_timestamp.is_some() {
-            MemberState::Lost(self.lost_at(pod))
-        } else {
-            MemberState::Placed
-        };
-        self.cluster.gangs.set(pod, state);
+        if pod.deletion_timestamp.is_none() {
+            self.cluster.gangs.set(pod, MemberState::Placed);
+        } else if !self.note_victim_leaving(pod) {
+            let lost_at = self.lost_at(pod);
+            self.cluster.gangs.set(pod, MemberState::Lost(lost_at));
+        }
         self.forget_strays_of(pod);
         self.forget_assumed(&pod.uid, |assumed| {
             assumed.purpose != Purpose::Resize || pod.amounts.covers(&assumed.pod.amounts)
@@ -112,17 +113,20 @@ impl Cache {
         self.assumed_capacity.release_for(&mut self.cluster, &pod);
         self.account_for_end(&pod, Some(object));
         let was_known = self.pods.contains_key(&pod.uid);
+        let was_evicted = self.note_victim_leaving(&pod);
         if was_known || pod.deletion_timestamp.is_some() {
             self.cluster.gangs.note_gone(&pod.uid, self.now.wall);
         }
         self.forget_pod(&pod.uid);
         self.release_claims(&pod);
-        if has_done_its_work(&pod, object) {
+        let ended_at = || charge_end::recorded_end(object).unwrap_or(self.now.wall);
+        if was_evicted {
+            self.marked_pods.note_ended(&pod.uid, ended_at());
+        } else if has_done_its_work(&pod, object) {
             self.cluster.gangs.set(&pod, MemberState::Succeeded);
         } else if object.status.phase == "Failed" && pod.node.is_some() && !was_known {
             // The pod failed before we watched, or this is a later change to the failed pod.
-            let at = charge_end::recorded_end(object).unwrap_or(self.now.wall);
-            self.cluster.gangs.set(&pod, MemberState::Lost(at));
+            self.cluster.gangs.set(&pod, MemberState::Lost(ended_at()));
         }
         if is_left_behind(object) {
             self.timed_out.entry(pod.uid.clone()).or_insert(TimedOutPod { pod, seen_at: self.now.wall });
@@ -132,7 +136,11 @@ impl Cache {
     pub fn remove_pod(&mut self, uid: &Name) {
         self.timed_out.remove(uid);
         let at = self.pods.get(uid).map_or(self.now.wall, |pod| self.lost_at(pod));
+        if let Some(pod) = self.pods.get(uid).cloned() {
+            self.note_victim_leaving(&pod);
+        }
         self.cluster.gangs.note_gone(uid, at);
+        self.marked_pods.note_ended(uid, self.now.wall);
         if let Some(pod) = self.pods.get(uid).cloned() {
             self.account_for_end(&pod, None);
         }

@@ -21,6 +21,7 @@ pub struct Tick {
     pub evictions: Vec<Eviction>,
     /// When the next eviction is due.
     pub next_eviction: Option<Time>,
+    pub pods_to_unmark: Vec<Arc<Pod>>,
     pub nominations: Vec<Nomination>,
     pub volumes_to_read: Vec<Arc<Pod>>,
 }
@@ -62,6 +63,7 @@ impl Cache {
         tick.evictions.extend(planned.into_values().filter(|eviction| eviction.at <= now));
         tick.evictions.extend(self.queue_evictions());
         tick.evictions.sort_by(|a, b| a.pod.uid.cmp(&b.pod.uid));
+        tick.pods_to_unmark = self.pods_to_unmark();
         tick.volumes_to_read = self.volumes_to_read();
         self.take_finished();
         self.take_deleted_reservations();

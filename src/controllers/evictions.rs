@@ -39,6 +39,7 @@ impl Controller for Evictions {
             }
         }
         let mut announcements = 0;
+        let mut due = Vec::new();
         for (uid, eviction) in plan {
             let is_due = eviction.at <= now;
             let may_announce = is_due || announcements < MAX_ANNOUNCEMENTS;
@@ -48,8 +49,10 @@ impl Controller for Evictions {
                 announcements += 1;
             }
             if is_due {
-                evict::begin(ctx, &mut cache, eviction);
+                due.push(eviction);
             }
         }
+        evict::begin(ctx, &mut cache, due);
+        evict::begin_unmarking(ctx, &mut cache);
     }
 }

@@ -37,10 +37,10 @@ impl Controller for Preemption {
             let author = author_of(ctx, &pod);
             let mut cache = ctx.lock();
             let steps = cache.help(&pod, author, || fastrand::u32(..));
-            for eviction in steps.evictions {
-                evict::announce(ctx, &eviction);
-                evict::begin(ctx, &mut cache, eviction);
+            for eviction in &steps.evictions {
+                evict::announce(ctx, eviction);
             }
+            evict::begin(ctx, &mut cache, steps.evictions);
             if let Some(node) = steps.nominated_node {
                 nominations.push(Nomination { pod, node });
             }

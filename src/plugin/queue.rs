@@ -154,6 +154,7 @@ impl<'a> Row<'a> {
             reason = Some(pod_display::waiting(cluster, pod, object).word);
             planned_start = snapshot.plan_of(&pod.uid).map(|plan| times::for_table(format, plan.start));
         }
+        let since = if pod.node.is_none() { pod.age().created } else { pod.created };
         json!([
             pod.namespace,
             name,
@@ -166,7 +167,7 @@ impl<'a> Row<'a> {
             partition,
             pod.priority,
             position,
-            times::duration(now - pod.created),
+            times::duration(now - since),
             planned_start
         ])
     }

@@ -38,6 +38,10 @@ pub fn members(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Result<Vec<Arc<Pod>>
     let size = pod.gang.as_ref()?.size;
     let empty = Gang::default();
     let gang = cluster.gangs.of(pod).unwrap_or(&empty);
+    // It must not start alone, as a spare pod of a run that is over.
+    if size > 1 && gang.may_replace_a_victim(pod) {
+        return Some(Err(Refusal::GangIncomplete { size, lacks: size - 1 }));
+    }
     if gang.is_at_work() {
         return None;
     }

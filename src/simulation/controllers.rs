@@ -7,9 +7,10 @@ use super::Simulation;
 use super::outcome::{Message, Place, PlanChange};
 use crate::api::keys;
 use crate::api::objects::{NodeTerms, PodObject, StatusCondition};
+use crate::cache::marks::NewMark;
 use crate::cache::tick::Nomination;
-use crate::model::pod::Pod;
 use crate::model::pod::affinity::RequiredAffinity;
+use crate::model::pod::{Pod, mark};
 use crate::parse::Name;
 use crate::scheduling::evictions::Eviction;
 use crate::scheduling::queue::reasons::Notice;
@@ -43,6 +44,9 @@ impl Simulation {
         let tick = self.cache.tick();
         let notices = if self.explains_waits { self.cache.notices() } else { Vec::new() };
         self.next_eviction = tick.next_eviction;
+        for pod in tick.pods_to_unmark {
+            self.write_pod_without_history(&pod.name, |stored| mark::unmark(&mut stored.object));
+        }
         for eviction in tick.evictions {
             self.evict(&eviction);
         }
@@ -74,6 +78,11 @@ impl Simulation {
         let pod = &eviction.pod;
         if self.cache.staying_pod(&pod.uid).is_none() || !self.cache.begin_eviction(eviction) {
             return;
+        }
+        for NewMark { pod, at } in self.cache.marks_for([pod]) {
+            self.write_pod_without_history(&pod.name, |stored| {
+                mark::mark(&mut stored.object, pod.on_eviction, at)
+            });
         }
         let grace = eviction.grace_at(self.cache.cluster(), self.now);
         let text = eviction.cause.to_string();

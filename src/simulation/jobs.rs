@@ -1,4 +1,5 @@
-//! The Job controller: it keeps one pod for each index, and replaces a lost pod after a back-off.
+//! The Job controller: it keeps one pod for each index, and replaces a lost pod after a back-off. A pod
+//! without its finalizer is not counted, however it ends, and is replaced at once.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,6 +8,9 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use super::Simulation;
 use super::kubelet::Exit;
 use super::script::{Job, Replaces, Work};
+use crate::api::keys;
+use crate::model::pod::mark::{JOB_TRACKING, is_tracked};
+use crate::model::pod::submitter::Submitter;
 use crate::parse::Name;
 use crate::parse::time::{MINUTE, NEVER, Seconds};
 
@@ -93,9 +97,13 @@ impl Simulation {
             controller: Some(true),
             block_owner_deletion: None,
         }]);
+        object.metadata.finalizers = Some(vec![JOB_TRACKING.into()]);
+        // The workload webhook has named the Job's user in its template.
+        let submitter = Submitter { username: work.user.clone(), ..Submitter::default() };
+        object.annotate(keys::SUBMITTER, submitter.to_annotation());
         object.spec.restart_policy = Some("Never".into());
         self.api.job_of.insert(pod.clone(), name.clone());
-        self.create_pod(object, work);
+        self.create_pod(object, &work.clone().by("system:kube-controller-manager"));
     }
 
     pub(super) fn delete_job(&mut self, name: &Name) {
@@ -141,8 +149,13 @@ impl Simulation {
     }
 
     pub(super) fn note_job_pod_ended(&mut self, pod: &str, exit: Exit) {
+        let is_counted = self.api.pods.get(pod).is_none_or(|stored| is_tracked(&stored.object));
         let Some(job) = self.job_of(pod) else { return };
         let Some(index) = job.active.remove(pod) else { return };
+        let replace = super::Event::Job(Event::Replace { job: job.spec.template.name(), index });
+        if !is_counted {
+            return self.schedule(self.now, replace);
+        }
         if exit == Exit::Done {
             return;
         }
@@ -155,7 +168,6 @@ impl Simulation {
             return;
         }
         let backoff = (BACKOFF << (job.failures - 1).min(6)).min(MAX_BACKOFF);
-        let event = Event::Replace { job: job.spec.template.name(), index };
-        self.schedule(self.now + backoff, super::Event::Job(event));
+        self.schedule(self.now + backoff, replace);
     }
 }

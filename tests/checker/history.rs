@@ -125,6 +125,8 @@ pub struct Pod {
     pub is_exclusive: bool,
     pub priority: i64,
     pub created: f64,
+    /// The time that gives its place in the queue: its creation, or that of the evicted pod that it replaces.
+    pub queued_since: f64,
     pub grace: i64,
     /// Its gang's name and size.
     pub gang: Option<(String, usize)>,
@@ -266,6 +268,9 @@ impl Pod {
             is_exclusive: key("exclusive").is_some(),
             priority: spec["priority"].as_i64().unwrap_or(0),
             created: time(&meta["creationTimestamp"]).unwrap(),
+            queued_since: time(&meta["annotations"]["gres.dev/queued-since"])
+                .or(time(&meta["creationTimestamp"]))
+                .unwrap(),
             grace: spec["terminationGracePeriodSeconds"].as_i64().unwrap_or(30),
             gang: key("in-gang").or(key("gang")).zip(key("gang-size").map(|size| size.parse().unwrap())),
             is_forced: meta["labels"]["forced"].is_string(),

@@ -34,7 +34,7 @@ pub fn check(view: &View, timeline: &Timeline, pod: &Pod, report: &mut Report) {
             && !other.is_forced
             && other.node.is_none()
             && other.created + lag < view.at
-            && (other.priority, -other.created) > (pod.priority, -pod.created)
+            && (other.priority, -other.queued_since) > (pod.priority, -pod.queued_since)
             && other.asks_no_more_than(pod)
     };
     let passed = view

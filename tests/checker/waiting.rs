@@ -86,7 +86,7 @@ fn may_be_kept(view: &View, pod: &Pod, node: &str) -> bool {
         let may_be_ahead = other.named.is_some()
             || other.priority > pod.priority
             || (other.priority == pod.priority
-                && (other.namespace != pod.namespace || other.created <= pod.created));
+                && (other.namespace != pod.namespace || other.queued_since <= pod.queued_since));
         other.node.is_none()
             && other.name != pod.name
             && !other.is_stuck

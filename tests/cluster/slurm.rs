@@ -11,7 +11,7 @@ use crate::harness::*;
 const FIXTURES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/slurm");
 
 /// Runs `kubectl gres sbatch --parsable`, and returns the Job's name.
-async fn sbatch(cluster: &Cluster, words: &[&str], script: &str) -> String {
+pub async fn sbatch(cluster: &Cluster, words: &[&str], script: &str) -> String {
     let output = cluster
         .kubectl(&[&["gres", "sbatch", "--parsable", "--container-image=i"], words].concat(), script)
         .await

@@ -1,5 +1,6 @@
 //! The second stage of admission: applies each rule to the draft of a pod.
 
+mod age;
 mod arrays;
 mod defaults;
 pub(crate) mod exclusive;
@@ -44,6 +45,7 @@ pub fn decide(draft: &mut Draft) -> Result<Decision, Refused> {
     policies::require_namespace(draft)?;
     identity::identify(draft)?;
     gangs::identify(draft)?;
+    age::inherit(draft);
     arrays::name_task(draft)?;
     reservation::join(draft)?;
     let policies = policies::join(draft)?;

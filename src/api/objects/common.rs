@@ -48,6 +48,7 @@ pub(in crate::api) fn without_managed_fields<'de, D: Deserializer<'de>>(
         labels: Option<BTreeMap<String, String>>,
         annotations: Option<BTreeMap<String, String>>,
         owner_references: Option<Vec<OwnerReference>>,
+        finalizers: Option<Vec<String>>,
     }
     let meta = Meta::deserialize(deserializer)?;
     Ok(ObjectMeta {
@@ -62,6 +63,7 @@ pub(in crate::api) fn without_managed_fields<'de, D: Deserializer<'de>>(
         labels: meta.labels,
         annotations: meta.annotations,
         owner_references: meta.owner_references,
+        finalizers: meta.finalizers,
         ..ObjectMeta::default()
     })
 }

@@ -25,6 +25,7 @@ impl Cache {
             queue: &self.queue,
             usage: &self.usage,
             fail_closed: &self.fail_closed,
+            marked_pods: &self.marked_pods,
             now: self.now(),
         }
     }
@@ -109,6 +110,7 @@ impl Cache {
         self.assumed_capacity.expire(&mut self.cluster, now);
         self.forget_old_ends();
         self.cluster.gangs.forget_idle(self.now.wall);
+        self.marked_pods.forget_old_ages(self.now.wall);
         self.look_for_strays();
         self.forget_old_refusals();
         self.dequeue_unknown_pods();

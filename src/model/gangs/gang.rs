@@ -47,6 +47,8 @@ pub struct Gang {
     idle_since: Option<Time>,
     /// When the run of its [`MemberState::Outlasting`] members ended.
     timed_out_at: Option<Time>,
+    /// When we last began to evict it.
+    evicted_at: Option<Time>,
     summary: Summary,
 }
 
@@ -56,6 +58,16 @@ fn controller_of(pod: &Pod) -> Option<&Name> {
 
 fn has_gpus(pod: &Pod) -> bool {
     gpu_count(&pod.amounts) > 0
+}
+
+fn is_marked(pod: &Pod) -> bool {
+    pod.gang.as_ref().is_some_and(|membership| membership.is_marked)
+}
+
+/// Whether the pod is of the run that we began to evict at this time. Times have only whole seconds, so within that
+/// second it takes the pod's own mark to tell it from a pod of the next run.
+fn is_of_run_evicted_at(pod: &Pod, at: Time) -> bool {
+    pod.bound.is_some_and(|bound| bound < at || (bound == at && is_marked(pod)))
 }
 
 impl Gang {
@@ -219,7 +231,7 @@ impl Gang {
 
     /// Whether there is nothing left to remember about the gang.
     pub(super) fn is_empty(&self) -> bool {
-        self.members.is_empty() && self.deleted.is_empty()
+        self.members.is_empty() && self.deleted.is_empty() && self.evicted_at.is_none()
     }
 
     /// Adds a member or changes its state. Returns the UIDs of the lost members that this makes us forget: a
@@ -251,15 +263,42 @@ impl Gang {
         }
     }
 
-    /// Marks every member that has a node as one that we are evicting.
-    pub(super) fn begin_eviction(&mut self) {
-        for member in self.members.values_mut().filter(|member| member.keeps_node()) {
-            member.state = MemberState::BeingEvicted;
+    /// Notes that we are evicting every member that has a node.
+    pub(super) fn begin_eviction(&mut self, at: Time) {
+        self.evict_members(at, |_| true);
+    }
+
+    /// Notes that a leader began to evict the gang at this time, which may be before its present run.
+    pub(super) fn learn_of_eviction(&mut self, at: Time) {
+        if self.evicted_at < Some(at) {
+            self.evict_members(at, |pod| is_of_run_evicted_at(pod, at));
         }
     }
 
-    /// Forgets the lost and the deleted members, once no member has waited or run for [`TIME_TO_REPLACE`]. Returns the
-    /// UIDs of the lost ones.
+    fn evict_members(&mut self, at: Time, must_go: impl Fn(&Pod) -> bool) {
+        self.evicted_at = self.evicted_at.max(Some(at));
+        for member in self.members.values_mut().filter(|member| member.keeps_node() && must_go(&member.pod)) {
+            member.state = MemberState::BeingEvicted;
+        }
+        self.refresh();
+    }
+
+    pub(super) fn evicted_at(&self) -> Option<Time> {
+        self.evicted_at
+    }
+
+    /// Whether this pod, which has a node, is of a run that was evicted.
+    pub(super) fn is_of_evicted_run(&self, pod: &Pod) -> bool {
+        self.evicted_at.is_some_and(|at| is_of_run_evicted_at(pod, at))
+    }
+
+    /// Whether the watch has yet to show this pod, and perhaps also the eviction that made its controller create it.
+    pub fn may_replace_a_victim(&self, pod: &Pod) -> bool {
+        !self.members.contains_key(&pod.uid) && self.on_nodes().any(|member| is_marked(member))
+    }
+
+    /// Forgets the last eviction and the lost and deleted members, once no member has waited or run for
+    /// [`TIME_TO_REPLACE`]. Returns the UIDs of the lost ones.
     pub(super) fn forget_if_idle(&mut self, now: Time) -> Vec<Name> {
         let is_idle = self.on_nodes().next().is_none() && self.summary.waiting == 0;
         if !is_idle {
@@ -271,6 +310,7 @@ impl Gang {
             return Vec::new();
         }
         self.idle_since = None;
+        self.evicted_at = None;
         self.deleted.clear();
         let lost = self.members.extract_if(.., |_, member| matches!(member.state, MemberState::Lost(_)));
         lost.map(|(uid, _)| uid).collect()

@@ -69,6 +69,12 @@ impl Gangs {
             (Some(MemberState::Placed), MemberState::Lost(at)) => {
                 MemberState::Lost(self.time_of_loss(pod, at))
             }
+            // A list may show the victim before the other members of its run.
+            (None | Some(MemberState::Waiting), MemberState::Placed)
+                if self.of(pod).is_some_and(|gang| gang.is_of_evicted_run(pod)) =>
+            {
+                MemberState::BeingEvicted
+            }
             _ => state,
         };
         self.keys.insert(pod.uid.clone(), membership.key.clone());
@@ -112,14 +118,29 @@ impl Gangs {
     }
 
     /// Notes that we have evicted this pod. A gang goes whole, so the other members that have nodes must follow.
-    pub fn note_evicted(&mut self, uid: &str) {
-        // Only the first eviction marks the others. By the time that they follow, the first pod may have a
+    pub fn note_evicted(&mut self, uid: &str, at: Time) {
+        // Only the first eviction takes the others along. By the time that they follow, the first pod may have a
         // replacement, which is not to go too.
         let is_first = self.member(uid).is_some_and(|member| member.state != MemberState::BeingEvicted);
         if is_first && let Some(gang) = self.gang_of_mut(uid) {
-            gang.begin_eviction();
+            gang.begin_eviction(at);
         }
         self.remove(uid);
+    }
+
+    /// Notes that this pod, which was marked at the time `at`, is terminating or has ended. The members that had
+    /// their nodes by then must follow, whichever leader evicted it.
+    pub fn note_victim(&mut self, pod: &Pod, at: Time) {
+        let Some(membership) = &pod.gang else { return };
+        self.by_key.entry(membership.key.clone()).or_default().learn_of_eviction(at);
+        self.changed.insert(membership.key.clone());
+        self.remove(&pod.uid);
+    }
+
+    /// If the pod must follow the other members of its gang, the time at which we began to evict them.
+    pub fn being_evicted_since(&self, pod: &Pod) -> Option<Time> {
+        let is_being_evicted = self.member(&pod.uid)?.state == MemberState::BeingEvicted;
+        self.of(pod)?.evicted_at().filter(|_| is_being_evicted)
     }
 
     fn remove(&mut self, uid: &str) {

@@ -3,6 +3,7 @@
 use super::affinity::Affinity;
 use super::diagnosis::Diagnosis;
 use super::gang::{key_of, name_by_labels};
+use super::marked::inherited_age;
 use super::pairs::tres_pairs;
 use super::submitter::Submitter;
 use super::traits::Traits;
@@ -12,6 +13,7 @@ use crate::api::objects::PodObject;
 use crate::model::resource_list::ResourceList;
 use crate::model::settings::{Profile, Settings};
 use crate::model::tres_list::TresList;
+use crate::parse::time::Time;
 use crate::parse::tres::Tres;
 use crate::parse::{Name, digest};
 
@@ -36,6 +38,8 @@ pub enum ScaleUpDelay {
 pub struct SchedulingConstraints {
     /// Its number among the waiting pods that the watch has shown.
     pub arrival: Option<u64>,
+    /// The age that it has from the evicted pod that it replaces.
+    pub queued_since: Option<Time>,
     /// Whether the pod is not real, and only keeps room for the replacement of a gang's lost member.
     pub is_vacancy: bool,
     /// The key of the gang that another controller's labels group it with, even if it is no member.
@@ -95,6 +99,7 @@ impl SchedulingConstraints {
         let nominated = Name::from(&object.status.nominated_node_name);
         Self {
             arrival: None,
+            queued_since: inherited_age(object),
             is_vacancy: false,
             grouped_with: name_by_labels(object).map(|name| key_of(object, &name)),
             reservation: user_keys.reservation,

@@ -25,13 +25,20 @@ pub struct Membership {
     pub size: usize,
     /// The UID of the pod's controller.
     pub controller: Option<Name>,
+    /// Whether the pod has our [mark](super::mark).
+    pub is_marked: bool,
 }
 
 impl Membership {
     /// The pod as a member of the gang with this name in its namespace.
     pub fn new(object: &PodObject, name: &str, size: usize) -> Self {
         let controller = object.controller().map(|owner| Name::from(&owner.uid));
-        Self { key: key_of(object, name), size, controller }
+        Self {
+            key: key_of(object, name),
+            size,
+            controller,
+            is_marked: object.annotation(keys::EVICTED_AT).is_some(),
+        }
     }
 
     /// Reads the gang that admission recorded on the pod.

@@ -9,6 +9,8 @@ pub mod constraints;
 pub mod diagnosis;
 pub(crate) mod gang;
 pub(crate) mod host_port;
+pub(crate) mod mark;
+pub(crate) mod marked;
 pub mod pairs;
 mod parse;
 pub mod requests;
@@ -25,6 +27,7 @@ use self::claims::{Basis, PodClaims};
 use self::constraints::SchedulingConstraints;
 use self::gang::Membership;
 use self::host_port::HostPort;
+use self::mark::OnEviction;
 use self::traits::Traits;
 use super::labels::Labels;
 use super::node::Node;
@@ -42,6 +45,7 @@ pub const CRITICAL: i32 = 2_000_000_000;
 /// A pod's age, for ordering the queue. The smallest value is that of the oldest pod.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Age {
+    /// When the pod was created, or the evicted pod that it replaces.
     pub created: Time,
     /// Breaks ties, since creation times have only whole seconds.
     pub arrival: u64,
@@ -63,6 +67,7 @@ pub struct Pod {
     /// Whether it is known to have passed the binding webhook.
     pub is_approved: bool,
     pub traits: Traits,
+    pub on_eviction: OnEviction,
     pub labels: Labels,
     pub priority: i32,
     pub created: Time,
@@ -105,10 +110,12 @@ pub struct Charge {
 }
 
 impl Pod {
-    /// A pod that we have not seen stored is the youngest.
+    /// A pod that we have not seen stored is the youngest, unless it replaces an evicted pod.
     pub fn age(&self) -> Age {
         let created = if self.created == 0 { NEVER } else { self.created };
-        Age { created, arrival: self.constraints().arrival.unwrap_or(u64::MAX) }
+        let constraints = self.constraints();
+        let inherited = constraints.queued_since.filter(|_| self.governed);
+        Age { created: inherited.unwrap_or(created), arrival: constraints.arrival.unwrap_or(u64::MAX) }
     }
 
     /// The longest that it can keep its node: its time limit and its grace period.

@@ -11,6 +11,7 @@ use super::claims::PodClaims;
 use super::constraints::SchedulingConstraints;
 use super::gang::Membership;
 use super::host_port::HostPort;
+use super::mark::OnEviction;
 use super::pairs::pairs;
 use super::traits::{Traits, UNGOVERNED};
 use super::user_keys::PodKeys;
@@ -119,10 +120,11 @@ impl Pod {
         }
     }
 
-    /// Reads what was decided when the pod was created: its traits and its gang.
+    /// Reads what was decided when the pod was created: its traits, its gang and whether it is requeued.
     fn read_admission(&mut self, object: &PodObject, user_keys: &PodKeys) {
         self.traits = object.annotation(keys::TRAITS).map(Traits::from_annotation).unwrap_or_default();
         self.traits.preemptible |= user_keys.preemptible;
+        self.on_eviction = OnEviction::of(object, user_keys);
         if let Some(size) = user_keys.gang_size {
             self.gang = Membership::parse(object, size).map(Arc::new);
         }

@@ -25,6 +25,7 @@ pub struct PodKeys {
     pub gang_size: Option<usize>,
     pub gang: Option<Name>,
     pub array: Option<Array>,
+    pub requeue: Option<bool>,
 }
 
 impl PodKeys {
@@ -42,6 +43,7 @@ impl PodKeys {
             gang_size: given.read(keys::GANG_SIZE, gang_size)?,
             gang: given.read(keys::GANG, object_name)?,
             array: given.read(keys::ARRAY, |text| Array::parse(text).map(Some))?,
+            requeue: given.read(keys::REQUEUE, |text| boolean(text).map(Some))?,
         })
     }
 }

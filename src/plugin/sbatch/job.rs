@@ -214,6 +214,7 @@ fn keys_of(
         (keys::RESERVATION): reservation,
         (keys::EXCLUSIVE): exclusive,
         (keys::ARRAY): options.text("array"),
+        (keys::REQUEUE): options.has("no-requeue").then_some("false"),
     }))
 }
 

@@ -52,7 +52,7 @@ impl<'a> Gang<'a> {
         let is_of_this_run = |pod: &Pod| pod.is_fellow_of(newest) && pod.controller == newest.controller;
         let staying = members.iter().copied().filter(|pod| pod.leaving_by.is_none());
         let (mut running, mut waiting): (Vec<_>, Vec<_>) = staying.partition(|pod| pod.node.is_some());
-        waiting.sort_by(|a, b| a.created.total_cmp(&b.created));
+        waiting.sort_by(|a, b| a.queued_since.total_cmp(&b.queued_since));
         let succeeded =
             view.ended.iter().map(|ended| ended.pod).filter(|pod| pod.has_succeeded && is_of_this_run(pod));
         let mut losses =

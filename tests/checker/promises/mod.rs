@@ -167,7 +167,9 @@ impl<'a> Promises<'a> {
         self.memory.promised.retain(|name, _| {
             view.pods.get(name).is_some_and(|first| {
                 let is_behind = pod.priority < first.priority
-                    || (pod.priority == first.priority && pod.created > first.created && !has_fair_share);
+                    || (pod.priority == first.priority
+                        && pod.queued_since > first.queued_since
+                        && !has_fair_share);
                 is_behind && pod.named.is_none() && !joins_its_gang && !may_borrow
             })
         });

@@ -86,7 +86,7 @@ fn is_owed_a_plan<'a>(snapshot: &Snapshot<'_, 'a>, workload: &Workload<'a>) -> b
         other.is_like(workload)
             && (snapshot.plan_of(other).is_some()
                 || (other.first().limit == workload.first().limit
-                    && other.first().created < workload.first().created))
+                    && other.first().queued_since < workload.first().queued_since))
     };
     // One that could start now is the business of the rule `idle`.
     let could_start =

@@ -92,13 +92,14 @@ impl<'s, 'a> Snapshot<'s, 'a> {
         if one.role != Role::New || one.first().named.is_some() {
             return true;
         }
-        let is_firm = || self.plan_of(one).is_some() && one.first().created + FIRM_AFTER <= self.at;
+        let is_firm = || self.plan_of(one).is_some() && one.first().queued_since + FIRM_AFTER <= self.at;
         let one = one.first();
         let other = other.first();
         let is_of_another = || one.namespace != other.namespace || one.user != other.user;
         one.priority > other.priority
             || (one.priority == other.priority
-                && (one.created <= other.created || (self.has_fair_share && (is_of_another() || is_firm()))))
+                && (one.queued_since <= other.queued_since
+                    || (self.has_fair_share && (is_of_another() || is_firm()))))
     }
 
     /// The plans of the workloads that may be ahead of this one.

@@ -7,6 +7,7 @@ mod one_job;
 mod order;
 mod player;
 mod reasons;
+mod requeue;
 mod simulator;
 
 use gres_operator::api::keys;

@@ -8,7 +8,7 @@ use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};
 
 use super::{Stream, job};
-use crate::world::{World, annotation, outsider, refused};
+use crate::world::{World, annotation, at, outsider, refused};
 
 fn member(gang: &str, index: usize, size: usize, limit: i64) -> Object {
     job(&format!("{gang}{index}"), 8, limit)
@@ -232,6 +232,65 @@ fn a_replacement_is_not_evicted_with_the_rest_of_its_gang() {
     assert_eq!(stream.start_of("g2"), None, "it waits for a replacement of g1");
     stream.world.cache.note_evicted(&"g1".into(), 30);
     assert_eq!(evicted(&mut stream), [""; 0]);
+}
+
+/// A member as a list shows it, which got its node so many seconds after the start.
+fn listed(index: usize, bound: i64) -> Object {
+    let conditions = json!([{"type": "PodScheduled", "status": "True", "lastTransitionTime": at(bound)}]);
+    member("g", index, 3, 0)
+        .key(keys::IN_GANG, "g")
+        .spec(json!({"nodeName": format!("n{}", index + 1)}))
+        .with(json!({"metadata": {"uid": format!("g{index}")}, "status": {"conditions": conditions}}))
+}
+
+#[test]
+fn a_new_leader_evicts_the_rest_of_a_victims_run_in_whatever_order_they_are_listed() {
+    let terminating = json!({"metadata": {"deletionTimestamp": at(20)}});
+    let ends =
+        [terminating, json!({"status": {"phase": "Failed"}}), json!({"status": {"phase": "Succeeded"}})];
+    for end in ends {
+        let victim = listed(0, -60).key(keys::EVICTED_AT, &at(-10)).with(end);
+        let bound_with_the_mark = listed(2, -10).key(keys::EVICTED_AT, &at(-10));
+        let of_the_next_run = listed(3, -10);
+        let mut pods = [victim, listed(1, -60), bound_with_the_mark, of_the_next_run];
+        for _ in 0..pods.len() {
+            pods.rotate_left(1);
+            let mut stream = four_nodes(None);
+            pods.iter().for_each(|pod| stream.world.store(pod));
+            assert_eq!(evicted(&mut stream), ["g1", "g2"]);
+            assert!(stream.world.cache.pods_to_unmark().is_empty());
+        }
+    }
+}
+
+#[test]
+fn a_mark_alone_evicts_nobody_but_gates_a_new_member() {
+    let mut stream = four_nodes(None);
+    (0..3).for_each(|index| stream.world.store(&listed(index, -60).key(keys::EVICTED_AT, &at(0))));
+    assert_eq!(evicted(&mut stream), [""; 0]);
+    assert_eq!(stream.world.cache.pods_to_unmark().len(), 3);
+    let early = stream.world.admit(&member("g", 3, 3, 0)).unwrap();
+    assert!(annotation(&early, keys::QUEUED).contains("the gang lacks 2 of its 3 pods"));
+
+    // With no grace period, the watch may show nothing of a victim but that it is gone.
+    stream.world.remove("g0");
+    assert_eq!(evicted(&mut stream), ["g1", "g2"]);
+}
+
+#[test]
+fn only_the_jobs_controller_can_make_a_pod_with_a_victims_age() {
+    let mut world = World::with_gpus(&[8]);
+    let created = json!({"metadata": {"creationTimestamp": at(-90)}});
+    world.store(&of_job(listed(0, -60)).with(created).key(keys::EVICTED_AT, &at(0)));
+    world.remove("g0");
+    let copy = of_job(member("g", 1, 3, 0)).key(keys::QUEUED_SINCE, &at(-999));
+    let age_from = |user: &str, pod: &Object| {
+        world.admit_as(user, pod).unwrap().0["metadata"]["annotations"][keys::QUEUED_SINCE].clone()
+    };
+    let controller = "system:serviceaccount:kube-system:job-controller";
+    assert_eq!(age_from(controller, &copy), at(-90));
+    assert_eq!(age_from("alice", &copy), Value::Null);
+    assert_eq!(age_from(controller, &copy.with(json!({"metadata": {"namespace": "lab"}}))), Value::Null);
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod gangs;
 mod host_ports;
 mod kept_room;
 mod many;
+mod requeue;
 mod unseen;
 
 use gres_operator::api::keys;

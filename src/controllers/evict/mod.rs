@@ -1,19 +1,26 @@
-//! Evicts one pod. The eviction is announced in an Event, gives a grace period, and goes through the Eviction
-//! API. If that still refuses at the eviction's deadline, the pod is deleted instead.
+//! Evicts pods. An eviction is announced in an Event, gives a grace period, and goes through the Eviction
+//! API. If that still refuses at the eviction's deadline, the pod is deleted instead. A pod of a Job or a gang is
+//! [marked](crate::model::pod::mark) first.
 //!
-//! Each eviction has a task of its own, so an eviction that hangs delays no other.
+//! Each gang and each other pod has a task of its own, so an eviction that hangs delays no other workload's.
 
+mod marks;
+
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures::future::join_all;
 use kube::Api;
-use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions};
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::controller::while_leading;
 use crate::api::objects::PodObject;
 use crate::cache::Cache;
-use crate::parse::time;
+use crate::model::pod::Pod;
+use crate::model::pod::mark::needs_mark;
+use crate::parse::{Name, time};
 use crate::runtime::clock::now;
 use crate::runtime::context::Context;
 use crate::runtime::events::NewEvent;
@@ -30,20 +37,81 @@ pub fn announce(ctx: &Context, Eviction { pod, cause, at, .. }: &Eviction) {
     ctx.recorder.post(NewEvent::warning("EvictionPlanned", message).about_pod(pod));
 }
 
-/// Starts the eviction in a task of its own, unless the pod is being evicted already.
-pub fn begin(ctx: &Arc<Context>, cache: &mut Cache, eviction: Eviction) {
-    if cache.begin_eviction(&eviction) {
+/// Starts the evictions of those pods that are not being evicted already.
+pub fn begin(ctx: &Arc<Context>, cache: &mut Cache, evictions: Vec<Eviction>) {
+    let mut by_workload = HashMap::<Name, Vec<Eviction>>::new();
+    for eviction in evictions {
+        if cache.begin_eviction(&eviction) {
+            let key = eviction.pod.gang.as_ref().map_or(&eviction.pod.uid, |membership| &membership.key);
+            by_workload.entry(key.clone()).or_default().push(eviction);
+        }
+    }
+    let term = cache.leadership().lease().term;
+    for evictions in by_workload.into_values() {
         let ctx = ctx.clone();
-        let term = cache.leadership().lease().term;
         tokio::spawn(async move {
-            let _permit = IN_FLIGHT.acquire().await;
-            while_leading(&ctx, term, carry_out(&ctx, &eviction)).await;
-            ctx.lock().end_eviction(&eviction.pod.uid);
+            while_leading(&ctx, term, evict_workload(&ctx, &evictions)).await;
+            let mut cache = ctx.lock();
+            for eviction in &evictions {
+                cache.end_eviction(&eviction.pod.uid);
+            }
         });
     }
 }
 
-async fn carry_out(ctx: &Context, eviction: &Eviction) {
+/// Starts to remove the marks that no eviction has followed.
+pub fn begin_unmarking(ctx: &Arc<Context>, cache: &mut Cache) {
+    let term = cache.leadership().lease().term;
+    for pod in cache.pods_to_unmark() {
+        cache.begin_unmarking(&pod.uid);
+        let ctx = ctx.clone();
+        tokio::spawn(async move {
+            while_leading(&ctx, term, in_turn(marks::remove(&ctx, &pod))).await;
+            ctx.lock().end_eviction(&pod.uid);
+        });
+    }
+}
+
+async fn in_turn<T>(calls: impl Future<Output = T>) -> T {
+    let _permit = IN_FLIGHT.acquire().await;
+    calls.await
+}
+
+/// Evicts one pod, or members of one gang. All the marks are written before any pod is told to stop.
+async fn evict_workload(ctx: &Context, evictions: &[Eviction]) {
+    let refusals = join_all(evictions.iter().map(|eviction| in_turn(is_still_refused(ctx, eviction)))).await;
+    if !refusals.contains(&false) {
+        return;
+    }
+    let new_marks = ctx.lock().marks_for(evictions.iter().map(|eviction| &eviction.pod));
+    let written = join_all(new_marks.iter().map(|mark| in_turn(marks::write(ctx, mark)))).await;
+    // A pod that cannot be marked must still leave by its deadline.
+    let are_marked = !written.contains(&false);
+    let due = evictions.iter().filter(|eviction| are_marked || now() >= eviction.deadline);
+    let evicted = join_all(due.map(|eviction| in_turn(carry_out(ctx, eviction)))).await;
+    if !evicted.contains(&true) {
+        let is_staying = |pod: &Pod| ctx.lock().cluster().gangs.being_evicted_since(pod).is_none();
+        let staying = new_marks.iter().filter(|mark| is_staying(&mark.pod));
+        join_all(staying.map(|mark| in_turn(marks::remove(ctx, &mark.pod)))).await;
+    }
+}
+
+/// Whether a PodDisruptionBudget that has refused the eviction would refuse it again. We ask with a dry run, or else
+/// the pod would be marked and unmarked every second, and would run again if it succeeded in between.
+async fn is_still_refused(ctx: &Context, eviction: &Eviction) -> bool {
+    let pod = &eviction.pod;
+    let was_refused = ctx.lock().pdb_protected().contains(&pod.uid);
+    if !was_refused || !needs_mark(pod) || now() >= eviction.deadline {
+        return false;
+    }
+    let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
+    let post_options = PostParams { dry_run: true, ..PostParams::default() };
+    let result = api.evict(&pod.name, &EvictParams { post_options, ..EvictParams::default() }).await;
+    matches!(result, Err(kube::Error::Api(status)) if is_disruption_budget(&status))
+}
+
+/// Says whether the pod is going.
+async fn carry_out(ctx: &Context, eviction: &Eviction) -> bool {
     let Eviction { pod, cause, .. } = eviction;
     let grace = eviction.grace_at(ctx.lock().cluster(), now());
     let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
@@ -66,6 +134,7 @@ async fn carry_out(ctx: &Context, eviction: &Eviction) {
         let message = format!("the pod was evicted: {cause}");
         ctx.recorder.post(NewEvent::warning("Evicted", message).about_pod(pod));
     }
+    is_evicted
 }
 
 /// Asks the Eviction API, and deletes the pod if that fails at or after the deadline. Says whether the pod is going.
