@@ -28,7 +28,7 @@ impl Cache {
             }
             // A member that follows the others gets their time, so that its mark does not end a later run.
             let begun_at = self.cluster.gangs.being_evicted_since(victim);
-            let gang = self.cluster.gangs.of(victim).filter(|_| begun_at.is_none());
+            let gang = if begun_at.is_none() { self.cluster.gangs.of(victim) } else { None };
             for pod in gang.into_iter().flat_map(|gang| gang.on_nodes()).chain([victim]) {
                 marks.insert(pod.uid.clone(), NewMark { pod: pod.clone(), at: begun_at.unwrap_or(now) });
             }
@@ -57,9 +57,9 @@ impl Cache {
 
     /// Notes whether the watch shows the pod with a mark.
     pub(super) fn read_mark(&mut self, pod: &Pod, object: &PodObject) {
-        match marked_at(object).filter(|_| pod.governed && pod.node.is_some()) {
-            Some(at) => self.marked_pods.note_marked(pod, object, at),
-            None => self.marked_pods.note_unmarked(&pod.uid),
+        match marked_at(object) {
+            Some(at) if pod.governed && pod.node.is_some() => self.marked_pods.note_marked(pod, object, at),
+            _ => self.marked_pods.note_unmarked(&pod.uid),
         }
     }
 

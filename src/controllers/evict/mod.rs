@@ -11,14 +11,13 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use kube::Api;
-use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, PostParams, Preconditions};
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::controller::while_leading;
 use crate::api::objects::PodObject;
 use crate::cache::Cache;
-use crate::model::pod::Pod;
 use crate::model::pod::mark::needs_mark;
 use crate::parse::{Name, time};
 use crate::runtime::clock::now;
@@ -79,35 +78,20 @@ async fn in_turn<T>(calls: impl Future<Output = T>) -> T {
 
 /// Evicts one pod, or members of one gang. All the marks are written before any pod is told to stop.
 async fn evict_workload(ctx: &Context, evictions: &[Eviction]) {
-    let refusals = join_all(evictions.iter().map(|eviction| in_turn(is_still_refused(ctx, eviction)))).await;
-    if !refusals.contains(&false) {
-        return;
-    }
     let new_marks = ctx.lock().marks_for(evictions.iter().map(|eviction| &eviction.pod));
     let written = join_all(new_marks.iter().map(|mark| in_turn(marks::write(ctx, mark)))).await;
     // A pod that cannot be marked must still leave by its deadline.
     let are_marked = !written.contains(&false);
     let due = evictions.iter().filter(|eviction| are_marked || now() >= eviction.deadline);
     let evicted = join_all(due.map(|eviction| in_turn(carry_out(ctx, eviction)))).await;
-    if !evicted.contains(&true) {
-        let is_staying = |pod: &Pod| ctx.lock().cluster().gangs.being_evicted_since(pod).is_none();
-        let staying = new_marks.iter().filter(|mark| is_staying(&mark.pod));
-        join_all(staying.map(|mark| in_turn(marks::remove(ctx, &mark.pod)))).await;
+    if evicted.contains(&true) {
+        return;
     }
-}
-
-/// Whether a PodDisruptionBudget that has refused the eviction would refuse it again. We ask with a dry run, or else
-/// the pod would be marked and unmarked every second, and would run again if it succeeded in between.
-async fn is_still_refused(ctx: &Context, eviction: &Eviction) -> bool {
-    let pod = &eviction.pod;
-    let was_refused = ctx.lock().pdb_protected().contains(&pod.uid);
-    if !was_refused || !needs_mark(pod) || now() >= eviction.deadline {
-        return false;
-    }
-    let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
-    let post_options = PostParams { dry_run: true, ..PostParams::default() };
-    let result = api.evict(&pod.name, &EvictParams { post_options, ..EvictParams::default() }).await;
-    matches!(result, Err(kube::Error::Api(status)) if is_disruption_budget(&status))
+    // The next pass unmarks the rest of a gang, unless an eviction of theirs has begun by then.
+    let pods = evictions.iter().map(|eviction| &eviction.pod);
+    let staying =
+        pods.filter(|pod| needs_mark(pod) && ctx.lock().cluster().gangs.being_evicted_since(pod).is_none());
+    join_all(staying.map(|pod| in_turn(marks::remove(ctx, pod)))).await;
 }
 
 /// Says whether the pod is going.

@@ -140,7 +140,7 @@ impl Gangs {
     /// If the pod must follow the other members of its gang, the time at which we began to evict them.
     pub fn being_evicted_since(&self, pod: &Pod) -> Option<Time> {
         let is_being_evicted = self.member(&pod.uid)?.state == MemberState::BeingEvicted;
-        self.of(pod)?.evicted_at().filter(|_| is_being_evicted)
+        if is_being_evicted { self.of(pod)?.evicted_at() } else { None }
     }
 
     fn remove(&mut self, uid: &str) {

@@ -73,7 +73,7 @@ impl MarkedPods {
     }
 
     pub fn note_marked(&mut self, pod: &Pod, object: &PodObject, at: Time) {
-        let controller = Controller::of(object).filter(|_| pod.on_eviction == OnEviction::Requeue);
+        let controller = if pod.on_eviction == OnEviction::Requeue { Controller::of(object) } else { None };
         // The pod may have had another controller when we last saw it.
         self.note_unmarked(&pod.uid);
         if let Some(controller) = &controller {

@@ -114,7 +114,7 @@ impl Pod {
     pub fn age(&self) -> Age {
         let created = if self.created == 0 { NEVER } else { self.created };
         let constraints = self.constraints();
-        let inherited = constraints.queued_since.filter(|_| self.governed);
+        let inherited = if self.governed { constraints.queued_since } else { None };
         Age { created: inherited.unwrap_or(created), arrival: constraints.arrival.unwrap_or(u64::MAX) }
     }
 

@@ -82,7 +82,11 @@ async fn a_job_that_may_not_fail_once_is_evicted_three_times_and_keeps_its_age()
     sleep_until(created(&first) + 1).await;
     cluster.add(outsider("younger")).await;
 
-    for _ in 0..3 {
+    for round in 1..=3 {
+        if round == 3 {
+            // With no other victim to choose, the operator deletes the pod in spite of this.
+            cluster.run("create pdb all -n lab --selector=app=job --min-available=1").await;
+        }
         cluster.start_pod(urgent(1)).await;
         let waiting = pods_when(&cluster, 1, |pod| is_replacement(pod) && !is_running(pod)).await;
         assert_eq!(annotation(&waiting[0], keys::QUEUED_SINCE), time::show(created(&first)));
@@ -174,8 +178,10 @@ async fn a_victim_that_exits_with_0_when_it_is_told_to_stop_runs_again() {
 
 #[tokio::test]
 async fn a_refused_eviction_and_a_leftover_mark_leave_the_pod_counted() {
-    let cluster = start(&[1]).await;
-    cluster.add(fragile("job", outsider("").grace(1))).await;
+    let cluster = start(&[2]).await;
+    // The Job's pod is the younger of the two, and so the first victim.
+    sleep_until(created(&cluster.start_pod(outsider("second-choice")).await) + 2).await;
+    cluster.add(fragile("job", outsider(""))).await;
     let pod = running_pod(&cluster).await;
     let name = pod.name_any();
     let is_restored = |pod: &Pod| {
@@ -192,9 +198,8 @@ async fn a_refused_eviction_and_a_leftover_mark_leave_the_pod_counted() {
 
     cluster.run("create pdb all -n lab --selector=app=job --min-available=1").await;
     let before = cluster.pod("lab", &name).await.unwrap().resource_version();
-    cluster.add(urgent(1)).await;
+    cluster.start_pod(urgent(1)).await;
     cluster.pod_when("lab", &name, |pod| pod.resource_version() != before && is_restored(pod)).await;
-    cluster.run("delete pod -n other urgent").await;
 
     let_succeed(&cluster, &pod).await;
     completes_with_no_failure(&cluster, "job").await;

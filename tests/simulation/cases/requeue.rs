@@ -6,11 +6,11 @@ use gres_operator::sandbox::build::{self, Object};
 use gres_operator::simulation::script::{Handover, Job, Replaces, Step, Work};
 use serde_json::json;
 
-use super::{in_gang, pod, with_nodes};
+use super::{in_gang, pod, timed, with_nodes};
 
 /// A Job that fails with its first counted failure.
-fn fragile(pod: Object, parallelism: usize) -> Job {
-    Work::new(pod).times(parallelism).backoff_limit(0)
+fn fragile(pod: Object) -> Job {
+    Work::new(pod).times(1).backoff_limit(0)
 }
 
 fn urgent(name: &str, runs_for: Seconds) -> Work {
@@ -20,7 +20,7 @@ fn urgent(name: &str, runs_for: Seconds) -> Work {
 #[test]
 fn a_job_keeps_its_age_through_several_evictions_and_leaders() {
     let mut simulation = with_nodes(&[8]);
-    simulation.at(1, fragile(pod("job", 8), 1));
+    simulation.at(1, fragile(pod("job", 8)));
     simulation.at(2, Work::new(pod("younger", 8)));
     for round in 1..=3 {
         simulation.at(round * HOUR, urgent(&format!("urgent{round}"), MINUTE));
@@ -68,10 +68,12 @@ fn a_gang_starts_again_whole_behind_an_older_pod_and_ahead_of_a_younger_one() {
     let on_n2 = json!({"nodeSelector": {"kubernetes.io/hostname": "n2"}});
     let mut simulation = with_nodes(&[8, 8]);
     // The older pod's node comes only as the gang is evicted.
-    simulation.at(1, Work::new(pod("older", 8).spec(on_n2)).runs_for(10 * MINUTE));
-    simulation.at(2, fragile(in_gang(pod("train", 8), "train", 2), 2));
+    simulation.at(1, Work::new(timed("older", 8, "20m").spec(on_n2)).runs_for(10 * MINUTE));
+    let member = Work::new(in_gang(pod("train", 8).grace(3), "train", 2)).stops_in(3);
+    simulation.at(2, member.times(2).backoff_limit(0));
     simulation.at(3, Work::new(pod("younger", 8)));
-    simulation.at(HOUR, urgent("urgent", HOUR));
+    // The time limits give the gang a plan, which keeps the idle node from the younger pod.
+    simulation.at(HOUR, Work::new(timed("urgent", 8, "1h").spec(json!({"priority": 10}))));
     simulation.at(HOUR + 5, Step::apply(build::gpu_node("n2", 8, "A100")));
     let outcome = simulation.run_until(3 * HOUR);
     assert_eq!(outcome.evicted(), ["train-0", "train-1"]);
@@ -80,7 +82,7 @@ fn a_gang_starts_again_whole_behind_an_older_pod_and_ahead_of_a_younger_one() {
         assert!(outcome.pods[replacement].created <= HOUR + 1);
         assert_eq!(outcome.started(replacement), Some(HOUR + 5 + 10 * MINUTE));
     }
-    assert_eq!(outcome.started("younger"), Some(2 * HOUR));
+    assert_eq!(outcome.started("younger"), Some(2 * HOUR + 3));
 }
 
 #[test]
@@ -101,7 +103,7 @@ fn a_new_run_starts_while_the_old_one_terminates_and_a_new_leader_lets_it_be() {
 #[test]
 fn a_job_that_opts_out_fails() {
     let mut simulation = with_nodes(&[8]);
-    simulation.at(1, fragile(pod("job", 8).key(keys::REQUEUE, "false"), 1));
+    simulation.at(1, fragile(pod("job", 8).key(keys::REQUEUE, "false")));
     simulation.at(10, urgent("urgent", MINUTE));
     let outcome = simulation.run_until(HOUR);
     assert_eq!(outcome.evicted(), ["job-0"]);
