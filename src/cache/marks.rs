@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::Cache;
 use crate::api::objects::PodObject;
 use crate::model::pod::Pod;
-use crate::model::pod::mark::{marked_at, needs_mark};
+use crate::model::pod::mark::marked_at;
 use crate::parse::Name;
 use crate::parse::time::Time;
 
@@ -22,7 +22,7 @@ impl Cache {
     pub fn marks_for<'a>(&self, victims: impl IntoIterator<Item = &'a Arc<Pod>>) -> Vec<NewMark> {
         let now = self.now.wall;
         let mut marks = BTreeMap::new();
-        for victim in victims.into_iter().filter(|victim| needs_mark(victim)) {
+        for victim in victims.into_iter().filter(|victim| victim.needs_mark()) {
             if marks.contains_key(&victim.uid) {
                 continue;
             }

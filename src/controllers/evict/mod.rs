@@ -18,7 +18,6 @@ use tokio::sync::Semaphore;
 use super::controller::while_leading;
 use crate::api::objects::PodObject;
 use crate::cache::Cache;
-use crate::model::pod::mark::needs_mark;
 use crate::parse::{Name, time};
 use crate::runtime::clock::now;
 use crate::runtime::context::Context;
@@ -90,7 +89,7 @@ async fn evict_workload(ctx: &Context, evictions: &[Eviction]) {
     // The next pass unmarks the rest of a gang, unless an eviction of theirs has begun by then.
     let pods = evictions.iter().map(|eviction| &eviction.pod);
     let staying =
-        pods.filter(|pod| needs_mark(pod) && ctx.lock().cluster().gangs.being_evicted_since(pod).is_none());
+        pods.filter(|pod| pod.needs_mark() && ctx.lock().cluster().gangs.being_evicted_since(pod).is_none());
     join_all(staying.map(|pod| in_turn(marks::remove(ctx, pod)))).await;
 }
 

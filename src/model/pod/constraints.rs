@@ -3,7 +3,7 @@
 use super::affinity::Affinity;
 use super::diagnosis::Diagnosis;
 use super::gang::{key_of, name_by_labels};
-use super::marked::inherited_age;
+use super::mark::inherited_age;
 use super::pairs::tres_pairs;
 use super::submitter::Submitter;
 use super::traits::Traits;

@@ -5,7 +5,6 @@
 
 use kube::ResourceExt;
 
-use super::Pod;
 use super::user_keys::PodKeys;
 use crate::api::keys;
 use crate::api::objects::PodObject;
@@ -30,9 +29,9 @@ impl OnEviction {
     }
 }
 
-/// Whether the pod is marked before it is evicted. A gang goes whole, even if it is not requeued.
-pub fn needs_mark(pod: &Pod) -> bool {
-    pod.on_eviction == OnEviction::Requeue || pod.gang.is_some()
+/// The age that admission gave to the replacement of an evicted pod.
+pub(super) fn inherited_age(object: &PodObject) -> Option<Time> {
+    time::parse(object.annotation(keys::QUEUED_SINCE)?, None).ok()
 }
 
 /// The time in the pod's mark, if it has one.

@@ -3,11 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::Pod;
-use super::mark::OnEviction;
-use crate::api::keys;
+use super::mark::{OnEviction, inherited_age};
 use crate::api::objects::PodObject;
 use crate::parse::Name;
-use crate::parse::time::{self, MINUTE, Seconds, Time};
+use crate::parse::time::{MINUTE, Seconds, Time};
 
 /// How long a victim's age is kept after its end. A Job that backs off for other failures waits up to 10 minutes.
 const KEEP_AGE: Seconds = 15 * MINUTE;
@@ -50,11 +49,6 @@ impl KeptAge {
     fn is_kept(&self, now: Time) -> bool {
         !self.victims.is_empty() || now < self.until
     }
-}
-
-/// The age that admission gave to the replacement of an evicted pod.
-pub(super) fn inherited_age(object: &PodObject) -> Option<Time> {
-    time::parse(object.annotation(keys::QUEUED_SINCE)?, None).ok()
 }
 
 impl MarkedPods {

@@ -118,6 +118,11 @@ impl Pod {
         Age { created: inherited.unwrap_or(created), arrival: constraints.arrival.unwrap_or(u64::MAX) }
     }
 
+    /// Whether it gets our mark before it is evicted. A gang goes whole, even if it is not requeued.
+    pub fn needs_mark(&self) -> bool {
+        self.on_eviction == OnEviction::Requeue || self.gang.is_some()
+    }
+
     /// The longest that it can keep its node: its time limit and its grace period.
     pub fn stay(&self) -> Seconds {
         self.limit.saturating_add(self.grace)
