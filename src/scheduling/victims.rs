@@ -63,11 +63,11 @@ pub fn with_its_gang<'a>(
 }
 
 /// The GPU-seconds that are lost if this pod and its gang are evicted at this time. A pod without GPUs counts as having
-/// one.
+/// one. Each pod costs a little besides, so that one large victim goes rather than several small ones of its age.
 pub fn lost_work(cluster: &Cluster, pod: &Arc<Pod>, at: Time) -> i128 {
     let of_one = |pod: &Arc<Pod>| {
         let ran_for = (at - pod.started.unwrap_or(at)).max(0);
-        i128::from(gpu_count(&pod.amounts).max(1)) * i128::from(ran_for + RESTART)
+        i128::from(gpu_count(&pod.amounts).max(1)) * i128::from(ran_for + RESTART) + i128::from(RESTART)
     };
     with_its_gang(cluster, pod).map(of_one).sum()
 }

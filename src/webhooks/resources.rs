@@ -10,7 +10,7 @@ use super::lookups::{await_definitions, await_watch, catch_up};
 use super::review::{Approval, Decision, Request};
 use crate::admission::request::Missing;
 use crate::api::booking::key;
-use crate::api::{GpuBooking, GpuReservation, GresPolicy, TieredResource};
+use crate::api::{GpuBooking, GpuQuota, GpuReservation, GresPolicy, TieredResource};
 use crate::cache::approval::Run;
 use crate::cache::denial::Denial;
 use crate::cache::pending_writes::PendingWrite;
@@ -18,6 +18,7 @@ use crate::model::cluster::Cluster;
 use crate::model::policy::Policy;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::ReservationInfo;
+use crate::model::teams::quota::Quota;
 use crate::model::tiered::Tiered;
 use crate::parse::Invalid;
 use crate::reservation::allowance;
@@ -57,6 +58,7 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
             check_booking(ctx, &GpuReservation::from(&booking), request.run()).await?
         }
         "GresPolicy" => check_policy(ctx, &request.object()?).await?,
+        "GpuQuota" => check_quota(&request.object()?)?,
         "TieredResource" => check_tiered(ctx, &request.object()?)?,
         _ => return Err(request.wrong_kind()),
     };
@@ -164,6 +166,11 @@ async fn check_policy(ctx: &Context, object: &GresPolicy) -> Result<Vec<String>,
     check_definitions(ctx, |cluster| validate_policy(cluster, &policy)).await?;
     let cache = ctx.lock();
     Ok(policy_warnings(cache.cluster(), cache.usage(), &policy, cache.now()))
+}
+
+fn check_quota(object: &GpuQuota) -> Result<Vec<String>, Denial> {
+    Quota::parse(object)?;
+    Ok(Vec::new())
 }
 
 fn check_tiered(ctx: &Context, object: &TieredResource) -> Result<Vec<String>, Denial> {

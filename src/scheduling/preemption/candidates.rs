@@ -11,7 +11,7 @@ use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::{NodeInfo, PodState};
 use crate::model::pod::Pod;
-use crate::model::teams::stake::{self, Stake};
+use crate::model::teams::stake::Stake;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 use crate::scheduling::victims::{self, Class, PdbProtected};
@@ -138,7 +138,7 @@ impl<'a> Gathering<'a> {
         let evictable_from = members.clone().map(|member| evictable_from(member.pod)).fold(now, Time::max);
         let grace = members.clone().map(|member| cluster.eviction_grace(member.pod)).fold(0, Time::max);
         let classes = members.clone().map(|member| Class::of(&member, now, self.pdb_protected));
-        let (stakes, is_preemptible) = stakes_of(cluster, members.clone(), now);
+        let Holding { stakes, is_preemptible } = Holding::of(cluster, members.clone(), now);
         Unit {
             pods: members.clone().map(|member| member.pod.clone()).collect(),
             stakes,
@@ -153,34 +153,36 @@ impl<'a> Gathering<'a> {
     }
 }
 
-/// What the pods of a unit hold of their leading stocks, and whether a guarantee may take that back. A gang borrows as
-/// a whole once any of its pods does, whatever its launcher is.
-pub fn stakes_of<'a>(
-    cluster: &Cluster,
-    members: impl Iterator<Item = TimedPod<'a>> + Clone,
-    now: Time,
-) -> (Vec<Stake>, bool) {
-    let mut stakes = Vec::new();
-    for member in members.clone().filter(|member| member.owner_of.is_none()) {
-        let node = member.pod.node.as_deref().unwrap_or_default();
-        if let Some(leading) = cluster.stakes_on(member.pod, node, now).next() {
-            stake::add_to(&mut stakes, &leading, 1);
+/// What the pods of a unit hold of their leading stocks.
+pub struct Holding {
+    /// A guarantee covers all of a unit or none of it, so there is one stake for each stock.
+    pub stakes: Vec<Stake>,
+    /// A gang borrows as a whole once any of its pods does, whatever its launcher is.
+    is_preemptible: bool,
+}
+
+impl Holding {
+    pub fn of<'a>(cluster: &Cluster, members: impl Iterator<Item = TimedPod<'a>> + Clone, now: Time) -> Self {
+        let leading_stake = |member: TimedPod| {
+            cluster.stakes_on(member.pod, member.pod.node.as_deref().unwrap_or_default(), now).next()
+        };
+        let outsiders = members.clone().filter(|member| member.owner_of.is_none());
+        let of_members: Vec<_> = outsiders.filter_map(leading_stake).collect();
+        let is_preemptible = if of_members.is_empty() {
+            members.clone().all(|member| member.is_borrower())
+        } else {
+            of_members.iter().any(|stake| !stake.is_firm)
+                && members.clone().all(|member| member.owner_of.is_none())
+        };
+        let mut stakes: Vec<Stake> = Vec::new();
+        for stake in of_members {
+            match stakes.iter_mut().find(|sum| sum.stock == stake.stock) {
+                Some(sum) => sum.amount += stake.amount,
+                None => stakes.push(Stake { is_firm: !is_preemptible, ..stake }),
+            }
         }
+        Self { stakes, is_preemptible }
     }
-    let is_preemptible = if stakes.is_empty() {
-        members.clone().all(|member| member.is_borrower())
-    } else {
-        stakes.iter().any(|stake| !stake.is_firm) && members.clone().all(|member| member.owner_of.is_none())
-    };
-    // A guarantee covers all of a unit or none of it, so there is one stake for each stock.
-    let mut by_stock: Vec<Stake> = Vec::new();
-    for stake in stakes {
-        match by_stock.iter_mut().find(|sum| sum.stock == stake.stock) {
-            Some(sum) => sum.amount += stake.amount,
-            None => by_stock.push(Stake { is_firm: !is_preemptible, ..stake }),
-        }
-    }
-    (by_stock, is_preemptible)
 }
 
 impl Candidates {

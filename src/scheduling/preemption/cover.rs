@@ -9,7 +9,7 @@ use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::{HashMap, HashSet};
 
-use super::candidates::{Candidates, Unit, stakes_of};
+use super::candidates::{Candidates, Holding, Unit};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::entitlement::Entitlement;
 use crate::model::cluster::timed_pod::TimedPod;
@@ -176,8 +176,8 @@ impl<'c> Cover<'c> {
         for pod in pods.into_iter().filter(|pod| seen.insert(key_of(pod))) {
             let timed =
                 |pod| TimedPod::new(pod, PodState::Bound, cluster.reservation_of(pod), now).as_of(now);
-            let (of_unit, _) = stakes_of(cluster, victims::with_its_gang(cluster, pod).map(timed), now);
-            stakes.extend(of_unit.into_iter().map(|stake| (key_of(pod), stake)));
+            let holding = Holding::of(cluster, victims::with_its_gang(cluster, pod).map(timed), now);
+            stakes.extend(holding.stakes.into_iter().map(|stake| (key_of(pod), stake)));
         }
         stakes
     }

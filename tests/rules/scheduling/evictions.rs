@@ -18,7 +18,7 @@ fn names(world: &World) -> String {
 }
 
 #[test]
-fn as_few_go_as_possible_preemptible_then_lowest_priority_then_youngest() {
+fn victims_are_preemptible_then_of_lowest_priority_then_those_that_lose_least() {
     let pod =
         |name: &str, gpus: i64, priority: i32| outsider(name).gpus(gpus).spec(json!({"priority": priority}));
     let soft = |pod: Object| pod.key("gres.dev/preemptible", "true");

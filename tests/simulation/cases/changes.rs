@@ -77,7 +77,7 @@ fn a_pod_ahead_does_not_plan_away_the_room_for_which_another_has_evicted() {
     let mut simulation = with_nodes(&[8]);
     simulation.at(1, urgent(timed("equal", 7, "1h")));
     simulation.at(1, Work::new(pod("victim", 1).grace(30)));
-    simulation.at(2, urgent(timed("large", 8, "1h")));
+    simulation.at(2, urgent(timed("large", 8, "1h").spec(json!({"preemptionPolicy": "Never"}))));
     simulation.at(10, urgent(timed("small", 1, "5h")));
     let outcome = simulation.run_until(10 * MINUTE);
     assert_eq!(outcome.evicted(), ["victim"]);
