@@ -124,10 +124,13 @@ impl Simulation {
             self.schedule(self.now + self.settings.repair_delay, Event::Alarm);
         }
         apply_to_cache(&mut self.cache, &object)?;
-        if key.kind == "GresPolicy"
-            && let Some(policy) = self.cache.objects().policies.get(&key.name)
-            && let Some(invalid) = &policy.invalid
-        {
+        let objects = self.cache.objects();
+        let invalid = match key.kind.as_str() {
+            "GresPolicy" => objects.policies.get(&key.name).and_then(|stored| stored.invalid.as_ref()),
+            "GpuQuota" => objects.quotas.get(&key.name).and_then(|stored| stored.invalid.as_ref()),
+            _ => None,
+        };
+        if let Some(invalid) = invalid {
             anyhow::bail!("{invalid}");
         }
         self.devices.observe(&object)?;
@@ -155,10 +158,10 @@ impl Simulation {
         }
     }
 
-    pub(super) fn delete_policy(&mut self, name: &Name) {
-        if let Some(object) = self.api.objects.remove(&Key::global("GresPolicy", name)) {
+    pub(super) fn delete(&mut self, kind: &str, name: &Name, remove_from: fn(&mut Cache, &Name)) {
+        if let Some(object) = self.api.objects.remove(&Key::global(kind, name)) {
             self.api.writes += 1;
-            self.cache.remove_policy(name);
+            remove_from(&mut self.cache, name);
             self.history.gone(self.now, || object);
         }
     }

@@ -20,6 +20,7 @@ pub enum Step {
     /// A GpuBooking is named as `namespace/name`.
     DeleteReservation(Name),
     DeletePolicy(Name),
+    DeleteQuota(Name),
     /// The pod's container exits with an error, if it runs.
     FailPod(Name),
     AddVolume(Volume),

@@ -2,13 +2,15 @@
 
 use super::history::{GPU, Pod, amount};
 use super::timeline::{Timeline, between};
+use super::victims::RECLAIM;
+use super::view::View;
 use super::{Report, Tolerances};
 
 /// A booking may hold its share for so long after its status says that it has ended.
 const OVERRUN: f64 = 3.0;
 
 /// `why` is the message of the operator's Event.
-pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) {
+pub fn check(view: &View, timeline: &Timeline, victim: &str, why: &str, report: &mut Report) {
     let spells = &timeline.pods[victim];
     let Some(leaving) = spells.iter().find(|spell| spell.was.leaving_by.is_some()).or(spells.last()) else {
         return;
@@ -30,6 +32,13 @@ pub fn check(timeline: &Timeline, victim: &str, why: &str, report: &mut Report) 
             lets_one_ahead_start(timeline, pod, at, is_rival) || another_gang_loses_a_pod(timeline, pod, at);
         let must_start = has_steady_bookings(timeline, node, at) && !is_excused;
         lets_in(timeline, node, at, must_start, |other| other.priority > pod.priority)
+    } else if why.contains(RECLAIM) {
+        let quota =
+            why.split_once("GpuQuota ").and_then(|(_, rest)| view.quotas.get(rest.split(' ').next()?));
+        let is_meant = |other: &Pod| quota.is_some_and(|quota| view.is_in(&other.namespace, quota));
+        let is_excused =
+            lets_one_ahead_start(timeline, pod, at, |_| true) || another_gang_loses_a_pod(timeline, pod, at);
+        lets_in(timeline, node, at, has_steady_bookings(timeline, node, at) && !is_excused, is_meant)
     } else if let Some((_, start)) = why.split_once("needs its resources from ") {
         was_in_the_way(timeline, pod, node, at, start.parse::<jiff::Timestamp>().unwrap().as_second() as f64)
     } else {

@@ -7,6 +7,7 @@ use serde_json::Value;
 pub use super::load::GPU;
 use super::load::Load;
 use super::policies::Policy;
+use super::teams::Quota;
 
 pub type ResourceList = BTreeMap<String, i64>;
 
@@ -30,6 +31,7 @@ pub enum Record {
     },
     Claim(Claim),
     Policy(Box<Policy>),
+    Quota(Quota),
     /// A PersistentVolumeClaim, with its node if it is local.
     Volume(Option<String>),
     /// All the planned starts that the leader publishes.
@@ -69,6 +71,7 @@ impl Record {
                 })
             }
             "GresPolicy" => Self::Policy(Box::new(Policy::read(object))),
+            "GpuQuota" => Self::Quota(Quota::read(object)),
             "PersistentVolumeClaim" => Self::Volume(object["node"].as_str().map(String::from)),
             "Plans" => Self::Plans(object["plans"].as_array().unwrap().iter().map(Plan::read).collect()),
             "Told" => Self::Told(text(&object["message"])),
@@ -122,6 +125,7 @@ pub struct Pod {
     pub named: Option<String>,
     pub inside: Option<String>,
     pub is_preemptible: bool,
+    pub min_runtime: f64,
     pub is_exclusive: bool,
     pub priority: i64,
     pub created: f64,
@@ -219,6 +223,15 @@ pub fn quantities(map: &Value) -> ResourceList {
     map.as_object().into_iter().flatten().map(read).collect()
 }
 
+/// A duration such as `15m` or `2h`.
+pub fn seconds(text: &str) -> f64 {
+    text.parse::<jiff::SignedDuration>().unwrap().as_secs_f64()
+}
+
+fn min_runtime(traits: &str) -> Option<f64> {
+    traits.split(',').find_map(|word| word.strip_prefix("min-runtime=")?.parse().ok())
+}
+
 fn time(text: &Value) -> Option<f64> {
     Some(text.as_str()?.parse::<jiff::Timestamp>().unwrap().as_second() as f64)
 }
@@ -265,6 +278,7 @@ impl Pod {
             named: key("reservation"),
             inside: key("in-reservation"),
             is_preemptible: key("preemptible").is_some(),
+            min_runtime: key("traits").as_deref().and_then(min_runtime).unwrap_or(0.0),
             is_exclusive: key("exclusive").is_some(),
             priority: spec["priority"].as_i64().unwrap_or(0),
             created: time(&meta["creationTimestamp"]).unwrap(),
@@ -328,6 +342,11 @@ impl Pod {
     /// Its time limit and its grace period.
     pub fn stay(&self) -> f64 {
         self.limit.map_or(f64::INFINITY, |limit| limit + self.grace as f64)
+    }
+
+    /// How long it takes, from its start, to get its GPUs back.
+    pub fn keeps_for(&self) -> f64 {
+        if self.is_preemptible { self.stay().min(self.min_runtime + self.grace as f64) } else { self.stay() }
     }
 
     /// The latest time at which a pod that has a node should be gone.

@@ -12,8 +12,10 @@ mod load;
 mod order;
 mod policies;
 mod promises;
+mod teams;
 mod timeline;
 mod usage;
+mod victims;
 mod view;
 mod waiting;
 
@@ -52,7 +54,7 @@ pub const RULES: [&str; 20] = [
 pub const RARE_RULES: [&str; 7] =
     ["gang", "exclusive", "access", "a neighbour's booking", "gate", "useful eviction", "backfill"];
 /// The queue's promises, which need a history with the plans in it.
-pub const PROMISES: [&str; 14] = [
+pub const PROMISES: [&str; 20] = [
     "idle",
     "witness",
     "plan's node",
@@ -67,6 +69,12 @@ pub const PROMISES: [&str; 14] = [
     "replacement's plan",
     "answer",
     "warning",
+    "guarantee",
+    "broken up",
+    "borrowing",
+    "guaranteed pod",
+    "minimum runtime",
+    "eviction loop",
 ];
 
 /// How far the operator may be behind, in seconds.
@@ -112,6 +120,7 @@ struct Judge<'a> {
     unanswered: &'a [Range<f64>],
     waiting: waiting::Waiting,
     devices: devices::Devices<'a>,
+    victims: victims::Victims<'a>,
     promises: Option<Promises<'a>>,
     report: Report,
 }
@@ -126,6 +135,7 @@ pub fn judge(changes: Vec<Change>, unanswered: &[Range<f64>], tolerances: Tolera
         unanswered,
         waiting: waiting::Waiting::default(),
         devices: devices::Devices::default(),
+        victims: victims::Victims::default(),
         promises: tolerances.promises.map(|late| Promises::new(&timeline, late)),
         report: Report::default(),
     };
@@ -182,11 +192,16 @@ impl<'a> Judge<'a> {
             Record::Booking(booking) => self.take_booking(change, booking, rest),
             Record::Policy(_) if change.is_gone => drop(view.policies.remove(name)),
             Record::Policy(policy) => drop(view.policies.insert(name, policy)),
+            Record::Quota(_) if change.is_gone => drop(view.quotas.remove(name)),
+            Record::Quota(quota) => drop(view.quotas.insert(name, quota)),
             Record::Claim(_) if change.is_gone => self.devices.set(name, None),
             Record::Claim(claim) => self.devices.set(name, Some(claim)),
             Record::Volume(node) => drop(view.volumes.insert(name, node.as_deref())),
             Record::Plans(plans) => view.plans = plans,
-            Record::Eviction(pod, why) => evictions::check(self.timeline, pod, why, &mut self.report),
+            Record::Eviction(pod, why) => {
+                evictions::check(view, self.timeline, pod, why, &mut self.report);
+                self.victims.check(view, self.timeline, pod, why, &mut self.report);
+            }
             _ => {}
         }
         if let Some(promises) = &mut self.promises {
@@ -215,6 +230,7 @@ impl<'a> Judge<'a> {
             return;
         }
         bindings::check(&self.view, pod, node, &mut self.report);
+        teams::check_binding(&self.view, pod, &mut self.report);
         order::check(&self.view, self.timeline, pod, &mut self.report);
         if let Some(promises) = &mut self.promises {
             promises.note_binding(&self.view, pod, &mut self.report);

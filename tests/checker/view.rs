@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Tolerances;
 use super::history::{Booking, Node, Plan, Pod};
 use super::policies::Policy;
+use super::teams::Quota;
 
 pub struct View<'a> {
     pub tolerances: Tolerances,
@@ -22,6 +23,7 @@ pub struct View<'a> {
     /// The namespaces that have ever made a GpuBooking.
     pub bookers: BTreeSet<&'a str>,
     pub policies: BTreeMap<&'a str, &'a Policy>,
+    pub quotas: BTreeMap<&'a str, &'a Quota>,
     /// The PersistentVolumeClaims by name, each with its node if it is local.
     pub volumes: BTreeMap<&'a str, Option<&'a str>>,
     pub plans: &'a [Plan],
@@ -45,6 +47,7 @@ impl<'a> View<'a> {
             bookings: BTreeMap::new(),
             bookers: BTreeSet::new(),
             policies: BTreeMap::new(),
+            quotas: BTreeMap::new(),
             volumes: BTreeMap::new(),
             plans: &[],
         }

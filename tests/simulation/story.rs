@@ -43,7 +43,7 @@ pub fn tell(fault: &str, history: &[Entry], outcome: &Outcome) -> String {
                 entry.at - START
             ),
             Record::Slice { gpus, .. } => format!("{gpus} GPUs"),
-            Record::Policy(_) => entry.object["spec"].to_string(),
+            Record::Policy(_) | Record::Quota(_) => entry.object["spec"].to_string(),
             Record::Booking(booking) if !booking.shares.is_empty() => {
                 let nodes = entry.object["status"]["nodes"].as_array().into_iter().flatten();
                 let shares = Value::from_iter(
@@ -85,6 +85,7 @@ fn describe(pod: &Pod) -> String {
     let mut traits =
         vec![format!("{}/{}, {} GPUs, {} CPUs", pod.namespace, pod.user, pod.load.gpu, pod.load.cpu / 1000)];
     traits.extend(pod.limit.map(|limit| format!("limit {limit}+{}", pod.grace)));
+    traits.extend((pod.min_runtime > 0.0).then(|| format!("minRuntime {}", pod.min_runtime)));
     traits.extend(pod.gang.as_ref().map(|(_, size)| format!("gang of {size}")));
     traits.extend(pod.named.as_ref().map(|name| format!("names {name}")));
     traits.extend(pod.volume.as_ref().map(|name| format!("volume {name}")));

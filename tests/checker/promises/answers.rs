@@ -1,6 +1,7 @@
 //! Every answer is true: the reason that a waiting pod is given names something that blocks it, with true amounts.
 
 use super::snapshot::Snapshot;
+use super::teams::BROKEN_UP;
 use super::workload::{Role, Workload};
 use crate::checker::Report;
 use crate::checker::history::{GPU, Pod};
@@ -60,6 +61,9 @@ impl<'a> Answer<'_, 'a> {
             "ReqNodeNotAvail" => self.reserved(),
             "QOSGrpGRES" | "QOSMaxGRESPerUser" => self.cap(GPU),
             "QOSGrpJobsLimit" | "QOSMaxJobsPerUserLimit" => self.cap("pods"),
+            "QuotaGuarantee" => require(!self.snapshot.is_allowed_by_guarantees(self.workload, &[]), || {
+                "the guarantees leave it room".into()
+            }),
             "QOSGrpGRESMinutes" => self.budget(),
             _ => Ok(()),
         }
@@ -111,6 +115,9 @@ impl<'a> Answer<'_, 'a> {
 
     fn resources(&self) -> Verdict {
         let snapshot = self.snapshot;
+        if self.text.contains(BROKEN_UP) {
+            require(snapshot.may_be_guaranteed(self.workload), || "it is beyond its guarantee".into())?;
+        }
         let is_only_size =
             self.workload.pods.iter().all(|pod| pod.volume.is_none() && pod.selector.is_empty());
         require(!is_only_size || snapshot.could_ever_fit(self.workload), || "it can never fit".into())?;

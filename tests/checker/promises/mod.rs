@@ -1,4 +1,5 @@
-//! The queue's four promises: nothing idles in vain, nobody starves, a gang is one job, and every answer is true.
+//! The queue's promises: nothing idles in vain, nobody starves, a gang is one job, a team gets its guarantee, and every
+//! answer is true.
 //!
 //! The checker does not know the queue's exact order, nor what it keeps without publishing it. So each rule errs
 //! on the operator's side: it speaks only of workloads that *surely* fit, beside all that *may* be ahead of them.
@@ -10,6 +11,7 @@ mod nodes;
 mod plans;
 mod pools;
 mod snapshot;
+mod teams;
 mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -53,6 +55,8 @@ struct Memory<'a> {
     promised: BTreeMap<&'a str, f64>,
     /// The pods that were warned that no node suits them, since the nodes and the rules last changed.
     warned: BTreeSet<&'a str>,
+    /// The reason that each pod was last given.
+    last_told: BTreeMap<&'a str, &'a str>,
     /// The last change of leader.
     handover_at: f64,
     /// Until then the published plans may be older than the last binding or upset.
@@ -96,6 +100,9 @@ impl<'a> Promises<'a> {
 
     /// The view already has the change.
     pub fn take_in(&mut self, view: &View<'a>, change: &'a Change, report: &mut Report) {
+        if let Record::Told(text) = &change.record {
+            self.memory.last_told.insert(&change.name, text);
+        }
         match &change.record {
             Record::Pod(pod) if gangs::is_new_loss(&self.memory.losses, change, pod) => {
                 self.memory.losses.push(Loss { pod, at: view.at });
@@ -124,7 +131,11 @@ impl<'a> Promises<'a> {
                 self.memory.upset(view.at);
                 self.suspected.clear();
             }
-            Record::Node(_) | Record::Booking(_) | Record::Policy(_) | Record::Volume(_) => {
+            Record::Node(_)
+            | Record::Booking(_)
+            | Record::Policy(_)
+            | Record::Quota(_)
+            | Record::Volume(_) => {
                 self.memory.warned.clear();
                 self.memory.upset(view.at);
             }
@@ -164,13 +175,14 @@ impl<'a> Promises<'a> {
             |other: &&Pod| other.is_fellow_of(pod) && other.node.is_some() && other.bound_at < pod.bound_at;
         // A replacement and a launcher go first.
         let joins_its_gang = view.pods.values().any(has_begun);
+        let may_be_guaranteed = !view.quotas_of(&pod.namespace).is_empty();
         self.memory.promised.retain(|name, _| {
             view.pods.get(name).is_some_and(|first| {
                 let is_behind = pod.priority < first.priority
                     || (pod.priority == first.priority
                         && pod.queued_since > first.queued_since
                         && !has_fair_share);
-                is_behind && pod.named.is_none() && !joins_its_gang && !may_borrow
+                is_behind && pod.named.is_none() && !joins_its_gang && !may_borrow && !may_be_guaranteed
             })
         });
     }
@@ -213,6 +225,7 @@ impl<'a> Promises<'a> {
         let mut suspicions = idle::suspect(&snapshot, report);
         suspicions.extend(plans::suspect(&snapshot, report));
         suspicions.extend(gangs::suspect(&snapshot, report));
+        suspicions.extend(teams::suspect(&snapshot, report));
         let promised = plans::promised(&snapshot);
         self.memory.promised = promised;
         let shy = view.pods.values().filter(|pod| pod.node.is_none() && pod.is_shy);

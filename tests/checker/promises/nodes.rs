@@ -117,7 +117,7 @@ impl<'a> Host<'a> {
 
 impl<'a> Snapshot<'_, 'a> {
     /// Puts each pod, largest first, on the first node that `has_room` for it beside the fellows so far. Returns those nodes.
-    fn place(
+    pub fn place(
         &self,
         workload: &Workload<'a>,
         has_room: impl Fn(&Host<'a>, &'a Pod, &[&'a Pod]) -> bool,

@@ -27,7 +27,7 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
             suspicions.extend(weigh(report, "plan's node", name, better_node(snapshot, plan)));
         }
         if let Some(&promised) = snapshot.memory.promised.get(name)
-            && is_first(snapshot, workload)
+            && snapshot.is_first(workload)
         {
             // A victim is evicted in the second after it is chosen.
             let start = plan.map_or(f64::INFINITY, |plan| plan.start - 1.0).max(snapshot.at);
@@ -48,7 +48,7 @@ pub fn promised<'a>(snapshot: &Snapshot<'_, 'a>) -> BTreeMap<&'a str, f64> {
         let planned = if is_stale { None } else { snapshot.plan_of(workload).map(|plan| plan.start) };
         if let Some(start) = earlier.into_iter().chain(planned).reduce(f64::min)
             && is_ordinary(snapshot, workload)
-            && is_first(snapshot, workload)
+            && snapshot.is_first(workload)
         {
             promised.insert(workload.name(), start);
         }
@@ -59,17 +59,6 @@ pub fn promised<'a>(snapshot: &Snapshot<'_, 'a>) -> BTreeMap<&'a str, f64> {
 /// Replacements, launchers and the owners of reservations have rules of their own.
 fn is_ordinary(snapshot: &Snapshot, workload: &Workload) -> bool {
     workload.role == Role::New && workload.first().named.is_none() && snapshot.is_owed(workload)
-}
-
-/// Whether the workload can run, nothing else that can may be ahead of it, and no pod overstays.
-fn is_first<'a>(snapshot: &Snapshot<'_, 'a>, workload: &Workload<'a>) -> bool {
-    let is_rival =
-        |other: &Workload<'a>| snapshot.may_be_ahead(other, workload) && !snapshot.is_hopeless(other);
-    snapshot.lost.is_empty()
-        && !snapshot.workloads.iter().any(is_rival)
-        && snapshot.bound.iter().all(|pod| pod.gone_by() >= snapshot.at)
-        && snapshot.is_funded(workload, &[])
-        && !snapshot.is_hopeless(workload)
 }
 
 fn is_owed_a_plan<'a>(snapshot: &Snapshot<'_, 'a>, workload: &Workload<'a>) -> bool {

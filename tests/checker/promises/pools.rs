@@ -115,7 +115,9 @@ impl<'a> Snapshot<'_, 'a> {
                 && plans.iter().filter(|plan| plan.start <= until).all(leaves_room)
                 && !self.may_be_kept_unplanned(workload, cap)
         };
-        self.caps_of(workload.first()).iter().all(has_room) && self.is_funded(workload, plans)
+        self.caps_of(workload.first()).iter().all(has_room)
+            && self.is_funded(workload, plans)
+            && self.is_allowed_by_guarantees(workload, plans)
     }
 
     /// Whether its limits allow it once every time limit has run out, those of these plans too.
@@ -127,7 +129,9 @@ impl<'a> Snapshot<'_, 'a> {
                 <= cap.amount
                 && !self.may_be_kept_unplanned(workload, cap)
         };
-        self.caps_of(workload.first()).iter().all(has_room) && self.is_funded(workload, plans)
+        self.caps_of(workload.first()).iter().all(has_room)
+            && self.is_funded(workload, plans)
+            && self.is_allowed_by_guarantees(workload, plans)
     }
 
     /// Whether a workload that may be ahead has no plan, is blocked by this pool alone, and could be placed.

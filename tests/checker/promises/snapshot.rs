@@ -92,6 +92,12 @@ impl<'s, 'a> Snapshot<'s, 'a> {
         if one.role != Role::New || one.first().named.is_some() {
             return true;
         }
+        if self.may_be_guaranteed(one) {
+            return true;
+        }
+        if one.first().namespace != other.first().namespace && self.sure_guarantee(other).is_some() {
+            return false;
+        }
         let is_firm = || self.plan_of(one).is_some() && one.first().queued_since + FIRM_AFTER <= self.at;
         let one = one.first();
         let other = other.first();
@@ -100,6 +106,16 @@ impl<'s, 'a> Snapshot<'s, 'a> {
             || (one.priority == other.priority
                 && (one.queued_since <= other.queued_since
                     || (self.has_fair_share && (is_of_another() || is_firm()))))
+    }
+
+    /// Whether the workload can run, nothing else that can may be ahead of it, and no pod overstays.
+    pub fn is_first(&self, workload: &Workload<'a>) -> bool {
+        let is_rival = |other: &Workload<'a>| self.may_be_ahead(other, workload) && !self.is_hopeless(other);
+        self.lost.is_empty()
+            && !self.workloads.iter().any(is_rival)
+            && self.bound.iter().all(|pod| pod.gone_by() >= self.at)
+            && self.is_funded(workload, &[])
+            && !self.is_hopeless(workload)
     }
 
     /// The plans of the workloads that may be ahead of this one.

@@ -3,6 +3,7 @@
 mod careless;
 mod failures;
 mod site;
+mod teams;
 mod work;
 
 use std::collections::BTreeSet;
@@ -23,6 +24,8 @@ pub enum Feature {
     Budgets,
     FairShare,
     Priorities,
+    Quotas,
+    MinRuntime,
     Gangs,
     Tiers,
     Headroom,
@@ -40,7 +43,7 @@ pub enum Feature {
     FailingLeaders,
 }
 
-const FEATURES: [Feature; 21] = {
+const FEATURES: [Feature; 23] = {
     use Feature::*;
     [
         Reservations,
@@ -51,6 +54,8 @@ const FEATURES: [Feature; 21] = {
         Budgets,
         FairShare,
         Priorities,
+        Quotas,
+        MinRuntime,
         Gangs,
         Tiers,
         Headroom,
@@ -93,6 +98,7 @@ impl Day {
         let mut day = Self { features, steps: Vec::new(), random, nodes: Vec::new(), names: 0 };
         day.draw_nodes();
         day.draw_policies();
+        day.draw_teams();
         day.draw_reservations();
         day.draw_work();
         day.draw_careless_users();

@@ -95,6 +95,10 @@ impl Day {
         if self.has(Feature::FairShare) {
             self.for_all_pods("shares", json!({"fairShare": {"halfLife": "4h", "shares": {"lab": 2}}}));
         }
+        if self.has(Feature::MinRuntime) {
+            let rules = json!({"namespaces": ["other", "course"], "minRuntime": self.pick(&["5m", "20m"])});
+            self.at(0, Step::apply(build::policy("young", json!({"pods": rules}))));
+        }
         if self.has(Feature::Minimum) {
             let rules = json!({"namespaces": ["course"], "minimum": {"gpu": 1}, "limits": {"maxWall": "8h"}});
             self.at(0, Step::apply(build::policy("course", json!({"pods": rules}))));

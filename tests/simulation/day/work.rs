@@ -82,7 +82,10 @@ impl Day {
         }
         if self.uses(Feature::Priorities, 5) {
             pod = pod.spec(json!({"priority": 10}));
-        } else if self.uses(Feature::Priorities, 3) || self.uses(Feature::Reservations, 5) {
+        } else if self.uses(Feature::Priorities, 3)
+            || self.uses(Feature::Reservations, 5)
+            || self.uses(Feature::Quotas, 3)
+        {
             pod = pod.key("gres.dev/preemptible", "true");
         }
         let work = self.timed(pod);
@@ -124,8 +127,10 @@ impl Day {
         let join = |pod: Object| pod.key("gres.dev/gang", &name).key("gres.dev/gang-size", &size.to_string());
         if self.uses(Feature::Exclusive, 3) {
             pod = build::pod(namespace, &name).gpus(gpus).key("gres.dev/exclusive", "true");
-        } else if self.uses(Feature::Priorities, 4) {
+        } else if self.uses(Feature::Priorities, 4) || self.uses(Feature::Quotas, 3) {
             pod = pod.key("gres.dev/preemptible", "true");
+        } else if self.uses(Feature::Priorities, 5) {
+            pod = pod.spec(json!({"priority": 10}));
         }
         if self.uses(Feature::HostPorts, 3) {
             pod = with_host_port(pod, 8888);

@@ -1,0 +1,98 @@
+//! Whom a waiting workload may evict: nobody whom a guarantee or a minimum runtime protects, and nobody in a loop.
+
+use super::Report;
+use super::history::Pod;
+use super::timeline::{Spell, Timeline};
+use super::view::View;
+
+pub const RECLAIM: &str = "to reach that guarantee";
+/// A Job's task may be evicted for one workload, start elsewhere, and be evicted for a second that waited too.
+const MOST_IN_A_ROW: usize = 2;
+
+/// The evictions so far that made room for a waiting workload.
+#[derive(Default)]
+pub struct Victims<'a>(Vec<Spell<'a, Pod>>);
+
+impl<'a> Victims<'a> {
+    /// `why` is the message of the operator's Event.
+    pub fn check(
+        &mut self,
+        view: &View,
+        timeline: &Timeline<'a>,
+        victim: &str,
+        why: &str,
+        report: &mut Report,
+    ) {
+        let word_after = |words: &str| why.split_once(words)?.1.split(' ').next();
+        let is_reclaim = why.contains(RECLAIM);
+        let namespace = if is_reclaim {
+            word_after("GpuQuota ")
+                .and_then(|name| view.quotas.get(name)?.namespaces.first().map(String::as_str))
+        } else {
+            word_after(" in namespace ")
+        };
+        let Some(namespace) = namespace else { return };
+        let pod = timeline.pods[victim].last().unwrap().was;
+        let at = view.at;
+        report.check("minimum runtime", pod.bound_at + pod.min_runtime <= at, || {
+            format!("{victim} is evicted too young, at {at}")
+        });
+        if is_reclaim {
+            report.check("guaranteed pod", pod.is_preemptible || pod.load.gpu == 0, || {
+                format!("{victim} is not preemptible, and is reclaimed at {at}")
+            });
+        }
+        self.0.push(Spell { from: at, until: at, was: pod });
+        if pod.inside.is_none() && pod.load.gpu > 0 {
+            self.check_guarantees(view, pod, namespace, report);
+        }
+        self.check_loop(timeline, pod, at, report);
+    }
+
+    /// Each team of the victim's that is a stranger to this namespace keeps its guarantee. It may fall short only by
+    /// a part of one workload, which the guarantee did not cover whole.
+    fn check_guarantees(&self, view: &View, victim: &Pod, namespace: &str, report: &mut Report) {
+        let evicted = self.0.iter().filter(|spell| spell.from == view.at).map(|spell| spell.was);
+        let gpus_with_fellows = |pod: &Pod| -> i64 {
+            let fellows = view.pods.values().copied().chain(evicted.clone());
+            let mut unit =
+                Vec::from_iter(fellows.filter(|other| other.is_fellow_of(pod) || other.name == pod.name));
+            unit.sort_by_key(|member| &member.name);
+            unit.dedup_by_key(|member| &member.name);
+            unit.iter().filter(|member| member.node.is_some()).map(|member| member.load.gpu).sum()
+        };
+        let strangers =
+            view.quotas_of(&victim.namespace).into_iter().filter(|quota| !view.is_in(namespace, quota));
+        for quota in strangers {
+            let stays = |pod: &&Pod| {
+                pod.node.is_some()
+                    && pod.leaving_by.is_none()
+                    && evicted.clone().all(|gone| gone.name != pod.name)
+            };
+            let keeps =
+                view.gpus_in(quota, view.pods.values().copied().filter(stays)) + view.booked_in(quota);
+            let own = evicted.clone().filter(|pod| view.is_in(&pod.namespace, quota));
+            let largest = own.map(gpus_with_fellows).max().unwrap_or(0);
+            report.check("guaranteed pod", keeps + largest > quota.gpus, || {
+                format!("without {}, GpuQuota {} keeps only {keeps} at {}", victim.name, quota.name, view.at)
+            });
+        }
+    }
+
+    /// A Job's task is not evicted again and again while nothing else happens.
+    fn check_loop(&self, timeline: &Timeline, victim: &Pod, at: f64, report: &mut Report) {
+        let task = |pod: &Pod| pod.name.split("-r").next().map(String::from);
+        let own = self.0.iter().rev().filter(|spell| task(spell.was) == task(victim));
+        let is_loop = own.map(|spell| spell.from).nth(MOST_IN_A_ROW).is_some_and(|since| {
+            let was_evicted = |name: &str| self.0.iter().any(|spell| spell.was.name == name);
+            let is_between = |time: f64| since < time && time <= at;
+            let is_news = |(name, spells): (&&str, &Vec<Spell<Pod>>)| {
+                let is_submitted = is_between(spells[0].from) && spells[0].was.queued_since > since;
+                let end = spells.iter().find(|spell| spell.was.is_finished || spell.was.leaving_by.is_some());
+                is_submitted || (end.is_some_and(|end| is_between(end.from)) && !was_evicted(name))
+            };
+            !timeline.pods.iter().any(is_news)
+        });
+        report.check("eviction loop", !is_loop, || format!("{} is evicted yet again at {at}", victim.name));
+    }
+}
