@@ -25,7 +25,9 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
         let told = snapshot.memory.last_told.get(name).copied().unwrap_or_default();
         let is_planned =
             snapshot.plan_of(workload).is_some_and(|plan| plan.start <= snapshot.at + quota.reclaim_within);
-        let is_silent = !is_planned && told.starts_with("Resources") && !told.contains(BROKEN_UP);
+        let names_a_cause =
+            !told.starts_with("Resources") || told.contains(BROKEN_UP) || told.contains("host port");
+        let is_silent = !is_planned && !names_a_cause;
         let silent = is_silent.then(|| format!("{name} is within its guarantee, and is only told {told:?}"));
         let both = [weigh(report, "guarantee", name, late), weigh(report, "broken up", name, silent)];
         let in_time = |suspicion| Suspicion { allowed: quota.reclaim_within, ..suspicion };

@@ -67,13 +67,14 @@ impl Search<'_> {
 
     /// The earliest plan before `too_late` that waits for time limits or minimum runtimes, and evicts as well.
     pub fn later(&mut self, too_late: Time) -> Option<PlanWithVictims> {
-        let outcome = if self.shortage.is_none() {
-            self.earliest(too_late)?
-        } else {
-            self.soon(Patience::AfterMinRuntime)?
-        };
-        let is_of_use = !outcome.victims.is_empty() && outcome.plan.begins(self.now) < too_late;
-        is_of_use.then(|| self.with_victims(outcome))
+        let mut outcomes = Vec::from_iter(self.earliest(too_late));
+        if !self.shortage.is_none() {
+            outcomes.extend(self.soon(Patience::AfterMinRuntime));
+        }
+        outcomes.retain(|outcome| !outcome.victims.is_empty() && outcome.plan.begins(self.now) < too_late);
+        let first =
+            outcomes.into_iter().min_by_key(|outcome| (outcome.plan.begins(self.now), outcome.cost))?;
+        Some(self.with_victims(first))
     }
 
     /// Chooses among the victims whatever their grace periods, and then starts as soon as those allow.
@@ -191,7 +192,8 @@ impl Search<'_> {
             attempt.evict(unit, cause.clone());
         }
         // The pools do not know of the victims, so the relief answers for them.
-        let pools = if self.shortage.is_in_pools() { Pools::Ignored } else { Pools::Later { usage, now } };
+        let is_relieved = self.shortage.is_in_pools() && !relief.gone.is_empty();
+        let pools = if is_relieved { Pools::Ignored } else { Pools::Later { usage, now } };
         let mut counts = workload.shapes().flat_map(|(_, count)| (1..=count).rev());
         let plan = workload.place_all(self.cluster, Start::At(start), now, |cluster, member| {
             let pod: &Arc<Pod> = &member.pod;

@@ -113,7 +113,9 @@ impl Dispatcher<'_> {
         let until = plan.begins(self.now.wall);
         let class = plan.position.class;
         let is_recall = victims.iter().any(|victim| matches!(victim.cause, Cause::Recall { .. }));
-        if matches!(class, Class::Guaranteed | Class::Shared) || (is_recall && class == Class::Other) {
+        // A guarantee could put a victim ahead of this workload when it waits again, and it would take its room back.
+        let could_be_passed = is_recall || !self.cluster.teams.is_empty();
+        if could_be_passed && matches!(class, Class::Guaranteed | Class::Shared | Class::Other) {
             plan.position.class = Class::Reclaiming;
             self.cluster.plans.reclaiming.insert(key.clone());
         }
