@@ -102,6 +102,10 @@ fn lets_in(
     is_meant: impl Fn(&Pod) -> bool,
 ) -> bool {
     let Tolerances { lag, longest_wait, .. } = timeline.tolerances;
+    // The pod may have to wait for the longest grace period among the victims.
+    let leaving = timeline.pods.values().flat_map(|spells| between(spells, at, at + lag));
+    let last_gone = leaving.filter_map(|pod| pod.leaving_by).fold(at, f64::max);
+    let longest_wait = longest_wait.max(last_gone - at + 2.0 * lag);
     let (from, until) = (at - lag, at + longest_wait);
     let is_calm = between(&timeline.nodes[node], from, until).all(|node| node.is_open)
         && !timeline.gaps.iter().any(|gap| gap.is_near(at, longest_wait, lag));

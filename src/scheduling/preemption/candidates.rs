@@ -96,7 +96,8 @@ impl<'a> Gathering<'a> {
                         None => add(),
                     };
                     let unit = &units[index];
-                    if unit.is_preemptible || unit.is_outranked || occupant.is_borrower {
+                    let has_ground = unit.is_preemptible || unit.is_outranked || occupant.is_borrower;
+                    if has_ground && unit.evicted_by < occupant.ends {
                         occupant.unit = Some(index);
                     }
                 }

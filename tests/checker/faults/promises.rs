@@ -7,14 +7,14 @@ use super::{History, START, at, faults_of, node, placed, policy, waiting};
 use crate::checker::{PROMISES, Tolerances};
 
 /// A history that breaks the rule, and what mends it.
-struct Case {
-    rule: &'static str,
-    shared: History,
-    broken: History,
-    mended: History,
+pub struct Case {
+    pub rule: &'static str,
+    pub shared: History,
+    pub broken: History,
+    pub mended: History,
 }
 
-fn named(kind: &str, name: &str, fields: Value) -> Object {
+pub fn named(kind: &str, name: &str, fields: Value) -> Object {
     Object(json!({"kind": kind, "metadata": {"name": name}})).with(fields)
 }
 
@@ -22,7 +22,7 @@ fn plan(pod: &str, node: &str, start: i64) -> Object {
     named("Plans", "plans", json!({"plans": [{"pod": pod, "node": node, "start": START + start}]}))
 }
 
-fn told(pod: &str, text: &str) -> Object {
+pub fn told(pod: &str, text: &str) -> Object {
     named("Told", pod, json!({"message": text}))
 }
 
@@ -30,12 +30,12 @@ fn second_node() -> Object {
     node().with(json!({"metadata": {"name": "m"}}))
 }
 
-fn made_at(pod: Object, second: i64) -> Object {
+pub fn made_at(pod: Object, second: i64) -> Object {
     pod.with(json!({"metadata": {"creationTimestamp": at(second)}}))
 }
 
 /// A pod that was made at second 10 is gone by then.
-fn until(pod: Object, second: i64) -> Object {
+pub fn until(pod: Object, second: i64) -> Object {
     pod.grace(0).spec(json!({"activeDeadlineSeconds": second - 10}))
 }
 
@@ -47,15 +47,15 @@ fn in_phase(pod: Object, phase: &str) -> Object {
     pod.with(json!({"status": {"phase": phase}}))
 }
 
-fn leaving(pod: Object, by: i64) -> Object {
+pub fn leaving(pod: Object, by: i64) -> Object {
     pod.with(json!({"metadata": {"deletionTimestamp": at(by)}}))
 }
 
-fn late(name: &str, gpus: i64) -> Object {
+pub fn late(name: &str, gpus: i64) -> Object {
     made_at(waiting("lab", name, gpus), 20)
 }
 
-fn on_n(pod: Object) -> Object {
+pub fn on_n(pod: Object) -> Object {
     pod.spec(json!({"nodeName": "n"}))
 }
 
@@ -251,7 +251,7 @@ fn of_answers() -> Vec<Case> {
 
 #[test]
 fn each_promise_can_be_broken() {
-    let cases = Vec::from_iter([of_room(), of_gangs(), of_answers()].into_iter().flatten());
+    let cases = Vec::from_iter([of_room(), of_gangs(), of_answers(), super::teams::cases()].into_iter().flatten());
     for rule in PROMISES {
         assert!(cases.iter().any(|case| case.rule == rule), "no case breaks {rule}");
     }

@@ -25,6 +25,11 @@ fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(otherwise()) }
 }
 
+/// What the extender tells the scheduler is one sentence, and speaks only of some nodes.
+pub fn is_of_all_nodes(text: &str) -> bool {
+    text.contains(". ")
+}
+
 pub fn check<'a>(
     snapshot: &Snapshot<'_, 'a>,
     pod: &'a Pod,
@@ -121,10 +126,8 @@ impl<'a> Answer<'_, 'a> {
         let is_only_size =
             self.workload.pods.iter().all(|pod| pod.volume.is_none() && pod.selector.is_empty());
         require(!is_only_size || snapshot.could_ever_fit(self.workload), || "it can never fit".into())?;
-        // What the extender tells the scheduler is one sentence, and speaks only of some nodes.
-        let is_of_all_nodes = self.text.contains(". ");
         let is_plain = self.workload.pods.iter().all(|pod| !pod.is_shy) && snapshot.is_owed(self.workload);
-        let is_judged = is_plain && is_of_all_nodes && self.starting.is_empty();
+        let is_judged = is_plain && is_of_all_nodes(self.text) && self.starting.is_empty();
         let has_room = is_judged && snapshot.nodes_now(self.workload, &[]).is_some();
         require(!has_room, || "the nodes have room for it".into())?;
         if self.text.contains(&format!("the node's {GPU};"))

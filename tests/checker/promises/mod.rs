@@ -100,7 +100,9 @@ impl<'a> Promises<'a> {
 
     /// The view already has the change.
     pub fn take_in(&mut self, view: &View<'a>, change: &'a Change, report: &mut Report) {
-        if let Record::Told(text) = &change.record {
+        if let Record::Told(text) = &change.record
+            && answers::is_of_all_nodes(text)
+        {
             self.memory.last_told.insert(&change.name, text);
         }
         match &change.record {

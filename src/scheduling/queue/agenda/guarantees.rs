@@ -4,7 +4,7 @@
 use crate::model::cluster::position::Class;
 use crate::quota::guarantee;
 use crate::scheduling::queue::Dispatcher;
-use crate::scheduling::queue::line::{Line, LineKey};
+use crate::scheduling::queue::line::{Line, LineKey, Unplanned};
 use crate::scheduling::queue::records::Bottleneck;
 use crate::scheduling::queue::records::agenda::Task;
 
@@ -30,6 +30,7 @@ impl Dispatcher<'_> {
         // A guarantee may also have stopped protecting the pods that a line could preempt.
         let depends_on_guarantees = |line: &Line| {
             line.obstacles.guarantee
+                || matches!(line.unplanned, Unplanned::NoWitness { .. })
                 || matches!(line.position.class, Class::Completing | Class::Guaranteed | Class::Shared)
                 || line.sample().priority > self.queue.agenda.lowest_priority
                 || holds_for_long(line)

@@ -29,6 +29,12 @@ pub struct PlanWithVictims {
     pub evict_from: Time,
 }
 
+impl PlanWithVictims {
+    pub fn is_put_off(&self, now: Time) -> bool {
+        self.evict_from > now && !self.victims.is_empty()
+    }
+}
+
 /// The result of one attempt.
 struct Outcome {
     plan: Plan,

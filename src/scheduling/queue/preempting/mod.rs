@@ -42,6 +42,8 @@ struct Scope<'s> {
     only: Option<&'s [Name]>,
     /// A plan whose evictions are put off must start before this time.
     too_late: Time,
+    /// The start of the plan that the workload has, or [`NEVER`].
+    planned_start: Time,
 }
 
 impl Dispatcher<'_> {
@@ -66,11 +68,11 @@ impl Dispatcher<'_> {
         let Some(rights) = self.rights_of(workload) else { return self.give_up_put_off(line, key) };
         let planned_start = self.cluster.plans.get(key).and_then(Plan::later).unwrap_or(NEVER);
         let scope = if was_put_off {
-            Scope { only: None, too_late: NEVER }
+            Scope { only: None, too_late: NEVER, planned_start }
         } else {
             let may_have_plan = !self.is_out_of_reach(workload)
                 && (!workload.is_lone() || !self.has_enough_plans(&self.queue.lines[&line], workload));
-            Scope { only, too_late: if may_have_plan { planned_start } else { self.now.wall } }
+            Scope { only, too_late: if may_have_plan { planned_start } else { self.now.wall }, planned_start }
         };
         let Some(found) = self.find_safe_victims(workload, &rights, scope, obstacles) else {
             return self.give_up_put_off(line, key);
@@ -78,7 +80,7 @@ impl Dispatcher<'_> {
         if !was_put_off && planned_start < found.plan.begins(self.now.wall) {
             return false;
         }
-        if found.evict_from > self.now.wall && !found.victims.is_empty() {
+        if found.is_put_off(self.now.wall) {
             self.put_off(found);
             return true;
         }
@@ -178,7 +180,7 @@ impl Dispatcher<'_> {
 
     pub(super) fn could_preempt(&mut self, workload: &Workload, only: Option<&[Name]>) -> bool {
         let Some(rights) = self.rights_of(workload) else { return false };
-        self.find_victims(workload, &rights, Scope { only, too_late: self.now.wall }).is_some()
+        self.find_victims(workload, &rights, Scope { only, too_late: self.now.wall, planned_start: NEVER }).is_some()
     }
 
     /// `None` if no pod may be evicted for this workload at all.
@@ -218,8 +220,10 @@ impl Dispatcher<'_> {
         let mut search =
             Search { cluster: self.cluster, usage, workload, candidates: &candidates, shortage, now };
         let found = search.at_once();
-        if found.is_none() && has_victims && scope.too_late > now {
-            return search.later(scope.too_late);
+        let start = found.as_ref().map_or(NEVER, |found| found.plan.begins(now));
+        let may_be_bettered = found.as_ref().is_none_or(|found| found.is_put_off(now) || start > scope.planned_start);
+        if may_be_bettered && has_victims && scope.too_late > now {
+            return search.later(scope.too_late.min(start)).or(found);
         }
         found
     }
