@@ -7,9 +7,10 @@ use serde_json::{Value, json};
 
 use super::connection::review::{ask, may_read_ledger};
 use super::connection::snapshot::{Snapshot, load_namespace, snapshot_at};
-use super::connection::{Target, operator_namespace};
+use super::connection::{Target, list_all, operator_namespace};
 use super::output::console::print_stderr;
 use super::output::{Format, Table, number, times};
+use crate::api::GpuQuota;
 use crate::parse::tres::Tres;
 use crate::parse::{Name, Parsed, keyword, quoted};
 use crate::quota::exceeded::{hours, minutes};
@@ -130,11 +131,13 @@ pub async fn run(target: &Target, args: Args, format: Format) -> anyhow::Result<
         snapshot_at(&client, &operator_namespace),
         may_read_ledger(&client, &operator_namespace)
     )?;
+    // An older install has no GpuQuotas, and its view role does not allow them to be listed.
+    let quotas = list_all(&client).await.unwrap_or_default();
     let mut tables = Vec::new();
     if shows_usage && is_admin {
         let query = args.query(target.namespace.as_deref());
         let report = read_usage(&client, &operator_namespace, &mut snapshot, &query).await?;
-        tables.push(usage_table(report, &query, format));
+        tables.push(usage_table(report, &query, &quotas, format));
     } else if shows_usage {
         let namespace = client.default_namespace();
         if target.all_namespaces {
@@ -144,7 +147,7 @@ pub async fn run(target: &Target, args: Args, format: Format) -> anyhow::Result<
         }
         let query = args.query(Some(namespace));
         let report = ask(&client, Question::Usage(query.clone())).await?;
-        tables.push(usage_table(report, &query, format));
+        tables.push(usage_table(report, &query, &quotas, format));
     }
     if shows_reservations {
         let stored = if is_admin {
@@ -173,8 +176,13 @@ async fn read_usage(
     report::usage(client, operator_namespace, &snapshot.cluster, query, snapshot.now).await
 }
 
-/// Also prints the report's warnings.
-fn usage_table(Report { rows, warnings }: Report, query: &Query, format: Format) -> Table {
+/// Also prints the report's warnings. Borrowed time has a column only if there are quotas, or were.
+fn usage_table(
+    Report { rows, warnings }: Report,
+    query: &Query,
+    quotas: &[GpuQuota],
+    format: Format,
+) -> Table {
     for warning in warnings {
         print_stderr(&format!("Warning: {warning}"));
     }
@@ -184,10 +192,16 @@ fn usage_table(Report { rows, warnings }: Report, query: &Query, format: Format)
     }
     let used = if query.in_hours { "usedHours" } else { "usedMinutes" };
     columns.extend(["start", "end", "tres", used, "budget", "left", "promised"]);
-    Table { name: "usage", columns, rows: rows.into_iter().map(|row| usage_cells(row, format)).collect() }
+    let has_borrowed = |row: &Row| row.borrowed.as_ref().is_some_and(|borrowed| borrowed != "0");
+    if !quotas.is_empty() || rows.iter().any(has_borrowed) {
+        columns.push(if query.in_hours { "borrowedHours" } else { "borrowedMinutes" });
+    }
+    let rows = rows.into_iter().map(|row| usage_cells(row, format).into_iter().take(columns.len()).collect());
+    Table { name: "usage", rows: rows.collect(), columns }
 }
 
-fn usage_cells(row: Row, format: Format) -> Value {
+/// The last cell has the borrowed time.
+fn usage_cells(row: Row, format: Format) -> Vec<Value> {
     let mut cells = vec![json!(row.policy), json!(row.who.namespace.as_deref().unwrap_or("(all)"))];
     match &row.who.user {
         Users::Named(user) => cells.push(json!(user)),
@@ -203,8 +217,9 @@ fn usage_cells(row: Row, format: Format) -> Value {
         json!(row.budget.map(number)),
         json!(row.left.map(number)),
         json!(row.promised.map(number)),
+        json!(row.borrowed.map(number)),
     ]);
-    cells.into()
+    cells
 }
 
 /// Lists the reservations that exist, and then the deleted ones, which only the `stored` records still have.

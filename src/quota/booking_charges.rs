@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::booked::AssignedBooking;
+use super::borrowing::Borrowing;
 use super::charge_end;
 use super::charging::{Accountant, ChargedUntil};
 use super::ledger::{self, Counts, Run, shard_of};
@@ -21,6 +22,7 @@ impl Accountant<'_> {
         let cluster = self.cluster;
         let now = self.now;
         let charged_until = self.charged_until;
+        let borrowing = self.usage.borrowing.clone();
         let mut by_policy = HashMap::<&Name, Vec<AssignedBooking>>::new();
         for booking in AssignedBooking::all(cluster) {
             for policy in &booking.grant.charged_to {
@@ -38,6 +40,7 @@ impl Accountant<'_> {
                 policy: &policy.name,
                 limits,
                 usage,
+                borrowing: &borrowing,
                 charged_until,
                 last_pass,
                 now,
@@ -58,6 +61,7 @@ struct Pass<'a> {
     policy: &'a Name,
     limits: &'a Limits,
     usage: &'a mut PolicyUsage,
+    borrowing: &'a Borrowing,
     /// See [`Accountant::charged_until`].
     charged_until: Option<&'a ChargedUntil>,
     last_pass: Time,
@@ -107,7 +111,8 @@ impl Pass<'_> {
         let run = Run { funded_until: None, gone_by, counts: Counts::Charged };
         let from = window.start.max(since);
         if self.now < window.end {
-            let rate = booking.present_rate(self.cluster, self.limits, self.now);
+            let mut rate = booking.present_rate(self.cluster, self.limits, self.now);
+            self.borrowing.add_to(&mut rate, self.cluster, booking.name());
             self.usage.charge(account, key.clone(), &rate, run, from);
             self.open.insert((account.namespace.clone(), key));
             return;

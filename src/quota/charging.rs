@@ -6,6 +6,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
+use super::borrowing::is_borrowed_part;
 use super::charge_end;
 use super::ledger::{self, Counts, key_of, shard_of};
 use super::planned_run::run_under;
@@ -133,6 +134,7 @@ impl Accountant<'_> {
         })
     }
 
+    /// A pod's rate, without what it borrows.
     fn rate(&self, policy: &str, pod: &Pod) -> Rate {
         let node_info = pod.node.as_ref().and_then(|node| self.cluster.node_info(node));
         let node = node_info.map(|node_info| node_info.node.clone()).unwrap_or_default();
@@ -141,13 +143,15 @@ impl Accountant<'_> {
         let Some((known, _)) = policy_usage.and_then(|policy_usage| policy_usage.run_of(pod)) else {
             return rate::of(self.cluster, pod, &node, limits);
         };
+        let mut known = known.clone();
+        known.retain(|tres, _| !is_borrowed_part(tres));
         if let Some(limits) = limits
             && node.health != Health::Absent
         {
-            return rate::updated(self.cluster, pod, &node, limits, known);
+            return rate::updated(self.cluster, pod, &node, limits, &known);
         }
         // With the pod's node or the policy gone, the rate that we have is the best that we know.
-        known.clone()
+        known
     }
 
     /// The time up to which the pod's shard has recorded everything. It is 0 for a shard that was never
@@ -161,7 +165,8 @@ impl Accountant<'_> {
 
     /// Makes sure that a bound pod is being charged, and returns its rate.
     fn charge(&mut self, policy: &Name, pod: &Arc<Pod>) -> Rate {
-        let rate = self.rate(policy, pod);
+        let mut rate = self.rate(policy, pod);
+        self.usage.borrowing.add_to(&mut rate, self.cluster, &pod.uid);
         let from = self.charge_start(policy, pod);
         let run = run_under(self.cluster, policy, pod, self.now);
         self.of_policy(policy).charge_pod(pod, &rate, run, from);

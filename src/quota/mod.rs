@@ -10,11 +10,13 @@
 //! - [`check`] says whether a pod is within its limits, given the [`budget`] and the pods that are [`waiting`] ahead
 //!   of it. [`exceeded`] puts a refusal into words.
 //! - [`spending`] says when budgets run out.
-//! - [`guarantee`] says whether a pod would take what another team is guaranteed.
+//! - [`guarantee`] says whether a pod would take what another team is guaranteed, and [`borrowing`] which pods are
+//!   beyond their own team's guarantee.
 
 pub mod accounts;
 pub(crate) mod booked;
 mod booking_charges;
+pub(crate) mod borrowing;
 pub(crate) mod budget;
 pub(crate) mod charge_end;
 pub(crate) mod charging;

@@ -15,6 +15,7 @@ use crate::parse::Name;
 use crate::parse::time::{self, DAY, Time};
 use crate::parse::tres::Tres;
 use crate::quota::accounts::{ByAccount, Columns};
+use crate::quota::borrowing::is_counted_as_borrowed;
 use crate::quota::history::{self, RecordId, Span};
 use crate::quota::ledger::version1::{self, UndatedSpan};
 use crate::quota::rate::is_counted;
@@ -27,8 +28,38 @@ pub struct Sum<'a> {
     from: Date,
     to: Date,
     /// For each policy and row, the TRES-seconds of each TRES that is asked for.
-    used: BTreeMap<Name, BTreeMap<Who, Vec<i128>>>,
+    used: BTreeMap<Name, BTreeMap<Who, Vec<Total>>>,
     warnings: BTreeSet<String>,
+}
+
+/// The TRES-seconds of one row.
+#[derive(Clone, Default)]
+struct Total {
+    used: i128,
+    borrowed: i128,
+}
+
+/// The indices of the columns that make up a [`Total`]. For example, `gpu:a100` has a column for each type of A100.
+struct Sources {
+    used: Vec<usize>,
+    borrowed: Vec<usize>,
+}
+
+impl Sources {
+    fn of(cluster: &Cluster, columns: &Columns, tres: &Tres) -> Self {
+        let indices = |counts: fn(&Cluster, &Tres, &Tres) -> bool| {
+            (0..columns.tres.len()).filter(|&index| counts(cluster, tres, &columns.tres[index])).collect()
+        };
+        Self { used: indices(is_counted), borrowed: indices(is_counted_as_borrowed) }
+    }
+
+    fn add_to(&self, total: &mut Total, amounts: &[i128]) {
+        let add = |sum: i128, indices: &[usize]| {
+            indices.iter().filter_map(|&index| amounts.get(index).copied()).fold(sum, i128::saturating_add)
+        };
+        total.used = add(total.used, &self.used);
+        total.borrowed = add(total.borrowed, &self.borrowed);
+    }
 }
 
 /// Adds up what the ledgers have of the span, and names the history's records that are still to be added.
@@ -116,16 +147,13 @@ impl Sum<'_> {
 
     pub fn add(&mut self, policy: &Name, used: &Columns) {
         let asked_for = self.query.tres_of(self.cluster, policy);
-        let columns_by_tres: Vec<_> =
-            asked_for.iter().map(|tres| counted_columns(self.cluster, used, tres)).collect();
+        let sources: Vec<_> = asked_for.iter().map(|tres| Sources::of(self.cluster, used, tres)).collect();
         let by_who = self.used.entry(policy.clone()).or_default();
         for row in used.iter() {
             let Some(who) = self.query.who(row.namespace, row.user) else { continue };
-            let sums = by_who.entry(who).or_insert_with(|| vec![0; asked_for.len()]);
-            for (sum, columns) in sums.iter_mut().zip(&columns_by_tres) {
-                for &amount in columns.iter().filter_map(|&column| row.used.get(column)) {
-                    *sum = sum.saturating_add(amount);
-                }
+            let totals = by_who.entry(who).or_insert_with(|| vec![Total::default(); asked_for.len()]);
+            for (total, sources) in totals.iter_mut().zip(&sources) {
+                sources.add_to(total, row.used);
             }
         }
     }
@@ -137,22 +165,18 @@ impl Sum<'_> {
             let start = self.query.from.and_then(|day| periods.start_of(day));
             let end = self.query.to.and_then(|day| periods.end_of(day));
             for (index, tres) in self.query.tres_of(self.cluster, policy).iter().enumerate() {
-                rows.extend(by_who.iter().map(|(who, used)| Row {
+                rows.extend(by_who.iter().map(|(who, totals)| Row {
                     policy: policy.clone(),
                     who: who.clone(),
                     start,
                     end,
                     tres: tres.to_string(),
-                    used: self.query.show(tres, used[index]),
+                    used: self.query.show(tres, totals[index].used),
+                    borrowed: self.query.show_borrowed(tres, totals[index].borrowed),
                     ..Row::default()
                 }));
             }
         }
         Report { rows, warnings: self.warnings }
     }
-}
-
-/// The indices of the columns that count as this TRES. For example, `gpu:a100` has a column for each type of A100.
-fn counted_columns(cluster: &Cluster, used: &Columns, tres: &Tres) -> Vec<usize> {
-    (0..used.tres.len()).filter(|&column| is_counted(cluster, tres, &used.tres[column])).collect()
 }

@@ -15,6 +15,7 @@ use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 use crate::parse::tres::Tres;
 use crate::quota::booked::AssignedBooking;
+use crate::quota::borrowing::borrowed_in;
 use crate::quota::ledger::period::Period;
 use crate::quota::ledger::{self, Shard};
 use crate::quota::rate::Sums;
@@ -251,6 +252,7 @@ impl Table<'_> {
                     budget: budget.as_ref().map(|budget| show(budget.budget)),
                     left: budget.map(|budget| show(budget.left())),
                     promised: promised.map(show),
+                    borrowed: self.query.show_borrowed(tres, borrowed_in(self.cluster, &sums.used, tres)),
                 });
             }
         }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::rows::{Users, Who};
 use crate::model::cluster::Cluster;
 use crate::model::policy::Policy;
+use crate::model::teams::quota::can_be_guaranteed;
 use crate::parse::Name;
 use crate::parse::tres::Tres;
 use crate::quota::exceeded::{hours, minutes};
@@ -83,5 +84,9 @@ impl Query {
     /// Prints TRES-seconds in the unit that is asked for.
     pub(super) fn show(&self, tres: &Tres, seconds: i128) -> String {
         if self.in_hours { hours(tres, seconds) } else { minutes(tres, seconds) }
+    }
+
+    pub(super) fn show_borrowed(&self, tres: &Tres, seconds: i128) -> Option<String> {
+        can_be_guaranteed(tres).then(|| self.show(tres, seconds))
     }
 }

@@ -37,6 +37,8 @@ pub struct Row {
     pub budget: Option<String>,
     pub left: Option<String>,
     pub promised: Option<String>,
+    /// The part of `used` that was beyond the team's guarantee. `None` for a TRES that cannot be guaranteed.
+    pub borrowed: Option<String>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]

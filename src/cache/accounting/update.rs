@@ -1,8 +1,12 @@
 //! Brings the whole usage up to date: with the shards of the ledger that were read or deleted, and with the clock.
 
+use std::sync::Arc;
+
 use crate::cache::ledger_store::IncomingShard;
 use crate::cache::{Cache, UnrecordedEnd};
 use crate::model::policy::Policy;
+use crate::parse::Name;
+use crate::quota::borrowing::Borrowing;
 use crate::quota::charging::{Accountant, ChargedUntil};
 use crate::quota::ledger::SHARDS;
 
@@ -18,21 +22,25 @@ impl Cache {
             self.ledgers.take_incoming(|policy| self.usage.knows_periods_of(&self.cluster, policy));
         let has_read_shards = !self.usage.is_loaded || !incoming.is_empty();
         self.usage.is_loaded = true;
+        let now = self.now.wall;
+        let is_new_second = self.usage_updated_at != now;
+        self.usage_updated_at = now;
+        let borrowers = if is_new_second || has_read_shards { self.update_borrowing() } else { Vec::new() };
         if has_read_shards {
             let charged_until = self.adopt(incoming);
             self.catch_up(&charged_until);
         }
         self.reset_deleted_shards();
+        for uid in &borrowers {
+            self.account(uid, None);
+        }
 
-        let now = self.now.wall;
         let are_bookings_due = self.bookings_charged_at < now;
         self.bookings_charged_at = now;
         if are_bookings_due {
             self.charge_bookings();
         }
 
-        let is_new_second = self.usage_updated_at != now;
-        self.usage_updated_at = now;
         if !is_new_second && !has_read_shards {
             return;
         }
@@ -47,6 +55,23 @@ impl Cache {
                 policy_usage.count_draws(&self.cluster, limits);
             }
         }
+    }
+
+    /// Works out afresh who borrows. Returns the UIDs of the pods whose rates that changes.
+    fn update_borrowing(&mut self) -> Vec<Name> {
+        let is_recorded = self.cluster.policies().any(|policy| policy.limits().is_some());
+        let mut borrowing = Borrowing::default();
+        if is_recorded && !self.cluster.teams.quotas.is_empty() {
+            self.count_teams();
+            if self.usage.borrowing.is_up_to_date(&self.cluster) {
+                return Vec::new();
+            }
+            borrowing = Borrowing::of(&self.cluster, self.now.wall);
+        }
+        let mut changed = borrowing.changes_since(&self.usage.borrowing);
+        changed.retain(|key| self.pods.contains_key(key));
+        self.usage.borrowing = Arc::new(borrowing);
+        changed
     }
 
     /// Merges shards that were read into the usage. Returns the time up to which each shard has charged its

@@ -29,14 +29,16 @@ impl Cluster {
         gang.and_then(|gang| gang.largest_needed()).map_or(pod, |largest| largest)
     }
 
+    /// Whether a waiting pod names a reservation that is not over.
+    pub fn waits_for_reservation(&self, pod: &Pod, now: Time) -> bool {
+        let named = pod.constraints().reservation.as_ref().and_then(|name| self.reservation(name));
+        named.is_some_and(|entry| entry.next_window(now).is_some())
+    }
+
     /// What the workload of a waiting pod would hold of each stock that could be its leading one. A gang is taken to
     /// ask for the same type as its largest pod. A pod that waits for its reservation asks for nothing of its team's.
     pub fn stakes_asked_by(&self, pod: &Pod, now: Time) -> Vec<Stake> {
-        if self.teams.is_empty() || !pod.governed {
-            return Vec::new();
-        }
-        let named = pod.constraints().reservation.as_ref().and_then(|name| self.reservation(name));
-        if named.is_some_and(|entry| entry.next_window(now).is_some()) {
+        if self.teams.is_empty() || !pod.governed || self.waits_for_reservation(pod, now) {
             return Vec::new();
         }
         let gang = self.gangs.of(pod).filter(|gang| gang.lead().is_some());

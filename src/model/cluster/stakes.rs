@@ -25,6 +25,46 @@ pub enum Numbering {
     New,
 }
 
+/// What a team answers for. The pods that run in a GpuBooking are part of that booking.
+#[derive(Clone, Copy)]
+pub enum Holder<'a> {
+    Pod(&'a Pod),
+    Booking { entry: &'a ReservationInfo, namespace: &'a Name },
+}
+
+impl<'a> Holder<'a> {
+    /// `None` for a GpuReservation, which no team answers for.
+    fn booking(entry: &'a ReservationInfo) -> Option<Self> {
+        Some(Self::Booking { entry, namespace: &entry.reservation.grant.as_ref()?.namespace })
+    }
+
+    /// A pod's UID, or a booking's name with its namespace.
+    pub fn key(self) -> &'a Name {
+        match self {
+            Self::Pod(pod) => &pod.uid,
+            Self::Booking { entry, .. } => &entry.reservation.name,
+        }
+    }
+
+    pub fn namespace(self) -> &'a Name {
+        match self {
+            Self::Pod(pod) => &pod.namespace,
+            Self::Booking { namespace, .. } => namespace,
+        }
+    }
+
+    pub fn is_preemptible(self) -> bool {
+        matches!(self, Self::Pod(pod) if pod.traits.preemptible)
+    }
+}
+
+/// Who has how much of one resource on one node.
+pub struct Holders<'a> {
+    pub of_teams: Vec<(Holder<'a>, i64)>,
+    /// What GpuReservations and ungoverned pods have.
+    pub withheld: i64,
+}
+
 impl Cluster {
     /// Brings the teams' sums up to date.
     pub fn count_teams(&mut self, now: Time) -> Numbering {
@@ -103,11 +143,50 @@ impl Cluster {
         Arc::make_mut(&mut self.teams.sums).apportion(&self.teams.tree);
     }
 
-    fn part_of(&self, node_info: &NodeInfo, now: Time) -> NodePart {
+    /// The pods that are on a node or approved for it, in the order that [`Self::holders`] needs.
+    pub fn pods_that_hold<'a>(&'a self, node_info: &'a NodeInfo, now: Time) -> Vec<TimedPod<'a>> {
         let mut pods: Vec<_> =
             self.timed_pods(node_info, now).filter(|timed| timed.state != PodState::Nominated).collect();
         // A GPU that pods share counts for the first of them, which should be one that stays.
         pods.sort_by_key(|timed| timed.pod.traits.preemptible);
+        pods
+    }
+
+    pub fn holders<'a>(
+        &'a self,
+        node_info: &'a NodeInfo,
+        pods: &[TimedPod<'a>],
+        resource: &'a Name,
+        now: Time,
+    ) -> Holders<'a> {
+        let mut holders = Holders { of_teams: Vec::new(), withheld: 0 };
+        let mut tally = Tally::new(resource);
+        let mut reserved = BTreeMap::<&Name, i64>::new();
+        for timed in pods {
+            let amount = tally.add(timed.pod);
+            if let Some(entry) = timed.owner_of {
+                *reserved.entry(&entry.reservation.name).or_default() += amount;
+            } else if !timed.pod.governed {
+                holders.withheld += amount;
+            } else if amount > 0 {
+                holders.of_teams.push((Holder::Pod(timed.pod), amount));
+            }
+        }
+        for hold in node_info.holds().iter().filter(|hold| hold.is_open(now)) {
+            let amount = reserved.entry(&hold.reservation.name).or_default();
+            *amount = hold.amounts.get(resource).max(*amount);
+        }
+        for (name, amount) in reserved {
+            match self.reservation(name).and_then(Holder::booking) {
+                Some(holder) => holders.of_teams.push((holder, amount)),
+                None => holders.withheld += amount,
+            }
+        }
+        holders
+    }
+
+    fn part_of(&self, node_info: &NodeInfo, now: Time) -> NodePart {
+        let pods = self.pods_that_hold(node_info, now);
         let mut part = NodePart { capacity: Vec::new(), placed: Vec::new(), valid_until: NEVER };
         for (stock, resource) in self.teams.stocks.on(&node_info.node.name) {
             self.count_stock(&mut part, node_info, &pods, (*stock, resource), now);
@@ -130,28 +209,16 @@ impl Cluster {
         now: Time,
     ) {
         let first_placed = part.placed.len();
-        let mut tally = Tally::new(resource);
-        let mut withheld = 0;
-        let mut reserved = BTreeMap::<&Name, i64>::new();
-        for timed in pods {
-            let amount = tally.add(timed.pod);
-            if let Some(entry) = timed.owner_of {
-                *reserved.entry(&entry.reservation.name).or_default() += amount;
-            } else if !timed.pod.governed {
-                withheld += amount;
-            } else if amount > 0 {
-                part.placed.push(self.placed(timed.pod, node_info, stock, amount, now));
-            }
-        }
-        for hold in node_info.holds().iter().filter(|hold| hold.is_open(now)) {
-            let amount = reserved.entry(&hold.reservation.name).or_default();
-            *amount = hold.amounts.get(resource).max(*amount);
-        }
-        for (name, amount) in reserved {
-            match self.reservation(name).and_then(|entry| self.open_booking(entry, stock, amount, now)) {
-                Some(placed) => part.placed.push(placed),
-                None => withheld += amount,
-            }
+        let Holders { of_teams, withheld } = self.holders(node_info, pods, resource, now);
+        for (holder, amount) in of_teams {
+            part.placed.push(match holder {
+                Holder::Pod(pod) => self.placed(pod, node_info, stock, amount, now),
+                Holder::Booking { entry, namespace } => Placed {
+                    stake: self.firm_stake(namespace, stock, amount),
+                    until: entry.next_window(now).map_or(now, |window| window.released),
+                    is_leaving: false,
+                },
+            });
         }
         // What is closed to new pods still serves the pods that are there for good.
         let open =
@@ -170,19 +237,6 @@ impl Cluster {
         let is_spared = !stake.is_firm && evictable_from > now;
         let until = if is_spared { evictable_from.min(pod.gone_by(now)) } else { pod.gone_by(now) };
         Placed { stake, until, is_leaving: pod.deletion_timestamp.is_some() }
-    }
-
-    /// `None` for a GpuReservation, which no team answers for.
-    fn open_booking(
-        &self,
-        entry: &ReservationInfo,
-        stock: StockId,
-        amount: i64,
-        now: Time,
-    ) -> Option<Placed> {
-        let grant = entry.reservation.grant.as_ref()?;
-        let until = entry.next_window(now).map_or(now, |window| window.released);
-        Some(Placed { stake: self.firm_stake(&grant.namespace, stock, amount), until, is_leaving: false })
     }
 
     /// A stake that nobody can get back.

@@ -17,7 +17,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::stake::Stake;
-use self::stocks::{StockId, Stocks};
+use self::stocks::{Devices, StockId, Stocks};
 use self::sums::Sums;
 use self::tree::{Quotas, TeamId, Tree};
 use super::reservation::schedule::Schedule;
@@ -59,6 +59,14 @@ impl Teams {
     /// Whether no guarantee is in force, so that no rule about teams applies.
     pub fn is_empty(&self) -> bool {
         self.stocks.list.is_empty()
+    }
+
+    /// The team's guarantee that is in force.
+    pub fn guaranteed(&self, team: TeamId, devices: Devices) -> i64 {
+        match devices {
+            Devices::Stock(stock) => self.sums.by_stock[stock].guaranteed[team],
+            Devices::Unowned(_) => 0,
+        }
     }
 
     /// A stock's name as the team's quota spells it.

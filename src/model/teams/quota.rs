@@ -65,9 +65,13 @@ impl Quota {
     }
 }
 
-fn guaranteed_amount(tres: &Tres, text: &str) -> Parsed<i64> {
+pub fn can_be_guaranteed(tres: &Tres) -> bool {
     let is_built_in = tres.is_resource() && !is_extended(&tres.name);
-    if is_built_in || tres.is_pods() || tres.name == BILLING {
+    !is_built_in && !tres.is_pods() && tres.name != BILLING
+}
+
+fn guaranteed_amount(tres: &Tres, text: &str) -> Parsed<i64> {
+    if !can_be_guaranteed(tres) {
         return Err(
             "only GPUs and other GRES can be guaranteed; to cap this, use a GresPolicy's grpTres".into()
         );

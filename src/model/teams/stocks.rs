@@ -14,6 +14,13 @@ use crate::parse::{Name, is_same_name};
 /// An index into the stocks.
 pub type StockId = usize;
 
+/// What a team can use: a stock, or GPUs that no guarantee names, by their [label](Gpu::label).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Devices<'a> {
+    Stock(StockId),
+    Unowned(&'a str),
+}
+
 /// One sort of device that some nodes have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Variety {
@@ -41,6 +48,11 @@ impl Stock {
 
     pub fn is_gpu(&self) -> bool {
         self.name().is_gpu() || self.varieties.iter().any(|variety| variety.gpu.is_some())
+    }
+
+    /// Whether the two are types of the same GRES.
+    fn is_same_gres(&self, other: &Self) -> bool {
+        (self.is_gpu() && other.is_gpu()) || self.name().name == other.name().name
     }
 
     pub fn is_on_no_node(&self) -> bool {
@@ -156,20 +168,52 @@ impl Stocks {
         self.on_nodes.get(node).map_or(&[], Vec::as_slice)
     }
 
+    /// Like [`Self::on`], with the node's GPUs that are in no stock.
+    pub fn devices_on<'a>(&'a self, node: &'a Node) -> impl Iterator<Item = (Devices<'a>, &'a Name)> {
+        let owned = self.on(&node.name);
+        let unowned =
+            node.gpus.iter().filter(|gpu| owned.iter().all(|(_, resource)| *resource != gpu.resource));
+        let owned = owned.iter().map(|(stock, resource)| (Devices::Stock(*stock), resource));
+        owned.chain(unowned.map(|gpu| (Devices::Unowned(gpu.label()), &gpu.resource)))
+    }
+
+    /// What a waiting pod asks for, with each GRES under one type. Of the types that suit the pod, that is the first
+    /// of which its team has a `guarantee`, or else the first of all.
+    pub fn asked_once_by(&self, pod: &Pod, guarantee: &[i64]) -> Vec<(Devices<'_>, i64)> {
+        let mut suitable: Vec<_> = self.list.iter().map(|stock| stock.asked_by(pod)).enumerate().collect();
+        suitable.retain(|&(_, amount)| amount > 0);
+        suitable.sort_by_key(|&(id, _)| guarantee[id] == 0);
+        let mut chosen = Vec::<&Stock>::new();
+        let mut asked = Vec::new();
+        for (id, amount) in suitable {
+            if !chosen.iter().any(|stock| stock.is_same_gres(&self.list[id])) {
+                chosen.push(&self.list[id]);
+                asked.push((Devices::Stock(id), amount));
+            }
+        }
+        if !chosen.iter().any(|stock| stock.is_gpu())
+            && let Some(gpu) = self.unowned_gpu_for(pod)
+        {
+            asked.push((Devices::Unowned(gpu.label()), pod.amounts.get(&gpu.resource)));
+        }
+        asked
+    }
+
     /// The stocks that could be a waiting pod's *leading* stock, each with the pod's amount. A pod's guarantee is
     /// judged by one stock alone: its GPUs, or else the first other GRES that it asks for.
     pub fn leading_for<'a>(&'a self, pod: &'a Pod) -> impl Iterator<Item = (StockId, i64)> + 'a {
         let asked = self.list.iter().map(|stock| stock.asked_by(pod)).enumerate();
         let mut asked = asked.filter(|&(_, amount)| amount > 0).peekable();
         let first = asked.peek().map(|&(id, _)| &self.list[id]);
-        let is_same_gres = |one: &Stock, other: &Stock| {
-            (one.is_gpu() && other.is_gpu()) || one.name().name == other.name().name
-        };
-        asked.filter(move |&(id, _)| first.is_some_and(|first| is_same_gres(first, &self.list[id])))
+        asked.filter(move |&(id, _)| first.is_some_and(|first| first.is_same_gres(&self.list[id])))
     }
 
     /// Whether a waiting pod could get GPUs that no guarantee names.
     pub fn has_unowned_gpus_for(&self, pod: &Pod) -> bool {
-        self.unowned_gpus.iter().any(|gpu| pod.amounts.has(&gpu.resource) && is_of_asked_type(gpu, pod))
+        self.unowned_gpu_for(pod).is_some()
+    }
+
+    fn unowned_gpu_for(&self, pod: &Pod) -> Option<&Gpu> {
+        self.unowned_gpus.iter().find(|gpu| pod.amounts.has(&gpu.resource) && is_of_asked_type(gpu, pod))
     }
 }

@@ -11,6 +11,7 @@ use crate::model::policy::limits::Limits;
 use crate::model::policy::pools::Per;
 use crate::parse::Name;
 use crate::parse::tres::{BILLING, Tres};
+use crate::quota::borrowing::is_borrowed_part;
 use crate::quota::exceeded::{amount, minutes};
 use crate::quota::rate::Sums;
 use crate::quota::usage::{PolicyUsage, PoolUsage};
@@ -71,6 +72,6 @@ fn show_sums(
 ) -> BTreeMap<String, String> {
     let untyped =
         sums.0.keys().filter(|tres| tres.kind.is_none() && (tres.name != BILLING || limits.has_weights()));
-    let shown = untyped.chain(pooled_tres(limits));
+    let shown = untyped.filter(|tres| !is_borrowed_part(tres)).chain(pooled_tres(limits));
     shown.map(|tres| (tres.to_string(), show(tres, sums.get(cluster, tres)))).collect()
 }

@@ -1,6 +1,7 @@
 //! The usage of every policy.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::policy_index::PolicyIndex;
 use super::policy_usage::PolicyUsage;
@@ -9,6 +10,7 @@ use crate::model::policy::Policy;
 use crate::model::policy::limits::Limits;
 use crate::model::policy::pools::PoolId;
 use crate::parse::Name;
+use crate::quota::borrowing::Borrowing;
 
 #[derive(Clone, Debug, Default)]
 pub struct Usage {
@@ -17,6 +19,8 @@ pub struct Usage {
     /// The usage of each policy, by name. It is kept after the policy is deleted.
     pub by_policy: BTreeMap<Name, PolicyUsage>,
     pub index: PolicyIndex,
+    /// What the rates count as borrowed.
+    pub borrowing: Arc<Borrowing>,
 }
 
 pub struct LimitedPolicy<'a> {

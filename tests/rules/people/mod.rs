@@ -1,5 +1,6 @@
 //! Users: whose a pod is, their limits, and their usage.
 
+mod borrowed;
 mod history;
 mod limits;
 mod sums;

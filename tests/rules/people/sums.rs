@@ -53,7 +53,7 @@ struct Run {
 }
 
 /// Moves finished days to the history, as the leader does before it stores the shards.
-fn record_days(lab: &mut Lab, history: &mut BTreeMap<RecordId, String>) {
+pub fn record_days(lab: &mut Lab, history: &mut BTreeMap<RecordId, String>) {
     loop {
         let usage = &lab.world.cache.usage().by_policy["b"];
         let finished = |shard: &Shard| {

@@ -327,3 +327,17 @@ fn monthly_keeps_the_weekday_and_the_week() {
         ["2027-01-12T08:00:00Z", "2027-02-09T08:00:00Z", "2027-03-09T08:00:00Z", "2027-04-13T07:00:00Z"]
     );
 }
+
+#[test]
+fn a_booking_fills_its_teams_guarantee_and_the_rest_of_it_is_borrowed_time() {
+    let mut world = allowing(json!({}), json!({"grpTresMins": {"gpu": 1000}, "whenSpent": "Evict"}));
+    let quota = build::quota("lab", json!({"namespaces": ["lab"], "guarantee": {"gpu": 4}}));
+    world.cache.apply_quota(&from_value(quota).unwrap());
+    world.wait(1);
+    book(&mut world, "ada", "lab/talk", gpus(6, MINUTE, 10 * MINUTE)).unwrap();
+    world.wait(MINUTE - 1);
+    world.wait(HOUR);
+    let shard = world.cache.usage().by_policy["b"].shards.values().next().unwrap();
+    let used = json!(shard.period.used["lab"]);
+    assert_eq!([&used["gpu"], &used["borrowed+gpu"]], [6 * 600, 2 * 600]);
+}
