@@ -56,6 +56,10 @@ pub struct GpuQuotaSpec {
     pub reclaim_within: Option<Scalar>,
 }
 
+/// The types of a quota's conditions.
+pub const READY: &str = "Ready";
+pub const FULLY_GUARANTEED: &str = "FullyGuaranteed";
+
 /// Amounts by the names in the guarantees.
 pub type Amounts = BTreeMap<String, String>;
 
@@ -85,4 +89,11 @@ pub struct QuotaStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 8), extend("x-kubernetes-list-type" = "map", "x-kubernetes-list-map-keys" = ["type"]))]
     pub conditions: Vec<Condition>,
+}
+
+impl QuotaStatus {
+    /// Whether it was written for this generation of the spec.
+    pub fn is_for(&self, generation: i64) -> bool {
+        self.conditions.first().is_some_and(|condition| condition.observed_generation == Some(generation))
+    }
 }

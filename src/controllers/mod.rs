@@ -48,6 +48,7 @@ pub async fn run(ctx: Arc<Context>) {
     tasks.spawn(drive::<accounting::ledger::Ledger>(ctx.clone()));
     tasks.spawn(drive::<accounting::history::History>(ctx.clone()));
     tasks.spawn(drive::<accounting::records::Records>(ctx.clone()));
+    tasks.spawn(drive::<accounting::quotas::Quotas>(ctx.clone()));
     tasks.spawn(drive::<timed_out::TimedOut>(ctx.clone()));
     tasks.spawn(drive::<stray_claims::StrayClaims>(ctx.clone()));
     tasks.spawn(drive::<scheduler_health::SchedulerHealth>(ctx.clone()));

@@ -16,7 +16,9 @@ use super::connection::snapshot::rules_and_nodes;
 use super::connection::{INSTALL, Target, list_all, operator_namespace};
 use super::output::Table;
 use super::output::console::describe;
-use crate::api::{GpuBooking, GpuReservation, GresPolicy, TieredResource, keys};
+use super::quota::problems;
+use crate::api::quota::READY;
+use crate::api::{GpuBooking, GpuQuota, GpuReservation, GresPolicy, TieredResource, keys};
 use crate::model::cluster::Cluster;
 use crate::model::gpu::Gpu;
 use crate::model::node::Node;
@@ -43,6 +45,7 @@ pub async fn run(target: &Target) -> anyhow::Result<Findings> {
         ("Scheduler version", scheduler_version(client, &namespace, &version).await),
         ("GPUs", required(&cluster).and_then(gpus)),
         ("DRA", required(&cluster).and_then(dra)),
+        ("Quotas", quotas(client).await),
     ];
     let mut rows = Vec::new();
     let mut failures = 0;
@@ -65,19 +68,42 @@ fn required<T>(outcome: &anyhow::Result<T>) -> anyhow::Result<&T> {
 }
 
 async fn crds(client: &Client) -> anyhow::Result<String> {
-    let (reservations, bookings, policies, tiered) = tokio::try_join!(
+    let (reservations, bookings, policies, quotas, tiered) = tokio::try_join!(
         list_all::<GpuReservation>(client),
         list_all::<GpuBooking>(client),
         list_all::<GresPolicy>(client),
+        list_all::<GpuQuota>(client),
         list_all::<TieredResource>(client)
     )?;
     Ok(format!(
-        "{} GpuReservation, {} GpuBooking, {} GresPolicy, {} TieredResource",
+        "{} GpuReservation, {} GpuBooking, {} GresPolicy, {} GpuQuota, {} TieredResource",
         reservations.len(),
         bookings.len(),
         policies.len(),
+        quotas.len(),
         tiered.len()
     ))
+}
+
+/// A guarantee that has shrunk is no failure, since a reservation may rightly cause that.
+async fn quotas(client: &Client) -> anyhow::Result<String> {
+    let quotas = list_all::<GpuQuota>(client).await?;
+    let mut not_ready = Vec::new();
+    let mut shrunk = Vec::new();
+    for quota in &quotas {
+        let Some(problem) = problems(quota).into_iter().next() else { continue };
+        let list = if problem.condition == READY { &mut not_ready } else { &mut shrunk };
+        list.push(format!("{} ({})", quota.name_any(), problem.reason));
+    }
+    ensure!(not_ready.is_empty(), "not Ready: {}; kubectl gres quota says why", listed(&not_ready));
+    if quotas.is_empty() {
+        return Ok("none".into());
+    }
+    let mut detail = format!("{} in force", quotas.len());
+    if !shrunk.is_empty() {
+        detail += &format!("; shrunk: {}", listed(shrunk));
+    }
+    Ok(detail)
 }
 
 async fn webhooks(client: &Client) -> anyhow::Result<String> {

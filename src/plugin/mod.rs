@@ -10,6 +10,7 @@ mod info;
 mod output;
 mod pod_display;
 mod queue;
+mod quota;
 mod report;
 mod reserve;
 #[expect(
@@ -102,6 +103,7 @@ async fn run_command(Args { command, output, target }: Args, text: &mut String) 
         Command::Timeline { by, span } => timeline::run(&target, by, span, output).await?,
         Command::Report(args) => output::tables(&report::run(&target, args, output).await?, output)?,
         Command::Budget => output::tables(&budget::run(&target, output).await?, output)?,
+        Command::Quota => output::tables(&quota::run(&target, output).await?, output)?,
         Command::Import { files } => {
             anyhow::ensure!(matches!(output, Format::Text | Format::Yaml), "import prints only YAML");
             import::run(&files)?

@@ -5,6 +5,7 @@ pub(crate) mod condition;
 pub(crate) mod occupancy;
 pub(crate) mod pod_record;
 pub(crate) mod policy;
+pub(crate) mod quota;
 pub mod reservation;
 pub(crate) mod reservation_use;
 pub mod summary;

@@ -18,4 +18,5 @@ mod queue;
 mod sandbox;
 mod slurm;
 mod stories;
+mod teams;
 mod workloads;

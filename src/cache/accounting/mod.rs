@@ -3,6 +3,7 @@
 mod charges;
 pub(super) mod pace;
 pub mod policy_statuses;
+pub mod quota_statuses;
 mod storage;
 mod update;
 

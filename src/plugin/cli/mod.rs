@@ -101,6 +101,9 @@ pub enum Command {
     /// Your limits and budgets in a namespace, and your standing in fair share, like sshare
     #[command(after_help = "Example:\n  kubectl gres budget -n physics")]
     Budget,
+    /// The tree of GpuQuotas: what each team is guaranteed, uses, borrows, lends and waits for
+    #[command(after_help = "Examples:\n  kubectl gres quota\n  kubectl gres quota -n physics -o wide")]
+    Quota,
     /// Print manifests for Slurm's configuration. It needs no cluster
     #[command(
         after_help = "Example:\n  kubectl gres import slurm.conf gres.conf cluster.cfg qos.txt reservations.txt > site.yaml"

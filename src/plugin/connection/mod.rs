@@ -34,7 +34,7 @@ pub struct Target {
     /// A group to act as. It can be repeated, and needs --as
     #[arg(long = "as-group", global = true, value_name = "GROUP", requires = "user")]
     pub groups: Vec<String>,
-    /// The namespace of the pods, or of the usage to report
+    /// The namespace of the pods, or of the usage or the quota to show
     #[arg(short, long, global = true)]
     pub namespace: Option<String>,
     /// Pods of every namespace

@@ -139,7 +139,7 @@ pub fn document(
         Format::Text | Format::Wide => text(),
         Format::Json => serde_json::to_string_pretty(value)? + "\n",
         Format::Yaml => serde_saphyr::to_string(value)?,
-        Format::Csv => bail!("-o csv is for report, budget, info and queue"),
+        Format::Csv => bail!("-o csv is for report, budget, quota, info and queue"),
         Format::Html => bail!("-o html is for timeline"),
     })
 }

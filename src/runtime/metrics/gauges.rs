@@ -13,6 +13,7 @@ use crate::parse::tres::{self, Tres};
 use crate::quota::spending::{self, BudgetUse};
 use crate::quota::usage::{LimitedPolicy, Usage};
 use crate::status::occupancy::{self, Gpus};
+use crate::status::quota::figures::Figures;
 use crate::status::reservation::assess;
 
 /// The most series of each metric that has a namespace's name.
@@ -45,6 +46,7 @@ pub fn read(cache: &Cache, is_scheduler_up: &AtomicBool) -> Vec<GaugeFamily> {
         let is_up = is_scheduler_up.load(Ordering::Relaxed);
         all.push(single("scheduler_up", "Whether our scheduler renews its Lease", is_up.into()));
         all.extend(of_queue(cache));
+        all.extend(of_quotas(cache));
     }
     all.extend(of_gpus(cluster, now));
     let assessments = cluster.reservations().map(|entry| assess(cluster, entry, None, now));
@@ -92,6 +94,33 @@ fn of_queue(cache: &Cache) -> [GaugeFamily; 2] {
             "The age of the oldest pod that waits for our scheduler",
             oldest as usize,
         ),
+    ]
+}
+
+/// A parent's figures include its children's, so only those with an empty `parent` add up to the cluster's.
+fn of_quotas(cache: &Cache) -> [GaugeFamily; 5] {
+    let tree = &cache.cluster().teams.tree;
+    let by_team = cache.team_figures();
+    let mut rows = Vec::new();
+    for (quota, &team) in &tree.by_quota {
+        let parent = tree.teams[team].parent().and_then(|parent| tree.teams[parent].name());
+        let parent = parent.map(Name::to_string).unwrap_or_default();
+        for (tres, figures) in &by_team[team] {
+            let labels =
+                vec![("quota", quota.to_string()), ("parent", parent.clone()), ("type", tres.to_string())];
+            rows.push((labels, figures));
+        }
+    }
+    let family = |name, help, pick: fn(&Figures) -> i64| {
+        let values = rows.iter().map(|(labels, figures)| (labels.clone(), pick(figures) as f64));
+        GaugeFamily { name, help, values: values.collect() }
+    };
+    [
+        family("quota_guaranteed", "A team's guarantee that is in force", |figures| figures.guaranteed),
+        family("quota_used", "What a team's pods and open GpuBookings hold", |figures| figures.used),
+        family("quota_borrowed", "What a team uses beyond its guarantee", |figures| figures.borrowed),
+        family("quota_lent", "The part of a team's guarantee that others use", |figures| figures.lent),
+        family("quota_waiting", "What a team's waiting pods ask for", |figures| figures.waiting),
     ]
 }
 

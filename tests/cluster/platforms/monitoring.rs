@@ -86,6 +86,7 @@ async fn every_panel_of_the_dashboard_has_data_and_a_healthy_cluster_fires_no_al
         .add(build::tiered("tmpx", json!({"tiers": [{"name": "a", "resource": "example.com/tmp1"}]})))
         .await;
     cluster.book("r", json!({"tres": {"gpu": 2}})).await;
+    cluster.add(build::quota("other", json!({"namespaces": ["other"], "guarantee": {"gpu": 4}}))).await;
     let (prometheus, _process) = Prometheus::start(&cluster, 2);
     prometheus.finds("count(gres_synced == 1) == 2 and max(gres_scheduler_up) == 1").await;
     // This pod is refused one node and takes another, which is no refusal of the pod.
@@ -104,8 +105,8 @@ async fn every_panel_of_the_dashboard_has_data_and_a_healthy_cluster_fires_no_al
     eventually("Prometheus sees calls come in", PATIENCE, has_rate).await.unwrap();
 
     let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
-    let targets =
-        dashboard["panels"].as_array().unwrap().iter().flat_map(|panel| panel["targets"].as_array().unwrap());
+    let panels = dashboard["panels"].as_array().unwrap().iter().filter(|panel| panel["type"] != "row");
+    let targets = panels.flat_map(|panel| panel["targets"].as_array().unwrap());
     for target in targets {
         prometheus.finds(target["expr"].as_str().unwrap()).await;
     }
@@ -113,6 +114,7 @@ async fn every_panel_of_the_dashboard_has_data_and_a_healthy_cluster_fires_no_al
         "sum(gres_gpus) == 6 and sum(gres_gpus_used) == 1 and sum(gres_gpus_reserved_idle) == 2",
         r#"sum(gres_queue_pods) == 4 and sum(gres_queue_pods{reason="QOSGrpGRES"}) == 3"#,
         "gres_queue_oldest_seconds > 1",
+        "sum(gres_quota_used) == 1 and sum(gres_quota_waiting) == 3",
         "sum(gres_queue_wait_seconds_count) == 1",
         r#"gres_namespace_used_minutes{namespace="other"} > 0 and gres_namespace_left_minutes < 600"#,
         r#"sum(gres_refusals_total{reason="QOSGrpGRES"}) == 3"#,

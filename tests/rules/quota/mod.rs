@@ -4,3 +4,4 @@ mod budgets;
 mod charge_end;
 mod ledger;
 mod many_policies;
+mod statuses;

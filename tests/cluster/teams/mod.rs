@@ -1,0 +1,3 @@
+//! Teams that own GPUs, lend them and get them back.
+
+mod answers;
