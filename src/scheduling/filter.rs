@@ -22,6 +22,7 @@ pub const ENOUGH: usize = 100;
 
 /// How good a node is for a pod. Lower is better, and the fields are compared in order.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a key of the order")]
 struct Rank {
     /// 0 for the best choice of tiers.
     tiers: usize,
