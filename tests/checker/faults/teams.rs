@@ -64,7 +64,8 @@ pub fn cases() -> Vec<Case> {
         },
         Case {
             rule: "guaranteed pod",
-            shared: [vec![quota("lab", 4), (10, borrower("kept", 4))], takes_from(&borrower("b", 4))].concat(),
+            shared: [vec![quota("lab", 4), (10, borrower("kept", 4))], takes_from(&borrower("b", 4))]
+                .concat(),
             broken: vec![quota("other", 8)],
             mended: vec![quota("other", 4)],
         },

@@ -146,6 +146,8 @@ impl Dispatcher<'_> {
         obstacles: &mut Obstacles,
     ) -> Option<PlanWithVictims> {
         let found = self.find_victims(workload, rights, scope)?;
+        // The scheduler stops listing a node that is full, and only the volumes can then tell that it still suits.
+        self.read_volumes(workload);
         if workload.has_listed_nodes_in(&found.plan)
             || workload.members.iter().all(was_unlisted_for_lack_of_room)
         {
@@ -180,7 +182,8 @@ impl Dispatcher<'_> {
 
     pub(super) fn could_preempt(&mut self, workload: &Workload, only: Option<&[Name]>) -> bool {
         let Some(rights) = self.rights_of(workload) else { return false };
-        self.find_victims(workload, &rights, Scope { only, too_late: self.now.wall, planned_start: NEVER }).is_some()
+        self.find_victims(workload, &rights, Scope { only, too_late: self.now.wall, planned_start: NEVER })
+            .is_some()
     }
 
     /// `None` if no pod may be evicted for this workload at all.
@@ -221,7 +224,8 @@ impl Dispatcher<'_> {
             Search { cluster: self.cluster, usage, workload, candidates: &candidates, shortage, now };
         let found = search.at_once();
         let start = found.as_ref().map_or(NEVER, |found| found.plan.begins(now));
-        let may_be_bettered = found.as_ref().is_none_or(|found| found.is_put_off(now) || start > scope.planned_start);
+        let may_be_bettered =
+            found.as_ref().is_none_or(|found| found.is_put_off(now) || start > scope.planned_start);
         if may_be_bettered && has_victims && scope.too_late > now {
             return search.later(scope.too_late.min(start)).or(found);
         }
