@@ -39,6 +39,11 @@ impl Search<'_> {
     /// might not tolerate.
     fn pack(&self, level: PreemptionLevel, calendar: &mut Calendar) -> Option<Vec<NodeAllocation>> {
         let mut all = survey::candidates(self, level, calendar);
+        if level.evicts() {
+            for candidate in &mut all {
+                candidate.evictable = survey::evictable(self, candidate, level, calendar);
+            }
+        }
         let is_first_choice = |candidate: &Candidate| {
             candidate.preferred.is_some() || candidate.node_info.node.special_taint().is_none()
         };

@@ -59,6 +59,11 @@ impl<'a> Search<'a> {
             schedule: Arc::new(schedule),
         }
     }
+
+    /// When the capacity is first needed.
+    pub fn next_start(&self) -> Time {
+        self.schedule.current(self.now).map_or(self.now, |window| window.start.max(self.now))
+    }
 }
 
 /// A reservation with no `startTime` starts when it was booked. After an edit, such a reservation keeps its start if

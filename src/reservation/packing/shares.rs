@@ -84,10 +84,15 @@ fn best_single_room(rooms: &[Room], units: i64) -> Option<Room> {
     large_enough.min_by_key(|room| ((units - room.idle).max(0), room.most)).copied()
 }
 
+/// The most units that any node gets, if they are spread evenly.
+pub(super) fn even_share(units: i64, nodes: usize) -> i64 {
+    (units as u64).div_ceil(nodes as u64) as i64
+}
+
 /// Places the units on exactly `nodes` nodes, as evenly as their room allows. The error is how many units
 /// there is room for.
 pub(super) fn spread_evenly(mut rooms: Vec<Room>, units: i64, nodes: usize) -> Result<Vec<Share>, i64> {
-    let even_share = (units as u64).div_ceil(nodes as u64) as i64;
+    let even_share = even_share(units, nodes);
     rooms.sort_by_key(|room| {
         (
             Reverse(room.most.min(even_share)),

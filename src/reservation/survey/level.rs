@@ -58,6 +58,11 @@ impl PreemptionLevel {
         levels
     }
 
+    /// Whether the pods that this level ignores are evicted for the reservation.
+    pub fn evicts(self) -> bool {
+        matches!(self, Self::Borrowers | Self::Victims(_))
+    }
+
     /// The level at which a search at this level counts a node's idle capacity.
     pub(super) fn for_idle(self) -> Self {
         if matches!(self, Self::Victims(_)) { Self::Borrowers } else { Self::None }

@@ -35,6 +35,17 @@ pub struct Candidate<'a> {
     pub preferred: Option<&'a NodeAllocation>,
     /// How many GPUs the reservation's owners use here. An owner without a GPU counts as one.
     pub used_by_owners: i64,
+    /// `None` if no pod here would be evicted, or if the search asks only whether there is room.
+    pub evictable: Option<Evictable<'a>>,
+}
+
+/// The pods that a search may evict from one node.
+#[derive(Clone)]
+pub struct Evictable<'a> {
+    /// None of them would be gone by the start.
+    pub pods: Vec<TimedPod<'a>>,
+    /// What is free while they all stay.
+    pub vacant: ResourceList,
 }
 
 pub fn candidates<'a>(
@@ -52,15 +63,7 @@ pub fn survey<'a>(
     level: PreemptionLevel,
     calendar: &mut Calendar,
 ) -> Candidate<'a> {
-    let name = &search.reservation.name;
-    let (owners, outsiders): (Vec<_>, Vec<_>) =
-        search.cluster.timed_pods(node_info, search.now).partition(|timed| timed.is_in(name));
-    let start = search.schedule.start.max(search.now);
-    let occupants = Occupants {
-        node_info,
-        pods: outsiders.into_iter().map(|timed| timed.as_of(start)).collect(),
-        holds: node_info.holds().iter().filter(|hold| hold.reservation.name != *name).collect(),
-    };
+    let occupants = Occupants::of(search, node_info);
     let mut idle = occupants.free_at(search, level.for_idle(), calendar);
     let mut free = if occupants.any_ignored_at(search, level) {
         occupants.free_at(search, level, calendar)
@@ -79,10 +82,35 @@ pub fn survey<'a>(
         free.raise_to(&ours);
         idle.raise_to(&ours);
     }
-    let used_by_owners =
-        owners.iter().map(|timed| gpu_count(&timed.pod.amounts).max(1)).fold(0, i64::saturating_add);
+    let used_by_owners = occupants.used_by_owners;
     let usable = with_missing_gpus(search, node_info, node_info.usable());
-    Candidate { node_info, usable, free, idle, preferred, used_by_owners }
+    Candidate { node_info, usable, free, idle, preferred, used_by_owners, evictable: None }
+}
+
+/// The pods that a search at this level may evict from the candidate, if there are any.
+pub fn evictable<'a>(
+    search: &Search<'a>,
+    candidate: &Candidate<'a>,
+    level: PreemptionLevel,
+    calendar: &mut Calendar,
+) -> Option<Evictable<'a>> {
+    let mut occupants = Occupants::of(search, candidate.node_info);
+    let is_ignored = |timed: &TimedPod| level.ignores(search.cluster, timed, search.now);
+    // A pod that is terminating has no more work to lose.
+    occupants.pods.retain(|timed| timed.pod.deletion_timestamp.is_none() || !is_ignored(timed));
+    let mut pods: Vec<_> = occupants.pods.iter().copied().filter(is_ignored).collect();
+    if pods.is_empty() {
+        return None;
+    }
+    let start = search.next_start();
+    pods.retain(|timed| timed.until > start);
+    let mut vacant = occupants.free_at(search, PreemptionLevel::None, calendar);
+    if search.preferred_are_ours
+        && let Some(allocation) = candidate.preferred
+    {
+        vacant.raise_to(&still_on_node(allocation, candidate.node_info));
+    }
+    Some(Evictable { pods, vacant })
 }
 
 /// The pods and the holds on a node, apart from those of the search's own reservation.
@@ -90,9 +118,25 @@ struct Occupants<'a> {
     node_info: &'a NodeInfo,
     pods: Vec<TimedPod<'a>>,
     holds: Vec<&'a Hold>,
+    /// As in [`Candidate`].
+    used_by_owners: i64,
 }
 
-impl Occupants<'_> {
+impl<'a> Occupants<'a> {
+    fn of(search: &Search<'a>, node_info: &'a NodeInfo) -> Self {
+        let name = &search.reservation.name;
+        let (owners, outsiders): (Vec<_>, Vec<_>) =
+            search.cluster.timed_pods(node_info, search.now).partition(|timed| timed.is_in(name));
+        let start = search.schedule.start.max(search.now);
+        let gpus_of_owners = owners.iter().map(|timed| gpu_count(&timed.pod.amounts).max(1));
+        Self {
+            node_info,
+            pods: outsiders.into_iter().map(|timed| timed.as_of(start)).collect(),
+            holds: node_info.holds().iter().filter(|hold| hold.reservation.name != *name).collect(),
+            used_by_owners: gpus_of_owners.fold(0, i64::saturating_add),
+        }
+    }
+
     /// Whether the level ignores any of the occupants. If not, it frees nothing more than is idle.
     fn any_ignored_at(&self, search: &Search, level: PreemptionLevel) -> bool {
         level == PreemptionLevel::Everything
