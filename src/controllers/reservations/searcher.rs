@@ -175,6 +175,7 @@ fn check_allowance(
     let is_new = !job.entry.is_assigned_for_current_spec() && !was_booked(job.record.as_ref());
     if is_new && reservation.grant.is_some() && assignment.generation == reservation.generation {
         cache.update_usage();
+        cache.count_teams();
         allowance::check(cache.cluster(), cache.usage(), &job.entry, assignment, cache.now())?;
     }
     Ok(())

@@ -102,7 +102,7 @@ impl<'a> Forecast<'a> {
     /// The least room from `start` until `stay` seconds later.
     pub fn least(mut self, start: Time, stay: Seconds) -> i64 {
         let end = start.saturating_add(stay);
-        self.add_bookings(end);
+        self.add_bookings(start, end);
         // After the last rise, the ends of more pods could only add room.
         let rises = self.steps.iter().filter(|step| step.amount > 0 && step.at <= end && step.at != NEVER);
         let last_rise = rises.map(|step| step.at).fold(start, Time::max);
@@ -111,17 +111,18 @@ impl<'a> Forecast<'a> {
 
     /// The room over time. It is exact up to the time `until`.
     pub fn room(mut self, until: Time) -> Room {
-        self.add_bookings(until);
+        self.add_bookings(self.now, until);
         self.play(until)
     }
 
-    fn add_bookings(&mut self, until: Time) {
+    /// Adds the occurrences that have yet to begin, and that hold anything between these times.
+    fn add_bookings(&mut self, from: Time, until: Time) {
         let counts =
             |name: &str, stake: &Stake| Some(name) != self.booking && stake.stock == self.stake.stock;
         for booked in self.cluster.teams.booked.iter().filter(|booked| counts(&booked.name, &booked.stake)) {
             let Stake { path, amount, .. } = &booked.stake;
             let later =
-                booked.schedule.windows(self.now).take(OCCURRENCES).filter(|window| window.start > self.now);
+                booked.schedule.windows(from).take(OCCURRENCES).filter(|window| window.start > self.now);
             for window in later.take_while(|window| window.start <= until) {
                 self.steps.push(Step { at: window.start, path, amount: *amount });
                 self.steps.push(Step { at: window.released, path, amount: -amount });

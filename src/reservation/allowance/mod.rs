@@ -1,10 +1,12 @@
-//! Whether a namespace may have a GpuBooking: by its policies' `bookings`, and by its budgets.
+//! Whether a namespace may have a GpuBooking: by its policies' `bookings`, by the teams' guarantees, and by its
+//! budgets.
 //!
 //! A new booking first gets its [`grant()`]. [`check_times`] runs before the search for capacity, and [`check`]
 //! after it. An edit that only shrinks a booking passes both.
 
 mod edits;
 mod funding;
+mod guarantees;
 mod limits;
 mod policies;
 
@@ -37,7 +39,7 @@ pub fn check_times(cluster: &Cluster, reservation: &Reservation, now: Time) -> R
 }
 
 /// Checks the assignment that a search has found for `entry`. Returns a sentence for each budget, which says what
-/// the booking costs.
+/// the booking costs. The teams must have been [counted](Cluster::count_teams).
 pub fn check(
     cluster: &Cluster,
     usage: &Usage,
@@ -54,6 +56,7 @@ pub fn check(
         .filter(|other| other.name() != booking.name() && !other.assignment.is_over(now))
         .collect();
     check_allowances(cluster, booking, &others, now)?;
+    guarantees::check(cluster, booking, now)?;
     funding::check_budgets(cluster, usage, booking, &others, now)
 }
 

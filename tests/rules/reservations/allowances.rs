@@ -26,16 +26,17 @@ fn allowing(bookings: Value, limits: Value) -> World {
     world
 }
 
-fn gpus(count: i64, start: Seconds, length: Seconds) -> Value {
+pub fn gpus(count: i64, start: Seconds, length: Seconds) -> Value {
     json!({"tres": {"gpu": count}, "startTime": at(start), "duration": format!("{length}s")})
 }
 
-fn series(count: i64, start: Seconds, length: Seconds, more: Value) -> Value {
+pub fn series(count: i64, start: Seconds, length: Seconds, more: Value) -> Value {
     build::Object(gpus(count, start, length)).with(more).0
 }
 
 /// Makes or edits `NAMESPACE/NAME` as the webhooks would, and returns what it costs.
-fn book(world: &mut World, user: &str, name: &str, spec: Value) -> Result<String, String> {
+pub fn book(world: &mut World, user: &str, name: &str, spec: Value) -> Result<String, String> {
+    world.cache.count_teams();
     let ((namespace, own), cluster) = (name.split_once('/').unwrap(), world.cache.cluster());
     let old = cluster.reservation(name);
     let creator = Submitter { username: user.into(), ..Submitter::default() };

@@ -4,6 +4,8 @@ mod allowances;
 mod booking;
 mod calendar;
 mod device_loss;
+mod guarantees;
 mod idle;
 mod maintenance;
 mod schedules;
+mod victims;
