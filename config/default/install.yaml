@@ -2661,6 +2661,23 @@ webhooks:
         || ![object, oldObject].exists(w, w != null && [(request.kind.kind == 'CronJob' ? w.spec.?jobTemplate.?spec.?template : w.spec.?template).orValue({}).?metadata.orValue({})].exists(m,
         (m.?annotations.orValue({}).exists(k, k.lowerAscii().startsWith('gres.dev/'))
           || m.?labels.orValue({}).exists(k, k.startsWith('gres.dev/')))))
+- name: quotas.gres.dev
+  admissionReviewVersions: [v1]
+  sideEffects: NoneOnDryRun
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  clientConfig:
+    service:
+      name: gres-operator
+      namespace: gres-system
+      port: 443
+  rules:
+  - {apiGroups: [gres.dev], apiVersions: [v1alpha1], resources: [gpuquotas], operations: [CREATE, UPDATE]}
+  matchConditions:
+  - name: could-matter
+    expression: >-
+      oldObject == null || object.?spec != oldObject.?spec
+        || object.metadata.?annotations[?'gres.dev/seen'] != oldObject.metadata.?annotations[?'gres.dev/seen']
 - name: grants.gres.dev
   admissionReviewVersions: [v1]
   sideEffects: NoneOnDryRun

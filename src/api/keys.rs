@@ -128,6 +128,8 @@ pub fn is_ours(key: &str) -> bool {
 pub const BOOKING: &str = "gres.dev/booking";
 /// On a GpuBooking: who made it, and what its policies gave it, as JSON.
 pub const GRANT: &str = "gres.dev/grant";
+/// On a GpuQuota: its parent and the GRES that it names, once we have seen that they exist. It is for backups.
+pub const SEEN: &str = "gres.dev/seen";
 
 // The labels and annotations on a node.
 pub const GPU_TYPE: &str = "gres.dev/gpu-type";

@@ -15,12 +15,13 @@ pub enum Endpoint {
     Workloads,
     Resources,
     Grants,
+    Quotas,
     UsageReviews,
     Filter,
 }
 
 impl Endpoint {
-    pub const WEBHOOKS: [Self; 8] = [
+    pub const WEBHOOKS: [Self; 9] = [
         Self::Pods,
         Self::Updates,
         Self::Deletions,
@@ -28,6 +29,7 @@ impl Endpoint {
         Self::Workloads,
         Self::Resources,
         Self::Grants,
+        Self::Quotas,
         Self::UsageReviews,
     ];
 
@@ -45,6 +47,7 @@ impl Endpoint {
             "workloads" | "gpu-workloads" => Self::Workloads,
             "resources" => Self::Resources,
             "grants" => Self::Grants,
+            "quotas" => Self::Quotas,
             "usage-reviews" => Self::UsageReviews,
             _ => return None,
         })
@@ -59,6 +62,7 @@ impl Endpoint {
             Self::Workloads => "/workloads",
             Self::Resources => "/resources",
             Self::Grants => "/grants",
+            Self::Quotas => "/quotas",
             Self::UsageReviews => "/usage-reviews",
             Self::Filter => "/filter",
         }

@@ -4,6 +4,7 @@
 
 pub mod booking;
 pub mod policy;
+pub mod quota;
 pub mod reservation;
 mod reservation_warnings;
 pub(crate) mod tiered;

@@ -1,6 +1,6 @@
 //! What a webhook reads from the API server, where the watches cannot say or may be behind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use super::review::Request;
 use crate::admission::request::Missing;
 use crate::api::dra::{ClaimObject, TemplateObject};
 use crate::api::objects::PodObject;
-use crate::api::{GresPolicy, TieredResource, booking};
+use crate::api::{GpuQuota, GresPolicy, TieredResource, booking};
 use crate::cache::Cache;
 use crate::cache::objects::Stored;
 use crate::cache::pending_writes::{EXPECT_FOR, PendingWrite};
@@ -137,6 +137,21 @@ pub async fn await_definitions(ctx: &Context) -> kube::Result<()> {
     let is_seen = |cache: &mut Cache| {
         are_seen(&tiered.items, &cache.objects().tiered)
             && are_seen(&policies.items, &cache.objects().policies)
+    };
+    ctx.wait_until(WATCH_LAG, is_seen).await;
+    Ok(())
+}
+
+/// Waits until the watch shows every quota, and none that has been deleted.
+pub async fn await_quotas(ctx: &Context) -> kube::Result<()> {
+    let mut deleted: BTreeSet<_> = ctx.lock().objects().quotas.keys().cloned().collect();
+    let listed = Api::<GpuQuota>::all(ctx.client.clone()).list_metadata(&ListParams::default()).await?;
+    for name in listed.iter().filter_map(|object| object.metadata.name.as_deref()) {
+        deleted.remove(name);
+    }
+    let is_seen = |cache: &mut Cache| {
+        let stored = &cache.objects().quotas;
+        !deleted.iter().any(|name| stored.contains_key(name)) && are_seen(&listed.items, stored)
     };
     ctx.wait_until(WATCH_LAG, is_seen).await;
     Ok(())

@@ -6,6 +6,7 @@ pub mod extender;
 mod grants;
 mod lookups;
 mod pods;
+mod quotas;
 mod resources;
 mod review;
 mod usage_reviews;
@@ -38,6 +39,7 @@ pub async fn answer(ctx: &Context, endpoint: Endpoint, body: &[u8], mode: Mode) 
         Endpoint::Workloads => workloads::review(ctx, &request).await,
         Endpoint::Resources => resources::review(ctx, &request, mode).await,
         Endpoint::Grants => grants::review(ctx, &request).await,
+        Endpoint::Quotas => quotas::review(ctx, &request, mode).await,
         Endpoint::UsageReviews => usage_reviews::review(ctx, &request, mode).await,
         Endpoint::Filter => Err(request.wrong_kind()),
     };

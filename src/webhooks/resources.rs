@@ -6,7 +6,7 @@ use std::time::Duration;
 use kube::core::{ObjectMeta, PartialObjectMeta};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::lookups::{await_definitions, await_watch, catch_up};
+use super::lookups::{await_definitions, await_quotas, await_watch, catch_up};
 use super::review::{Approval, Decision, Request};
 use crate::admission::request::Missing;
 use crate::api::booking::key;
@@ -18,7 +18,6 @@ use crate::model::cluster::Cluster;
 use crate::model::policy::Policy;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::ReservationInfo;
-use crate::model::teams::quota::Quota;
 use crate::model::tiered::Tiered;
 use crate::parse::Invalid;
 use crate::reservation::allowance;
@@ -28,11 +27,12 @@ use crate::runtime::context::Context;
 use crate::runtime::endpoint::Mode;
 use crate::validation::booking::{check_count, into_assignment};
 use crate::validation::policy::{policy_warnings, validate_policy};
+use crate::validation::quota::{Proposal, validate_quota};
 use crate::validation::reservation::{Verdict, check_reservation_names, validate_reservation};
 use crate::validation::tiered::validate_tiered;
 
-/// Trial bookings run one at a time, so that many requests together cost only one core and one
-/// copy of the cluster.
+/// Trial bookings and the checks of quotas run one at a time, so that many requests together cost only one core and
+/// one copy of the cluster.
 static TRIALS: Semaphore = Semaphore::const_new(1);
 
 /// A GpuBooking counts against an allowance once it is booked, and a new leader books none until it is settled. So
@@ -58,7 +58,7 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
             check_booking(ctx, &GpuReservation::from(&booking), request.run()).await?
         }
         "GresPolicy" => check_policy(ctx, &request.object()?).await?,
-        "GpuQuota" => check_quota(&request.object()?)?,
+        "GpuQuota" => check_quota(ctx, &request.object()?).await?,
         "TieredResource" => check_tiered(ctx, &request.object()?)?,
         _ => return Err(request.wrong_kind()),
     };
@@ -155,6 +155,9 @@ async fn trial(
         for entry in approved.into_iter().filter(|entry| entry.reservation.name != reservation.name) {
             cluster.set_reservation(&entry.reservation.name.clone(), Some(entry), now());
         }
+        if reservation.grant.is_some() {
+            cluster.count_teams(now());
+        }
         let verdict = validate_reservation(&cluster, &reservation, record.as_ref(), now())?;
         Ok(Trial { verdict, cluster, _permit: permit })
     };
@@ -168,9 +171,23 @@ async fn check_policy(ctx: &Context, object: &GresPolicy) -> Result<Vec<String>,
     Ok(policy_warnings(cache.cluster(), cache.usage(), &policy, cache.now()))
 }
 
-fn check_quota(object: &GpuQuota) -> Result<Vec<String>, Denial> {
-    Quota::parse(object)?;
-    Ok(Vec::new())
+async fn check_quota(ctx: &Context, object: &GpuQuota) -> Result<Vec<String>, Denial> {
+    let proposal = Proposal::parse(object)?;
+    if let Ok(warnings) = try_quota(ctx, proposal.clone()).await {
+        return Ok(warnings);
+    }
+    // What the quota needs may have been applied only a moment ago, or what it conflicts with deleted.
+    await_definitions(ctx).await?;
+    await_quotas(ctx).await?;
+    try_quota(ctx, proposal).await
+}
+
+/// Checks the quota on a copy of the cluster, so that no pod waits for it.
+async fn try_quota(ctx: &Context, proposal: Proposal) -> Result<Vec<String>, Denial> {
+    let _permit = TRIALS.acquire().await.map_err(|_| Denial::no_leader())?;
+    let cluster = ctx.lock().cluster().clone();
+    let check = move || validate_quota(&cluster, &proposal);
+    Ok(tokio::task::spawn_blocking(check).await.map_err(|_| Denial::no_leader())??)
 }
 
 fn check_tiered(ctx: &Context, object: &TieredResource) -> Result<Vec<String>, Denial> {

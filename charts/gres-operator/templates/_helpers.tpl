@@ -153,7 +153,7 @@ The operator fills in caBundle and a secret path. It knows each webhook by its n
       name: {{ include "gres.name" .root }}
       namespace: {{ .root.Release.Namespace }}
       port: {{ .root.Values.ports.service }}
-{{- if not (has .name (list "resources" "grants" "usage-reviews")) }}
+{{- if not (has .name (list "resources" "grants" "quotas" "usage-reviews")) }}
   {{ include "gres.webhookNamespaces" . }}
 {{- end }}
 {{- end }}

@@ -88,6 +88,15 @@ webhooks:
         || !{{ end }}[object, oldObject].exists(w, w != null && [{{ include "gres.template" "w" }}.?metadata.orValue({})].exists(m,
         {{ include "gres.hasKeys" "m" | indent 8 | trim }}))
 {{- end }}
+{{- /* This webhook notes on a GpuQuota that its parent and its GRES exist, so that a restore may bring it back first. */}}
+{{ include "gres.webhook" (dict "root" . "name" "quotas" "closed" true) }}
+  rules:
+  - {apiGroups: [gres.dev], apiVersions: [v1alpha1], resources: [gpuquotas], operations: [CREATE, UPDATE]}
+  matchConditions:
+  - name: could-matter
+    expression: >-
+      oldObject == null || object.?spec != oldObject.?spec
+        || object.metadata.?annotations[?'gres.dev/seen'] != oldObject.metadata.?annotations[?'gres.dev/seen']
 {{- /* This webhook records who made a GpuBooking and what its policies give it, and lets no user change that. */}}
 {{ include "gres.webhook" (dict "root" . "name" "grants" "closed" true) }}
   rules:

@@ -1,6 +1,6 @@
 //! What we keep of a GpuQuota.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use kube::ResourceExt;
 
@@ -55,6 +55,27 @@ impl Quota {
     /// Whether it can have pods of its own, beside those of its children.
     pub fn has_namespaces(&self) -> bool {
         self.namespaces.is_some() || self.namespace_selector.is_some()
+    }
+
+    /// The quota's namespaces, in order of name. If it has only a selector, that is tried on the `candidates`.
+    pub fn selected<'a>(
+        &'a self,
+        namespaces: &HashMap<Name, Labels>,
+        candidates: impl FnOnce() -> Vec<&'a Name>,
+    ) -> Vec<&'a Name> {
+        let mut selected = match (&self.namespaces, &self.namespace_selector) {
+            (Some(names), _) => names.iter().collect(),
+            (None, Some(_)) => candidates(),
+            (None, None) => Vec::new(),
+        };
+        selected.retain(|name| self.accepts(namespaces.get(*name)));
+        selected.sort_unstable();
+        selected
+    }
+
+    /// A label that each of its namespaces must have, with the values that it may have.
+    pub fn required_label(&self) -> Option<(&str, &[Name])> {
+        self.namespace_selector.as_ref()?.listed_values().next()
     }
 
     /// Whether a namespace's labels suit the quota. A namespace that does not exist yet has no `labels`.

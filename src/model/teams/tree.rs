@@ -3,6 +3,7 @@
 //! The webhook refuses a quota that does not fit in. But a parent can be deleted, a namespace relabelled, or two quotas
 //! applied at once. So any set of quotas gives a tree, with a [`Fault`] for each that is not in force as it is written.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
@@ -203,15 +204,18 @@ impl Tree {
         namespaces: &HashMap<Name, Labels>,
     ) {
         leaves.sort_by_key(|(quota, _)| (quota.created, quota.name.clone()));
+        // With this index, a thousand selectors are not each tried on a thousand namespaces.
+        let by_label = LazyCell::new(|| by_label(namespaces));
         for (quota, leaf) in leaves {
-            let mut selected: Vec<_> = match &quota.namespaces {
-                Some(names) => names.iter().collect(),
+            let candidates = || match quota.required_label() {
+                Some((key, values)) => {
+                    let with_value = values.iter().filter_map(|value| by_label.get(key)?.get(value.as_str()));
+                    with_value.flatten().copied().collect()
+                }
                 None => namespaces.keys().collect(),
             };
-            selected.retain(|name| quota.accepts(namespaces.get(*name)));
-            selected.sort_unstable();
             let mut rivals = HashSet::new();
-            for namespace in selected {
+            for namespace in quota.selected(namespaces, candidates) {
                 let team = *self.by_namespace.entry(namespace.clone()).or_insert(leaf);
                 if team != leaf
                     && rivals.insert(team)
@@ -222,6 +226,17 @@ impl Tree {
             }
         }
     }
+}
+
+/// The namespaces by the key of each label, and then by its value.
+fn by_label(namespaces: &HashMap<Name, Labels>) -> HashMap<&str, HashMap<&str, Vec<&Name>>> {
+    let mut index = HashMap::<_, HashMap<_, Vec<_>>>::new();
+    for (name, labels) in namespaces {
+        for (key, value) in labels.iter() {
+            index.entry(key).or_default().entry(value).or_default().push(name);
+        }
+    }
+    index
 }
 
 /// Why the quota cannot stand under its parent, if it has one.

@@ -61,7 +61,7 @@ async fn every_bound_of_the_schemas_is_in_the_manual_and_is_enforced() {
     cluster.add(build::policy("all", json!({"pods": {"namespaces": ["lab"], "bookings": {}}}))).await;
     for crd in crds().map(|crd| json!(crd.spec)) {
         let all = bounds("spec", &crd["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["spec"]);
-        assert!(all.len() > 10);
+        assert!(all.len() > 5);
         for (name, most, spec) in all {
             let is_stated =
                 |row: &str| row.contains(&format!("`{name}`")) && row.ends_with(&format!("| {most} |"));

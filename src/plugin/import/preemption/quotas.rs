@@ -9,15 +9,14 @@ use super::owners::Claim;
 use super::scene::Namespaces;
 use crate::api::GpuQuota;
 use crate::model::gpu::matching::type_matches;
-use crate::parse::time::{MINUTE, Seconds};
+use crate::model::teams::quota::DEFAULT_RECLAIM_WITHIN;
+use crate::parse::time::Seconds;
 use crate::parse::tres::Tres;
 use crate::parse::{Name, duration, listed, slug};
 use crate::plugin::import::manifests::Manifests;
 use crate::plugin::import::nodes::gpus::Gpus;
 use crate::plugin::import::notes::Notes;
 use crate::plugin::import::setting::Place;
-
-const DEFAULT_RECLAIM_WITHIN: Seconds = 15 * MINUTE;
 
 struct Quota {
     name: Name,
