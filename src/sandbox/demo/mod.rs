@@ -8,6 +8,7 @@ mod headroom;
 mod minimum;
 mod queue;
 mod reserve;
+mod teams;
 mod tiers;
 
 use std::io::Write;
@@ -35,6 +36,7 @@ pub async fn run(sandbox: &Sandbox, out: &mut dyn Write) -> anyhow::Result<()> {
     headroom::run(&mut demo).await?;
     tiers::run(&mut demo).await?;
     queue::run(&mut demo).await?;
+    teams::run(&mut demo).await?;
     demo.print("\nThe cluster ended up as told. To try it yourself: gres-sandbox up --dir sandbox")
 }
 
