@@ -7,6 +7,7 @@ mod host_ports;
 mod kept_room;
 mod many;
 mod requeue;
+mod teams;
 mod unseen;
 
 use gres_operator::api::keys;

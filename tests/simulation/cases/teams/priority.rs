@@ -1,0 +1,57 @@
+//! Priority beside guarantees, and gangs that preempt.
+
+use gres_operator::api::keys;
+use gres_operator::parse::time::HOUR;
+use gres_operator::simulation::script::Work;
+use serde_json::json;
+
+use super::{gang, guest, in_order, preemptible, with_priority, with_teams};
+use crate::cases::{assert_has, pod_in};
+
+#[test]
+fn a_gang_of_high_priority_preempts() {
+    let mut simulation = with_teams(3, &[]);
+    in_order(&mut simulation, 1, ["a", "b", "c"].map(|name| guest(name, 8).key(keys::TIME, "2d")));
+    simulation.at(HOUR, gang(with_priority(pod_in("lab", "train", 8), 10), 2));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!(["train-0", "train-1"].map(|pod| outcome.started(pod)), [Some(HOUR); 2]);
+    assert_eq!(outcome.evicted(), ["b", "c"]);
+}
+
+#[test]
+fn a_gang_evicts_nobody_unless_all_its_pods_then_fit() {
+    let mut simulation = with_teams(2, &[]);
+    in_order(&mut simulation, 1, [guest("low", 8), with_priority(guest("higher", 8), 20)]);
+    simulation.at(HOUR, gang(with_priority(pod_in("lab", "train", 8), 10), 2));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!((outcome.started("train-0"), outcome.evicted().len()), (None, 0));
+}
+
+#[test]
+fn priority_takes_no_other_team_below_its_guarantee() {
+    let mut simulation = with_teams(2, &[("physics", 8), ("biology", 8)]);
+    in_order(&mut simulation, 1, ["covered", "borrows"].map(|name| preemptible("physics", name, 8)));
+    in_order(&mut simulation, HOUR, ["first", "second"].map(|name| with_priority(guest(name, 8), 10)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!(outcome.evicted(), ["borrows"]);
+    assert_eq!(["first", "second"].map(|pod| outcome.started(pod)), [Some(HOUR), None]);
+}
+
+#[test]
+fn priority_still_decides_within_a_team() {
+    let mut simulation = with_teams(2, &[("physics", 8), ("biology", 8)]);
+    in_order(&mut simulation, 1, [pod_in("physics", "routine", 8), pod_in("biology", "theirs", 8)]);
+    simulation.at(HOUR, Work::new(with_priority(pod_in("physics", "urgent", 8), 10)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!((outcome.started("urgent"), outcome.evicted()), (Some(HOUR), vec!["routine"]));
+}
+
+#[test]
+fn a_pod_that_never_preempts_still_reclaims() {
+    let mut simulation = with_teams(1, &[("physics", 8)]);
+    simulation.at(1, Work::new(guest("guest", 8)));
+    simulation.at(HOUR, Work::new(pod_in("physics", "owner", 8).spec(json!({"preemptionPolicy": "Never"}))));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!(outcome.started("owner"), Some(HOUR));
+    assert_has(&outcome.pods["guest"].evicted.as_ref().unwrap().text, "GpuQuota physics");
+}

@@ -1,0 +1,55 @@
+//! A reclaim takes the victims that lose the least work.
+
+use gres_operator::parse::time::{HOUR, MINUTE};
+use gres_operator::simulation::script::{Handover, Step, Work};
+
+use super::{gang, guest, in_order, on_node, with_teams};
+use crate::cases::pod_in;
+
+#[test]
+fn a_small_owner_evicts_nobody_while_gpus_are_idle() {
+    let mut simulation = with_teams(32, &[("physics", 64), ("biology", 192)]);
+    simulation.at(1, gang(guest("wide", 8), 24));
+    simulation.at(HOUR, Work::new(pod_in("physics", "owner", 1)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!(["wide-0", "owner"].map(|pod| outcome.started(pod)), [Some(1), Some(HOUR)]);
+    assert_eq!(outcome.evicted(), [""; 0]);
+}
+
+#[test]
+fn a_gang_is_the_victim_only_if_all_its_pods_together_lose_less() {
+    let cases = [(HOUR, vec!["lone"]), (10 * HOUR - MINUTE, vec!["train-0", "train-1", "train-2"])];
+    for (gang_starts, evicted) in cases {
+        let mut simulation = with_teams(4, &[("physics", 32)]);
+        simulation.at(1, Work::new(guest("lone", 8)));
+        simulation.at(gang_starts, gang(guest("train", 8), 3));
+        simulation.at(10 * HOUR, Work::new(pod_in("physics", "owner", 1)));
+        let outcome = simulation.run_until(11 * HOUR);
+        assert_eq!((outcome.started("owner"), outcome.evicted()), (Some(10 * HOUR), evicted));
+    }
+}
+
+#[test]
+fn nobody_is_evicted_whose_leaving_would_not_help() {
+    let mut simulation = with_teams(2, &[("physics", 8), ("biology", 8)]);
+    for node in 0..2 {
+        let firm = pod_in("biology", &format!("firm{node}"), 1);
+        let pods = [firm, guest(&format!("guest{node}"), 7)];
+        in_order(&mut simulation, 1, pods.map(|pod| on_node(pod, node)));
+    }
+    simulation.at(HOUR, Work::new(pod_in("physics", "owner", 8)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!((outcome.started("owner"), outcome.evicted().len()), (None, 0));
+}
+
+#[test]
+fn a_new_leader_counts_on_the_victims_that_are_leaving() {
+    for handover in [Handover::Clean, Handover::Flagged] {
+        let mut simulation = with_teams(4, &[("physics", 32)]);
+        simulation.at(1, Work::new(guest("slow", 8).grace(5 * MINUTE)).stops_in(5 * MINUTE).times(4));
+        simulation.at(HOUR, gang(pod_in("physics", "train", 8), 2));
+        simulation.at(HOUR + MINUTE, Step::ChangeLeader(handover));
+        let outcome = simulation.run_until(2 * HOUR);
+        assert_eq!((outcome.started("train-0"), outcome.evicted().len()), (Some(HOUR + 5 * MINUTE), 2));
+    }
+}
