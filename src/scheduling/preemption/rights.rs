@@ -87,6 +87,13 @@ impl Rights {
         }
     }
 
+    /// Until when a reclaim waits for a borrower to end by itself, rather than evict it.
+    pub fn awaits_borrowers_until(&self, cluster: &Cluster) -> Option<Time> {
+        let team = self.entitlements.first()?.stake.team();
+        let quota = cluster.teams.tree.teams[team].quota.as_ref()?;
+        Some(self.pod.created.saturating_add(quota.reclaim_within))
+    }
+
     /// Whether priority allows this victim. An owner yields only to another owner of the same reservation.
     pub fn outranks(&self, victim: &TimedPod) -> bool {
         if victim.pod.priority >= self.pod.priority {
