@@ -37,6 +37,8 @@ pub struct Class {
     stays_anyway: bool,
     is_owner: bool,
     is_not_preemptible: bool,
+    /// It would be within a parent's guarantee when it waits again, and would evict another pod in turn.
+    pub would_reclaim: bool,
     priority: i32,
     has_disruption_budget: bool,
 }
@@ -47,6 +49,7 @@ impl Class {
             stays_anyway: timed.due > at,
             is_owner: timed.owner_of.is_some(),
             is_not_preemptible: !timed.pod.traits.preemptible,
+            would_reclaim: false,
             priority: timed.pod.priority,
             has_disruption_budget: pdb_protected.contains(&timed.pod.uid),
         }
@@ -79,6 +82,7 @@ pub struct Cost {
     owners: usize,
     with_disruption_budget: usize,
     has_unpreemptible: bool,
+    has_reclaimer: bool,
     highest_priority: Option<i32>,
     work: i128,
 }
@@ -89,6 +93,7 @@ impl Cost {
             owners: self.owners + usize::from(class.is_owner),
             with_disruption_budget: self.with_disruption_budget + usize::from(class.has_disruption_budget),
             has_unpreemptible: self.has_unpreemptible || class.is_not_preemptible,
+            has_reclaimer: self.has_reclaimer || class.would_reclaim,
             highest_priority: self.highest_priority.max(Some(class.priority)),
             work: self.work + work,
         }

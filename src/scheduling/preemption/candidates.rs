@@ -145,11 +145,13 @@ impl<'a> Gathering<'a> {
         let grace = members.clone().map(|member| cluster.eviction_grace(member.pod)).fold(0, Time::max);
         let classes = members.clone().map(|member| Class::of(&member, now, self.pdb_protected));
         let Holding { stakes, is_preemptible } = Holding::of(cluster, members.clone(), now);
+        let mut class = classes.fold(Class::of(&timed(pod), now, self.pdb_protected), Class::max);
+        class.would_reclaim = stakes.iter().any(|stake| rights.shares_room_with(cluster, stake));
         Unit {
             pods: members.clone().map(|member| member.pod.clone()).collect(),
             stakes,
             gpus: members.clone().map(|member| gpu_count(&member.pod.amounts)).sum(),
-            class: classes.fold(Class::of(&timed(pod), now, self.pdb_protected), Class::max),
+            class,
             work: victims::lost_work(cluster, pod, now),
             is_preemptible,
             is_outranked: members.clone().all(|member| rights.outranks(&member)),

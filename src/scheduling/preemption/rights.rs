@@ -8,6 +8,8 @@ use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::pod::Pod;
+use crate::model::teams::stake::Stake;
+use crate::model::teams::tree::{ROOT, TeamId};
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::scheduling::fit::role::attracts;
@@ -92,6 +94,19 @@ impl Rights {
         let team = self.entitlements.first()?.stake.team();
         let quota = cluster.teams.tree.teams[team].quota.as_ref()?;
         Some(self.pod.created.saturating_add(quota.reclaim_within))
+    }
+
+    /// Whether a parent's guarantee has room for the workload beside this stake, which is one of its children's.
+    pub fn shares_room_with(&self, cluster: &Cluster, stake: &Stake) -> bool {
+        let sums = &cluster.teams.sums;
+        let has_room = |own: &Stake, parent: TeamId| {
+            let wanted = sums.held.get(parent, own.stock).all.saturating_add(own.amount);
+            stake.path.contains(&parent) && wanted <= sums.by_stock[own.stock].guaranteed[parent]
+        };
+        let asked = self.entitlements.iter().map(|entitlement| &entitlement.stake);
+        asked
+            .filter(|own| own.stock == stake.stock)
+            .any(|own| own.path[1..].iter().any(|&parent| parent != ROOT && has_room(own, parent)))
     }
 
     /// Whether priority allows this victim. An owner yields only to another owner of the same reservation.
