@@ -53,3 +53,14 @@ fn a_new_leader_counts_on_the_victims_that_are_leaving() {
         assert_eq!((outcome.started("train-0"), outcome.evicted().len()), (Some(HOUR + 5 * MINUTE), 2));
     }
 }
+
+#[test]
+fn many_lone_pods_reclaim_at_once() {
+    let mut simulation = with_teams(8, &[("physics", 64)]);
+    simulation.at(1, Work::new(guest("guest", 1).grace(30)).stops_in(30).times(64));
+    simulation.at(HOUR, Work::new(pod_in("physics", "owner", 1)).times(64));
+    let outcome = simulation.run_until(2 * HOUR);
+    let starts = Vec::from_iter((0..64).filter_map(|index| outcome.started(&format!("owner-{index}"))));
+    assert!(starts.len() == 64 && starts.iter().all(|&at| at <= HOUR + 33), "{starts:?}");
+    assert_eq!(outcome.evicted().len(), 64);
+}
