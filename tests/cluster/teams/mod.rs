@@ -2,3 +2,4 @@
 
 mod answers;
 mod bad_input;
+mod reclaim;
