@@ -82,6 +82,7 @@ impl Simulation {
 
     /// Gives a GpuBooking its grant, and refuses a booking that cannot be booked or is not allowed.
     fn admit_booking(&mut self, mut object: GpuReservation) -> anyhow::Result<GpuReservation> {
+        self.cache.count_teams();
         let cluster = self.cache.cluster();
         let username = object.annotations().get(keys::USER).map_or("alice", String::as_str).into();
         let user = Submitter { username, ..Submitter::default() };

@@ -39,7 +39,7 @@ pub struct Occupant {
     pub pod: Arc<Pod>,
     /// When it is gone without an eviction of ours, or [`NEVER`].
     pub ends: Time,
-    /// An eviction would not make it go any sooner, or it ends soon enough for a reclaim. We call such a pod a *leaver*.
+    /// An eviction would not make it go any sooner. We call such a pod a *leaver*.
     pub is_leaver: bool,
     pub is_borrower: bool,
     /// The index of its unit, if there may be a ground to evict that.
@@ -75,21 +75,16 @@ pub struct Gathering<'a> {
 impl<'a> Gathering<'a> {
     pub fn on(self, node_infos: impl Iterator<Item = &'a NodeInfo>, rights: Rights) -> Candidates {
         let doomed: HashSet<_> = self.doomed.iter().map(|pod| &pod.uid).collect();
-        let awaited_until = rights.awaits_borrowers_until(self.cluster);
         let mut units = Vec::new();
         let mut units_of_gangs = HashMap::new();
         let mut sites = Vec::new();
         for node_info in node_infos {
             let lender = rights.lender_on(node_info, self.now).cloned();
-            let takes_back = lender.is_some() || !rights.entitlements.is_empty();
             let mut occupants = Vec::new();
             for timed in self.cluster.timed_pods(node_info, self.now) {
                 let mut occupant = self.occupant(&timed, &doomed);
-                occupant.is_leaver |= occupant.is_borrower
-                    && lender.is_none()
-                    && awaited_until.is_some_and(|until| occupant.ends <= until)
-                    && !rights.outranks(&timed);
-                let may_have_ground = (takes_back && (timed.is_borrower() || timed.pod.gang.is_some()))
+                let is_taken_back = lender.is_some() || rights.reclaims_from(self.cluster, timed.pod, occupant.ends);
+                let may_have_ground = (is_taken_back && (timed.is_borrower() || timed.pod.gang.is_some()))
                     || rights.outranks(&timed);
                 if may_have_ground && self.may_choose(&timed) && !occupant.is_leaver {
                     let mut add = || {

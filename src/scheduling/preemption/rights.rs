@@ -89,11 +89,12 @@ impl Rights {
         }
     }
 
-    /// Until when a reclaim waits for a borrower to end by itself, rather than evict it.
-    pub fn awaits_borrowers_until(&self, cluster: &Cluster) -> Option<Time> {
-        let team = self.entitlements.first()?.stake.team();
-        let quota = cluster.teams.tree.teams[team].quota.as_ref()?;
-        Some(self.pod.created.saturating_add(quota.reclaim_within))
+    /// Whether the workload has a guarantee to reach, and this pod, which `ends` by itself then, stays too long for that.
+    pub fn reclaims_from(&self, cluster: &Cluster, pod: &Pod, ends: Time) -> bool {
+        let quota = self.entitlements.first().and_then(|own| cluster.teams.tree.teams[own.stake.team()].quota.as_ref());
+        quota.is_some_and(|quota| {
+            pod.stay() > quota.reclaim_within && ends > self.pod.created.saturating_add(quota.reclaim_within)
+        })
     }
 
     /// Whether a parent's guarantee has room for the workload beside this stake, which is one of its children's.

@@ -110,6 +110,7 @@ impl<'a> Promises<'a> {
                 self.memory.losses.push(Loss { pod, at: view.at });
                 self.memory.upset(view.at);
             }
+            Record::Pod(pod) if teams::may_protect_victims(view, change, pod) => self.memory.upset(view.at),
             Record::Told(text) if self.is_last_word(&change.name, view.at) => {
                 let mut starting = Vec::from_iter(view.pods.values().copied());
                 let may_have_turn = |pod: &Pod| {

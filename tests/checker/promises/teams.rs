@@ -4,7 +4,8 @@ use super::snapshot::{Planned, Snapshot};
 use super::workload::{Role, Workload};
 use super::{Suspicion, weigh};
 use crate::checker::Report;
-use crate::checker::history::Pod;
+use crate::checker::history::{Change, Pod};
+use crate::checker::view::View;
 use crate::checker::teams::{Kept, Quota};
 
 pub const BROKEN_UP: &str = "pods that cannot be evicted break up the nodes";
@@ -34,6 +35,12 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
         suspicions.extend(both.into_iter().flatten().map(in_time));
     }
     suspicions
+}
+
+/// Whether a team has lost a pod. Its guarantee may then cover the pods that a plan was to evict.
+pub fn may_protect_victims(view: &View, change: &Change, pod: &Pod) -> bool {
+    let is_over = change.is_gone || pod.is_finished || pod.leaving_by.is_some();
+    is_over && pod.node.is_some() && !view.quotas_of(&pod.namespace).is_empty()
 }
 
 impl<'a> Snapshot<'_, 'a> {
