@@ -83,7 +83,8 @@ impl<'a> Gathering<'a> {
             let mut occupants = Vec::new();
             for timed in self.cluster.timed_pods(node_info, self.now) {
                 let mut occupant = self.occupant(&timed, &doomed);
-                let is_taken_back = lender.is_some() || rights.reclaims_from(self.cluster, timed.pod, occupant.ends);
+                let is_taken_back =
+                    lender.is_some() || rights.reclaims_from(self.cluster, timed.pod, occupant.ends);
                 let may_have_ground = (is_taken_back && (timed.is_borrower() || timed.pod.gang.is_some()))
                     || rights.outranks(&timed);
                 if may_have_ground && self.may_choose(&timed) && !occupant.is_leaver {

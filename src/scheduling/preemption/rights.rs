@@ -91,7 +91,10 @@ impl Rights {
 
     /// Whether the workload has a guarantee to reach, and this pod, which `ends` by itself then, stays too long for that.
     pub fn reclaims_from(&self, cluster: &Cluster, pod: &Pod, ends: Time) -> bool {
-        let quota = self.entitlements.first().and_then(|own| cluster.teams.tree.teams[own.stake.team()].quota.as_ref());
+        let quota = self
+            .entitlements
+            .first()
+            .and_then(|own| cluster.teams.tree.teams[own.stake.team()].quota.as_ref());
         quota.is_some_and(|quota| {
             pod.stay() > quota.reclaim_within && ends > self.pod.created.saturating_add(quota.reclaim_within)
         })

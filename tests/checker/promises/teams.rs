@@ -5,8 +5,8 @@ use super::workload::{Role, Workload};
 use super::{Suspicion, weigh};
 use crate::checker::Report;
 use crate::checker::history::{Change, Pod};
-use crate::checker::view::View;
 use crate::checker::teams::{Kept, Quota};
+use crate::checker::view::View;
 
 pub const BROKEN_UP: &str = "pods that cannot be evicted break up the nodes";
 

@@ -140,7 +140,11 @@ impl Search<'_> {
     }
 
     fn earliest(&mut self, too_late: Time) -> Option<Outcome> {
-        let gone = self.candidates.occupants().map(|occupant| self.candidates.gone_by(occupant));
+        // A pod that could be evicted may yet be one that the workload must wait for, to get room under a limit.
+        let gone = self
+            .candidates
+            .occupants()
+            .flat_map(|occupant| [self.candidates.gone_by(occupant), occupant.ends]);
         let times = Vec::from_iter(BTreeSet::from_iter(gone.filter(|&at| at < too_late && at != NEVER)));
         let last = *times.last().filter(|&&last| self.has_enough_room(last))?;
         let times = &times[times.partition_point(|&at| !self.has_enough_room(at))..];
