@@ -9,12 +9,14 @@ use gres_operator::sandbox::build;
 use serde_json::json;
 
 use crate::cluster::Cluster;
-use crate::placed::place;
+use crate::placed::{Placed, place};
 use crate::rounds::{Case, Work, compare};
 use crate::{baselines, create};
 
 pub const NODES: usize = 500;
 pub const PODS: usize = 2000;
+/// How many GPUs [`reserve`] takes.
+pub const RESERVED: usize = 600;
 
 const BARE: &str = "the bare scheduler";
 
@@ -45,19 +47,24 @@ pub async fn run(rounds: usize, against: Option<&Path>) -> anyhow::Result<()> {
         let pod = |number| build::pod("other", &format!("p{number}")).asks("cpu", 1);
         let pods = (0..PODS).map(|number| if *name == BARE { pod(number).gpus(1) } else { pod(number) });
         let placed = place(cluster, "other", pods.collect()).await?;
-        ensure!(placed.running == PODS, "{name}: only {} pods run", placed.running);
-        let mut free = unreserved.get(name).cloned().unwrap_or_default();
-        for (node, amounts) in placed.bound {
-            ensure!(amounts.get(NVIDIA) == 1, "{name}: a pod has no GPU");
-            free.entry(node).and_modify(|gpus| *gpus -= 1);
-        }
-        ensure!(free.values().all(|&gpus| gpus >= 0), "an outsider has a reserved GPU");
+        check(name, &placed, unreserved.get(name).cloned().unwrap_or_default())?;
         Ok(placed.took)
     })
     .await
 }
 
-async fn add_nodes(cluster: Cluster) -> anyhow::Result<Cluster> {
+/// Each pod must run, on a GPU that no reservation holds.
+pub fn check(case: &str, placed: &Placed, mut free: Unreserved) -> anyhow::Result<()> {
+    ensure!(placed.running == PODS, "{case}: only {} pods run", placed.running);
+    for (node, amounts) in &placed.bound {
+        ensure!(amounts.get(NVIDIA) == 1, "{case}: a pod has no GPU");
+        free.entry(node.clone()).and_modify(|gpus| *gpus -= 1);
+    }
+    ensure!(free.values().all(|&gpus| gpus >= 0), "an outsider has a reserved GPU");
+    Ok(())
+}
+
+pub async fn add_nodes(cluster: Cluster) -> anyhow::Result<Cluster> {
     cluster.create_all((0..NODES).map(|index| build::gpu_node(&format!("n{index}"), 8, "A100"))).await?;
     Ok(cluster)
 }

@@ -25,9 +25,21 @@ pub struct Placed {
 
 /// Sends the pods at once, and watches until each runs or waits.
 pub async fn place(sandbox: &Sandbox, namespace: &str, pods: Vec<Object>) -> anyhow::Result<Placed> {
+    place_and_watch(sandbox, Api::namespaced(sandbox.client.clone(), namespace), pods).await
+}
+
+/// The same, for pods that all have different names, on a cluster that has no others.
+pub async fn place_in_any_namespace(sandbox: &Sandbox, pods: Vec<Object>) -> anyhow::Result<Placed> {
+    place_and_watch(sandbox, Api::all(sandbox.client.clone()), pods).await
+}
+
+async fn place_and_watch(
+    sandbox: &Sandbox,
+    api: Api<PodObject>,
+    pods: Vec<Object>,
+) -> anyhow::Result<Placed> {
     let (total, began) = (pods.len(), Instant::now());
     let watch = async {
-        let api = Api::<PodObject>::namespaced(sandbox.client.clone(), namespace);
         let mut events = watcher(api, watcher::Config::default()).applied_objects().boxed();
         let (mut seen, mut bound) = (HashMap::new(), HashMap::new());
         let (mut last_bind, mut last_report) = (began, began);
@@ -44,11 +56,7 @@ pub async fn place(sandbox: &Sandbox, namespace: &str, pods: Vec<Object>) -> any
                 }
             }
             if last_report.elapsed() > QUIET {
-                eprintln!(
-                    "{namespace}: {} of {total} bound after {:.0} s",
-                    bound.len(),
-                    began.elapsed().as_secs_f64()
-                );
+                eprintln!("{} of {total} bound after {:.0} s", bound.len(), began.elapsed().as_secs_f64());
                 last_report = Instant::now();
             }
             if seen.len() == total

@@ -1,13 +1,13 @@
 //! Runs cases beside each other in alternating rounds, and reports medians and ranges.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::ensure;
 use gres_operator::sandbox::query::eventually;
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
 use kube::api::{DeleteParams, ListParams};
+use kube::{Api, ResourceExt};
 
 use crate::cluster::Cluster;
 use crate::usage;
@@ -71,9 +71,13 @@ pub async fn compare(
 }
 
 /// Deletes a round's pods, and waits until that has stopped costing anything.
-async fn clear(cluster: &Cluster) -> anyhow::Result<()> {
-    let pods = Api::<Pod>::namespaced(cluster.client.clone(), "other");
-    pods.delete_collection(&DeleteParams::default().grace_period(0), &ListParams::default()).await?;
+pub async fn clear(cluster: &Cluster) -> anyhow::Result<()> {
+    let pods = Api::<Pod>::all(cluster.client.clone());
+    let listed = pods.list_metadata(&ListParams::default()).await?;
+    for namespace in BTreeSet::from_iter(listed.iter().filter_map(ResourceExt::namespace)) {
+        let api = Api::<Pod>::namespaced(cluster.client.clone(), &namespace);
+        api.delete_collection(&DeleteParams::default().grace_period(0), &ListParams::default()).await?;
+    }
     ensure!(pods.list_metadata(&ListParams::default().limit(1)).await?.items.is_empty(), "pods are left");
     eventually("the cluster is idle", Duration::from_secs(120), async || {
         let total = || anyhow::Ok(usage::cpu_by_program(&cluster.processes)?.values().sum::<f64>());

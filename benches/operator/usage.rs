@@ -21,6 +21,13 @@ pub fn own_cpu() -> anyhow::Result<f64> {
     Ok(cpu_by_program(&[])?.values().sum())
 }
 
+/// Milliseconds of CPU that this thread has had, as of the kernel's last tick.
+pub fn thread_cpu() -> anyhow::Result<f64> {
+    let stat = fs::read_to_string("/proc/thread-self/schedstat")?;
+    let nanoseconds: f64 = stat.split_whitespace().next().context("a schedstat is empty")?.parse()?;
+    Ok(nanoseconds / 1e6)
+}
+
 /// Milliseconds of CPU so far, for those that still run and for the benchmark itself.
 pub fn cpu_by_program(processes: &[u32]) -> anyhow::Result<BTreeMap<String, f64>> {
     let mut cpu = BTreeMap::new();

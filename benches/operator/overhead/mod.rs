@@ -1,6 +1,7 @@
-//! What policies, budgets and tiers cost, each beside its baseline in alternating rounds.
+//! What policies, budgets, tiers and quotas cost, each beside its baseline in alternating rounds.
 
 pub mod budgets;
+pub mod quotas;
 
 use anyhow::ensure;
 use gres_operator::sandbox::build::{self, Object};

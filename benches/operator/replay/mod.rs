@@ -4,6 +4,7 @@
 pub mod philly;
 mod plot;
 mod simulation;
+pub mod teams;
 
 use std::path::Path;
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use gres_operator::api::keys;
 use gres_operator::parse::time::{DAY, HOUR, MINUTE, Seconds};
-use gres_operator::sandbox::build;
+use gres_operator::sandbox::build::{self, Object};
 use gres_operator::simulation::outcome::Outcome;
 use gres_operator::simulation::script::{Step, Work};
 use gres_operator::simulation::{Simulation, default_settings};
@@ -18,9 +18,9 @@ use super::simulation::START;
 use crate::rounds::{median, summary};
 use crate::{usage, workload};
 
-const WEEK: Seconds = 7 * DAY;
-const NODES: usize = 128;
-const GPUS_OF_A_NODE: i64 = 8;
+pub const WEEK: Seconds = 7 * DAY;
+pub const NODES: usize = 128;
+pub const GPUS_OF_A_NODE: i64 = 8;
 /// Each of the eleven teams asks for about 100 GPUs on average.
 const CAP: usize = 128;
 
@@ -29,12 +29,19 @@ const GIVE_UP: f64 = 20.0;
 
 /// Times are in minutes.
 #[derive(Deserialize)]
-struct Row {
+pub struct Row {
     /// The team.
     user: String,
-    num_gpu: i64,
-    submit_time: i64,
-    duration: i64,
+    pub num_gpu: i64,
+    pub submit_time: i64,
+    pub duration: i64,
+}
+
+impl Row {
+    /// A job that is larger than a node is a gang of whole nodes.
+    pub fn pods(&self) -> usize {
+        (self.num_gpu as usize).div_ceil(GPUS_OF_A_NODE as usize).max(1)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -51,12 +58,17 @@ struct Played {
     result: String,
 }
 
-pub fn run(folder: Option<&Path>, rounds: usize) -> anyhow::Result<()> {
+pub fn first_week(folder: Option<&Path>) -> anyhow::Result<Vec<Row>> {
     let mut rows = match folder {
         Some(folder) => workload::rows(&folder.join("trace_job_Philly_SLO.csv"))?,
         None => generate(),
     };
     rows.retain(|row| row.submit_time * MINUTE < WEEK);
+    Ok(rows)
+}
+
+pub fn run(folder: Option<&Path>, rounds: usize) -> anyhow::Result<()> {
+    let rows = first_week(folder)?;
     println!("a week of {} jobs on {NODES} nodes, in seconds of CPU:", rows.len());
     let mut seconds = Vec::new();
     for round in 1..=rounds {
@@ -128,23 +140,31 @@ fn furnish(simulation: &mut Simulation, rows: &[Row], scale: Scale) {
     simulation.at(0, Step::apply(build::policy("teams", json!({"pods": rules}))));
 }
 
-fn namespace(row: &Row) -> String {
+pub fn namespace(row: &Row) -> String {
     row.user.replace('_', "-")
 }
 
-/// Its time limit is one to three times what it needs. One that is larger than a node is a gang of whole nodes.
-fn job(row: &Row, name: &str, random: &mut fastrand::Rng) -> Step {
-    let limit = random.i64(row.duration + 1..=3 * row.duration);
-    let pod = build::pod(&namespace(row), name).key(keys::TIME, &limit.to_string()).asks("cpu", 4);
-    let work = |pod| Work::new(pod).runs_for(row.duration * MINUTE);
+/// One to three times what the job needs, in whole minutes.
+pub fn time_limit(row: &Row, random: &mut fastrand::Rng) -> Seconds {
+    random.i64(row.duration + 1..=3 * row.duration) * MINUTE
+}
+
+pub fn pod(row: &Row, name: &str, limit: Seconds) -> Object {
+    let pod = build::pod(&namespace(row), name).key(keys::TIME, &format!("{limit}s")).asks("cpu", 4);
     match row.num_gpu {
-        0 => work(pod).into(),
-        1..=GPUS_OF_A_NODE => work(pod.gpus(row.num_gpu)).into(),
-        _ => {
-            let size = (row.num_gpu as usize).div_ceil(GPUS_OF_A_NODE as usize);
-            work(pod.gpus(GPUS_OF_A_NODE).key(keys::GANG_SIZE, &size.to_string())).times(size).into()
-        }
+        0 => pod,
+        1..=GPUS_OF_A_NODE => pod.gpus(row.num_gpu),
+        _ => pod.gpus(GPUS_OF_A_NODE).key(keys::GANG_SIZE, &row.pods().to_string()),
     }
+}
+
+pub fn work(row: &Row, pod: Object) -> Work {
+    Work::new(pod).runs_for(row.duration * MINUTE)
+}
+
+fn job(row: &Row, name: &str, random: &mut fastrand::Rng) -> Step {
+    let work = work(row, pod(row, name, time_limit(row, random)));
+    if row.pods() == 1 { work.into() } else { work.times(row.pods()).into() }
 }
 
 fn describe(outcome: &Outcome) -> anyhow::Result<String> {

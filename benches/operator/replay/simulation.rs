@@ -140,7 +140,7 @@ fn add_up(simulation: &Simulation, submitted: &[Submitted]) -> Outcome {
     Outcome { late: 100.0 * late / f64::max(owners, 1.0), ..outcome }
 }
 
-fn hours(amount: i64, seconds: Seconds) -> f64 {
+pub fn hours(amount: i64, seconds: Seconds) -> f64 {
     (amount * seconds) as f64 / HOUR as f64
 }
 

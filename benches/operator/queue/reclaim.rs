@@ -1,0 +1,193 @@
+//! How fast a team's large gang gets its GPUs back from borrowers that fill the cluster, in process.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Instant;
+
+use anyhow::{anyhow, ensure};
+use gres_operator::admission::pod::admit;
+use gres_operator::admission::request::Pass;
+use gres_operator::api::keys;
+use gres_operator::api::objects::PodObject;
+use gres_operator::cache::Cache;
+use gres_operator::model::labels::Labels;
+use gres_operator::model::pod::Pod;
+use gres_operator::model::pod::submitter::Submitter;
+use gres_operator::parse::time::{self, Seconds, Time};
+use gres_operator::sandbox::build::{self, Object};
+use gres_operator::scheduling::evictions::{self, Eviction};
+use gres_operator::simulation::{default_settings, offline};
+use serde_json::{from_value, json};
+
+use super::member;
+use crate::rounds::summary;
+use crate::usage;
+
+const NOW: Time = 1_800_000_000;
+const NODES: usize = 1000;
+const GPUS_OF_A_NODE: usize = 8;
+const BORROWERS: usize = NODES * GPUS_OF_A_NODE;
+const GANG: usize = NODES / 2;
+const GRACE: Seconds = 30;
+
+/// In milliseconds.
+#[derive(Clone, Copy)]
+struct Hold {
+    wall: f64,
+    cpu: f64,
+}
+
+/// A leader's cache, which times each piece of work that a replica would do under its lock.
+struct Leader {
+    cache: Cache,
+    holds: Vec<Hold>,
+    /// The UIDs of the pods that have been handed to the scheduler.
+    woken: BTreeSet<String>,
+}
+
+pub fn run(rounds: usize) -> anyhow::Result<()> {
+    let mut choosing = Vec::new();
+    let mut leaving = Vec::new();
+    for round in 1..=rounds {
+        eprintln!("round {round} of {rounds}");
+        let mut leader = Leader { cache: full_cluster()?, holds: Vec::new(), woken: BTreeSet::new() };
+        let victims = leader.choose_victims()?;
+        choosing.push(std::mem::take(&mut leader.holds));
+        leader.see_off(&victims)?;
+        leaving.push(leader.holds);
+    }
+    println!(
+        "a gang of {GANG} x {GPUS_OF_A_NODE} reclaims from {BORROWERS} borrowers on {NODES} nodes, in ms:"
+    );
+    report("from its first pod until the evictions begin", &choosing);
+    report("from then until it has its turn", &leaving);
+    Ok(())
+}
+
+fn report(stage: &str, rounds: &[Vec<Hold>]) {
+    let show = |clock: fn(&Hold) -> f64| {
+        let whole = Vec::from_iter(rounds.iter().map(|holds| holds.iter().map(clock).sum()));
+        let longest = Vec::from_iter(rounds.iter().map(|holds| holds.iter().map(clock).fold(0.0, f64::max)));
+        format!("{} in all; the longest hold {}", summary(&whole), summary(&longest))
+    };
+    println!("  {stage}: {}", show(|hold| hold.wall));
+    println!("    of CPU: {}", show(|hold| hold.cpu));
+}
+
+/// The gang's team owns half of the GPUs, and a team that is idle owns the rest. The borrowers' team owns none.
+fn full_cluster() -> anyhow::Result<Cache> {
+    let mut cache = offline::leader(default_settings(), NOW);
+    for index in 0..NODES {
+        let node = build::gpu_node(&format!("n{index}"), GPUS_OF_A_NODE as i64, "A100");
+        cache.apply_node(&from_value(node.0)?);
+    }
+    for (team, gpus) in [("lab", BORROWERS / 2), ("idle", BORROWERS / 2), ("other", 0)] {
+        cache.set_namespace(team.into(), Some(Labels::default()));
+        let spec = json!({"namespaces": [team], "guarantee": {"gpu": gpus}});
+        cache.apply_quota(&from_value(build::quota(team, spec))?);
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    for index in 0..BORROWERS {
+        let started = time::show(NOW - random.i64(1..time::DAY));
+        let pod = build::pod("other", &format!("p{index}")).gpus(1).asks("cpu", 4).grace(GRACE);
+        let pod = pod.key(keys::PREEMPTIBLE, "true").with(json!({
+            "metadata": {"uid": format!("p{index}"), "creationTimestamp": started},
+            "spec": {"nodeName": format!("n{}", index / GPUS_OF_A_NODE)},
+            "status": {"phase": "Running", "startTime": started},
+        }));
+        cache.apply_pod(&from_value(pod.0)?);
+    }
+    cache.update_usage();
+    cache.order_queue();
+    Ok(cache)
+}
+
+impl Leader {
+    fn hold<T>(&mut self, work: impl FnOnce(&mut Cache) -> T) -> anyhow::Result<T> {
+        let cpu_before = usage::thread_cpu()?;
+        let began = Instant::now();
+        let result = work(&mut self.cache);
+        let wall = began.elapsed().as_secs_f64() * 1000.0;
+        self.holds.push(Hold { wall, cpu: usage::thread_cpu()? - cpu_before });
+        Ok(result)
+    }
+
+    /// Runs passes of the queue until it has no more to do, as its controller does after a change.
+    fn order_queue(&mut self) -> anyhow::Result<()> {
+        loop {
+            let woken = self.hold(Cache::pods_to_wake)?;
+            self.woken.extend(woken.iter().map(|pod| pod.uid.to_string()));
+            if !self.cache.queue().is_unfinished() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Takes a new pod through the pod webhook and the watch.
+    fn submit(&mut self, pod: Object) -> anyhow::Result<()> {
+        let mut object: PodObject = from_value(pod.spec(json!({"schedulerName": "default-scheduler"})).0)?;
+        let user = Submitter { username: "alice".into(), ..Submitter::default() };
+        self.hold(|cache| {
+            let request = cache.admission_request(&user, Pass::First);
+            admit(cache.cluster(), &mut object, &request).map_err(|refusal| anyhow!("{}", refusal.invalid))
+        })??;
+        object.metadata.uid = object.metadata.name.clone();
+        object.metadata.creation_timestamp = from_value(time::show(NOW).into())?;
+        object.status.phase = "Pending".into();
+        self.hold(|cache| cache.apply_pod(&object))
+    }
+
+    /// The gang's pods arrive one by one. The victims are returned in the order of their nodes.
+    fn choose_victims(&mut self) -> anyhow::Result<Vec<Arc<Pod>>> {
+        for index in 0..GANG {
+            self.submit(member("train", index, GANG).gpus(GPUS_OF_A_NODE as i64).asks("cpu", 32))?;
+            self.order_queue()?;
+        }
+        let evictions = self.hold(begin_evictions)?;
+        let mut victims = Vec::from_iter(evictions.into_iter().map(|eviction| eviction.pod));
+        victims.sort_by(|a, b| a.node.cmp(&b.node));
+        let pods = BTreeSet::from_iter(victims.iter().map(|pod| &pod.uid)).len();
+        let nodes = BTreeSet::from_iter(victims.iter().map(|pod| &pod.node)).len();
+        ensure!(
+            pods == GANG * GPUS_OF_A_NODE && nodes == GANG,
+            "{pods} victims are chosen, on {nodes} nodes"
+        );
+        Ok(victims)
+    }
+
+    /// The victims are evicted, and go when their grace period is over. The queue has a pass after each node's.
+    fn see_off(&mut self, victims: &[Arc<Pod>]) -> anyhow::Result<()> {
+        for of_node in victims.chunks(GPUS_OF_A_NODE) {
+            for pod in of_node {
+                self.hold(|cache| cache.note_evicted(&pod.uid, GRACE))?;
+                self.cache.end_eviction(&pod.uid);
+            }
+            self.order_queue()?;
+        }
+        for second in 1..=GRACE {
+            offline::set_time(&mut self.cache, NOW + second);
+            self.order_queue()?;
+            let more = self.hold(begin_evictions)?.len();
+            ensure!(more == 0, "{more} more pods are evicted after {second} s");
+        }
+        self.woken.clear();
+        for of_node in victims.chunks(GPUS_OF_A_NODE) {
+            for pod in of_node {
+                self.hold(|cache| cache.remove_pod(&pod.uid))?;
+            }
+            self.order_queue()?;
+        }
+        ensure!(self.woken.len() == GANG, "{} of the gang's pods are woken", self.woken.len());
+        Ok(())
+    }
+}
+
+/// What the controller of evictions asks of the cache once a second.
+fn begin_evictions(cache: &mut Cache) -> Vec<Eviction> {
+    cache.update_usage();
+    let planned = evictions::plan(cache.cluster(), cache.usage(), cache.now(), cache.pdb_protected());
+    let mut due = cache.queue_evictions();
+    due.extend(planned.into_values());
+    due.retain(|eviction| cache.begin_eviction(eviction));
+    due
+}
