@@ -66,6 +66,15 @@ fn nobody_is_evicted_who_would_end_within_reclaim_within() {
 }
 
 #[test]
+fn an_owner_evicts_another_borrower_rather_than_wait_for_one_that_ends_in_time() {
+    let mut simulation = with_teams(2, &[("physics", 16)]);
+    in_order(&mut simulation, 1, [guest("endless", 8), guest("ending", 8).key(keys::TIME, "1h")]);
+    simulation.at(50 * MINUTE, Work::new(pod_in("physics", "owner", 8)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!((outcome.started("owner"), outcome.evicted()), (Some(50 * MINUTE), vec!["endless"]));
+}
+
+#[test]
 fn a_minimum_runtime_beyond_reclaim_within_makes_a_pod_unfit_to_borrow() {
     for (reclaim_within, starts) in [("15m", None), ("30m", Some(1))] {
         let mut simulation = with_teams(1, &[]);
