@@ -131,8 +131,7 @@ pub async fn run(target: &Target, args: Args, format: Format) -> anyhow::Result<
         snapshot_at(&client, &operator_namespace),
         may_read_ledger(&client, &operator_namespace)
     )?;
-    // An older install has no GpuQuotas, and its view role does not allow them to be listed.
-    let quotas = list_all(&client).await.unwrap_or_default();
+    let quotas = list_all(&client).await?;
     let mut tables = Vec::new();
     if shows_usage && is_admin {
         let query = args.query(target.namespace.as_deref());

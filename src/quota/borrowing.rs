@@ -88,15 +88,22 @@ pub struct Borrowing {
 }
 
 impl Borrowing {
-    /// The teams must have been counted. A namespace that is in no quota is no team, and so borrows nothing.
+    /// The teams must have been counted. The namespaces that are in no quota are taken to share what nobody is guaranteed.
     pub fn of(cluster: &Cluster, now: Time) -> Self {
         let mut by_guarantee = BTreeMap::<_, Vec<Holding>>::new();
-        for holding in holdings(cluster, now).into_iter().filter(|holding| holding.team != ROOT) {
+        for holding in holdings(cluster, now) {
             by_guarantee.entry((holding.team, holding.devices)).or_default().push(holding);
         }
         let mut borrowing = Self { revision: Some(cluster.revision()), ..Self::default() };
         for ((team, devices), holdings) in by_guarantee {
-            borrowing.add_beyond(cluster.teams.guaranteed(team, devices), holdings);
+            let own = match (team, devices) {
+                (ROOT, Devices::Unowned(_)) => continue,
+                (ROOT, Devices::Stock(stock)) => {
+                    cluster.teams.sums.by_stock[stock].capacity - cluster.teams.guaranteed(ROOT, devices)
+                }
+                _ => cluster.teams.guaranteed(team, devices),
+            };
+            borrowing.add_beyond(own, holdings);
         }
         borrowing
     }

@@ -10,6 +10,8 @@ use crate::model::gangs::Gang;
 use crate::model::gpu::gpu_count;
 use crate::model::pod::Pod;
 use crate::model::resource_list::{ALL_SLOTS, PODS, ResourceList};
+use crate::model::teams::stake::Stake;
+use crate::model::teams::tree::ROOT;
 use crate::parse::Name;
 use crate::parse::time::{MINUTE, Seconds, Time};
 
@@ -37,7 +39,7 @@ pub struct Class {
     stays_anyway: bool,
     is_owner: bool,
     is_not_preemptible: bool,
-    /// It would be within a parent's guarantee when it waits again, and would evict another pod in turn.
+    /// It would be within a guarantee when it waits again, and would evict another pod in turn.
     pub would_reclaim: bool,
     priority: i32,
     has_disruption_budget: bool,
@@ -53,6 +55,17 @@ impl Class {
             priority: timed.pod.priority,
             has_disruption_budget: pdb_protected.contains(&timed.pod.uid),
         }
+    }
+
+    /// The class of a pod that is in a reservation's way. No guarantee protects it, but borrowers go before it.
+    pub fn before_hold(cluster: &Cluster, timed: &TimedPod, at: Time, pdb_protected: &PdbProtected) -> Self {
+        let is_needed = |stake: Stake| {
+            let held = cluster.teams.sums.held.get(stake.team(), stake.stock).all;
+            stake.team() != ROOT && held <= cluster.teams.tree.teams[stake.team()].guarantee[stake.stock]
+        };
+        let mut stakes = cluster.stakes_on(timed.pod, timed.pod.node.as_deref().unwrap_or_default(), at);
+        let would_reclaim = timed.owner_of.is_none() && stakes.next().is_some_and(is_needed);
+        Self { would_reclaim, ..Self::of(timed, at, pdb_protected) }
     }
 }
 
@@ -234,7 +247,7 @@ pub fn choose_pods<'a>(
         };
         Candidate {
             victim: timed,
-            class: Class::of(&timed, at, pdb_protected),
+            class: Class::before_hold(cluster, &timed, at, pdb_protected),
             work: lost_work(cluster, pod, at),
             frees: needed.iter().map(|(resource, _)| freed(resource)).collect(),
         }

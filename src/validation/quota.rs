@@ -69,7 +69,7 @@ pub fn validate_quota(cluster: &Cluster, proposal: &Proposal) -> Result<Vec<Stri
     if !after.tree.faults.is_empty() {
         let before = Outcome::of(cluster, &cluster.teams.quotas);
         check_namespaces(cluster, quota, &before.tree)?;
-        check_faults(proposal, &before, &after)?;
+        check_faults(proposal, &quotas, &before, &after)?;
     }
     for fault in after.tree.faults.get(&quota.name).into_iter().flatten() {
         warnings.push(format!("{fault}; until that is mended, {}", fault.meanwhile()));
@@ -89,6 +89,18 @@ impl Outcome {
     fn of(cluster: &Cluster, quotas: &Quotas) -> Self {
         let stocks = cluster.stocks_of(quotas);
         Self { tree: Tree::of(quotas, &stocks, &cluster.namespaces), stocks }
+    }
+
+    /// Whether the quota may guarantee this typed name's devices without a type, or the other way round. Only the nodes
+    /// could tell, and a restore may come before them.
+    fn may_be_named_otherwise(&self, quota: &Quota, name: &Tres) -> bool {
+        let is_on_no_node = |name: &Tres| {
+            self.stocks.named(name).is_some_and(|stock| self.stocks.list[stock].is_on_no_node())
+        };
+        let may_be_same = |other: &Tres| {
+            other.name == name.name && other.kind.is_none() != name.kind.is_none() && is_on_no_node(other)
+        };
+        is_on_no_node(name) && guaranteed_names(quota).any(may_be_same)
     }
 
     fn is_one_stock(&self, one: &Tres, other: &Tres) -> bool {
@@ -146,7 +158,12 @@ fn check_namespaces(cluster: &Cluster, quota: &Quota, before: &Tree) -> Result<(
 }
 
 /// Refuses the first fault that is new or has grown. The quota's own faults come first.
-fn check_faults(proposal: &Proposal, before: &Outcome, after: &Outcome) -> Result<(), Invalid> {
+fn check_faults(
+    proposal: &Proposal,
+    quotas: &Quotas,
+    before: &Outcome,
+    after: &Outcome,
+) -> Result<(), Invalid> {
     let quota = &proposal.quota;
     let own = after.tree.faults.get_key_value(&quota.name);
     for (name, faults) in own.into_iter().chain(&after.tree.faults) {
@@ -156,6 +173,9 @@ fn check_faults(proposal: &Proposal, before: &Outcome, after: &Outcome) -> Resul
                 // `check_namespaces` has judged these.
                 Fault::SharedNamespace { .. } => true,
                 Fault::MissingParent(_) if proposal.has_seen_references => true,
+                Fault::ChildrenExceed { tres, .. } if after.may_be_named_otherwise(&quotas[name], tres) => {
+                    true
+                }
                 _ => old_faults.iter().any(|old| is_no_worse(fault, old, [before, after])),
             };
             if !is_allowed {

@@ -1,5 +1,5 @@
 //! Shortens the grace period of a pod that someone deletes or evicts, if the pod would otherwise still run
-//! when a reservation or a budget needs it gone.
+//! when a reservation, a guarantee or a budget needs it gone.
 //!
 //! A kubelet keeps to the first grace period that it hears of, and a webhook cannot edit a deletion. So we
 //! make the same request first, with less grace, and the user's request then finds the pod already

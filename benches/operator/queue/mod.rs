@@ -2,6 +2,7 @@
 
 pub mod backlog;
 pub mod crowd;
+pub mod owners;
 pub mod reclaim;
 
 use std::collections::HashSet;

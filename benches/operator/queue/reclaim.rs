@@ -1,4 +1,4 @@
-//! How fast a team's large gang gets its GPUs back from borrowers that fill the cluster, in process.
+//! How fast a team's large gang or array gets its GPUs back from borrowers that fill the cluster, in process.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -27,7 +27,8 @@ const NOW: Time = 1_800_000_000;
 const NODES: usize = 1000;
 const GPUS_OF_A_NODE: usize = 8;
 const BORROWERS: usize = NODES * GPUS_OF_A_NODE;
-const GANG: usize = NODES / 2;
+/// The team that reclaims owns half of the GPUs, and asks for them all.
+const OWNED: usize = BORROWERS / 2;
 const GRACE: Seconds = 30;
 
 /// In milliseconds.
@@ -45,22 +46,42 @@ struct Leader {
     woken: BTreeSet<String>,
 }
 
-pub fn run(rounds: usize) -> anyhow::Result<()> {
-    let mut choosing = Vec::new();
-    let mut leaving = Vec::new();
-    for round in 1..=rounds {
-        eprintln!("round {round} of {rounds}");
-        let mut leader = Leader { cache: full_cluster()?, holds: Vec::new(), woken: BTreeSet::new() };
-        let victims = leader.choose_victims()?;
-        choosing.push(std::mem::take(&mut leader.holds));
-        leader.see_off(&victims)?;
-        leaving.push(leader.holds);
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    /// One gang of pods that each take a node.
+    Gang,
+    /// Lone pods of one GPU.
+    Array,
+}
+
+impl Shape {
+    fn pods(self) -> Vec<Object> {
+        let nodes = OWNED / GPUS_OF_A_NODE;
+        let of_gang = |index| member("train", index, nodes).gpus(GPUS_OF_A_NODE as i64).asks("cpu", 32);
+        let of_array = |index| build::pod("lab", &format!("task-{index:04}")).gpus(1).asks("cpu", 4);
+        match self {
+            Self::Gang => (0..nodes).map(of_gang).collect(),
+            Self::Array => (0..OWNED).map(of_array).collect(),
+        }
     }
-    println!(
-        "a gang of {GANG} x {GPUS_OF_A_NODE} reclaims from {BORROWERS} borrowers on {NODES} nodes, in ms:"
-    );
-    report("from its first pod until the evictions begin", &choosing);
-    report("from then until it has its turn", &leaving);
+}
+
+pub fn run(rounds: usize) -> anyhow::Result<()> {
+    for (name, shape) in [("a gang of whole nodes", Shape::Gang), ("an array of lone pods", Shape::Array)] {
+        let mut choosing = Vec::new();
+        let mut leaving = Vec::new();
+        for round in 1..=rounds {
+            eprintln!("round {round} of {rounds}");
+            let mut leader = Leader { cache: full_cluster()?, holds: Vec::new(), woken: BTreeSet::new() };
+            let victims = leader.choose_victims(shape)?;
+            choosing.push(std::mem::take(&mut leader.holds));
+            leader.see_off(&victims, shape)?;
+            leaving.push(leader.holds);
+        }
+        println!("{name} reclaims {OWNED} GPUs from {BORROWERS} borrowers on {NODES} nodes, in ms:");
+        report("from its first pod until the evictions begin", &choosing);
+        report("from then until it has its turn", &leaving);
+    }
     Ok(())
 }
 
@@ -74,14 +95,14 @@ fn report(stage: &str, rounds: &[Vec<Hold>]) {
     println!("    of CPU: {}", show(|hold| hold.cpu));
 }
 
-/// The gang's team owns half of the GPUs, and a team that is idle owns the rest. The borrowers' team owns none.
+/// `lab` and a team that is idle each own half of the GPUs. The borrowers' team owns none.
 fn full_cluster() -> anyhow::Result<Cache> {
     let mut cache = offline::leader(default_settings(), NOW);
     for index in 0..NODES {
         let node = build::gpu_node(&format!("n{index}"), GPUS_OF_A_NODE as i64, "A100");
         cache.apply_node(&from_value(node.0)?);
     }
-    for (team, gpus) in [("lab", BORROWERS / 2), ("idle", BORROWERS / 2), ("other", 0)] {
+    for (team, gpus) in [("lab", OWNED), ("idle", BORROWERS - OWNED), ("other", 0)] {
         cache.set_namespace(team.into(), Some(Labels::default()));
         let spec = json!({"namespaces": [team], "guarantee": {"gpu": gpus}});
         cache.apply_quota(&from_value(build::quota(team, spec))?);
@@ -137,10 +158,10 @@ impl Leader {
         self.hold(|cache| cache.apply_pod(&object))
     }
 
-    /// The gang's pods arrive one by one. The victims are returned in the order of their nodes.
-    fn choose_victims(&mut self) -> anyhow::Result<Vec<Arc<Pod>>> {
-        for index in 0..GANG {
-            self.submit(member("train", index, GANG).gpus(GPUS_OF_A_NODE as i64).asks("cpu", 32))?;
+    /// The pods arrive one by one. The victims are returned in the order of their nodes.
+    fn choose_victims(&mut self, shape: Shape) -> anyhow::Result<Vec<Arc<Pod>>> {
+        for pod in shape.pods() {
+            self.submit(pod)?;
             self.order_queue()?;
         }
         let evictions = self.hold(begin_evictions)?;
@@ -149,14 +170,14 @@ impl Leader {
         let pods = BTreeSet::from_iter(victims.iter().map(|pod| &pod.uid)).len();
         let nodes = BTreeSet::from_iter(victims.iter().map(|pod| &pod.node)).len();
         ensure!(
-            pods == GANG * GPUS_OF_A_NODE && nodes == GANG,
+            pods == OWNED && (shape == Shape::Array || nodes * GPUS_OF_A_NODE == OWNED),
             "{pods} victims are chosen, on {nodes} nodes"
         );
         Ok(victims)
     }
 
-    /// The victims are evicted, and go when their grace period is over. The queue has a pass after each node's.
-    fn see_off(&mut self, victims: &[Arc<Pod>]) -> anyhow::Result<()> {
+    /// The victims are evicted, and go when their grace period is over. The queue has a pass after every eight.
+    fn see_off(&mut self, victims: &[Arc<Pod>], shape: Shape) -> anyhow::Result<()> {
         for of_node in victims.chunks(GPUS_OF_A_NODE) {
             for pod in of_node {
                 self.hold(|cache| cache.note_evicted(&pod.uid, GRACE))?;
@@ -177,7 +198,7 @@ impl Leader {
             }
             self.order_queue()?;
         }
-        ensure!(self.woken.len() == GANG, "{} of the gang's pods are woken", self.woken.len());
+        ensure!(self.woken.len() == shape.pods().len(), "only {} pods are woken", self.woken.len());
         Ok(())
     }
 }

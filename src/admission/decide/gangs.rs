@@ -5,6 +5,7 @@ use std::sync::Arc;
 use crate::admission::draft::Draft;
 use crate::api::keys;
 use crate::api::objects::PodObject;
+use crate::model::gpu::gpu_count;
 use crate::model::pod::Pod;
 use crate::model::pod::gang::{Membership, name_by_labels};
 use crate::parse::Invalid;
@@ -60,6 +61,17 @@ pub fn check(draft: &Draft) -> Result<(), Invalid> {
             let cause =
                 format!("is {}, but pod {} of the same gang has {}", own.size, fellow.name, theirs.size);
             return Err(Invalid::new(keys::GANG_SIZE, cause));
+        }
+        let have_gpus = gpu_count(&draft.pod.amounts) > 0 && gpu_count(&fellow.amounts) > 0;
+        if have_gpus
+            && fellow.traits.preemptible != draft.pod.traits.preemptible
+            && !draft.cluster.teams.is_empty()
+        {
+            let cause = format!(
+                "differs from pod {} of the same gang; a gang borrows or is guaranteed its GPUs as a whole",
+                fellow.name
+            );
+            return Err(Invalid::new(keys::PREEMPTIBLE, cause));
         }
     }
     QuotaCheck::together(draft.cluster, &members(draft), Pools::Ignored, draft.request.now).map_err(

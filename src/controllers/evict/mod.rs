@@ -18,7 +18,8 @@ use tokio::sync::Semaphore;
 use super::controller::while_leading;
 use crate::api::objects::PodObject;
 use crate::cache::Cache;
-use crate::parse::{Name, time};
+use crate::parse::Name;
+use crate::parse::time::{self, Time};
 use crate::runtime::clock::now;
 use crate::runtime::context::Context;
 use crate::runtime::events::NewEvent;
@@ -28,6 +29,8 @@ use crate::scheduling::evictions::{Cause, Eviction};
 /// Limits the evictions in flight. It allows enough to clear a large reservation in seconds, and few enough not
 /// to flood the API server.
 static IN_FLIGHT: Semaphore = Semaphore::const_new(32);
+/// Limits the workloads that are being evicted. Otherwise the marks of thousands of pods would go before any eviction.
+static WORKLOADS: Semaphore = Semaphore::const_new(32);
 
 pub fn announce(ctx: &Context, Eviction { pod, cause, at, .. }: &Eviction) {
     let when = if *at > now() { format!("at {}", time::show(*at)) } else { "now".into() };
@@ -77,12 +80,14 @@ async fn in_turn<T>(calls: impl Future<Output = T>) -> T {
 
 /// Evicts one pod, or members of one gang. All the marks are written before any pod is told to stop.
 async fn evict_workload(ctx: &Context, evictions: &[Eviction]) {
+    let began = now();
+    let _permit = WORKLOADS.acquire().await;
     let new_marks = ctx.lock().marks_for(evictions.iter().map(|eviction| &eviction.pod));
     let written = join_all(new_marks.iter().map(|mark| in_turn(marks::write(ctx, mark)))).await;
     // A pod that cannot be marked must still leave by its deadline.
     let are_marked = !written.contains(&false);
     let due = evictions.iter().filter(|eviction| are_marked || now() >= eviction.deadline);
-    let evicted = join_all(due.map(|eviction| in_turn(carry_out(ctx, eviction)))).await;
+    let evicted = join_all(due.map(|eviction| in_turn(carry_out(ctx, eviction, began)))).await;
     if evicted.contains(&true) {
         return;
     }
@@ -94,7 +99,7 @@ async fn evict_workload(ctx: &Context, evictions: &[Eviction]) {
 }
 
 /// Says whether the pod is going.
-async fn carry_out(ctx: &Context, eviction: &Eviction) -> bool {
+async fn carry_out(ctx: &Context, eviction: &Eviction, began: Time) -> bool {
     let Eviction { pod, cause, .. } = eviction;
     let grace = eviction.grace_at(ctx.lock().cluster(), now());
     let api = Api::<PodObject>::namespaced(ctx.client.clone(), &pod.namespace);
@@ -108,7 +113,7 @@ async fn carry_out(ctx: &Context, eviction: &Eviction) -> bool {
         // for more victims.
         delete(&api, eviction, "PreemptionByScheduler", &options).await
     } else {
-        evict_or_delete(ctx, &api, eviction, &options).await
+        evict_or_delete(ctx, &api, eviction, &options, began).await
     };
     if is_evicted {
         tracing::info!(namespace = %pod.namespace, pod = %pod.name, %cause, "evicted a pod");
@@ -121,25 +126,29 @@ async fn carry_out(ctx: &Context, eviction: &Eviction) -> bool {
 }
 
 /// Asks the Eviction API, and deletes the pod if that fails at or after the deadline. Says whether the pod is going.
+///
+/// A PodDisruptionBudget is obeyed if the eviction `began` before the deadline, however long it has waited for others.
 async fn evict_or_delete(
     ctx: &Context,
     api: &Api<PodObject>,
     eviction: &Eviction,
     options: &DeleteParams,
+    began: Time,
 ) -> bool {
     let params = EvictParams { delete_options: Some(options.clone()), ..EvictParams::default() };
     let result = api.evict(&eviction.pod.name, &params).await;
     if is_stale(&result) {
         return false;
     }
-    if result.is_err() && now() >= eviction.deadline {
-        return delete(api, eviction, "EvictionByGresOperator", options).await;
-    }
     if let Err(kube::Error::Api(status)) = &result
         && is_disruption_budget(status)
+        && began < eviction.deadline
     {
         ctx.lock().note_disruption_budget(&eviction.pod.uid);
         return false;
+    }
+    if result.is_err() && now() >= eviction.deadline {
+        return delete(api, eviction, "EvictionByGresOperator", options).await;
     }
     succeeded("evict a pod", &result)
 }

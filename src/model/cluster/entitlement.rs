@@ -13,6 +13,8 @@ pub struct Entitlement {
     pub stake: Stake,
     /// The lowest team whose guarantee has room for that.
     pub level: TeamId,
+    /// What the team's other workloads that are not preemptible are about to hold.
+    pub starting_firm: i64,
 }
 
 impl Entitlement {
@@ -61,23 +63,27 @@ impl Cluster {
         for stake in self.stakes_asked_by(pod, now) {
             let guaranteed = &self.teams.sums.by_stock[stake.stock].guaranteed;
             let has_room = |&team: &TeamId| {
-                let held = self.held_beside(pod, team, &stake);
+                let running = self.teams.sums.held.get(team, stake.stock);
+                let starting = self.starting_beside(pod, team, &stake);
                 // A team's own preemptible pods never keep out its others.
-                let filled = if stake.is_firm && team == stake.team() { held.firm } else { held.all };
+                let filled = if stake.is_firm && team == stake.team() {
+                    running.firm + starting.firm
+                } else {
+                    running.all + starting.all
+                };
                 filled.saturating_add(stake.amount) <= guaranteed[team]
             };
             if let Some(level) = stake.path.iter().copied().take_while(|&team| team != ROOT).find(has_room) {
-                entitlements.push(Entitlement { stake, level });
+                let starting_firm = self.starting_beside(pod, stake.team(), &stake).firm;
+                entitlements.push(Entitlement { stake, level, starting_firm });
             }
         }
         entitlements
     }
 
-    /// What a team holds of the stake's stock, with what its other workloads are about to.
-    fn held_beside(&self, pod: &Pod, team: TeamId, stake: &Stake) -> Held {
-        let running = self.teams.sums.held.get(team, stake.stock);
-        let starting = self.plans.starting.get(team, stake.stock);
-        let mut held = Held { all: running.all + starting.all, firm: running.firm + starting.firm };
+    /// What a team's other workloads are about to hold of the stake's stock.
+    fn starting_beside(&self, pod: &Pod, team: TeamId, stake: &Stake) -> Held {
+        let mut held = self.plans.starting.get(team, stake.stock);
         let own_plan = self.plans.get(self.workload_key(pod)).filter(|plan| plan.is_starting());
         for own in own_plan.iter().flat_map(|plan| plan.stakes()).filter(|own| own.stock == stake.stock) {
             held.all -= own.amount;

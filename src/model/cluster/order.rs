@@ -30,6 +30,17 @@ impl Cluster {
         }
     }
 
+    /// A pod that has no turn, as it contends for one node. Evictions give it no right to room that is kept elsewhere.
+    pub fn contender_on(&self, node: &str, pod: &Pod, mut position: Position) -> Contender {
+        if position.class == Class::Reclaiming
+            && let Some(promotion) = self.plans.reclaiming.get(self.workload_key(pod))
+            && !promotion.nodes.contains(node)
+        {
+            position.class = promotion.elsewhere;
+        }
+        Contender { position, has_turn: false }
+    }
+
     /// The key of a waiting pod's workload: that of its gang if the gang starts whole, and otherwise its own UID.
     pub fn workload_key<'a>(&self, pod: &'a Pod) -> &'a Name {
         match &pod.gang {
@@ -50,7 +61,7 @@ impl Cluster {
         if is_owner {
             return Class::Owner;
         }
-        if self.plans.reclaiming.contains(key) {
+        if self.plans.reclaiming.contains_key(key) {
             return Class::Reclaiming;
         }
         let class_by =

@@ -211,6 +211,15 @@ impl Kept<'_> {
     }
 }
 
+/// Where a workload has the class [`Class::Reclaiming`].
+#[derive(Clone, Debug)]
+pub struct Promotion {
+    /// The nodes that are being cleared for it.
+    pub nodes: Arc<BTreeSet<Name>>,
+    /// Its class on all other nodes.
+    pub elsewhere: Class,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Plans {
     /// The plans are shared with snapshots, and copied only when they change.
@@ -224,8 +233,8 @@ pub struct Plans {
     later: BTreeSet<Name>,
     /// The workload that fair share no longer moves back.
     pub front: Option<Name>,
-    /// The keys of the workloads of the class [`Class::Reclaiming`].
-    pub reclaiming: BTreeSet<Name>,
+    /// The workloads of the class [`Class::Reclaiming`], by their keys.
+    pub reclaiming: HashMap<Name, Promotion>,
     /// The stakes of all the plans, and of those that are [starting](Plan::is_starting).
     pub kept: Holdings,
     pub starting: Holdings,

@@ -13,7 +13,8 @@ pub enum Class {
     Launcher,
     /// The pod names a reservation that is open.
     Owner,
-    /// Pods are being evicted to give it back what is its own. Nobody else may take that room.
+    /// Room is being made for it, which nobody else may take. Only a recall, or a cluster with guarantees, needs this
+    /// class, since otherwise no victim could pass the workload when it waits again.
     Reclaiming,
     /// It is within its team's guarantee.
     Guaranteed,

@@ -292,7 +292,7 @@ impl Cluster {
         let tree = &self.teams.tree;
         let mut keeps_for = pod.stay();
         if pod.traits.preemptible {
-            keeps_for = keeps_for.min(pod.evictable_from(now) - now + self.eviction_grace(pod));
+            keeps_for = keeps_for.min(pod.evictable_from(now) - now + pod.grace);
         }
         Stake {
             path: tree.team_of(&pod.namespace).path.clone(),

@@ -40,6 +40,8 @@ pub struct Beyond {
     pub within: Seconds,
     /// It would have room, but for the plans that are ahead of it.
     pub is_behind: bool,
+    /// It is preemptible, so it is only too slow to leave.
+    pub is_preemptible: bool,
 }
 
 impl fmt::Display for Beyond {
@@ -54,6 +56,12 @@ impl fmt::Display for Beyond {
             None => write!(f, "nobody owns {left}, and the namespace is in no GpuQuota")?,
         }
         let within = duration::show(self.within);
+        if self.is_preemptible {
+            return write!(
+                f,
+                ". A preemptible pod may borrow if its grace period and minimum runtime fit in {within}"
+            );
+        }
         write!(
             f,
             ". A pod may borrow if it is preemptible, or if its time limit and grace period fit in {within}"
@@ -191,6 +199,7 @@ fn beyond(cluster: &Cluster, stake: &Stake, horizon: usize, left: i64) -> Box<Be
         left: left.max(0),
         within: teams.tree.horizons[horizon],
         is_behind: left >= stake.amount,
+        is_preemptible: !stake.is_firm,
     })
 }
 

@@ -198,7 +198,7 @@ impl<'a> Clearing<'a> {
             if timed.pod.gang.as_ref().is_none_or(|gang| gangs.insert(&gang.key)) {
                 victims.push(Victim {
                     pod: timed.pod,
-                    class: Class::of(&timed, self.start, &unprotected),
+                    class: Class::before_hold(cluster, &timed, self.start, &unprotected),
                     work: lost_work(cluster, timed.pod, self.start),
                     sites: self.sites_of_gang(timed.pod).map_or(1, BTreeSet::len) as i64,
                 });

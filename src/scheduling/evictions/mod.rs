@@ -57,7 +57,8 @@ impl Eviction {
 }
 
 /// A shorter grace period for a pod that someone is deleting with a grace period of `asked`, if the pod would
-/// otherwise stay longer than a reservation or a budget allows. It is never less than an eviction could give.
+/// otherwise stay longer than a reservation, a guarantee or a budget allows. It is never less than an eviction could
+/// give.
 pub fn shorter_grace(
     cluster: &Cluster,
     usage: &Usage,
@@ -80,9 +81,14 @@ pub fn shorter_grace(
         .filter(|eviction| eviction.pod.uid == pod.uid || could_go_instead(eviction))
         .map(|eviction| eviction.at.saturating_add(eviction.grace))
         .collect();
-    if !node_info.holds().is_empty() {
+    let has_stake = cluster.stakes_on(pod, &node_info.node.name, now).next().is_some();
+    if has_stake || !node_info.holds().is_empty() {
         // The pod was let onto this node for no longer than its time limit plus its own grace period.
         ends.push(pod.gone_by(now));
+    }
+    if has_stake && timed.is_borrower() {
+        // A team can want its GPUs back at any time.
+        ends.push(pod.evictable_from(now).saturating_add(pod.grace));
     }
     if pod.traits.preemptible && pod.inside.is_none() {
         // The pod may be a borrower, and an owner can want its capacity back as soon as the reservation opens.

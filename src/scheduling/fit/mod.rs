@@ -330,7 +330,7 @@ impl<'a> PreFilterState<'a> {
         let own_turn = kept.iter().find(|kept| kept.pod.uid == self.pod.uid && kept.plan.is_turn());
         let contender = match own_turn {
             Some(own) => Contender { position: own.plan.position, has_turn: true },
-            None => Contender { position, has_turn: false },
+            None => self.cluster.contender_on(&node_info.node.name, self.pod, position),
         };
         kept.retain(|kept| kept.pod.uid != self.pod.uid && contender.is_behind(kept.plan));
         kept

@@ -12,7 +12,6 @@ use super::candidates::{Candidates, Occupant, Site, Unit};
 use super::cover::Cover;
 use crate::model::cluster::Cluster;
 use crate::model::cluster::entitlement::Entitlement;
-use crate::model::cluster::order::Contender;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
@@ -80,9 +79,26 @@ struct Offer {
 }
 
 /// The victims that would clear one site.
-struct Clearing {
+struct Choice {
     victims: Vec<(usize, Cause)>,
     cost: Cost,
+}
+
+/// Whether these victims, each with its cause, make enough room.
+type Enough<'e, A> = dyn Fn(&A, &[(usize, Cause)]) -> bool + 'e;
+
+/// On what grounds a pod may evict on one site, beside its priority.
+#[derive(Clone, Copy)]
+struct Grounds<'g> {
+    /// The reservation that takes back what it has lent.
+    lender: Option<&'g Name>,
+    entitlement: Option<&'g Entitlement>,
+}
+
+/// A unit that may be evicted.
+struct Allowed<'u> {
+    unit: &'u Candidate<usize>,
+    cause: Cause,
 }
 
 pub struct Attempt<'c> {
@@ -141,8 +157,8 @@ impl<'c> Attempt<'c> {
             let Reverse(offer) = offers.pop()?;
             let rival = offers.peek().map(|&Reverse(rival)| rival);
             match self.try_offer(request, offer, rival) {
-                Some(Ok((clearing, placement))) => {
-                    break self.accept(request, offer, clearing, &placement, &mut offers);
+                Some(Ok((choice, placement))) => {
+                    break self.accept(request, offer, choice, &placement, &mut offers);
                 }
                 Some(Err(dearer)) => offers.push(Reverse(dearer)),
                 None => {}
@@ -156,9 +172,9 @@ impl<'c> Attempt<'c> {
         let mut offers = BinaryHeap::new();
         for (index, site) in self.candidates.sites.iter().enumerate() {
             if let Some(offer) = self.free_offer(request, index)
-                && let Some(clearing) = self.clear(request, site, |_, _| true)
+                && let Some(choice) = self.clear(request, site, &|_, _| true)
             {
-                offers.push(Reverse(Offer { cost: clearing.cost, ..offer }));
+                offers.push(Reverse(Offer { cost: choice.cost, ..offer }));
             }
         }
         offers
@@ -185,43 +201,43 @@ impl<'c> Attempt<'c> {
         request: &Request,
         mut offer: Offer,
         rival: Option<Offer>,
-    ) -> Option<Result<(Clearing, Placement), Offer>> {
+    ) -> Option<Result<(Choice, Placement), Offer>> {
         let site = &self.candidates.sites[offer.site];
         if !offer.needs_search {
-            let clearing = self.clear(request, site, |_, _| true)?;
-            offer.cost = clearing.cost;
+            let choice = self.clear(request, site, &|_, _| true)?;
+            offer.cost = choice.cost;
             if rival.is_some_and(|rival| rival < offer) {
                 return Some(Err(offer));
             }
-            if let Some(placement) = self.fit(request, site, &clearing.victims, Time::MAX) {
-                return Some(Ok((clearing, placement)));
+            if let Some(placement) = self.fit(request, site, &choice.victims, Time::MAX) {
+                return Some(Ok((choice, placement)));
             }
         }
         let fits = |attempt: &Self, victims: &[(usize, Cause)]| {
             attempt.fit(request, site, victims, Time::MAX).is_some()
         };
-        let clearing = self.clear(request, site, fits)?;
+        let choice = self.clear(request, site, &fits)?;
         self.searches += 1;
-        let offer = Offer { cost: clearing.cost, needs_search: true, ..offer };
+        let offer = Offer { cost: choice.cost, needs_search: true, ..offer };
         if self.searches < MAX_SEARCHES && rival.is_some_and(|rival| rival < offer) {
             return Some(Err(offer));
         }
-        let placement = self.fit(request, site, &clearing.victims, Time::MAX)?;
-        Some(Ok((clearing, placement)))
+        let placement = self.fit(request, site, &choice.victims, Time::MAX)?;
+        Some(Ok((choice, placement)))
     }
 
     fn accept(
         &mut self,
         request: &Request,
         offer: Offer,
-        clearing: Clearing,
+        choice: Choice,
         placement: &Placement,
         offers: &mut BinaryHeap<Reverse<Offer>>,
     ) -> Pod {
         let Candidates { sites, units, .. } = self.candidates;
         let site = &sites[offer.site];
         let mut relieved = BTreeSet::from([&site.node]);
-        for (unit, cause) in clearing.victims {
+        for (unit, cause) in choice.victims {
             relieved.extend(units[unit].pods.iter().filter_map(|pod| pod.node.as_ref()));
             self.evict(unit, cause);
         }
@@ -278,41 +294,46 @@ impl<'c> Attempt<'c> {
     }
 
     /// The cheapest victims that free the amounts which the pod lacks on the site, and are `enough` besides.
-    fn clear(
-        &mut self,
-        request: &Request,
-        site: &Site,
-        enough: impl Fn(&Self, &[(usize, Cause)]) -> bool,
-    ) -> Option<Clearing> {
+    fn clear(&mut self, request: &Request, site: &Site, enough: &Enough<Self>) -> Option<Choice> {
         let lacking = self.lacking(request, site)?;
         let needed: Vec<_> = lacking.iter().map(|(_, amount)| *amount).collect();
         let mut units = self.units_on(request, site, &lacking);
         let entitlement =
             self.candidates.rights.entitlement_on(request.cluster, request.pre_filter.pod(), &site.node);
-        // A team that can spare only some of its pods offers the cheapest, or if those will not do, the largest.
-        units.sort_by_key(|unit| (unit.class, unit.work));
-        for _ in ["cheapest", "largest"] {
-            let allowed = self.allowed(request.cluster, site, entitlement, &units);
-            let with_causes =
-                |chosen: &[usize]| Vec::from_iter(chosen.iter().map(|&at| allowed[at].1.clone()));
-            let options = allowed.iter().enumerate().map(|(at, (unit, _))| Candidate {
-                victim: at,
-                frees: unit.frees.clone(),
-                ..**unit
-            });
-            let chosen =
-                victims::choose(options.collect(), &needed, |chosen| enough(self, &with_causes(chosen)));
-            if let Some(chosen) = chosen {
-                let units = chosen.iter().map(|&at| allowed[at].0);
-                let cost = units.fold(Cost::default(), |cost, unit| cost.with(unit.class, unit.work));
-                return Some(Clearing { victims: with_causes(&chosen), cost });
+        // If the reservation has no room for the pod, the pod may still have other grounds.
+        for lender in site.lender.iter().map(Some).chain([None]) {
+            let grounds = Grounds { lender, entitlement };
+            units.sort_by_key(|unit| (unit.class, unit.work));
+            let cheapest = self.allowed(request.cluster, site, grounds, &units);
+            if let Some(choice) = self.choose(&cheapest, &needed, enough) {
+                return Some(choice);
             }
-            if allowed.len() == units.len() {
-                break;
+            if cheapest.len() == units.len() {
+                continue;
             }
+            // A team can spare only some of its pods, and its cheapest will not do.
             units.sort_by_key(|unit| Reverse(self.candidates.units[unit.victim].gpus));
+            let largest = self.allowed(request.cluster, site, grounds, &units);
+            if let Some(choice) = self.choose(&largest, &needed, enough) {
+                return Some(choice);
+            }
         }
         None
+    }
+
+    fn choose(&self, allowed: &[Allowed], needed: &[i64], enough: &Enough<Self>) -> Option<Choice> {
+        let with_causes = |chosen: &[usize]| {
+            Vec::from_iter(chosen.iter().map(|&at| (allowed[at].unit.victim, allowed[at].cause.clone())))
+        };
+        let options = allowed.iter().enumerate().map(|(at, Allowed { unit, .. })| Candidate {
+            victim: at,
+            frees: unit.frees.clone(),
+            ..**unit
+        });
+        let chosen = victims::choose(options.collect(), needed, |chosen| enough(self, &with_causes(chosen)))?;
+        let units = chosen.iter().map(|&at| allowed[at].unit);
+        let cost = units.fold(Cost::default(), |cost, unit| cost.with(unit.class, unit.work));
+        Some(Choice { victims: with_causes(&chosen), cost })
     }
 
     /// What the site would lack of the pod's amounts at the start if nobody more were evicted. `None` if the node is
@@ -324,7 +345,8 @@ impl<'c> Attempt<'c> {
             return Some(Vec::new());
         };
         let gone = site.occupants.iter().filter(|occupant| self.is_gone(occupant, Time::MAX));
-        let contender = pre_filter.position().map(|position| Contender { position, has_turn: false });
+        let contender =
+            pre_filter.position().map(|position| cluster.contender_on(&site.node, &pod, position));
         let kept: Vec<&Arc<Pod>> = (cluster.plans.on(&site.node))
             .filter(|kept| kept.pod.uid != pod.uid && contender.is_some_and(|own| own.is_behind(kept.plan)))
             .filter(|kept| kept.is_there_at(self.start, self.candidates.now))
@@ -384,19 +406,19 @@ impl<'c> Attempt<'c> {
         unit.work * i128::from(here) / i128::from(useful)
     }
 
-    /// Those of the units that may all be evicted together, taken in order, each with its index and the cause.
+    /// Those of the units that may all be evicted together, taken in order.
     fn allowed<'u>(
         &mut self,
         cluster: &Cluster,
         site: &Site,
-        entitlement: Option<&Entitlement>,
+        Grounds { lender, entitlement }: Grounds,
         units: &'u [Candidate<usize>],
-    ) -> Vec<(&'u Candidate<usize>, (usize, Cause))> {
+    ) -> Vec<Allowed<'u>> {
         let mut allowed = Vec::new();
         for candidate in units {
             let index = candidate.victim;
             let is_lent_to = |occupant: &Occupant| occupant.unit == Some(index) && occupant.is_borrower;
-            let cause = match &site.lender {
+            let cause = match lender {
                 Some(lender) if site.occupants.iter().any(is_lent_to) => {
                     Some(Cause::Recall { reservation: lender.clone() })
                 }
@@ -404,7 +426,7 @@ impl<'c> Attempt<'c> {
             };
             if let Some(cause) = cause {
                 self.cover.take(index);
-                allowed.push((candidate, (index, cause)));
+                allowed.push(Allowed { unit: candidate, cause });
             }
         }
         for _ in &allowed {

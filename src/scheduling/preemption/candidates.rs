@@ -2,6 +2,7 @@
 //!
 //! It is gathered once, and then serves every attempt. It does not borrow the cluster, as attempts try plans out on that.
 
+use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -11,7 +12,9 @@ use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::{NodeInfo, PodState};
 use crate::model::pod::Pod;
-use crate::model::teams::stake::Stake;
+use crate::model::teams::stake::{Holdings, Stake};
+use crate::model::teams::stocks::StockId;
+use crate::model::teams::tree::TeamId;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 use crate::scheduling::victims::{self, Class, PdbProtected};
@@ -54,12 +57,24 @@ pub struct Site {
     pub occupants: Vec<Occupant>,
 }
 
+/// The team whose guarantee covers each preemptible stake, by the key of the stake's workload and by its stock.
+pub type Covering = HashMap<(Name, StockId), TeamId>;
+
+/// What the [covers](super::cover) of all attempts share. Most victims are allowed or ruled out by the sums alone, so
+/// each part is worked out only when it is needed.
+#[derive(Default)]
+pub struct Known {
+    pub covering: OnceCell<Covering>,
+    pub spared: OnceCell<Holdings>,
+}
+
 pub struct Candidates {
     pub rights: Rights,
     pub units: Vec<Unit>,
     pub sites: Vec<Site>,
     /// The pods that are evicted for other workloads, and are not terminating yet.
     pub doomed: Vec<Arc<Pod>>,
+    pub known: Known,
     pub now: Time,
 }
 
@@ -109,7 +124,7 @@ impl<'a> Gathering<'a> {
             occupants.sort_by(|a, b| victims::youngest_first(&a.pod).cmp(&victims::youngest_first(&b.pod)));
             sites.push(Site { node: node_info.node.name.clone(), lender, occupants });
         }
-        Candidates { rights, units, sites, now: self.now, doomed: self.doomed }
+        Candidates { rights, units, sites, now: self.now, doomed: self.doomed, known: Known::default() }
     }
 
     fn may_choose(&self, timed: &TimedPod) -> bool {
@@ -140,7 +155,7 @@ impl<'a> Gathering<'a> {
         let evictable_from = members.clone().map(|member| evictable_from(member.pod)).fold(now, Time::max);
         let grace = members.clone().map(|member| cluster.eviction_grace(member.pod)).fold(0, Time::max);
         let classes = members.clone().map(|member| Class::of(&member, now, self.pdb_protected));
-        let Holding { stakes, is_preemptible } = Holding::of(cluster, members.clone(), now);
+        let UnitStakes { stakes, is_preemptible } = UnitStakes::of(cluster, members.clone(), now);
         let mut class = classes.fold(Class::of(&timed(pod), now, self.pdb_protected), Class::max);
         class.would_reclaim = stakes.iter().any(|stake| rights.shares_room_with(cluster, stake));
         Unit {
@@ -158,14 +173,14 @@ impl<'a> Gathering<'a> {
 }
 
 /// What the pods of a unit hold of their leading stocks.
-pub struct Holding {
+pub struct UnitStakes {
     /// A guarantee covers all of a unit or none of it, so there is one stake for each stock.
     pub stakes: Vec<Stake>,
     /// A gang borrows as a whole once any of its pods does, whatever its launcher is.
     is_preemptible: bool,
 }
 
-impl Holding {
+impl UnitStakes {
     pub fn of<'a>(cluster: &Cluster, members: impl Iterator<Item = TimedPod<'a>> + Clone, now: Time) -> Self {
         let leading_stake = |member: TimedPod| {
             cluster.stakes_on(member.pod, member.pod.node.as_deref().unwrap_or_default(), now).next()

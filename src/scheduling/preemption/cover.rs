@@ -5,11 +5,11 @@
 //!
 //! The guarantees count in full even while they have shrunk, so that nobody is evicted for a shortage.
 
-use std::cell::OnceCell;
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
+use std::sync::Arc;
 
-use super::candidates::{Candidates, Holding, Unit};
+use super::candidates::{Candidates, Covering, Unit, UnitStakes};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::entitlement::Entitlement;
 use crate::model::cluster::timed_pod::TimedPod;
@@ -21,17 +21,12 @@ use crate::model::teams::tree::{MAX_DEPTH, ROOT, TeamId};
 use crate::parse::Name;
 use crate::scheduling::victims;
 
-/// The team whose guarantee covers each preemptible stake, by the key of the stake's workload and by its stock.
-type Covering = HashMap<(Name, StockId), TeamId>;
-
 pub struct Cover<'c> {
     candidates: &'c Candidates,
     /// The indexes of the units that have been chosen.
     taken: Vec<usize>,
     /// What those hold, and the pods that are evicted for other workloads.
     lost: Holdings,
-    /// Most victims are allowed or ruled out by the sums alone, so this is worked out only when it is needed.
-    covering: OnceCell<Covering>,
 }
 
 impl<'c> Cover<'c> {
@@ -42,7 +37,7 @@ impl<'c> Cover<'c> {
                 lost.add(&stake, 1);
             }
         }
-        Self { candidates, taken: Vec::new(), lost, covering: OnceCell::new() }
+        Self { candidates, taken: Vec::new(), lost }
     }
 
     pub fn take(&mut self, unit: usize) {
@@ -108,28 +103,53 @@ impl<'c> Cover<'c> {
             return held.firm - lost.firm - stake.amount >= guarantee || stake.amount > guarantee;
         }
         let keeps = held.all + self.arriving(team, stake.stock) - lost.all;
-        if keeps - stake.amount >= guarantee {
+        if keeps <= guarantee {
+            return false;
+        }
+        // Any unit may go in the place of the team's borrowers, as long as those stay to fill the guarantee.
+        if keeps - self.spared(cluster).get(team, stake.stock).all - stake.amount >= guarantee {
             return true;
         }
-        // The unit lies across the edge of the guarantee. It borrows unless it is covered. But once a covered unit has
-        // gone in the place of a borrower, the borrowers fill the guarantee.
+        // Otherwise only a unit that borrows may go. Once a covered unit has gone, the borrowers fill the guarantee.
         let is_covered = |unit: &Unit| self.is_covered(cluster, unit, team, stake.stock);
         let mut taken = self.taken.iter().map(|&index| &self.candidates.units[index]);
-        keeps > guarantee && !is_covered(unit) && !taken.any(is_covered)
+        !is_covered(unit) && !taken.any(is_covered)
     }
 
-    /// What the waiting workload will fill of its own team's guarantee, ahead of the preemptible pods.
+    /// What the preemptible pods hold that the workload may not evict yet, or must let end by themselves. No covered
+    /// unit goes in their place, since a short wait would save its work.
+    fn spared(&self, cluster: &Cluster) -> &Holdings {
+        let Candidates { rights, now, known, .. } = self.candidates;
+        known.spared.get_or_init(|| {
+            let ends_in_time = |pod: &Pod| {
+                !rights.entitlements.is_empty() && !rights.reclaims_from(cluster, pod, pod.gone_by(*now))
+            };
+            let mut spared = Holdings::default();
+            for pod in self.preemptible_pods(cluster) {
+                if pod.evictable_from(*now) > *now || ends_in_time(pod) {
+                    let node = pod.node.as_deref().unwrap_or_default();
+                    if let Some(stake) = cluster.stakes_on(pod, node, *now).next() {
+                        spared.add(&stake, 1);
+                    }
+                }
+            }
+            spared
+        })
+    }
+
+    /// What the waiting workload will fill of its own team's guarantee ahead of the preemptible pods, together with the
+    /// others like it that are starting.
     fn arriving(&self, team: TeamId, stock: StockId) -> i64 {
-        let entitlements =
-            self.candidates.rights.entitlements.iter().filter(|entitlement| entitlement.is_own());
-        let mut own = entitlements.map(|entitlement| &entitlement.stake);
-        let firm = own.find(|own| own.is_firm && own.team() == team && own.stock == stock);
-        firm.map_or(0, |own| own.amount)
+        let fills = |own: &&Entitlement| {
+            own.is_own() && own.stake.is_firm && own.level == team && own.stake.stock == stock
+        };
+        let own = self.candidates.rights.entitlements.iter().find(fills);
+        own.map_or(0, |own| own.stake.amount + own.starting_firm)
     }
 
     /// Whether the guarantee of this team, or of one below it, covers the unit.
     fn is_covered(&self, cluster: &Cluster, unit: &Unit, team: TeamId, stock: StockId) -> bool {
-        let covering = self.covering.get_or_init(|| self.fill_guarantees(cluster));
+        let covering = self.candidates.known.covering.get_or_init(|| self.fill_guarantees(cluster));
         let by = covering.get(&(key_of(&unit.pods[0]).clone(), stock));
         by.is_some_and(|&by| cluster.teams.tree.teams[by].path.contains(&team))
     }
@@ -161,23 +181,28 @@ impl<'c> Cover<'c> {
         covering
     }
 
-    /// The stakes of the preemptible workloads that stay, in the order in which they would be kept.
-    fn preemptible_stakes<'a>(&self, cluster: &'a Cluster) -> Vec<(&'a Name, Stake)> {
+    /// The preemptible pods that stay, and are in no reservation.
+    fn preemptible_pods<'a>(&self, cluster: &'a Cluster) -> Vec<&'a Arc<Pod>> {
         let now = self.candidates.now;
         let doomed: HashSet<_> = self.candidates.doomed.iter().map(|pod| &pod.uid).collect();
         let timed_pods = cluster.node_infos().flat_map(|node_info| cluster.timed_pods(node_info, now));
         let stays =
             |timed: &TimedPod| timed.pod.deletion_timestamp.is_none() && !doomed.contains(&timed.pod.uid);
-        let mut pods: Vec<_> =
-            timed_pods.filter(TimedPod::is_borrower).filter(stays).map(|timed| timed.pod).collect();
+        timed_pods.filter(TimedPod::is_borrower).filter(stays).map(|timed| timed.pod).collect()
+    }
+
+    /// The stakes of the preemptible workloads that stay, in the order in which they would be kept.
+    fn preemptible_stakes<'a>(&self, cluster: &'a Cluster) -> Vec<(&'a Name, Stake)> {
+        let now = self.candidates.now;
+        let mut pods = self.preemptible_pods(cluster);
         pods.sort_by_key(|pod| (Reverse(pod.priority), pod.started, pod.created, &pod.name));
         let mut seen = HashSet::new();
         let mut stakes = Vec::new();
         for pod in pods.into_iter().filter(|pod| seen.insert(key_of(pod))) {
             let timed =
                 |pod| TimedPod::new(pod, PodState::Bound, cluster.reservation_of(pod), now).as_of(now);
-            let holding = Holding::of(cluster, victims::with_its_gang(cluster, pod).map(timed), now);
-            stakes.extend(holding.stakes.into_iter().map(|stake| (key_of(pod), stake)));
+            let of_unit = UnitStakes::of(cluster, victims::with_its_gang(cluster, pod).map(timed), now);
+            stakes.extend(of_unit.stakes.into_iter().map(|stake| (key_of(pod), stake)));
         }
         stakes
     }

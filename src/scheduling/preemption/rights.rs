@@ -32,6 +32,8 @@ pub struct Rights {
     pub pod: Arc<Pod>,
     pub by_priority: ByPriority,
     pub entitlements: Vec<Entitlement>,
+    /// Whether its pods without GPUs may reclaim too. No guarantee counts them, so they must not outnumber the others.
+    pub launchers_reclaim: bool,
 }
 
 impl Rights {
@@ -43,7 +45,7 @@ impl Rights {
             if constraints.may_preempt && constraints.ours { ByPriority::Lower } else { ByPriority::Nobody };
         let may_reclaim = constraints.ours && !constraints.is_vacancy;
         let entitlements = if may_reclaim { cluster.entitlements(pod, now) } else { Vec::new() };
-        Self { pod: pod.clone(), by_priority, entitlements }
+        Self { pod: pod.clone(), by_priority, entitlements, launchers_reclaim: false }
     }
 
     /// A quick test of whether the workload could have victims, if no pod has a priority below `lowest`.
@@ -84,7 +86,7 @@ impl Rights {
             Some((stock, _)) => {
                 self.entitlements.iter().find(|entitlement| entitlement.stake.stock == *stock)
             }
-            None if gpu_count(&pod.amounts) == 0 => Some(first),
+            None if self.launchers_reclaim && gpu_count(&pod.amounts) == 0 => Some(first),
             None => None,
         }
     }

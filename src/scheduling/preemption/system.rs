@@ -89,7 +89,8 @@ impl SystemPod<'_> {
 
     fn clear_one_of(&self, node_infos: &[&NodeInfo], by_priority: ByPriority) -> Option<Clearing> {
         let Self { cluster, pod, pdb_protected, now } = *self;
-        let rights = Rights { pod: pod.clone(), by_priority, entitlements: Vec::new() };
+        let rights =
+            Rights { pod: pod.clone(), by_priority, entitlements: Vec::new(), launchers_reclaim: false };
         let gathering = Gathering { cluster, pdb_protected, doomed: Vec::new(), now };
         let candidates = gathering.on(node_infos.iter().copied(), rights);
         let pre_filter = &PreFilterState::with(cluster, pod, now, Pools::Ignored).ok()?.ignoring_plans();

@@ -184,7 +184,11 @@ impl Dispatcher<'_> {
             line.pools.extend(waiting::needs(cluster, &pod, self.now.wall).into_iter().map(|need| need.pool));
         }
         let is_shortest = pod.limit < line.shortest_limit();
-        let previous = line.before(pod.age()).next().map(|(age, _)| *age);
+        let previous = line.before(pod.age()).next();
+        // If room is being made for the pod before it, the same may be done for this one.
+        let follows_preemptor =
+            previous.is_some_and(|(_, entry)| self.queue.preemptions.contains_key(&entry.uid));
+        let previous = previous.map(|(age, _)| *age);
         let is_last = line.after(Some(pod.age())).next().is_none();
         let first = line.uids().next().cloned();
         line.insert(&pod);
@@ -201,7 +205,7 @@ impl Dispatcher<'_> {
         }
         if needs_full_retry {
             self.retry(key);
-        } else if is_shortest {
+        } else if is_shortest || follows_preemptor {
             self.continue_retry(key, Retry { after: previous, ..Retry::default() });
         } else {
             self.plan_newcomer(key, &pod);

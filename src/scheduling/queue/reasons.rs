@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::line::shape;
+use super::line::{Unplanned, shape};
 use super::records::LastNotice;
 use super::suitable::Source;
 use super::workload::{Member, Workload};
@@ -162,9 +162,14 @@ impl Dispatcher<'_> {
             return None;
         }
         let quota = self.cluster.teams.tree.team_of(&pod.namespace).quota.as_ref()?;
-        let start = self.cluster.plans.of(&pod.uid).and_then(Plan::later);
-        let is_in_time = start.is_some_and(|start| start <= now + quota.reclaim_within);
-        (!is_in_time).then(|| Refusal::BrokenUp { quota: quota.name.clone() })
+        let is_late = match self.cluster.plans.of(&pod.uid).and_then(Plan::later) {
+            Some(start) => start > now + quota.reclaim_within,
+            None => {
+                let line = self.queue.lines.get(&self.queue.line_key_of(&pod.uid)?)?;
+                matches!(line.unplanned, Unplanned::NoWitness { .. })
+            }
+        };
+        (is_late && pod.constraints().ours).then(|| Refusal::BrokenUp { quota: quota.name.clone() })
     }
 
     /// Why a pod that starts by itself waits.

@@ -26,6 +26,8 @@ impl Use {
 
 /// What each team lends. Both lists are by team, and a parent comes before its children. The root is taken to be
 /// guaranteed the whole capacity.
+///
+/// A team's *relief* is what it gets of the GPUs that are spare above it, so that its children need less of each other's.
 pub fn lent(children: &[Vec<TeamId>], uses: &[Use]) -> Vec<i64> {
     let idle_of_children = |team: TeamId| children[team].iter().map(|&child| uses[child].idle()).sum::<i64>();
     // What is in use of the idle guarantees of a team's children, if the team lends nothing and gets no relief. A
@@ -40,7 +42,6 @@ pub fn lent(children: &[Vec<TeamId>], uses: &[Use]) -> Vec<i64> {
     }
 
     let mut lent = vec![0; uses.len()];
-    // What a team gets of the GPUs that are spare above it, so that its children need less of each other's.
     let mut relief = vec![0; uses.len()];
     for team in ROOT..uses.len() {
         let lacking = shortfall(team) + lent[team] - relief[team];

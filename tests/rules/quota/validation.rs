@@ -190,6 +190,17 @@ fn a_tree_is_restored_in_any_order_and_a_late_parent_is_checked() {
 }
 
 #[test]
+fn a_tree_that_names_its_gpus_in_two_ways_is_restored_before_the_nodes() {
+    let mut world = World::new([]);
+    apply(&mut world, "top", json!({"guarantee": {"gpu": 8}})).unwrap();
+    apply(&mut world, "leaf", a100(8, Some("top"))).unwrap();
+    refused(apply(&mut world, "twig", a100(9, Some("leaf"))), "its children are guaranteed 9");
+    world.cache.apply_node(&from_value(build::gpu_node("n1", 8, "A100").0).unwrap());
+    world.cache.count_teams();
+    assert!(world.cache.cluster().teams.tree.faults.is_empty());
+}
+
+#[test]
 fn what_cannot_be_guaranteed_gets_a_warning() {
     let mut world = world();
     for (name, spec, warning) in [

@@ -128,3 +128,26 @@ fn a_deleted_pod_is_gone_by_the_next_start_but_has_at_least_the_cap() {
     world.run(owner("owner", "r").gpus(8).grace(DAY), "n1").unwrap();
     assert!((HOUR - 60..=HOUR).contains(&grace_of(&world, "owner").unwrap()));
 }
+
+#[test]
+fn a_deleted_pod_cannot_keep_what_it_borrows_of_a_guarantee() {
+    let mut world = World::with_gpus(&[8]);
+    let spec = json!({"namespaces": ["lab"], "guarantee": {"gpu": 8}});
+    world.cache.apply_quota(&serde_json::from_value(build::quota("lab", spec)).unwrap());
+    let short = build::pod("other", "short").gpus(2).key("gres.dev/time", "14m").grace(30);
+    for (pod, grace) in [
+        (borrower("guest", 2), Some(600)),
+        (short, Some(14 * 60 + 30)),
+        (build::pod("lab", "own").gpus(2), None),
+    ] {
+        let name = pod.0["metadata"]["name"].as_str().unwrap().to_owned();
+        world.run(pod, "n1").unwrap();
+        let cache = &world.cache;
+        let pod = cache.pod(&name).unwrap();
+        assert_eq!(
+            evictions::shorter_grace(cache.cluster(), cache.usage(), pod, DAY, world.now),
+            grace,
+            "{name}"
+        );
+    }
+}

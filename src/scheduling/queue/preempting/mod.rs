@@ -6,6 +6,7 @@
 mod finding;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use self::finding::{PlanWithVictims, Search};
 use super::line::{LineKey, Obstacles};
@@ -15,10 +16,11 @@ use super::suitable::Source;
 use super::workload::{Member, Workload};
 use super::{Dispatcher, SchedulingQueue};
 use crate::model::cluster::Cluster;
-use crate::model::cluster::plans::Plan;
+use crate::model::cluster::plans::{Plan, Promotion};
 use crate::model::cluster::position::Class;
 use crate::model::cluster::timed_pod::OVERDUE;
 use crate::model::gangs::MemberState;
+use crate::model::gpu::gpu_count;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Seconds, Time};
 use crate::quota::check::{Pools, QuotaCheck};
@@ -119,7 +121,8 @@ impl Dispatcher<'_> {
         let could_be_passed = is_recall || !self.cluster.teams.is_empty();
         if could_be_passed && matches!(class, Class::Guaranteed | Class::Shared | Class::Other) {
             plan.position.class = Class::Reclaiming;
-            self.cluster.plans.reclaiming.insert(key.clone());
+            let nodes = Arc::new(plan.nodes().cloned().collect());
+            self.cluster.plans.reclaiming.insert(key.clone(), Promotion { nodes, elsewhere: class });
         }
         if victims.is_empty() {
             // Enough pods are leaving already, so an ordinary plan may find a node where it leaves fewer GPUs idle.
@@ -196,7 +199,9 @@ impl Dispatcher<'_> {
         }
         let pods = workload.members.iter().map(|member| &member.pod);
         let weakest = pods.min_by_key(|pod| (pod.constraints().may_preempt, pod.priority))?;
-        let rights = Rights::of(self.cluster, weakest, self.now.wall);
+        let mut rights = Rights::of(self.cluster, weakest, self.now.wall);
+        let launchers = workload.members.iter().filter(|member| gpu_count(&member.pod.amounts) == 0).count();
+        rights.launchers_reclaim = 2 * launchers <= workload.members.len();
         rights.may_evict(self.cluster, self.queue.agenda.lowest_priority).then_some(rights)
     }
 
@@ -269,7 +274,8 @@ impl Dispatcher<'_> {
             // A position's priority is reversed, so `>=` says that this plan's priority is no higher.
             let passes_by_order =
                 plan.position < other.position && plan.position.priority >= other.position.priority;
-            passes_by_order && other.key != plan.key && !other.is_turn() && plan.meets(other)
+            let leaves_room = other.is_turn() || plan.position.reclaims_beside(&other.position);
+            passes_by_order && other.key != plan.key && !leaves_room && plan.meets(other)
         })
     }
 

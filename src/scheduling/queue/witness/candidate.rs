@@ -2,7 +2,6 @@
 //! refuse the pod.
 
 use crate::model::cluster::Cluster;
-use crate::model::cluster::order::Contender;
 use crate::model::cluster::position::Position;
 use crate::model::cluster::room::{Room, first_in_all};
 use crate::model::cluster::timed_pod::TimedPod;
@@ -74,7 +73,7 @@ impl Candidate {
     pub fn new(cluster: &Cluster, node_info: &NodeInfo, pod_needs: &PodNeeds, query: Query) -> Option<Self> {
         let Query { key, position, not_before, too_late, now } = query;
         let node = &node_info.node;
-        let contender = Contender { position, has_turn: false };
+        let contender = cluster.contender_on(&node.name, pod_needs.pod, position);
         let kept = cluster.plans.on(&node.name);
         let kept: Vec<_> =
             kept.filter(|kept| kept.plan.key != key && contender.is_behind(kept.plan)).collect();

@@ -7,7 +7,7 @@ use gres_operator::simulation::script::{Step, Work};
 use serde_json::json;
 
 use super::{guest, in_order, on_node, preemptible, quota, with_teams};
-use crate::cases::{assert_has, pod_in, policy};
+use crate::cases::{assert_has, in_gang, pod_in, policy};
 
 #[test]
 fn a_pod_borrows_only_if_it_can_be_gone_within_reclaim_within() {
@@ -129,4 +129,35 @@ fn guarantees_shrink_in_proportion_when_nodes_fail_and_nobody_is_evicted_for_it(
     let outcome = simulation.run_until(4 * HOUR);
     assert_eq!(outcome.evicted(), [""; 0]);
     assert_eq!(["first", "second"].map(|pod| outcome.started(pod)), [Some(2 * HOUR), Some(3 * HOUR)]);
+}
+
+#[test]
+fn a_team_takes_its_guarantee_back_from_many_of_its_own_preemptible_pods_at_once() {
+    let mut simulation = with_teams(2, &[("physics", 16)]);
+    simulation.at(1, Work::new(preemptible("physics", "own", 1).grace(30)).stops_in(30).times(16));
+    simulation.at(HOUR, Work::new(pod_in("physics", "firm", 1)).times(16));
+    let outcome = simulation.run_until(2 * HOUR);
+    let starts = Vec::from_iter((0..16).filter_map(|index| outcome.started(&format!("firm-{index}"))));
+    assert!(starts.len() == 16 && starts.iter().all(|&at| at <= HOUR + 33), "{starts:?}");
+}
+
+#[test]
+fn a_preemptible_pod_with_a_grace_period_beyond_reclaim_within_is_told_why_it_cannot_borrow() {
+    let mut simulation = with_teams(1, &[("physics", 8)]);
+    simulation.at(1, Work::new(guest("slow", 8).grace(HOUR)));
+    let outcome = simulation.run_until(HOUR);
+    assert_eq!(outcome.started("slow"), None);
+    assert_has(outcome.told("slow"), "if its grace period and minimum runtime fit in 15m");
+}
+
+#[test]
+fn the_pods_of_a_gang_that_have_gpus_must_agree_on_being_preemptible_if_there_are_quotas() {
+    for (teams, is_refused) in [(&[("physics", 16)][..], true), (&[], false)] {
+        let mut simulation = with_teams(2, teams);
+        let pods =
+            [pod_in("physics", "launcher", 0), preemptible("physics", "a", 8), pod_in("physics", "b", 8)];
+        in_order(&mut simulation, 1, pods.map(|pod| in_gang(pod, "mixed", 3)));
+        let outcome = simulation.run_until(HOUR);
+        assert_eq!(Vec::from_iter(outcome.refused.keys()), Vec::from_iter(is_refused.then_some(&"b")));
+    }
 }

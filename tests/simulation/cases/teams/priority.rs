@@ -1,11 +1,11 @@
 //! Priority beside guarantees, and gangs that preempt.
 
 use gres_operator::api::keys;
-use gres_operator::parse::time::HOUR;
+use gres_operator::parse::time::{HOUR, MINUTE};
 use gres_operator::simulation::script::Work;
 use serde_json::json;
 
-use super::{gang, guest, in_order, preemptible, with_priority, with_teams};
+use super::{gang, guest, in_order, on_node, preemptible, with_priority, with_teams};
 use crate::cases::{assert_has, pod_in};
 
 #[test]
@@ -54,4 +54,21 @@ fn a_pod_that_never_preempts_still_reclaims() {
     let outcome = simulation.run_until(2 * HOUR);
     assert_eq!(outcome.started("owner"), Some(HOUR));
     assert_has(&outcome.pods["guest"].evicted.as_ref().unwrap().text, "GpuQuota physics");
+}
+
+#[test]
+fn a_pod_for_which_others_are_evicted_takes_no_room_that_is_kept_on_other_nodes() {
+    let mut simulation = with_teams(3, &[("physics", 16)]);
+    let short = |name, gpus| pod_in("guests", name, gpus).key(keys::TIME, "10m");
+    simulation.at(1, Work::new(on_node(guest("victim", 8).grace(30), 2)).stops_in(30));
+    simulation.at(HOUR, Work::new(on_node(short("short", 8), 0)));
+    let elsewhere = json!({"key": "kubernetes.io/hostname", "operator": "NotIn", "values": ["n2"]});
+    let terms = json!({"nodeSelectorTerms": [{"matchExpressions": [elsewhere]}]});
+    let affinity = json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+    simulation.at(HOUR + 1, gang(pod_in("physics", "train", 8).spec(json!({"affinity": affinity})), 2));
+    simulation.at(HOUR + 5 * MINUTE, Work::new(with_priority(short("urgent", 8), 10)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!(outcome.evicted(), ["victim"]);
+    let starts = ["urgent", "train-0"].map(|pod| outcome.started(pod));
+    assert_eq!(starts, [HOUR + 5 * MINUTE + 30, HOUR + 10 * MINUTE].map(Some));
 }

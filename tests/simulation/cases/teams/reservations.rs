@@ -5,7 +5,7 @@ use gres_operator::sandbox::build;
 use gres_operator::simulation::script::{Step, Work};
 use serde_json::json;
 
-use super::{guest, in_order, preemptible, with_teams};
+use super::{guest, in_order, preemptible, with_priority, with_teams};
 use crate::START;
 use crate::cases::{assert_has, pod, pod_in, timed};
 
@@ -66,4 +66,31 @@ fn a_pod_in_a_reservation_uses_none_of_its_teams_guarantee() {
     simulation.at(HOUR, Work::new(pod_in("physics", "owner", 8)));
     let outcome = simulation.run_until(2 * HOUR);
     assert_eq!((outcome.started("owner"), outcome.evicted()), (Some(HOUR), vec!["guest"]));
+}
+
+#[test]
+fn a_reservation_takes_the_gpus_of_an_old_borrower_rather_than_of_a_young_covered_pod() {
+    let mut simulation = with_teams(2, &[("physics", 8), ("biology", 8)]);
+    simulation.at(1, Work::new(guest("guest", 8)));
+    simulation.at(HOUR, Work::new(preemptible("biology", "covered", 8)));
+    let spec = json!({"tres": {"gpu": 8}, "duration": "1h", "access": {"namespaces": ["physics"]}});
+    simulation.at(HOUR + MINUTE, Step::apply(build::reservation("deadline", spec)));
+    assert_eq!(simulation.run_until(2 * HOUR).evicted(), ["guest"]);
+}
+
+#[test]
+fn a_pod_whose_magnetic_reservation_is_full_preempts_beside_it() {
+    let mut simulation = with_teams(1, &[]);
+    let spec = json!({
+        "tres": {"gpu": 4},
+        "duration": "1d",
+        "flags": ["Magnetic"],
+        "maxStartDelay": "5m",
+        "access": {"namespaces": ["lab"]},
+    });
+    simulation.at(1, Step::apply(build::reservation("own", spec)));
+    in_order(&mut simulation, MINUTE, [pod("owner", 4).inside("own"), guest("guest", 4)]);
+    simulation.at(HOUR, Work::new(with_priority(timed("urgent", 4, "1h"), 10)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!((outcome.started("urgent"), outcome.evicted()), (Some(HOUR), vec!["guest"]));
 }

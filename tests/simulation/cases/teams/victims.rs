@@ -1,10 +1,11 @@
 //! A reclaim takes the victims that lose the least work.
 
+use gres_operator::api::keys;
 use gres_operator::parse::time::{HOUR, MINUTE};
 use gres_operator::simulation::script::{Handover, Step, Work};
 
-use super::{gang, guest, in_order, on_node, with_teams};
-use crate::cases::pod_in;
+use super::{gang, guest, in_order, on_node, preemptible, with_teams};
+use crate::cases::{in_gang, pod_in};
 
 #[test]
 fn a_small_owner_evicts_nobody_while_gpus_are_idle() {
@@ -63,4 +64,45 @@ fn many_lone_pods_reclaim_at_once() {
     let starts = Vec::from_iter((0..64).filter_map(|index| outcome.started(&format!("owner-{index}"))));
     assert!(starts.len() == 64 && starts.iter().all(|&at| at <= HOUR + 33), "{starts:?}");
     assert_eq!(outcome.evicted().len(), 64);
+}
+
+#[test]
+fn no_covered_pod_goes_in_the_place_of_a_borrower_that_ends_in_time() {
+    let mut simulation = with_teams(2, &[("physics", 8), ("biology", 8)]);
+    simulation.at(1, Work::new(preemptible("biology", "covered", 8)));
+    simulation.at(HOUR, Work::new(preemptible("biology", "short", 8).key(keys::TIME, "10m")));
+    simulation.at(HOUR + MINUTE, Work::new(pod_in("physics", "owner", 8)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!((outcome.started("owner"), outcome.evicted().len()), (Some(HOUR + 10 * MINUTE), 0));
+}
+
+#[test]
+fn a_covered_pod_goes_in_the_place_of_a_borrower_of_its_team_that_is_on_the_wrong_node() {
+    let mut simulation = with_teams(2, &[("physics", 8), ("biology", 8)]);
+    let pods = [on_node(preemptible("biology", "older", 8), 0), preemptible("biology", "younger", 8)];
+    in_order(&mut simulation, 1, pods);
+    simulation.at(HOUR, Work::new(on_node(pod_in("physics", "owner", 8), 0)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!((outcome.started("owner"), outcome.evicted()), (Some(HOUR), vec!["older"]));
+}
+
+#[test]
+fn the_pods_of_a_gang_that_have_no_gpus_reclaim_only_if_they_do_not_outnumber_the_others() {
+    for (launchers, evicted) in [(1, 2), (2, 0)] {
+        let mut simulation = with_teams(3, &[("physics", 1)]);
+        simulation.at(1, Work::new(guest("guest", 8).asks("cpu", 60)).times(3));
+        let launcher = |index| pod_in("physics", &format!("launcher{index}"), 0);
+        let pods = (0..launchers).map(launcher).chain([pod_in("physics", "worker", 1)]);
+        in_order(&mut simulation, HOUR, pods.map(|pod| in_gang(pod.asks("cpu", 60), "job", launchers + 1)));
+        assert_eq!(simulation.run_until(2 * HOUR).evicted().len(), evicted);
+    }
+}
+
+#[test]
+fn pods_that_wait_behind_others_for_short_borrowers_are_not_told_of_broken_nodes() {
+    let mut simulation = with_teams(1, &[("physics", 8)]);
+    simulation.at(1, Work::new(pod_in("guests", "short", 8).key(keys::TIME, "15m")));
+    simulation.at(MINUTE, Work::new(pod_in("physics", "owner", 1)).times(8));
+    let outcome = simulation.run_until(10 * MINUTE);
+    assert!(!outcome.told("owner-7").contains("break up"), "{}", outcome.told("owner-7"));
 }
