@@ -2,7 +2,7 @@
 
 use super::history::{GPU, Pod, amount};
 use super::timeline::{Timeline, between};
-use super::victims::RECLAIM;
+use super::victims::{RECALL, RECLAIM};
 use super::view::View;
 use super::{Report, Tolerances};
 
@@ -19,7 +19,7 @@ pub fn check(view: &View, timeline: &Timeline, victim: &str, why: &str, report: 
     let reservation = why.split_once("reservation ").and_then(|(_, rest)| rest.split(' ').next());
     // A GpuBooking is called `namespace/name`.
     let reservation = reservation.and_then(|key| key.rsplit('/').next());
-    let helped = if why.contains("needs what it borrowed") {
+    let helped = if why.contains(RECALL) {
         let stays_open = reservation.is_some_and(|name| is_steady(timeline, name, at));
         lets_in(timeline, node, at, stays_open, |other| other.named.as_deref() == reservation)
     } else if why.contains("needs its place") || why.contains("needs its part of their limit") {

@@ -54,7 +54,7 @@ pub const RULES: [&str; 20] = [
 pub const RARE_RULES: [&str; 7] =
     ["gang", "exclusive", "access", "a neighbour's booking", "gate", "useful eviction", "backfill"];
 /// The queue's promises, which need a history with the plans in it.
-pub const PROMISES: [&str; 20] = [
+pub const PROMISES: [&str; 21] = [
     "idle",
     "witness",
     "plan's node",
@@ -74,6 +74,7 @@ pub const PROMISES: [&str; 20] = [
     "borrowing",
     "guaranteed pod",
     "minimum runtime",
+    "needless victim",
     "eviction loop",
 ];
 

@@ -1,11 +1,15 @@
-//! Whom a waiting workload may evict: nobody whom a guarantee or a minimum runtime protects, and nobody in a loop.
+//! Whom a waiting workload may evict: nobody whom a guarantee or a minimum runtime protects, nobody who could stay,
+//! and nobody in a loop.
 
 use super::Report;
-use super::history::Pod;
-use super::timeline::{Spell, Timeline};
+use super::history::{Plan, Pod};
+use super::load::Load;
+use super::teams::Quota;
+use super::timeline::{Spell, Timeline, between};
 use super::view::View;
 
 pub const RECLAIM: &str = "to reach that guarantee";
+pub const RECALL: &str = "needs what it borrowed";
 /// A Job's task may be evicted for one workload, start elsewhere, and be evicted for a second that waited too.
 const MOST_IN_A_ROW: usize = 2;
 
@@ -25,25 +29,31 @@ impl<'a> Victims<'a> {
     ) {
         let word_after = |words: &str| why.split_once(words)?.1.split(' ').next();
         let is_reclaim = why.contains(RECLAIM);
+        let quota = word_after("GpuQuota ").and_then(|name| view.quotas.get(name).copied());
         let namespace = if is_reclaim {
-            word_after("GpuQuota ")
-                .and_then(|name| view.quotas.get(name)?.namespaces.first().map(String::as_str))
+            quota.and_then(|quota| quota.namespaces.first().map(String::as_str))
         } else {
             word_after(" in namespace ")
         };
-        let Some(namespace) = namespace else { return };
+        if namespace.is_none() && !why.contains(RECALL) {
+            return;
+        }
         let pod = timeline.pods[victim].last().unwrap().was;
         let at = view.at;
         report.check("minimum runtime", pod.bound_at + pod.min_runtime <= at, || {
             format!("{victim} is evicted too young, at {at}")
         });
-        if is_reclaim {
+        if let Some(quota) = quota {
+            check_need(view, timeline, pod, quota, report);
             report.check("guaranteed pod", pod.is_preemptible || pod.load.gpu == 0, || {
                 format!("{victim} is not preemptible, and is reclaimed at {at}")
             });
         }
         self.0.push(Spell { from: at, until: at, was: pod });
-        if pod.inside.is_none() && pod.load.gpu > 0 {
+        if let Some(namespace) = namespace
+            && pod.inside.is_none()
+            && pod.load.gpu > 0
+        {
             self.check_guarantees(view, pod, namespace, report);
         }
         self.check_loop(timeline, pod, at, report);
@@ -94,5 +104,42 @@ impl<'a> Victims<'a> {
             !timeline.pods.iter().any(is_news)
         });
         report.check("eviction loop", !is_loop, || format!("{} is evicted yet again at {at}", victim.name));
+    }
+}
+
+/// A reclaim takes no lone stranger beside whom all the team's waiting pods would fit, once the other victims have gone.
+/// It is judged only where amounts alone decide.
+fn check_need(view: &View, timeline: &Timeline, victim: &Pod, quota: &Quota, report: &mut Report) {
+    let node = victim.node.as_deref().unwrap();
+    let lag = view.tolerances.lag;
+    let is_of_team = |pod: &Pod| view.is_in(&pod.namespace, quota);
+    let waits = |pod: &&Pod| pod.node.is_none() && !pod.is_finished && is_of_team(pod);
+    let waiting =
+        timeline.pods.values().filter_map(|spells| between(spells, view.at - lag, view.at).find(waits));
+    let is_victim_too = |spells: &[Spell<Pod>]| {
+        between(spells, view.at, view.at + lag)
+            .any(|pod| pod.leaving_by.is_some_and(|by| by <= view.at + lag + victim.grace as f64))
+    };
+    let others = timeline.pods.values().filter(|spells| !is_victim_too(spells));
+    let is_here = |pod: &&Pod| pod.node.as_deref() == Some(node) && !pod.is_finished;
+    let others = others.filter_map(|spells| between(spells, view.at - lag, view.at + lag).find(is_here));
+    let others = others.filter(|pod| pod.name != victim.name);
+    let is_plain = |pod: &Pod| {
+        !(pod.is_exclusive || pod.is_shy || pod.asks_for_more || pod.host_port.is_some() || pod.load.gpu == 0)
+    };
+    let is_planned_here = |plan: &Plan| plan.node == node && waiting.clone().all(|pod| pod.name != plan.pod);
+    let is_simple = victim.gang.is_none()
+        && !is_of_team(victim)
+        && view.horizons_of(victim).next().is_none()
+        && waiting.clone().chain([victim]).all(is_plain)
+        && waiting.clone().all(|pod| view.policies_of(pod).all(|policy| policy.caps.is_empty()))
+        && view.bookings.values().all(|(booking, ..)| !booking.shares.contains_key(node))
+        && !view.plans.iter().any(is_planned_here);
+    if is_simple {
+        let asked: Load = waiting.map(|pod| pod.load).sum();
+        let used = others.map(|pod| pod.load).sum::<Load>() + victim.load;
+        report.check("needless victim", !asked.fits(used, view.nodes[node].load), || {
+            format!("GpuQuota {} has room on {node} beside {} at {}", quota.name, victim.name, view.at)
+        });
     }
 }

@@ -76,6 +76,12 @@ pub fn cases() -> Vec<Case> {
             mended: takes_from(&young(10)),
         },
         Case {
+            rule: "needless victim",
+            shared: [vec![quota("lab", 4)], takes_from(&borrower("b", 4))].concat(),
+            broken: Vec::new(),
+            mended: vec![(10, borrower("kept", 4))],
+        },
+        Case {
             rule: "eviction loop",
             shared: vec![quota("lab", 8), (19, waiting("lab", "p", 8)), (23, placed("lab", "p", 8))],
             broken: evictions_in_a_row(3),

@@ -97,7 +97,7 @@ impl<'a> Snapshot<'_, 'a> {
     /// Nodes that the workload surely could have within its `reclaimWithin`.
     fn nodes_after_reclaim(&self, workload: &Workload<'a>, quota: &Quota) -> Option<Vec<&'a str>> {
         let deadline = self.at + quota.reclaim_within;
-        let borrowers = self.sure_borrowers(workload);
+        let borrowers = self.sure_borrowers(workload, quota);
         let stays = |pod: &&Pod| {
             self.sure_end(pod) > deadline && borrowers.iter().all(|borrower| borrower.name != pod.name)
         };
@@ -108,8 +108,13 @@ impl<'a> Snapshot<'_, 'a> {
     }
 
     /// Some pods that the workload may surely evict, all together.
-    fn sure_borrowers(&self, workload: &Workload<'a>) -> Vec<&'a Pod> {
+    fn sure_borrowers(&self, workload: &Workload<'a>, own: &Quota) -> Vec<&'a Pod> {
         let first = workload.first();
+        // No pod goes in the place of a borrower that is too young to go, or that may end in time.
+        let is_spared = |pod: &Pod| {
+            let is_young = pod.bound_at + pod.min_runtime > self.at;
+            pod.is_preemptible && (is_young || pod.gone_by() <= self.at + own.reclaim_within)
+        };
         let mut taken: Vec<&Pod> = Vec::new();
         for pod in self.filling().filter(|pod| pod.load.gpu > 0) {
             let is_with_it = |other: &&Pod| other.name == pod.name || other.is_fellow_of(pod);
@@ -121,7 +126,7 @@ impl<'a> Snapshot<'_, 'a> {
             };
             let keeps_guarantee = |quota: &&Quota| {
                 let lost = self.view.gpus_in(quota, taken.iter().chain(&unit).copied());
-                let keeps = self.view.gpus_in(quota, self.filling()) - lost;
+                let keeps = self.view.gpus_in(quota, self.filling().filter(|pod| !is_spared(pod))) - lost;
                 let is_own = self.view.is_in(&first.namespace, quota);
                 if is_own && pod.namespace == first.namespace {
                     return !first.is_preemptible && keeps + workload.load().gpu >= quota.gpus;
