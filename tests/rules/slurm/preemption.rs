@@ -247,6 +247,29 @@ fn an_owners_qos_becomes_a_quota() {
 }
 
 #[test]
+fn a_team_is_guaranteed_no_more_than_its_nodes_have() {
+    let debug = |accounts: &str| {
+        format!("PartitionName=dbg Nodes=h[1-2] AllowAccounts={accounts} PriorityTier=5 QOS=dbg\nadd qos dbg GrpTRES=gres/gpu=2")
+    };
+    let two_qos = |nodes: &str, count: u32| {
+        by_qos(&format!("PartitionName=own Nodes={nodes}\nadd qos more Preempt=low\nmodify account x set qos+=more\nmodify qos lab,more set GrpTRES=gres/gpu={count}"))
+    };
+    let child = json!({"namespaces": ["x"], "parent": "lab", "guarantee": {"gpu:h100": 2}});
+    for (lines, quotas) in [
+        (by_partition(&format!("{LOW}\n{LAB}\n{}", debug("x"))), json!({"lab": owns("x", "gpu:h100", 16)})),
+        (
+            by_partition(&format!("{LOW}\n{LAB} AllowAccounts=x,y\n{}", debug("x"))),
+            json!({"lab": owns("y", "gpu:h100", 16), "dbg": child}),
+        ),
+        (two_qos("h1", 8), json!({"lab": owns("x", "gpu:h100", 8)})),
+        (two_qos("h1", 3), json!({"lab": owns("x", "gpu:h100", 6)})),
+        (two_qos("h[1-4]", 32), json!({"lab": owns("x", "gpu:h100", 32)})),
+    ] {
+        assert_eq!(one(&lines).quotas(), quotas, "{lines}");
+    }
+}
+
+#[test]
 fn an_owner_by_groups_is_closed_and_has_no_quota() {
     let imported =
         one(&by_partition(&format!("{LOW}\nPartitionName=lab Nodes=h1 AllowGroups=g PriorityTier=5")));

@@ -34,7 +34,7 @@ pub fn carry(
     classes.note_differences(&mut out.notes);
     let scavengers = Scavengers::carry(site, partitions, &classes, out)?;
     let claims = Owners::new(site, partitions, &classes, scene).claims(&mut out.notes)?;
-    quotas::write(claims, &scene.gpus.all(), scavengers.reclaim_time, out)?;
+    quotas::write(claims, scene.gpus, scavengers.reclaim_time, out)?;
     access::keep_others_out(site, partitions, &classes, scene, out)?;
     take_settings(site, &classes, &mut out.notes);
     Ok(scavengers.rules_by_qos)

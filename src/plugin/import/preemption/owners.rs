@@ -20,6 +20,8 @@ pub struct Claim {
     pub place: Place,
     pub team: Namespaces,
     pub gpus: Gpus,
+    /// The nodes that those GPUs are on.
+    pub nodes: BTreeSet<Name>,
     /// Whether the count is from `GrpTRES`, and not from nodes.
     pub is_ceiling: bool,
 }
@@ -84,12 +86,12 @@ impl<'a> Owners<'a> {
         };
         let mut usable: Vec<_> = (0..self.partitions.len()).filter(is_usable).collect();
         if let Access::Accounts(team) = &class.access {
-            let nodes: BTreeSet<_> = usable.iter().flat_map(|&index| &self.partitions[index].nodes).collect();
-            let gpus = ceiling(&self.site.qos[&class.name].settings, &self.scene.gpus.on(nodes))?;
+            let nodes = usable.iter().flat_map(|&index| &self.partitions[index].nodes).cloned().collect();
+            let gpus = ceiling(&self.site.qos[&class.name].settings, &self.scene.gpus.on(&nodes))?;
             if !gpus.is_empty() {
                 let name = class.name.clone();
                 let place = class.place.clone();
-                self.claims.push(Claim { name, place, team: team.clone(), gpus, is_ceiling: true });
+                self.claims.push(Claim { name, place, team: team.clone(), gpus, nodes, is_ceiling: true });
                 return Ok(Vec::new());
             }
         }
@@ -134,9 +136,11 @@ impl<'a> Owners<'a> {
         let most = self.own_qos(index).map(|settings| ceiling(settings, &on_nodes)).transpose()?;
         let most = most.filter(|most| (1..on_nodes.total()).contains(&most.total()));
         let is_ceiling = most.is_some();
-        let gpus = most.unwrap_or_else(|| self.claim_nodes(index, &team, notes));
+        let nodes = if is_ceiling { nodes.clone() } else { self.claim_nodes(index, &team, notes) };
+        let gpus = most.unwrap_or_else(|| self.scene.gpus.on(&nodes));
         if !gpus.is_empty() {
-            self.claims.push(Claim { name: name.clone(), place: place.clone(), team, gpus, is_ceiling });
+            let place = place.clone();
+            self.claims.push(Claim { name: name.clone(), place, team, gpus, nodes, is_ceiling });
         }
         Ok(())
     }
@@ -151,9 +155,9 @@ impl<'a> Owners<'a> {
         self.site.qos.get(name).map(|qos| &qos.settings)
     }
 
-    /// The GPUs of the nodes on which only the team may run pods that are not preemptible. A guarantee of any other
+    /// The nodes with GPUs on which only the team may run pods that are not preemptible. A guarantee of any other
     /// node's GPUs would keep out pods that Slurm let in.
-    fn claim_nodes(&mut self, index: usize, team: &Namespaces, notes: &mut Notes) -> Gpus {
+    fn claim_nodes(&mut self, index: usize, team: &Namespaces, notes: &mut Notes) -> BTreeSet<Name> {
         let Partition { name, place, nodes, .. } = &self.partitions[index];
         let with_gpus: BTreeSet<_> = nodes.iter().filter(|node| self.scene.gpus.has(node)).cloned().collect();
         let mut shared = BTreeSet::new();
@@ -178,9 +182,8 @@ impl<'a> Owners<'a> {
             notes.left_out(place, format_args!("preemption by partition {name} on {shared}: a guarantee of those GPUs would keep out the long pods of {sharers}; if that is right, add them to a GpuQuota"));
         }
         let own = &(&with_gpus - &shared) - &self.claimed_nodes;
-        let gpus = self.scene.gpus.on(&own);
-        self.claimed_nodes.extend(own);
-        gpus
+        self.claimed_nodes.extend(own.iter().cloned());
+        own
     }
 
     /// Whether a partition is for a few, and lies above an owner's and beyond it, as one for administrators does.

@@ -14,7 +14,7 @@ use crate::parse::time::Seconds;
 use crate::parse::tres::Tres;
 use crate::parse::{Name, duration, listed, slug};
 use crate::plugin::import::manifests::Manifests;
-use crate::plugin::import::nodes::gpus::Gpus;
+use crate::plugin::import::nodes::gpus::{Gpus, GpusByNode};
 use crate::plugin::import::notes::Notes;
 use crate::plugin::import::setting::Place;
 
@@ -27,19 +27,38 @@ struct Quota {
     namespaces: Namespaces,
     parent: Option<Name>,
     /// It includes its children's.
-    guarantee: Gpus,
+    guarantee: Guarantee,
 }
 
-/// `all` are the site's GPUs, and `reclaim_time` is the longest that a scavenger's pod can take to leave.
+/// The sum of some claims, which may be to the same GPUs.
+#[derive(Default)]
+struct Guarantee {
+    gpus: Gpus,
+    nodes: BTreeSet<Name>,
+}
+
+impl Guarantee {
+    /// Adds only as many as the nodes of both have left, if slurm.conf gives those nodes any GPUs.
+    fn add_up_to_nodes(&mut self, gpus: &Gpus, nodes: &BTreeSet<Name>, by_node: &GpusByNode) {
+        self.nodes.extend(nodes.iter().cloned());
+        let present = by_node.on(&self.nodes);
+        for (tres, &count) in &gpus.0 {
+            let left = if present.is_empty() { count } else { present.count(tres) - self.gpus.count(tres) };
+            self.gpus.add(tres, count.min(left));
+        }
+    }
+}
+
+/// `reclaim_time` is the longest that a scavenger's pod can take to leave.
 pub fn write(
     mut claims: Vec<Claim>,
-    all: &Gpus,
+    by_node: &GpusByNode,
     reclaim_time: Seconds,
     out: &mut Manifests,
 ) -> anyhow::Result<()> {
-    name_gpus_alike(&mut claims, all, &mut out.notes);
-    drop_excess(&mut claims, all, &mut out.notes);
-    let quotas = nest(merge(claims), &mut out.notes);
+    name_gpus_alike(&mut claims, &by_node.all(), &mut out.notes);
+    drop_excess(&mut claims, by_node, &mut out.notes);
+    let quotas = nest(merge(&claims, by_node), by_node, &mut out.notes);
     let reclaim_within = (reclaim_time > DEFAULT_RECLAIM_WITHIN).then(|| duration::show(reclaim_time));
     // A parent comes before its children.
     for quota in quotas.iter().rev() {
@@ -48,7 +67,7 @@ pub fn write(
             out.notes.differs(&quota.place, format_args!("reclaimWithin is {time}, to cover PreemptExemptTime and GraceTime, so any pod that ends within that time may borrow too"));
         }
         let guarantee: BTreeMap<_, _> =
-            quota.guarantee.0.iter().map(|(tres, count)| (tres.to_string(), count)).collect();
+            quota.guarantee.gpus.0.iter().map(|(tres, count)| (tres.to_string(), count)).collect();
         let namespaces = Some(&quota.namespaces).filter(|namespaces| !namespaces.is_empty());
         let spec = json!({"namespaces": namespaces, "parent": quota.parent, "guarantee": guarantee, "reclaimWithin": reclaim_within});
         out.add(&GpuQuota::new(&quota.name, serde_json::from_value(spec)?))?;
@@ -73,10 +92,11 @@ fn name_gpus_alike(claims: &mut [Claim], all: &Gpus, notes: &mut Notes) {
 }
 
 /// Ceilings that add up to more than the site has do not say what anyone owns.
-fn drop_excess(claims: &mut Vec<Claim>, all: &Gpus, notes: &mut Notes) {
+fn drop_excess(claims: &mut Vec<Claim>, by_node: &GpusByNode, notes: &mut Notes) {
+    let all = by_node.all();
     let mut sum = Gpus::default();
-    for claim in claims.iter() {
-        sum.add_all(&claim.gpus);
+    for quota in merge(claims, by_node) {
+        sum.add_all(&quota.guarantee.gpus);
     }
     let is_short = |tres: &&Tres| !all.is_empty() && sum.count(tres) > all.count(tres);
     let mut kept = Vec::new();
@@ -97,21 +117,20 @@ fn drop_excess(claims: &mut Vec<Claim>, all: &Gpus, notes: &mut Notes) {
 }
 
 /// One quota for each team, with the smallest team first.
-fn merge(claims: Vec<Claim>) -> Vec<Quota> {
+fn merge(claims: &[Claim], by_node: &GpusByNode) -> Vec<Quota> {
     let mut quotas = Vec::<Quota>::new();
-    for Claim { name, place, team, gpus, .. } in claims {
-        if let Some(quota) = quotas.iter_mut().find(|quota| quota.team == team) {
-            quota.guarantee.add_all(&gpus);
+    for Claim { name, place, team, gpus, nodes, .. } in claims {
+        if let Some(quota) = quotas.iter_mut().find(|quota| quota.team == *team) {
+            quota.guarantee.add_up_to_nodes(gpus, nodes, by_node);
             continue;
         }
-        let name = free_name(&slug(&name), &quotas);
         quotas.push(Quota {
-            name,
-            place,
-            team,
+            name: free_name(&slug(name), &quotas),
+            place: place.clone(),
+            team: team.clone(),
             namespaces: Namespaces::new(),
             parent: None,
-            guarantee: gpus,
+            guarantee: Guarantee { gpus: gpus.clone(), nodes: nodes.clone() },
         });
     }
     quotas.sort_by_key(|quota| quota.team.len());
@@ -130,10 +149,11 @@ fn free_name(stem: &str, quotas: &[Quota]) -> Name {
 }
 
 /// Gives each namespace to the first quota whose team has it, and makes a team the parent of those that it includes.
-fn nest(smallest_first: Vec<Quota>, notes: &mut Notes) -> Vec<Quota> {
+fn nest(smallest_first: Vec<Quota>, by_node: &GpusByNode, notes: &mut Notes) -> Vec<Quota> {
     let mut quotas = Vec::<Quota>::new();
-    for mut quota in smallest_first {
-        let Quota { name, place, team, guarantee, .. } = &mut quota;
+    for quota in smallest_first {
+        let Quota { name, place, team, guarantee: own, .. } = &quota;
+        let mut guarantee = Guarantee::default();
         let mut namespaces = team.clone();
         let mut has_children = false;
         for other in quotas.iter_mut().filter(|other| !other.team.is_disjoint(team)) {
@@ -141,7 +161,8 @@ fn nest(smallest_first: Vec<Quota>, notes: &mut Notes) -> Vec<Quota> {
             let is_part = other.team.is_subset(team);
             if is_part && other.parent.is_none() {
                 other.parent = Some(name.clone());
-                guarantee.add_all(&other.guarantee);
+                guarantee.gpus.add_all(&other.guarantee.gpus);
+                guarantee.nodes.extend(other.guarantee.nodes.iter().cloned());
                 has_children = true;
             } else if !is_part && !other.namespaces.is_disjoint(team) {
                 let both = listed(other.namespaces.intersection(team));
@@ -156,7 +177,8 @@ fn nest(smallest_first: Vec<Quota>, notes: &mut Notes) -> Vec<Quota> {
                 ),
             );
         } else {
-            quotas.push(Quota { namespaces, ..quota });
+            guarantee.add_up_to_nodes(&own.gpus, &own.nodes, by_node);
+            quotas.push(Quota { namespaces, guarantee, ..quota });
         }
     }
     quotas
@@ -164,8 +186,8 @@ fn nest(smallest_first: Vec<Quota>, notes: &mut Notes) -> Vec<Quota> {
 
 fn note_differences(quota: &Quota, quotas: &[Quota], notes: &mut Notes) {
     notes.differs(&quota.place, "an owner gets a GpuQuota, which is a count and is tied to no node, partition or QOS: all GPU pods of its accounts count against it, and may evict any scavenger until it is full");
-    let has_same_gpus =
-        |other: &Quota| other.guarantee.0.keys().any(|tres| quota.guarantee.0.contains_key(tres));
+    let own = &quota.guarantee.gpus.0;
+    let has_same_gpus = |other: &Quota| other.guarantee.gpus.0.keys().any(|tres| own.contains_key(tres));
     if quotas.iter().any(|other| other.name != quota.name && has_same_gpus(other)) {
         notes.differs(&quota.place, "an owner's preemptible pods are not evicted while they fit in its own guarantee, even from another owner's nodes; if each has a partition, give both all of their nodes in nodes.names");
     }
