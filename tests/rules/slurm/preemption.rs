@@ -270,6 +270,23 @@ fn a_team_is_guaranteed_no_more_than_its_nodes_have() {
 }
 
 #[test]
+fn an_account_that_only_scavenges_makes_no_partition_an_owners() {
+    for (limit, note) in [
+        ("", "neither GrpTRES nor a partition"),
+        ("AllowQos=normal,low,lab", "neither GrpTRES nor a partition"),
+        ("AllowGroups=staff", "AllowGroups does not say which accounts own it"),
+    ] {
+        let imported = one(&by_qos(&format!("PartitionName=all Nodes=ALL {limit}\nadd account g qos=low")));
+        assert_eq!(imported.quotas(), json!({}), "{limit}");
+        imported.has_note(note);
+    }
+    for limit in ["AllowQos=lab,low", "AllowAccounts=x,y"] {
+        let lines = format!("PartitionName=own Nodes=h1 {limit}\nmodify account y,z set qos=low");
+        assert_eq!(one(&by_qos(&lines)).quotas(), json!({"own": owns("x", "gpu:h100", 8)}), "{limit}");
+    }
+}
+
+#[test]
 fn an_owner_by_groups_is_closed_and_has_no_quota() {
     let imported =
         one(&by_partition(&format!("{LOW}\nPartitionName=lab Nodes=h1 AllowGroups=g PriorityTier=5")));

@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::classes::{Class, Classes};
-use super::scene::{Access, Namespaces, Scene, allows_qos};
+use super::scene::{Access, Namespaces, Scene, access_by_groups, allows_qos};
 use crate::parse::tres::Tres;
 use crate::parse::{Name, listed, quantity};
 use crate::plugin::import::nodes::gpus::Gpus;
 use crate::plugin::import::nodes::groups::hostlist_of;
 use crate::plugin::import::notes::Notes;
-use crate::plugin::import::partitions::Partition;
+use crate::plugin::import::partitions::{Partition, lists_names};
 use crate::plugin::import::setting::{Place, Settings};
 use crate::plugin::import::site::Site;
 
@@ -95,7 +95,7 @@ impl<'a> Owners<'a> {
                 return Ok(Vec::new());
             }
         }
-        usable.retain(|&index| self.residents[index] != Access::Anyone);
+        usable.retain(|&index| self.kept_for(index) != Access::Anyone);
         if usable.is_empty() {
             note_no_quota(
                 &class.title,
@@ -110,8 +110,8 @@ impl<'a> Owners<'a> {
     fn claim_for_partition(&mut self, index: usize, notes: &mut Notes) -> anyhow::Result<()> {
         let Partition { name, place, nodes, .. } = &self.partitions[index];
         let title = format!("partition {name}");
-        let team = match &self.residents[index] {
-            Access::Accounts(team) if !team.is_empty() => team.clone(),
+        let team = match self.kept_for(index) {
+            Access::Accounts(team) if !team.is_empty() => team,
             access => {
                 let reason = match access {
                     Access::Anyone => "it is not kept for a few accounts",
@@ -143,6 +143,24 @@ impl<'a> Owners<'a> {
             self.claims.push(Claim { name: name.clone(), place, team, gpus, nodes, is_ceiling });
         }
         Ok(())
+    }
+
+    /// The partition's residents, if it is the partition that keeps the others out. An account that has only
+    /// scavengers' QOS is a resident nowhere, which makes no partition an owner's.
+    fn kept_for(&self, index: usize) -> Access {
+        let partition = &self.partitions[index];
+        let settings = &self.site.partitions[partition.index].settings;
+        let stays = |qos: &Name| !self.classes.is_scavenger_qos(qos);
+        let stays_here = |qos: &Name| stays(qos) && allows_qos(settings, qos);
+        let preempts = |qos: &Name| self.classes.of_qos(qos).is_some_and(|class| class.is_preemptor);
+        let is_for_preemptors = settings.get("AllowQos").is_some_and(lists_names)
+            && self.site.qos.keys().filter(|qos| stays_here(qos)).all(preempts);
+        let keeps_some_out = self.scene.holders(stays_here) != self.scene.holders(stays);
+        if partition.allowed.is_some() || is_for_preemptors || keeps_some_out {
+            self.residents[index].clone()
+        } else {
+            access_by_groups(settings)
+        }
     }
 
     /// The settings of the partition's QOS, unless another partition shares its limits.

@@ -77,10 +77,14 @@ impl<'a> Scene<'a> {
         match (partition.allowed.clone(), holders) {
             (Some(allowed), Some(holders)) => Access::Accounts(&allowed & &holders),
             (Some(namespaces), None) | (None, Some(namespaces)) => Access::Accounts(namespaces),
-            (None, None) if settings.get("AllowGroups").is_some_and(lists_names) => Access::Groups,
-            (None, None) => Access::Anyone,
+            (None, None) => access_by_groups(settings),
         }
     }
+}
+
+/// Who may use a partition that keeps out no account.
+pub fn access_by_groups(settings: &Settings) -> Access {
+    if settings.get("AllowGroups").is_some_and(lists_names) { Access::Groups } else { Access::Anyone }
 }
 
 /// Whether a partition with these settings takes jobs of this QOS.
