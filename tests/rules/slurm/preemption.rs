@@ -373,6 +373,29 @@ fn the_exempt_time_is_that_of_the_partitions_qos_or_the_jobs_or_the_clusters() {
 }
 
 #[test]
+fn reclaim_within_covers_only_the_exempt_times_that_a_scavenger_can_have() {
+    let safe = "add qos safe PreemptExemptTime=7-0";
+    let with_lists = "add account x qos=normal,safe\nadd account y qos=normal";
+    for (lines, is_covered) in [
+        (by_partition(&format!("{LOW} MaxTime=2-0\n{LAB} QOS=safe")), false),
+        (by_partition(&format!("{LOW} DenyQos=safe\n{LAB}")), false),
+        (by_partition(&format!("{LOW} AllowAccounts=y\n{LAB}\n{with_lists}")), false),
+        (by_partition(&format!("{LOW} QOS=brief\n{LAB}\nadd qos brief PreemptExemptTime=1")), false),
+        (by_qos(&format!("{LAB} QOS=safe DenyQos=low")), false),
+        (by_partition(&format!("{LOW} QOS=safe\n{LAB}")), true),
+        (by_partition(&format!("{LOW}\n{LAB}")), true),
+        (by_partition(&format!("{LOW}\n{LAB} QOS=safe\n{with_lists}")), true),
+        (by_qos(&format!("{LAB} QOS=safe")), true),
+    ] {
+        let imported = one(&format!("{safe}\n{lines}"));
+        let time = is_covered.then(|| duration::show(7 * 24 * 3600 + 30));
+        assert_eq!(imported.quotas()["lab"]["guarantee"], json!({"gpu:h100": 16}), "{lines}");
+        assert_eq!(imported.quotas()["lab"]["reclaimWithin"], json!(time), "{lines}");
+        assert_eq!(imported.notes.contains("an owner may wait that long"), is_covered, "{lines}");
+    }
+}
+
+#[test]
 fn the_grace_time_is_that_of_whatever_preemption_goes_by() {
     let of_qos =
         |time: &str| format!("modify qos low set GraceTime={time}\nPartitionName=p Nodes=ALL GraceTime=500");

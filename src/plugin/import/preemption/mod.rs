@@ -32,7 +32,7 @@ pub fn carry(
 ) -> anyhow::Result<RulesByQos> {
     let Some(classes) = Classes::of(site, partitions, scene)? else { return Ok(RulesByQos::new()) };
     classes.note_differences(&mut out.notes);
-    let scavengers = Scavengers::carry(site, partitions, &classes, out)?;
+    let scavengers = Scavengers::carry(site, partitions, &classes, scene, out)?;
     let claims = Owners::new(site, partitions, &classes, scene).claims(&mut out.notes)?;
     quotas::write(claims, scene.gpus, scavengers.reclaim_time, out)?;
     access::keep_others_out(site, partitions, &classes, scene, out)?;

@@ -64,7 +64,7 @@ pub fn write(
     for quota in quotas.iter().rev() {
         note_differences(quota, &quotas, &mut out.notes);
         if let Some(time) = &reclaim_within {
-            out.notes.differs(&quota.place, format_args!("reclaimWithin is {time}, to cover PreemptExemptTime and GraceTime, so any pod that ends within that time may borrow too"));
+            out.notes.differs(&quota.place, format_args!("reclaimWithin is {time}, to cover PreemptExemptTime and GraceTime, so any pod that ends within that time may borrow too, and an owner may wait that long for it"));
         }
         let guarantee: BTreeMap<_, _> =
             quota.guarantee.gpus.0.iter().map(|(tres, count)| (tres.to_string(), count)).collect();

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::classes::{Class, Classes};
+use super::scene::{Scene, allows_qos};
 use crate::model::pod::DEFAULT_GRACE;
 use crate::parse::time::{MINUTE, NEVER, Seconds};
 use crate::parse::{Name, Parsed, duration};
@@ -80,6 +81,7 @@ impl Scavengers {
         site: &Site,
         partitions: &mut [Partition],
         classes: &Classes,
+        scene: &Scene,
         out: &mut Manifests,
     ) -> anyhow::Result<Self> {
         let mut scavengers = Self { rules_by_qos: RulesByQos::new(), reclaim_time: 0 };
@@ -87,14 +89,17 @@ impl Scavengers {
             return Ok(scavengers);
         }
         let of_cluster = exempt_time(&site.global)?.unwrap_or(0);
-        let longest_override = scavengers.carry_overrides(site, partitions, classes, out)?;
+        scavengers.carry_overrides(site, partitions, classes, out)?;
         for (index, class) in classes.all.iter().enumerate().filter(|(_, class)| class.is_scavenger) {
             let mut exempt = of_cluster;
-            if !classes.are_partitions() {
+            let longest = if classes.are_partitions() {
+                longest_in_partition(&partitions[index], exempt, site, partitions, scene)?
+            } else {
                 exempt = exempt_time(&site.qos[&class.name].settings)?.unwrap_or(of_cluster);
-            }
+                longest_with_qos(class, exempt, site, partitions, scene)?
+            };
             let grace = grace_period(class, &mut out.notes)?;
-            scavengers.reclaim_time = scavengers.reclaim_time.max(exempt.max(longest_override) + grace);
+            scavengers.reclaim_time = scavengers.reclaim_time.max(longest + grace);
             let terms = Terms { exempt, grace };
             if classes.are_partitions() {
                 terms.write(&mut partitions[index].spec["pods"]);
@@ -106,33 +111,86 @@ impl Scavengers {
     }
 
     /// In Slurm the exempt time of a partition's QOS overrides that of the job's QOS, which overrides the cluster's.
-    /// Returns the longest of the times that need a helper policy for that.
     fn carry_overrides(
         &mut self,
         site: &Site,
         partitions: &[Partition],
         classes: &Classes,
         out: &mut Manifests,
-    ) -> anyhow::Result<Seconds> {
+    ) -> anyhow::Result<()> {
         let partitions_by_qos = by_qos(partitions);
         // The precedence of a QOS's own policy is less than the number of QOS.
         let precedence = site.qos.len();
-        let mut longest = 0;
         for (name, qos) in &site.qos {
             let Some(seconds) = exempt_time(&qos.settings)? else { continue };
             if let Some(partitions) = partitions_by_qos.get(name) {
                 let exempt = Override { seconds, precedence: precedence + 1, place: qos.place.clone() };
                 exempt.write(&format!("in-{}", partitions.policies[0]), &partitions.policies, out)?;
-                longest = longest.max(seconds);
             }
             if classes.are_partitions() {
                 let exempt = Override { seconds, precedence, place: qos.place.clone() };
                 self.rules_by_qos.insert(name.clone(), QosRules::Exempt(exempt));
-                longest = longest.max(seconds);
             }
         }
-        Ok(longest)
+        Ok(())
     }
+}
+
+/// The longest exempt time that a job can have in a scavenger's partition. `own` holds where no QOS overrides it.
+fn longest_in_partition(
+    partition: &Partition,
+    own: Seconds,
+    site: &Site,
+    partitions: &[Partition],
+    scene: &Scene,
+) -> anyhow::Result<Seconds> {
+    if let Some(seconds) = exempt_time_in(partition, site)? {
+        return Ok(seconds);
+    }
+    let partitions_by_qos = by_qos(partitions);
+    let mut longest = own;
+    for (name, qos) in &site.qos {
+        // If no account has a list of QOS, a partition's QOS is taken to be for that partition alone.
+        let is_for_jobs = scene.has_qos_lists() || !partitions_by_qos.contains_key(name);
+        if let Some(seconds) = exempt_time(&qos.settings)?
+            && is_for_jobs
+            && takes_jobs_of(partition, name, site, scene)
+        {
+            longest = longest.max(seconds);
+        }
+    }
+    Ok(longest)
+}
+
+/// The longest exempt time that a job of a scavenger's QOS can have. `own` holds where no partition overrides it.
+fn longest_with_qos(
+    class: &Class,
+    own: Seconds,
+    site: &Site,
+    partitions: &[Partition],
+    scene: &Scene,
+) -> anyhow::Result<Seconds> {
+    let mut longest = own;
+    for partition in partitions {
+        if let Some(seconds) = exempt_time_in(partition, site)?
+            && takes_jobs_of(partition, &class.name, site, scene)
+        {
+            longest = longest.max(seconds);
+        }
+    }
+    Ok(longest)
+}
+
+/// Whether some account may use the QOS in the partition.
+fn takes_jobs_of(partition: &Partition, qos: &Name, site: &Site, scene: &Scene) -> bool {
+    let settings = &site.partitions[partition.index].settings;
+    allows_qos(settings, qos) && !scene.access_to_partition(partition, settings, |other| other == qos).is_nobody()
+}
+
+/// The exempt time of the partition's QOS.
+fn exempt_time_in(partition: &Partition, site: &Site) -> anyhow::Result<Option<Seconds>> {
+    let qos = partition.qos.as_ref().and_then(|given| site.qos.get(&given.value));
+    qos.map_or(Ok(None), |qos| exempt_time(&qos.settings))
 }
 
 /// `None` if it is not set, or is -1.

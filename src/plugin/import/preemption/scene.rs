@@ -52,6 +52,10 @@ impl<'a> Scene<'a> {
         Self { tree, gpus, qos_lists: grants.lists(), all_namespaces: tree.all_namespaces() }
     }
 
+    pub fn has_qos_lists(&self) -> bool {
+        self.qos_lists.is_some()
+    }
+
     /// The namespaces that may use any QOS which `counts` accepts, or `None` if no account has a list of QOS.
     pub fn holders(&self, counts: impl Fn(&Name) -> bool) -> Option<Namespaces> {
         let lists = self.qos_lists?.iter().filter(|(qos, _)| counts(qos));
