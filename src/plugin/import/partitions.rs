@@ -40,6 +40,8 @@ pub struct Partition {
     pub nodes: BTreeSet<Name>,
     /// The namespaces of its `AllowAccounts`, unless that allows all.
     pub allowed: Option<BTreeSet<Name>>,
+    /// The namespaces of its `DenyAccounts`, which Slurm ignores beside `AllowAccounts`.
+    pub denied: BTreeSet<Name>,
     /// Its `QOS=`, in lower case.
     pub qos: Option<Setting>,
     pub spec: Value,
@@ -52,6 +54,11 @@ impl Partition {
 
     pub fn is_closed(&self) -> bool {
         self.spec["pods"]["limits"]["grpTres"][PODS] == 0
+    }
+
+    /// Whether `AllowAccounts` and `DenyAccounts` let the namespace in.
+    pub fn admits(&self, namespace: &Name) -> bool {
+        self.allowed.as_ref().is_none_or(|allowed| allowed.contains(namespace)) && !self.denied.contains(namespace)
     }
 
     pub fn shares_nodes_with(&self, other: &Self) -> bool {
@@ -83,7 +90,10 @@ pub fn read(
             continue;
         }
         let allowed = allowed_accounts(settings).map(|given| namespaces_of(given, tree, out)).transpose()?;
-        let mut pods = take_access(settings, allowed.as_ref(), tree, out)?;
+        let denied = settings.get("DenyAccounts").filter(|given| lists_names(given) && allowed.is_none());
+        let denied = denied.map(|given| namespaces_of(given, tree, out)).transpose()?;
+        let mut pods = take_access(settings, allowed.as_ref(), denied.as_ref(), tree, &mut out.notes);
+        let denied = denied.unwrap_or_default();
         let asks_for_whole_nodes = take_exclusive(settings);
         if asks_for_whole_nodes || gives_whole_nodes {
             pods["exclusive"] = true.into();
@@ -92,7 +102,7 @@ pub fn read(
         let qos = settings.take("QOS").filter(|qos| !qos.value.is_empty() && !qos.is("N/A"));
         let qos = qos.map(|qos| Setting { value: lower(&qos.value), ..qos });
         let spec = json!({"nodes": take_rules_for_nodes(settings, &nodes), "pods": pods});
-        partitions.push(Partition { index, name, place: place.clone(), nodes, allowed, qos, spec });
+        partitions.push(Partition { index, name, place: place.clone(), nodes, allowed, denied, qos, spec });
     }
     Ok(partitions)
 }
@@ -166,27 +176,27 @@ fn allowed_accounts(settings: &Settings) -> Option<&Setting> {
 fn take_access(
     settings: &mut Settings,
     allowed: Option<&BTreeSet<Name>>,
+    denied: Option<&BTreeSet<Name>>,
     tree: &Tree,
-    out: &mut Manifests,
-) -> anyhow::Result<Value> {
+    notes: &mut Notes,
+) -> Value {
     let allow_list = allowed_accounts(settings).cloned();
     settings.take("AllowAccounts");
-    let denied = settings.take("DenyAccounts").filter(lists_names);
+    let deny_list = settings.take("DenyAccounts").filter(lists_names);
     // After `keep_last_default`, only the default partition still has this setting.
     let default = settings.take("Default");
     if default.is_some()
-        && let Some(restriction) = allow_list.as_ref().or(denied.as_ref())
+        && let Some(restriction) = allow_list.as_ref().or(deny_list.as_ref())
     {
-        out.notes.differs(&restriction.place, "Slurm refused a job of another account that named no partition; here it runs under no partition's limits");
+        notes.differs(&restriction.place, "Slurm refused a job of another account that named no partition; here it runs under no partition's limits");
     }
     let mut pods = if let Some(allowed) = allowed {
         tree.select(allowed)
-    } else if let Some(denied) = &denied {
-        let denied = namespaces_of(denied, tree, out)?;
+    } else if let Some(denied) = denied {
         if tree.has_only_root() {
-            select_all_but(&denied)
+            select_all_but(denied)
         } else {
-            tree.select(&(&tree.all_namespaces() - &denied))
+            tree.select(&(&tree.all_namespaces() - denied))
         }
     } else if default.is_some() && !tree.has_only_root() {
         tree.select(&tree.all_namespaces())
@@ -198,10 +208,10 @@ fn take_access(
         if allowed.is_some() || !tree.has_only_root() {
             pods["default"] = true.into();
         } else {
-            out.notes.dropped(&default, "with no accounts, it would bind every pod of the cluster; give the output of sacctmgr dump too, or add pods.namespaces and pods.default");
+            notes.dropped(&default, "with no accounts, it would bind every pod of the cluster; give the output of sacctmgr dump too, or add pods.namespaces and pods.default");
         }
     }
-    Ok(pods)
+    pods
 }
 
 /// The namespaces of the listed accounts, and of the accounts below them.

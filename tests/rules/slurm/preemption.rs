@@ -287,6 +287,20 @@ fn an_account_that_only_scavenges_makes_no_partition_an_owners() {
 }
 
 #[test]
+fn an_account_that_a_partition_denies_does_not_own_it() {
+    let site = "modify account y set qos+=lab\nPartitionName=own Nodes=h1 AllowQos=lab DenyAccounts=y";
+    for (rest, quotas) in [
+        ("", json!({"own": owns("x", "gpu:h100", 8)})),
+        ("modify qos lab set GrpTRES=gres/gpu=4", json!({"lab": owns("x", "gpu:h100", 4)})),
+    ] {
+        let imported = one(&by_qos(&format!("{site}\n{rest}")));
+        assert_eq!(imported.quotas(), quotas, "{rest}");
+        assert_eq!(min_runtime(&imported.world(), "x", "own", "lab"), Ok(None), "{rest}");
+        refused(min_runtime(&imported.world(), "y", "own", "lab"), "closed to this pod");
+    }
+}
+
+#[test]
 fn an_owner_by_groups_is_closed_and_has_no_quota() {
     let imported =
         one(&by_partition(&format!("{LOW}\nPartitionName=lab Nodes=h1 AllowGroups=g PriorityTier=5")));

@@ -29,14 +29,7 @@ pub fn keep_others_out(
         }
         match scene.access_to_partition(partition, settings, |_| true) {
             Access::Groups => close(partition, settings, &mut out.notes),
-            Access::Accounts(mut namespaces) if limits_qos => {
-                let pods = &mut partition.spec["pods"];
-                // `DenyAccounts` may have left some out already.
-                if let Some(listed) = pods["namespaces"].as_array() {
-                    namespaces.retain(|namespace| listed.iter().any(|other| other == namespace.as_str()));
-                }
-                pods["namespaces"] = json!(namespaces);
-            }
+            Access::Accounts(namespaces) if limits_qos => partition.spec["pods"]["namespaces"] = json!(namespaces),
             _ => {}
         }
     }

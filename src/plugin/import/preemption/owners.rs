@@ -85,13 +85,17 @@ impl<'a> Owners<'a> {
             allows_qos(settings, &class.name) && self.residents[index].meets(&class.access)
         };
         let mut usable: Vec<_> = (0..self.partitions.len()).filter(is_usable).collect();
-        if let Access::Accounts(team) = &class.access {
+        if let Access::Accounts(holders) = &class.access {
+            let is_admitted = |namespace: &&Name| {
+                usable.is_empty() || usable.iter().any(|&index| self.partitions[index].admits(namespace))
+            };
+            let team: Namespaces = holders.iter().filter(is_admitted).cloned().collect();
             let nodes = usable.iter().flat_map(|&index| &self.partitions[index].nodes).cloned().collect();
             let gpus = ceiling(&self.site.qos[&class.name].settings, &self.scene.gpus.on(&nodes))?;
-            if !gpus.is_empty() {
+            if !gpus.is_empty() && !team.is_empty() {
                 let name = class.name.clone();
                 let place = class.place.clone();
-                self.claims.push(Claim { name, place, team: team.clone(), gpus, nodes, is_ceiling: true });
+                self.claims.push(Claim { name, place, team, gpus, nodes, is_ceiling: true });
                 return Ok(Vec::new());
             }
         }

@@ -80,7 +80,8 @@ impl<'a> Scene<'a> {
         let holders = holders.filter(|holders| *holders != self.all_namespaces);
         match (partition.allowed.clone(), holders) {
             (Some(allowed), Some(holders)) => Access::Accounts(&allowed & &holders),
-            (Some(namespaces), None) | (None, Some(namespaces)) => Access::Accounts(namespaces),
+            (Some(allowed), None) => Access::Accounts(allowed),
+            (None, Some(holders)) => Access::Accounts(&holders - &partition.denied),
             (None, None) => access_by_groups(settings),
         }
     }
