@@ -301,6 +301,17 @@ fn an_account_that_a_partition_denies_does_not_own_it() {
 }
 
 #[test]
+fn a_partition_that_no_account_may_use_has_no_empty_list_of_namespaces() {
+    for limits in ["AllowQos=special", "AllowAccounts=y AllowQos=lab"] {
+        let imported = one(&by_qos(&format!("PartitionName=p Nodes=h3 {limits}")));
+        assert_eq!(imported.spec("p")["pods"]["namespaces"], Value::Null, "{limits}");
+        for namespace in ["x", "y"] {
+            refused(min_runtime(&imported.world(), namespace, "p", "normal"), "closed to this pod");
+        }
+    }
+}
+
+#[test]
 fn an_owner_by_groups_is_closed_and_has_no_quota() {
     let imported =
         one(&by_partition(&format!("{LOW}\nPartitionName=lab Nodes=h1 AllowGroups=g PriorityTier=5")));

@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::classes::Classes;
-use super::scene::{Access, Scene, allows_qos};
+use super::scene::{Access, Namespaces, Scene, allows_qos};
 use crate::plugin::import::manifests::Manifests;
 use crate::plugin::import::notes::Notes;
 use crate::plugin::import::partitions::{Partition, lists_names};
@@ -29,11 +29,19 @@ pub fn keep_others_out(
         }
         match scene.access_to_partition(partition, settings, |_| true) {
             Access::Groups => close(partition, settings, &mut out.notes),
-            Access::Accounts(namespaces) if limits_qos => partition.spec["pods"]["namespaces"] = json!(namespaces),
+            Access::Accounts(namespaces) if limits_qos => narrow(partition, &namespaces, scene),
             _ => {}
         }
     }
     Ok(())
+}
+
+/// Selects these namespaces in place of those that the partition's policy had.
+fn narrow(partition: &mut Partition, namespaces: &Namespaces, scene: &Scene) {
+    let selection = scene.tree.select(namespaces);
+    for key in ["namespaces", "namespaceSelector"] {
+        partition.spec["pods"][key] = selection[key].clone();
+    }
 }
 
 /// A guest is an account that Slurm let into the partition only with a scavenger's QOS. Here it can name any of its QOS.
