@@ -44,6 +44,8 @@ pub struct Partition {
     pub denied: BTreeSet<Name>,
     /// Its `QOS=`, in lower case.
     pub qos: Option<Setting>,
+    /// Whether its `State` is `UP`. It may be closed all the same, by `RootOnly`.
+    pub is_up: bool,
     pub spec: Value,
 }
 
@@ -98,11 +100,12 @@ pub fn read(
         if asks_for_whole_nodes || gives_whole_nodes {
             pods["exclusive"] = true.into();
         }
+        let is_up = settings.get("State").is_none_or(|state| state.is("UP"));
         take_rules_for_pods(settings, accounting, &mut pods, &mut out.notes)?;
         let qos = settings.take("QOS").filter(|qos| !qos.value.is_empty() && !qos.is("N/A"));
         let qos = qos.map(|qos| Setting { value: lower(&qos.value), ..qos });
         let spec = json!({"nodes": take_rules_for_nodes(settings, &nodes), "pods": pods});
-        partitions.push(Partition { index, name, place: place.clone(), nodes, allowed, denied, qos, spec });
+        partitions.push(Partition { index, name, place: place.clone(), nodes, allowed, denied, qos, is_up, spec });
     }
     Ok(partitions)
 }

@@ -312,6 +312,21 @@ fn a_partition_that_no_account_may_use_has_no_empty_list_of_namespaces() {
 }
 
 #[test]
+fn a_partition_that_is_not_up_preempts_nothing_and_owns_nothing() {
+    let maint = "PartitionName=maint Nodes=ALL AllowAccounts=x PriorityTier=100";
+    for (setting, preempts) in [("State=INACTIVE", false), ("State=up", true), ("RootOnly=YES", true)] {
+        let imported = one(&by_partition(&format!("{LOW}\n{maint} {setting}")));
+        assert_eq!(imported.preemptible().len(), usize::from(preempts), "{setting}");
+        assert_eq!(imported.of_kind("GpuQuota").count(), usize::from(preempts), "{setting}");
+    }
+    for rest in ["", "modify qos lab set GrpTRES=gres/gpu=8"] {
+        let imported = one(&by_qos(&format!("{maint} State=DOWN\n{rest}")));
+        assert_eq!(imported.quotas(), json!({}), "{rest}");
+        imported.has_note("preemption by QOS lab: no partition that is up takes its jobs");
+    }
+}
+
+#[test]
 fn an_owner_by_groups_is_closed_and_has_no_quota() {
     let imported =
         one(&by_partition(&format!("{LOW}\nPartitionName=lab Nodes=h1 AllowGroups=g PriorityTier=5")));

@@ -81,10 +81,15 @@ impl<'a> Owners<'a> {
     /// Claims the GPUs of the QOS's `GrpTRES`. If it cannot, it returns the owners' partitions in which the QOS preempts.
     fn claim_for_qos(&mut self, class: &Class, notes: &mut Notes) -> anyhow::Result<Vec<usize>> {
         let is_usable = |&index: &usize| {
-            let settings = &self.site.partitions[self.partitions[index].index].settings;
-            allows_qos(settings, &class.name) && self.residents[index].meets(&class.access)
+            let partition = &self.partitions[index];
+            let settings = &self.site.partitions[partition.index].settings;
+            partition.is_up && allows_qos(settings, &class.name) && self.residents[index].meets(&class.access)
         };
         let mut usable: Vec<_> = (0..self.partitions.len()).filter(is_usable).collect();
+        if usable.is_empty() && !self.partitions.is_empty() {
+            note_no_quota(&class.title, &class.place, "no partition that is up takes its jobs", notes);
+            return Ok(usable);
+        }
         if let Access::Accounts(holders) = &class.access {
             let is_admitted = |namespace: &&Name| {
                 usable.is_empty() || usable.iter().any(|&index| self.partitions[index].admits(namespace))
