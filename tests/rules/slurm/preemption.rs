@@ -107,7 +107,8 @@ fn a_site_that_preempts_by_qos() {
     assert_eq!(min_runtime(&world, "bio", "bio", "biolab"), Ok(None));
     assert_eq!(min_runtime(&world, "physics", "bio", "scavenger"), Ok(Some(600)));
     // Slurm let physics onto the node of bio only as a scavenger, and teaching not at all.
-    assert_eq!(min_runtime(&world, "physics", "bio", "physics"), Ok(Some(0)));
+    assert_eq!(min_runtime(&world, "physics", "bio", "physics"), Ok(Some(600)));
+    assert_eq!(imported.spec("slurm.guests-bio")["pods"]["defaults"]["gracePeriod"], "15m");
     refused(min_runtime(&world, "teaching", "bio", "normal"), "closed to this pod");
 }
 
@@ -323,6 +324,16 @@ fn a_partition_that_is_not_up_preempts_nothing_and_owns_nothing() {
         let imported = one(&by_qos(&format!("{maint} State=DOWN\n{rest}")));
         assert_eq!(imported.quotas(), json!({}), "{rest}");
         imported.has_note("preemption by QOS lab: no partition that is up takes its jobs");
+    }
+}
+
+#[test]
+fn a_guest_has_the_terms_of_the_scavenger_that_it_names_or_else_of_the_slowest_to_leave() {
+    let qos = "add qos standby PreemptExemptTime=5\nmodify qos low set PreemptExemptTime=20\nmodify qos lab set Preempt+=standby";
+    let own = "modify account y set qos+=standby\nPartitionName=own Nodes=h1 AllowQos=lab,low,standby";
+    let world = one(&by_qos(&format!("{qos}\n{own}"))).world();
+    for (qos, seconds) in [("low", 1200), ("standby", 300), ("normal", 1200)] {
+        assert_eq!(min_runtime(&world, "y", "own", qos), Ok(Some(seconds)), "{qos}");
     }
 }
 

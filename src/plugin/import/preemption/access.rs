@@ -3,7 +3,9 @@
 use serde_json::json;
 
 use super::classes::Classes;
+use super::scavengers::Scavengers;
 use super::scene::{Access, Namespaces, Scene, allows_qos};
+use crate::parse::Name;
 use crate::plugin::import::manifests::Manifests;
 use crate::plugin::import::notes::Notes;
 use crate::plugin::import::partitions::{Partition, lists_names};
@@ -14,6 +16,7 @@ pub fn keep_others_out(
     site: &mut Site,
     partitions: &mut [Partition],
     classes: &Classes,
+    scavengers: &Scavengers,
     scene: &Scene,
     out: &mut Manifests,
 ) -> anyhow::Result<()> {
@@ -21,7 +24,7 @@ pub fn keep_others_out(
         let settings = &mut site.partitions[partition.index].settings;
         let limits_qos = ["AllowQos", "DenyQos"].iter().any(|key| settings.get(key).is_some_and(lists_names));
         if limits_qos {
-            make_guests_preemptible(partition, settings, classes, scene, out)?;
+            make_guests_preemptible(partition, settings, classes, scavengers, scene, out)?;
         }
         // A pod that the default partition is closed to would run under no partition, and so on any node.
         if partition.is_default() {
@@ -49,19 +52,24 @@ fn make_guests_preemptible(
     partition: &Partition,
     settings: &Settings,
     classes: &Classes,
+    scavengers: &Scavengers,
     scene: &Scene,
     out: &mut Manifests,
 ) -> anyhow::Result<()> {
     let all = scene.holders(|qos| allows_qos(settings, qos)).unwrap_or_default();
     let others = scene.holders(|qos| allows_qos(settings, qos) && !classes.is_scavenger_qos(qos));
     let guests = &all - &others.unwrap_or_default();
-    if guests.is_empty() {
-        return Ok(());
-    }
+    let lets_guests_in = |qos: &Name| {
+        let holders = scene.holders(|other| other == qos).unwrap_or_default();
+        allows_qos(settings, qos) && !holders.is_disjoint(&guests)
+    };
+    let Some(terms) = scavengers.longest_terms(lets_guests_in) else { return Ok(()) };
     let mut pods = scene.tree.select(&guests);
     pods["within"] = json!([partition.name]);
-    pods["preemptible"] = true.into();
-    out.add_helper_policy(&format!("guests-{}", partition.name), json!({"pods": pods}), &partition.place)
+    terms.write(&mut pods);
+    // A guest that names a scavenger's QOS keeps the times of that QOS.
+    let spec = json!({"precedence": -1, "pods": pods});
+    out.add_helper_policy(&format!("guests-{}", partition.name), spec, &partition.place)
 }
 
 fn close(partition: &mut Partition, settings: &mut Settings, notes: &mut Notes) {

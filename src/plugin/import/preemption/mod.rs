@@ -35,7 +35,7 @@ pub fn carry(
     let scavengers = Scavengers::carry(site, partitions, &classes, scene, out)?;
     let claims = Owners::new(site, partitions, &classes, scene).claims(&mut out.notes)?;
     quotas::write(claims, scene.gpus, scavengers.reclaim_time, out)?;
-    access::keep_others_out(site, partitions, &classes, scene, out)?;
+    access::keep_others_out(site, partitions, &classes, &scavengers, scene, out)?;
     take_settings(site, &classes, &mut out.notes);
     Ok(scavengers.rules_by_qos)
 }

@@ -40,7 +40,7 @@ pub struct Terms {
 }
 
 impl Terms {
-    fn write(&self, pods: &mut Value) {
+    pub fn write(&self, pods: &mut Value) {
         pods["preemptible"] = true.into();
         if self.exempt > 0 {
             pods["minRuntime"] = duration::show(self.exempt).into();
@@ -108,6 +108,19 @@ impl Scavengers {
             }
         }
         Ok(scavengers)
+    }
+
+    /// Of the scavengers' QOS that `counts` accepts, the terms of the one whose pods take the longest to leave.
+    pub fn longest_terms(&self, counts: impl Fn(&Name) -> bool) -> Option<&Terms> {
+        let mut all = Vec::new();
+        for (name, rules) in &self.rules_by_qos {
+            if let QosRules::Scavenger(terms) = rules
+                && counts(name)
+            {
+                all.push(terms);
+            }
+        }
+        all.into_iter().max_by_key(|terms| terms.exempt + terms.grace)
     }
 
     /// In Slurm the exempt time of a partition's QOS overrides that of the job's QOS, which overrides the cluster's.
