@@ -60,7 +60,8 @@ impl Partition {
 
     /// Whether `AllowAccounts` and `DenyAccounts` let the namespace in.
     pub fn admits(&self, namespace: &Name) -> bool {
-        self.allowed.as_ref().is_none_or(|allowed| allowed.contains(namespace)) && !self.denied.contains(namespace)
+        self.allowed.as_ref().is_none_or(|allowed| allowed.contains(namespace))
+            && !self.denied.contains(namespace)
     }
 
     pub fn shares_nodes_with(&self, other: &Self) -> bool {
@@ -105,7 +106,17 @@ pub fn read(
         let qos = settings.take("QOS").filter(|qos| !qos.value.is_empty() && !qos.is("N/A"));
         let qos = qos.map(|qos| Setting { value: lower(&qos.value), ..qos });
         let spec = json!({"nodes": take_rules_for_nodes(settings, &nodes), "pods": pods});
-        partitions.push(Partition { index, name, place: place.clone(), nodes, allowed, denied, qos, is_up, spec });
+        partitions.push(Partition {
+            index,
+            name,
+            place: place.clone(),
+            nodes,
+            allowed,
+            denied,
+            qos,
+            is_up,
+            spec,
+        });
     }
     Ok(partitions)
 }

@@ -250,10 +250,14 @@ fn an_owners_qos_becomes_a_quota() {
 #[test]
 fn a_team_is_guaranteed_no_more_than_its_nodes_have() {
     let debug = |accounts: &str| {
-        format!("PartitionName=dbg Nodes=h[1-2] AllowAccounts={accounts} PriorityTier=5 QOS=dbg\nadd qos dbg GrpTRES=gres/gpu=2")
+        format!(
+            "PartitionName=dbg Nodes=h[1-2] AllowAccounts={accounts} PriorityTier=5 QOS=dbg\nadd qos dbg GrpTRES=gres/gpu=2"
+        )
     };
     let two_qos = |nodes: &str, count: u32| {
-        by_qos(&format!("PartitionName=own Nodes={nodes}\nadd qos more Preempt=low\nmodify account x set qos+=more\nmodify qos lab,more set GrpTRES=gres/gpu={count}"))
+        by_qos(&format!(
+            "PartitionName=own Nodes={nodes}\nadd qos more Preempt=low\nmodify account x set qos+=more\nmodify qos lab,more set GrpTRES=gres/gpu={count}"
+        ))
     };
     let child = json!({"namespaces": ["x"], "parent": "lab", "guarantee": {"gpu:h100": 2}});
     for (lines, quotas) in [

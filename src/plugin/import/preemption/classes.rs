@@ -152,7 +152,8 @@ impl Classes {
         let tiers: Vec<_> = self.all.iter().map(|class| class.tier).collect();
         for (class, partition) in self.all.iter_mut().zip(partitions) {
             if class.mode != Mode::Off {
-                let higher = (0..tiers.len()).filter(|&other| partitions[other].is_up && tiers[other] > class.tier);
+                let higher =
+                    (0..tiers.len()).filter(|&other| partitions[other].is_up && tiers[other] > class.tier);
                 class.above =
                     higher.filter(|&other| partition.shares_nodes_with(&partitions[other])).collect();
             }

@@ -197,7 +197,8 @@ fn longest_with_qos(
 /// Whether some account may use the QOS in the partition.
 fn takes_jobs_of(partition: &Partition, qos: &Name, site: &Site, scene: &Scene) -> bool {
     let settings = &site.partitions[partition.index].settings;
-    allows_qos(settings, qos) && !scene.access_to_partition(partition, settings, |other| other == qos).is_nobody()
+    allows_qos(settings, qos)
+        && !scene.access_to_partition(partition, settings, |other| other == qos).is_nobody()
 }
 
 /// The exempt time of the partition's QOS.
