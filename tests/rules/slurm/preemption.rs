@@ -107,7 +107,8 @@ fn a_site_that_preempts_by_qos() {
     assert_eq!(min_runtime(&world, "bio", "bio", "biolab"), Ok(None));
     assert_eq!(min_runtime(&world, "physics", "bio", "scavenger"), Ok(Some(600)));
     // Slurm let physics onto the node of bio only as a scavenger, and teaching not at all.
-    assert_eq!(min_runtime(&world, "physics", "bio", "physics"), Ok(Some(0)));
+    assert_eq!(min_runtime(&world, "physics", "bio", "physics"), Ok(Some(600)));
+    assert_eq!(imported.spec("slurm.guests-bio")["pods"]["defaults"]["gracePeriod"], "15m");
     refused(min_runtime(&world, "teaching", "bio", "normal"), "closed to this pod");
 }
 
@@ -247,6 +248,100 @@ fn an_owners_qos_becomes_a_quota() {
 }
 
 #[test]
+fn a_team_is_guaranteed_no_more_than_its_nodes_have() {
+    let debug = |accounts: &str| {
+        format!(
+            "PartitionName=dbg Nodes=h[1-2] AllowAccounts={accounts} PriorityTier=5 QOS=dbg\nadd qos dbg GrpTRES=gres/gpu=2"
+        )
+    };
+    let two_qos = |nodes: &str, count: u32| {
+        by_qos(&format!(
+            "PartitionName=own Nodes={nodes}\nadd qos more Preempt=low\nmodify account x set qos+=more\nmodify qos lab,more set GrpTRES=gres/gpu={count}"
+        ))
+    };
+    let child = json!({"namespaces": ["x"], "parent": "lab", "guarantee": {"gpu:h100": 2}});
+    for (lines, quotas) in [
+        (by_partition(&format!("{LOW}\n{LAB}\n{}", debug("x"))), json!({"lab": owns("x", "gpu:h100", 16)})),
+        (
+            by_partition(&format!("{LOW}\n{LAB} AllowAccounts=x,y\n{}", debug("x"))),
+            json!({"lab": owns("y", "gpu:h100", 16), "dbg": child}),
+        ),
+        (two_qos("h1", 8), json!({"lab": owns("x", "gpu:h100", 8)})),
+        (two_qos("h1", 3), json!({"lab": owns("x", "gpu:h100", 6)})),
+        (two_qos("h[1-4]", 32), json!({"lab": owns("x", "gpu:h100", 32)})),
+    ] {
+        assert_eq!(one(&lines).quotas(), quotas, "{lines}");
+    }
+}
+
+#[test]
+fn an_account_that_only_scavenges_makes_no_partition_an_owners() {
+    for (limit, note) in [
+        ("", "neither GrpTRES nor a partition"),
+        ("AllowQos=normal,low,lab", "neither GrpTRES nor a partition"),
+        ("AllowGroups=staff", "AllowGroups does not say which accounts own it"),
+    ] {
+        let imported = one(&by_qos(&format!("PartitionName=all Nodes=ALL {limit}\nadd account g qos=low")));
+        assert_eq!(imported.quotas(), json!({}), "{limit}");
+        imported.has_note(note);
+    }
+    for limit in ["AllowQos=lab,low", "AllowAccounts=x,y"] {
+        let lines = format!("PartitionName=own Nodes=h1 {limit}\nmodify account y,z set qos=low");
+        assert_eq!(one(&by_qos(&lines)).quotas(), json!({"own": owns("x", "gpu:h100", 8)}), "{limit}");
+    }
+}
+
+#[test]
+fn an_account_that_a_partition_denies_does_not_own_it() {
+    let site = "modify account y set qos+=lab\nPartitionName=own Nodes=h1 AllowQos=lab DenyAccounts=y";
+    for (rest, quotas) in [
+        ("", json!({"own": owns("x", "gpu:h100", 8)})),
+        ("modify qos lab set GrpTRES=gres/gpu=4", json!({"lab": owns("x", "gpu:h100", 4)})),
+    ] {
+        let imported = one(&by_qos(&format!("{site}\n{rest}")));
+        assert_eq!(imported.quotas(), quotas, "{rest}");
+        assert_eq!(min_runtime(&imported.world(), "x", "own", "lab"), Ok(None), "{rest}");
+        refused(min_runtime(&imported.world(), "y", "own", "lab"), "closed to this pod");
+    }
+}
+
+#[test]
+fn a_partition_that_no_account_may_use_has_no_empty_list_of_namespaces() {
+    for limits in ["AllowQos=special", "AllowAccounts=y AllowQos=lab"] {
+        let imported = one(&by_qos(&format!("PartitionName=p Nodes=h3 {limits}")));
+        assert_eq!(imported.spec("p")["pods"]["namespaces"], Value::Null, "{limits}");
+        for namespace in ["x", "y"] {
+            refused(min_runtime(&imported.world(), namespace, "p", "normal"), "closed to this pod");
+        }
+    }
+}
+
+#[test]
+fn a_partition_that_is_not_up_preempts_nothing_and_owns_nothing() {
+    let maint = "PartitionName=maint Nodes=ALL AllowAccounts=x PriorityTier=100";
+    for (setting, preempts) in [("State=INACTIVE", false), ("State=up", true), ("RootOnly=YES", true)] {
+        let imported = one(&by_partition(&format!("{LOW}\n{maint} {setting}")));
+        assert_eq!(imported.preemptible().len(), usize::from(preempts), "{setting}");
+        assert_eq!(imported.of_kind("GpuQuota").count(), usize::from(preempts), "{setting}");
+    }
+    for rest in ["", "modify qos lab set GrpTRES=gres/gpu=8"] {
+        let imported = one(&by_qos(&format!("{maint} State=DOWN\n{rest}")));
+        assert_eq!(imported.quotas(), json!({}), "{rest}");
+        imported.has_note("preemption by QOS lab: no partition that is up takes its jobs");
+    }
+}
+
+#[test]
+fn a_guest_has_the_terms_of_the_scavenger_that_it_names_or_else_of_the_slowest_to_leave() {
+    let qos = "add qos standby PreemptExemptTime=5\nmodify qos low set PreemptExemptTime=20\nmodify qos lab set Preempt+=standby";
+    let own = "modify account y set qos+=standby\nPartitionName=own Nodes=h1 AllowQos=lab,low,standby";
+    let world = one(&by_qos(&format!("{qos}\n{own}"))).world();
+    for (qos, seconds) in [("low", 1200), ("standby", 300), ("normal", 1200)] {
+        assert_eq!(min_runtime(&world, "y", "own", qos), Ok(Some(seconds)), "{qos}");
+    }
+}
+
+#[test]
 fn an_owner_by_groups_is_closed_and_has_no_quota() {
     let imported =
         one(&by_partition(&format!("{LOW}\nPartitionName=lab Nodes=h1 AllowGroups=g PriorityTier=5")));
@@ -329,6 +424,29 @@ fn the_exempt_time_is_that_of_the_partitions_qos_or_the_jobs_or_the_clusters() {
             let reclaim_within = (seconds > 900).then(|| duration::show((seconds + 30).into()));
             assert_eq!(imported.quotas()["lab"]["reclaimWithin"], json!(reclaim_within), "{kind}: {lines}");
         }
+    }
+}
+
+#[test]
+fn reclaim_within_covers_only_the_exempt_times_that_a_scavenger_can_have() {
+    let safe = "add qos safe PreemptExemptTime=7-0";
+    let with_lists = "add account x qos=normal,safe\nadd account y qos=normal";
+    for (lines, is_covered) in [
+        (by_partition(&format!("{LOW} MaxTime=2-0\n{LAB} QOS=safe")), false),
+        (by_partition(&format!("{LOW} DenyQos=safe\n{LAB}")), false),
+        (by_partition(&format!("{LOW} AllowAccounts=y\n{LAB}\n{with_lists}")), false),
+        (by_partition(&format!("{LOW} QOS=brief\n{LAB}\nadd qos brief PreemptExemptTime=1")), false),
+        (by_qos(&format!("{LAB} QOS=safe DenyQos=low")), false),
+        (by_partition(&format!("{LOW} QOS=safe\n{LAB}")), true),
+        (by_partition(&format!("{LOW}\n{LAB}")), true),
+        (by_partition(&format!("{LOW}\n{LAB} QOS=safe\n{with_lists}")), true),
+        (by_qos(&format!("{LAB} QOS=safe")), true),
+    ] {
+        let imported = one(&format!("{safe}\n{lines}"));
+        let time = is_covered.then(|| duration::show(7 * 24 * 3600 + 30));
+        assert_eq!(imported.quotas()["lab"]["guarantee"], json!({"gpu:h100": 16}), "{lines}");
+        assert_eq!(imported.quotas()["lab"]["reclaimWithin"], json!(time), "{lines}");
+        assert_eq!(imported.notes.contains("an owner may wait that long"), is_covered, "{lines}");
     }
 }
 

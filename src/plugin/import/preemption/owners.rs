@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 
 use super::classes::{Class, Classes};
-use super::scene::{Access, Namespaces, Scene, allows_qos};
+use super::scene::{Access, Namespaces, Scene, access_by_groups, allows_qos};
 use crate::parse::tres::Tres;
 use crate::parse::{Name, listed, quantity};
 use crate::plugin::import::nodes::gpus::Gpus;
 use crate::plugin::import::nodes::groups::hostlist_of;
 use crate::plugin::import::notes::Notes;
-use crate::plugin::import::partitions::Partition;
+use crate::plugin::import::partitions::{Partition, lists_names};
 use crate::plugin::import::setting::{Place, Settings};
 use crate::plugin::import::site::Site;
 
@@ -20,6 +20,8 @@ pub struct Claim {
     pub place: Place,
     pub team: Namespaces,
     pub gpus: Gpus,
+    /// The nodes that those GPUs are on.
+    pub nodes: BTreeSet<Name>,
     /// Whether the count is from `GrpTRES`, and not from nodes.
     pub is_ceiling: bool,
 }
@@ -79,21 +81,30 @@ impl<'a> Owners<'a> {
     /// Claims the GPUs of the QOS's `GrpTRES`. If it cannot, it returns the owners' partitions in which the QOS preempts.
     fn claim_for_qos(&mut self, class: &Class, notes: &mut Notes) -> anyhow::Result<Vec<usize>> {
         let is_usable = |&index: &usize| {
-            let settings = &self.site.partitions[self.partitions[index].index].settings;
-            allows_qos(settings, &class.name) && self.residents[index].meets(&class.access)
+            let partition = &self.partitions[index];
+            let settings = &self.site.partitions[partition.index].settings;
+            partition.is_up && allows_qos(settings, &class.name) && self.residents[index].meets(&class.access)
         };
         let mut usable: Vec<_> = (0..self.partitions.len()).filter(is_usable).collect();
-        if let Access::Accounts(team) = &class.access {
-            let nodes: BTreeSet<_> = usable.iter().flat_map(|&index| &self.partitions[index].nodes).collect();
-            let gpus = ceiling(&self.site.qos[&class.name].settings, &self.scene.gpus.on(nodes))?;
-            if !gpus.is_empty() {
+        if usable.is_empty() && !self.partitions.is_empty() {
+            note_no_quota(&class.title, &class.place, "no partition that is up takes its jobs", notes);
+            return Ok(usable);
+        }
+        if let Access::Accounts(holders) = &class.access {
+            let is_admitted = |namespace: &&Name| {
+                usable.is_empty() || usable.iter().any(|&index| self.partitions[index].admits(namespace))
+            };
+            let team: Namespaces = holders.iter().filter(is_admitted).cloned().collect();
+            let nodes = usable.iter().flat_map(|&index| &self.partitions[index].nodes).cloned().collect();
+            let gpus = ceiling(&self.site.qos[&class.name].settings, &self.scene.gpus.on(&nodes))?;
+            if !gpus.is_empty() && !team.is_empty() {
                 let name = class.name.clone();
                 let place = class.place.clone();
-                self.claims.push(Claim { name, place, team: team.clone(), gpus, is_ceiling: true });
+                self.claims.push(Claim { name, place, team, gpus, nodes, is_ceiling: true });
                 return Ok(Vec::new());
             }
         }
-        usable.retain(|&index| self.residents[index] != Access::Anyone);
+        usable.retain(|&index| self.kept_for(index) != Access::Anyone);
         if usable.is_empty() {
             note_no_quota(
                 &class.title,
@@ -108,8 +119,8 @@ impl<'a> Owners<'a> {
     fn claim_for_partition(&mut self, index: usize, notes: &mut Notes) -> anyhow::Result<()> {
         let Partition { name, place, nodes, .. } = &self.partitions[index];
         let title = format!("partition {name}");
-        let team = match &self.residents[index] {
-            Access::Accounts(team) if !team.is_empty() => team.clone(),
+        let team = match self.kept_for(index) {
+            Access::Accounts(team) if !team.is_empty() => team,
             access => {
                 let reason = match access {
                     Access::Anyone => "it is not kept for a few accounts",
@@ -134,11 +145,31 @@ impl<'a> Owners<'a> {
         let most = self.own_qos(index).map(|settings| ceiling(settings, &on_nodes)).transpose()?;
         let most = most.filter(|most| (1..on_nodes.total()).contains(&most.total()));
         let is_ceiling = most.is_some();
-        let gpus = most.unwrap_or_else(|| self.claim_nodes(index, &team, notes));
+        let nodes = if is_ceiling { nodes.clone() } else { self.claim_nodes(index, &team, notes) };
+        let gpus = most.unwrap_or_else(|| self.scene.gpus.on(&nodes));
         if !gpus.is_empty() {
-            self.claims.push(Claim { name: name.clone(), place: place.clone(), team, gpus, is_ceiling });
+            let place = place.clone();
+            self.claims.push(Claim { name: name.clone(), place, team, gpus, nodes, is_ceiling });
         }
         Ok(())
+    }
+
+    /// The partition's residents, if it is the partition that keeps the others out. An account that has only
+    /// scavengers' QOS is a resident nowhere, which makes no partition an owner's.
+    fn kept_for(&self, index: usize) -> Access {
+        let partition = &self.partitions[index];
+        let settings = &self.site.partitions[partition.index].settings;
+        let stays = |qos: &Name| !self.classes.is_scavenger_qos(qos);
+        let stays_here = |qos: &Name| stays(qos) && allows_qos(settings, qos);
+        let preempts = |qos: &Name| self.classes.of_qos(qos).is_some_and(|class| class.is_preemptor);
+        let is_for_preemptors = settings.get("AllowQos").is_some_and(lists_names)
+            && self.site.qos.keys().filter(|qos| stays_here(qos)).all(preempts);
+        let keeps_some_out = self.scene.holders(stays_here) != self.scene.holders(stays);
+        if partition.allowed.is_some() || is_for_preemptors || keeps_some_out {
+            self.residents[index].clone()
+        } else {
+            access_by_groups(settings)
+        }
     }
 
     /// The settings of the partition's QOS, unless another partition shares its limits.
@@ -151,9 +182,9 @@ impl<'a> Owners<'a> {
         self.site.qos.get(name).map(|qos| &qos.settings)
     }
 
-    /// The GPUs of the nodes on which only the team may run pods that are not preemptible. A guarantee of any other
+    /// The nodes with GPUs on which only the team may run pods that are not preemptible. A guarantee of any other
     /// node's GPUs would keep out pods that Slurm let in.
-    fn claim_nodes(&mut self, index: usize, team: &Namespaces, notes: &mut Notes) -> Gpus {
+    fn claim_nodes(&mut self, index: usize, team: &Namespaces, notes: &mut Notes) -> BTreeSet<Name> {
         let Partition { name, place, nodes, .. } = &self.partitions[index];
         let with_gpus: BTreeSet<_> = nodes.iter().filter(|node| self.scene.gpus.has(node)).cloned().collect();
         let mut shared = BTreeSet::new();
@@ -178,9 +209,8 @@ impl<'a> Owners<'a> {
             notes.left_out(place, format_args!("preemption by partition {name} on {shared}: a guarantee of those GPUs would keep out the long pods of {sharers}; if that is right, add them to a GpuQuota"));
         }
         let own = &(&with_gpus - &shared) - &self.claimed_nodes;
-        let gpus = self.scene.gpus.on(&own);
-        self.claimed_nodes.extend(own);
-        gpus
+        self.claimed_nodes.extend(own.iter().cloned());
+        own
     }
 
     /// Whether a partition is for a few, and lies above an owner's and beyond it, as one for administrators does.

@@ -52,6 +52,10 @@ impl<'a> Scene<'a> {
         Self { tree, gpus, qos_lists: grants.lists(), all_namespaces: tree.all_namespaces() }
     }
 
+    pub fn has_qos_lists(&self) -> bool {
+        self.qos_lists.is_some()
+    }
+
     /// The namespaces that may use any QOS which `counts` accepts, or `None` if no account has a list of QOS.
     pub fn holders(&self, counts: impl Fn(&Name) -> bool) -> Option<Namespaces> {
         let lists = self.qos_lists?.iter().filter(|(qos, _)| counts(qos));
@@ -76,11 +80,16 @@ impl<'a> Scene<'a> {
         let holders = holders.filter(|holders| *holders != self.all_namespaces);
         match (partition.allowed.clone(), holders) {
             (Some(allowed), Some(holders)) => Access::Accounts(&allowed & &holders),
-            (Some(namespaces), None) | (None, Some(namespaces)) => Access::Accounts(namespaces),
-            (None, None) if settings.get("AllowGroups").is_some_and(lists_names) => Access::Groups,
-            (None, None) => Access::Anyone,
+            (Some(allowed), None) => Access::Accounts(allowed),
+            (None, Some(holders)) => Access::Accounts(&holders - &partition.denied),
+            (None, None) => access_by_groups(settings),
         }
     }
+}
+
+/// Who may use a partition that keeps out no account.
+pub fn access_by_groups(settings: &Settings) -> Access {
+    if settings.get("AllowGroups").is_some_and(lists_names) { Access::Groups } else { Access::Anyone }
 }
 
 /// Whether a partition with these settings takes jobs of this QOS.
