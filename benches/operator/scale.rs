@@ -126,7 +126,7 @@ pub fn run_one(nodes: usize) -> anyhow::Result<()> {
         || cluster.reservations().filter(|entry| assess(cluster, entry, None, NOW).ready.is_true).count();
     note("judging all reservations", timed(judge));
     ensure!(judge() == nodes / 5, "a reservation is not ready");
-    note("the plugin's summary", timed(|| summary::write(cluster, &[])));
+    note("the plugin's summary", timed(|| summary::write(cluster, &[], NOW)));
     figures.push(("peak memory, MiB".into(), Memory::of(std::process::id())?.peak));
     println!("{}", json!(figures));
     Ok(())

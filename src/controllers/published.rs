@@ -13,6 +13,7 @@ use super::controller::Controller;
 use crate::cache::Cache;
 use crate::model::cluster::Cluster;
 use crate::model::pod::Pod;
+use crate::parse::time::Time;
 use crate::runtime::context::Context;
 use crate::runtime::writes::succeeded;
 use crate::status::summary;
@@ -52,6 +53,7 @@ struct Snapshot {
     cluster: Cluster,
     /// The first pod of each line of the queue.
     waiting: Vec<Arc<Pod>>,
+    now: Time,
 }
 
 /// A ConfigMap as it should be.
@@ -103,15 +105,16 @@ impl Published {
         Some(Snapshot {
             cluster: cache.cluster().clone(),
             waiting: cache.queue().first_of_lines().cloned().collect(),
+            now: cache.now(),
         })
     }
 
     /// Makes the parts of the summary, and notes when the next summary is due.
-    async fn summarise(&mut self, Snapshot { cluster, waiting }: Snapshot) -> Vec<Wanted> {
+    async fn summarise(&mut self, Snapshot { cluster, waiting, now }: Snapshot) -> Vec<Wanted> {
         let began = Instant::now();
         let revision = summary::revision(&cluster);
         self.stored.retain(|_, written| written.at.elapsed() < FORGET_AFTER);
-        let write = move || summary::write(&cluster, &waiting);
+        let write = move || summary::write(&cluster, &waiting, now);
         let parts = tokio::task::spawn_blocking(write).await.unwrap_or_default();
         let mut wanted = Vec::new();
         for (name, text) in parts {

@@ -15,6 +15,7 @@ use crate::api::objects::PodObject;
 use crate::model::cluster::Cluster;
 use crate::model::gangs::MemberState;
 use crate::model::pod::Pod;
+use crate::parse::digest;
 use crate::parse::time::{NEVER, Time};
 use crate::quota::ledger::key_of;
 use crate::runtime::clock::now;
@@ -104,10 +105,24 @@ fn record_usage_and_gangs(snapshot: &mut Snapshot, rows: &[Row]) {
 
 /// Puts the waiting pods first, and numbers them.
 fn put_in_queue_order(rows: &mut [Row], snapshot: &Snapshot, now: Time) {
+    // Only the leader knows who is within a guarantee. It says so for one pod of those that are alike.
+    let kind_of = |pod: &Pod| {
+        let gang = pod.gang.as_ref().map(|gang| gang.key.clone());
+        (pod.namespace.clone(), digest((gang, &pod.amounts, pod.traits.preemptible)))
+    };
+    let mut classes = HashMap::new();
+    for Row { pod, .. } in rows.iter() {
+        if let Some(&class) = snapshot.classes.get(&key_of(&pod.uid)) {
+            classes.insert(kind_of(pod), class);
+        }
+    }
     rows.sort_by_cached_key(|Row { pod, .. }| {
+        let mut position = snapshot.cluster.position(pod, now);
+        position.class =
+            classes.get(&kind_of(pod)).map_or(position.class, |&class| class.min(position.class));
         // Only the leader knows the order of the pods that were made in one second, and its plans show that order.
         let planned_start = snapshot.plan_of(&pod.uid).map_or(NEVER, |plan| plan.start);
-        (pod.node.is_some(), snapshot.cluster.position(pod, now), planned_start)
+        (pod.node.is_some(), position, planned_start)
     });
     for (index, row) in rows.iter_mut().enumerate() {
         if row.pod.node.is_none() {

@@ -110,6 +110,12 @@ pub enum Refusal {
     /// The workload is within the guarantee of this quota, and no eviction would make room for it in time.
     BrokenUp {
         quota: Name,
+        /// A reservation that holds a node which could take the pod, at some time in the pod's stay.
+        reservation: Option<Name>,
+    },
+    /// The workload is within the guarantee of this quota, and its room will be free in time.
+    Reclaims {
+        quota: Name,
     },
     /// The pod would take room that is kept for a workload ahead of it: for its planned `start`, or for its turn now.
     Planned {
@@ -200,7 +206,7 @@ impl Refusal {
             Self::Limit(exceeded) => exceeded.reason(),
             Self::Guarantee(beyond) if beyond.is_behind => "Priority",
             Self::Guarantee(_) => "QuotaGuarantee",
-            Self::BrokenUp { .. } => "Resources",
+            Self::BrokenUp { .. } | Self::Reclaims { .. } => "Resources",
             Self::BelowMinimum { tres, .. } => match tres.name.as_str() {
                 "cpu" => "QOSMinCpuNotSatisfied",
                 "memory" => "QOSMinMemory",
@@ -328,9 +334,16 @@ impl fmt::Display for Refusal {
             Self::Claim(obstacle) => write!(f, ": {obstacle}"),
             Self::Limit(exceeded) => write!(f, ": {exceeded}"),
             Self::Guarantee(beyond) => write!(f, ": {beyond}"),
-            Self::BrokenUp { quota } => write!(
+            Self::BrokenUp { quota, reservation } => {
+                write!(f, ": the pod is within the guarantee of GpuQuota {quota}, but ")?;
+                if let Some(reservation) = reservation {
+                    write!(f, "reservation {reservation} or ")?;
+                }
+                f.write_str("pods that cannot be evicted break up the nodes")
+            }
+            Self::Reclaims { quota } => write!(
                 f,
-                ": the pod is within the guarantee of GpuQuota {quota}, but pods that cannot be evicted break up the nodes"
+                ": the pod is within the guarantee of GpuQuota {quota}, and waits for the pods in its way to end or be evicted"
             ),
             Self::NoRoom(short) => write!(f, ": other pods hold the node's {}; {short}", short.resource),
             Self::Lacks(tres) => write!(f, ": the node has no {tres}"),

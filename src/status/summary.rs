@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::api::objects::Quantities;
 use crate::model::cluster::Cluster;
+use crate::model::cluster::position::Class;
 use crate::model::node_info::{NodeInfo, PodInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::pod::host_port::HostPort;
@@ -123,6 +124,9 @@ pub struct Part {
     /// the user's waiting pods.
     #[serde(rename = "usageOfUsers", default, skip_serializing_if = "BTreeMap::is_empty")]
     pub usage_of_users: BTreeMap<Name, u64>,
+    /// The class of each line that a guarantee puts ahead, under the [`key_of`] its first pod.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub classes: BTreeMap<Name, Class>,
     shapes: Vec<Shape>,
     /// The pods on each node. Each is an index into `shapes`, and the time by which the pod is gone.
     nodes: BTreeMap<Name, Vec<(usize, Option<Time>)>>,
@@ -140,11 +144,12 @@ pub fn revision(cluster: &Cluster) -> u64 {
 }
 
 /// The name and the text of each of the summary's ConfigMaps. `waiting` has the first pod of each line.
-pub fn write(cluster: &Cluster, waiting: &[Arc<Pod>]) -> Vec<(String, String)> {
+pub fn write(cluster: &Cluster, waiting: &[Arc<Pod>], now: Time) -> Vec<(String, String)> {
     let mut parts: Vec<_> =
         (0..PARTS).map(|_| Part { settings: cluster.settings.clone(), ..Part::default() }).collect();
     parts[0].device_loss_nodes.extend(cluster.device_loss_nodes.iter().cloned());
     add_standings(&mut parts, cluster, waiting);
+    add_classes(&mut parts, cluster, waiting, now);
     add_plans(&mut parts, cluster);
     add_nodes(&mut parts, cluster);
     let texts = parts.iter().map(|part| serde_json::to_string(part).unwrap_or_default());
@@ -164,6 +169,15 @@ fn add_standings(parts: &mut [Part], cluster: &Cluster, waiting: &[Arc<Pod>]) {
         let standing = cluster.standings.get(&pod.namespace);
         if let Some(&used) = standing.and_then(|standing| standing.users.get(&pod.user)) {
             parts[part_of(&pod.uid)].usage_of_users.insert(key_of(&pod.uid), used);
+        }
+    }
+}
+
+fn add_classes(parts: &mut [Part], cluster: &Cluster, waiting: &[Arc<Pod>], now: Time) {
+    for pod in waiting {
+        let class = cluster.position(pod, now).class;
+        if matches!(class, Class::Reclaiming | Class::Guaranteed | Class::Shared) {
+            parts[part_of(&pod.uid)].classes.insert(key_of(&pod.uid), class);
         }
     }
 }

@@ -76,6 +76,7 @@ pub fn validate_quota(cluster: &Cluster, proposal: &Proposal) -> Result<Vec<Stri
     }
     warnings.extend(guaranteed_names(quota).filter_map(|name| shortage(cluster, &after, name)));
     warnings.extend(exempt_namespaces(cluster, quota));
+    warnings.extend(missing_namespaces(cluster, quota));
     Ok(warnings)
 }
 
@@ -250,4 +251,16 @@ fn exempt_namespaces(cluster: &Cluster, quota: &Quota) -> Option<String> {
         return None;
     }
     Some(format!("this quota does not apply to the pods of exempt namespaces: {}", listed(exempt)))
+}
+
+fn missing_namespaces(cluster: &Cluster, quota: &Quota) -> Option<String> {
+    let named = quota.namespaces.iter().flatten();
+    let missing: Vec<_> = named.filter(|name| !cluster.namespaces.contains_key(*name)).collect();
+    if missing.is_empty() {
+        return None;
+    }
+    Some(format!(
+        "these namespaces do not exist yet, but the guarantee is kept for them: {}",
+        listed(missing)
+    ))
 }

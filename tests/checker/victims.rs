@@ -123,7 +123,7 @@ fn check_need(view: &View, timeline: &Timeline, victim: &Pod, quota: &Quota, rep
     let others = timeline.pods.values().filter(|spells| !is_victim_too(spells));
     let is_here = |pod: &&Pod| pod.node.as_deref() == Some(node) && !pod.is_finished;
     let others = others.filter_map(|spells| between(spells, view.at - lag, view.at + lag).find(is_here));
-    let others = others.filter(|pod| pod.name != victim.name);
+    let others = others.filter(|pod| waiting.clone().chain([victim]).all(|known| known.name != pod.name));
     let is_plain = |pod: &Pod| {
         !(pod.is_exclusive || pod.is_shy || pod.asks_for_more || pod.host_port.is_some() || pod.load.gpu == 0)
     };

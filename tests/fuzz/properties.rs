@@ -165,7 +165,7 @@ fn pod(text: &str) -> Parsed<()> {
     cache.cluster().node_infos().for_each(|node_info| {
         drop(evictions::foresee(cache.cluster(), node_info, NOW, cache.pdb_protected()))
     });
-    summary::write(cache.cluster(), &[]);
+    summary::write(cache.cluster(), &[], cache.now());
 
     let (mut first, user) = (before.clone(), Submitter::default());
     let admit_in =

@@ -88,7 +88,8 @@ impl Cache {
     /// Each team's figures, by team, as of the last count of the teams.
     pub fn team_figures(&self) -> Vec<ByType> {
         let pods = self.queue.pods().map(|waiting| &*waiting.pod);
-        let waiting = pods.filter(|pod| self.assumed_pods.approved(&pod.uid).is_none());
+        let stored = pods.filter(|pod| self.stored_as_waiting(&pod.uid).is_some());
+        let waiting = stored.filter(|pod| self.assumed_pods.approved(&pod.uid).is_none());
         figures::of_teams(&self.cluster, waiting, self.now())
     }
 }

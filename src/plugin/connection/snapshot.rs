@@ -17,6 +17,7 @@ use crate::cache::Cache;
 use crate::cache::dra::key_of;
 use crate::cache::objects::Objects;
 use crate::model::cluster::Cluster;
+use crate::model::cluster::position::Class;
 use crate::model::dra::claim::{Claim, requests_of};
 use crate::model::labels::Labels;
 use crate::parse::Name;
@@ -32,6 +33,8 @@ pub struct Snapshot {
     pub plans: Vec<PlannedStart>,
     /// As in [`Part::usage_of_users`].
     pub usage_of_users: BTreeMap<Name, u64>,
+    /// As in [`Part::classes`].
+    pub classes: BTreeMap<Name, Class>,
     pub now: Time,
 }
 
@@ -75,7 +78,14 @@ impl Snapshot {
         }
         let now = cache.now();
         let (cluster, objects) = cache.into_parts();
-        Self { cluster, objects, plans: Vec::new(), usage_of_users: BTreeMap::new(), now }
+        Self {
+            cluster,
+            objects,
+            plans: Vec::new(),
+            usage_of_users: BTreeMap::new(),
+            classes: BTreeMap::new(),
+            now,
+        }
     }
 
     /// Adds the operator's summary of pods.
@@ -85,6 +95,7 @@ impl Snapshot {
             part.load_into(&mut self.cluster, self.now);
             self.plans.extend(part.plans.iter().cloned());
             self.usage_of_users.extend(part.usage_of_users.clone());
+            self.classes.extend(part.classes.clone());
         }
         self
     }

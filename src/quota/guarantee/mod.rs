@@ -42,6 +42,8 @@ pub struct Beyond {
     pub is_behind: bool,
     /// It is preemptible, so it is only too slow to leave.
     pub is_preemptible: bool,
+    /// Its team is guaranteed less than its quota says.
+    pub has_shrunk: bool,
 }
 
 impl fmt::Display for Beyond {
@@ -50,10 +52,13 @@ impl fmt::Display for Beyond {
         if self.is_behind {
             return write!(f, "a pod ahead in the queue needs the {tres} that the pod may keep for long");
         }
-        write!(f, "the idle {tres} is guaranteed to other teams: {needs} is needed, and ")?;
+        write!(f, "other teams are guaranteed the {tres} that the pod would keep: it needs {needs}, and ")?;
         match &self.quota {
             Some(quota) => write!(f, "{left} is left of GpuQuota {quota} and of what nobody owns")?,
-            None => write!(f, "nobody owns {left}, and the namespace is in no GpuQuota")?,
+            None => write!(f, "{left} is left of what nobody owns, as its namespace is in no GpuQuota")?,
+        }
+        if self.has_shrunk {
+            f.write_str(", while the guarantees have shrunk for lack of GPUs")?;
         }
         let within = duration::show(self.within);
         if self.is_preemptible {
@@ -113,8 +118,9 @@ impl<'a> GuaranteeCheck<'a> {
     }
 
     fn check(&self, stake: &Stake) -> Verdict {
+        let own = self.cluster.plans.of(&self.pod.uid).map_or(&[][..], |plan| plan.stakes_of(&self.pod.uid));
         for horizon in 0..stake.horizons {
-            if self.has_room_beside_all(stake, horizon) {
+            if self.has_room_beside_all(stake, horizon, own) {
                 continue;
             }
             let least = |steps: Vec<Step>| {
@@ -130,12 +136,14 @@ impl<'a> GuaranteeCheck<'a> {
         Ok(())
     }
 
-    /// A quick test, which spares a burst of pods a look at each other's turns.
-    fn has_room_beside_all(&self, stake: &Stake, horizon: usize) -> bool {
+    /// A quick test, which spares a burst of pods a look at each other's plans. The stake takes the place of the
+    /// planned stakes that are its `own`.
+    fn has_room_beside_all(&self, stake: &Stake, horizon: usize, own: &[Stake]) -> bool {
         let Cluster { teams, plans, .. } = self.cluster;
         let sums = &teams.sums.by_stock[stake.stock];
         let claims = &sums.claims[horizon];
-        let with_plans_of = |team| plans.kept.get(team, stake.stock).all.saturating_add(stake.amount);
+        let own: i64 = own.iter().filter(|own| own.stock == stake.stock).map(|own| own.amount).sum();
+        let with_plans_of = |team| (plans.kept.get(team, stake.stock).all - own).saturating_add(stake.amount);
         teams.booked.is_empty()
             && (with_plans_of(stake.team()) <= claims.slack(stake.team())
                 || with_plans_of(ROOT) <= claims.room(&stake.path, sums.capacity))
@@ -200,6 +208,8 @@ fn beyond(cluster: &Cluster, stake: &Stake, horizon: usize, left: i64) -> Box<Be
         within: teams.tree.horizons[horizon],
         is_behind: left >= stake.amount,
         is_preemptible: !stake.is_firm,
+        has_shrunk: teams.sums.by_stock[stake.stock].guaranteed[stake.team()]
+            < teams.tree.teams[stake.team()].guarantee[stake.stock],
     })
 }
 
@@ -212,7 +222,7 @@ pub struct Prospect {
 
 impl Prospect {
     /// One for each stock that could be the workload's leading one. There are none if the guarantees may not bear on
-    /// it: it can borrow, could run in a reservation, or could get GPUs that no guarantee names.
+    /// it: it can borrow, could run in a reservation, could get GPUs that no guarantee names, or has room beside all plans.
     pub fn all(cluster: &Cluster, pod: &Pod, now: Time) -> Vec<Self> {
         let stakes = binding_stakes(cluster, pod, now);
         if stakes.is_empty() {
@@ -220,6 +230,12 @@ impl Prospect {
         }
         let check = GuaranteeCheck::new(cluster, pod, cluster.position(pod, now), now, now);
         let own_key = cluster.workload_key(pod);
+        let own = cluster.plans.get(own_key).map_or(&[][..], Plan::stakes);
+        let has_room =
+            |stake: &Stake| (0..stake.horizons).all(|horizon| check.has_room_beside_all(stake, horizon, own));
+        if stakes.iter().all(has_room) {
+            return Vec::new();
+        }
         let prospect = |stake: Stake| {
             let room_at = |horizon| {
                 let ahead =

@@ -196,15 +196,25 @@ impl<'a> Clearing<'a> {
         let mut victims = Vec::new();
         for timed in chosen.unwrap_or(staying) {
             if timed.pod.gang.as_ref().is_none_or(|gang| gangs.insert(&gang.key)) {
+                let mut class = Class::before_hold(cluster, &timed, self.start, &unprotected);
+                class.would_reclaim &= !self.is_of_booker(timed.pod);
                 victims.push(Victim {
                     pod: timed.pod,
-                    class: Class::before_hold(cluster, &timed, self.start, &unprotected),
+                    class,
                     work: lost_work(cluster, timed.pod, self.start),
                     sites: self.sites_of_gang(timed.pod).map_or(1, BTreeSet::len) as i64,
                 });
             }
         }
         Step { site: index, from: site.cleared, target, victims }
+    }
+
+    /// Whether the pod is of the team whose guarantee this GpuBooking will fill.
+    fn is_of_booker(&self, pod: &Pod) -> bool {
+        let teams = &self.search.cluster.teams;
+        let team_of = |namespace: &str| teams.tree.team_of(namespace).id();
+        let grant = self.search.reservation.grant.as_ref();
+        !teams.is_empty() && grant.is_some_and(|grant| team_of(&grant.namespace) == team_of(&pod.namespace))
     }
 
     /// An edited reservation stays where it has an allocation or pods, whatever that costs.

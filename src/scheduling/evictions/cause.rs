@@ -25,7 +25,7 @@ pub enum Cause {
     /// As `Priority`, but for an ungoverned pod. We evict for it, as its own scheduler may not preempt an
     /// owner.
     System { priority: i32, namespace: Name },
-    /// A pod of higher priority needs its part of a limit.
+    /// A pod of higher priority needs its part of a limit, or of their team's guarantee.
     InPool { priority: i32, namespace: Name },
     /// Its gang is not whole.
     Gang,
@@ -63,7 +63,7 @@ impl fmt::Display for Cause {
                 write!(f, "an owner of reservation {reservation} needs what it borrowed")
             }
             Self::Reclaim { quota } => {
-                write!(f, "it borrows, and a pod of GpuQuota {quota} needs the room to reach that guarantee")
+                write!(f, "a pod of GpuQuota {quota} needs the room to reach that guarantee")
             }
             Self::Surplus { reservation } => {
                 write!(f, "a failed node is back with the pods of reservation {reservation} that it replaced")
@@ -77,7 +77,7 @@ impl fmt::Display for Cause {
             Self::InPool { priority, namespace } => {
                 write!(
                     f,
-                    "a pod of priority {priority} in namespace {namespace} needs its part of their limit"
+                    "a pod of priority {priority} in namespace {namespace} needs its part of their limit or guarantee"
                 )
             }
             Self::Gang => f.write_str(

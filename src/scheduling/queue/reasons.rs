@@ -8,11 +8,13 @@ use super::records::LastNotice;
 use super::suitable::Source;
 use super::workload::{Member, Workload};
 use super::{Dispatcher, QueuedPod};
+use crate::model::cluster::Cluster;
+use crate::model::cluster::entitlement::Entitlement;
 use crate::model::cluster::plans::Plan;
 use crate::model::cluster::position::Class;
 use crate::model::gangs::MemberState;
 use crate::model::node::Node;
-use crate::model::node_info::NodeInfo;
+use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::pod::{Age, Pod};
 use crate::parse::time::{Seconds, Time};
 use crate::parse::{Name, digest};
@@ -126,7 +128,8 @@ impl Dispatcher<'_> {
             }
             _ => self.reason_of(&pod),
         };
-        let reason = reason.map(|reason| self.broken_up(&pod, &reason.refusal).map_or(reason, Reason::from));
+        let reason =
+            reason.map(|reason| self.by_guarantee(&pod, &reason.refusal).map_or(reason, Reason::from));
         let start = self.cluster.plans.of(&pod.uid).and_then(Plan::later);
         let word = reason.as_ref().map_or("", |reason| reason.refusal.reason());
         let new =
@@ -151,25 +154,35 @@ impl Dispatcher<'_> {
         Some(Notice { message: reason.message(self.cluster, &pod, start, now), pod, reason })
     }
 
-    /// Tells a workload that is within its guarantee, and lacks only room, if it will not get that in time.
-    fn broken_up(&self, pod: &Pod, refusal: &Refusal) -> Option<Refusal> {
+    /// Tells a workload that lacks room how it stands with the guarantees, if they decide when it gets that.
+    fn by_guarantee(&self, pod: &Pod, refusal: &Refusal) -> Option<Refusal> {
+        let cluster = &*self.cluster;
         let now = self.now.wall;
         let lacks_room = matches!(
             refusal,
             Refusal::NoRoom(_) | Refusal::GangWaits { .. } | Refusal::Taken | Refusal::NotEmpty
         );
-        if !lacks_room || !self.is_settled || self.cluster.position(pod, now).class != Class::Guaranteed {
+        if !lacks_room || !self.is_settled {
             return None;
         }
-        let quota = self.cluster.teams.tree.team_of(&pod.namespace).quota.as_ref()?;
-        let is_late = match self.cluster.plans.of(&pod.uid).and_then(Plan::later) {
-            Some(start) => start > now + quota.reclaim_within,
-            None => {
-                let line = self.queue.lines.get(&self.queue.line_key_of(&pod.uid)?)?;
-                matches!(line.unplanned, Unplanned::NoWitness { .. })
-            }
-        };
-        (is_late && pod.constraints().ours).then(|| Refusal::BrokenUp { quota: quota.name.clone() })
+        let is_within = cluster.entitlements(pod, now).iter().any(Entitlement::is_own);
+        if !is_within || cluster.position(pod, now).class < Class::Reclaiming {
+            return guarantee::check_workload(cluster, pod, now).err().map(Refusal::Guarantee);
+        }
+        let quota = cluster.teams.tree.team_of(&pod.namespace).quota.as_ref()?;
+        let start = cluster.plans.of(&pod.uid).and_then(Plan::later);
+        if start.is_some_and(|start| start <= now + quota.reclaim_within) {
+            return Some(Refusal::Reclaims { quota: quota.name.clone() });
+        }
+        let line = self.queue.lines.get(&self.queue.line_key_of(&pod.uid)?)?;
+        let was_sought = start.is_some() || matches!(line.unplanned, Unplanned::NoWitness { .. });
+        if !was_sought || !pod.constraints().ours {
+            return None;
+        }
+        Some(Refusal::BrokenUp {
+            quota: quota.name.clone(),
+            reservation: reservation_in_way(cluster, pod, now),
+        })
     }
 
     /// Why a pod that starts by itself waits.
@@ -271,4 +284,14 @@ impl Dispatcher<'_> {
         };
         workload.shapes().find_map(taken_port).map(Refusal::PortTaken)
     }
+}
+
+/// A reservation that would be open during the pod's stay, on a node that could take the pod.
+fn reservation_in_way(cluster: &Cluster, pod: &Pod, now: Time) -> Option<Name> {
+    let with_holds = cluster.node_infos().filter(|node_info| !node_info.holds().is_empty());
+    let suitable = with_holds.filter(|node_info| cluster.could_ever_take(pod, &node_info.node));
+    let opens_in_stay = |hold: &&Hold| {
+        hold.assignment.schedule.windows(now).next().is_some_and(|window| window.start < pod.gone_by(now))
+    };
+    suitable.flat_map(NodeInfo::holds).find(opens_in_stay).map(|hold| hold.reservation.name.clone())
 }

@@ -54,7 +54,10 @@ impl Dispatcher<'_> {
         line.obstacles |= obstacles;
         line.is_held_at_gate = false;
         self.queue.visible.may_show_more = true;
-        if retry.nodes.is_none() && (obstacles.room || obstacles.limit || obstacles.guarantee) {
+        if !is_preempting
+            && retry.nodes.is_none()
+            && (obstacles.room || obstacles.limit || obstacles.guarantee)
+        {
             self.plan_line(key);
         }
     }
@@ -141,7 +144,9 @@ impl Dispatcher<'_> {
             *obstacles |= found;
             return None;
         }
-        let node_search = NodeSearch { usage, only, is_settled, now };
+        let plan = self.cluster.plans.get(&workload.key);
+        let cleared = if self.queue.has_evicted_for(&workload.key) { plan.cloned() } else { None };
+        let node_search = NodeSearch { usage, only, cleared: cleared.as_ref(), is_settled, now };
         let mut has_searched_nodes = false;
         let turn = workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
             match node_search.place(cluster, member) {
@@ -190,14 +195,17 @@ struct NodeSearch<'a> {
     usage: &'a Usage,
     /// The nodes to try, or `None` to try all.
     only: Option<&'a [Name]>,
+    /// The workload's plan, if pods have been evicted for that.
+    cleared: Option<&'a Plan>,
     is_settled: bool,
     now: Time,
 }
 
 impl NodeSearch<'_> {
-    /// The pod as it would be on the best node that has room for it. Its nominated node is tried first.
+    /// The pod as it would be on the best node that has room for it. Its nominated node is tried first, and then the
+    /// node that was cleared for it.
     fn place(&self, cluster: &Cluster, member: &Member) -> Result<Pod, Obstacles> {
-        let Self { usage, only, is_settled, now } = *self;
+        let Self { usage, only, cleared, is_settled, now } = *self;
         let pre_filter = PreFilterState::new(cluster, usage, &member.pod, now)
             .map_err(|refusal| Obstacles::of(&refusal))?;
         let search = Search { cluster, pre_filter: &pre_filter, enough: 1, is_settled };
@@ -211,9 +219,11 @@ impl NodeSearch<'_> {
             let best = found.best.pop()?;
             Some(best.placement.on(cluster, &best.node.into(), now))
         };
-        let nominated = member.pod.constraints().nominated.as_ref().and_then(|node| cluster.node_info(node));
-        if let Some(placed) = best_of(&mut nominated.into_iter()) {
-            return Ok(placed);
+        let nominated = member.pod.constraints().nominated.as_ref();
+        for node in nominated.into_iter().chain(cleared.and_then(|plan| plan.node_of(&member.pod.uid))) {
+            if let Some(placed) = best_of(&mut cluster.node_info(node).into_iter()) {
+                return Ok(placed);
+            }
         }
         let placed = match (only, pre_filter.confined_to()) {
             (Some(nodes), _) => best_of(&mut nodes.iter().filter_map(|node| cluster.node_info(node))),

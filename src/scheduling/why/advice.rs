@@ -169,11 +169,15 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::Taken | Refusal::NotEmpty => "the end of the pods on one node".into(),
         Refusal::Limit(exceeded) => for_limit(cluster, exceeded, now),
         Refusal::Guarantee(beyond) => for_guarantee(pod, beyond)?,
+        Refusal::BrokenUp { reservation: Some(name), .. } => {
+            format!("the end of reservation {name} or of those pods, or create the pod again, smaller or shorter")
+        }
         Refusal::BrokenUp { .. } => "the end of those pods, or create the pod again, smaller".into(),
         Refusal::BelowMinimum { .. } | Refusal::TierGone(_) | Refusal::PolicyGone { .. } => {
             "create the pod again, so that the present rules apply".into()
         }
         Refusal::Planned { .. }
+        | Refusal::Reclaims { .. }
         | Refusal::KeptForReplacement
         | Refusal::Queued
         | Refusal::GangIncomplete { .. }

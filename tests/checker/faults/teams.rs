@@ -17,7 +17,7 @@ fn borrower(name: &str, gpus: i64) -> Object {
 
 /// The pod is evicted for `lab`, and is gone at once.
 fn reclaim(pod: &Object, second: i64) -> History {
-    let why = "it borrows, and a pod of GpuQuota lab needs the room to reach that guarantee";
+    let why = "a pod of GpuQuota lab needs the room to reach that guarantee";
     let event = named("Event", "e", json!({"involvedObject": pod.0["metadata"], "message": why}));
     let gone = leaving(pod.clone(), second).with(json!({"status": {"phase": "Failed"}}));
     vec![(second, event), (second, gone)]

@@ -107,8 +107,16 @@ async fn a_team_gets_its_guarantee_back_from_its_own_preemptible_pods_and_from_n
         cluster.runs_exactly(team, count).await;
     }
     cluster.start_pod(pod("other", "short", 8).key(keys::TIME, "10m")).await;
+    cluster.stall_pod(preemptible("other", "older", 8)).await;
     cluster.add(pod("geology", "patient", 8).key(keys::PREEMPTIBLE, "true")).await;
     cluster.shows("gres timeline", "planned").await;
+    eventually("the pod that is within its guarantee is listed first", PATIENCE, async || {
+        let queue = cluster.run("gres queue -A").await;
+        Ok(queue.lines().nth(1).is_some_and(|first| first.contains("patient")).then_some(()))
+    })
+    .await
+    .unwrap();
+    cluster.run("delete pod -n other older").await;
 
     cluster.start_pod(pod("physics", "firm", 8)).await;
     assert_left(&cluster, "physics", 8).await;

@@ -209,6 +209,11 @@ fn what_cannot_be_guaranteed_gets_a_warning() {
         ("c", json!({"guarantee": {"gpu:h100": 8}}), ""),
         ("d", json!({"guarantee": {"gpu:b200": 1}}), "no node has gpu:b200"),
         ("e", json!({"namespaces": ["kube-system"]}), "exempt namespaces: kube-system"),
+        (
+            "f",
+            json!({"namespaces": ["lab", "labb"]}),
+            "do not exist yet, but the guarantee is kept for them: labb",
+        ),
     ] {
         let warnings = apply(&mut world, name, spec).unwrap();
         assert!(

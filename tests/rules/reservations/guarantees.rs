@@ -115,3 +115,25 @@ fn an_edit_is_not_counted_against_itself_and_may_always_shrink() {
 fn a_reservation_outranks_guarantees() {
     assert_eq!(owned(json!({})).book("r", json!({"tres": {"gpu": 16}})).unwrap(), "n1=8 n2=8");
 }
+
+#[test]
+fn a_booking_takes_the_gpus_of_borrowers_or_of_its_own_team_before_those_of_a_younger_covered_pod() {
+    let preemptible = |namespace| build::pod(namespace, "older").gpus(8).key("gres.dev/preemptible", "true");
+    let short = build::pod("guests", "older").gpus(8).key("gres.dev/time", "10m");
+    for (older, is_covered_preemptible) in
+        [(preemptible("guests"), true), (preemptible("lab"), true), (short, false)]
+    {
+        let mut world = World::with_gpus(&[8, 8]);
+        world.policy("b", json!({"pods": {"namespaceSelector": {}, "bookings": {"flags": ["Preempt"]}}}));
+        guarantee(&mut world, "lab", 8, "15m");
+        guarantee(&mut world, "other", 8, "15m");
+        world.cache.set_namespace("guests".into(), Some(Default::default()));
+        world.run(older, "n2").unwrap();
+        world.wait(60);
+        let covered =
+            outsider("covered").gpus(8).key("gres.dev/preemptible", &is_covered_preemptible.to_string());
+        world.run(covered, "n1").unwrap();
+        world.wait(1);
+        assert_eq!(book(&mut world, "alice", "lab/x", gpus(8, 0, HOUR)).unwrap(), "n2=8");
+    }
+}

@@ -67,7 +67,8 @@ impl Dispatcher<'_> {
         let nodes = names.iter().filter_map(|node| cluster.node_info(node)).collect();
         let freed = Freed { nodes, has_pool, behind };
 
-        let kept_out = || cluster.plans.for_later().filter(|plan| freed.was_kept_from(plan));
+        let may_move = |plan: &&Plan| freed.was_kept_from(plan) && !self.queue.has_evicted_for(&plan.key);
+        let kept_out = || cluster.plans.for_later().filter(may_move);
         let mut to_improve: Vec<_> =
             kept_out().filter(|plan| self.may_gain_from_nodes(plan, &freed)).collect();
         let mut to_replan: Vec<_> =

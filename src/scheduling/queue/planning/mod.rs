@@ -73,15 +73,21 @@ impl Dispatcher<'_> {
     /// Gives the workload of this pod the earliest plan that it can have.
     pub(super) fn plan(&mut self, uid: &Name, scope: Scope) {
         let Some(key) = self.queue.line_key_of(uid) else { return };
-        let Some(workload) = Workload::of(self.queue, self.cluster, uid, self.now.wall) else { return };
-        if self.awaits_evictions(&workload.key) {
+        let planned_key = self.cluster.plans.of(uid).map(|plan| plan.key.clone());
+        if planned_key.is_some_and(|key| self.awaits_evictions(&key)) {
             return;
         }
+        let Some(workload) = Workload::of(self.queue, self.cluster, uid, self.now.wall) else { return };
         if self.queue.put_off_preemptions.contains_key(&workload.key) {
             // Only a search for victims can check such a plan.
             return self.retry(key);
         }
         let old = self.cluster.plans.get(&workload.key).cloned();
+        if self.queue.has_evicted_for(&workload.key)
+            && old.as_ref().is_some_and(|old| self.is_still_valid(&workload, old))
+        {
+            return;
+        }
         if old.is_none() && workload.is_lone() {
             if self.has_enough_plans(&self.queue.lines[&key], &workload) {
                 return;
@@ -190,9 +196,10 @@ impl Dispatcher<'_> {
             self.queue.agenda.add_for(other, Task::Confirm);
         }
         if !plan.is_turn() {
-            for other in
-                plans.for_later().filter(|other| other.position > plan.position && other.shares_stock(&plan))
-            {
+            let is_behind = |other: &&Plan| {
+                other.position > plan.position && !other.position.reclaims_beside(&plan.position)
+            };
+            for other in plans.for_later().filter(is_behind).filter(|other| other.shares_stock(&plan)) {
                 self.queue.agenda.add_for(other, Task::Confirm);
             }
         }

@@ -15,6 +15,7 @@ use crate::scheduling::preemption::attempt::{Attempt, Patience, Request, Victims
 use crate::scheduling::preemption::candidates::{Candidates, Site};
 use crate::scheduling::preemption::shortage::{Relief, Shortage};
 use crate::scheduling::queue::records::Victim;
+use crate::scheduling::queue::witness::candidate::times_holds_open_room;
 use crate::scheduling::queue::witness::earliest;
 use crate::scheduling::queue::workload::{Member, Workload};
 use crate::scheduling::unschedulable::places_for;
@@ -145,7 +146,10 @@ impl Search<'_> {
             .candidates
             .occupants()
             .flat_map(|occupant| [self.candidates.gone_by(occupant), occupant.ends]);
-        let times = Vec::from_iter(BTreeSet::from_iter(gone.filter(|&at| at < too_late && at != NEVER)));
+        let node_infos = self.candidates.sites.iter().filter_map(|site| self.cluster.node_info(&site.node));
+        let released = node_infos.flat_map(|node_info| times_holds_open_room(node_info, self.now));
+        let times = gone.chain(released).filter(|&at| self.now < at && at < too_late && at != NEVER);
+        let times = Vec::from_iter(BTreeSet::from_iter(times));
         let last = *times.last().filter(|&&last| self.has_enough_room(last))?;
         let times = &times[times.partition_point(|&at| !self.has_enough_room(at))..];
         let terms = Terms {

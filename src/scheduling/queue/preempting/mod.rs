@@ -131,7 +131,9 @@ impl Dispatcher<'_> {
         self.store_plan(plan);
         self.queue.agenda.preemptors.insert(key.clone());
         self.queue.put_off_preemptions.remove(&key);
-        self.queue.preemptions.insert(key, Preemption { victims, progressed_at: self.now.wall, until });
+        let has_evicted = !victims.is_empty();
+        let preemption = Preemption { victims, has_evicted, progressed_at: self.now.wall, until };
+        self.queue.preemptions.insert(key, preemption);
     }
 
     pub(super) fn forget_preemption(&mut self, key: &str) {
@@ -353,6 +355,12 @@ impl Dispatcher<'_> {
 }
 
 impl SchedulingQueue {
+    /// Whether pods have been chosen for eviction to make room for this workload. Its plan then stays on those nodes for
+    /// as long as it is valid.
+    pub(super) fn has_evicted_for(&self, key: &str) -> bool {
+        self.preemptions.get(key).is_some_and(|preemption| preemption.has_evicted)
+    }
+
     /// Whether pods are being evicted for this one.
     pub fn is_preempting(&self, cluster: &Cluster, uid: &str) -> bool {
         cluster.plans.of(uid).is_some_and(|plan| self.preemptions.contains_key(&plan.key))

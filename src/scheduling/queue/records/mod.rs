@@ -51,6 +51,8 @@ impl Victim {
 pub struct Preemption {
     /// The victims that are not terminating yet.
     pub victims: Vec<Victim>,
+    /// It had victims of its own, and does not count only on pods that were leaving anyway.
+    pub has_evicted: bool,
     /// When they were chosen, or when one last began to leave. Thousands of evictions take a while.
     pub progressed_at: Time,
     /// When all the victims should be gone.

@@ -148,8 +148,11 @@ pub fn times_room_opens<'a>(
     let of_pods = leaving(cluster, node_info, now).map(|timed| timed.until);
     let kept = cluster.plans.on(&node_info.node.name);
     let of_plans = kept.map(move |kept| kept.pod.gone_by(kept.plan.begins(now)).saturating_add(1));
-    let of_holds = node_info.holds().iter().flat_map(move |hold| times_hold_opens_room(hold, now));
-    of_pods.chain(of_plans).chain(of_holds)
+    of_pods.chain(of_plans).chain(times_holds_open_room(node_info, now))
+}
+
+pub fn times_holds_open_room(node_info: &NodeInfo, now: Time) -> impl Iterator<Item = Time> {
+    node_info.holds().iter().flat_map(move |hold| times_hold_opens_room(hold, now))
 }
 
 /// The start of the hold's next occurrence, if that may draw pods in, and the time at which the occurrence is released.

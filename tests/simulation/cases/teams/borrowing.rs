@@ -161,3 +161,16 @@ fn the_pods_of_a_gang_that_have_gpus_must_agree_on_being_preemptible_if_there_ar
         assert_eq!(Vec::from_iter(outcome.refused.keys()), Vec::from_iter(is_refused.then_some(&"b")));
     }
 }
+
+#[test]
+fn on_a_full_cluster_each_pod_is_told_how_it_stands_with_the_guarantees() {
+    let mut simulation = with_teams(1, &[("physics", 8)]);
+    simulation.at(1, Work::new(pod_in("guests", "short", 8).key(keys::TIME, "15m")));
+    in_order(&mut simulation, MINUTE, [pod_in("guests", "endless", 1), pod_in("physics", "owner", 1)]);
+    let outcome = simulation.run_until(10 * MINUTE);
+    assert_has(outcome.told("endless"), "QuotaGuarantee");
+    assert_has(
+        outcome.told("owner"),
+        "within the guarantee of GpuQuota physics, and waits for the pods in its way",
+    );
+}

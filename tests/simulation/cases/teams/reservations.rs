@@ -94,3 +94,18 @@ fn a_pod_whose_magnetic_reservation_is_full_preempts_beside_it() {
     let outcome = simulation.run_until(2 * HOUR);
     assert_eq!((outcome.started("urgent"), outcome.evicted()), (Some(HOUR), vec!["guest"]));
 }
+
+#[test]
+fn an_owner_that_a_coming_reservation_keeps_out_is_told_so_and_has_a_plan_for_its_end() {
+    let mut simulation = with_teams(1, &[("physics", 8)]);
+    simulation.at(1, Work::new(guest("guest", 4)).times(2));
+    let start = time::show(START + HOUR);
+    let spec =
+        json!({"tres": {"gpu": 2}, "startTime": start, "duration": "1h", "access": {"namespaces": ["lab"]}});
+    simulation.at(MINUTE, Step::apply(build::reservation("course", spec)));
+    simulation.at(2 * MINUTE, Work::new(pod_in("physics", "owner", 8)));
+    let outcome = simulation.run_until(30 * MINUTE);
+    assert_has(outcome.told("owner"), "but reservation course or pods that cannot be evicted");
+    assert_has(outcome.told("owner"), &format!("Planned start: {}", time::show(START + 2 * HOUR)));
+    assert_eq!(simulation.run_until(3 * HOUR).started("owner"), Some(2 * HOUR));
+}
