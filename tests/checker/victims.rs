@@ -136,7 +136,7 @@ fn check_need(view: &View, timeline: &Timeline, victim: &Pod, quota: &Quota, rep
         && view.bookings.values().all(|(booking, ..)| !booking.shares.contains_key(node))
         && !view.plans.iter().any(is_planned_here);
     if is_simple {
-        let asked: Load = waiting.map(|pod| pod.load).sum();
+        let asked: Load = waiting.clone().map(|pod| pod.load).sum();
         let used = others.map(|pod| pod.load).sum::<Load>() + victim.load;
         report.check("needless victim", !asked.fits(used, view.nodes[node].load), || {
             format!("GpuQuota {} has room on {node} beside {} at {}", quota.name, victim.name, view.at)

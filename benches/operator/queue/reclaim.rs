@@ -42,8 +42,6 @@ struct Hold {
 struct Leader {
     cache: Cache,
     holds: Vec<Hold>,
-    /// The UIDs of the pods that have been handed to the scheduler.
-    woken: BTreeSet<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -72,7 +70,7 @@ pub fn run(rounds: usize) -> anyhow::Result<()> {
         let mut leaving = Vec::new();
         for round in 1..=rounds {
             eprintln!("round {round} of {rounds}");
-            let mut leader = Leader { cache: full_cluster()?, holds: Vec::new(), woken: BTreeSet::new() };
+            let mut leader = Leader { cache: full_cluster()?, holds: Vec::new() };
             let victims = leader.choose_victims(shape)?;
             choosing.push(std::mem::take(&mut leader.holds));
             leader.see_off(&victims, shape)?;
@@ -136,8 +134,7 @@ impl Leader {
     /// Runs passes of the queue until it has no more to do, as its controller does after a change.
     fn order_queue(&mut self) -> anyhow::Result<()> {
         loop {
-            let woken = self.hold(Cache::pods_to_wake)?;
-            self.woken.extend(woken.iter().map(|pod| pod.uid.to_string()));
+            self.hold(Cache::pods_to_wake)?;
             if !self.cache.queue().is_unfinished() {
                 return Ok(());
             }
@@ -191,14 +188,15 @@ impl Leader {
             let more = self.hold(begin_evictions)?.len();
             ensure!(more == 0, "{more} more pods are evicted after {second} s");
         }
-        self.woken.clear();
         for of_node in victims.chunks(GPUS_OF_A_NODE) {
             for pod in of_node {
                 self.hold(|cache| cache.remove_pod(&pod.uid))?;
             }
             self.order_queue()?;
         }
-        ensure!(self.woken.len() == shape.pods().len(), "only {} pods are woken", self.woken.len());
+        let turns = self.cache.cluster().plans.iter().filter(|plan| plan.is_turn());
+        let starting: usize = turns.map(|plan| plan.pods().len()).sum();
+        ensure!(starting == shape.pods().len(), "only {starting} pods have their turn");
         Ok(())
     }
 }

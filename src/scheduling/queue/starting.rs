@@ -1,5 +1,7 @@
 //! Tries to start the workloads of a line now, by finding each pod a node that has room.
 
+use std::sync::Arc;
+
 use super::Dispatcher;
 use super::line::{LineKey, Obstacles, Retry};
 use super::workload::{Member, Workload};
@@ -7,14 +9,14 @@ use crate::model::cluster::Cluster;
 use crate::model::cluster::plans::{Plan, Start};
 use crate::model::cluster::position::Position;
 use crate::model::node_info::NodeInfo;
-use crate::model::pod::Pod;
+use crate::model::pod::{Age, Pod};
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::quota::check::{Pools, QuotaCheck};
 use crate::quota::guarantee;
 use crate::quota::usage::Usage;
 use crate::scheduling::filter::Search;
-use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::fit::{PreFilterState, lacks};
 use crate::scheduling::refusal::Refusal;
 
 /// In a line with more pods than this, the longest time limit that could start is sought by bisection.
@@ -47,7 +49,8 @@ impl Dispatcher<'_> {
             let may_others_start =
                 is_preempting || self.narrow_retry(key, &workload, &mut retry, &mut obstacles);
             if may_others_start {
-                self.continue_retry(key, Retry { after: Some(workload.pod().age()), ..retry.clone() });
+                let after = self.last_refused_like(key, &workload);
+                self.continue_retry(key, Retry { after: Some(after), ..retry.clone() });
             }
         }
         let Some(line) = self.queue.lines.get_mut(&key) else { return };
@@ -60,6 +63,21 @@ impl Dispatcher<'_> {
         {
             self.plan_line(key);
         }
+    }
+
+    /// The age of the last pod of the line that is refused together with this lone pod. Those are the next pods for
+    /// which victims have yet to leave. There may be thousands, and each would search all nodes again.
+    fn last_refused_like(&self, key: LineKey, refused: &Workload) -> Age {
+        let cluster = &*self.cluster;
+        let waits_for_victims = |pod: &&Arc<Pod>| {
+            let node = cluster.plans.get(&pod.uid).and_then(|plan| cluster.node_info(plan.nodes().next()?));
+            self.queue.has_evicted_for(&pod.uid)
+                && node.is_some_and(|node| lacks(cluster, pod, node).is_some())
+        };
+        let age = refused.pod().age();
+        let Some(line) = self.queue.lines.get(&key) else { return age };
+        let following = line.after(Some(age)).map_while(|entry| self.queue.pod(&entry.uid));
+        following.take_while(waits_for_victims).last().map_or(age, |pod| pod.age())
     }
 
     /// Says whether a younger pod of the line might start although this workload was refused. That usually takes a

@@ -134,6 +134,7 @@ fn a_booking_takes_the_gpus_of_borrowers_or_of_its_own_team_before_those_of_a_yo
             outsider("covered").gpus(8).key("gres.dev/preemptible", &is_covered_preemptible.to_string());
         world.run(covered, "n1").unwrap();
         world.wait(1);
-        assert_eq!(book(&mut world, "alice", "lab/x", gpus(8, 0, HOUR)).unwrap(), "n2=8");
+        book(&mut world, "alice", "lab/x", gpus(8, 0, HOUR)).unwrap();
+        assert_eq!(world.assignment("lab/x").allocations[0].node, "n2");
     }
 }

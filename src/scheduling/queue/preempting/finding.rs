@@ -63,6 +63,8 @@ pub struct Search<'a> {
     pub candidates: &'a Candidates,
     pub shortage: &'a Shortage<'a>,
     pub now: Time,
+    /// How many attempts it has made.
+    pub attempts: usize,
 }
 
 impl Search<'_> {
@@ -198,6 +200,7 @@ impl Search<'_> {
     fn attempt(&mut self, terms: Terms) -> Option<Outcome> {
         let Self { usage, workload, now, .. } = *self;
         let Terms { start, relief, .. } = terms;
+        self.attempts += 1;
         let mut attempt = Attempt::new(self.cluster, self.candidates, terms.patience, start);
         attempt.only = terms.only;
         attempt.written_off = terms.written_off.clone();

@@ -5,7 +5,7 @@
 
 mod finding;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use self::finding::{PlanWithVictims, Search};
@@ -34,7 +34,7 @@ use crate::scheduling::preemption::shortage::Shortage;
 const MAX_FAILED_TURNS: u8 = 2;
 /// If no victim has begun to leave for this long, the victims are chosen afresh.
 const EVICTION_TIMEOUT: Seconds = 5;
-/// A search for victims counts as one of a pass's searches for every so many nodes.
+/// Gathering the victims, and each attempt with them, counts as one of a pass's searches for every so many nodes.
 const NODES_PER_SEARCH: usize = 64;
 
 /// Where and when a search for victims looks.
@@ -124,14 +124,15 @@ impl Dispatcher<'_> {
             let nodes = Arc::new(plan.nodes().cloned().collect());
             self.cluster.plans.reclaiming.insert(key.clone(), Promotion { nodes, elsewhere: class });
         }
-        if victims.is_empty() {
-            // Enough pods are leaving already, so an ordinary plan may find a node where it leaves fewer GPUs idle.
+        let cleared: BTreeSet<_> = victims.iter().filter_map(|victim| victim.pod.node.as_ref()).collect();
+        let has_evicted = plan.nodes().any(|node| cleared.contains(node));
+        if !has_evicted {
+            // No victim ties it to these nodes, so an ordinary plan may find others where it leaves fewer GPUs idle.
             self.queue.agenda.add_for(&plan, Task::Plan);
         }
         self.store_plan(plan);
         self.queue.agenda.preemptors.insert(key.clone());
         self.queue.put_off_preemptions.remove(&key);
-        let has_evicted = !victims.is_empty();
         let preemption = Preemption { victims, has_evicted, progressed_at: self.now.wall, until };
         self.queue.preemptions.insert(key, preemption);
     }
@@ -218,7 +219,8 @@ impl Dispatcher<'_> {
         let shortage = &Shortage::of(self.cluster, usage, &workload.pods(), now)?;
         let only = if workload.is_lone() && shortage.is_none() { scope.only } else { None };
         let mut candidates = self.gather(rights, only);
-        self.queue.agenda.searches += candidates.sites.len().div_ceil(NODES_PER_SEARCH);
+        let searches = candidates.sites.len().div_ceil(NODES_PER_SEARCH);
+        self.queue.agenda.searches += searches;
         if workload.is_lone() && shortage.is_none() {
             candidates.sites.retain(|site| !site.occupants.is_empty());
         }
@@ -227,15 +229,23 @@ impl Dispatcher<'_> {
         if !has_leavers && !has_victims {
             return None;
         }
-        let mut search =
-            Search { cluster: self.cluster, usage, workload, candidates: &candidates, shortage, now };
-        let found = search.at_once();
+        let mut search = Search {
+            cluster: self.cluster,
+            usage,
+            workload,
+            candidates: &candidates,
+            shortage,
+            now,
+            attempts: 0,
+        };
+        let mut found = search.at_once();
         let start = found.as_ref().map_or(NEVER, |found| found.plan.begins(now));
         let may_be_bettered =
             found.as_ref().is_none_or(|found| found.is_put_off(now) || start > scope.planned_start);
         if may_be_bettered && has_victims && scope.too_late > now {
-            return search.later(scope.too_late.min(start)).or(found);
+            found = search.later(scope.too_late.min(start)).or(found);
         }
+        self.queue.agenda.searches += searches * search.attempts;
         found
     }
 
@@ -355,8 +365,8 @@ impl Dispatcher<'_> {
 }
 
 impl SchedulingQueue {
-    /// Whether pods have been chosen for eviction to make room for this workload. Its plan then stays on those nodes for
-    /// as long as it is valid.
+    /// Whether victims have been chosen on the nodes of this workload's plan. The plan then stays there for as
+    /// long as it is valid.
     pub(super) fn has_evicted_for(&self, key: &str) -> bool {
         self.preemptions.get(key).is_some_and(|preemption| preemption.has_evicted)
     }

@@ -51,7 +51,7 @@ impl Victim {
 pub struct Preemption {
     /// The victims that are not terminating yet.
     pub victims: Vec<Victim>,
-    /// It had victims of its own, and does not count only on pods that were leaving anyway.
+    /// Some of all its victims were on the plan's nodes, and did not only make room under a limit or in a guarantee.
     pub has_evicted: bool,
     /// When they were chosen, or when one last began to leave. Thousands of evictions take a while.
     pub progressed_at: Time,
