@@ -24,8 +24,12 @@ pub fn check(view: &View, timeline: &Timeline, victim: &str, why: &str, report: 
         lets_in(timeline, node, at, stays_open, |other| other.named.as_deref() == reservation)
     } else if why.contains("needs its place") || why.contains("needs its part of their limit") {
         let is_rival = |other: &Pod| {
-            let may_share_a_limit =
-                other.namespace == pod.namespace || other.user == pod.user || why.contains("limit");
+            let may_share_a_limit = other.namespace == pod.namespace
+                || other.user == pod.user
+                || why.contains("limit")
+                || view
+                    .policies_of(pod)
+                    .any(|policy| !policy.caps.is_empty() && policy.share_a_pool(pod, other));
             other.node == pod.node || may_share_a_limit
         };
         let is_excused =
@@ -62,11 +66,9 @@ fn lets_one_ahead_start(timeline: &Timeline, victim: &Pod, at: f64, is_rival: im
 /// A gang that loses a pod just then has room kept for its replacement, ahead of all.
 fn another_gang_loses_a_pod(timeline: &Timeline, victim: &Pod, at: f64) -> bool {
     let Tolerances { lag, .. } = timeline.tolerances;
-    let mut leaving = timeline
-        .pods
-        .values()
-        .filter_map(|spells| spells.iter().find(|spell| spell.was.leaving_by.is_some()));
-    leaving.any(|spell| {
+    let is_lost = |pod: &Pod| pod.leaving_by.is_some() || (pod.is_finished && !pod.has_succeeded);
+    let mut lost = timeline.pods.values().filter_map(|spells| spells.iter().find(|spell| is_lost(spell.was)));
+    lost.any(|spell| {
         spell.was.gang.is_some()
             && !spell.was.is_fellow_of(victim)
             && spell.was.node.is_some()

@@ -119,7 +119,7 @@ pub fn check_binding(view: &View, pod: &Pod, report: &mut Report) {
     let capacity = view.nodes.values().map(|node| node.load.gpu).sum();
     for horizon in view.horizons_of(pod) {
         let stays = |other: &&Pod| {
-            other.node.is_some()
+            other.node.as_deref().is_some_and(|node| view.nodes[node].is_ready)
                 && other.name != pod.name
                 && other.inside.is_none()
                 && !other.is_preemptible

@@ -15,7 +15,14 @@ const MOST_IN_A_ROW: usize = 2;
 
 /// The evictions so far that made room for a waiting workload.
 #[derive(Default)]
-pub struct Victims<'a>(Vec<Spell<'a, Pod>>);
+pub struct Victims<'a>(Vec<Victim<'a>>);
+
+struct Victim<'a> {
+    pod: &'a Pod,
+    at: f64,
+    /// The namespace for which it went, unless a reservation recalled it.
+    namespace: Option<String>,
+}
 
 impl<'a> Victims<'a> {
     /// `why` is the message of the operator's Event.
@@ -49,7 +56,7 @@ impl<'a> Victims<'a> {
                 format!("{victim} is not preemptible, and is reclaimed at {at}")
             });
         }
-        self.0.push(Spell { from: at, until: at, was: pod });
+        self.0.push(Victim { pod, at, namespace: namespace.map(String::from) });
         if let Some(namespace) = namespace
             && pod.inside.is_none()
             && pod.load.gpu > 0
@@ -62,7 +69,8 @@ impl<'a> Victims<'a> {
     /// Each team of the victim's that is a stranger to this namespace keeps its guarantee. It may fall short only by
     /// a part of one workload, which the guarantee did not cover whole.
     fn check_guarantees(&self, view: &View, victim: &Pod, namespace: &str, report: &mut Report) {
-        let evicted = self.0.iter().filter(|spell| spell.from == view.at).map(|spell| spell.was);
+        let just_now = self.0.iter().filter(|victim| victim.at == view.at);
+        let evicted = just_now.clone().map(|victim| victim.pod);
         let gpus_with_fellows = |pod: &Pod| -> i64 {
             let fellows = view.pods.values().copied().chain(evicted.clone());
             let mut unit =
@@ -79,8 +87,12 @@ impl<'a> Victims<'a> {
                     && pod.leaving_by.is_none()
                     && evicted.clone().all(|gone| gone.name != pod.name)
             };
-            let keeps =
-                view.gpus_in(quota, view.pods.values().copied().filter(stays)) + view.booked_in(quota);
+            // Pods of the team's own are about to take the place of those that went for them.
+            let is_for_team =
+                |victim: &&Victim| victim.namespace.as_deref().is_some_and(|name| view.is_in(name, quota));
+            let replaced = just_now.clone().filter(is_for_team).map(|victim| victim.pod);
+            let kept = view.pods.values().copied().filter(stays).chain(replaced);
+            let keeps = view.gpus_in(quota, kept) + view.booked_in(quota);
             let own = evicted.clone().filter(|pod| view.is_in(&pod.namespace, quota));
             let largest = own.map(gpus_with_fellows).max().unwrap_or(0);
             report.check("guaranteed pod", keeps + largest > quota.gpus, || {
@@ -92,9 +104,9 @@ impl<'a> Victims<'a> {
     /// A Job's task is not evicted again and again while nothing else happens.
     fn check_loop(&self, timeline: &Timeline, victim: &Pod, at: f64, report: &mut Report) {
         let task = |pod: &Pod| pod.name.split("-r").next().map(String::from);
-        let own = self.0.iter().rev().filter(|spell| task(spell.was) == task(victim));
-        let is_loop = own.map(|spell| spell.from).nth(MOST_IN_A_ROW).is_some_and(|since| {
-            let was_evicted = |name: &str| self.0.iter().any(|spell| spell.was.name == name);
+        let own = self.0.iter().rev().filter(|other| task(other.pod) == task(victim));
+        let is_loop = own.map(|other| other.at).nth(MOST_IN_A_ROW).is_some_and(|since| {
+            let was_evicted = |name: &str| self.0.iter().any(|other| other.pod.name == name);
             let is_between = |time: f64| since < time && time <= at;
             let is_news = |(name, spells): (&&str, &Vec<Spell<Pod>>)| {
                 let is_submitted = is_between(spells[0].from) && spells[0].was.queued_since > since;
@@ -117,7 +129,7 @@ fn check_need(view: &View, timeline: &Timeline, victim: &Pod, quota: &Quota, rep
     let waiting =
         timeline.pods.values().filter_map(|spells| between(spells, view.at - lag, view.at).find(waits));
     let is_victim_too = |spells: &[Spell<Pod>]| {
-        between(spells, view.at, view.at + lag)
+        between(spells, view.at, view.at)
             .any(|pod| pod.leaving_by.is_some_and(|by| by <= view.at + lag + victim.grace as f64))
     };
     let others = timeline.pods.values().filter(|spells| !is_victim_too(spells));

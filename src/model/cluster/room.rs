@@ -50,6 +50,15 @@ impl Room {
         self.levels_from(at)[0].free
     }
 
+    /// This room and another, added up at each time.
+    pub fn plus(&self, other: &Self) -> Self {
+        let now = self.levels[0].since;
+        let steps_of = |room: &'_ Self| {
+            Vec::from_iter(room.levels.windows(2).map(|pair| (pair[1].since, pair[1].free - pair[0].free)))
+        };
+        Self::new(now, self.at(now) + other.at(now), [steps_of(self), steps_of(other)].concat())
+    }
+
     pub fn most(&self) -> i128 {
         self.levels.iter().map(|level| level.free).fold(0, i128::max)
     }

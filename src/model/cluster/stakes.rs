@@ -216,7 +216,7 @@ impl Cluster {
                 Holder::Booking { entry, namespace } => Placed {
                     stake: self.firm_stake(namespace, stock, amount),
                     until: entry.next_window(now).map_or(now, |window| window.released),
-                    is_leaving: false,
+                    is_leaving: is_being_cleared(entry, pods, now),
                 },
             });
         }
@@ -292,7 +292,9 @@ impl Cluster {
         let tree = &self.teams.tree;
         let mut keeps_for = pod.stay();
         if pod.traits.preemptible {
-            keeps_for = keeps_for.min(pod.evictable_from(now) - now + pod.grace);
+            // The whole minimum runtime counts until it is over, so that the stake stays as the sums have it.
+            let protected_for = if pod.evictable_from(now) > now { pod.traits.min_runtime.into() } else { 0 };
+            keeps_for = keeps_for.min(pod.grace.saturating_add(protected_for));
         }
         Stake {
             path: tree.team_of(&pod.namespace).path.clone(),
@@ -303,4 +305,11 @@ impl Cluster {
             stay: pod.stay(),
         }
     }
+}
+
+/// Whether the booking has ended, and all its owners among these pods must leave.
+fn is_being_cleared(entry: &ReservationInfo, pods: &[TimedPod], now: Time) -> bool {
+    let mut owners = pods.iter().filter(|timed| timed.is_in(&entry.reservation.name));
+    !entry.next_window(now).is_some_and(|window| window.is_open(now))
+        && owners.all(|timed| timed.due <= now || timed.pod.deletion_timestamp.is_some())
 }

@@ -12,17 +12,19 @@ use crate::model::cluster::room::Room;
 use crate::model::pod::Pod;
 use crate::model::policy::limits::Limits;
 use crate::model::policy::pools::PoolKey;
-use crate::parse::time::Time;
+use crate::parse::time::{Seconds, Time};
 use crate::parse::tres::Tres;
 use crate::quota::exceeded::{Exceeded, Kind};
 use crate::quota::usage::Usage;
 use crate::quota::waiting;
 
-/// By how much a limit of `grpTres` is too low for a pod or a gang now.
-pub struct Deficit {
+/// One limit of `grpTres` over time, and what a pod or a gang needs of it for how long.
+pub struct Outlook {
     pub pool: PoolKey,
     pub tres: Tres,
-    pub lacking: i128,
+    pub room: Room,
+    pub needs: i128,
+    pub stay: Seconds,
 }
 
 impl QuotaCheck<'_> {
@@ -40,21 +42,31 @@ impl QuotaCheck<'_> {
         }
     }
 
-    /// What these pods together lack of each limit of `grpTres`, or `None` if some other limit refuses them too.
-    pub fn deficits(cluster: &Cluster, pods: &[Arc<Pod>], pools: Pools, now: Time) -> Option<Vec<Deficit>> {
-        let mut deficits = Vec::new();
-        for Refusal { pool, exceeded } in refusals(cluster, pods, pools, now).ok()? {
-            let Exceeded::Amount { kind: Kind::AtOnce, tres, needs, rest: Some(rest), .. } = *exceeded else {
-                return None;
-            };
-            deficits.push(Deficit { pool, tres, lacking: needs - rest.free });
-        }
-        Some(deficits)
+    /// The pool of each limit of `grpTres` that leaves these pods too little, or `None` if some other limit refuses them
+    /// too.
+    pub fn full_pools(
+        cluster: &Cluster,
+        usage: &Usage,
+        pods: &[Arc<Pod>],
+        now: Time,
+    ) -> Option<Vec<PoolKey>> {
+        let full_pool = |Refusal { pool, exceeded }| {
+            matches!(*exceeded, Exceeded::Amount { kind: Kind::AtOnce, rest: Some(_), .. }).then_some(pool)
+        };
+        refusals(cluster, pods, Pools::Counted(usage), now).ok()?.into_iter().map(full_pool).collect()
     }
 
     /// Each limit of `grpTres` over time, with the least that these pods together need of it.
     pub fn rooms(cluster: &Cluster, usage: &Usage, pods: &[Arc<Pod>], now: Time) -> Vec<(Room, i128)> {
-        let mut rooms = Vec::new();
+        Self::outlooks(cluster, usage, pods, now)
+            .into_iter()
+            .map(|outlook| (outlook.room, outlook.needs))
+            .collect()
+    }
+
+    /// As [`Self::rooms`], with the limit that each is of.
+    pub fn outlooks(cluster: &Cluster, usage: &Usage, pods: &[Arc<Pod>], now: Time) -> Vec<Outlook> {
+        let mut outlooks = Vec::new();
         for (key, PodsInPool { shortest, needs }) in by_pool(cluster, pods, now) {
             let Some(policy) = cluster.policy(&key.policy) else { continue };
             let Some(limits) = policy.limits() else { continue };
@@ -62,14 +74,21 @@ impl QuotaCheck<'_> {
             else {
                 continue;
             };
-            for index in 0..limits.at_once.len() {
+            for (index, (tres, _)) in limits.at_once.iter().enumerate() {
                 let needs: i128 = needs.iter().map(|need| need.at_once[index]).sum();
                 if needs > 0 {
-                    rooms.push((pool.room(index), needs));
+                    let room = pool.room(index);
+                    outlooks.push(Outlook {
+                        pool: key.clone(),
+                        tres: tres.clone(),
+                        room,
+                        needs,
+                        stay: shortest.stay(),
+                    });
                 }
             }
         }
-        rooms
+        outlooks
     }
 }
 

@@ -8,6 +8,6 @@ mod gang;
 mod pool;
 mod quota_check;
 
-pub use self::gang::Deficit;
+pub use self::gang::Outlook;
 pub use self::pool::Pools;
 pub use self::quota_check::QuotaCheck;

@@ -6,6 +6,7 @@ use std::cell::OnceCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use super::covering::Covering;
 use super::rights::Rights;
 use crate::model::cluster::Cluster;
 use crate::model::cluster::timed_pod::TimedPod;
@@ -13,8 +14,6 @@ use crate::model::gpu::gpu_count;
 use crate::model::node_info::{NodeInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::teams::stake::{Holdings, Stake};
-use crate::model::teams::stocks::StockId;
-use crate::model::teams::tree::TeamId;
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 use crate::scheduling::victims::{self, Class, PdbProtected};
@@ -57,10 +56,7 @@ pub struct Site {
     pub occupants: Vec<Occupant>,
 }
 
-/// The team whose guarantee covers each preemptible stake, by the key of the stake's workload and by its stock.
-pub type Covering = HashMap<(Name, StockId), TeamId>;
-
-/// What the [covers](super::cover) of all attempts share. Most victims are allowed or ruled out by the sums alone, so
+/// What the [covers](super::cover) of all attempts share. Many victims are allowed or ruled out by the sums alone, so
 /// each part is worked out only when it is needed.
 #[derive(Default)]
 pub struct Known {

@@ -5,11 +5,11 @@
 //!
 //! The guarantees count in full even while they have shrunk, so that nobody is evicted for a shortage.
 
-use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use super::candidates::{Candidates, Covering, Unit, UnitStakes};
+use super::candidates::{Candidates, Unit, UnitStakes};
+use super::covering::{Covering, Holding, Seniority};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::entitlement::Entitlement;
 use crate::model::cluster::timed_pod::TimedPod;
@@ -17,7 +17,7 @@ use crate::model::node_info::PodState;
 use crate::model::pod::Pod;
 use crate::model::teams::stake::{Holdings, Stake};
 use crate::model::teams::stocks::StockId;
-use crate::model::teams::tree::{MAX_DEPTH, ROOT, TeamId};
+use crate::model::teams::tree::{ROOT, TeamId};
 use crate::parse::Name;
 use crate::scheduling::victims;
 
@@ -106,12 +106,16 @@ impl<'c> Cover<'c> {
         if keeps <= guarantee {
             return false;
         }
-        // Any unit may go in the place of the team's borrowers, as long as those stay to fill the guarantee.
-        if keeps - self.spared(cluster).get(team, stake.stock).all - stake.amount >= guarantee {
+        // A unit may go in the place of borrowers that are like it, as long as those stay to fill the guarantee.
+        let covering = self.covering(cluster);
+        let seniority = unit.pods.iter().map(|pod| Seniority::of(pod, self.candidates.now)).min();
+        if seniority.is_some_and(|seniority| covering.is_like_a_borrower(seniority, team, stake.stock))
+            && keeps - self.spared(cluster).get(team, stake.stock).all - stake.amount >= guarantee
+        {
             return true;
         }
         // Otherwise only a unit that borrows may go. Once a covered unit has gone, the borrowers fill the guarantee.
-        let is_covered = |unit: &Unit| self.is_covered(cluster, unit, team, stake.stock);
+        let is_covered = |unit: &Unit| covering.covers(cluster, key_of(&unit.pods[0]), team, stake.stock);
         let mut taken = self.taken.iter().map(|&index| &self.candidates.units[index]);
         !is_covered(unit) && !taken.any(is_covered)
     }
@@ -147,38 +151,10 @@ impl<'c> Cover<'c> {
         own.map_or(0, |own| own.stake.amount + own.starting_firm)
     }
 
-    /// Whether the guarantee of this team, or of one below it, covers the unit.
-    fn is_covered(&self, cluster: &Cluster, unit: &Unit, team: TeamId, stock: StockId) -> bool {
-        let covering = self.candidates.known.covering.get_or_init(|| self.fill_guarantees(cluster));
-        let by = covering.get(&(key_of(&unit.pods[0]).clone(), stock));
-        by.is_some_and(|&by| cluster.teams.tree.teams[by].path.contains(&team))
-    }
-
-    /// Fills what the pods that are not preemptible leave of each guarantee, from the leaves up. The highest priority
-    /// and then the oldest go first, and a workload that does not fit whole is passed over.
-    fn fill_guarantees(&self, cluster: &Cluster) -> Covering {
-        let teams = &cluster.teams;
-        let mut uncovered = self.preemptible_stakes(cluster);
-        let mut filled = Holdings::default();
-        let mut covering = Covering::new();
-        // A team with this many teams on its path is at this depth, and the root is alone on its own.
-        for depth in (2..=MAX_DEPTH + 2).rev() {
-            uncovered.retain(|(key, stake)| {
-                let Some(team) = stake.path.len().checked_sub(depth).map(|at| stake.path[at]) else {
-                    return true;
-                };
-                let firm = teams.sums.held.get(team, stake.stock).firm + self.arriving(team, stake.stock);
-                let left =
-                    teams.tree.teams[team].guarantee[stake.stock] - firm - filled.get(team, stake.stock).all;
-                if stake.amount > left {
-                    return true;
-                }
-                filled.add(stake, 1);
-                covering.insert(((*key).clone(), stake.stock), team);
-                false
-            });
-        }
-        covering
+    fn covering(&self, cluster: &Cluster) -> &Covering {
+        self.candidates.known.covering.get_or_init(|| {
+            Covering::of(cluster, self.holdings(cluster), |team, stock| self.arriving(team, stock))
+        })
     }
 
     /// The preemptible pods that stay, and are in no reservation.
@@ -191,20 +167,21 @@ impl<'c> Cover<'c> {
         timed_pods.filter(TimedPod::is_borrower).filter(stays).map(|timed| timed.pod).collect()
     }
 
-    /// The stakes of the preemptible workloads that stay, in the order in which they would be kept.
-    fn preemptible_stakes<'a>(&self, cluster: &'a Cluster) -> Vec<(&'a Name, Stake)> {
+    /// What the preemptible workloads that stay hold, in order of seniority.
+    fn holdings<'a>(&self, cluster: &'a Cluster) -> Vec<Holding<'a>> {
         let now = self.candidates.now;
         let mut pods = self.preemptible_pods(cluster);
-        pods.sort_by_key(|pod| (Reverse(pod.priority), pod.started, pod.created, &pod.name));
+        pods.sort_by_key(|pod| (Seniority::of(pod, now), pod.created, &pod.name));
         let mut seen = HashSet::new();
-        let mut stakes = Vec::new();
+        let mut holdings = Vec::new();
         for pod in pods.into_iter().filter(|pod| seen.insert(key_of(pod))) {
             let timed =
                 |pod| TimedPod::new(pod, PodState::Bound, cluster.reservation_of(pod), now).as_of(now);
             let of_unit = UnitStakes::of(cluster, victims::with_its_gang(cluster, pod).map(timed), now);
-            stakes.extend(of_unit.stakes.into_iter().map(|stake| (key_of(pod), stake)));
+            let holding = |stake| Holding { key: key_of(pod), seniority: Seniority::of(pod, now), stake };
+            holdings.extend(of_unit.stakes.into_iter().map(holding));
         }
-        stakes
+        holdings
     }
 }
 

@@ -7,26 +7,34 @@ use std::sync::Arc;
 use super::attempt::{Attempt, Patience, Victims};
 use super::candidates::Candidates;
 use crate::model::cluster::Cluster;
+use crate::model::cluster::room::Room;
 use crate::model::pod::Pod;
 use crate::model::teams::stake::Stake;
-use crate::parse::time::Time;
-use crate::quota::check::{Deficit, Pools, QuotaCheck};
+use crate::parse::time::{Seconds, Time};
+use crate::quota::check::{Outlook, QuotaCheck};
 use crate::quota::guarantee::Prospect;
 use crate::quota::rate;
 use crate::quota::usage::Usage;
 use crate::scheduling::evictions::Cause;
 use crate::scheduling::victims::{self, Candidate};
 
-/// By how much the guarantees leave the workload too little at one horizon.
+/// A horizon at which the guarantees leave the workload too little.
 struct Overdraft {
     stake: Stake,
     horizon: usize,
-    lacking: i64,
+    room: Room,
+}
+
+impl Overdraft {
+    fn lacking(&self, now: Time) -> i128 {
+        i128::from(self.stake.amount) - self.room.least(now, self.stake.stay)
+    }
 }
 
 pub struct Shortage<'a> {
     usage: &'a Usage,
-    deficits: Vec<Deficit>,
+    /// The limits that leave the workload too little.
+    deficits: Vec<Outlook>,
     /// The last start of a plan ahead that leaves the workload too little of a pool. Pods that are gone by then anyway
     /// are of no use as victims.
     needed_at: Option<Time>,
@@ -47,9 +55,11 @@ pub struct Relief {
 impl<'a> Shortage<'a> {
     /// `None` if a limit refuses these pods that no eviction would satisfy, such as a budget.
     pub fn of(cluster: &Cluster, usage: &'a Usage, pods: &[Arc<Pod>], now: Time) -> Option<Self> {
-        let deficits = QuotaCheck::deficits(cluster, pods, Pools::Counted(usage), now)?;
-        let needed_at =
-            if deficits.is_empty() { None } else { last_planned_shortage(cluster, usage, pods, now) };
+        let is_over_limit = !QuotaCheck::full_pools(cluster, usage, pods, now)?.is_empty();
+        let mut deficits =
+            if is_over_limit { QuotaCheck::outlooks(cluster, usage, pods, now) } else { Vec::new() };
+        deficits.retain(|outlook| outlook.room.least(now, outlook.stay) < outlook.needs);
+        let needed_at = last_planned_shortage(&deficits, now);
         Some(Self { usage, deficits, needed_at, overdrafts: overdrafts(cluster, pods.first()?, now), now })
     }
 
@@ -77,20 +87,21 @@ impl<'a> Shortage<'a> {
         given: &Victims,
     ) -> Option<Relief> {
         let mut relief = Relief { victims: given.clone(), ..Relief::default() };
-        let mut needed = self.lacking();
-        let mut take_off = |freed: Vec<i64>| {
-            needed = needed.iter().zip(&freed).map(|(needed, freed)| needed.saturating_sub(*freed)).collect();
-            freed.iter().any(|&freed| freed > 0)
-        };
+        let mut leavers = Vec::new();
         for leaver in candidates.occupants().filter(|occupant| occupant.is_leaver) {
-            if take_off(self.freed_by(cluster, &leaver.pod)) {
+            let freed = self.freed_by(cluster, &leaver.pod, None);
+            if freed.iter().any(|&freed| freed > 0) {
                 relief.gone.push(leaver.pod.clone());
                 relief.until = relief.until.max(Some(leaver.ends));
+                leavers.push((leaver.pod.gone_by(self.now).max(self.now + 1), freed));
             }
         }
+        let mut needed = self.lacking_without(&leavers);
         let mut attempt = Attempt::new(cluster, candidates, patience, self.now);
         for (&index, cause) in given {
-            take_off(self.freed_by_unit(cluster, candidates, index));
+            for (needed, freed) in needed.iter_mut().zip(self.freed_by_unit(cluster, candidates, index)) {
+                *needed = needed.saturating_sub(freed);
+            }
             attempt.evict(index, cause.clone());
         }
         let options = self.options(cluster, candidates, patience, &mut attempt);
@@ -140,10 +151,22 @@ impl<'a> Shortage<'a> {
         }
     }
 
-    /// One amount for each deficit, and then for each overdraft.
-    fn lacking(&self) -> Vec<i64> {
-        let in_pools = self.deficits.iter().map(|deficit| deficit.lacking.min(i64::MAX.into()) as i64);
-        in_pools.chain(self.overdrafts.iter().map(|overdraft| overdraft.lacking)).collect()
+    /// What would be lacking if the leavers were gone now: one amount for each deficit, and then for each overdraft. Each
+    /// leaver comes with its end and with what it frees. From that end on, plans ahead may count on its room already.
+    fn lacking_without(&self, leavers: &[(Time, Vec<i64>)]) -> Vec<i64> {
+        let lacking = |index: usize, room: &Room, needs: i128, stay: Seconds| {
+            let ends = Vec::from_iter(leavers.iter().map(|(end, freed)| (*end, -i128::from(freed[index]))));
+            let held = Room::new(self.now, ends.iter().map(|(_, amount)| -amount).sum(), ends);
+            (needs - room.plus(&held).least(self.now, stay)).clamp(0, i64::MAX.into()) as i64
+        };
+        let mut amounts = Vec::new();
+        for Outlook { room, needs, stay, .. } in &self.deficits {
+            amounts.push(lacking(amounts.len(), room, *needs, *stay));
+        }
+        for Overdraft { stake, room, .. } in &self.overdrafts {
+            amounts.push(lacking(amounts.len(), room, stake.amount.into(), stake.stay));
+        }
+        amounts
     }
 
     /// What the eviction of a unit frees of each amount that is lacking. Only preemptible pods go for a limit.
@@ -151,8 +174,8 @@ impl<'a> Shortage<'a> {
         let pods = &candidates.units[index].pods;
         let mut total = vec![0; self.deficits.len() + self.overdrafts.len()];
         for pod in pods {
-            total =
-                total.iter().zip(self.freed_by(cluster, pod)).map(|(total, freed)| total + freed).collect();
+            let freed = self.freed_by(cluster, pod, self.needed_at);
+            total = total.iter().zip(freed).map(|(total, freed)| total + freed).collect();
         }
         if !pods.iter().all(|pod| pod.traits.preemptible && !cluster.is_protected(pod)) {
             total[..self.deficits.len()].fill(0);
@@ -160,17 +183,19 @@ impl<'a> Shortage<'a> {
         total
     }
 
-    /// What the end of a pod frees of each amount that is lacking.
-    fn freed_by(&self, cluster: &Cluster, pod: &Pod) -> Vec<i64> {
-        let in_pools = self.deficits.iter().map(|deficit| self.freed_in_pool(cluster, pod, deficit));
+    /// What the end of a pod frees of each amount that is lacking. It frees nothing of a limit if it is gone by
+    /// `needed_at` anyway.
+    fn freed_by(&self, cluster: &Cluster, pod: &Pod, needed_at: Option<Time>) -> Vec<i64> {
+        let is_gone_anyway = needed_at.is_some_and(|at| pod.gone_by(self.now) <= at);
+        let freed_in = |deficit| if is_gone_anyway { 0 } else { self.freed_in_pool(cluster, pod, deficit) };
+        let in_pools = self.deficits.iter().map(freed_in);
         let in_guarantee =
             self.overdrafts.iter().map(|overdraft| self.freed_in_guarantee(cluster, pod, overdraft));
         in_pools.chain(in_guarantee).collect()
     }
 
-    fn freed_in_pool(&self, cluster: &Cluster, pod: &Pod, Deficit { pool, tres, .. }: &Deficit) -> i64 {
-        let is_gone_anyway = self.needed_at.is_some_and(|at| pod.gone_by(self.now) <= at);
-        if is_gone_anyway || !pool.id.has(&pod.namespace, &pod.user) {
+    fn freed_in_pool(&self, cluster: &Cluster, pod: &Pod, Outlook { pool, tres, .. }: &Outlook) -> i64 {
+        if !pool.id.has(&pod.namespace, &pod.user) {
             return 0;
         }
         let run = self.usage.by_policy.get(&pool.policy).and_then(|policy_usage| policy_usage.run_of(pod));
@@ -193,13 +218,12 @@ impl<'a> Shortage<'a> {
     }
 }
 
-fn last_planned_shortage(cluster: &Cluster, usage: &Usage, pods: &[Arc<Pod>], now: Time) -> Option<Time> {
-    let end = now.saturating_add(pods.iter().map(|pod| pod.stay()).max()?);
+fn last_planned_shortage(deficits: &[Outlook], now: Time) -> Option<Time> {
     let mut last = None;
-    for (room, needs) in &QuotaCheck::rooms(cluster, usage, pods, now) {
+    for Outlook { room, needs, stay, .. } in deficits {
         for at in room.changes() {
             let falls_short = room.at(at) < room.at(at - 1).min(*needs);
-            if falls_short && at <= end {
+            if falls_short && at <= now.saturating_add(*stay) {
                 last = last.max(Some(at));
             }
         }
@@ -210,13 +234,12 @@ fn last_planned_shortage(cluster: &Cluster, usage: &Usage, pods: &[Arc<Pod>], no
 /// What the workload lacks in the stock in which it lacks the least.
 fn overdrafts(cluster: &Cluster, pod: &Pod, now: Time) -> Vec<Overdraft> {
     let of_prospect = |Prospect { stake, rooms }: Prospect| {
-        let lacking =
-            rooms.iter().map(|(room, needs)| (needs - room.least(now, stake.stay)) as i64).enumerate();
-        let short = lacking.filter(|&(_, lacking)| lacking > 0);
-        Vec::from_iter(short.map(|(horizon, lacking)| Overdraft { stake: stake.clone(), horizon, lacking }))
+        let overdraft = |(horizon, (room, _))| Overdraft { stake: stake.clone(), horizon, room };
+        let all = rooms.into_iter().enumerate().map(overdraft);
+        Vec::from_iter(all.filter(|overdraft| overdraft.lacking(now) > 0))
     };
     let by_stock = Prospect::all(cluster, pod, now).into_iter().map(of_prospect);
     by_stock
-        .min_by_key(|overdrafts| overdrafts.iter().map(|overdraft| overdraft.lacking).max())
+        .min_by_key(|overdrafts| overdrafts.iter().map(|overdraft| overdraft.lacking(now)).max())
         .unwrap_or_default()
 }

@@ -126,7 +126,11 @@ impl Dispatcher<'_> {
     pub(super) fn reread_statuses(&mut self) {
         let due: Vec<_> = self.queue.agenda.to_reread.extract_if(..=self.now.wall, |_, _| true).collect();
         for uid in due.iter().flat_map(|(_, uids)| uids) {
-            self.reread_status(uid);
+            // If no node is full any more, those pods have gone since, and the status rules out no more than it did.
+            let pod = self.queue.pod(uid);
+            if pod.is_some_and(|pod| !Suitable::by_status(self.cluster, pod).is_nowhere()) {
+                self.reread_status(uid);
+            }
         }
     }
 

@@ -87,6 +87,10 @@ impl Dispatcher<'_> {
 
     /// The reasons that are new. Call it once a second.
     pub fn notices(&mut self) -> Vec<Notice> {
+        // A pod that has just started may have filled its team's guarantee, which moves the team's other pods back.
+        if !self.cluster.teams.is_empty() {
+            self.reorder();
+        }
         let mut batch = Batch::default();
         let mut notices = Vec::new();
         for pod in self.pods_to_check() {

@@ -104,11 +104,22 @@ impl Dispatcher<'_> {
             self.find_turn(&shorter, nodes, obstacles).is_some() || self.could_preempt(&shorter, nodes)
         };
         if shortest >= limit || !starts_with(shortest) {
-            return false;
+            return self.narrow_retry_to_preemptors(key, refused, retry);
         }
         let middle = shortest + (limit - shortest) / 2;
         let refused_limit = if is_long && !starts_with(middle) { middle } else { limit };
         retry.shorter_than = Some(refused_limit);
+        true
+    }
+
+    /// Says whether room is being made for a younger pod of the line. That room is not open to the refused pod, whatever
+    /// its time limit, so its refusal says nothing of the younger one.
+    fn narrow_retry_to_preemptors(&self, key: LineKey, refused: &Workload, retry: &mut Retry) -> bool {
+        let preemptors = self.queue.preemptions.keys().filter_map(|uid| self.queue.waiting.get(uid));
+        let younger =
+            preemptors.filter(|waiting| waiting.line == Some(key) && refused.pod().age() < waiting.pod.age());
+        let Some(longest) = younger.map(|waiting| waiting.pod.limit).max() else { return false };
+        retry.shorter_than = longest.checked_add(1);
         true
     }
 

@@ -221,7 +221,8 @@ pub fn check_stranger<'a>(snapshot: &Snapshot<'_, 'a>, stranger: &'a Pod, report
     }
 }
 
-/// A member that was lost with its node, or to an eviction, leaves no room to keep. Nor need a new leader know of it.
+/// A member that was lost with its node, or to an eviction, leaves no room to keep. Nor need a new leader know of it,
+/// and guarantees that have shrunk may refuse its replacement.
 fn is_kept<'a>(snapshot: &Snapshot<'_, 'a>, loss: &Loss<'a>) -> bool {
     let node = loss.pod.node.as_deref().unwrap();
     let replacement = Workload { pods: vec![loss.pod], role: Role::Replacement };
@@ -234,6 +235,7 @@ fn is_kept<'a>(snapshot: &Snapshot<'_, 'a>, loss: &Loss<'a>) -> bool {
         && snapshot.memory.cleared_until.get(node).is_none_or(|&until| until < loss.at)
         && snapshot.host(node).is_some_and(|host| host.holds.is_empty())
         && snapshot.is_funded(&replacement, &[])
+        && (snapshot.view.horizons_of(loss.pod).next().is_none() || snapshot.view.whole_capacity().is_some())
         && stand_ins
             .all(|pod| snapshot.is_funded(&Workload { pods: vec![pod], role: Role::Replacement }, &[]))
 }
@@ -271,7 +273,10 @@ pub fn check_eviction(view: &View, timeline: &Timeline, victim: &Pod, tolerance:
         return;
     }
     let later = view.at + tolerance + 0.5;
-    for fellow in view.pods.values().filter(|pod| pod.node.is_some() && pod.is_fellow_of(victim)) {
+    // A launcher follows its workers, whose next run may have begun by then.
+    let is_of_next_run = |pod: &Pod| victim.load.gpu == 0 && pod.created >= view.at - tolerance;
+    let is_of_run = |pod: &&&Pod| pod.node.is_some() && pod.is_fellow_of(victim) && !is_of_next_run(pod);
+    for fellow in view.pods.values().filter(is_of_run) {
         let mut then = between(&timeline.pods[fellow.name.as_str()], later, later);
         let stays = then.any(|pod| !pod.is_finished && pod.leaving_by.is_none());
         report.check("gang eviction", !stays, || {

@@ -4,6 +4,7 @@ use super::snapshot::{Planned, Snapshot};
 use super::workload::{Role, Workload};
 use super::{Suspicion, weigh};
 use crate::checker::Report;
+use crate::checker::history::Pod;
 
 pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
     let mut suspicions = Vec::new();
@@ -14,6 +15,13 @@ pub fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
         let name = workload.name();
         let unplanned = could_start(snapshot, workload, &[]);
         if workload.is_launcher() {
+            // Once some workers have succeeded, the others may have too little to make up the launcher's minimum.
+            let has_minimum =
+                snapshot.view.policies_of(workload.first()).any(|policy| !policy.minimum.is_empty());
+            let is_done = |pod: &Pod| pod.has_succeeded && pod.is_fellow_of(workload.first());
+            if has_minimum && snapshot.view.ended.iter().any(|ended| is_done(ended.pod)) {
+                continue;
+            }
             let story = unplanned.map(|nodes| format!("{name} of a running gang waits, and fits on {nodes}"));
             suspicions.extend(weigh(report, "launcher", name, story));
             continue;

@@ -97,8 +97,9 @@ fn better_node(snapshot: &Snapshot, plan: &Planned) -> Option<String> {
         host.holds.is_empty() && host.lost.is_empty() && !others.any(|other| other.node == host.name)
     };
     let own = snapshot.host(plan.node)?;
-    // A plan stays on the node that pods were evicted from.
-    let is_cleared = snapshot.memory.cleared_until.get(own.name).is_some_and(|&until| snapshot.at <= until);
+    // A plan stays on the node that pods were evicted from, or will be.
+    let is_cleared = snapshot.memory.cleared_until.get(own.name).is_some_and(|&until| snapshot.at <= until)
+        || own.used.gpu - freed(own, snapshot.at) + pod.load.gpu > own.node.load.gpu;
     if pod.is_exclusive || is_cleared || freed(own, snapshot.at) >= pod.load.gpu || !is_simple(own) {
         return None;
     }

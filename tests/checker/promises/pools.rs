@@ -118,6 +118,7 @@ impl<'a> Snapshot<'_, 'a> {
         self.caps_of(workload.first()).iter().all(has_room)
             && self.is_funded(workload, plans)
             && self.is_allowed_by_guarantees(workload, plans)
+            && !self.may_wait_for_own_team(workload)
     }
 
     /// Whether its limits allow it once every time limit has run out, those of these plans too.
@@ -132,6 +133,7 @@ impl<'a> Snapshot<'_, 'a> {
         self.caps_of(workload.first()).iter().all(has_room)
             && self.is_funded(workload, plans)
             && self.is_allowed_by_guarantees(workload, plans)
+            && !self.may_wait_for_own_team(workload)
     }
 
     /// Whether a workload that may be ahead has no plan, is blocked by this pool alone, and could be placed.

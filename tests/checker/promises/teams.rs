@@ -43,6 +43,14 @@ pub fn may_protect_victims(view: &View, change: &Change, pod: &Pod) -> bool {
     is_over && pod.node.is_some() && !view.quotas_of(&pod.namespace).is_empty()
 }
 
+/// Whether the pod fills its team's guarantee no later than any pod of the unit.
+fn is_kept_before(pod: &Pod, unit: &[&Pod]) -> bool {
+    let is_before = |member: &&Pod| {
+        pod.priority > member.priority || (pod.priority == member.priority && pod.bound_at <= member.bound_at)
+    };
+    !pod.is_preemptible || unit.iter().all(is_before)
+}
+
 impl<'a> Snapshot<'_, 'a> {
     /// The pods that surely fill guarantees.
     fn filling(&self) -> impl Iterator<Item = &'a Pod> + Clone {
@@ -94,6 +102,23 @@ impl<'a> Snapshot<'_, 'a> {
         })
     }
 
+    /// Whether an older workload of its team has no planned start, and may keep the guarantee for itself all the same.
+    pub fn may_wait_for_own_team(&self, workload: &Workload<'a>) -> bool {
+        let first = workload.first();
+        let Some(quota) = self.view.quotas_of(&first.namespace).first().copied() else { return false };
+        let awaits_guarantee = |other: &Workload<'a>| {
+            !std::ptr::eq(other, workload)
+                && other.first().namespace == first.namespace
+                && other.first().queued_since <= first.queued_since
+                && other.load().gpu <= quota.gpus
+                && self.plan_of(other).is_none()
+                && self.view.horizons_of(other.first()).next().is_some()
+                && !self.is_allowed_by_guarantees(other, &[])
+                && !self.is_hopeless(other)
+        };
+        self.view.horizons_of(first).next().is_some() && self.workloads.iter().any(awaits_guarantee)
+    }
+
     /// Nodes that the workload surely could have within its `reclaimWithin`.
     fn nodes_after_reclaim(&self, workload: &Workload<'a>, quota: &Quota) -> Option<Vec<&'a str>> {
         let deadline = self.at + quota.reclaim_within;
@@ -125,8 +150,10 @@ impl<'a> Snapshot<'_, 'a> {
                     && member.bound_at + member.min_runtime <= self.at
             };
             let keeps_guarantee = |quota: &&Quota| {
-                let lost = self.view.gpus_in(quota, taken.iter().chain(&unit).copied());
-                let keeps = self.view.gpus_in(quota, self.filling().filter(|pod| !is_spared(pod))) - lost;
+                let is_gone = |other: &Pod| taken.iter().chain(&unit).any(|gone| gone.name == other.name);
+                let fills =
+                    |other: &&Pod| !is_spared(other) && !is_gone(other) && is_kept_before(other, &unit);
+                let keeps = self.view.gpus_in(quota, self.filling().filter(fills));
                 let is_own = self.view.is_in(&first.namespace, quota);
                 if is_own && pod.namespace == first.namespace {
                     return !first.is_preemptible && keeps + workload.load().gpu >= quota.gpus;

@@ -1,5 +1,5 @@
 //! What guarantees are worth: the Philly trace's teams with fixed quotas, in one open queue, and with GpuQuotas.
-//! The sizes of the quotas, the time limits and which jobs are preemptible are synthetic.
+//! The sizes of the quotas, the time limits and that jobs are preemptible are synthetic.
 
 mod figures;
 
@@ -8,7 +8,7 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use gres_operator::api::keys;
-use gres_operator::parse::time::{HOUR, MINUTE, NEVER, Seconds};
+use gres_operator::parse::time::{MINUTE, NEVER, Seconds};
 use gres_operator::sandbox::build;
 use gres_operator::simulation::outcome::Outcome;
 use gres_operator::simulation::script::{Job, Replaces, Step};
@@ -27,17 +27,14 @@ enum Sharing {
     OpenQueue,
     /// No team may use more than its part.
     FixedQuotas,
-    /// Each team is guaranteed its part. The jobs with time limits of at most so long are preemptible.
-    Guarantees {
-        preemptible_up_to: Seconds,
-    },
+    /// Each team is guaranteed its part, and every job is preemptible.
+    Guarantees,
 }
 
-const CASES: [(&str, Sharing); 4] = [
+const CASES: [(&str, Sharing); 3] = [
     ("one open queue", Sharing::OpenQueue),
     ("fixed quotas", Sharing::FixedQuotas),
-    ("guarantees, every job preemptible", Sharing::Guarantees { preemptible_up_to: NEVER }),
-    ("guarantees, jobs of up to 12 hours preemptible", Sharing::Guarantees { preemptible_up_to: 12 * HOUR }),
+    ("guarantees", Sharing::Guarantees),
 ];
 
 pub fn run(folder: Option<&Path>) -> anyhow::Result<()> {
@@ -79,7 +76,7 @@ fn furnish(simulation: &mut Simulation, teams: &BTreeSet<String>, part: i64, sha
     match sharing {
         Sharing::OpenQueue => {}
         Sharing::FixedQuotas => rules["limits"] = json!({"per": "Namespace", "grpTres": {"gpu": part}}),
-        Sharing::Guarantees { .. } => {
+        Sharing::Guarantees => {
             for team in teams {
                 let spec = json!({"namespaces": [team], "guarantee": {"gpu": part}});
                 simulation.at(0, Step::apply(build::quota(team, spec)));
@@ -104,7 +101,7 @@ fn play(mut simulation: Simulation, rows: &[Row], sharing: Sharing) -> anyhow::R
 /// If it is evicted, it takes its whole grace period, and then starts again from nothing.
 fn job(row: &Row, name: &str, limit: Seconds, sharing: Sharing) -> Job {
     let mut pod = philly::pod(row, name, limit);
-    if matches!(sharing, Sharing::Guarantees { preemptible_up_to } if limit <= preemptible_up_to) {
+    if matches!(sharing, Sharing::Guarantees) {
         pod = pod.key(keys::PREEMPTIBLE, "true");
     }
     philly::work(row, pod).stops_in(NEVER).times(row.pods()).replaces(Replaces::Failed)

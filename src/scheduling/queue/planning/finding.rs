@@ -90,7 +90,7 @@ impl Dispatcher<'_> {
                 && PreFilterState::with(cluster, &member.pod, now, Pools::Ignored).is_ok()
         };
         workload.shapes().all(|(member, _)| passes_rules(member))
-            && QuotaCheck::deficits(cluster, &workload.pods(), Pools::Counted(self.usage), now).is_some()
+            && QuotaCheck::full_pools(cluster, self.usage, &workload.pods(), now).is_some()
     }
 
     fn find_plan_without_start(&mut self, workload: &Workload) -> Option<Plan> {
@@ -114,8 +114,8 @@ impl Dispatcher<'_> {
                 && plan.position < workload.position
                 && plan.stakes().iter().any(|other| other.team() == stake.team())
         };
-        let deficits = QuotaCheck::deficits(cluster, &workload.pods(), Pools::Counted(self.usage), now)?;
-        if !deficits.is_empty() || cluster.plans.iter().any(is_ahead) {
+        let full_pools = QuotaCheck::full_pools(cluster, self.usage, &workload.pods(), now)?;
+        if !full_pools.is_empty() || cluster.plans.iter().any(is_ahead) {
             return None;
         }
         self.queue.agenda.searches += 1;
@@ -138,12 +138,10 @@ impl Dispatcher<'_> {
     /// A plan without a start, for a workload that is the first in the one pool that blocks it.
     fn find_plan_in_pool(&mut self, workload: &Workload) -> Option<Plan> {
         let now = self.now.wall;
-        let deficits = QuotaCheck::deficits(self.cluster, &workload.pods(), Pools::Counted(self.usage), now)?;
-        let pool = &deficits.first()?.pool;
+        let full_pools = QuotaCheck::full_pools(self.cluster, self.usage, &workload.pods(), now)?;
+        let pool = full_pools.first()?;
         let is_ahead = |plan: &Plan| !plan.is_turn() && plan.position < workload.position;
-        if deficits.iter().any(|deficit| deficit.pool != *pool)
-            || self.cluster.plans.in_pool(pool).any(is_ahead)
-        {
+        if full_pools.iter().any(|other| other != pool) || self.cluster.plans.in_pool(pool).any(is_ahead) {
             return None;
         }
         let may_get_nodes = workload.shapes().all(|(member, _)| {

@@ -2,7 +2,9 @@
 
 use gres_operator::api::keys;
 use gres_operator::parse::time::{HOUR, MINUTE};
+use gres_operator::sandbox::build;
 use gres_operator::simulation::script::{Handover, Step, Work};
+use serde_json::json;
 
 use super::{gang, guest, in_order, on_node, preemptible, with_teams};
 use crate::cases::{in_gang, pod_in};
@@ -77,13 +79,30 @@ fn no_covered_pod_goes_in_the_place_of_a_borrower_that_ends_in_time() {
 }
 
 #[test]
-fn a_covered_pod_goes_in_the_place_of_a_borrower_of_its_team_that_is_on_the_wrong_node() {
-    let mut simulation = with_teams(2, &[("physics", 8), ("biology", 8)]);
-    let pods = [on_node(preemptible("biology", "older", 8), 0), preemptible("biology", "younger", 8)];
-    in_order(&mut simulation, 1, pods);
-    simulation.at(HOUR, Work::new(on_node(pod_in("physics", "owner", 8), 0)));
+fn a_covered_pod_goes_in_the_place_of_a_borrower_on_the_wrong_node_only_if_it_is_about_as_young() {
+    for (borrower_starts, evicted) in [(HOUR, vec!["older"]), (HOUR + MINUTE, vec![])] {
+        let mut simulation = with_teams(2, &[("physics", 8), ("biology", 8)]);
+        simulation.at(1, Work::new(on_node(preemptible("biology", "older", 8), 0)));
+        simulation.at(borrower_starts, Work::new(preemptible("biology", "younger", 8)));
+        simulation.at(10 * HOUR, Work::new(on_node(pod_in("physics", "owner", 8), 0)));
+        let outcome = simulation.run_until(11 * HOUR);
+        assert_eq!(outcome.evicted(), evicted);
+        assert_eq!(outcome.started("owner").is_none(), evicted.is_empty());
+        assert_eq!(outcome.told("owner").contains("break up the nodes"), evicted.is_empty());
+    }
+}
+
+#[test]
+fn two_pods_that_reclaim_under_one_limit_do_not_count_on_the_same_victim() {
+    let mut simulation = with_teams(3, &[("physics", 8)]);
+    let rules = json!({"namespaceSelector": {}, "limits": {"grpTres": {"gpu": 6}}});
+    simulation.at(0, Step::apply(build::policy("site", json!({"pods": rules}))));
+    simulation.at(1, Work::new(guest("guest", 2).grace(30)).stops_in(30).times(3));
+    in_order(&mut simulation, HOUR, [pod_in("physics", "small", 1), pod_in("physics", "large", 4)]);
     let outcome = simulation.run_until(2 * HOUR);
-    assert_eq!((outcome.started("owner"), outcome.evicted()), (Some(HOUR), vec!["older"]));
+    let starts = ["small", "large"].map(|pod| outcome.started(pod));
+    assert!(starts.iter().all(|start| start.is_some_and(|at| at <= HOUR + 32)), "{starts:?}");
+    assert_eq!(outcome.evicted().len(), 3);
 }
 
 #[test]
