@@ -5,7 +5,10 @@ use std::time::Duration;
 use anyhow::ensure;
 use gres_operator::api::keys;
 use gres_operator::sandbox::build::{self, Object};
-use gres_operator::sandbox::query::{eventually, why_waiting};
+use gres_operator::sandbox::query::eventually;
+use k8s_openapi::api::core::v1::Event;
+use kube::Api;
+use kube::api::ListParams;
 use serde_json::{Value, json};
 
 use crate::baselines;
@@ -91,9 +94,10 @@ async fn add_quotas(cluster: &Cluster) -> anyhow::Result<()> {
         pod.key(keys::GANG, "probe").key(keys::GANG_SIZE, &size.to_string())
     };
     cluster.create_all((0..size).map(member)).await?;
+    let events = Api::<Event>::namespaced(cluster.client.clone(), &namespace);
+    let held_back = ListParams::default().fields("reason=QuotaGuarantee");
     let reason = eventually("the quotas hold back a gang", PATIENCE, async || {
-        let pods = cluster.pods(&namespace).await?;
-        Ok(pods.iter().filter_map(why_waiting).find(|reason| reason.contains("GpuQuota")).map(String::from))
+        Ok(events.list(&held_back).await?.into_iter().find_map(|event| event.message))
     })
     .await?;
     ensure!(reason.contains(&format!("{may_keep} is left")), "the gang is told: {reason}");
