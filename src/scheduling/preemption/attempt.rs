@@ -298,6 +298,11 @@ impl<'c> Attempt<'c> {
         let lacking = self.lacking(request, site)?;
         let needed: Vec<_> = lacking.iter().map(|(_, amount)| *amount).collect();
         let mut units = self.units_on(request, site, &lacking);
+        // Most nodes fail here, before the slower question of who may be evicted.
+        let freed_by_all = |resource: usize| units.iter().map(|unit| unit.frees[resource]).sum::<i64>();
+        if needed.iter().enumerate().any(|(resource, &amount)| freed_by_all(resource) < amount) {
+            return None;
+        }
         let entitlement =
             self.candidates.rights.entitlement_on(request.cluster, request.pre_filter.pod(), &site.node);
         // If the reservation has no room for the pod, the pod may still have other grounds.

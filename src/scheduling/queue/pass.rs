@@ -13,6 +13,10 @@ use crate::quota::{spending, standings};
 
 /// A pass stops after this many searches over all nodes, to let others have the lock.
 const MAX_SEARCHES: usize = 64;
+/// A search for a plan or for victims is slower than one for a turn, and counts once for every so many nodes.
+pub(super) const NODES_PER_SEARCH: usize = 64;
+/// A pass also stops after this many tasks. Some take no search, but thousands of those may be due in one second.
+const MAX_TASKS: usize = 64;
 
 impl Dispatcher<'_> {
     pub fn pass(&mut self) {
@@ -27,20 +31,23 @@ impl Dispatcher<'_> {
         }
         self.queue.agenda.searches = 0;
         self.take_in_changes();
-        while self.queue.agenda.searches < MAX_SEARCHES {
-            match self.queue.agenda.tasks.pop_first() {
-                Some((position, Task::Start(key))) => self.try_line(key, position),
-                Some((_, Task::Plan(uid))) => self.plan(&uid, Scope::AllNodes),
-                Some((_, Task::Improve(uid))) => self.plan(&uid, Scope::FreedNodes),
-                Some((_, Task::Confirm(uid))) => self.confirm(&uid),
-                None => {
-                    self.queue.agenda.freed.clear();
-                    self.ask_about_plans();
-                    self.show_more();
-                    return;
-                }
+        for _ in 0..MAX_TASKS {
+            let Some((position, task)) = self.queue.agenda.tasks.pop_first() else { break };
+            match task {
+                Task::Start(key) => self.try_line(key, position),
+                Task::Plan(uid) => self.plan(&uid, Scope::AllNodes),
+                Task::Improve(uid) => self.plan(&uid, Scope::FreedNodes),
+                Task::Confirm(uid) => self.confirm(&uid),
             }
             self.take_in_changes();
+            if self.queue.agenda.searches >= MAX_SEARCHES {
+                break;
+            }
+        }
+        if !self.queue.is_unfinished() {
+            self.queue.agenda.freed.clear();
+            self.ask_about_plans();
+            self.show_more();
         }
     }
 

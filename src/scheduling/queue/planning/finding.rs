@@ -13,6 +13,7 @@ use crate::quota::guarantee::Prospect;
 use crate::quota::waiting;
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::queue::Dispatcher;
+use crate::scheduling::queue::pass::NODES_PER_SEARCH;
 use crate::scheduling::queue::witness::Search;
 use crate::scheduling::queue::workload::{Member, Workload};
 use crate::scheduling::unschedulable;
@@ -72,7 +73,8 @@ impl Dispatcher<'_> {
         {
             freed = Some(self.queue.agenda.freed.iter().chain(kept.nodes()).cloned().collect());
         }
-        self.queue.agenda.searches += 1;
+        let nodes = freed.as_ref().map_or_else(|| self.cluster.node_infos().count(), BTreeSet::len);
+        self.queue.agenda.searches += nodes.div_ceil(NODES_PER_SEARCH);
         let (found, bottleneck) = self.search(workload).earliest(too_late, freed.as_ref());
         if let Some(waiting) = self.queue.waiting.get_mut(&workload.key) {
             waiting.bottleneck = bottleneck;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use self::finding::{PlanWithVictims, Search};
 use super::line::{LineKey, Obstacles};
+use super::pass::NODES_PER_SEARCH;
 use super::records::agenda::Task;
 use super::records::{Preemption, Victim};
 use super::suitable::Source;
@@ -34,8 +35,6 @@ use crate::scheduling::preemption::shortage::Shortage;
 const MAX_FAILED_TURNS: u8 = 2;
 /// If no victim has begun to leave for this long, the victims are chosen afresh.
 const EVICTION_TIMEOUT: Seconds = 5;
-/// Gathering the victims, and each attempt with them, counts as one of a pass's searches for every so many nodes.
-const NODES_PER_SEARCH: usize = 64;
 
 /// Where and when a search for victims looks.
 #[derive(Clone, Copy)]
