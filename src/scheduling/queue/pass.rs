@@ -13,8 +13,6 @@ use crate::quota::{spending, standings};
 
 /// A pass stops after this many searches over all nodes, to let others have the lock.
 const MAX_SEARCHES: usize = 64;
-/// A search for a plan or for victims is slower than one for a turn, and counts once for every so many nodes.
-pub(super) const NODES_PER_SEARCH: usize = 64;
 /// A pass also stops after this many tasks. Some take no search, but thousands of those may be due in one second.
 const MAX_TASKS: usize = 64;
 

@@ -13,7 +13,7 @@ use crate::quota::guarantee::Prospect;
 use crate::quota::waiting;
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::queue::Dispatcher;
-use crate::scheduling::queue::pass::NODES_PER_SEARCH;
+use crate::scheduling::queue::records::agenda::NODES_PER_SEARCH;
 use crate::scheduling::queue::witness::Search;
 use crate::scheduling::queue::workload::{Member, Workload};
 use crate::scheduling::unschedulable;

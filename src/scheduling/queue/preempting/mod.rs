@@ -10,8 +10,7 @@ use std::sync::Arc;
 
 use self::finding::{PlanWithVictims, Search};
 use super::line::{LineKey, Obstacles};
-use super::pass::NODES_PER_SEARCH;
-use super::records::agenda::Task;
+use super::records::agenda::{NODES_PER_SEARCH, Task};
 use super::records::{Preemption, Victim};
 use super::suitable::Source;
 use super::workload::{Member, Workload};

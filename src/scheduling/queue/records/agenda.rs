@@ -8,6 +8,10 @@ use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::scheduling::queue::line::LineKey;
 
+/// A search for a plan or for victims is slower than one for a turn. In [`Agenda::searches`], it counts once for every
+/// so many nodes.
+pub const NODES_PER_SEARCH: usize = 64;
+
 /// One step of a pass. Tasks at the same position in the queue are done in the order of these variants.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Task {
