@@ -66,6 +66,15 @@ pub struct GpuBookingSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_NODES))]
     pub node_count: Option<i32>,
+    /// A level such as rack: all its nodes are in one domain of that level. With rack@30m it takes a wider domain if
+    /// no rack can be had within 30 minutes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(max = 128))]
+    pub topology: Option<String>,
+    /// Each so many of its nodes share one domain of topology's level, or of the narrowest. It must divide nodeCount.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_NODES))]
+    pub segment: Option<i32>,
     /// Only nodes with all these features are chosen. A feature is a label feature.gres.dev/NAME, or a GPU type.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32), inner(length(max = 63)))]

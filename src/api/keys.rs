@@ -13,6 +13,8 @@ pub const QOS: &str = "gres.dev/qos";
 pub const EXCLUSIVE: &str = "gres.dev/exclusive";
 pub const GANG_SIZE: &str = "gres.dev/gang-size";
 pub const GANG: &str = "gres.dev/gang";
+pub const TOPOLOGY: &str = "gres.dev/topology";
+pub const SEGMENT: &str = "gres.dev/segment";
 pub const ARRAY: &str = "gres.dev/array";
 pub const REQUEUE: &str = "gres.dev/requeue";
 
@@ -27,6 +29,8 @@ pub const SET_BY_USER: &[&str] = &[
     EXCLUSIVE,
     GANG_SIZE,
     GANG,
+    TOPOLOGY,
+    SEGMENT,
     ARRAY,
     REQUEUE,
 ];

@@ -51,6 +51,9 @@ pub struct GresPolicySpec {
     pub pods: Option<PodRules>,
 }
 
+/// The most levels in a topology.
+pub const MAX_LEVELS: usize = 8;
+
 /// Rules about the selected nodes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -76,10 +79,27 @@ pub struct NodeRules {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 32))]
     pub gres: Vec<GresDefinition>,
+    /// The levels of the network, widest first. They hold on all nodes. By default they are zone, block and rack, from
+    /// well-known labels.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = MAX_LEVELS))]
+    pub topology: Vec<TopologyLevel>,
     /// Nodes that an autoscaler can add. They count as nodes when a pod is admitted, and cannot be booked.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 64))]
     pub templates: Vec<NodeTemplate>,
+}
+
+/// One level of the network, such as its racks.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TopologyLevel {
+    /// What gangs and reservations call the level, such as rack.
+    #[schemars(length(max = 63))]
+    pub name: String,
+    /// The node label whose value names a node's domain at this level.
+    #[schemars(length(max = 317))]
+    pub label: String,
 }
 
 /// A node of one pool, as it will be once it runs.

@@ -3,11 +3,10 @@
 //! The records are [`node`], [`pod`], [`policy`], [`reservation`] and [`tiered`]. A [`node_info::NodeInfo`]
 //! joins a node with its pods and with the holds of reservations. [`gpu`] says what counts as a GPU, and
 //! [`catalog`] what every other TRES name means. [`dra`] reads the GPUs that no device plugin serves. [`teams`] has
-//! the GpuQuotas.
+//! the GpuQuotas, and [`topology`] the racks and other domains.
 
 pub(crate) mod catalog;
 pub mod cluster;
-mod device_loss;
 pub(crate) mod dra;
 pub(crate) mod gangs;
 pub mod gpu;
@@ -23,4 +22,5 @@ pub mod resource_list;
 pub mod settings;
 pub mod teams;
 pub mod tiered;
+pub(crate) mod topology;
 pub(crate) mod tres_list;

@@ -35,6 +35,8 @@ pub struct Node {
     pub uid: Name,
     pub health: Health,
     pub labels: Labels,
+    /// The topology labels that it has only just lost. It keeps its domains for now, but starts no gang that needs them.
+    pub lost_topology_labels: Labels,
     /// The taints that keep pods off. Those with the effect `PreferNoSchedule` are left out.
     pub taints: Vec<Taint>,
     /// What pods can have now.
@@ -72,6 +74,7 @@ impl Node {
             has_booked_annotation: annotation(keys::BOOKED).is_some(),
             advertised: advertised.filter(|resource| is_extended(resource)).map(Name::from).collect(),
             labels,
+            lost_topology_labels: Labels::default(),
             allocatable,
             installed,
             dra_cards: Cards::default(),

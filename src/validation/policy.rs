@@ -80,6 +80,15 @@ pub fn check_conflicts(cluster: &Cluster, policy: &Policy) -> Result<(), Invalid
         let cause = format!("GresPolicy {} has it already, and the queue has only one order", other.name);
         return Err(Invalid::new("spec.pods.fairShare", cause));
     }
+    let has_other_levels = |other: &&Policy| {
+        other.name != policy.name && other.levels().is_some_and(|levels| Some(levels) != policy.levels())
+    };
+    if policy.levels().is_some()
+        && let Some(other) = cluster.policies().find(has_other_levels)
+    {
+        let cause = format!("GresPolicy {} has other levels, and levels hold on all nodes", other.name);
+        return Err(Invalid::new("spec.nodes.topology", cause));
+    }
     for (index, own) in policy.nodes.iter().flat_map(|rules| &rules.gres).enumerate() {
         let refuse = |field: &str, cause: String| {
             Err(Invalid::new(format_args!("spec.nodes.gres[{index}].{field}"), cause))

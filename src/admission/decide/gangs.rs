@@ -40,7 +40,7 @@ pub fn identify(draft: &mut Draft) -> Result<(), Invalid> {
     let Some(name) = by_key.or_else(|| name_by_labels(object)).or_else(by_controller) else {
         return refuse("a pod with no controller needs gres.dev/gang too, to name its gang");
     };
-    let membership = Membership::new(object, &name, size);
+    let membership = Membership::new(object, &name, size, draft.user_keys.locality.clone());
     draft.pod_mut().gang = Some(Arc::new(membership));
     draft.annotate(keys::IN_GANG, name);
     Ok(())

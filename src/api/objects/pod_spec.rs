@@ -259,6 +259,12 @@ impl PodSpec {
         volumes.any(|volume| volume.persistent_volume_claim.is_some() || volume.ephemeral.is_some())
     }
 
+    /// The terms of its required affinity to other pods.
+    pub fn pod_affinity(&self) -> impl Iterator<Item = &PodAffinityTerm> {
+        let pod_affinity = self.affinity.iter().flat_map(|affinity| &affinity.pod_affinity);
+        pod_affinity.flat_map(|pod_affinity| &pod_affinity.required)
+    }
+
     /// The terms of its required anti-affinity to other pods.
     pub fn anti_affinity(&self) -> impl Iterator<Item = &PodAffinityTerm> {
         let anti_affinity = self.affinity.iter().flat_map(|affinity| &affinity.pod_anti_affinity);

@@ -3,6 +3,7 @@
 pub(crate) mod changed;
 pub(crate) mod claims;
 pub(crate) mod claims_on_node;
+mod domains;
 pub(crate) mod entitlement;
 mod gpu_kinds;
 pub(crate) mod gpu_outlook;
@@ -42,6 +43,8 @@ use super::resource_list::ResourceList;
 use super::settings::Settings;
 use super::teams::Teams;
 use super::tiered::{Pick, Tiered};
+use super::topology::fill::Fills;
+use super::topology::levels::Levels;
 use crate::api::objects::PodObject;
 use crate::parse::Name;
 
@@ -79,6 +82,8 @@ pub struct Cluster {
     pub backlog: HashMap<Name, i128>,
     /// In order of name. They are shared with snapshots, and copied only when they change.
     node_infos: IndexMap<Name, Arc<NodeInfo>, foldhash::fast::RandomState>,
+    levels: Levels,
+    fills: Fills,
     /// The nodes that have a hold.
     held: BTreeSet<Name>,
     /// The nodes that have lost GPUs or their type so recently that these may yet come back.

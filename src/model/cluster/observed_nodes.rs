@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use super::Cluster;
 use crate::api::dra::SliceSpec;
-use crate::model::device_loss::{Before, DeviceLoss};
 use crate::model::node::{Health, Node};
+use crate::model::node_info::device_loss::{Before, DeviceLoss};
 use crate::parse::Name;
 use crate::parse::time::{NEVER, Time};
 
@@ -42,7 +42,7 @@ impl Cluster {
         let before = known
             .map(|node_info| Before { node: &node_info.node, device_loss: node_info.device_loss.as_deref() });
         let Some((node, device_loss)) =
-            DeviceLoss::detect(&reported, before, now, self.settings.repair_delay)
+            DeviceLoss::detect(&reported, before, &self.levels, now, self.settings.repair_delay)
         else {
             return self.set_node(reported);
         };

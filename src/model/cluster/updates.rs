@@ -13,6 +13,8 @@ use crate::model::reservation::Flag;
 use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::reservation::calendar::Calendar;
 use crate::model::teams::quota::Quota;
+use crate::model::topology::fill::Fills;
+use crate::model::topology::location::Location;
 use crate::parse::Name;
 use crate::parse::time::Time;
 
@@ -51,8 +53,12 @@ impl Cluster {
     fn apply_node_rules(&mut self) {
         self.teams.outdated.stocks = true;
         self.catalog.gres = combined::definitions(self.policies.with_node_rules());
+        self.levels = combined::levels(self.policies.with_node_rules());
+        self.fills = Fills::default();
         for node_info in self.node_infos.values_mut().map(Arc::make_mut) {
             node_info.effective = EffectivePolicy::of(&node_info.node, self.policies.with_node_rules());
+            node_info.location = Location::of(&node_info.node, &self.levels);
+            self.fills.add(&node_info.location, node_info.fill(), 1);
         }
         let special = self.node_infos().filter(|node_info| node_info.effective.has_weight_or_headroom());
         self.with_weight_or_headroom = special.map(|node_info| node_info.node.name.clone()).collect();
@@ -78,6 +84,7 @@ impl Cluster {
     fn under_policies(&self, mut node: Node) -> NodeInfo {
         let mut node_info = NodeInfo::default();
         node_info.effective = EffectivePolicy::of(&node, self.policies.with_node_rules());
+        node_info.location = Location::of(&node, &self.levels);
         node.installed.raise_to(&node_info.effective.counts);
         node.allocatable.raise_to(&node_info.effective.counts);
         node_info.set_node(node);
@@ -93,7 +100,9 @@ impl Cluster {
         };
         let node_info = Arc::make_mut(&mut self.node_infos[index]);
         let displaced_before = node_info.displaced();
+        self.fills.add(&node_info.location, node_info.fill(), -1);
         edit(node_info);
+        self.fills.add(&node_info.location, node_info.fill(), 1);
         let displaced_after = node_info.displaced();
         self.revision += 1;
         self.teams.note_change_on(name);
@@ -186,8 +195,10 @@ impl Cluster {
         } else {
             self.with_weight_or_headroom.remove(&name);
         }
+        let location = Location::of(&node, &self.levels);
         self.edit_node(&name, |node_info| {
             node_info.effective = effective;
+            node_info.location = location;
             node_info.set_node(node);
         });
         self.requeue_on(&name);

@@ -2,6 +2,7 @@
 //!
 //! This file keeps the record and its sums up to date. `free.rs` tells from them what is free for a pod.
 
+pub(super) mod device_loss;
 mod free;
 mod hold;
 mod pod_info;
@@ -11,18 +12,20 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use self::device_loss::DeviceLoss;
 pub use self::hold::{Hold, capped_pro_rata, pro_rata};
 pub use self::pod_info::{PodInfo, PodState};
 use super::catalog::Catalog;
 use super::cluster::gpu_outlook::GpuOutlook;
-use super::device_loss::{self, DeviceLoss};
 use super::gpu::{self, gpu_count};
-use super::node::Node;
+use super::node::{Health, Node};
 use super::pod::Pod;
 use super::pod::tally::Tally;
 use super::policy::combined::EffectivePolicy;
 use super::reservation::calendar::{Calendar, Moments};
 use super::resource_list::{ALL_SLOTS, PODS, ResourceList};
+use super::topology::fill::Fill;
+use super::topology::location::Location;
 use crate::parse::Name;
 use crate::parse::time::Time;
 
@@ -30,6 +33,7 @@ use crate::parse::time::Time;
 pub struct NodeInfo {
     pub node: Arc<Node>,
     pub effective: EffectivePolicy,
+    pub location: Location,
     pub(super) device_loss: Option<Arc<DeviceLoss>>,
     /// The last period in which we saw the node down. Its end is `NEVER` while the node is still down.
     pub outage: Option<Range<Time>>,
@@ -135,6 +139,17 @@ impl NodeInfo {
             }
         }
         requests
+    }
+
+    /// What the node adds to the fill of its domains.
+    pub fn fill(&self) -> Fill {
+        let node = &self.node;
+        if self.location.is_unknown() || node.gpus.is_empty() {
+            return Fill { nodes: 1, ..Fill::default() };
+        }
+        let is_occupied = self.present_pods().any(|pod| pod.governed);
+        let is_whole = node.health == Health::Up && gpu_count(&self.used) == 0;
+        Fill { nodes: 1, occupied: is_occupied.into(), whole: is_whole.into() }
     }
 
     /// Whether a pod here was placed in a reservation.

@@ -4,9 +4,10 @@
 //! way later. For that we look only at pods on the same node, and leave pods elsewhere in a zone to the scheduler.
 //!
 //! A gang's pods may also rule each other out, as when each needs a zone of its own. So we count the zones, or
-//! other topology domains, to tell whether the whole gang could ever start.
+//! other topology domains, to tell whether the whole gang could ever start. A required affinity has terms of
+//! the same form, and of those we read only which keep a gang's pods together.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use crate::api::objects::{PodAffinityTerm, PodObject};
@@ -81,6 +82,27 @@ impl Term {
     }
 }
 
+fn parse_terms<'a>(object: &PodObject, terms: impl Iterator<Item = &'a PodAffinityTerm>) -> Box<[Term]> {
+    let labels = Labels::new(object.metadata.labels.as_ref());
+    let own_pod = Neighbour {
+        labels: Some(&labels),
+        namespace: object.metadata.namespace.as_deref().unwrap_or_default(),
+        namespace_labels: None,
+    };
+    terms.take(MAX_TERMS).filter_map(|term| Term::parse(term, own_pod)).collect()
+}
+
+/// The topology keys of the pod's required *affinity* to the pods that are made from the same template.
+pub(super) fn labels_shared_with_its_like(object: &PodObject) -> Box<[Name]> {
+    if object.spec.pod_affinity().next().is_none() {
+        return Box::default();
+    }
+    let terms = parse_terms(object, object.spec.pod_affinity());
+    let keys: BTreeSet<_> =
+        terms.into_iter().filter(|term| term.selects_own_pod).map(|term| term.topology_key).collect();
+    keys.into_iter().collect()
+}
+
 /// Only an empty selector is sure to match labels that are not known.
 fn surely_matches(selector: &LabelSelector, labels: Option<&Labels>) -> bool {
     labels.map_or(selector.is_empty(), |labels| selector.matches(labels))
@@ -101,14 +123,7 @@ impl AntiAffinity {
     pub(super) fn parse(object: &PodObject) -> Option<Arc<Self>> {
         // Most pods have no terms, and their labels need not be read.
         object.spec.anti_affinity().next()?;
-        let labels = Labels::new(object.metadata.labels.as_ref());
-        let own_pod = Neighbour {
-            labels: Some(&labels),
-            namespace: object.metadata.namespace.as_deref().unwrap_or_default(),
-            namespace_labels: None,
-        };
-        let terms = object.spec.anti_affinity().take(MAX_TERMS).filter_map(|term| Term::parse(term, own_pod));
-        Some(Arc::new(Self(terms.collect())))
+        Some(Arc::new(Self(parse_terms(object, object.spec.anti_affinity()))))
     }
 
     /// A term does not hold on a node that lacks the label of its topology.

@@ -1,11 +1,12 @@
 //! Which gang a pod belongs to. A gang's pods start together or not at all.
 
+use super::anti_affinity::labels_shared_with_its_like;
+use super::index::Index;
+use super::user_keys::PodKeys;
 use crate::api::keys;
 use crate::api::objects::PodObject;
+use crate::model::topology::locality::Locality;
 use crate::parse::Name;
-
-/// The largest gang. Each member is placed under the cache's lock, so this bounds how long that is held.
-pub const MAX_SIZE: usize = 2048;
 
 /// The labels by which other controllers group their pods. The first set whose first label a
 /// pod has names the pod's gang.
@@ -27,23 +28,36 @@ pub struct Membership {
     pub controller: Option<Name>,
     /// Whether the pod has our [mark](super::mark).
     pub is_marked: bool,
+    pub index: Option<Index>,
+    pub locality: Option<Locality>,
+    /// The node labels in which the pod's own affinity makes it agree with the pods like it.
+    pub shared_labels: Box<[Name]>,
 }
 
 impl Membership {
     /// The pod as a member of the gang with this name in its namespace.
-    pub fn new(object: &PodObject, name: &str, size: usize) -> Self {
+    pub fn new(object: &PodObject, name: &str, size: usize, locality: Option<Locality>) -> Self {
         let controller = object.controller().map(|owner| Name::from(&owner.uid));
         Self {
             key: key_of(object, name),
             size,
             controller,
             is_marked: object.annotation(keys::EVICTED_AT).is_some(),
+            index: Index::of(object),
+            locality,
+            shared_labels: labels_shared_with_its_like(object),
         }
     }
 
+    /// Whether its keys or its affinity keep the pod near other members.
+    pub fn is_tied(&self) -> bool {
+        self.locality.is_some() || !self.shared_labels.is_empty()
+    }
+
     /// Reads the gang that admission recorded on the pod.
-    pub(super) fn parse(object: &PodObject, size: usize) -> Option<Self> {
-        Some(Self::new(object, object.annotation(keys::IN_GANG)?, size))
+    pub(super) fn parse(object: &PodObject, user_keys: &PodKeys) -> Option<Self> {
+        let name = object.annotation(keys::IN_GANG)?;
+        Some(Self::new(object, name, user_keys.gang_size?, user_keys.locality.clone()))
     }
 }
 

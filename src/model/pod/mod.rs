@@ -9,6 +9,7 @@ pub mod constraints;
 pub mod diagnosis;
 pub(crate) mod gang;
 pub(crate) mod host_port;
+pub(crate) mod index;
 pub(crate) mod mark;
 pub(crate) mod marked;
 pub mod pairs;

@@ -4,12 +4,15 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
-use super::gang::MAX_SIZE;
 use crate::api::keys;
+use crate::model::topology::locality::{Locality, Within};
 use crate::parse::array::Array;
 use crate::parse::time::{NEVER, Seconds};
 use crate::parse::tres::{self, Tres};
 use crate::parse::{At, Invalid, Name, Parsed, as_object_name, duration, keyword, quoted};
+
+/// The largest gang. Each member is placed under the cache's lock, so this bounds how long that is held.
+pub const MAX_GANG_SIZE: usize = 2048;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PodKeys {
@@ -24,6 +27,7 @@ pub struct PodKeys {
     pub exclusive: bool,
     pub gang_size: Option<usize>,
     pub gang: Option<Name>,
+    pub locality: Option<Locality>,
     pub array: Option<Array>,
     pub requeue: Option<bool>,
 }
@@ -40,8 +44,12 @@ impl PodKeys {
             partition: given.read(keys::PARTITION, object_name)?,
             qos: given.read(keys::QOS, object_name)?,
             exclusive: given.read(keys::EXCLUSIVE, boolean)?,
-            gang_size: given.read(keys::GANG_SIZE, gang_size)?,
+            gang_size: given.read(keys::GANG_SIZE, number_of_pods)?,
             gang: given.read(keys::GANG, object_name)?,
+            locality: Locality::new(
+                given.read(keys::TOPOLOGY, |text| Within::parse(text).map(Some))?,
+                given.read(keys::SEGMENT, number_of_pods)?,
+            ),
             array: given.read(keys::ARRAY, |text| Array::parse(text).map(Some))?,
             requeue: given.read(keys::REQUEUE, |text| boolean(text).map(Some))?,
         })
@@ -61,10 +69,10 @@ fn time_limit(text: &str) -> Parsed<Option<Seconds>> {
     }
 }
 
-fn gang_size(text: &str) -> Parsed<Option<usize>> {
+fn number_of_pods(text: &str) -> Parsed<Option<usize>> {
     match text.trim().parse() {
-        Ok(size @ 1..=MAX_SIZE) => Ok(Some(size)),
-        _ => Err(format!("{} is not a number of pods from 1 to {MAX_SIZE}", quoted(text))),
+        Ok(size @ 1..=MAX_GANG_SIZE) => Ok(Some(size)),
+        _ => Err(format!("{} is not a number of pods from 1 to {MAX_GANG_SIZE}", quoted(text))),
     }
 }
 

@@ -1,4 +1,4 @@
-//! What all policies together say about GRES and about one node.
+//! What all policies together say about GRES, about the network's levels and about one node.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use super::nodes::{Definition, NodeRules, Size};
 use crate::model::gres::Gres;
 use crate::model::node::Node;
 use crate::model::resource_list::ResourceList;
+use crate::model::topology::levels::Levels;
 use crate::parse::Name;
 
 const DEFAULT_WEIGHT: i64 = 1;
@@ -22,6 +23,11 @@ pub fn definitions<'a>(by_rank: impl Iterator<Item = &'a Policy>) -> BTreeMap<Na
         merged.type_label = merged.type_label.take().or_else(|| gres.type_label.clone());
     }
     all
+}
+
+/// The levels of the first policy that has any, or else the well-known levels.
+pub fn levels<'a>(mut by_rank: impl Iterator<Item = &'a Policy>) -> Levels {
+    by_rank.find_map(|policy| policy.levels().cloned()).unwrap_or_default()
 }
 
 /// How much of one resource is kept for pods with GPUs, and which policy says so.

@@ -20,6 +20,7 @@ use self::limits::Limits;
 use self::nodes::NodeRules;
 use self::pods::PodRules;
 use super::node::Node;
+use super::topology::levels::Levels;
 use crate::api::GresPolicy;
 use crate::parse::time::Time;
 use crate::parse::{Invalid, Name};
@@ -63,6 +64,10 @@ impl Policy {
 
     pub fn limits(&self) -> Option<&Limits> {
         self.pods.as_ref()?.limits.as_ref()
+    }
+
+    pub fn levels(&self) -> Option<&Levels> {
+        self.nodes.as_ref()?.topology.as_ref()
     }
 
     pub fn fair_share(&self) -> Option<&FairShare> {

@@ -1,5 +1,5 @@
-//! A policy's rules about nodes: their weight, their headroom, the GRES that they have, and the templates of
-//! the nodes that an autoscaler can add.
+//! A policy's rules about nodes: their weight, their headroom, the GRES that they have, the levels of their
+//! network, and the templates of the nodes that an autoscaler can add.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -12,6 +12,7 @@ use crate::model::gres::{Gres, gres_name, resource_name};
 use crate::model::labels::LabelSelector;
 use crate::model::node::Node;
 use crate::model::resource_list::{CPU, MEMORY};
+use crate::model::topology::levels::Levels;
 use crate::model::tres_list::parse_map;
 use crate::parse::tres::Tres;
 use crate::parse::{At, Invalid, Name, Parsed, hostlist, keyword, quantity, quoted};
@@ -76,6 +77,7 @@ pub struct NodeRules {
     pub per_gpu: Vec<(Name, Size)>,
     pub per_node: Vec<(Name, Size)>,
     pub gres: Vec<Definition>,
+    pub topology: Option<Levels>,
     /// The nodes that an autoscaler can add.
     pub templates: Vec<Node>,
 }
@@ -93,6 +95,7 @@ impl NodeRules {
             per_gpu: sizes(&headroom.per_gpu, "spec.nodes.headroom.perGpu")?,
             per_node: sizes(&headroom.per_node, "spec.nodes.headroom.perNode")?,
             gres,
+            topology: Levels::parse(&spec.topology)?,
             templates: templates.collect::<Result<_, _>>()?,
         })
     }

@@ -6,6 +6,7 @@ use crate::api::reservation::{GpuReservationSpec, MAX_NODES};
 use crate::api::scalar::TresMap;
 use crate::model::labels::LabelSelector;
 use crate::model::node::Node;
+use crate::model::topology::locality::{Locality, Within};
 use crate::model::tres_list::{TresList, parse_map, parse_tres};
 use crate::parse::tres::Tres;
 use crate::parse::{At, Invalid, Name, Parsed, as_object_name, hostlist, is_word, quoted};
@@ -31,6 +32,7 @@ pub struct Demand {
     pub amount: Amount,
     pub node_count: Option<usize>,
     pub hosts: Hosts,
+    pub locality: Option<Locality>,
     pub partition: Option<Name>,
     /// The partitions that a GpuBooking's pods are kept to.
     pub also_within: Vec<Name>,
@@ -56,6 +58,7 @@ impl Demand {
             amount,
             node_count: spec.node_count.map(|count| count.max(1) as usize),
             hosts,
+            locality: parse_locality(spec)?,
             also_within: Vec::new(),
             none_of: given_as_zero(spec),
             partition: partition.filter(|name| !name.is_empty()),
@@ -66,6 +69,7 @@ impl Demand {
             Some(count) => demand.check_node_count(count).at("spec.nodeCount")?,
             None => demand.check_without_node_count()?,
         }
+        demand.check_locality()?;
         Ok(demand)
     }
 
@@ -75,6 +79,7 @@ impl Demand {
             amount: Amount::Total(total),
             node_count: None,
             hosts: Hosts::Named(nodes),
+            locality: None,
             partition: None,
             also_within: Vec::new(),
             none_of: Vec::new(),
@@ -113,6 +118,23 @@ impl Demand {
         {
             let cause = format!("names {} nodes; a booking has at most {MAX_NODES}", names.len());
             return Err(Invalid::new("spec.nodes", cause));
+        }
+        Ok(())
+    }
+
+    fn check_locality(&self) -> Result<(), Invalid> {
+        let Some(locality) = &self.locality else { return Ok(()) };
+        match self.node_count {
+            Some(count) => locality.check_segment(count, "the nodeCount").at("spec.segment")?,
+            None if locality.segment.is_some() => {
+                return Err(Invalid::new("spec.segment", "needs nodeCount, which it must divide"));
+            }
+            None => {}
+        }
+        let gpu_types = self.tres().iter().filter(|(tres, _)| tres.is_gpu()).count();
+        if matches!(self.amount, Amount::Total(_)) && gpu_types > 1 {
+            let cause = "cannot keep a total of several GPU types together; use tresPerNode, or a reservation for each";
+            return Err(Invalid::new("spec.topology", cause));
         }
         Ok(())
     }
@@ -170,6 +192,12 @@ fn parse_amount(spec: &GpuReservationSpec) -> Result<Amount, Invalid> {
         (None, Some(each)) => Ok(Amount::PerNode(parse_reserved(each, "spec.tresPerNode")?)),
         (None, None) => Ok(Amount::WholeNodes),
     }
+}
+
+fn parse_locality(spec: &GpuReservationSpec) -> Result<Option<Locality>, Invalid> {
+    let text = spec.topology.as_deref().filter(|text| !text.trim().is_empty());
+    let within = text.map(Within::parse).transpose().at("spec.topology")?;
+    Ok(Locality::new(within, spec.segment.map(|nodes| nodes.max(1) as usize)))
 }
 
 fn parse_features(texts: &[String]) -> Result<Vec<Name>, Invalid> {

@@ -3,7 +3,7 @@
 use anyhow::ensure;
 
 use super::options::Options;
-use crate::model::pod::gang::MAX_SIZE;
+use crate::model::pod::user_keys::MAX_GANG_SIZE;
 use crate::parse::tres::{self, Tres};
 use crate::parse::{Name, Parsed, hostlist, quantity, quoted};
 
@@ -92,7 +92,7 @@ impl Shape {
                 nodes
             }
         };
-        ensure!(nodes <= MAX_SIZE as i64, "the job has {nodes} nodes, and the most is {MAX_SIZE}");
+        ensure!(nodes <= MAX_GANG_SIZE as i64, "the job has {nodes} nodes, and the most is {MAX_GANG_SIZE}");
         if let Some(given) = options.get("nodelist").filter(|_| listed_nodes < Some(nodes)) {
             return Err(given.error(format_args!("name all {nodes} nodes, or none")));
         }

@@ -1,17 +1,19 @@
-//! Remembers a node's GPUs and their types while they are briefly missing.
+//! Remembers a node's GPUs, their types and its topology labels while they are briefly missing.
 //!
 //! A restarting device plugin sets `allocatable` to 0, a restarting kubelet sets `capacity` to 0 too, and a
 //! restarting labeller removes its labels. A DRA driver's ResourceSlices are deleted when it or its kubelet
-//! restarts. Pods are placed by what is healthy now. But no lasting decision is based on such a loss until it
+//! restarts. An NVLink domain's label is absent until the fabric is up. Pods are placed by what is healthy now. But no lasting decision is based on such a loss until it
 //! has gone on for `repairDelay`.
 
-use super::gpu::Gpu;
-use super::gpu::labels::describes_gpus;
-use super::node::Node;
-use super::resource_list::ResourceList;
+use crate::model::gpu::Gpu;
+use crate::model::gpu::labels::describes_gpus;
+use crate::model::labels::Labels;
+use crate::model::node::Node;
+use crate::model::resource_list::ResourceList;
+use crate::model::topology::levels::Levels;
 use crate::parse::time::{Seconds, Time};
 
-/// A node has lost GPUs or their type, and they may yet come back.
+/// A node has lost GPUs, their type or a topology label, and they may yet come back.
 #[derive(Debug)]
 pub struct DeviceLoss {
     /// The node as the API server shows it.
@@ -40,6 +42,7 @@ impl DeviceLoss {
     pub fn detect(
         reported: &Node,
         before: Option<Before>,
+        levels: &Levels,
         now: Time,
         repair_delay: Seconds,
     ) -> Option<(Node, Self)> {
@@ -50,7 +53,8 @@ impl DeviceLoss {
             None => reported.installed.get(&gpu.resource),
         };
         let healthy = earlier.gpus.iter().map(|gpu| (gpu.resource.clone(), healthy_count(gpu))).collect();
-        let node = with_devices_of(earlier, reported.clone());
+        let mut node = with_devices_of(earlier, reported.clone());
+        node.lost_topology_labels = lost_topology_labels(earlier, reported, levels);
         let until = match before.and_then(|before| before.device_loss) {
             Some(ongoing) => ongoing.until,
             None => now.saturating_add(repair_delay),
@@ -61,6 +65,17 @@ impl DeviceLoss {
         }
         Some((node, Self { reported: reported.clone(), healthy, until }))
     }
+}
+
+/// The labels of the levels that the node had earlier, and has no more.
+fn lost_topology_labels(earlier: &Node, reported: &Node, levels: &Levels) -> Labels {
+    let is_lost = |key: &str| levels.has_label(key) && reported.labels.get(key).is_none_or(str::is_empty);
+    let is_named = |key: &str| earlier.labels.get(key).is_some_and(|value| !value.is_empty());
+    let lost_before = Labels::default().with(&earlier.lost_topology_labels, is_lost);
+    if earlier.labels == reported.labels {
+        return lost_before;
+    }
+    lost_before.with(&earlier.labels, |key| is_lost(key) && is_named(key))
 }
 
 /// Gives a node back the devices and GPU types that it had earlier.
