@@ -3,14 +3,16 @@
 use std::sync::Arc;
 
 use super::backup::BackupRecord;
+use super::later_start::earliest_start_of;
 use super::search::Search;
 use super::survey::{self, PreemptionLevel};
-use super::unmet::{self, Unmet};
+use super::unmet::{self, QUICK_TRIES, Unmet};
 use crate::model::cluster::Cluster;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
 use crate::model::reservation::calendar::Calendar;
-use crate::parse::time::Time;
+use crate::parse::time::{self, Time};
+use crate::scheduling::topology::constraint::Constraint;
 
 /// As [`book`], but it also handles a reservation that was restored from a backup, which has a `record` and
 /// no assignment. Such a reservation keeps its times, and keeps its nodes unless another reservation has taken them
@@ -80,7 +82,10 @@ pub fn book(
     }
     let allocations = match previous {
         Some(previous) if needs_no_search(&search, previous) => previous.allocations.clone(),
-        _ => search.run().ok_or_else(|| unmet::explain(&search))?,
+        _ => match in_preferred_domain(&search, previous)? {
+            Some(allocations) => allocations,
+            None => search.run().ok_or_else(|| unmet::explain(&search))?,
+        },
     };
     Ok(Assignment {
         generation: reservation.generation,
@@ -88,6 +93,37 @@ pub fn book(
         booked_at: search.booked_at,
         schedule: search.schedule,
         allocations,
+    })
+}
+
+/// The allocations of a reservation that wants one domain for a time, as with `rack@30m`, or `None` if it takes a wider
+/// one. It waits only if it may stay Pending, starts whenever it is booked, and is sure of such a domain in that time.
+fn in_preferred_domain(
+    search: &Search,
+    previous: Option<&Assignment>,
+) -> Result<Option<Vec<NodeAllocation>>, Unmet> {
+    let Search { cluster, reservation, demand, .. } = *search;
+    let Some(locality) = demand.locality.as_ref().filter(|locality| !locality.is_required()) else {
+        return Ok(None);
+    };
+    // Like any edit, one of such a reservation keeps the nodes that it has.
+    if previous.is_some_and(|previous| previous.demand.locality == demand.locality) {
+        return Ok(None);
+    }
+    let strict = Search { constraint: Constraint::of(cluster, locality), ..search.clone() };
+    let allocations = strict.run();
+    let may_wait = previous.is_none() && reservation.grant.is_none() && reservation.timing.start.is_none();
+    if allocations.is_some() || !may_wait {
+        return Ok(allocations);
+    }
+    let deadline = reservation.created.saturating_add(locality.patience());
+    let Some(start) = earliest_start_of(&strict, QUICK_TRIES).filter(|&start| start <= deadline) else {
+        return Ok(None);
+    };
+    let level = strict.constraint.level_name(cluster);
+    Err(Unmet {
+        reason: "AwaitsDomain",
+        message: format!("no {level} has room for it until {}", time::show(start)),
     })
 }
 

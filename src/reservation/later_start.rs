@@ -25,9 +25,13 @@ const OCCURRENCES: usize = 400;
 /// The first `tries` stretches are all tried, so an answer among them is the earliest. After those, the steps
 /// double.
 pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time, tries: usize) -> Option<Time> {
-    let search = Search::new(cluster, reservation, None, now);
-    let node_infos = survey::suitable_nodes(&search);
-    let timeline = Timeline::new(&search, &node_infos, tries.min(OCCURRENCES));
+    earliest_start_of(&Search::new(cluster, reservation, None, now), tries)
+}
+
+pub(super) fn earliest_start_of(search: &Search, tries: usize) -> Option<Time> {
+    let Search { reservation, now, .. } = *search;
+    let node_infos = survey::suitable_nodes(search);
+    let timeline = Timeline::new(search, &node_infos, tries.min(OCCURRENCES));
     let stretches = timeline.stretches();
     let level = PreemptionLevel::highest_for(reservation);
     let mut calendar = Calendar::new(now);

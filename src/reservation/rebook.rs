@@ -38,6 +38,16 @@ impl Job {
                 Err(unmet) => found.unmet = Some(with_earliest_start(cluster, reservation, unmet, now)),
             }
         }
+        if let Some(before) = previous
+            && let Some(after) = repair::replace_lost_domains(cluster, reservation, before, &self.faulty, now)
+        {
+            let lost = changed_nodes(&after, before);
+            found.moves.push(format!(
+                "{lost} failed together, so their share is now on {}",
+                changed_nodes(before, &after)
+            ));
+            found.assignment = Some(after);
+        }
         for (node, fault) in &self.faulty {
             let Some(before) = found.assignment.as_ref().or(previous) else { break };
             let Some(broken) = before.allocation_on(node) else { continue };

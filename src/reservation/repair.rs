@@ -1,8 +1,9 @@
 //! Notices when part of an assignment is no longer there, and finds a replacement.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use super::homes::Homes;
 use super::search::Search;
 use crate::model::cluster::Cluster;
 use crate::model::gpu::{Gpu, gpu_count};
@@ -15,6 +16,7 @@ use crate::model::resource_list::is_extended;
 use crate::parse::time::Time;
 use crate::parse::{Name, tres};
 use crate::scheduling::load::{left, load};
+use crate::scheduling::topology::constraint::Constraint;
 
 /// What is wrong with the node of an allocation.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,14 +25,22 @@ pub enum Fault {
     NotReady,
     Cordoned,
     Relabelled,
-    Short { resource: Name, has: i64, booked: i64 },
+    /// It is no longer in the domain of this level that it shared with the reservation's other nodes.
+    Strayed {
+        level: Name,
+    },
+    Short {
+        resource: Name,
+        has: i64,
+        booked: i64,
+    },
 }
 
 impl Fault {
     /// Whether the fault may be temporary, since a restart of a device plugin or a node labeller looks the
     /// same.
     pub fn may_be_temporary(&self) -> bool {
-        matches!(self, Self::Relabelled | Self::Short { .. })
+        matches!(self, Self::Relabelled | Self::Strayed { .. } | Self::Short { .. })
     }
 }
 
@@ -49,12 +59,11 @@ impl Faults {
     ) -> Vec<(Name, Fault)> {
         let earlier = std::mem::take(&mut self.0);
         let mut due = Vec::new();
-        for allocation in &assignment.allocations {
-            let Some(fault) = fault(cluster, reservation, assignment, allocation, now) else { continue };
-            let since = earlier.get(&allocation.node).copied().unwrap_or(now);
-            self.0.insert(allocation.node.clone(), since);
+        for (node, fault) in faults(cluster, reservation, assignment, now) {
+            let since = earlier.get(node).copied().unwrap_or(now);
+            self.0.insert(node.clone(), since);
             if !fault.may_be_temporary() || now - since >= cluster.settings.repair_delay {
-                due.push((allocation.node.clone(), fault));
+                due.push((node.clone(), fault));
             }
         }
         due
@@ -68,6 +77,7 @@ impl fmt::Display for Fault {
             Self::NotReady => f.write_str("is not ready"),
             Self::Cordoned => f.write_str("is cordoned"),
             Self::Relabelled => f.write_str("no longer has the labels or the GPU type that were booked"),
+            Self::Strayed { level } => write!(f, "is no longer in the {level} that was booked"),
             Self::Short { resource, has, booked } => {
                 write!(
                     f,
@@ -80,7 +90,26 @@ impl fmt::Display for Fault {
     }
 }
 
-/// What is wrong with one allocation, if anything.
+/// What is wrong with each node of the assignment that has a fault.
+pub fn faults<'a>(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    assignment: &'a Assignment,
+    now: Time,
+) -> Vec<(&'a Name, Fault)> {
+    let homes = if reservation.has(Flag::Maint) { None } else { Homes::of(cluster, assignment) };
+    let mut faults = Vec::new();
+    for allocation in &assignment.allocations {
+        let left = homes.as_ref().filter(|homes| homes.has_strayed(&allocation.node));
+        let strayed = || left.map(|homes| Fault::Strayed { level: homes.level() });
+        if let Some(fault) = fault(cluster, reservation, assignment, allocation, now).or_else(strayed) {
+            faults.push((&allocation.node, fault));
+        }
+    }
+    faults
+}
+
+/// What is wrong with one allocation by itself, if anything.
 pub fn fault(
     cluster: &Cluster,
     reservation: &Reservation,
@@ -151,7 +180,7 @@ fn left_by_earlier_holds(
 }
 
 /// The assignment with one faulty allocation moved to a healthy node of the same GPU type, if there is such a node.
-/// The allocation is never split, since its owners may need all of it on one node.
+/// The allocation is never split, since its owners may need all of it on one node. It keeps to a required domain.
 pub fn replace(
     cluster: &Cluster,
     reservation: &Reservation,
@@ -165,7 +194,11 @@ pub fn replace(
     let mut allocations: Vec<_> =
         assignment.allocations.iter().filter(|allocation| allocation.node != broken.node).cloned().collect();
     let demand = replacement_demand(&assignment.demand, broken)?;
-    let allows = |node: &Node| may_replace(node, assignment, broken);
+    let homes = Homes::of(cluster, assignment).map(|homes| (homes.for_replacement_of(&broken.node), homes));
+    let allows = |node_info: &NodeInfo| {
+        may_replace(&node_info.node, assignment, broken)
+            && homes.as_ref().is_none_or(|(domains, homes)| homes.is_in(domains, node_info))
+    };
     let search = Search {
         cluster,
         reservation,
@@ -177,6 +210,7 @@ pub fn replace(
         preferred_are_ours: false,
         fixed: &allocations,
         allows: &allows,
+        constraint: Constraint::None,
         avoids_maintenance: false,
     };
     for new in search.run()? {
@@ -189,6 +223,45 @@ pub fn replace(
         return None;
     }
     Some(Assignment { allocations, ..assignment.clone() })
+}
+
+/// The assignment with another domain in place of each that it has lost, if it has lost any and there is room. A domain
+/// is lost when all the reservation's nodes in it are `faulty`.
+pub fn replace_lost_domains(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    assignment: &Assignment,
+    faulty: &[(Name, Fault)],
+    now: Time,
+) -> Option<Assignment> {
+    let homes = Homes::of(cluster, assignment)?;
+    let faulty: BTreeSet<_> = faulty.iter().map(|(node, _)| node).collect();
+    let is_lost = |node: &&Name| homes.is_lost_with(node, |other| faulty.contains(other));
+    let lost: BTreeSet<_> = faulty.iter().copied().filter(is_lost).collect();
+    if lost.is_empty() || reservation.is_static() {
+        return None;
+    }
+    let mut kept = assignment.allocations.clone();
+    kept.retain(|allocation| !lost.contains(&allocation.node));
+    let gpu_type = &assignment.allocations.first()?.gpu_type;
+    let allows = |NodeInfo { node, .. }: &NodeInfo| {
+        !lost.contains(&node.name)
+            && (gpu_type.is_none() || node.gpus.iter().any(|gpu| gpu.kind == *gpu_type))
+    };
+    let search = Search {
+        demand: &assignment.demand,
+        schedule: assignment.schedule.clone(),
+        preferred: &kept,
+        preferred_are_ours: true,
+        allows: &allows,
+        constraint: Constraint::required_by(cluster, &assignment.demand),
+        ..Search::new(cluster, reservation, Some(assignment), now)
+    };
+    // With fewer nodes to choose from, a demand for every node would be met by too few.
+    let is_whole = |allocations: &Vec<_>| {
+        !assignment.demand.takes_every_node() || allocations.len() == assignment.allocations.len()
+    };
+    Some(Assignment { allocations: search.run().filter(is_whole)?, ..assignment.clone() })
 }
 
 /// The demand for one node in place of `broken`. For a total, that is the part of the total which `broken` had, and

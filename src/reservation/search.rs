@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use crate::model::cluster::Cluster;
-use crate::model::node::Node;
+use crate::model::node_info::NodeInfo;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::{Assignment, NodeAllocation};
 use crate::model::reservation::demand::Demand;
 use crate::model::reservation::schedule::Schedule;
 use crate::parse::time::Time;
+use crate::scheduling::topology::constraint::Constraint;
 
 /// One search for capacity.
 #[derive(Clone)]
@@ -28,7 +29,8 @@ pub struct Search<'a> {
     /// Allocations of the same reservation that stay as they are.
     pub fixed: &'a [NodeAllocation],
     /// A further test that a node must pass.
-    pub allows: &'a dyn Fn(&Node) -> bool,
+    pub allows: &'a dyn Fn(&NodeInfo) -> bool,
+    pub constraint: Constraint,
     /// If true, maintenance at any time in the schedule blocks a node. Otherwise only maintenance that covers
     /// the first start does.
     pub avoids_maintenance: bool,
@@ -55,6 +57,7 @@ impl<'a> Search<'a> {
             preferred_are_ours: previous.is_some_and(|previous| schedule.is_within(&previous.schedule, now)),
             fixed: &[],
             allows: &|_| true,
+            constraint: Constraint::required_by(cluster, &reservation.demand),
             avoids_maintenance: false,
             schedule: Arc::new(schedule),
         }

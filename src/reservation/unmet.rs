@@ -13,13 +13,14 @@ use crate::model::node::Health;
 use crate::model::node_info::NodeInfo;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::calendar::Calendar;
-use crate::model::reservation::demand::{Amount, Demand, Hosts};
+use crate::model::reservation::demand::{Amount, Hosts};
 use crate::parse::time::{self, Time};
 use crate::parse::{Name, listed, tres};
+use crate::scheduling::topology::constraint::Constraint;
 
 /// The `tries` for the start that a message suggests. They are few, so that `kubectl apply` and other
 /// reservations do not wait long.
-const QUICK_TRIES: usize = 16;
+pub(super) const QUICK_TRIES: usize = 16;
 
 /// Why a reservation's present spec could not be booked, as the reason and the message of a condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,7 +47,7 @@ pub fn explain(search: &Search) -> Unmet {
     }
     let level = PreemptionLevel::highest_for(search.reservation);
     let mut message = match shortage_at(search, level, &mut calendar) {
-        Some(shortage) => describe(search.demand, &shortage, "free at that time"),
+        Some(shortage) => describe(search, &shortage, "free at that time"),
         None => String::new(),
     };
     let node_infos = survey::suitable_nodes(search);
@@ -99,7 +100,16 @@ fn count_pods_in_the_way(search: &Search, node_infos: &[&NodeInfo], level: Preem
 }
 
 /// A sentence such as "it needs 8 gpu, but only 4 of one type are free at that time". `state` is what follows "are".
-fn describe(demand: &Demand, shortage: &Shortage, state: &str) -> String {
+fn describe(search: &Search, shortage: &Shortage, state: &str) -> String {
+    let demand = search.demand;
+    let level = search.constraint.level_name(search.cluster);
+    let state = match search.constraint {
+        Constraint::None => state.into(),
+        Constraint::Within { .. } => format!("{state} in any one {level}"),
+        Constraint::Segments { size, .. } => {
+            format!("{state} in segments of {size} nodes that each share one {level}")
+        }
+    };
     let Shortage { wanted, found, .. } = *shortage;
     let with_cpu_and_memory = if found > 0 && demand.gives("gpu") && !demand.gives("cpu") {
         " with their share of CPU and memory"
@@ -132,7 +142,7 @@ fn not_enough_resources(search: &Search, shortage: &Shortage) -> Unmet {
     let mut message = if matches_no_node {
         "no node matches its nodes, nodeSelector, features and partition together".into()
     } else {
-        describe(demand, shortage, "among the nodes that it may use")
+        describe(search, shortage, "among the nodes that it may use")
     };
     if let Hosts::Named(names) = &demand.hosts {
         let health_of = |name: &Name| cluster.node_info(name).map_or(Health::Absent, |info| info.node.health);

@@ -1,6 +1,7 @@
 //! Narrows a list of nodes to the best that our rules allow a pod. The queue chooses a node for each turn this
 //! way, and the extender does for a pod that cannot take that node.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use super::fit::PreFilterState;
 use super::fit::placement::Placement;
 use super::packing::Packing;
 use super::refusal::Refusal;
+use super::topology::confinement::Vicinity;
 use crate::model::cluster::Cluster;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::NodeInfo;
@@ -23,7 +25,7 @@ pub const ENOUGH: usize = 100;
 /// How good a node is for a pod. Lower is better, and the fields are compared in order.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 #[expect(clippy::struct_excessive_bools, reason = "each is a key of the order")]
-struct Rank {
+pub(super) struct Rank {
     /// 0 for the best choice of tiers.
     tiers: usize,
     /// The pod would run outside any reservation.
@@ -36,6 +38,8 @@ struct Rank {
     weight: i64,
     /// The pod has volumes, which could get tied to a node where holds or headroom may yet refuse the pod.
     risks_volumes: bool,
+    /// How many domains the node shares with the pod's gang.
+    closeness: Reverse<usize>,
     packing: Packing,
 }
 
@@ -94,8 +98,7 @@ pub fn filter_nodes<'n>(
         Err(refusal) => return Filtered::refusing(refusal, nodes),
     };
     let enough = nodes_to_offer(pod);
-    let search =
-        Search { cluster, pre_filter: &pre_filter, enough, is_settled: approvals == Approvals::AllKnown };
+    let search = Search::new(cluster, &pre_filter, enough, approvals);
     let unknown = NodeInfo::default();
     let with_info = |node| (node, cluster.node_info(node).unwrap_or(&unknown));
     let keeps_to_its_turn = enough == 1 || pod.gang.is_some();
@@ -121,15 +124,36 @@ fn nodes_to_offer(pod: &Pod) -> usize {
 
 /// A search for the best nodes for one pod.
 pub(super) struct Search<'a> {
-    pub cluster: &'a Cluster,
-    pub pre_filter: &'a PreFilterState<'a>,
+    cluster: &'a Cluster,
+    pre_filter: &'a PreFilterState<'a>,
     /// How many equally good nodes to keep. With `usize::MAX`, packing is left out of the rank.
-    pub enough: usize,
-    /// This replica leads and may approve contested placements.
-    pub is_settled: bool,
+    enough: usize,
+    approvals: Approvals,
+    vicinity: Vicinity,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    pub fn new(
+        cluster: &'a Cluster,
+        pre_filter: &'a PreFilterState<'a>,
+        enough: usize,
+        approvals: Approvals,
+    ) -> Self {
+        Self {
+            cluster,
+            pre_filter,
+            enough,
+            approvals,
+            vicinity: Vicinity::of_gang(cluster, pre_filter.pod()),
+        }
+    }
+
+    /// The part of a node's rank that comes before a gang's choice of domains, or why the node is refused.
+    pub fn class_of(&self, node_info: &NodeInfo) -> Result<Rank, Refusal> {
+        let rank = self.rank(node_info, &self.fit(node_info)?);
+        Ok(Rank { packing: rank.packing.before_domains(), ..rank })
+    }
+
     /// The best nodes on which the pod could start now, among the nodes that have free room and that it `may_use`.
     pub fn among_nodes_with_room<'n>(
         &self,
@@ -155,12 +179,17 @@ impl Search<'_> {
         let reserved_count = reserved.len();
         for (index, (node, node_info)) in reserved.into_iter().chain(elsewhere).enumerate() {
             let is_outside = index >= reserved_count;
+            let closeness = Reverse(self.vicinity.closeness(&node_info.location));
             // `fit` is slow, so skip a node that would not be kept even with the best rank that it could get.
             let cannot_be_kept = |best: Rank| {
                 let is_beaten =
                     |bound: Rank| best < bound || (best == bound && filtered.best.len() >= self.enough);
-                is_beaten(Rank { is_outside, weight: node_info.effective.weight, ..Rank::default() })
-                    || is_beaten(Rank { is_outside, ..self.best_possible_rank(node_info) })
+                is_beaten(Rank {
+                    is_outside,
+                    weight: node_info.effective.weight,
+                    closeness,
+                    ..Rank::default()
+                }) || is_beaten(Rank { is_outside, ..self.best_possible_rank(node_info) })
             };
             if best_rank.is_some_and(cannot_be_kept) || !is_open(node_info) {
                 continue;
@@ -188,7 +217,7 @@ impl Search<'_> {
 
     fn fit(&self, node_info: &NodeInfo) -> Result<Placement, Refusal> {
         let placement = self.pre_filter.fit(node_info)?;
-        if placement.is_contested && !self.is_settled {
+        if placement.is_contested && self.approvals == Approvals::SomeUnknown {
             return Err(Refusal::Handover);
         }
         Ok(placement)
@@ -216,6 +245,7 @@ impl Search<'_> {
             is_beyond_guarantee: self.pre_filter.is_beyond_guarantee_on(node_info),
             weight: node_info.effective.weight,
             risks_volumes: pod.constraints().has_volumes && node_info.is_contested_for(pod),
+            closeness: Reverse(self.vicinity.closeness(&node_info.location)),
             packing,
             ..Rank::default()
         }

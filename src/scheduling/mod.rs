@@ -4,6 +4,7 @@
 //!   it of many nodes and keeps the best, partly by [`packing`]. A [`refusal`] says why not.
 //! - [`queue`] says which waiting pod goes next, and [`gate`] keeps from the scheduler those that it could do
 //!   nothing for. [`why`] finds the reason to give them.
+//! - [`topology`] keeps a gang in few racks or other domains.
 //! - [`evictions`] foresees who must leave for a reservation or a budget, and [`preemption`] makes room for a
 //!   waiting pod. [`victims`] says who goes first in both.
 //!
@@ -18,11 +19,13 @@ pub mod fit;
 pub(crate) mod gate;
 pub(crate) mod load;
 mod packing;
+mod places;
 pub(crate) mod preemption;
 pub(crate) mod profile;
 pub(crate) mod queue;
 pub(crate) mod redirect;
 pub(crate) mod refusal;
+pub mod topology;
 pub mod unschedulable;
 pub(crate) mod victims;
 pub(crate) mod why;

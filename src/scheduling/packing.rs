@@ -1,7 +1,8 @@
 //! How well a pod packs onto a node.
 //!
 //! Small pods that are spread over all nodes leave none whole for a large one. And a GPU is *stranded* if its
-//! node has too little CPU or memory left to go with it.
+//! node has too little CPU or memory left to go with it. In the same way, lone pods that are spread over all racks leave
+//! none whole for a gang.
 
 use crate::model::cluster::Cluster;
 use crate::model::gpu::gpu_count;
@@ -9,6 +10,7 @@ use crate::model::node::Node;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::resource_list::{CPU, MEMORY, ResourceList};
+use crate::model::topology::location::{DomainId, Location};
 
 /// A free GPU is stranded unless the node has 1/`PART` of that GPU's even share of CPU and memory free. Most pods ask
 /// for less than the whole share. In a simulation of the production trace, a half left the fewest GPUs idle.
@@ -19,15 +21,48 @@ const PART: i128 = 2;
 pub struct Packing {
     /// A pod without GPUs fills the nodes without them first.
     takes_gpu_node: bool,
+    /// How many of the node's domains have no pod on any of their GPU nodes yet.
+    breaks_domains: usize,
     newly_stranded: i64,
     breaks_whole_node: bool,
     /// The GPUs that stay free. On a node that spreads pods, it is the GPUs that are in use.
     gpus: i64,
+    domain: Tightness,
     /// The largest nodes stay whole longest, since some pods fit on no other.
     cpu: i64,
 }
 
+/// How full a node's domains are. The fields are compared in order.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Tightness {
+    /// The nodes that have all their GPUs free, in the narrowest domain and in the next wider.
+    whole_nodes: [i32; 2],
+    /// Of equal domains, every pod takes the same, so that a burst of pods breaks only one.
+    id: Option<DomainId>,
+}
+
 impl Packing {
+    /// The part that comes before a gang's choice of domains.
+    pub fn before_domains(self) -> Self {
+        Self { takes_gpu_node: self.takes_gpu_node, ..Self::default() }
+    }
+
+    /// Adds how the pod packs into the node's domains.
+    fn in_domains(mut self, cluster: &Cluster, location: &Location) -> Self {
+        if !location.packs_lone_pods() {
+            return self;
+        }
+        self.domain.id = location.id();
+        for (height, domain) in location.domains().rev().enumerate() {
+            let fill = cluster.fills().of(domain.id);
+            self.breaks_domains += usize::from(fill.occupied == 0);
+            if let Some(whole_nodes) = self.domain.whole_nodes.get_mut(height) {
+                *whole_nodes = fill.whole;
+            }
+        }
+        self
+    }
+
     /// The pods whose turn it is on the node count as if they were there.
     pub fn of(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> Self {
         let node = &node_info.node;
@@ -50,16 +85,18 @@ impl Packing {
         let newly_stranded = (stranded_gpus(total, after) - stranded_gpus(total, free)).max(0);
         if needs.gpus == 0 {
             Self { takes_gpu_node: true, newly_stranded, ..Self::default() }
+                .in_domains(cluster, &node_info.location)
         } else if node_info.effective.spreads {
             Self { gpus: total.gpus - free.gpus, ..Self::default() }
         } else {
-            Self {
-                takes_gpu_node: false,
+            let on_node = Self {
                 newly_stranded,
                 breaks_whole_node: free.gpus == total.gpus,
                 gpus: after.gpus,
                 cpu: total.cpu,
-            }
+                ..Self::default()
+            };
+            on_node.in_domains(cluster, &node_info.location)
         }
     }
 }

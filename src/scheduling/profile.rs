@@ -41,6 +41,8 @@ fn suits_a_sample(cluster: &Cluster, pod: &Pod) -> bool {
         || !constraints.wants.is_empty()
         || !constraints.tiers.is_empty()
         || constraints.has_preferences
+        || pod.is_tied()
+        || (pod.gang.is_some() && cluster.has_domains())
         || asks.any(|ask| ask.selection.tells_gpus_apart());
     gpu_count(&pod.amounts) > 0
         && count_nodes_with_dra(cluster) > ENOUGH

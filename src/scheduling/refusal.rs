@@ -7,6 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::topology::shortage::DomainShortage;
 use crate::model::cluster::claims_on_node::ClaimObstacle;
 use crate::model::resource_list::Shortfall;
 use crate::parse::Name;
@@ -139,6 +140,15 @@ pub enum Refusal {
     GangWaits {
         pods: usize,
     },
+    /// No domains have room to keep the gang together now.
+    NoFreeDomain(Box<DomainShortage>),
+    /// No domains could keep the gang together even if they were empty.
+    DomainsTooSmall(Box<DomainShortage>),
+    /// The node is not in the `domain` that the pod shares with its gang, or in none that would do.
+    OutsideDomain {
+        level: Name,
+        domain: Option<Name>,
+    },
     /// A new leader cannot know yet what its predecessor approved.
     Handover,
 }
@@ -189,12 +199,14 @@ impl Refusal {
             Self::Planned { .. } | Self::KeptForReplacement | Self::Queued => "Priority",
             Self::GangIncomplete { .. } => "GangIncomplete",
             Self::GangWaits { .. } | Self::PortTaken(_) | Self::Neighbours => "Resources",
+            Self::NoFreeDomain(_) | Self::OutsideDomain { .. } => "Resources",
             Self::Deleted { .. } => "ReservationDeleted",
             Self::Reserved { .. } | Self::Handover | Self::NoOpenNode => "ReqNodeNotAvail",
             Self::NoRoom(_) | Self::Headroom { .. } | Self::Taken | Self::NotEmpty => "Resources",
             Self::NoSuchNode { partition: None }
             | Self::Unschedulable { .. }
             | Self::GangTooLarge { .. }
+            | Self::DomainsTooSmall(_)
             | Self::Lacks(_)
             | Self::TierGone(_)
             | Self::Claim(_)
@@ -314,6 +326,14 @@ impl fmt::Display for Refusal {
                     f,
                     ": the gang can never fit, as the nodes have room for {places} of its {pods} pods even when empty"
                 )
+            }
+            Self::NoFreeDomain(shortage) => write!(f, ": {}", shortage.describe_wait()),
+            Self::DomainsTooSmall(shortage) => write!(f, ": {}", shortage.describe_excess()),
+            Self::OutsideDomain { level, domain: Some(domain) } => {
+                write!(f, ": the pod must stay with its gang, so it needs room in {level} {domain}")
+            }
+            Self::OutsideDomain { level, domain: None } => {
+                write!(f, ": the pod needs room in a {level} that it can share with its gang or segment")
             }
             Self::NoOpenNode => f.write_str(": no node that could take the pod is up and open to it"),
             Self::Unschedulable { fellow: None } => {

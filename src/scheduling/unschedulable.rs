@@ -6,13 +6,18 @@ use std::sync::Arc;
 use super::fit::claims::uncountable;
 use super::fit::holds::cap;
 use super::fit::tiers::with_tiers;
+use super::places::places_for;
 use super::refusal::Refusal;
+use super::topology::chooser::{Site, most_places};
+use super::topology::constraint::Tie;
+use super::topology::shortage::DomainShortage;
 use crate::model::cluster::Cluster;
 use crate::model::gpu::gpu_count;
 use crate::model::node::Node;
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::pod::claims::PodClaims;
+use crate::model::pod::gang::Membership;
 use crate::model::policy::combined::Headroom;
 use crate::model::reservation::Flag;
 use crate::model::reservation::assignment::ReservationInfo;
@@ -51,16 +56,6 @@ pub fn never_fits(cluster: &Cluster, pod: &Arc<Pod>) -> Option<Refusal> {
     Some(by_claims.unwrap_or(Refusal::NoSuchNode { partition }))
 }
 
-/// How many such pods a node has room for, given what is `free` of each resource. Pods with claims may share their
-/// GPUs, or get them under another name, so theirs are not counted.
-pub fn places_for(pod: &Pod, node: &Node, free: impl Fn(&str) -> i64) -> usize {
-    let requests = pod.requests();
-    let by_resource = requests.iter().map(|(resource, amount)| (free(resource) / amount).max(0) as usize);
-    let places = by_resource.min().unwrap_or(usize::MAX);
-    let is_alone = pod.traits.exclusive || pod.excludes_its_like_on(node);
-    if is_alone { places.min(1) } else { places }
-}
-
 /// Why the nodes could not take all these pods at once even if they were empty and up, if that is sure. Each of the
 /// pods must fit some node by itself. Only the nodes that `suits` accepts count.
 pub fn gang_never_fits(
@@ -68,6 +63,9 @@ pub fn gang_never_fits(
     members: &[Arc<Pod>],
     suits: &dyn Fn(&Node) -> bool,
 ) -> Option<Refusal> {
+    if let Some(refusal) = never_fits_domains(cluster, members, Tie::required, suits) {
+        return Some(refusal);
+    }
     let shapes = || members.chunk_by(|a, b| a.is_like(b));
     let may_grow = shapes().any(|alike| suitable_templates(cluster, &alike[0]).next().is_some());
     if may_grow || cluster.node_infos().next().is_none() || cluster.has_unknown_device_losses() {
@@ -92,6 +90,36 @@ pub fn gang_never_fits(
         return None;
     }
     Some(Refusal::GangTooLarge { pods: members.len(), places: members.len() - without_place })
+}
+
+/// Why no domains could keep these pods together even if they were empty and up, if that is sure. `tie_of` says what
+/// keeps a pod to its fellows.
+pub fn never_fits_domains(
+    cluster: &Cluster,
+    members: &[Arc<Pod>],
+    tie_of: impl Fn(&Cluster, &Membership) -> Tie,
+    suits: &dyn Fn(&Node) -> bool,
+) -> Option<Refusal> {
+    let tied = members.iter().filter(|pod| pod.is_tied());
+    let largest = tied.clone().max_by_key(|pod| gpu_count(&pod.amounts))?;
+    let tie = tie_of(cluster, largest.gang.as_ref()?);
+    let may_grow = || suitable_templates(cluster, largest).any(|template| tie.area_of(template).is_some());
+    if tie.is_none()
+        || may_grow()
+        || cluster.node_infos().next().is_none()
+        || cluster.has_unknown_device_losses()
+    {
+        return None;
+    }
+    let site = |node_info| Site::new(node_info, &tie, places_when_empty(cluster, largest, node_info), ());
+    let sites: Vec<_> =
+        cluster.node_infos().filter(|node_info| suits(&node_info.node)).filter_map(site).collect();
+    let places = most_places(&sites, tie.constraint);
+    let pods = tied.filter(|other| takes_place_of(other, largest)).count();
+    // The pods that are left over from whole segments may share one with smaller pods.
+    let in_whole_segments = pods - pods % tie.constraint.segment().unwrap_or(1);
+    let shortage = || DomainShortage::new(cluster, &tie, &sites, pods, places);
+    (places < in_whole_segments).then(|| Refusal::DomainsTooSmall(Box::new(shortage())))
 }
 
 /// Whether `other` is sure to take at least one of the places that `pod` could have. It does if it asks for at least as

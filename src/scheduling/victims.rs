@@ -102,14 +102,41 @@ pub struct Cost {
 
 impl Cost {
     pub fn with(self, class: Class, work: i128) -> Self {
+        self.plus(Self {
+            owners: class.is_owner.into(),
+            with_disruption_budget: class.has_disruption_budget.into(),
+            has_unpreemptible: class.is_not_preemptible,
+            has_reclaimer: class.would_reclaim,
+            highest_priority: Some(class.priority),
+            work,
+        })
+    }
+
+    /// The cost of two sets of victims together.
+    pub fn plus(self, other: Self) -> Self {
         Self {
-            owners: self.owners + usize::from(class.is_owner),
-            with_disruption_budget: self.with_disruption_budget + usize::from(class.has_disruption_budget),
-            has_unpreemptible: self.has_unpreemptible || class.is_not_preemptible,
-            has_reclaimer: self.has_reclaimer || class.would_reclaim,
-            highest_priority: self.highest_priority.max(Some(class.priority)),
-            work: self.work + work,
+            owners: self.owners + other.owners,
+            with_disruption_budget: self.with_disruption_budget + other.with_disruption_budget,
+            has_unpreemptible: self.has_unpreemptible || other.has_unpreemptible,
+            has_reclaimer: self.has_reclaimer || other.has_reclaimer,
+            highest_priority: self.highest_priority.max(other.highest_priority),
+            work: self.work + other.work,
         }
+    }
+
+    /// What has been added to an `earlier` cost.
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            owners: self.owners - earlier.owners,
+            with_disruption_budget: self.with_disruption_budget - earlier.with_disruption_budget,
+            work: self.work - earlier.work,
+            ..self
+        }
+    }
+
+    /// The same with so many `times` the lost work.
+    pub fn with_work_times(self, times: i128) -> Self {
+        Self { work: self.work * times, ..self }
     }
 }
 

@@ -9,6 +9,7 @@ use super::Simulation;
 use super::kubelet::Exit;
 use super::script::{Job, Replaces, Work};
 use crate::api::keys;
+use crate::model::pod::index::JOB_INDEX;
 use crate::model::pod::mark::{JOB_TRACKING, is_tracked};
 use crate::model::pod::submitter::Submitter;
 use crate::parse::Name;
@@ -80,7 +81,8 @@ impl Simulation {
         });
         job.tries[index] += 1;
         job.active.insert(pod.clone(), index);
-        let template = job.spec.template.clone();
+        let mut template = job.spec.template.clone();
+        template.pod["metadata"]["annotations"][JOB_INDEX] = index.to_string().into();
         self.create_job_pod(name, &pod, &template);
     }
 

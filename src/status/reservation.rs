@@ -1,6 +1,6 @@
 //! A reservation's phase and conditions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use super::condition::ConditionValue;
@@ -12,6 +12,7 @@ use crate::model::reservation::schedule::Window;
 use crate::model::reservation::{Flag, Reservation};
 use crate::parse::time::{self, Time};
 use crate::parse::{duration, listed, tres};
+use crate::reservation::homes::Homes;
 use crate::reservation::unmet::Unmet;
 use crate::reservation::{maintenance, repair};
 use crate::scheduling::load::{excess, left, load};
@@ -102,12 +103,7 @@ fn missing_nodes(
     assignment: &Assignment,
     now: Time,
 ) -> Option<ConditionValue> {
-    let mut faults = Vec::new();
-    for allocation in &assignment.allocations {
-        if let Some(fault) = repair::fault(cluster, reservation, assignment, allocation, now) {
-            faults.push((&allocation.node, fault));
-        }
-    }
+    let faults = repair::faults(cluster, reservation, assignment, now);
     if faults.is_empty() {
         return None;
     }
@@ -116,6 +112,17 @@ fn missing_nodes(
     } else if faults.iter().all(|(_, fault)| fault.may_be_temporary()) {
         let delay = duration::show(cluster.settings.repair_delay);
         format!("once that has lasted {delay} (repairDelay), it moves if another node can replace it")
+    } else if let Some(homes) = Homes::of(cluster, assignment) {
+        let domains: BTreeSet<_> =
+            faults.iter().flat_map(|(node, _)| homes.for_replacement_of(node)).collect();
+        match domains.first() {
+            Some(_) => format!(
+                "no node in {} {} can replace it",
+                homes.level(),
+                listed(domains.iter().map(|domain| &domain.path))
+            ),
+            None => format!("no other {} has room", homes.level()),
+        }
     } else {
         "no node can replace it".into()
     };

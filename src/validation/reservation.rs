@@ -31,17 +31,25 @@ impl Verdict {
     }
 }
 
-/// Refuses a reservation that names a TRES or a partition which does not exist.
+/// Refuses a reservation that names a TRES, a level or a partition which does not exist.
 pub fn check_reservation_names(cluster: &Cluster, reservation: &Reservation) -> Result<(), Invalid> {
     let demand = &reservation.demand;
     for (tres, _) in demand.tres() {
         cluster.catalog.check_consumable(tres).at(demand.field())?;
     }
-    // A reservation keeps its assignment after the policy that is its partition is deleted, and must stay editable.
-    // So an unchanged partition is not checked.
-    let is_unchanged = cluster
-        .reservation(&reservation.name)
-        .is_some_and(|old| old.reservation.demand.partition == demand.partition);
+    // A reservation keeps its assignment after the policy that has its level or is its partition is deleted, and must
+    // stay editable. So what is unchanged is not checked.
+    let old = cluster.reservation(&reservation.name).map(|old| &old.reservation.demand);
+    if let Some(locality) = &demand.locality
+        && old.is_none_or(|old| old.locality != demand.locality)
+    {
+        cluster.level_of(locality).at(if locality.within.is_some() {
+            "spec.topology"
+        } else {
+            "spec.segment"
+        })?;
+    }
+    let is_unchanged = old.is_some_and(|old| old.partition == demand.partition);
     if let Some(name) = &demand.partition
         && !is_unchanged
         && cluster.policy(name).is_none()

@@ -134,6 +134,9 @@ pub struct Pod {
     pub grace: i64,
     /// Its gang's name and size.
     pub gang: Option<(String, usize)>,
+    pub tie: Option<Tie>,
+    /// Its index in its Job, or else the number at the end of its name.
+    pub index: Option<usize>,
     /// It went past our scheduler, so nobody tries it again.
     pub is_forced: bool,
     pub is_plain: bool,
@@ -156,6 +159,30 @@ pub struct Pod {
     pub started_at: Option<f64>,
     pub finished_at: Option<f64>,
     pub leaving_by: Option<f64>,
+}
+
+/// A gang's pod shares a rack with its fellows, by its keys or by its affinity.
+#[derive(Clone, Copy, Debug)]
+pub struct Tie {
+    pub segment: Option<usize>,
+    /// For how long, if not for ever.
+    pub patience: Option<f64>,
+}
+
+impl Tie {
+    fn read(pod: &Value) -> Option<Self> {
+        let key = |key: &str| pod["metadata"]["annotations"][key].as_str();
+        let topology = key("gres.dev/topology");
+        let segment = key("gres.dev/segment").map(|size| size.parse().unwrap());
+        let patience = topology.and_then(|text| text.split_once('@')).map(|(_, time)| seconds(time));
+        let has_affinity = pod["spec"]["affinity"]["podAffinity"].is_object();
+        (topology.is_some() || segment.is_some() || has_affinity).then_some(Self { segment, patience })
+    }
+}
+
+fn index_of(meta: &Value) -> Option<usize> {
+    let in_job = meta["annotations"]["batch.kubernetes.io/job-completion-index"].as_str();
+    in_job.or(meta["name"].as_str()?.rsplit(|c: char| !c.is_ascii_digit()).next())?.parse().ok()
 }
 
 #[derive(Clone, Debug)]
@@ -194,6 +221,7 @@ pub struct Booking {
     pub is_whole: bool,
     /// The GPUs in `spec.tres`.
     pub asked: Option<i64>,
+    pub needs_one_rack: bool,
     /// The status answers the present spec.
     pub is_settled: bool,
 }
@@ -287,6 +315,8 @@ impl Pod {
                 .unwrap(),
             grace: spec["terminationGracePeriodSeconds"].as_i64().unwrap_or(30),
             gang: key("in-gang").or(key("gang")).zip(key("gang-size").map(|size| size.parse().unwrap())),
+            tie: Tie::read(object),
+            index: index_of(meta),
             is_forced: meta["labels"]["forced"].is_string(),
             is_plain: meta["labels"]["plain"].is_string(),
             is_stuck: meta["labels"]["stuck"].is_string(),
@@ -386,6 +416,15 @@ impl Node {
         Self { load: Load::of(&has), has, labels, is_ready, is_open, has_dra: false, lacks_slice: false }
     }
 
+    pub fn rack(&self) -> Option<&str> {
+        self.labels.get("rack").map(String::as_str)
+    }
+
+    /// Whether the operator knows of the node's rack, which is otherwise a label like any other.
+    pub fn has_rack_as_level(&self) -> bool {
+        self.labels.contains_key("nvidia.com/gpu.clique")
+    }
+
     pub fn has_labels(&self, labels: &BTreeMap<String, String>) -> bool {
         labels.iter().all(|(key, value)| self.labels.get(key) == Some(value))
     }
@@ -414,6 +453,7 @@ impl Booking {
             lends: !terms["maxStartDelay"].is_null(),
             is_whole: spec["tres"].is_null() && spec["tresPerNode"].is_null(),
             asked: spec["tres"].as_object().map(|tres| tres.values().filter_map(Value::as_i64).sum()),
+            needs_one_rack: spec["topology"] == "rack",
             is_settled: status["bookedGeneration"] == object["metadata"]["generation"],
         }
     }

@@ -54,7 +54,7 @@ pub const RULES: [&str; 20] = [
 pub const RARE_RULES: [&str; 7] =
     ["gang", "exclusive", "access", "a neighbour's booking", "gate", "useful eviction", "backfill"];
 /// The queue's promises, which need a history with the plans in it.
-pub const PROMISES: [&str; 21] = [
+pub const PROMISES: [&str; 24] = [
     "idle",
     "witness",
     "plan's node",
@@ -76,6 +76,9 @@ pub const PROMISES: [&str; 21] = [
     "minimum runtime",
     "needless victim",
     "eviction loop",
+    "rack",
+    "fewest racks",
+    "booked rack",
 ];
 
 /// How far the operator may be behind, in seconds.

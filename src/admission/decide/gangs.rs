@@ -47,7 +47,7 @@ pub fn identify(draft: &mut Draft) -> Result<(), Invalid> {
 }
 
 /// The other pods of its gang that have not ended.
-fn fellows<'a>(draft: &'a Draft) -> impl Iterator<Item = &'a Arc<Pod>> {
+pub(super) fn fellows<'a>(draft: &'a Draft) -> impl Iterator<Item = &'a Arc<Pod>> {
     draft.cluster.gangs.of(&draft.pod).into_iter().flat_map(|gang| gang.live())
 }
 
@@ -89,7 +89,7 @@ fn are_alike(draft: &Draft) -> bool {
 }
 
 /// The pods of the gang as far as they are known, this one first.
-fn members(draft: &Draft) -> Vec<Arc<Pod>> {
+pub(super) fn members(draft: &Draft) -> Vec<Arc<Pod>> {
     let size = draft.pod.gang.as_ref().map_or(1, |gang| gang.size);
     if are_alike(draft) {
         return vec![draft.pod.clone(); size];

@@ -16,6 +16,7 @@ pub(crate) mod routing;
 mod scratch;
 mod steering;
 pub(crate) mod tiers;
+mod topology;
 mod visible_gpus;
 
 use self::policies::Selected;
@@ -62,6 +63,7 @@ pub fn decide(draft: &mut Draft) -> Result<Decision, Refused> {
     feasibility::check_limits(draft, &policies)?;
     feasibility::check_reservation(draft)?;
     gangs::check(draft)?;
+    topology::check(draft)?;
 
     // How it gets its node.
     let mut route = Route::of(draft, &policies);

@@ -4,6 +4,7 @@ use super::policies::Selected;
 use crate::admission::draft::Draft;
 use crate::api::keys;
 use crate::model::cluster::Cluster;
+use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::pod::affinity::Affinity;
 use crate::model::pod::user_keys::PodKeys;
@@ -41,7 +42,9 @@ impl Route {
         let concerns_us = concerns_us(draft, policies);
         let is_adopted = needs_scheduler
             && (names_ours || cluster.settings.adopts(named))
-            && (concerns_us || could_meet_a_rule(cluster, &draft.pod, draft.request.now));
+            && (concerns_us
+                || could_meet_a_rule(cluster, &draft.pod, draft.request.now)
+                || could_break_a_domain(cluster, &draft.pod));
         let profile_name =
             || format!("{}{}", cluster.settings.scheduler, profile::of(cluster, &draft.pod).suffix());
         let has_our_scheduler = is_adopted || names_ours;
@@ -118,6 +121,17 @@ pub fn could_gain_by_a_node_name(cluster: &Cluster, pod: &Pod, now: Time) -> boo
         || could_meet_a_rule(cluster, pod, now)
         || extended.any(|resource| keys::is_ours(resource) || cluster.is_counted_by_us(resource))
         || cluster.policies_for(pod).any(|(policy, _)| policy.limits().is_some() || policy.nodes.is_some())
+}
+
+/// Whether the pod could land on a GPU node of a rack or the like, which a gang may want whole.
+fn could_break_a_domain(cluster: &Cluster, pod: &Pod) -> bool {
+    let is_in_domain =
+        |node_info: &&NodeInfo| !node_info.node.gpus.is_empty() && node_info.location.packs_lone_pods();
+    cluster.has_domains()
+        && cluster
+            .node_infos()
+            .filter(is_in_domain)
+            .any(|node_info| pod.constraints().affinity.allows(&node_info.node))
 }
 
 /// Whether the pod could land on a node that a hold, headroom, a weight or an exclusive pod affects.

@@ -49,11 +49,6 @@ impl Membership {
         }
     }
 
-    /// Whether its keys or its affinity keep the pod near other members.
-    pub fn is_tied(&self) -> bool {
-        self.locality.is_some() || !self.shared_labels.is_empty()
-    }
-
     /// Reads the gang that admission recorded on the pod.
     pub(super) fn parse(object: &PodObject, user_keys: &PodKeys) -> Option<Self> {
         let name = object.annotation(keys::IN_GANG)?;

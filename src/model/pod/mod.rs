@@ -33,6 +33,7 @@ use self::traits::Traits;
 use super::labels::Labels;
 use super::node::Node;
 use super::resource_list::ResourceList;
+use super::topology::locality::Locality;
 use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::parse::Name;
@@ -218,6 +219,18 @@ impl Pod {
         self.claims.as_ref().is_some_and(|claims| !claims.claimed.gpus.is_empty() || claims.is_open_ended())
     }
 
+    /// Whether its keys or its affinity keep it near other members of its gang.
+    pub fn is_tied(&self) -> bool {
+        let is_tied =
+            |membership: &Membership| membership.locality.is_some() || !membership.shared_labels.is_empty();
+        self.gang.as_deref().is_some_and(is_tied)
+    }
+
+    /// What it asks of the network with its keys.
+    pub fn locality(&self) -> Option<&Locality> {
+        self.gang.as_ref()?.locality.as_ref()
+    }
+
     /// Whether the two pods are of the same gang.
     pub fn is_in_same_gang(&self, other: &Self) -> bool {
         self.gang.as_ref().zip(other.gang.as_ref()).is_some_and(|(own, theirs)| own.key == theirs.key)
@@ -236,6 +249,7 @@ impl Pod {
             && own.reservation == theirs.reservation
             && own.affinity == theirs.affinity
             && own.gated == theirs.gated
+            && self.is_tied() == other.is_tied()
     }
 
     /// The time by which the pod is gone: the end of its time limit plus its grace period. A pod that has not

@@ -3,21 +3,24 @@
 //! Every demand is treated as a number of *units* to place. For a total such as 16 GPUs, a unit is one GPU.
 //! Otherwise it is a node. Anything else that was asked for is divided among the units in proportion.
 //!
-//! `part` divides the demand. For each part, this file works out how many units each node has room for,
-//! `shares` decides how many go to which node, and `allocation` turns those units into amounts of resources. If pods
-//! must be evicted, `clearing` first narrows the room down to what the cheapest victims leave.
+//! `part` divides the demand. For each part, this file works out how many units each node has room for, and
+//! `domains` which of those nodes are close enough together. The `placer` has `shares` decide how many units go to which
+//! node, and `allocation` turns those into amounts of resources. If pods must be evicted, `clearing` first
+//! narrows the room down to what the cheapest victims leave.
 
 mod allocation;
 mod clearing;
+mod domains;
 mod part;
+mod placer;
 mod shares;
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use self::allocation::Allocator;
-use self::clearing::{Goal, Site};
 use self::part::{Part, Unit};
+use self::placer::{Batch, Placer};
 use self::shares::{Room, Share};
 use super::search::Search;
 use super::survey::Candidate;
@@ -27,7 +30,6 @@ use crate::model::gpu::gpu_count;
 use crate::model::reservation::assignment::NodeAllocation;
 use crate::model::resource_list::ResourceList;
 use crate::parse::tres::Tres;
-use crate::scheduling::victims::Cost;
 
 /// Why packing failed: how many units were wanted, and how many could be placed.
 pub struct Shortage {
@@ -68,14 +70,10 @@ struct Plan {
 /// How good a plan is. Lower is better, and the fields are compared in order.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Merit {
-    /// The units that stay where the reservation has them or its pods run.
-    kept: Reverse<i64>,
-    /// What the pods that are evicted lose.
-    loss: Cost,
-    /// The units that other pods must give up.
-    disturbed: i64,
-    /// For GPUs, the number of nodes. For a tiered resource, the tier's rank.
-    order: usize,
+    /// The number of nodes counts only for GPUs.
+    placement: placer::Merit,
+    /// For a tiered resource, the tier's rank.
+    tier: usize,
     /// How many GPUs of this type are free in all. Others will miss the most plentiful type least.
     spare: Reverse<i64>,
 }
@@ -133,48 +131,16 @@ impl Packer<'_> {
         let rooms: Vec<_> =
             (0..self.candidates.len()).filter_map(|index| self.room(index, variety.as_ref())).collect();
         let spare = shares::total_room(&rooms);
-        let mut shares = self.share_out(rooms.clone())?;
-        let mut loss = Cost::default();
-        if shares.iter().any(|share| self.candidates[share.room.index].evictable.is_some()) {
-            let (cleared, cost) = self.clear(rooms, variety.as_ref());
-            loss = cost;
-            // Nodes that are too small for an even spread are not cleared, and may yet be needed.
-            shares = self.share_out(cleared).unwrap_or(shares);
+        let Self { search, part, candidates } = *self;
+        let spread_over = if part.unit == Unit::LeadingTres { search.demand.node_count } else { None };
+        let placer = Placer { search, part, candidates, variety: variety.as_ref() };
+        let placed = placer.place_in_domains(Batch { rooms, units: part.units, spread_over })?;
+        let mut merit = Merit { placement: placed.merit(), tier: 0, spare: Reverse(spare) };
+        if !part.leading_tres().is_some_and(Tres::is_gpu) {
+            merit.placement.nodes = 0;
+            merit = Merit { tier: rank, spare: Reverse(0), ..merit };
         }
-        let kept = Reverse(shares.iter().map(Share::kept).sum());
-        let disturbed = shares.iter().map(Share::disturbed).sum();
-        let merit = if self.part.leading_tres().is_some_and(Tres::is_gpu) {
-            Merit { kept, loss, disturbed, order: shares.len(), spare: Reverse(spare) }
-        } else {
-            Merit { kept, loss, disturbed, order: rank, spare: Reverse(0) }
-        };
-        Ok(Plan { merit, variety, shares })
-    }
-
-    /// The number of nodes, if the part is a total that must be spread over so many.
-    fn spread_over(&self) -> Option<usize> {
-        if self.part.unit == Unit::LeadingTres { self.search.demand.node_count } else { None }
-    }
-
-    fn share_out(&self, rooms: Vec<Room>) -> Result<Vec<Share>, i64> {
-        match self.spread_over() {
-            Some(nodes) => shares::spread_evenly(rooms, self.part.units, nodes),
-            None => shares::on_fewest_nodes(rooms, self.part.units),
-        }
-    }
-
-    /// The rooms that the cheapest victims leave, and what those victims lose.
-    fn clear(&self, rooms: Vec<Room>, variety: Option<&Offer>) -> (Vec<Room>, Cost) {
-        let units = self.part.units;
-        let goal = match self.spread_over() {
-            Some(nodes) => Goal::Nodes { count: nodes as i64, each: shares::even_share(units, nodes) },
-            None => Goal::Units(units),
-        };
-        let site = |room: Room| {
-            let candidate = &self.candidates[room.index];
-            Site::new(room, self.allocator(candidate, &candidate.free, variety))
-        };
-        clearing::clear(self.search, rooms.into_iter().map(site).collect(), goal)
+        Ok(Plan { merit, variety, shares: placed.shares })
     }
 
     /// The allocation for each of the plan's shares, with its candidate's index.

@@ -29,7 +29,7 @@ fn is_eligible(search: &Search, node_info: &NodeInfo) -> bool {
     is_healthy_enough
         && node.health != Health::Absent
         && search.cluster.may_book(search.demand, node)
-        && (search.allows)(node)
+        && (search.allows)(node_info)
 }
 
 /// Whether the node has one of the GPU types that are wanted, and each of the other TRES.

@@ -25,6 +25,7 @@ use self::placement::Placement;
 use self::role::Role;
 use self::tiers::with_tiers;
 use super::refusal::Refusal;
+use super::topology::confinement::Confinement;
 use crate::model::cluster::Cluster;
 use crate::model::cluster::entitlement::Entitlement;
 use crate::model::cluster::order::Contender;
@@ -69,6 +70,7 @@ pub struct PreFilterState<'a> {
     pod: &'a Arc<Pod>,
     role: Role<'a>,
     policies: Vec<&'a Policy>,
+    confinement: Option<Confinement>,
     /// One for each choice of tiers, best first.
     variants: Vec<Variant<'a>>,
     /// Its place in the queue, or `None` to judge it as if no other pod waited.
@@ -124,6 +126,7 @@ impl<'a> PreFilterState<'a> {
             pod,
             role,
             policies,
+            confinement: Confinement::of(cluster, pod),
             variants,
             position: Some(position),
             guarantee_check,
@@ -213,6 +216,17 @@ impl<'a> PreFilterState<'a> {
     pub fn fit(&self, node_info: &NodeInfo) -> Result<Placement, Refusal> {
         if let Some(policy) = self.policies.iter().find(|policy| !policy.has_node(&node_info.node)) {
             return Err(Refusal::OutsidePartition { partition: policy.name.clone() });
+        }
+        if let Some(confinement) = &self.confinement {
+            // A plan outlasts a label that is briefly gone.
+            let is_allowed = if self.now == self.present {
+                confinement.allows_now(node_info)
+            } else {
+                confinement.allows(node_info)
+            };
+            if !is_allowed {
+                return Err(confinement.refusal());
+            }
         }
         let mut refusal = None;
         for variant in &self.variants {

@@ -60,8 +60,10 @@ pub type Victims = BTreeMap<usize, Cause>;
 pub struct Request<'a> {
     pub cluster: &'a Cluster,
     pub pre_filter: &'a PreFilterState<'a>,
-    /// Pods of one shape are placed one after another.
-    pub shape: u64,
+    /// Pods with the same key are alike, and may use the same nodes.
+    pub key: u64,
+    /// The only nodes to try, in order of name, or `None` to try all.
+    pub nodes: Option<&'a [Name]>,
     /// How many pods of this shape still need a node, this one included.
     pub count: usize,
     pub may_use: &'a dyn Fn(&NodeInfo) -> bool,
@@ -114,7 +116,7 @@ pub struct Attempt<'c> {
     pub victims: Victims,
     /// When the pods in the way will be gone. `None` while there are none.
     pub until: Option<Time>,
-    /// For each shape, the sites that may still do, the cheapest first.
+    /// For each key of a request, the sites that may still do, the cheapest first.
     offers: HashMap<u64, BinaryHeap<Reverse<Offer>>>,
     searches: usize,
 }
@@ -149,7 +151,7 @@ impl<'c> Attempt<'c> {
 
     /// Clears the cheapest node for one pod, and returns the pod as it will be there.
     pub fn place(&mut self, request: &Request) -> Option<Pod> {
-        let mut offers = match self.offers.remove(&request.shape) {
+        let mut offers = match self.offers.remove(&request.key) {
             Some(offers) => offers,
             None => self.first_offers(request),
         };
@@ -164,15 +166,20 @@ impl<'c> Attempt<'c> {
                 None => {}
             }
         };
-        self.offers.insert(request.shape, offers);
+        self.offers.insert(request.key, offers);
         Some(placed)
     }
 
     fn first_offers(&mut self, request: &Request) -> BinaryHeap<Reverse<Offer>> {
         let mut offers = BinaryHeap::new();
-        for (index, site) in self.candidates.sites.iter().enumerate() {
+        let candidates = self.candidates;
+        let indexes: Vec<_> = match request.nodes {
+            Some(nodes) => nodes.iter().filter_map(|node| candidates.index_of(node)).collect(),
+            None => (0..candidates.sites.len()).collect(),
+        };
+        for index in indexes {
             if let Some(offer) = self.free_offer(request, index)
-                && let Some(choice) = self.clear(request, site, &|_, _| true)
+                && let Some(choice) = self.clear(request, &candidates.sites[index], &|_, _| true)
             {
                 offers.push(Reverse(Offer { cost: choice.cost, ..offer }));
             }
@@ -243,7 +250,9 @@ impl<'c> Attempt<'c> {
         }
         self.until = self.until.max(self.last_needed_end(request, site));
         for node in relieved {
-            if let Ok(index) = sites.binary_search_by(|site| site.node.cmp(node)) {
+            if request.nodes.is_none_or(|nodes| nodes.binary_search(node).is_ok())
+                && let Some(index) = self.candidates.index_of(node)
+            {
                 offers.extend(self.free_offer(request, index).map(Reverse));
             }
         }

@@ -205,6 +205,11 @@ impl Candidates {
         self.sites.iter().flat_map(|site| &site.occupants)
     }
 
+    /// The index of a node's site.
+    pub fn index_of(&self, node: &Name) -> Option<usize> {
+        self.sites.binary_search_by(|site| site.node.cmp(node)).ok()
+    }
+
     /// The earliest that an occupant can be gone.
     pub fn gone_by(&self, occupant: &Occupant) -> Time {
         occupant.unit.map_or(NEVER, |unit| self.units[unit].evicted_by).min(occupant.ends).max(self.now + 1)

@@ -96,7 +96,8 @@ impl SystemPod<'_> {
         let pre_filter = &PreFilterState::with(cluster, pod, now, Pools::Ignored).ok()?.ignoring_plans();
         let may_use = &|node_info: &NodeInfo| pod.constraints().affinity.allows(&node_info.node);
         let mut attempt = Attempt::new(cluster, &candidates, Patience::AtOnce, now);
-        let placed = attempt.place(&Request { cluster, pre_filter, shape: 0, count: 1, may_use })?;
+        let placed =
+            attempt.place(&Request { cluster, pre_filter, key: 0, nodes: None, count: 1, may_use })?;
         let mut evictions = Vec::new();
         for (&unit, cause) in &attempt.victims {
             let pods = candidates.units[unit].pods.iter();

@@ -57,6 +57,7 @@ pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
             &pod.host_ports,
             &pod.anti_affinity,
             constraints.diagnosis.has_neighbours_in_way,
+            pod.gang.as_ref().map(|membership| (&membership.locality, &membership.shared_labels)),
         ),
     ))
 }
@@ -162,6 +163,8 @@ pub struct Line {
     pub is_held_at_gate: bool,
     /// The cluster's revision when the line was last reviewed for the guarantees.
     pub reviewed_revision: u64,
+    /// Its gang has given up the domain that it wanted for a time.
+    pub is_widened: bool,
 }
 
 impl Line {
@@ -179,6 +182,7 @@ impl Line {
             unplanned: Unplanned::NotSought,
             is_held_at_gate: false,
             reviewed_revision: 0,
+            is_widened: false,
         }
     }
 
@@ -220,6 +224,20 @@ impl Line {
 
     pub fn has_one_limit(&self) -> bool {
         self.limits.len() <= 1
+    }
+
+    /// When its gang gives up the domain that it wants for a time, if it has yet to.
+    pub fn widens_at(&self) -> Option<Time> {
+        if !self.is_gang || self.is_widened {
+            return None;
+        }
+        let locality = self.samples.iter().find_map(|pod| pod.locality())?;
+        let at = self.position.age.created.saturating_add(locality.patience());
+        if at == NEVER { None } else { Some(at) }
+    }
+
+    pub fn takes_wider_domain(&self, now: Time) -> bool {
+        self.is_widened || self.widens_at().is_some_and(|at| at <= now)
     }
 
     /// Whether a search for a plan has been put off.

@@ -162,7 +162,10 @@ impl Dispatcher<'_> {
             return None;
         }
         // A pod that is nominated, or whose allocation we have refused, may fit where pods like it do not.
-        let needs_own_line = constraints.nominated.is_some() || cluster.refused_allocations.contains_key(uid);
+        // So may a pod whose segment is in another domain than theirs.
+        let has_segment = pod.locality().is_some_and(|locality| locality.segment.is_some());
+        let needs_own_line =
+            constraints.nominated.is_some() || cluster.refused_allocations.contains_key(uid) || has_segment;
         let own_uid = if needs_own_line { Some(uid) } else { None };
         let in_gang = (gang, &constraints.grouped_with, gang.and(cluster.class_in_gang(pod)));
         let learnt = (&waiting.suitable, waiting.is_excluded_by_planned_pod);

@@ -75,6 +75,7 @@ impl Dispatcher<'_> {
         }
         self.choose_front();
         self.reorder();
+        self.widen_overdue_lines();
         self.review_plans();
         self.review_guarantees();
         for key in self.queue.line_keys_where(|line| line.obstacles.needs_polling) {
@@ -101,6 +102,7 @@ impl Dispatcher<'_> {
             .chain(queue.preemptions.values().filter_map(|preemption| preemption.next_event()))
             .chain(queue.put_off_preemptions.values().copied())
             .chain(queue.agenda.to_reread.keys().next().copied())
+            .chain(queue.lines.values().filter_map(Line::widens_at))
             .chain(self.next_review())
             .chain(queue.visible.next_event())
             .min()?;

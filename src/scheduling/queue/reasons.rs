@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use super::line::{Unplanned, shape};
+use super::line::{Obstacles, Unplanned, shape};
 use super::records::LastNotice;
+use super::starting::node_search::NodeSearch;
 use super::suitable::Source;
 use super::workload::{Member, Workload};
 use super::{Dispatcher, QueuedPod};
@@ -22,6 +23,8 @@ use crate::quota::check::Pools;
 use crate::quota::guarantee;
 use crate::scheduling::gate;
 use crate::scheduling::refusal::Refusal;
+use crate::scheduling::topology::chooser::most_places;
+use crate::scheduling::topology::shortage::DomainShortage;
 use crate::scheduling::why::{self, Reason};
 
 /// So many pods of each line are told. The pods further back keep the reason that they were created with, or each
@@ -265,6 +268,9 @@ impl Dispatcher<'_> {
         if line.obstacles.kept_room && self.lacks_only_its_turn(&workload) {
             return Some(Refusal::Queued);
         }
+        if let Some(shortage) = self.domain_shortage(&workload) {
+            return Some(Refusal::NoFreeDomain(Box::new(shortage)));
+        }
         if workload.has_enough_room(self.cluster, Member::may_use)
             && let Err(beyond) = guarantee::check_workload(self.cluster, pod, self.now.wall)
         {
@@ -287,6 +293,32 @@ impl Dispatcher<'_> {
             open.find_map(|node_info| node_info.taken_port(&member.pod))
         };
         workload.shapes().find_map(taken_port).map(Refusal::PortTaken)
+    }
+
+    /// How far a tied gang's domains are from having room for it, if they have too little.
+    fn domain_shortage(&mut self, gang: &Workload) -> Option<DomainShortage> {
+        let tie = &gang.tie;
+        if tie.is_none() {
+            return None;
+        }
+        let now = self.now.wall;
+        let node_search =
+            NodeSearch { usage: self.usage, only: None, cleared: None, approvals: self.approvals(), now };
+        let mut obstacles = Obstacles::default();
+        let sites = node_search.sites(self.cluster, gang, &mut obstacles);
+        let cluster = &*self.cluster;
+        let places = most_places(&sites, tie.constraint);
+        if places >= gang.slots || obstacles.guarantee {
+            return None;
+        }
+        let mut shortage = DomainShortage::new(cluster, tie, &sites, gang.slots, places);
+        let plan = cluster.plans.get(&gang.key);
+        shortage.start = plan.and_then(Plan::later);
+        if tie.constraint.segment().is_none() {
+            let node_info = plan.and_then(|plan| cluster.node_info(plan.node_of(&gang.lead().pod.uid)?));
+            shortage.domain = node_info.and_then(|node_info| tie.domain_name(node_info));
+        }
+        Some(shortage)
     }
 }
 

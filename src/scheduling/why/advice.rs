@@ -161,6 +161,9 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::GangTooLarge { .. } => {
             "create the gang again with fewer or smaller pods, or add nodes".into()
         }
+        Refusal::DomainsTooSmall(_) => {
+            "create the gang again with fewer pods, a wider gres.dev/topology or a smaller gres.dev/segment".into()
+        }
         Refusal::Unschedulable { fellow } => {
             let name = fellow.as_ref().unwrap_or(&pod.name);
             format!("mend what the scheduler names: kubectl describe pod {name} -n {}", pod.namespace)
@@ -182,6 +185,8 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         | Refusal::Queued
         | Refusal::GangIncomplete { .. }
         | Refusal::GangWaits { .. }
+        | Refusal::NoFreeDomain(_)
+        | Refusal::OutsideDomain { .. }
         | Refusal::Outside { .. }
         | Refusal::Lacks(_)
         | Refusal::Claim(_)

@@ -147,6 +147,7 @@ fn telling_order(refusal: &Refusal) -> (u8, i64) {
         Refusal::Planned { start } => (0, -start.unwrap_or(0)),
         Refusal::KeptForReplacement => (0, 0),
         Refusal::Limit(_) | Refusal::Guarantee(_) | Refusal::Handover => (1, 0),
+        Refusal::OutsideDomain { .. } => (2, 1),
         Refusal::NoRoom(short) => (3, -short.left),
         Refusal::Displaced { .. } | Refusal::Neighbours => (2, 0),
         refusal if refusal.is_about_room() => (2, 0),

@@ -1,6 +1,7 @@
 //! Shows that each rule can fail: a small history that breaks it, and the same history mended.
 
 mod promises;
+mod racks;
 mod teams;
 
 use gres_operator::parse::time;

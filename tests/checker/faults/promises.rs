@@ -251,8 +251,11 @@ fn of_answers() -> Vec<Case> {
 
 #[test]
 fn each_promise_can_be_broken() {
-    let cases =
-        Vec::from_iter([of_room(), of_gangs(), of_answers(), super::teams::cases()].into_iter().flatten());
+    let cases = Vec::from_iter(
+        [of_room(), of_gangs(), of_answers(), super::teams::cases(), super::racks::cases()]
+            .into_iter()
+            .flatten(),
+    );
     for rule in PROMISES {
         assert!(cases.iter().any(|case| case.rule == rule), "no case breaks {rule}");
     }

@@ -10,6 +10,7 @@ mod idle;
 mod nodes;
 mod plans;
 mod pools;
+mod racks;
 mod snapshot;
 mod teams;
 mod workload;
@@ -105,6 +106,9 @@ impl<'a> Promises<'a> {
         {
             self.memory.last_told.insert(&change.name, text);
         }
+        if let Record::Booking(booking) = &change.record {
+            racks::check_booking(view, &change.name, booking, report);
+        }
         match &change.record {
             Record::Pod(pod) if gangs::is_new_loss(&self.memory.losses, change, pod) => {
                 self.memory.losses.push(Loss { pod, at: view.at });
@@ -163,6 +167,9 @@ impl<'a> Promises<'a> {
         report.check("warning", !was_warned, || {
             format!("{} was warned that no node suits it, and starts at {}", pod.name, view.at)
         });
+        if pod.gang.is_some() {
+            racks::check_binding(&Snapshot::of(view, &self.memory), pod, report);
+        }
         if !self.memory.losses.is_empty() {
             let snapshot = Snapshot::of(view, &self.memory);
             gangs::check_stranger(&snapshot, pod, report);

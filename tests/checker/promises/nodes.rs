@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::racks::{Part, Wishes};
 use super::snapshot::{Planned, Snapshot};
 use super::workload::Workload;
 use crate::checker::history::{Booking, Node, Pod};
@@ -116,25 +117,43 @@ impl<'a> Host<'a> {
 }
 
 impl<'a> Snapshot<'_, 'a> {
-    /// Puts each pod, largest first, on the first node that `has_room` for it beside the fellows so far. Returns those nodes.
+    /// Puts each pod, largest first, on the first node that `has_room` for it beside the fellows so far. Pods that must
+    /// share a rack take the first that will do. Returns those nodes.
     pub fn place(
         &self,
         workload: &Workload<'a>,
         has_room: impl Fn(&Host<'a>, &'a Pod, &[&'a Pod]) -> bool,
     ) -> Option<Vec<&'a str>> {
-        let mut nodes = Vec::new();
-        let mut pods = workload.pods.clone();
-        pods.sort_by_key(|pod| Reverse(pod.load.gpu));
-        for &pod in &pods {
-            let takes_it = |host: &&Host<'a>| {
-                let placed = pods.iter().zip(&nodes).filter(|(_, node)| **node == host.name);
-                has_room(host, pod, &Vec::from_iter(placed.map(|(fellow, _)| *fellow)))
-                    && host.suits(self.view, pod)
+        self.place_parts(self.parts(workload, Wishes::Bind), has_room)
+    }
+
+    fn place_parts(
+        &self,
+        parts: Vec<Part<'a>>,
+        has_room: impl Fn(&Host<'a>, &'a Pod, &[&'a Pod]) -> bool,
+    ) -> Option<Vec<&'a str>> {
+        let mut placed = Vec::<(&Pod, &str)>::new();
+        for Part { mut pods, racks } in parts {
+            pods.sort_by_key(|pod| Reverse(pod.load.gpu));
+            let in_rack = |rack: Option<&str>| {
+                let mut placed = placed.clone();
+                for &pod in &pods {
+                    let takes_it = |host: &&Host<'a>| {
+                        let here = placed.iter().filter(|(_, node)| *node == host.name);
+                        has_room(host, pod, &Vec::from_iter(here.map(|(fellow, _)| *fellow)))
+                            && host.suits(self.view, pod)
+                            && (rack.is_none() || host.node.rack() == rack)
+                    };
+                    placed.push((pod, self.hosts.iter().find(takes_it)?.name));
+                }
+                Some(placed)
             };
-            let host = self.hosts.iter().find(takes_it)?;
-            nodes.push(host.name);
+            placed = match racks {
+                Some(racks) => racks.into_iter().map(Some).find_map(in_rack)?,
+                None => in_rack(None)?,
+            };
         }
-        Some(nodes)
+        Some(placed.into_iter().map(|(_, node)| node).collect())
     }
 
     /// Nodes on which the workload could start now, and delay none of these plans.
@@ -174,7 +193,7 @@ impl<'a> Snapshot<'_, 'a> {
 
     /// Whether it fits on the nodes if all are up and empty, and nothing is reserved.
     pub fn could_ever_fit(&self, workload: &Workload<'a>) -> bool {
-        let nodes = self.place(workload, |host, pod, fellows| {
+        let nodes = self.place_parts(self.parts(workload, Wishes::AreGivenUp), |host, pod, fellows| {
             let is_apart =
                 fellows.is_empty() || (!pod.is_exclusive && !pod.is_shy && pod.host_port.is_none());
             is_apart && pod.load.fits(fellows.iter().map(|fellow| fellow.load).sum(), host.node.load)

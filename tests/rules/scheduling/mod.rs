@@ -1,5 +1,6 @@
 //! Where a pod may run, who waits, and who must leave.
 
+mod domains;
 mod evictions;
 mod filter;
 mod fit;

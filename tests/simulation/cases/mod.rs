@@ -8,6 +8,7 @@ mod kept_room;
 mod many;
 mod requeue;
 mod teams;
+mod topology;
 mod unseen;
 
 use gres_operator::api::keys;

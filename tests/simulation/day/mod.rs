@@ -2,6 +2,7 @@
 
 mod careless;
 mod failures;
+mod racks;
 mod site;
 mod teams;
 mod work;
@@ -12,6 +13,7 @@ use fastrand::Rng;
 use gres_operator::parse::time::Seconds;
 use gres_operator::simulation::script::Step;
 
+pub use self::racks::with_affinity_to_its_like;
 pub use self::work::{with_anti_affinity, with_host_port, with_unseen_anti_affinity, with_volume};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -41,9 +43,10 @@ pub enum Feature {
     FailingMembers,
     FailingNodes,
     FailingLeaders,
+    Topology,
 }
 
-const FEATURES: [Feature; 23] = {
+const FEATURES: [Feature; 24] = {
     use Feature::*;
     [
         Reservations,
@@ -69,6 +72,7 @@ const FEATURES: [Feature; 23] = {
         FailingMembers,
         FailingNodes,
         FailingLeaders,
+        Topology,
     ]
 };
 const NAMESPACES: [&str; 3] = ["lab", "other", "course"];
@@ -97,6 +101,7 @@ impl Day {
         let features = FEATURES.into_iter().filter(|_| random.u8(..100) < percent).collect();
         let mut day = Self { features, steps: Vec::new(), random, nodes: Vec::new(), names: 0 };
         day.draw_nodes();
+        day.draw_levels();
         day.draw_policies();
         day.draw_teams();
         day.draw_reservations();

@@ -14,7 +14,8 @@ impl Day {
             self.at(0, Step::apply(build::namespace(namespace)));
         }
         let has_small_nodes = self.one_in(3);
-        for index in 0..self.random.usize(2..=5) {
+        let count = if self.has(Feature::Topology) { 4..=7 } else { 2..=5 };
+        for index in 0..self.random.usize(count) {
             let name = format!("n{index}");
             let gpus = if has_small_nodes && index > 0 && self.one_in(2) { 4 } else { 8 };
             self.nodes.push(gpus);
@@ -23,7 +24,8 @@ impl Day {
             if self.has(Feature::Tiers) {
                 node = node.has("example.com/fast", 2).has("example.com/slow", 4);
             }
-            self.at(0, Step::apply(node.label("rack", ["east", "west"][index % 2])));
+            let node = self.in_rack(node, index);
+            self.at(0, Step::apply(node));
             if has_dra {
                 self.at(0, Step::apply(build::gpu_slice(&name, 0..gpus, "A100")));
             }
@@ -138,8 +140,12 @@ impl Day {
         let start = made + self.random.i64(0..4 * HOUR);
         let minutes = self.random.i64(30..240);
         let gpus = self.pick(&[2, 4, 8]);
-        let spec =
+        let mut spec =
             json!({"startTime": time::show(START + start), "duration": minutes, "tres": {"gpu": gpus}});
+        if gpus == 8 && self.uses(Feature::Topology, 1) {
+            spec["nodeCount"] = 2.into();
+            spec["topology"] = "rack".into();
+        }
         let namespace = if feature == Feature::Bookings { self.pick(&["lab", "other"]) } else { "lab" };
         if feature == Feature::Bookings {
             let user = self.pick(&USERS);
@@ -150,7 +156,9 @@ impl Day {
                 1 => json!({"flags": ["IgnoreJobs"]}),
                 2 => json!({"flags": ["Magnetic"]}),
                 3 => json!({"maxStartDelay": "2m"}),
-                4 => json!({"flags": ["Maint", "IgnoreJobs"], "tres": null, "nodes": self.any_node()}),
+                4 => {
+                    json!({"flags": ["Maint", "IgnoreJobs"], "tres": null, "nodeCount": null, "topology": null, "nodes": self.any_node()})
+                }
                 _ => json!({}),
             };
             let access = json!({"access": {"namespaces": [namespace]}});

@@ -100,6 +100,7 @@ impl Day {
     fn draw_full_morning(&mut self) {
         let gang = self.gpu_pod("g", "lab", 4).key("gres.dev/gang-size", "3").key("gres.dev/time", "4h");
         let name = Work::new(gang.clone()).name();
+        let gang = self.tied(gang, &name, 3);
         self.at(1, Work::new(gang.key("gres.dev/gang", &name)).runs_for(HOUR).times(3));
         for _ in 0..self.gpus() / 4 {
             let pod = self.gpu_pod("p", "other", 4).key("gres.dev/time", "20m");
@@ -135,6 +136,7 @@ impl Day {
         if self.uses(Feature::HostPorts, 3) {
             pod = with_host_port(pod, 8888);
         }
+        let pod = self.tied(pod, &name, size);
         let work = self.timed(join(pod));
         let replaces = self.pick(&[Replaces::Terminating, Replaces::Failed]);
         let mut job = work.clone().times(size).replaces(replaces).backoff_limit(self.pick(&[1, 2, 4]));

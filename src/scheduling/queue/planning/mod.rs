@@ -4,6 +4,7 @@
 //! A plan stays as it is until an earlier witness is found, or a workload ahead of it takes its room.
 
 mod finding;
+mod widening;
 
 pub use self::finding::Scope;
 use super::Dispatcher;
@@ -142,6 +143,7 @@ impl Dispatcher<'_> {
             None => self.drop_plan(&workload.key),
         }
         self.check_preemption(&workload.key, key);
+        self.widen_if_waiting_in_vain(key, workload);
         if !has_start {
             self.ask_about_plans_blocking_pools_of(key);
             self.set_unplanned(key, Unplanned::NoWitness { at: self.now.wall, is_due: false });

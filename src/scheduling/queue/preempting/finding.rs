@@ -3,23 +3,19 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::model::cluster::Cluster;
-use crate::model::cluster::plans::{Plan, Start};
-use crate::model::node_info::NodeInfo;
+use super::attempts::{Outcome, Search, Terms};
+use crate::model::cluster::plans::Plan;
 use crate::model::pod::Pod;
 use crate::parse::time::{NEVER, Time};
-use crate::quota::check::Pools;
-use crate::quota::usage::Usage;
-use crate::scheduling::fit::PreFilterState;
-use crate::scheduling::preemption::attempt::{Attempt, Patience, Request, Victims};
-use crate::scheduling::preemption::candidates::{Candidates, Site};
-use crate::scheduling::preemption::shortage::{Relief, Shortage};
+use crate::scheduling::preemption::attempt::{Patience, Victims};
+use crate::scheduling::preemption::shortage::Relief;
 use crate::scheduling::queue::records::Victim;
 use crate::scheduling::queue::witness::candidate::times_holds_open_room;
 use crate::scheduling::queue::witness::earliest;
-use crate::scheduling::queue::workload::{Member, Workload};
-use crate::scheduling::unschedulable::places_for;
-use crate::scheduling::victims::Cost;
+use crate::scheduling::topology::constraint::{Constraint, Tie};
+
+/// To get a gang that asks for no domain into a single one, its victims may lose so many times as much work.
+const WORTH_OF_ONE_DOMAIN: i128 = 2;
 
 /// A plan, and the pods that must be evicted for it.
 pub struct PlanWithVictims {
@@ -36,42 +32,36 @@ impl PlanWithVictims {
     }
 }
 
-/// The result of one attempt.
-struct Outcome {
-    plan: Plan,
-    victims: Victims,
-    cost: Cost,
-    /// When the pods in the way will be gone.
-    until: Option<Time>,
-}
-
-/// What one attempt may count on.
-#[derive(Clone, Copy)]
-struct Terms<'t> {
-    patience: Patience,
-    start: Time,
-    relief: &'t Relief,
-    only: Option<&'t BTreeSet<usize>>,
-    written_off: &'t BTreeSet<usize>,
-}
-
-/// A search for one workload. It borrows the cluster mutably to try plans out, and leaves it as it was.
-pub struct Search<'a> {
-    pub cluster: &'a mut Cluster,
-    pub usage: &'a Usage,
-    pub workload: &'a Workload,
-    pub candidates: &'a Candidates,
-    pub shortage: &'a Shortage<'a>,
-    pub now: Time,
-    /// How many attempts it has made.
-    pub attempts: usize,
-}
-
 impl Search<'_> {
     /// The plan that needs no more than the victims' grace period.
     pub fn at_once(&mut self) -> Option<PlanWithVictims> {
         let outcome = self.soon(Patience::AtOnce)?;
+        let outcome = self.in_one_domain(&outcome).unwrap_or(outcome);
         Some(self.with_victims(outcome))
+    }
+
+    /// A way to start a gang in one domain of the narrowest level, if that takes no more GPUs from others than the
+    /// `cheapest` way, and is not much dearer.
+    fn in_one_domain(&mut self, cheapest: &Outcome) -> Option<Outcome> {
+        let Self { workload, candidates, .. } = *self;
+        if !workload.tie.is_none() || !workload.needs_domains(self.cluster) || cheapest.victims.is_empty() {
+            return None;
+        }
+        let constraint = Constraint::Within { depth: self.cluster.find_level(None).ok()? };
+        let tied = workload.tied_by(Tie { constraint, ..Tie::default() });
+        if tied.is_together_in(self.cluster, &cheapest.plan) {
+            return None;
+        }
+        let mut search = Search { cluster: self.cluster, workload: &tied, ..*self };
+        let outcome = search.soon(Patience::AtOnce);
+        self.attempts = search.attempts;
+        let gpus =
+            |outcome: &Outcome| outcome.victims.keys().map(|&unit| candidates.units[unit].gpus).sum::<i64>();
+        outcome.filter(|outcome| {
+            outcome.plan.begins(self.now) <= cheapest.plan.begins(self.now)
+                && gpus(outcome) <= gpus(cheapest)
+                && outcome.cost <= cheapest.cost.with_work_times(WORTH_OF_ONE_DOMAIN)
+        })
     }
 
     /// The earliest plan before `too_late` that waits for time limits or minimum runtimes, and evicts as well.
@@ -175,62 +165,6 @@ impl Search<'_> {
         }
         let start = first.plan.later();
         self.settle(Outcome { until: start, ..first }, terms)
-    }
-
-    /// Whether the nodes would have the amounts for each shape, if all had gone who could by this time.
-    fn has_enough_room(&self, at: Time) -> bool {
-        let places_on = |member: &Member, site: &Site| {
-            let Some(node_info) =
-                self.cluster.node_info(&site.node).filter(|node_info| member.may_use(node_info))
-            else {
-                return 0;
-            };
-            let gone = site.occupants.iter().filter(|occupant| self.candidates.gone_by(occupant) <= at);
-            places_for(&member.pod, &node_info.node, |resource| {
-                let freed: i64 = gone.clone().map(|occupant| occupant.pod.amounts.get(resource)).sum();
-                node_info.capacity(resource) - node_info.used().get(resource) + freed
-            })
-        };
-        self.workload.shapes().all(|(member, count)| {
-            let places = self.candidates.sites.iter().map(|site| places_on(member, site));
-            places.fold(0, usize::saturating_add) >= count
-        })
-    }
-
-    fn attempt(&mut self, terms: Terms) -> Option<Outcome> {
-        let Self { usage, workload, now, .. } = *self;
-        let Terms { start, relief, .. } = terms;
-        self.attempts += 1;
-        let mut attempt = Attempt::new(self.cluster, self.candidates, terms.patience, start);
-        attempt.only = terms.only;
-        attempt.written_off = terms.written_off.clone();
-        attempt.until = relief.until;
-        for (&unit, cause) in &relief.victims {
-            attempt.evict(unit, cause.clone());
-        }
-        // The pools do not know of the victims, so the relief answers for them.
-        let is_relieved = self.shortage.is_in_pools() && !relief.gone.is_empty();
-        let pools = if is_relieved { Pools::Ignored } else { Pools::Later { usage, now } };
-        let mut counts = workload.shapes().flat_map(|(_, count)| (1..=count).rev());
-        let plan = workload.place_all(self.cluster, Start::At(start), now, |cluster, member| {
-            let pod: &Arc<Pod> = &member.pod;
-            let pre_filter =
-                &PreFilterState::with(cluster, pod, start, pools).ok()?.evicting(&relief.gone, now);
-            // An anti-affinity may hold for a whole zone, and then no eviction on one node would satisfy it.
-            let may_use = &|node_info: &NodeInfo| {
-                member.may_use(node_info)
-                    && cluster.surely_selects(pod, &node_info.node)
-                    && !cluster.has_any_neighbour_in_way(pod, node_info)
-            };
-            attempt.place(&Request {
-                cluster,
-                pre_filter,
-                shape: member.shape,
-                count: counts.next()?,
-                may_use,
-            })
-        })?;
-        Some(Outcome { plan, cost: attempt.cost(), until: attempt.until, victims: attempt.victims })
     }
 
     fn with_victims(&self, Outcome { plan, victims: chosen, .. }: Outcome) -> PlanWithVictims {

@@ -3,12 +3,14 @@
 //! If the workload must also wait for a time limit or a minimum runtime, its evictions are *put off*: it has its plan,
 //! but victims are chosen only when they must go to be gone by its start.
 
+mod attempts;
 mod finding;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use self::finding::{PlanWithVictims, Search};
+use self::attempts::Search;
+use self::finding::PlanWithVictims;
 use super::line::{LineKey, Obstacles};
 use super::records::agenda::{NODES_PER_SEARCH, Task};
 use super::records::{Preemption, Victim};
@@ -82,6 +84,7 @@ impl Dispatcher<'_> {
         }
         if found.is_put_off(self.now.wall) {
             self.put_off(found);
+            self.widen_if_waiting_in_vain(line, workload);
             return true;
         }
         if self.must_await_lower_turns(&found.plan, &found.victims) {

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use self::candidate::{Candidate, PodNeeds, Query, times_room_opens};
 use super::records::Bottleneck;
+use super::workload::layout::Among;
 use super::workload::{Member, Workload};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::plans::{Plan, Start};
@@ -19,6 +20,8 @@ use crate::quota::check::{Pools, QuotaCheck};
 use crate::quota::guarantee::Prospect;
 use crate::quota::usage::Usage;
 use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::places::{free_places, places_for};
+use crate::scheduling::topology::chooser::{Site, most_places};
 
 /// So many of the possible start times are tried one by one. Later times are tried in growing steps.
 const ONE_BY_ONE: usize = 16;
@@ -104,7 +107,7 @@ impl Search<'_> {
         let workload = self.workload;
         let (member, count) = workload.shapes().next()?;
         // Pods of one shape can mostly start as soon as enough nodes have room, and they never can sooner.
-        if count == workload.members.len() {
+        if count == workload.members.len() && workload.tie.is_none() {
             let (start, candidates) = self.soonest_for_one_shape(member, count, only, query)?;
             if let Some(plan) = self.starting_at(start, &HashMap::from([(member.shape, candidates)])) {
                 return Some(plan);
@@ -164,7 +167,39 @@ impl Search<'_> {
         times.retain(|&at| first <= at && at < query.too_late && first_in_all(pools, at, stay) == Some(at));
         times.sort_unstable();
         times.dedup();
-        earliest(&times, |at| self.starting_at(at, &candidates))
+        let too_early = times.partition_point(|&at| !self.may_have_domains(&candidates, at));
+        earliest(&times[too_early..], |at| self.starting_at(at, &candidates))
+    }
+
+    /// Whether a tied gang's domains could have room for it by this time. Once that is so, it stays so.
+    fn may_have_domains(&self, candidates: &CandidatesByShape, at: Time) -> bool {
+        let workload = self.workload;
+        if workload.tie.is_none() {
+            return true;
+        }
+        let pod_needs = PodNeeds::new(&workload.lead().pod, workload.slots);
+        let open = candidates[&workload.lead().shape].iter().filter(|candidate| candidate.from <= at);
+        let sites = self.sites(open, |candidate| candidate.most_places(&pod_needs));
+        most_places(&sites, workload.tie.constraint) >= workload.slots
+    }
+
+    /// The candidates of a gang's leading shape, for the chooser of domains.
+    fn sites<'c>(
+        &self,
+        candidates: impl Iterator<Item = &'c Candidate>,
+        places: impl Fn(&Candidate) -> usize,
+    ) -> Vec<Site<()>> {
+        let Workload { tie, .. } = self.workload;
+        let pod = &self.workload.lead().pod;
+        let site = |candidate: &Candidate| {
+            let node_info =
+                self.cluster.node_info(&candidate.node).filter(|node| tie.constraint.admits_now(node))?;
+            let when_empty = places_for(pod, &node_info.node, |resource| node_info.capacity(resource)).max(1);
+            // Pods with claims may share GPUs.
+            let places = if pod.may_claim_gpus() { when_empty } else { places(candidate).min(when_empty) };
+            Site::new(node_info, tie, places, ())
+        };
+        candidates.filter_map(site).collect()
     }
 
     fn candidates_by_shape(&self, only: Option<&BTreeSet<Name>>, query: Query) -> CandidatesByShape {
@@ -185,6 +220,9 @@ impl Search<'_> {
     pub fn confirm(&mut self, plan: &Plan) -> Option<Plan> {
         let Self { usage, now, .. } = *self;
         let at = plan.later().filter(|&at| at > now)?;
+        if !self.workload.is_together_in(self.cluster, plan) {
+            return None;
+        }
         self.workload.place_all(self.cluster, Start::At(at), now, |cluster, member| {
             let pre_filter =
                 PreFilterState::with(cluster, &member.pod, at, Pools::Later { usage, now }).ok()?;
@@ -198,7 +236,7 @@ impl Search<'_> {
         let Self { usage, workload, now, .. } = *self;
         let old_plan = self.cluster.plans.get(&workload.key);
         let old_nodes: HashSet<_> = old_plan.into_iter().flat_map(Plan::nodes).cloned().collect();
-        let mut untried_nodes = HashMap::new();
+        let mut best_first = HashMap::new();
         for (member, count) in workload.shapes() {
             let mut nodes: Vec<_> =
                 candidates[&member.shape].iter().filter(|candidate| candidate.places(at) > 0).collect();
@@ -208,22 +246,32 @@ impl Search<'_> {
                 return None;
             }
             nodes.sort_by_cached_key(|candidate| (candidate.idled(at), !old_nodes.contains(&candidate.node)));
-            untried_nodes.insert(member.shape, nodes.into_iter().peekable());
+            best_first.insert(member.shape, nodes);
         }
-        workload.place_all(self.cluster, Start::At(at), now, |cluster, member| {
+        // A node that has no room for one pod has none for the next pod of the same shape, so it is not tried again.
+        let mut full_nodes = HashMap::<_, usize>::new();
+        let mut place_among = |cluster: &Cluster, member: &Member, among: &Among| {
             let pre_filter =
                 PreFilterState::with(cluster, &member.pod, at, Pools::Later { usage, now }).ok()?;
-            let untried_nodes = untried_nodes.get_mut(&member.shape)?;
-            // A node that has no room for one pod has none for the next pod of the same shape, so it is not tried
-            // again.
+            let full = full_nodes.entry((member.shape, among.id)).or_default();
             loop {
-                if let Some(placed) =
-                    place(cluster, member, &pre_filter, &untried_nodes.peek()?.node, at, now)
-                {
+                let node = match &among.nodes {
+                    Some(nodes) => nodes.get(*full)?,
+                    None => &best_first[&member.shape].get(*full)?.node,
+                };
+                if let Some(placed) = place(cluster, member, &pre_filter, node, at, now) {
                     return Some(placed);
                 }
-                untried_nodes.next();
+                *full += 1;
             }
+        };
+        if workload.needs_domains(self.cluster) {
+            let sites = self
+                .sites(best_first[&workload.lead().shape].iter().copied(), |candidate| candidate.places(at));
+            return workload.place_in_domains(self.cluster, Start::At(at), now, sites, &mut place_among);
+        }
+        workload.place_all(self.cluster, Start::At(at), now, |cluster, member| {
+            place_among(cluster, member, &Among::default())
         })
     }
 
@@ -233,11 +281,29 @@ impl Search<'_> {
         let now = self.now;
         let staying =
             |node_info: &NodeInfo| node_info.without(|other| other.gone_by(now) != NEVER || may_go(other));
-        let plan = self.workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
+        let mut place_among = |cluster: &Cluster, member: &Member, among: &Among| {
             let pre_filter = PreFilterState::with(cluster, &member.pod, now, Pools::Ignored).ok()?;
-            let mut usable = cluster.node_infos().filter(|node_info| member.may_use(node_info));
+            let mut usable = among.node_infos(cluster).filter(|node_info| member.may_use(node_info));
             usable.find_map(|node_info| fit(cluster, &pre_filter, &staying(node_info), now))
-        });
+        };
+        let workload = self.workload;
+        let plan = if workload.tie.is_none() {
+            workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
+                place_among(cluster, member, &Among::default())
+            })
+        } else {
+            let lead = workload.lead();
+            let site = |node_info: &NodeInfo| {
+                Site::new(node_info, &workload.tie, free_places(&lead.pod, &staying(node_info)), ())
+            };
+            let sites = self
+                .cluster
+                .node_infos()
+                .filter(|node_info| lead.may_use(node_info))
+                .filter_map(site)
+                .collect();
+            workload.place_in_domains(self.cluster, Start::Now, now, sites, &mut place_among)
+        };
         plan.is_some()
     }
 }

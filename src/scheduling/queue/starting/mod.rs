@@ -1,21 +1,22 @@
 //! Tries to start the workloads of a line now, by finding each pod a node that has room.
 
+pub mod node_search;
+
 use std::sync::Arc;
 
+use self::node_search::NodeSearch;
 use super::Dispatcher;
 use super::line::{LineKey, Obstacles, Retry};
+use super::workload::layout::Among;
 use super::workload::{Member, Workload};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::plans::{Plan, Start};
 use crate::model::cluster::position::Position;
-use crate::model::node_info::NodeInfo;
 use crate::model::pod::{Age, Pod};
 use crate::parse::Name;
-use crate::parse::time::Time;
 use crate::quota::check::{Pools, QuotaCheck};
 use crate::quota::guarantee;
-use crate::quota::usage::Usage;
-use crate::scheduling::filter::Search;
+use crate::scheduling::filter::Approvals;
 use crate::scheduling::fit::{PreFilterState, lacks};
 use crate::scheduling::refusal::Refusal;
 
@@ -162,7 +163,7 @@ impl Dispatcher<'_> {
         only: Option<&[Name]>,
         obstacles: &mut Obstacles,
     ) -> Option<Plan> {
-        let Self { usage, is_settled, .. } = *self;
+        let usage = self.usage;
         let now = self.now.wall;
         if workload.members.iter().any(|member| member.suitable.is_nowhere()) {
             return None;
@@ -175,25 +176,30 @@ impl Dispatcher<'_> {
         }
         let plan = self.cluster.plans.get(&workload.key);
         let cleared = if self.queue.has_evicted_for(&workload.key) { plan.cloned() } else { None };
-        let node_search = NodeSearch { usage, only, cleared: cleared.as_ref(), is_settled, now };
-        let mut has_searched_nodes = false;
-        let turn = workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
-            match node_search.place(cluster, member) {
-                Ok(placed) => {
-                    has_searched_nodes = true;
-                    Some(placed)
-                }
-                Err(found) => {
-                    has_searched_nodes |= found.room;
-                    *obstacles |= found;
-                    None
-                }
-            }
-        });
+        let node_search =
+            NodeSearch { usage, only, cleared: cleared.as_ref(), approvals: self.approvals(), now };
+        let needs_domains = workload.needs_domains(self.cluster);
+        let sites = needs_domains.then(|| node_search.sites(self.cluster, workload, obstacles));
+        let mut has_searched_nodes = needs_domains;
+        let mut place = |cluster: &Cluster, member: &Member, among: &Among| {
+            let placed = node_search.place(cluster, member, among);
+            has_searched_nodes |= placed.as_ref().err().is_none_or(|found| found.room);
+            placed.map_err(|found| *obstacles |= found).ok()
+        };
+        let turn = match sites {
+            Some(sites) => workload.place_in_domains(self.cluster, Start::Now, now, sites, &mut place),
+            None => workload.place_all(self.cluster, Start::Now, now, |cluster, member| {
+                place(cluster, member, &Among::default())
+            }),
+        };
         if has_searched_nodes && only.is_none() {
             self.queue.agenda.searches += 1;
         }
         turn
+    }
+
+    pub(super) fn approvals(&self) -> Approvals {
+        if self.is_settled { Approvals::AllKnown } else { Approvals::SomeUnknown }
     }
 
     /// Checks a gang's total against its limits, the guarantees and the nodes' free room, which is quicker than placing its pods.
@@ -216,60 +222,5 @@ impl Dispatcher<'_> {
             Ok(_) => Err(Obstacles { room: true, ..Obstacles::default() }),
             Err(_) => Err(Obstacles { needs_polling: true, ..Obstacles::default() }),
         }
-    }
-}
-
-/// A search for the nodes on which a workload's pods could start now.
-struct NodeSearch<'a> {
-    usage: &'a Usage,
-    /// The nodes to try, or `None` to try all.
-    only: Option<&'a [Name]>,
-    /// The workload's plan, if pods have been evicted for that.
-    cleared: Option<&'a Plan>,
-    is_settled: bool,
-    now: Time,
-}
-
-impl NodeSearch<'_> {
-    /// The pod as it would be on the best node that has room for it. Its nominated node is tried first, and then the
-    /// node that was cleared for it.
-    fn place(&self, cluster: &Cluster, member: &Member) -> Result<Pod, Obstacles> {
-        let Self { usage, only, cleared, is_settled, now } = *self;
-        let pre_filter = PreFilterState::new(cluster, usage, &member.pod, now)
-            .map_err(|refusal| Obstacles::of(&refusal))?;
-        let search = Search { cluster, pre_filter: &pre_filter, enough: 1, is_settled };
-        let mut obstacles =
-            Obstacles { room: true, limit: pre_filter.has_limits_by_node(), ..Obstacles::default() };
-        let mut best_of = |node_infos: &mut dyn Iterator<Item = &NodeInfo>| {
-            let mut found = search.among_nodes_with_room(node_infos, |node_info| member.may_use(node_info));
-            for refusal in found.refused.keys() {
-                obstacles |= obstacles_on_node(refusal);
-            }
-            let best = found.best.pop()?;
-            Some(best.placement.on(cluster, &best.node.into(), now))
-        };
-        let nominated = member.pod.constraints().nominated.as_ref();
-        for node in nominated.into_iter().chain(cleared.and_then(|plan| plan.node_of(&member.pod.uid))) {
-            if let Some(placed) = best_of(&mut cluster.node_info(node).into_iter()) {
-                return Ok(placed);
-            }
-        }
-        let placed = match (only, pre_filter.confined_to()) {
-            (Some(nodes), _) => best_of(&mut nodes.iter().filter_map(|node| cluster.node_info(node))),
-            (None, Some(mut reserved)) => best_of(&mut reserved),
-            (None, None) => best_of(&mut cluster.node_infos()),
-        };
-        placed.ok_or(obstacles)
-    }
-}
-
-/// The obstacles that one node's refusal stands for, beside a lack of room.
-fn obstacles_on_node(refusal: &Refusal) -> Obstacles {
-    match refusal {
-        Refusal::Planned { .. } | Refusal::KeptForReplacement => {
-            Obstacles { kept_room: true, ..Obstacles::default() }
-        }
-        Refusal::Limit(_) | Refusal::Guarantee(_) => Obstacles::of(refusal),
-        _ => Obstacles::default(),
     }
 }

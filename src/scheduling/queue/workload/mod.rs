@@ -1,10 +1,15 @@
 //! A workload is one pod, or the pods of a gang that must start together.
 
+mod domains;
+pub mod layout;
+pub mod trial;
+
 use std::cell::OnceCell;
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use self::trial::Trial;
 use super::line::{Line, shape};
 use super::suitable::{Source, Suitable};
 use super::{QueuedPod, SchedulingQueue};
@@ -17,8 +22,9 @@ use crate::model::pod::Pod;
 use crate::model::resource_list::CPU;
 use crate::parse::time::{NEVER, Seconds, Time};
 use crate::parse::{Name, digest};
-use crate::quota::waiting;
-use crate::scheduling::unschedulable::places_for;
+use crate::scheduling::places::free_places;
+use crate::scheduling::topology::confinement::Confinement;
+use crate::scheduling::topology::constraint::Tie;
 
 #[derive(Clone)]
 pub struct Member {
@@ -26,16 +32,41 @@ pub struct Member {
     pub suitable: Suitable,
     /// Members that every rule treats alike have the same shape.
     pub shape: u64,
+    confinement: Option<Arc<Confinement>>,
+    /// Whether it has the keys or the affinity that tie a gang together.
+    may_be_tied: bool,
+    /// Which of the chooser's places it takes. `None` for a pod that goes beside the others.
+    slot: Option<usize>,
 }
 
 impl Member {
-    fn new(waiting: &QueuedPod, shape: u64) -> Self {
-        Self { pod: waiting.pod.clone(), suitable: waiting.suitable.clone(), shape }
+    fn new(cluster: &Cluster, QueuedPod { pod, suitable, .. }: &QueuedPod, shape: u64) -> Self {
+        Self {
+            pod: pod.clone(),
+            suitable: suitable.clone(),
+            shape,
+            confinement: Confinement::of(cluster, pod).map(Arc::new),
+            may_be_tied: pod.is_tied(),
+            slot: None,
+        }
+    }
+
+    /// Whether it may use only the domains of its gang.
+    pub fn is_confined(&self) -> bool {
+        self.confinement.is_some()
+    }
+
+    /// A sort key that puts a gang's pods in the order of their indexes, and those without an index last.
+    fn order(&self) -> impl Ord + use<> {
+        let index = self.pod.gang.as_ref().and_then(|membership| membership.index.clone());
+        (index.is_none(), index, self.pod.age())
     }
 
     /// Whether nothing but our rules and a lack of room could keep the pod off this node.
     pub fn may_use(&self, node_info: &NodeInfo) -> bool {
-        self.suitable.allows(&node_info.node) && self.pod.constraints().affinity.allows(&node_info.node)
+        self.suitable.allows(&node_info.node)
+            && self.pod.constraints().affinity.allows(&node_info.node)
+            && self.confinement.as_ref().is_none_or(|confinement| confinement.allows(node_info))
     }
 }
 
@@ -46,6 +77,12 @@ pub struct Workload {
     pub position: Position,
     /// The hardest to place come first.
     pub members: Vec<Member>,
+    /// What keeps the pods of a gang together.
+    pub tie: Tie,
+    /// The index of the first member of the shape that the chooser of domains counts.
+    lead: usize,
+    /// How many places the chooser must find.
+    pub slots: usize,
     /// The answer of [`Self::has_enough_domains`]. It takes a look at every node, and is the same for every start.
     enough_domains: OnceCell<bool>,
 }
@@ -58,17 +95,40 @@ impl Workload {
         let position = cluster.position(&waiting.pod, now);
         let membership = if line.is_gang { waiting.pod.gang.as_ref() } else { None };
         let Some(membership) = membership else {
-            return Some(Self::new(waiting.pod.uid.clone(), position, vec![Member::new(waiting, 0)]));
+            return Some(Self::new(
+                waiting.pod.uid.clone(),
+                position,
+                vec![Member::new(cluster, waiting, 0)],
+            ));
         };
-        let missing = cluster.gangs.get(&membership.key)?.missing();
+        let gang = cluster.gangs.get(&membership.key)?;
+        let missing = gang.missing();
         if missing == 0 || line.len() < missing || queue.turns.contains_key(&membership.key) {
             return None;
         }
-        Some(Self::new(membership.key.clone(), position, gang_members(queue, cluster, line, missing)))
+        let mut workload =
+            Self::new(membership.key.clone(), position, gang_members(queue, cluster, line, missing));
+        let memberships = workload.members.iter().filter_map(|member| member.pod.gang.as_ref());
+        let most_tied = memberships.max_by_key(|tied| (tied.locality.is_some(), tied.shared_labels.len()))?;
+        let tie = if line.takes_wider_domain(now) {
+            Tie::required(cluster, most_tied)
+        } else {
+            Tie::wanted(cluster, most_tied)
+        };
+        workload.set_tie(gang, tie);
+        Some(workload)
     }
 
     fn new(key: Name, position: Position, members: Vec<Member>) -> Self {
-        Self { key, position, members, enough_domains: OnceCell::new() }
+        Self {
+            key,
+            position,
+            members,
+            tie: Tie::default(),
+            lead: 0,
+            slots: 1,
+            enough_domains: OnceCell::new(),
+        }
     }
 
     /// Any of its pods.
@@ -135,8 +195,7 @@ impl Workload {
         let has_room_for = |member: &Member, count: usize| {
             let mut lacking = count;
             for node_info in cluster.node_infos().filter(|node_info| suits(member, node_info)) {
-                let free = |resource: &str| node_info.capacity(resource) - node_info.used().get(resource);
-                lacking = lacking.saturating_sub(places_for(&member.pod, &node_info.node, free));
+                lacking = lacking.saturating_sub(free_places(&member.pod, node_info));
                 if lacking == 0 {
                     return true;
                 }
@@ -147,53 +206,37 @@ impl Workload {
     }
 
     /// Whether there are enough zones, or other domains, for the pods that must each have their own.
-    fn has_enough_domains(&self, cluster: &Cluster) -> bool {
+    pub fn has_enough_domains(&self, cluster: &Cluster) -> bool {
         let has_domains = |(member, count): (&Member, usize)| {
             count == 1 || cluster.places_apart(&member.pod, count) == count
         };
         *self.enough_domains.get_or_init(|| self.shapes().all(has_domains))
     }
 
-    /// Builds a plan by having `place` find each member a node. For each member, the room of the members before it
-    /// counts as kept. The cluster is left as it was.
+    /// Builds a plan by having `place` find each member a node, in a [`Trial`].
     pub fn place_all(
         &self,
         cluster: &mut Cluster,
         start: Start,
         now: Time,
-        mut place: impl FnMut(&Cluster, &Member) -> Option<Pod>,
+        place: impl FnMut(&Cluster, &Member) -> Option<Pod>,
     ) -> Option<Plan> {
         if !self.has_enough_domains(cluster) {
             return None;
         }
-        let old = cluster.plans.remove(&self.key);
-        let empty = Plan::new(self.key.clone(), self.position, start);
-        let begins = empty.begins(now);
-        cluster.plans.insert(empty);
-        let mut is_whole = true;
-        for member in &self.members {
-            let Some(placed) = place(cluster, member) else {
-                is_whole = false;
-                break;
-            };
-            let planned = waiting::planned(cluster, placed, begins);
-            cluster.plans.add_member(&self.key, planned);
-        }
-        let plan = cluster.plans.remove(&self.key);
-        if let Some(old) = old {
-            cluster.plans.insert(old);
-        }
-        if is_whole { plan } else { None }
+        let plan = Trial::new(cluster, self, start, now).place(&self.members, place);
+        if plan.pods().len() == self.members.len() { Some(plan) } else { None }
     }
 }
 
-/// The `count` oldest pods of a gang's line, the hardest to place first.
+/// The `count` oldest pods of a gang's line, the hardest to place first, and then by index.
 fn gang_members(queue: &SchedulingQueue, cluster: &Cluster, line: &Line, count: usize) -> Vec<Member> {
     let mut members: Vec<Member> = Vec::with_capacity(count);
     for waiting in line.uids().take(count).filter_map(|uid| queue.waiting.get(uid)) {
         let member_shape = digest((shape(cluster, &waiting.pod), waiting.pod.limit, &waiting.suitable));
-        members.push(Member::new(waiting, member_shape));
+        members.push(Member::new(cluster, waiting, member_shape));
     }
+    members.sort_by_cached_key(Member::order);
     if members.iter().any(|member| member.shape != members[0].shape) {
         sort_hardest_first(cluster, &mut members);
     }

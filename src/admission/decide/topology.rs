@@ -1,0 +1,79 @@
+//! Refuses a pod whose `gres.dev/topology` or `gres.dev/segment` could never be honoured.
+
+use std::sync::Arc;
+
+use super::gangs;
+use crate::admission::draft::Draft;
+use crate::api::keys;
+use crate::model::cluster::Cluster;
+use crate::model::gpu::gpu_count;
+use crate::model::pod::Pod;
+use crate::model::pod::gang::{Membership, name_by_labels};
+use crate::model::topology::locality::Locality;
+use crate::parse::{At, Invalid};
+use crate::scheduling::topology::constraint::Tie;
+use crate::scheduling::unschedulable::{never_fits, never_fits_domains};
+
+pub fn check(draft: &Draft) -> Result<(), Invalid> {
+    check_fellows(draft)?;
+    let Some(locality) = &draft.user_keys.locality else { return Ok(()) };
+    let key = key_of(locality);
+    let Some(size) = draft.user_keys.gang_size else {
+        return Err(Invalid::new(
+            keys::GANG_SIZE,
+            format!("is needed with {key}, to say which pods stay together"),
+        ));
+    };
+    locality.check_segment(size, "the gang's size").at(keys::SEGMENT)?;
+    // A gang that runs must get its replacements, whatever has become of the nodes since.
+    if draft.cluster.gangs.of(&draft.pod).is_some_and(|gang| gang.is_at_work()) {
+        return Ok(());
+    }
+    draft.cluster.level_of(locality).at(key)?;
+    // Its own affinity may be met by pods outside the gang, so that earns only a warning.
+    let by_keys = |cluster: &Cluster, membership: &Membership| Tie {
+        shared_labels: Box::default(),
+        ..Tie::required(cluster, membership)
+    };
+    match never_fits_domains(draft.cluster, &likely_members(draft, size), by_keys, &|_| true) {
+        // A pod that no node suits gets a warning that says so.
+        Some(refusal) if never_fits(draft.cluster, &draft.pod).is_none() => {
+            let key = if locality.segment.is_some() { keys::SEGMENT } else { keys::TOPOLOGY };
+            Err(Invalid::new(key, format!("the gang could never start: {refusal}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn key_of(locality: &Locality) -> &'static str {
+    if locality.within.is_some() { keys::TOPOLOGY } else { keys::SEGMENT }
+}
+
+/// Refuses a pod whose keys differ from those of its fellows. A pod without GPUs, such as a launcher, may have none.
+fn check_fellows(draft: &Draft) -> Result<(), Invalid> {
+    let is_free = |pod: &Pod| pod.locality().is_none() && gpu_count(&pod.amounts) == 0;
+    let pod = &draft.pod;
+    let differs =
+        |fellow: &&Arc<Pod>| fellow.locality() != pod.locality() && !is_free(fellow) && !is_free(pod);
+    let Some(fellow) = gangs::fellows(draft).find(differs) else { return Ok(()) };
+    let within = |pod: &Pod| pod.locality().and_then(|locality| locality.within.clone());
+    let key = if within(pod) == within(fellow) { keys::SEGMENT } else { keys::TOPOLOGY };
+    let cause = format!(
+        "differs from pod {} of the same gang; only a pod without GPUs may leave it out",
+        fellow.name
+    );
+    Err(Invalid::new(key, cause))
+}
+
+/// The gang's pods as far as they are known. If a user makes them one by one, those to come are taken to be like this
+/// one. Otherwise the first pods of a gang that is too large would be accepted, and wait for ever.
+fn likely_members(draft: &Draft, size: usize) -> Vec<Arc<Pod>> {
+    let object = draft.object();
+    let mut members = gangs::members(draft);
+    if object.controller().is_none() && name_by_labels(object).is_none() && gpu_count(&draft.pod.amounts) > 0
+    {
+        members.resize(size, draft.pod.clone());
+    }
+    members.retain(|member| member.node.is_none());
+    members
+}

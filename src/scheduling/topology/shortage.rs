@@ -1,0 +1,75 @@
+//! Says in words how far the domains are from having room for a gang.
+
+use serde::{Deserialize, Serialize};
+
+use super::chooser::Site;
+use super::constraint::Tie;
+use crate::model::cluster::Cluster;
+use crate::parse::Name;
+use crate::parse::time::{self, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct DomainShortage {
+    level: Name,
+    segment: Option<usize>,
+    pods: usize,
+    /// For how many of the pods there is room, in one domain or in whole segments.
+    places: usize,
+    /// No node has room for two of the pods, so the message counts nodes.
+    counts_nodes: bool,
+    /// The gang's planned start, and the domain that it has then if that is only one.
+    pub start: Option<Time>,
+    pub domain: Option<Name>,
+}
+
+impl DomainShortage {
+    pub fn new<C>(cluster: &Cluster, tie: &Tie, sites: &[Site<C>], pods: usize, places: usize) -> Self {
+        Self {
+            level: tie.level_name(cluster),
+            segment: tie.constraint.segment(),
+            pods,
+            places,
+            counts_nodes: sites.iter().all(|site| site.places <= 1),
+            start: None,
+            domain: None,
+        }
+    }
+
+    /// A phrase such as "3 of the 4 nodes", or "room for 1 of the 2 segments of 4 pods".
+    fn amounts(&self) -> String {
+        let Self { pods, places, .. } = *self;
+        match self.segment {
+            Some(size) => {
+                format!("room for {} of the {} segments of {size} pods", places / size, pods.div_ceil(size))
+            }
+            None if self.counts_nodes => format!("{places} of the {pods} nodes"),
+            None => format!("room for {places} of the {pods} pods"),
+        }
+    }
+
+    /// For a gang that waits for other pods to end.
+    pub fn describe_wait(&self) -> String {
+        let level = &self.level;
+        let amounts = self.amounts();
+        let now = match self.segment {
+            Some(_) => format!("each segment needs one {level}, and there is {amounts}"),
+            None => format!("the freest {level} has {amounts}"),
+        };
+        match (self.start.map(time::show), &self.domain) {
+            (Some(start), Some(domain)) => format!("{now}, and {domain} will have them at {start}"),
+            (Some(start), None) => format!("{now}, and for all at {start}"),
+            (None, _) => now,
+        }
+    }
+
+    /// For a gang that the domains could not take even if they were empty.
+    pub fn describe_excess(&self) -> String {
+        let level = &self.level;
+        let amounts = self.amounts();
+        match self.segment {
+            Some(_) => format!("each segment needs one {level}, and even when empty they have {amounts}"),
+            None => format!("the gang needs one {level}, and even when empty the largest has {amounts}"),
+        }
+    }
+}

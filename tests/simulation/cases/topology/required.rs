@@ -1,0 +1,168 @@
+//! `gres.dev/topology`, `gres.dev/segment` and a gang's affinity to itself.
+
+use gres_operator::api::keys;
+use gres_operator::parse::time::{DAY, HOUR, MINUTE};
+use gres_operator::sandbox::build;
+use gres_operator::simulation::script::{Handover, Step, Work};
+use serde_json::json;
+
+use super::{CLIQUE, fill, for_time, gang, node, preemptible, rack_of, racks, spread, with_racks, within};
+use crate::cases::{assert_has, in_gang, pod, timed};
+use crate::day::with_affinity_to_its_like;
+
+#[test]
+fn a_gang_waits_for_the_first_rack_to_come_free_while_short_pods_backfill_it() {
+    let mut simulation = with_racks(&[4, 4]);
+    fill(&mut simulation, "r0-0 r0-1", for_time("3h"));
+    fill(&mut simulation, "r1-0", for_time("1h"));
+    simulation.at(10, gang(within("train", "rack"), 4));
+    simulation.at(20, Work::new(timed("long", 8, "2h")).times(3));
+    simulation.at(30, Work::new(timed("short", 8, "30m")));
+    let told = simulation.run_until(MINUTE).told("train-0");
+    assert_has(told, "the freest rack has 2 of the 4 nodes, and r1 will have them at 2027-01-04T09:00:01Z");
+    let outcome = simulation.run_until(DAY);
+    assert_eq!((outcome.started("train-0"), racks(outcome, "train", 4)), (Some(HOUR + 1), vec!["r1"; 4]));
+    assert_eq!((outcome.started("short"), outcome.node("short").map(rack_of)), (Some(30), Some("r1")));
+}
+
+#[test]
+fn a_gang_waits_for_a_rack_only_while_that_may_be_worth_it() {
+    // The limit of the pods in the way, when the gang starts, and how it is spread.
+    let cases: [(&str, i64, &[usize]); 3] =
+        [("20m", 20 * MINUTE + 1, &[4]), ("2h", 10, &[2, 2]), ("0", 30 * MINUTE + 10, &[2, 2])];
+    for (limit, start, expected) in cases {
+        let mut simulation = with_racks(&[4, 4]);
+        fill(&mut simulation, "r0-0 r1-0", for_time(limit));
+        simulation.at(10, gang(within("train", " Rack @ 30m"), 4));
+        let outcome = simulation.run_until(DAY);
+        assert_eq!(
+            (outcome.started("train-0"), &spread(outcome, "train", 4)[..]),
+            (Some(start), expected),
+            "{limit}"
+        );
+    }
+}
+
+#[test]
+fn a_gang_does_not_wait_for_a_rack_that_could_never_hold_it() {
+    let mut simulation = with_racks(&[4, 4]);
+    simulation.at(10, gang(within("train", "rack@30m"), 6));
+    assert_eq!(simulation.run_until(HOUR).started("train-0"), Some(10));
+}
+
+#[test]
+fn each_segment_has_one_rack() {
+    let mut simulation = with_racks(&[3, 5, 3, 1]);
+    simulation.at(10, gang(pod("train", 8).key(keys::SEGMENT, "2"), 8));
+    simulation.at(20, gang(pod("next", 8).key(keys::SEGMENT, "2"), 2));
+    let outcome = simulation.run_until(MINUTE);
+    assert_eq!(racks(outcome, "train", 8), ["r0", "r0", "r1", "r1", "r1", "r1", "r2", "r2"]);
+    assert_has(
+        outcome.told("next-0"),
+        "each segment needs one rack, and there is room for 0 of the 1 segments",
+    );
+}
+
+#[test]
+fn a_gang_in_segments_evicts_where_each_segment_costs_least() {
+    let mut simulation = with_racks(&[2, 2, 2]);
+    fill(&mut simulation, "r0-0 r0-1 r1-0 r2-1", preemptible);
+    simulation.at(HOUR, gang(pod("urgent", 8).key(keys::SEGMENT, "2").spec(json!({"priority": 10})), 4));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!(outcome.evicted(), ["on-r1-0", "on-r2-1"]);
+    assert_eq!(racks(outcome, "urgent", 4), ["r1", "r1", "r2", "r2"]);
+}
+
+#[test]
+fn a_gang_with_affinity_to_itself_finds_the_one_free_row() {
+    let mut simulation = with_racks(&[]);
+    for name in ["a-0", "b-0", "c-0", "c-1"] {
+        simulation
+            .at(0, Step::apply(build::gpu_node(name, 8, "A100").label("example.com/row", rack_of(name))));
+    }
+    simulation.at(10, gang(with_affinity_to_its_like(pod("train", 8), "train", "example.com/row"), 2));
+    assert_eq!(racks(simulation.run_until(20), "train", 2), ["c", "c"]);
+}
+
+#[test]
+fn a_replacement_waits_for_its_own_rack_and_is_told_so() {
+    for keys in [(keys::TOPOLOGY, "rack"), (keys::SEGMENT, "2")] {
+        let mut simulation = with_racks(&[3, 2]);
+        fill(&mut simulation, "r0-2", for_time("12m"));
+        fill(&mut simulation, "r1-0", for_time("1m"));
+        simulation.at(10, gang(pod("train", 8).key(keys.0, keys.1), 2));
+        simulation.at(MINUTE, Step::BreakNode("r0-0".into()));
+        simulation.at(7 * MINUTE, Step::ChangeLeader(Handover::Clean));
+        assert_has(simulation.run_until(10 * MINUTE).told("train-0-r1"), "it needs room in rack r0");
+        assert_eq!(simulation.run_until(HOUR).node("train-0-r1"), Some("r0-2"));
+    }
+}
+
+#[test]
+fn a_replacement_joins_its_own_segment_and_not_another() {
+    let mut simulation = with_racks(&[3, 3]);
+    simulation.at(10, gang(pod("train", 8).key(keys::SEGMENT, "2"), 4));
+    for node in ["r0-0", "r1-1"] {
+        simulation.at(MINUTE, Step::BreakNode(node.into()));
+    }
+    let outcome = simulation.run_until(HOUR);
+    assert_eq!([outcome.node("train-0-r1"), outcome.node("train-3-r1")], [Some("r0-2"), Some("r1-2")]);
+}
+
+#[test]
+fn a_segment_whose_rack_has_died_moves_to_a_rack_with_room_for_all_of_it() {
+    let mut simulation = with_racks(&[2, 2, 1, 3]);
+    simulation.at(10, gang(pod("train", 8).key(keys::SEGMENT, "2"), 4));
+    for node in ["r0-0", "r0-1"] {
+        simulation.at(MINUTE, Step::BreakNode(node.into()));
+    }
+    let outcome = simulation.run_until(HOUR);
+    assert_eq!(["train-0-r1", "train-1-r1"].map(|name| outcome.node(name).map(rack_of)), [Some("r3"); 2]);
+    assert!(outcome.evicted().is_empty());
+}
+
+#[test]
+fn a_launcher_without_the_key_may_be_outside_the_rack_and_unlike_workers_may_not() {
+    let mut simulation = with_racks(&[2, 3]);
+    simulation.at(0, Step::apply(build::node("cpu-0")));
+    let pods = [
+        build::pod("lab", "launcher").asks("cpu", 1),
+        pod("small", 4).key(keys::TOPOLOGY, "rack"),
+        within("w1", "rack"),
+        within("w2", "rack"),
+    ];
+    for pod in pods {
+        simulation.at(10, Work::new(in_gang(pod, "g", 4).key(keys::GANG, "g")));
+    }
+    let outcome = simulation.run_until(20);
+    let racks = ["launcher", "small", "w1", "w2"].map(|name| outcome.node(name).map(rack_of));
+    assert_eq!(racks, [Some("cpu"), Some("r1"), Some("r1"), Some("r1")]);
+}
+
+#[test]
+fn a_label_that_blinks_moves_no_plan_and_starts_no_gang() {
+    let mut simulation = with_racks(&[2, 2]);
+    fill(&mut simulation, "r0-0", for_time("1h"));
+    fill(&mut simulation, "r1-0", for_time("2h"));
+    simulation.at(10, gang(within("train", "rack"), 2));
+    for at in [10 * MINUTE, HOUR - 30] {
+        simulation.at(at, Step::apply(node("r0-1").with(json!({"metadata": {"labels": {CLIQUE: null}}}))));
+        simulation.at(at + MINUTE, Step::apply(node("r0-1")));
+    }
+    assert_eq!(simulation.run_until(30 * MINUTE).pods["train-0"].plans.len(), 1);
+    let outcome = simulation.run_until(DAY);
+    assert_eq!((outcome.started("train-0"), racks(outcome, "train", 2)), (Some(HOUR + 30), vec!["r0"; 2]));
+}
+
+#[test]
+fn a_plan_leaves_a_rack_that_a_node_has_left() {
+    let mut simulation = with_racks(&[2, 2]);
+    fill(&mut simulation, "r0-0", for_time("1h"));
+    fill(&mut simulation, "r1-0", for_time("2h"));
+    simulation.at(10, gang(within("train", "rack"), 2));
+    simulation.at(MINUTE, Step::apply(node("r0-1").label(CLIQUE, "elsewhere")));
+    assert_eq!(
+        simulation.run_until(2 * MINUTE).planned("train-0").map(|plan| rack_of(&plan.node)),
+        Some("r1")
+    );
+}

@@ -1,0 +1,123 @@
+//! `topology` and `segment` on reservations, and their repair.
+
+use gres_operator::parse::time::{self, DAY, HOUR, MINUTE};
+use gres_operator::sandbox::build::{self, Object};
+use gres_operator::simulation::Simulation;
+use gres_operator::simulation::script::{Step, Work};
+use serde_json::{Value, json};
+
+use super::{CLIQUE, fill, filler, for_time, gang, node, preemptible, racks, with_racks, within};
+use crate::START;
+
+fn reserve(spec: Value) -> Step {
+    let common = json!({"duration": "1d", "access": {"namespaces": ["lab"]}});
+    Step::apply(Object(build::reservation("r", common)).spec(spec))
+}
+
+/// The reservation's nodes at this second.
+fn nodes_at(simulation: &mut Simulation, second: i64) -> String {
+    simulation.run_until(second);
+    let assignment = &simulation.cache().cluster().reservation("r").unwrap().assignment;
+    let allocations = assignment.iter().flat_map(|assignment| &assignment.allocations);
+    Vec::from_iter(allocations.map(|allocation| allocation.node.as_str())).join(" ")
+}
+
+#[test]
+fn a_reservation_takes_the_fewest_and_tightest_racks() {
+    let cases = [
+        (json!({"nodeCount": 3}), "r2-0 r2-1 r2-2"),
+        (json!({"tres": {"gpu": 20}}), "r2-0 r2-1 r2-2"),
+        (json!({"tres": {"gpu": 8}}), "r0-0"),
+        (json!({"tres": {"gpu": 6}, "nodeCount": 2, "topology": "rack"}), "r3-0 r3-1"),
+        (json!({"tresPerNode": {"gpu": 2}, "nodeCount": 4, "topology": "RACK"}), "r1-0 r1-1 r1-2 r1-3"),
+        (json!({"nodeCount": 9, "segment": 3}), ""),
+        (json!({"nodeCount": 6, "segment": 3}), "r1-0 r1-1 r1-2 r2-0 r2-1 r2-2"),
+        (json!({"tres": {"gpu": 33}, "topology": "rack"}), ""),
+        (json!({"nodes": "r0-0,r1-0", "topology": "rack"}), ""),
+    ];
+    for (spec, expected) in cases {
+        let mut simulation = with_racks(&[1, 4, 3, 2]);
+        simulation.at(10, reserve(spec.clone()));
+        assert_eq!(nodes_at(&mut simulation, 20), expected, "{spec}");
+    }
+}
+
+#[test]
+fn a_rack_is_booked_for_later_and_a_gang_runs_in_it() {
+    let mut simulation = with_racks(&[2, 2]);
+    fill(&mut simulation, "r0-0", for_time("3h"));
+    fill(&mut simulation, "r1-0", for_time("1h"));
+    let start = time::show(START + 2 * HOUR);
+    simulation.at(10, reserve(json!({"nodeCount": 2, "topology": "rack", "startTime": start})));
+    simulation.at(20, gang(within("train", "rack").inside("r"), 2));
+    let outcome = simulation.run_until(DAY);
+    assert_eq!((outcome.started("train-0"), racks(outcome, "train", 2)), (Some(2 * HOUR), vec!["r1"; 2]));
+}
+
+#[test]
+fn a_reservation_that_preempts_clears_the_rack_that_loses_least() {
+    let mut simulation = with_racks(&[2, 2]);
+    fill(&mut simulation, "r0-0 r1-0", preemptible);
+    simulation.at(30 * MINUTE, Work::new(preemptible(filler("r0-1"))));
+    simulation.at(50 * MINUTE, Work::new(preemptible(filler("r1-1"))));
+    simulation.at(HOUR, reserve(json!({"nodeCount": 2, "topology": "rack", "flags": ["Preempt"]})));
+    assert_eq!(simulation.run_until(2 * HOUR).evicted(), ["on-r1-0", "on-r1-1"]);
+}
+
+#[test]
+fn a_reservation_waits_for_a_rack_only_if_it_is_sure_of_one_in_time() {
+    for (limit, at_first, in_the_end) in [("20m", "", "r0-0 r0-1"), ("2h", "r0-1 r1-1", "r0-1 r1-1")] {
+        let mut simulation = with_racks(&[2, 2]);
+        fill(&mut simulation, "r0-0", for_time(limit));
+        fill(&mut simulation, "r1-0", for_time("3h"));
+        simulation.at(10, reserve(json!({"nodeCount": 2, "topology": "rack@30m"})));
+        assert_eq!([nodes_at(&mut simulation, 20), nodes_at(&mut simulation, HOUR)], [at_first, in_the_end]);
+    }
+}
+
+#[test]
+fn a_failed_node_is_replaced_within_its_rack_or_not_at_all() {
+    for spec in [json!({"nodeCount": 2, "topology": "rack"}), json!({"nodeCount": 2, "segment": 2})] {
+        let mut simulation = with_racks(&[3, 1, 4]);
+        simulation.at(10, reserve(spec));
+        simulation.at(MINUTE, Step::BreakNode("r0-0".into()));
+        simulation.at(HOUR, Step::BreakNode("r0-1".into()));
+        simulation.at(2 * HOUR, Step::BreakNode("r0-2".into()));
+        assert_eq!(nodes_at(&mut simulation, 2 * MINUTE), "r0-1 r0-2");
+        assert_eq!(nodes_at(&mut simulation, HOUR + MINUTE), "r0-1 r0-2");
+        assert_eq!(nodes_at(&mut simulation, 3 * HOUR), "r2-0 r2-1", "with nothing left, it moves whole");
+    }
+}
+
+#[test]
+fn without_a_constraint_a_failed_node_is_replaced_nearby_if_it_can_be() {
+    let mut simulation = with_racks(&[1, 3]);
+    simulation.at(10, reserve(json!({"nodeCount": 2})));
+    simulation.at(MINUTE, Step::BreakNode("r1-0".into()));
+    simulation.at(HOUR, Step::BreakNode("r1-1".into()));
+    assert_eq!([2 * MINUTE, 2 * HOUR].map(|at| nodes_at(&mut simulation, at)), ["r1-1 r1-2", "r0-0 r1-2"]);
+}
+
+#[test]
+fn a_label_that_blinks_moves_nothing_and_one_that_changes_for_good_does() {
+    let mut simulation = with_racks(&[4, 5]);
+    simulation.at(10, reserve(json!({"nodeCount": 3, "topology": "rack"})));
+    for name in ["r0-0", "r0-1", "r0-2", "r0-3"] {
+        simulation.at(MINUTE, Step::apply(node(name).with(json!({"metadata": {"labels": {CLIQUE: null}}}))));
+        // A clique may have another name after a reboot.
+        simulation.at(2 * MINUTE, Step::apply(node(name).label(CLIQUE, "renamed")));
+    }
+    simulation.at(HOUR, Step::apply(node("r0-1").label(CLIQUE, "r1")));
+    simulation.at(HOUR + 3 * MINUTE, Work::new(filler("r1-0")));
+    assert_eq!(nodes_at(&mut simulation, HOUR + MINUTE), "r0-0 r0-1 r0-2");
+    assert_eq!(nodes_at(&mut simulation, 2 * HOUR), "r0-0 r0-2 r0-3");
+}
+
+#[test]
+fn an_edit_that_adds_a_node_stays_in_the_rack() {
+    let mut simulation = with_racks(&[4, 4]);
+    fill(&mut simulation, "r1-0 r1-1", for_time("10m"));
+    simulation.at(10, reserve(json!({"nodeCount": 2})));
+    simulation.at(HOUR, reserve(json!({"nodeCount": 3})));
+    assert_eq!([20, 2 * HOUR].map(|at| nodes_at(&mut simulation, at)), ["r1-2 r1-3", "r1-0 r1-2 r1-3"]);
+}
