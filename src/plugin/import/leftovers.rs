@@ -19,7 +19,7 @@ const OF_DAEMONS: &str = "AccountingStor* AcctGather* Auth* Backup* BatchStartTi
     ReturnToService RoutePlugin SallocDefaultCommand SbcastParameters SchedulerAuth SchedulerPort SchedulerRootFilter SchedulerTimeSlice \
     ScronParameters Serializer* Slurmctld* Slurmd* Slurmrestd* SlurmSchedLog* Slurmstepd* SlurmUser Srun* StateSaveLocation Suspend* \
     Switch* Task* TCPTimeout TLS* TmpFS TrackWCKey TreeWidth UnkillableStep* UrlParserType UsePAM WaitTime X11Parameters EnforcePartLimits \
-    Boards Cores CoresPerSocket CpuBind CPUs NodeAddr Port RealMemory Reason Sockets* ThreadsPerCore TmpDisk Parameters Links MultipleFiles \
+    Boards Cores CoresPerSocket CpuBind CPUs NodeAddr Port RealMemory Reason Sockets* ThreadsPerCore TmpDisk Parameters Links LinkSpeed MultipleFiles \
     Description Organization Comment ID WCKeys DefaultWCKey Hidden \
     AllowedDevicesFile AllowedRAMSpace AllowedSwapSpace Cgroup* Constrain* MaxRAMPercent MaxSwapPercent MinRAMSpace";
 
@@ -175,9 +175,19 @@ const REASONS: &[Reason] = &[
         text: "RBAC decides who may see and change what",
     },
     Reason {
-        keys: "Topology*",
-        neutral_values: "topology/none topology/flat topology/default",
-        text: "pods are not placed by the network's topology",
+        keys: "Topology",
+        neutral_values: "",
+        text: "there is one topology, and only topology.conf is read for it",
+    },
+    Reason {
+        keys: "TopologyParam",
+        neutral_values: "routetree routepart",
+        text: "placement by topology has no such settings",
+    },
+    Reason {
+        keys: "BlockSizes",
+        neutral_values: "",
+        text: "it needs BlockName lines and TopologyPlugin=topology/block",
     },
     Reason {
         keys: "Alternate BurstBuffer* Dependency* Federation* VSizeFactor Watts QOS AllowedPartitions Flags",
@@ -216,12 +226,20 @@ fn is_among(patterns: &str, key: &str) -> bool {
 }
 
 pub fn note_all(site: Site, notes: &mut Notes) {
-    let entities = [site.nodes, site.node_sets, site.partitions, site.gres, site.reservations]
-        .into_iter()
-        .flatten()
-        .chain(site.qos.into_values())
-        .chain(site.accounts.into_values())
-        .chain(site.users.into_values());
+    let entities = [
+        site.nodes,
+        site.node_sets,
+        site.partitions,
+        site.gres,
+        site.switches,
+        site.blocks,
+        site.reservations,
+    ]
+    .into_iter()
+    .flatten()
+    .chain(site.qos.into_values())
+    .chain(site.accounts.into_values())
+    .chain(site.users.into_values());
     let all_settings = entities.map(|entity| entity.settings).chain([site.global]);
     // A large site has the same few keys many times over.
     let mut looked_up = HashMap::new();

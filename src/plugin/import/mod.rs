@@ -19,6 +19,7 @@ mod reservations;
 mod setting;
 mod shares;
 mod site;
+mod topology;
 
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -72,6 +73,7 @@ pub fn convert(
     let mut site = read::site(paths, read, &mut out.notes)?;
     let tree = Tree::of(&mut site, &mut out)?;
     let gres = nodes::carry(&mut site, &mut out)?;
+    topology::carry(&mut site, &mut out)?;
     let accounting = Accounting::of(&mut site, gres.names, &mut out.notes)?;
     let mut grants = Grants::of(&mut site, &tree, &mut out.notes);
     let mut partitions = partitions::read(&mut site, &tree, &accounting, &mut out)?;

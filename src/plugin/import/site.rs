@@ -48,6 +48,10 @@ pub struct Site {
     pub partitions: Vec<Entity>,
     /// The lines of gres.conf.
     pub gres: Vec<Entity>,
+    /// The `SwitchName` lines of topology.conf.
+    pub switches: Vec<Entity>,
+    /// The `BlockName` lines of topology.conf, whose order matters.
+    pub blocks: Vec<Entity>,
     /// The names of QOS, accounts and users are in lower case, as sacctmgr stores them.
     pub qos: BTreeMap<Name, Entity>,
     pub accounts: BTreeMap<Name, Entity>,

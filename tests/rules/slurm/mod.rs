@@ -4,3 +4,4 @@ mod import;
 mod preemption;
 mod sbatch;
 mod scontrol;
+mod topology;

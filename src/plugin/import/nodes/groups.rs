@@ -25,7 +25,7 @@ pub fn hostlist_of(nodes: &BTreeSet<Name>) -> String {
     hostlist::compress(nodes.iter().map(Name::as_str))
 }
 
-/// Tells the administrator to put labels on nodes. Each group's key is a label, as `key=value`.
+/// Tells the administrator to put labels on nodes. Each group's key is one or more labels, as `key=value`.
 pub fn note_labels_to_add(labels: &Groups<String>, notes: &mut Notes) {
     for (label, Group { place, nodes }) in labels {
         let unless = if label.starts_with(keys::GPU_TYPE) {

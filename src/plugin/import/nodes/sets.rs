@@ -83,7 +83,7 @@ fn feature_set_name(feature: &str) -> Name {
 }
 
 /// Splits a hostlist at the commas and spaces that are outside brackets.
-fn patterns(hostlist: &str) -> Vec<&str> {
+pub fn patterns(hostlist: &str) -> Vec<&str> {
     let mut patterns = Vec::new();
     let mut start = 0;
     let mut is_in_brackets = false;

@@ -8,6 +8,7 @@ mod reservation;
 mod sacctmgr;
 mod script;
 mod slurm_conf;
+mod topology_yaml;
 
 use std::path::PathBuf;
 
@@ -21,7 +22,10 @@ pub fn site(paths: &[PathBuf], read: &Reader, notes: &mut Notes) -> anyhow::Resu
     let mut site = Site::default();
     let mut defaults = Defaults::default();
     for lines in files::lines(paths, read, notes)? {
-        read_file(&mut site, &mut defaults, &lines, notes)?;
+        match topology_yaml::first_topology(&lines) {
+            Some(line) => topology_yaml::note_unread(line, notes),
+            None => read_file(&mut site, &mut defaults, &lines, notes)?,
+        }
     }
     Ok(site)
 }

@@ -1,4 +1,4 @@
-//! Reads the lines of slurm.conf and gres.conf.
+//! Reads the lines of slurm.conf, gres.conf and topology.conf.
 
 use super::files::Line;
 use super::pairs::{parse_pairs, without_comment};
@@ -52,7 +52,14 @@ pub fn read(
         "partitionname" => site.partitions.push(entity(&first, &defaults.partition, settings)),
         "nodeset" => site.node_sets.push(entity(&first, &Settings::default(), settings)),
         "downnodes" => notes.dropped(&first, "use kubectl cordon"),
-        "switchname" | "blockname" => notes.dropped(&first, "pods are not placed by the network's topology"),
+        "switchname" => site.switches.push(entity(&first, &Settings::default(), settings)),
+        "blockname" => site.blocks.push(entity(&first, &Settings::default(), settings)),
+        "ringname" => notes.dropped(&first, "domains nest, and make no rings"),
+        // This setting is in topology.conf, so it is no sign of a slurm.conf.
+        "blocksizes" => {
+            site.global.set(first);
+            site.global.extend(settings);
+        }
         "frontendname" | "poweraction" => notes.pass_over(&first),
         _ => {
             site.has_slurm_conf = true;
