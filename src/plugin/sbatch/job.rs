@@ -8,10 +8,10 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
 
-use super::nodes;
 use super::options::Options;
 use super::shape::{Shape, bytes};
 use super::variables::{self, Names, literal};
+use super::{nodes, topology};
 use crate::api::keys;
 use crate::model::cluster::Cluster;
 use crate::model::pod::{OptIns, Pod};
@@ -33,7 +33,7 @@ pub struct Request<'a> {
     pub default_name: &'a str,
     pub arguments: &'a [String],
     pub variable: &'a dyn Fn(&str) -> Option<String>,
-    /// It has the policies, the job's namespace, and for a constraint the nodes. A dry run has none.
+    /// It has the policies, the job's namespace, and for a constraint or a topology the nodes. A dry run has none.
     pub cluster: Option<&'a Cluster>,
     pub id: u32,
 }
@@ -121,6 +121,9 @@ pub fn build(request: &Request) -> anyhow::Result<Submission> {
     let gres = Vec::from_iter(shape.gres.iter().map(|(tres, count)| format!("{tres}:{count}"))).join(",");
     annotations[keys::GRES] = json!((!gres.is_empty()).then_some(gres));
     annotations[keys::GANG_SIZE] = json!(is_gang.then(|| shape.nodes.to_string()));
+    let near = topology::keys(options, variable, cluster, shape.nodes, &mut warnings)?;
+    annotations[keys::TOPOLOGY] = json!(near.topology);
+    annotations[keys::SEGMENT] = json!(near.segment.map(|size| size.to_string()));
     annotations[SCRIPT] = script.into();
     let completions = array.as_ref().map_or(shape.nodes, |array| array.count().into());
     let requeues = json!({"rules": [{"action": "Ignore", "onPodConditions": [{"type": "DisruptionTarget", "status": "True"}]}]});

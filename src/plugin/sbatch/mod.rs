@@ -6,6 +6,7 @@ pub mod options;
 pub mod script;
 mod shape;
 mod submit;
+mod topology;
 mod variables;
 
 use std::ffi::OsString;
@@ -92,7 +93,7 @@ pub async fn run(mut target: Target, words: Vec<OsString>) -> anyhow::Result<Exi
     let mut submission = job::build(&request)?;
     let client = if is_offline { None } else { Some(target.connect().await?) };
     if let Some(client) = &client {
-        match rules(client, options.has("constraint")).await {
+        match rules(client, options.has("constraint") || topology::is_asked_for(&options)).await {
             Ok(cluster) => submission = job::build(&Request { cluster: Some(&cluster), ..request })?,
             // Without the view role, names stand as they were given, and the operator says if it does not know one.
             Err(error)

@@ -27,7 +27,7 @@ pub const OPTIONS: &[(Treatment, &str)] = &[
         gpus-per-node=,,GPUS_PER_NODE gpus-per-task=,,GPUS_PER_TASK gres=,,GRES hold,H ignore-pbs,,IGNORE_PBS job-name=,J,JOB_NAME mem=,,MEM_PER_NODE \
         mem-per-cpu=,,MEM_PER_CPU mem-per-gpu=,,MEM_PER_GPU mincpus= no-requeue,,NO_REQUEUE nodelist=,w nodes=,N ntasks=,n \
         ntasks-per-gpu= ntasks-per-node= parsable partition=,p,PARTITION qos=,q,QOS quiet,Q requeue,,REQUEUE reservation=,,RESERVATION \
-        tasks-per-node= test-only time=,t,TIMELIMIT tmp= wait,W,WAIT",
+        segment=,,SEGMENT_SIZE switches=,,REQ_SWITCH tasks-per-node= test-only time=,t,TIMELIMIT tmp= wait,W,WAIT",
     ),
     (OfTheCommand, "as= as-group= context= dry-run? help,h kubeconfig= namespace= overrides= usage wrap="),
     (Ignored("read the output with kubectl logs"), "output=,o,OUTPUT error=,e,ERROR open-mode="),
@@ -37,9 +37,13 @@ pub const OPTIONS: &[(Treatment, &str)] = &[
         "core-spec=,S cores-per-socket= cpu-freq= distribution=,m extra-node-info=,B \
         gpu-bind= gpu-freq= gres-flags= hint= mem-bind= ntasks-per-core= sockets-per-node= thread-spec= threads-per-core= tres-bind=",
     ),
+    (Ignored("the scheduler chooses the nodes"), "contiguous prefer= spread-job use-min-nodes"),
+    (Ignored("two segments may share a domain"), "spread-segments,,SPREAD_SEGMENTS"),
     (
-        Ignored("the scheduler chooses the nodes"),
-        "consolidate-segments contiguous prefer= segment= spread-job spread-segments switches= use-min-nodes",
+        Ignored(
+            "the segments are put as close together as there is room, and do not wait for one wider domain",
+        ),
+        "consolidate-segments,,CONSOLIDATE_SEGMENTS",
     ),
     (Ignored("pods are ordered by their PriorityClass, then by fair share and age"), "nice? priority="),
     (Ignored("a pod gets the time and the CPUs that it asks for"), "overcommit,O oversubscribe,s time-min="),

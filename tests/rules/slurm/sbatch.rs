@@ -268,3 +268,75 @@ fn memory_for_each_cpu_counts_the_cpus_that_the_job_really_gets() {
         assert_eq!(job.pointer(CONTAINER).unwrap()["resources"]["limits"], expected, "{command}");
     }
 }
+
+/// The job's topology and segment with `-` for none, and then the warnings.
+fn locality(cluster: Option<&Cluster>, lines: &str, command: &str) -> (String, String) {
+    let (job, warnings) = submit_to(cluster, &format!("#!/bin/sh\n{lines}\n"), command).unwrap();
+    let annotations = &job["spec"]["template"]["metadata"]["annotations"];
+    let values = [keys::TOPOLOGY, keys::SEGMENT].map(|key| annotations[key].as_str().unwrap_or("-"));
+    (values.join(" "), warnings)
+}
+
+#[test]
+fn switches_and_segments_are_of_the_narrowest_level() {
+    let mut world = World::with_gpus(&[4]);
+    let levels =
+        json!([{"name": "hall", "label": "example.com/hall"}, {"name": "leaf", "label": "example.com/leaf"}]);
+    world.policy("network", json!({"nodes": {"topology": levels}}));
+    for (lines, command, expected, warning) in [
+        ("", "-N8", "- -", ""),
+        ("", "-N8 --switches=1", "leaf@5m -", ""),
+        ("", "-N8 --switches=1@2-00:00:30", "leaf@2d30s -", ""),
+        ("", "-N8 --switches=1@0", "leaf@0s -", ""),
+        ("", "-N8 --switches=1@UNLIMITED", "leaf -", ""),
+        ("", "-N8 --switches=2@60", "leaf@1h 4", "waits for 2 groups of 4 nodes, each in one leaf"),
+        ("", "-N8 --switches=3", "- -", "it is ignored; 3 does not divide the job's 8 nodes"),
+        ("", "-N8 --switches=8", "- -", ""),
+        ("", "--switches=1 --segment=4", "- -", ""),
+        ("", "-N8 --segment=4", "- 4", ""),
+        ("", "-N8 --segment=16", "- 8", ""),
+        ("", "-N8 --segment=0", "- -", ""),
+        ("", "-N8 --segment=4 --switches=2", "- 4", ""),
+        ("", "-N8 --segment=4 --switches=1", "- 4", "--switches: it is ignored"),
+        ("", "-N8 --segment=4 --spread-segments", "- 4", "two segments may share a domain"),
+        ("", "-N8 --segment=4 --consolidate-segments", "- 4", "do not wait for one wider domain"),
+        ("", "-N8 SBATCH_SEGMENT_SIZE=2", "- 2", ""),
+        ("", "-N8 SBATCH_REQ_SWITCH=1 SBATCH_WAIT4SWITCH=10", "leaf@10m -", ""),
+        ("", "-N8 --switches=1@20 SBATCH_WAIT4SWITCH=10", "leaf@20m -", ""),
+        ("#SBATCH --switches=1@20", "-N8 SBATCH_WAIT4SWITCH=10", "leaf@10m -", ""),
+        ("#SBATCH --switches=1@20", "-N8 --switches=", "- -", ""),
+    ] {
+        let (values, warnings) = locality(Some(world.cache.cluster()), lines, command);
+        assert_eq!(values, expected, "{command}");
+        assert!(
+            warnings.contains(warning) && warnings.is_empty() == warning.is_empty(),
+            "{command}: {warnings}"
+        );
+    }
+    for (lines, cause) in [
+        ("#SBATCH -N6 --segment=4", "job.sh:2: --segment: 4 does not divide the job's 6 nodes"),
+        ("#SBATCH --segment=half", "is not a count"),
+        ("#SBATCH --switches=0", "is not a count"),
+        ("#SBATCH --switches=1@soon", "job.sh:2: --switches: \"soon\" is not a duration"),
+    ] {
+        refused(submit(lines, ""), cause);
+    }
+}
+
+#[test]
+fn a_job_is_not_tied_to_a_level_that_may_not_exist() {
+    let world = World::with_gpus(&[4]);
+    let flat = Some(world.cache.cluster());
+    for (cluster, command, expected, warning) in [
+        (flat, "-N4 --switches=1", "- -", "--switches: it is ignored; the cluster has no levels"),
+        (flat, "-N4 --segment=2", "- -", "--segment: it is ignored; the cluster has no levels"),
+        (None, "-N4 --switches=1", "- -", "you need the view role"),
+        (None, "-N4 --switches=1 --dry-run=server", "- -", "you need the view role"),
+        (None, "-N4 --switches=1 --dry-run", "rack@5m -", "the level is taken to be rack"),
+        (None, "-N4 --segment=2", "- 2", ""),
+    ] {
+        let (values, warnings) = locality(cluster, "", command);
+        assert_eq!(values, expected, "{command}");
+        assert!(warnings.contains(warning), "{command}: {warnings}");
+    }
+}
