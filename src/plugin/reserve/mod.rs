@@ -166,6 +166,9 @@ fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time) -> an
     for (tres, _) in reservation.demand.tres().iter() {
         cluster.catalog.check_consumable(tres).map_err(anyhow::Error::msg)?;
     }
+    if let Some(locality) = &reservation.demand.locality {
+        cluster.level_of(locality).map_err(anyhow::Error::msg)?;
+    }
     match booking::book(cluster, reservation, None, now) {
         Ok(assignment) => Ok(assignment.schedule.start.max(now)),
         Err(unmet) if unmet.could_fit_later() => {

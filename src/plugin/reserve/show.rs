@@ -80,6 +80,10 @@ fn lines(object: &GpuReservation) -> Vec<String> {
             ("HoldBefore", own_or_granted(&spec.hold_before, terms.hold_before)),
         ]),
     ];
+    if spec.topology.is_some() || spec.segment.is_some() {
+        let segment = spec.segment.map(|nodes| nodes.to_string());
+        lines.push(line([("Topology", spec.topology.clone()), ("Segment", segment)]));
+    }
     if spec.repeat.is_some() {
         lines.push(line([
             ("TimeZone", spec.time_zone.clone().or(Some("UTC".into()))),

@@ -13,6 +13,7 @@ use super::{COMMENT, Operation, Pair, Words, flags, items};
 use crate::api::GpuReservation;
 use crate::api::reservation::GpuReservationSpec;
 use crate::api::scalar::{Scalar, TresMap};
+use crate::model::topology::locality::Within;
 use crate::parse::time::{self, NEVER, Time};
 use crate::parse::{At, Invalid, Parsed, duration, hostlist, quoted, slurm_time, tres};
 
@@ -86,6 +87,8 @@ impl Words {
             "TRESPerNode" => self.set_tres_per_node(spec, value)?,
             "CoreCnt" => self.set_core_count(spec, value)?,
             "NodeCnt" => spec.node_count = text.as_deref().map(parse_count).transpose()?,
+            "Topology" => spec.topology = text.as_deref().map(parse_topology).transpose()?,
+            "Segment" => spec.segment = text.as_deref().map(parse_count).transpose()?,
             "Features" => spec.features = items(&value.replace('&', ",")),
             "PartitionName" => spec.partition = text.map(|name| name.to_lowercase()),
             "MaxStartDelay" => spec.max_start_delay = optional_duration(value)?,
@@ -161,6 +164,12 @@ fn optional_duration(text: &str) -> Parsed<Option<Scalar>> {
     }
     let seconds = duration::parse(text)?;
     Ok(Some(Scalar::Text(duration::show(seconds))))
+}
+
+/// Checks a value such as `Rack@30m`, and puts it in lower case.
+fn parse_topology(text: &str) -> Parsed<String> {
+    Within::parse(text)?;
+    Ok(text.to_ascii_lowercase())
 }
 
 /// As in Slurm, the suffix `k` multiplies by 1024.

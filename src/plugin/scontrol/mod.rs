@@ -33,7 +33,8 @@ const SLURM_KEYS: &[&str] = &[
     "Comment",
 ];
 /// An abbreviation stands for one of these keys only if it fits none of [`SLURM_KEYS`].
-const EXTRA_KEYS: &[&str] = &["Skip", "HoldBefore", "Overrun", "TimeZone", "Days", "RepeatUntil"];
+const EXTRA_KEYS: &[&str] =
+    &["Skip", "HoldBefore", "Overrun", "TimeZone", "Days", "RepeatUntil", "Topology", "Segment"];
 /// Each alias, and the key that it stands for.
 const ALIASES: [(&str, &str); 5] = [
     ("Name", "ReservationName"),

@@ -49,6 +49,29 @@ fn an_update_adds_and_removes() {
 }
 
 #[test]
+fn topology_and_segment_are_set_kept_and_cleared() {
+    let base = "duration=60 users=a nodecnt=8 Topology=Rack@30m seg=4";
+    for (update, expected) in [
+        ("Duration+=30", json!(["rack@30m", 4])),
+        ("topo=block Segment=2", json!(["block", 2])),
+        ("Topology=", json!([null, 4])),
+        ("Segment=", json!(["rack@30m", null])),
+    ] {
+        let spec = spec(&[base, update]).unwrap();
+        assert_eq!(json!([spec["topology"], spec["segment"]]), expected, "{update}");
+    }
+    for (update, cause) in [
+        ("Topology=rack@soon", "Topology: \"soon\" is not a duration"),
+        ("Topology=a/b", "Topology: \"a/b\" is not the name of a level"),
+        ("Topology+=rack", "Topology: takes only ="),
+        ("Segment=0", "Segment: \"0\" is not a count above 0"),
+        ("Segment=3", "does not divide the nodeCount of 8"),
+    ] {
+        refused(spec(&[base, update]), cause);
+    }
+}
+
+#[test]
 fn a_mistake_is_named() {
     for (words, cause) in [
         ("Durtaion=5", "did you mean Duration?"),
