@@ -4,6 +4,7 @@ mod budget;
 mod cli;
 mod connection;
 mod doctor;
+mod domains;
 mod explain;
 pub mod import;
 mod info;
@@ -98,9 +99,12 @@ async fn run_command(Args { command, output, target }: Args, text: &mut String) 
         }
         Command::When { words } => reserve::when(&target, &words, output).await?,
         Command::Explain { pod } => explain::run(&target, &pod, output).await?,
-        Command::Info => output::tables(&info::run(&target).await?, output)?,
+        Command::Info { by: None } => output::tables(&info::run(&target).await?, output)?,
+        Command::Info { by: Some(level) } => {
+            output::tables(&[info::by_domain::run(&target, &level).await?], output)?
+        }
         Command::Queue => output::tables(&[queue::run(&target, output).await?], output)?,
-        Command::Timeline { by, span } => timeline::run(&target, by, span, output).await?,
+        Command::Timeline { by, span } => timeline::run(&target, by.as_deref(), span, output).await?,
         Command::Report(args) => output::tables(&report::run(&target, args, output).await?, output)?,
         Command::Budget => output::tables(&budget::run(&target, output).await?, output)?,
         Command::Quota => output::tables(&quota::run(&target, output).await?, output)?,

@@ -7,6 +7,7 @@ use gres_operator::parse::time;
 use gres_operator::sandbox::build::{self, gpu_node};
 use gres_operator::sandbox::query::eventually;
 use serde_json::{Value, json};
+use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::harness::*;
 
@@ -205,6 +206,7 @@ async fn it_completes_words_finds_a_named_cluster_and_skips_the_next_occurrence(
         String::from_utf8(command.arg0("kubectl_complete-gres").args(words).output().unwrap().stdout).unwrap()
     };
     assert_eq!(complete(&["ex"]), "explain\n:4\n");
+    assert_eq!(complete(&["timeline", "--by", "r"]), "rack\n:4\n");
     assert_eq!(complete(&["create", "reservation", "dur"]), "Duration=\n:6\n");
 
     let cluster = Cluster::with_gpus(&[4]).await;
@@ -244,4 +246,91 @@ async fn a_past_period_is_reported_with_no_budget_and_a_closed_pipe_is_no_error(
     let mut report = tokio::process::Command::new(env!("CARGO_BIN_EXE_kubectl-gres"));
     report.env_clear().env("KUBECONFIG", cluster.kubeconfig()).arg("report").stdout(writer);
     assert!(report.status().await.unwrap().success());
+}
+
+/// A node with 4 A100s, in a domain such as `b1/r2`.
+fn node_in(name: &str, path: &str) -> build::Object {
+    let (block, rack) = path.split_once('/').unwrap();
+    gpu_node(name, 4, "A100")
+        .label("network.topology.nvidia.com/spine", block)
+        .label("network.topology.nvidia.com/leaf", rack)
+}
+
+#[tokio::test]
+async fn views_go_by_domain_and_the_doctor_names_the_levels() {
+    let racked = [("n1", "b1/r2"), ("n2", "b1/r2"), ("n3", "b1/r10"), ("n4", "b2/r2"), ("n5", "b2/r2")];
+    let others = [gpu_node("stray", 2, "T4"), build::node("cpu")];
+    let cluster =
+        Cluster::start(racked.map(|(name, path)| node_in(name, path)).into_iter().chain(others)).await;
+    let on_n1 = json!({"nodeSelector": {"kubernetes.io/hostname": "n1"}});
+    cluster.start_pod(build::pod("other", "p").gpus(1).spec(on_n1)).await;
+    cluster.book("class", json!({"duration": "245m", "nodes": "n4", "tres": {"gpu": 2}})).await;
+    cluster.shows("gres info --by=rack -o csv", "b1/r2,A100,1,2,0,8,1,").await;
+    let commands = [
+        "info --by Rack",
+        "info --by block -o wide",
+        "info --by rack -o csv",
+        "info --by row",
+        "timeline --for=8h --by RACK",
+        "timeline --by row",
+    ];
+    compare("domains.txt", &transcript(&cluster, &commands).await);
+    let info: Value = serde_json::from_str(&cluster.run("gres info --by rack -o json").await).unwrap();
+    assert_eq!(info["domains"][3]["domain"], Value::Null);
+    let timeline: Value =
+        serde_json::from_str(&cluster.run("gres timeline --by block -o json").await).unwrap();
+    assert_eq!(timeline["lanes"][1]["name"], "b2");
+    assert_eq!(timeline["lanes"][1]["bars"][0]["reservation"], "class");
+    let page = cluster.run("gres timeline --by rack -o html").await;
+    for part in ["<h2>By rack</h2>", "<b>b2/r2</b>", "<b>(no rack)</b>"] {
+        mentions(&page, part);
+    }
+
+    let findings = cluster.run("gres doctor").await;
+    mentions(
+        &findings,
+        "from well-known labels: block has 2 domains (network.topology.nvidia.com/spine); rack has 3",
+    );
+    mentions(&findings, "these GPU nodes are in no rack, and take nothing that requires one: stray\n");
+    let levels = json!([{"name": "row", "label": "example.com/row"}]);
+    cluster.add(build::policy("network", json!({"nodes": {"topology": levels}}))).await;
+    let findings = cluster.run("gres doctor -o csv").await;
+    mentions(&findings, "Topology,ok,from GresPolicy network: row has 0 domains (example.com/row)\n");
+    mentions(&findings, "Topology,warning,\"no node has the label example.com/row");
+}
+
+/// Sends the calendar's form to a plugin of its own, and returns the answer.
+async fn submit_in_calendar(cluster: &Cluster, form: Value) -> Value {
+    let mut plugin = cluster.kubectl_command(&["gres", "ui", "--no-open", "-n", "lab"]).spawn().unwrap();
+    let address = BufReader::new(plugin.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    let ["http:", "", host, secret, ""] = Vec::from_iter(address.split('/'))[..] else { panic!("{address}") };
+    let client =
+        kube::Client::try_from(kube::Config::new(format!("http://{host}").parse().unwrap())).unwrap();
+    let request = http::Request::post(format!("/{secret}/submit")).header("host", host);
+    let request = request.header("content-type", "application/json").body(form.to_string().into_bytes());
+    client.request(request.unwrap()).await.unwrap()
+}
+
+#[tokio::test]
+async fn a_bookings_topology_is_shown_and_outlasts_changes() {
+    let cluster = Cluster::start(["n1", "n2"].map(|name| node_in(name, "b1/r1"))).await;
+    let bookings = json!({"maxDuration": "1d"});
+    cluster.add(build::policy("labs", json!({"pods": {"namespaces": ["lab"], "bookings": bookings}}))).await;
+    cluster.shows("get grespolicies -o jsonpath={..conditions[0].status}", "True").await;
+    let ask = "TRESPerNode=gpu=4 NodeCnt=2 Duration=1h Segment=2";
+    assert_eq!(cluster.run(&format!("gres when {ask} Topology=rack")).await, "StartTime=now\n");
+    let of_unknown_level = format!("gres when {ask} Topology=row");
+    mentions(
+        &cluster.fails(&Vec::from_iter(of_unknown_level.split(' ')), "").await,
+        "the levels are: block, rack",
+    );
+
+    cluster.run(&format!("gres book paper {ask} Topology=Rack@30m -n lab")).await;
+    cluster.run("gres update booking paper Duration+=30 -n lab").await;
+    let answer =
+        submit_in_calendar(&cluster, json!({"key": "lab/paper", "duration": "2h", "zone": "UTC"})).await;
+    assert_eq!(answer["fits"], true, "{answer}");
+    let shown = cluster.run("gres show booking paper -n lab").await;
+    mentions(&shown, "Duration=02:00:00");
+    mentions(&shown, "Topology=rack@30m Segment=2\n");
 }

@@ -1,6 +1,7 @@
 //! A Slurm site's files and its users' scripts, through real kubectl.
 
 use gres_operator::api::keys;
+use gres_operator::parse::hostlist;
 use gres_operator::sandbox::build::{self, gpu_node};
 use gres_operator::sandbox::query::{annotation, is_running, node_of};
 use k8s_openapi::api::core::v1::Pod;
@@ -223,4 +224,27 @@ async fn our_eviction_requeues_a_job_and_its_own_failure_does_not() {
         Vec::from_iter(pods.iter().map(|pod| variable(pod, "SLURM_ARRAY_TASK_ID"))),
         ["1", "5", "9", "20"]
     );
+}
+
+#[tokio::test]
+async fn an_imported_topology_gives_the_racks_that_switches_asks_for() {
+    let cluster = Cluster::start((1..=5).map(|number| gpu_node(&format!("gpu{number}"), 4, "A100"))).await;
+    let submit =
+        ["gres", "sbatch", "--container-image=i", "-Alab", "-N2", "-G2", "--switches=1@60", "--wrap=true"];
+    let on_flat_network = cluster.kubectl(&submit, "").await.unwrap();
+    assert!(on_flat_network.success, "{}", on_flat_network.stderr);
+    mentions(&on_flat_network.stderr, "--switches: it is ignored; the cluster has no levels");
+
+    let imported =
+        cluster.kubectl(&["gres", "import", &format!("{FIXTURES}/topology.conf")], "").await.unwrap();
+    cluster.apply(&imported.stdout).await.unwrap();
+    for (_, command) in imported.stderr.lines().filter_map(|note| note.split_once("show hostnames '")) {
+        let (nodes, labels) = command.split_once("') ").unwrap();
+        cluster.run(&format!("label node {} {labels}", hostlist::expand(nodes).unwrap().join(" "))).await;
+    }
+    mentions(&cluster.run("gres info --by rack").await, "core/spine/Leaf_2");
+    cluster.shows("get grespolicies -o jsonpath={..conditions[0].status}", "True").await;
+    let job = sbatch(&cluster, &submit[3..], "").await;
+    let topology = r"jsonpath={.spec.template.metadata.annotations.gres\.dev/topology}";
+    assert_eq!(cluster.run(&format!("get job {job} -n lab -o {topology}")).await, "rack@1h");
 }

@@ -5,6 +5,7 @@
 use clap::{Arg, Command, CommandFactory};
 
 use super::Args;
+use crate::model::topology::levels::Levels;
 use crate::plugin::sbatch::options::{self, Treatment};
 use crate::plugin::scontrol;
 
@@ -51,6 +52,12 @@ fn candidates(command: &Command, previous: Option<&str>, typed: &str) -> Vec<Str
     if name == "sbatch" {
         return sbatch_options();
     }
+    if previous == Some("--by") && name == "info" {
+        return usual_levels();
+    }
+    if previous == Some("--by") && name == "timeline" {
+        return [vec!["node".into(), "type".into()], usual_levels()].concat();
+    }
     if let Some(flag) = previous.and_then(|word| flag_with_value(command, word)) {
         return possible_values(flag).collect();
     }
@@ -65,6 +72,11 @@ fn candidates(command: &Command, previous: Option<&str>, typed: &str) -> Vec<Str
     }
     let subcommands = command.get_subcommands().map(|subcommand| subcommand.get_name().to_owned());
     subcommands.chain(command.get_positionals().flat_map(possible_values)).collect()
+}
+
+/// Completion asks no cluster, so it cannot know a policy's levels.
+fn usual_levels() -> Vec<String> {
+    Levels::default().all().iter().map(|level| level.name.to_string()).collect()
 }
 
 fn sbatch_options() -> Vec<String> {

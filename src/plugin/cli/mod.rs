@@ -9,7 +9,7 @@ use clap::{Parser, ValueEnum};
 
 use super::connection::Target;
 use super::output::Format;
-use super::{report, reserve, timeline, ui};
+use super::{report, reserve, ui};
 use crate::parse::duration;
 use crate::parse::time::Seconds;
 
@@ -76,8 +76,12 @@ pub enum Command {
         pod: String,
     },
     /// GPUs by partition and type, and tiers, like sinfo
-    #[command(after_help = "Example:\n  kubectl gres info -o wide")]
-    Info,
+    #[command(after_help = "Examples:\n  kubectl gres info -o wide\n  kubectl gres info --by rack")]
+    Info {
+        /// Show GPUs and whole free nodes by the domains of a level of the network, such as rack
+        #[arg(long, value_name = "LEVEL")]
+        by: Option<String>,
+    },
     /// Pods with their TRES, time left and reason, like squeue
     #[command(after_help = "Example:\n  kubectl gres queue -A")]
     Queue,
@@ -86,9 +90,9 @@ pub enum Command {
         after_help = "Examples:\n  kubectl gres timeline --by node --for 7d\n  kubectl gres timeline -o html > timeline.html"
     )]
     Timeline {
-        /// The default is by node for up to 20 GPU nodes
-        #[arg(long, value_enum, ignore_case = true)]
-        by: Option<timeline::By>,
+        /// node, type, or a level of the network such as rack. The default is node for up to 20 GPU nodes
+        #[arg(long, value_name = "node|type|LEVEL")]
+        by: Option<String>,
         /// How far to look ahead, up to a year
         #[arg(long = "for", value_parser = duration::parse, default_value = "24h", value_name = "DURATION")]
         span: Seconds,
@@ -109,7 +113,7 @@ pub enum Command {
         after_help = "Example:\n  kubectl gres import slurm.conf gres.conf cluster.cfg qos.txt reservations.txt > site.yaml"
     )]
     Import {
-        /// slurm.conf, gres.conf, a script of sacctmgr commands, or the output of sacctmgr dump, sacctmgr -P show qos or scontrol show reservation
+        /// slurm.conf, gres.conf, topology.conf, a script of sacctmgr commands, or the output of sacctmgr dump, sacctmgr -P show qos or scontrol show reservation
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
     },

@@ -1,5 +1,5 @@
-//! Works out what a timeline shows. A *lane* stands for the GPUs of one type, on one node or in the whole cluster. Its
-//! *bars* are what takes up those GPUs.
+//! Works out what a timeline shows. A *lane* stands for the GPUs of one type, on one node, in one domain or in the
+//! whole cluster. Its *bars* are what takes up those GPUs.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,11 +16,16 @@ use crate::model::resource_list::ResourceList;
 use crate::parse::time::{NEVER, Time};
 use crate::parse::{Name, hostlist};
 use crate::plugin::connection::snapshot::Snapshot;
+use crate::plugin::domains::{GpusOfDomain, in_reading_order};
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum By {
     Node,
     Type,
+    /// The domains of the level at this depth.
+    Domain {
+        depth: usize,
+    },
 }
 
 /// Pods that end together, one occurrence of a reservation, a planned start, or a node that is down.
@@ -96,7 +101,7 @@ impl Lane {
         }
     }
 
-    /// Adds a node's lane to the lane of its GPU type.
+    /// Adds a node's lane to the lane of its GPU type or its domain.
     fn add_lane(&mut self, of_node: &Self) {
         self.gpu_type = of_node.gpu_type.clone();
         self.gpus = self.gpus.saturating_add(of_node.gpus);
@@ -125,7 +130,7 @@ impl Lane {
 }
 
 pub(super) struct NamedLane {
-    /// A GPU type, or a hostlist.
+    /// A GPU type, a domain's path, or a hostlist.
     pub name: String,
     pub lane: Lane,
 }
@@ -138,27 +143,45 @@ pub struct Timeline {
     by_type: Vec<NamedLane>,
     /// Nodes that look the same share a lane.
     by_node: Vec<NamedLane>,
+    /// The name of the level whose domains have lanes. It is empty if none have.
+    pub(super) level: Name,
+    by_domain: Vec<NamedLane>,
 }
 
 impl Timeline {
     pub fn of(snapshot: &Snapshot, axis: Axis) -> Self {
+        Self::with_domains(snapshot, axis, None)
+    }
+
+    /// With a `depth`, the domains of that level get lanes too.
+    pub(super) fn with_domains(snapshot: &Snapshot, axis: Axis, depth: Option<usize>) -> Self {
         let cluster = &snapshot.cluster;
+        let mut lanes_by_domain = BTreeMap::<GpusOfDomain, Lane>::new();
         let mut nodes_by_lane = BTreeMap::<Lane, Vec<&str>>::new();
         let mut lanes_by_type = BTreeMap::<&str, Lane>::new();
         for node_info in cluster.node_infos() {
             for gpu in &node_info.node.gpus {
                 let lane = Lane::of_node(snapshot, node_info, gpu, &axis);
                 lanes_by_type.entry(gpu.label()).or_default().add_lane(&lane);
+                if let Some(depth) = depth {
+                    lanes_by_domain
+                        .entry(GpusOfDomain::new(node_info, depth, gpu))
+                        .or_default()
+                        .add_lane(&lane);
+                }
                 nodes_by_lane.entry(lane).or_default().push(&node_info.node.name);
             }
         }
         let by_type = lanes_by_type.into_iter().map(|(name, lane)| NamedLane { name: name.into(), lane });
+        let level = depth.map(|depth| cluster.levels().all()[depth].name.clone()).unwrap_or_default();
         Self {
             now: snapshot.now,
             axis,
             node_count: cluster.node_infos().filter(|node_info| !node_info.node.gpus.is_empty()).count(),
             by_type: by_type.collect(),
             by_node: named_by_hostlist(nodes_by_lane),
+            by_domain: named_by_path(lanes_by_domain, &level),
+            level,
         }
     }
 
@@ -166,12 +189,22 @@ impl Timeline {
         match by {
             By::Node => &self.by_node,
             By::Type => &self.by_type,
+            By::Domain { .. } => &self.by_domain,
         }
     }
 
     pub fn gpu_types(&self) -> impl Iterator<Item = &str> {
         self.by_type.iter().map(|named| named.name.as_str())
     }
+}
+
+fn named_by_path(lanes_by_domain: BTreeMap<GpusOfDomain, Lane>, level: &str) -> Vec<NamedLane> {
+    let mut lanes = Vec::new();
+    for (gpus, lane) in in_reading_order(lanes_by_domain) {
+        let name = gpus.path().map_or_else(|| format!("(no {level})"), String::from);
+        lanes.push(NamedLane { name, lane });
+    }
+    lanes
 }
 
 /// The lanes in the order of their first nodes, in which `gpu9` comes before `gpu10`.

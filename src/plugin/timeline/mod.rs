@@ -1,4 +1,4 @@
-//! `timeline`: the pods and reservations that take up each node's or each type's GPUs, from now on.
+//! `timeline`: the pods and reservations that take up the GPUs of each node, domain or type, from now on.
 
 mod axis;
 mod blocks;
@@ -7,6 +7,7 @@ pub(crate) mod page;
 mod steps;
 mod text;
 
+use anyhow::Context;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
@@ -15,26 +16,43 @@ use self::lanes::NamedLane;
 pub use self::lanes::{By, Timeline};
 use super::connection::Target;
 use super::connection::snapshot::snapshot;
+use super::domains;
 use super::output::{self, Format};
+use crate::model::cluster::Cluster;
 use crate::parse::time::{self, DAY, MINUTE, Seconds};
 
 /// With more GPU nodes than this, the default is a lane for each GPU type.
 const MAX_NODES_SHOWN_BY_DEFAULT: usize = 20;
 
-pub async fn run(target: &Target, by: Option<By>, span: Seconds, format: Format) -> anyhow::Result<String> {
+pub async fn run(target: &Target, by: Option<&str>, span: Seconds, format: Format) -> anyhow::Result<String> {
     anyhow::ensure!((MINUTE..=366 * DAY).contains(&span), "--for must be from a minute to a year");
     let snapshot = snapshot(&target.connect().await?).await?;
     let axis = Axis { from: snapshot.now, until: snapshot.now + span, zone: TimeZone::system() };
-    let timeline = Timeline::of(&snapshot, axis);
+    let by = by.map(|word| parse_by(&snapshot.cluster, word)).transpose()?;
+    let timeline = match by {
+        Some(By::Domain { depth }) => Timeline::with_domains(&snapshot, axis, Some(depth)),
+        _ => Timeline::of(&snapshot, axis),
+    };
     let default_by = if timeline.node_count <= MAX_NODES_SHOWN_BY_DEFAULT { By::Node } else { By::Type };
-    let lanes = timeline.lanes(by.unwrap_or(default_by));
+    let shown = by.unwrap_or(default_by);
     match format {
         Format::Html => Ok(page::render(&timeline, by).into()),
-        Format::Text | Format::Wide => Ok(text::render(&timeline, lanes)),
+        Format::Text | Format::Wide => Ok(text::render(&timeline, shown)),
         _ => {
-            let lanes: Vec<_> = lanes.iter().map(lane_as_json).collect();
+            let lanes: Vec<_> = timeline.lanes(shown).iter().map(lane_as_json).collect();
             output::document(&json!({"lanes": lanes}), format, String::new)
         }
+    }
+}
+
+/// Any word but `node` and `type` names a level.
+fn parse_by(cluster: &Cluster, word: &str) -> anyhow::Result<By> {
+    match word.trim().to_ascii_lowercase().as_str() {
+        "node" => Ok(By::Node),
+        "type" => Ok(By::Type),
+        _ => Ok(By::Domain {
+            depth: domains::depth_of(cluster, word).context("--by is node, type or a level")?,
+        }),
     }
 }
 

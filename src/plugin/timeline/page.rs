@@ -23,10 +23,11 @@ const LEGEND: [(&str, &str); 6] = [
     ("vacant", "Free"),
 ];
 
-/// The whole page. If `by` is `None`, it has a section for each view.
+/// The whole page. If `by` is `None`, it has a section by type and one by node.
 pub(super) fn render(timeline: &Timeline, by: Option<By>) -> Markup {
     let axis = &timeline.axis;
     let own = HashSet::new();
+    let sections = by.map_or(vec![By::Type, By::Node], |by| vec![by]);
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -40,10 +41,16 @@ pub(super) fn render(timeline: &Timeline, by: Option<By>) -> Markup {
                 (in_zone(axis.from, &axis.zone, "%a %d %b %Y, %H:%M %Z"))
             }
             (legend(&LEGEND))
-            @for (section, title) in [(By::Type, "By GPU type"), (By::Node, "By node")] {
-                @if by.is_none_or(|by| by == section) { (lanes(timeline, section, title, &own)) }
-            }
+            @for section in sections { (lanes(timeline, section, &title_of(timeline, section), &own)) }
         }
+    }
+}
+
+fn title_of(timeline: &Timeline, section: By) -> String {
+    match section {
+        By::Type => "By GPU type".into(),
+        By::Node => "By node".into(),
+        By::Domain { .. } => format!("By {}", timeline.level),
     }
 }
 
@@ -84,11 +91,16 @@ fn horizontal_style(axis: &Axis, from: Time, until: Time) -> String {
     format!("left:{left:.2}%;width:{width:.2}%")
 }
 
-/// The ticks, and a lane for each type or each group of nodes. The reservations in `own` stand out.
+/// The ticks, and a lane for each type, each domain or each group of nodes. The reservations in `own` stand out.
 pub fn lanes(timeline: &Timeline, by: By, title: &str, own: &HashSet<Name>) -> Markup {
     let columns = columns(&timeline.axis);
+    let class = match by {
+        By::Type => "types",
+        By::Node => "nodes",
+        By::Domain { .. } => "domains",
+    };
     html! {
-        section class=(if by == By::Type { "types" } else { "nodes" }) {
+        section class=(class) {
             header {
                 h2 { (title) }
                 .ticks {
@@ -104,7 +116,7 @@ pub fn lanes(timeline: &Timeline, by: By, title: &str, own: &HashSet<Name>) -> M
                         small { (lane.gpus) @if by == By::Type { " GPUs" } @else { " × " (lane.gpu_type) } }
                     }
                     (track(timeline, lane, &columns, own))
-                    @if by == By::Type { (free_gpus(timeline, lane, &columns)) }
+                    @if by != By::Node { (free_gpus(timeline, lane, &columns)) }
                 }
             }
         }

@@ -17,11 +17,15 @@ const OPTIONAL_ROWS: [(&str, Kind); 4] = [
     ("down", Kind::Down),
 ];
 
-pub(super) fn render(timeline: &Timeline, lanes: &[NamedLane]) -> String {
+pub(super) fn render(timeline: &Timeline, by: By) -> String {
     let axis = &timeline.axis;
-    let width = lanes.iter().map(|named| named.name.len()).max().unwrap_or(0).min(32);
+    let lanes = timeline.lanes(by);
+    let names: Vec<_> = lanes.iter().map(|named| name_of(timeline, by, named)).collect();
+    let longest = names.iter().map(String::len).max().unwrap_or(0);
+    // One long hostlist should not push all lanes aside, whereas the paths of domains are all of about one length.
+    let width = if matches!(by, By::Domain { .. }) { longest } else { longest.min(32) };
     let mut text = format!("{:width$}  GPUS {:12}{}\n", "", "", tick_labels(axis));
-    for NamedLane { name, lane } in lanes {
+    for (NamedLane { lane, .. }, name) in lanes.iter().zip(&names) {
         let running = sparkline(axis, lane, Kind::Running);
         text += &format!("{:width$} {:5} {:12}{running}\n", printable(name), lane.gpus, "running");
         for (title, kind) in OPTIONAL_ROWS {
@@ -36,6 +40,12 @@ pub(super) fn render(timeline: &Timeline, lanes: &[NamedLane]) -> String {
         text += &reservations.text(Format::Wide);
     }
     text
+}
+
+/// A domain has a lane for each of its GPU types, so its name has the type too if the cluster has several.
+fn name_of(timeline: &Timeline, by: By, NamedLane { name, lane }: &NamedLane) -> String {
+    let needs_type = matches!(by, By::Domain { .. }) && timeline.gpu_types().count() > 1;
+    if needs_type { format!("{name} {}", lane.gpu_type) } else { name.clone() }
 }
 
 fn tick_labels(axis: &Axis) -> String {

@@ -1,5 +1,7 @@
 //! `doctor`: checks each part of an install. A check returns a detail to show, or why it failed.
 
+mod topology;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, anyhow, bail, ensure};
@@ -46,6 +48,7 @@ pub async fn run(target: &Target) -> anyhow::Result<Findings> {
         ("GPUs", required(&cluster).and_then(gpus)),
         ("DRA", required(&cluster).and_then(dra)),
         ("Quotas", quotas(client).await),
+        ("Topology", required(&cluster).map(topology::summary)),
     ];
     let mut rows = Vec::new();
     let mut failures = 0;
@@ -57,6 +60,9 @@ pub async fn run(target: &Target) -> anyhow::Result<Findings> {
                 failures += 1;
             }
         }
+    }
+    for warning in cluster.iter().flat_map(topology::warnings) {
+        rows.push(json!(["Topology", "warning", warning]));
     }
     let table = Table { name: "checks", columns: vec!["check", "result", "detail"], rows };
     Ok(Findings { table, failures })

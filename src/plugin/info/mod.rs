@@ -1,54 +1,22 @@
 //! `info`: GPUs by partition and type, and tiers.
 
+pub(crate) mod by_domain;
+mod group;
+
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
+use self::group::Group;
 use super::connection::Target;
 use super::connection::snapshot::{Snapshot, snapshot};
 use super::output::Table;
 use crate::model::cluster::Cluster;
-use crate::model::node::{Health, Node};
+use crate::model::node::Node;
 use crate::model::node_info::NodeInfo;
-use crate::parse::{Name, hostlist};
+use crate::parse::Name;
 use crate::status::occupancy::{self, Gpus};
 use crate::status::tiered::tiered_status;
-
-/// The nodes of one partition that have one type of GPU.
-#[derive(Default)]
-struct Group<'a> {
-    nodes: Vec<&'a str>,
-    nodes_down: usize,
-    gpus: Gpus,
-}
-
-impl<'a> Group<'a> {
-    fn add(&mut self, node: &'a Node, gpus: Gpus) {
-        self.nodes.push(&node.name);
-        if node.health != Health::Up {
-            self.nodes_down += 1;
-        }
-        self.gpus.add(gpus);
-    }
-
-    fn into_row(self, partition: Option<&Name>, gpu_type: Option<&str>) -> Value {
-        let Gpus { total, used, reserved, idle, maintenance, unavailable, free } = self.gpus;
-        json!([
-            partition,
-            gpu_type,
-            self.nodes.len(),
-            self.nodes_down,
-            total,
-            used,
-            idle,
-            maintenance,
-            unavailable,
-            free,
-            reserved,
-            hostlist::compress(self.nodes)
-        ])
-    }
-}
 
 pub async fn run(target: &Target) -> anyhow::Result<[Table; 2]> {
     let snapshot = snapshot(&target.connect().await?).await?;
@@ -65,21 +33,10 @@ fn nodes_table(snapshot: &Snapshot) -> Table {
             }
         }
     }
-    let columns = vec![
-        "partition",
-        "gpuType",
-        "nodes",
-        "down",
-        "total",
-        "used",
-        "reservedIdle",
-        "maintenance",
-        "unavailable",
-        "free",
-        "+reserved",
-        "+nodelist",
-    ];
-    let rows = groups.into_iter().map(|((partition, gpu_type), group)| group.into_row(partition, gpu_type));
+    let columns = [&["partition", "gpuType"], &group::COLUMNS[..]].concat();
+    let rows = groups
+        .into_iter()
+        .map(|((partition, gpu_type), group)| group.into_row([json!(partition), json!(gpu_type)]));
     Table { name: "nodes", columns, rows: rows.collect() }
 }
 
