@@ -75,7 +75,11 @@ fn trees_of_any_shape_become_nested_domains() {
             "n1=t/a n2=t/b n3=t/c",
             "f:3: differs: a node is in one rack",
         ),
-        ("SwitchName=empty;SwitchName=t Switches=a,b,empty", "n1=t/a n2=t/b", ""),
+        (
+            "SwitchName=empty;SwitchName=t Switches=a,b,empty",
+            "n1=t/a n2=t/b",
+            "the switch has neither Nodes nor Switches",
+        ),
         ("SwitchName=A Nodes=n3;SwitchName=t Switches=A,a,b", "n1=t/a n2=t/b n3=t/A", ""),
     ] {
         let imported = of(&format!("{leaves};{more}")).unwrap();
@@ -112,7 +116,9 @@ fn larger_blocks_are_runs_of_base_blocks() {
         ("BlockSizes=2,8,16", "n[1-2]=blocks-1-3/z n[3-4]=blocks-1-3/x"),
         ("", "n[1-2]=blocks-1-3/blocks-1-2/z n[3-4]=blocks-1-3/blocks-3-3/x"),
     ] {
-        assert_eq!(paths(&of(&format!("{blocks};{sizes}")).unwrap()), expected, "{sizes}");
+        let imported = of(&format!("{blocks};{sizes}")).unwrap();
+        assert_eq!(paths(&imported), expected, "{sizes}");
+        assert!(remarks(&imported).contains("f:2: not carried over: BlockName: the block has no Nodes"));
     }
 }
 

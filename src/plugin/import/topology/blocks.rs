@@ -20,7 +20,7 @@ pub fn racks(site: &mut Site, notes: &mut Notes) -> anyhow::Result<Vec<Rack>> {
     notes.differs(
         &first.place,
         format_args!(
-            "a gang that would fit in one block takes several if no block has room, unless it has {}: rack",
+            "each BlockName is a rack, and a gang takes several if none has room, unless it has {}: rack",
             keys::TOPOLOGY
         ),
     );
@@ -31,6 +31,9 @@ pub fn racks(site: &mut Site, notes: &mut Notes) -> anyhow::Result<Vec<Rack>> {
         let mut domains = vec![line.name.clone()];
         domains.extend(run_lengths[1..].iter().map(|&length| name_of_run(position, length, block_count)));
         let nodes = rack::take_nodes(line, &site.name_count, notes)?;
+        if nodes.is_empty() {
+            notes.left_out(&line.place, "BlockName: the block has no Nodes");
+        }
         racks.push(Rack { place: line.place.clone(), nodes, domains });
     }
     Ok(racks)

@@ -51,6 +51,9 @@ fn read(lines: &mut [Entity], name_count: &NameCount, notes: &mut Notes) -> anyh
         if !nodes.is_empty() && !children.is_empty() {
             return Err(place.error(format_args!("switch {} has both Nodes and Switches", quoted(name))));
         }
+        if nodes.is_empty() && children.is_empty() {
+            notes.left_out(place, "SwitchName: the switch has neither Nodes nor Switches");
+        }
         let parents = Vec::new();
         switches.push(Switch {
             name: name.clone(),
