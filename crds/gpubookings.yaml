@@ -171,6 +171,15 @@ spec:
                 maxLength: 64
                 nullable: true
                 type: string
+              segment:
+                description: >-
+                  Each so many of its nodes share one domain of topology's level, or of the
+                  narrowest. It must divide nodeCount.
+                format: int32
+                maximum: 5000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               skip:
                 description: Dates on which no occurrence starts.
                 items:
@@ -188,6 +197,13 @@ spec:
               timeZone:
                 description: The IANA zone of repeat, days, repeatUntil and skip. The default is UTC.
                 maxLength: 64
+                nullable: true
+                type: string
+              topology:
+                description: |-
+                  A level such as rack: all its nodes are in one domain of that level. With rack@30m it takes a wider domain if
+                  no rack can be had within 30 minutes.
+                maxLength: 128
                 nullable: true
                 type: string
               tres:

@@ -179,6 +179,27 @@ spec:
                       type: object
                     maxItems: 64
                     type: array
+                  topology:
+                    description: |-
+                      The levels of the network, widest first. They hold on all nodes. By default they are zone, block and rack, from
+                      well-known labels.
+                    items:
+                      description: One level of the network, such as its racks.
+                      properties:
+                        label:
+                          description: The node label whose value names a node's domain at this level.
+                          maxLength: 317
+                          type: string
+                        name:
+                          description: What gangs and reservations call the level, such as rack.
+                          maxLength: 63
+                          type: string
+                      required:
+                      - label
+                      - name
+                      type: object
+                    maxItems: 8
+                    type: array
                   weight:
                     description: >-
                       Of the nodes that a pod fits on, those with the lowest weight go first. The

@@ -400,6 +400,15 @@ spec:
                 maxLength: 64
                 nullable: true
                 type: string
+              segment:
+                description: >-
+                  Each so many of its nodes share one domain of topology's level, or of the
+                  narrowest. It must divide nodeCount.
+                format: int32
+                maximum: 5000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               skip:
                 description: Dates on which no occurrence starts.
                 items:
@@ -419,6 +428,13 @@ spec:
                   The IANA zone of repeat, days, repeatUntil and skip. The default is UTC. Only if it is given
                   may startTime and endTime leave out their offset.
                 maxLength: 64
+                nullable: true
+                type: string
+              topology:
+                description: |-
+                  A level such as rack: all its nodes are in one domain of that level. With rack@30m it takes a wider domain if
+                  no rack can be had within 30 minutes.
+                maxLength: 128
                 nullable: true
                 type: string
               tres:
@@ -773,6 +789,15 @@ spec:
                 maxLength: 64
                 nullable: true
                 type: string
+              segment:
+                description: >-
+                  Each so many of its nodes share one domain of topology's level, or of the
+                  narrowest. It must divide nodeCount.
+                format: int32
+                maximum: 5000.0
+                minimum: 1.0
+                nullable: true
+                type: integer
               skip:
                 description: Dates on which no occurrence starts.
                 items:
@@ -790,6 +815,13 @@ spec:
               timeZone:
                 description: The IANA zone of repeat, days, repeatUntil and skip. The default is UTC.
                 maxLength: 64
+                nullable: true
+                type: string
+              topology:
+                description: |-
+                  A level such as rack: all its nodes are in one domain of that level. With rack@30m it takes a wider domain if
+                  no rack can be had within 30 minutes.
+                maxLength: 128
                 nullable: true
                 type: string
               tres:
@@ -1145,6 +1177,27 @@ spec:
                           type: object
                       type: object
                     maxItems: 64
+                    type: array
+                  topology:
+                    description: |-
+                      The levels of the network, widest first. They hold on all nodes. By default they are zone, block and rack, from
+                      well-known labels.
+                    items:
+                      description: One level of the network, such as its racks.
+                      properties:
+                        label:
+                          description: The node label whose value names a node's domain at this level.
+                          maxLength: 317
+                          type: string
+                        name:
+                          description: What gangs and reservations call the level, such as rack.
+                          maxLength: 63
+                          type: string
+                      required:
+                      - label
+                      - name
+                      type: object
+                    maxItems: 8
                     type: array
                   weight:
                     description: >-
