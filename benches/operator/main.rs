@@ -34,10 +34,12 @@ enum Arm {
     Replay,
     Philly,
     Teams,
+    Racks,
     Queue,
     Backlog,
     Crowd,
     Reclaim,
+    Domains,
     Owners,
     Booking,
     Calendar,
@@ -54,8 +56,8 @@ enum Arm {
 
 #[derive(Parser)]
 struct Args {
-    /// A folder with openb_node_list_all_node.csv, openb_pod_list_default.csv and trace_job_Philly_SLO.csv.
-    /// Without it, workloads of the same sizes are generated
+    /// A folder with openb_node_list_all_node.csv, openb_pod_list_default.csv, trace_job_Philly_SLO.csv and
+    /// lingjun_topo.csv. Without it, workloads of the same sizes are generated
     data: Option<PathBuf>,
     #[arg(long)]
     only: Vec<Arm>,
@@ -96,10 +98,12 @@ async fn main() -> anyhow::Result<()> {
             Arm::Replay => replay::run(&workload, &out.join("replay.svg")),
             Arm::Philly => replay::philly::run(data.as_deref(), rounds),
             Arm::Teams => replay::teams::run(data.as_deref()),
+            Arm::Racks => replay::racks::run(data.as_deref()),
             Arm::Queue => queue::run(rounds).await,
             Arm::Backlog => queue::backlog::run(rounds).await,
             Arm::Crowd => queue::crowd::run(rounds).await,
             Arm::Reclaim => queue::reclaim::run(rounds),
+            Arm::Domains => queue::domains::run(rounds),
             Arm::Owners => queue::owners::run().await,
             Arm::Booking => booking::run(),
             Arm::Calendar => calendar::run().await,

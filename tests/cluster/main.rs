@@ -19,4 +19,5 @@ mod sandbox;
 mod slurm;
 mod stories;
 mod teams;
+mod topology;
 mod workloads;

@@ -2,6 +2,8 @@
 
 pub mod backlog;
 pub mod crowd;
+pub mod domains;
+mod leader;
 pub mod owners;
 pub mod reclaim;
 

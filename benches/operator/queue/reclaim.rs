@@ -2,47 +2,28 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
 
-use anyhow::{anyhow, ensure};
-use gres_operator::admission::pod::admit;
-use gres_operator::admission::request::Pass;
+use anyhow::ensure;
 use gres_operator::api::keys;
-use gres_operator::api::objects::PodObject;
 use gres_operator::cache::Cache;
 use gres_operator::model::labels::Labels;
 use gres_operator::model::pod::Pod;
-use gres_operator::model::pod::submitter::Submitter;
-use gres_operator::parse::time::{self, Seconds, Time};
+use gres_operator::parse::time::{self, Seconds};
 use gres_operator::sandbox::build::{self, Object};
 use gres_operator::scheduling::evictions::{self, Eviction};
 use gres_operator::simulation::{default_settings, offline};
 use serde_json::{from_value, json};
 
+use super::leader::{Hold, Leader, NOW, add_running};
 use super::member;
 use crate::rounds::summary;
-use crate::usage;
 
-const NOW: Time = 1_800_000_000;
 const NODES: usize = 1000;
 const GPUS_OF_A_NODE: usize = 8;
 const BORROWERS: usize = NODES * GPUS_OF_A_NODE;
 /// The team that reclaims owns half of the GPUs, and asks for them all.
 const OWNED: usize = BORROWERS / 2;
 const GRACE: Seconds = 30;
-
-/// In milliseconds.
-#[derive(Clone, Copy)]
-struct Hold {
-    wall: f64,
-    cpu: f64,
-}
-
-/// A leader's cache, which times each piece of work that a replica would do under its lock.
-struct Leader {
-    cache: Cache,
-    holds: Vec<Hold>,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Shape {
@@ -107,14 +88,9 @@ fn full_cluster() -> anyhow::Result<Cache> {
     }
     let mut random = fastrand::Rng::with_seed(1);
     for index in 0..BORROWERS {
-        let started = time::show(NOW - random.i64(1..time::DAY));
         let pod = build::pod("other", &format!("p{index}")).gpus(1).asks("cpu", 4).grace(GRACE);
-        let pod = pod.key(keys::PREEMPTIBLE, "true").with(json!({
-            "metadata": {"uid": format!("p{index}"), "creationTimestamp": started},
-            "spec": {"nodeName": format!("n{}", index / GPUS_OF_A_NODE)},
-            "status": {"phase": "Running", "startTime": started},
-        }));
-        cache.apply_pod(&from_value(pod.0)?);
+        let node = format!("n{}", index / GPUS_OF_A_NODE);
+        add_running(&mut cache, pod.key(keys::PREEMPTIBLE, "true"), &node, NOW - random.i64(1..time::DAY))?;
     }
     cache.update_usage();
     cache.order_queue();
@@ -122,39 +98,6 @@ fn full_cluster() -> anyhow::Result<Cache> {
 }
 
 impl Leader {
-    fn hold<T>(&mut self, work: impl FnOnce(&mut Cache) -> T) -> anyhow::Result<T> {
-        let cpu_before = usage::thread_cpu()?;
-        let began = Instant::now();
-        let result = work(&mut self.cache);
-        let wall = began.elapsed().as_secs_f64() * 1000.0;
-        self.holds.push(Hold { wall, cpu: usage::thread_cpu()? - cpu_before });
-        Ok(result)
-    }
-
-    /// Runs passes of the queue until it has no more to do, as its controller does after a change.
-    fn order_queue(&mut self) -> anyhow::Result<()> {
-        loop {
-            self.hold(Cache::pods_to_wake)?;
-            if !self.cache.queue().is_unfinished() {
-                return Ok(());
-            }
-        }
-    }
-
-    /// Takes a new pod through the pod webhook and the watch.
-    fn submit(&mut self, pod: Object) -> anyhow::Result<()> {
-        let mut object: PodObject = from_value(pod.spec(json!({"schedulerName": "default-scheduler"})).0)?;
-        let user = Submitter { username: "alice".into(), ..Submitter::default() };
-        self.hold(|cache| {
-            let request = cache.admission_request(&user, Pass::First);
-            admit(cache.cluster(), &mut object, &request).map_err(|refusal| anyhow!("{}", refusal.invalid))
-        })??;
-        object.metadata.uid = object.metadata.name.clone();
-        object.metadata.creation_timestamp = from_value(time::show(NOW).into())?;
-        object.status.phase = "Pending".into();
-        self.hold(|cache| cache.apply_pod(&object))
-    }
-
     /// The pods arrive one by one. The victims are returned in the order of their nodes.
     fn choose_victims(&mut self, shape: Shape) -> anyhow::Result<Vec<Arc<Pod>>> {
         for pod in shape.pods() {

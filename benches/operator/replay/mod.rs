@@ -3,6 +3,7 @@
 
 pub mod philly;
 mod plot;
+pub mod racks;
 mod simulation;
 pub mod teams;
 
