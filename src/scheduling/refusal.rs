@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::topology::shortage::DomainShortage;
 use crate::model::cluster::claims_on_node::ClaimObstacle;
+use crate::model::pod::singleton::Singleton;
 use crate::model::resource_list::Shortfall;
 use crate::parse::Name;
 use crate::parse::time::{self, Time};
@@ -71,6 +72,8 @@ pub enum Refusal {
     },
     /// Another pod on the node has this host port.
     PortTaken(i64),
+    /// Another pod on the node has its one IMEX channel.
+    ChannelTaken,
     /// The anti-affinity of the pod or of other pods keeps it off every node that has room.
     Neighbours,
     Lacks(Tres),
@@ -172,6 +175,14 @@ pub const REASONS: [&str; 14] = [
 ];
 
 impl Refusal {
+    /// The refusal of a pod that needs what another pod on the node has.
+    pub fn taken(singleton: &Singleton) -> Self {
+        match singleton {
+            Singleton::HostPort(port) => Self::PortTaken(port.number),
+            Singleton::ImexChannel => Self::ChannelTaken,
+        }
+    }
+
     /// Whether evicting pods from the node could change the answer.
     pub fn is_about_room(&self) -> bool {
         matches!(
@@ -180,6 +191,7 @@ impl Refusal {
                 | Self::Reserved { .. }
                 | Self::NoRoom(_)
                 | Self::PortTaken(_)
+                | Self::ChannelTaken
                 | Self::Headroom { .. }
                 | Self::Taken
                 | Self::NotEmpty
@@ -198,7 +210,9 @@ impl Refusal {
             | Self::Full { .. } => "Reservation",
             Self::Planned { .. } | Self::KeptForReplacement | Self::Queued => "Priority",
             Self::GangIncomplete { .. } => "GangIncomplete",
-            Self::GangWaits { .. } | Self::PortTaken(_) | Self::Neighbours => "Resources",
+            Self::GangWaits { .. } | Self::PortTaken(_) | Self::ChannelTaken | Self::Neighbours => {
+                "Resources"
+            }
             Self::NoFreeDomain(_) | Self::OutsideDomain { .. } => "Resources",
             Self::Deleted { .. } => "ReservationDeleted",
             Self::Reserved { .. } | Self::Handover | Self::NoOpenNode => "ReqNodeNotAvail",
@@ -343,6 +357,7 @@ impl fmt::Display for Refusal {
                 write!(f, ": the scheduler finds no node for pod {name} of the gang, whatever room there is")
             }
             Self::PortTaken(port) => write!(f, ": another pod has host port {port}"),
+            Self::ChannelTaken => write!(f, ": another pod has the node's IMEX channel"),
             Self::Neighbours => {
                 f.write_str(": an anti-affinity keeps the pod from the other pods on the nodes")
             }

@@ -130,7 +130,7 @@ fn takes_place_of(other: &Pod, pod: &Pod) -> bool {
     }
     // A pod that allows only one of its like on a node may still share the node with another kind of pod.
     let cannot_share_place =
-        !pod.may_exclude_its_like() || other.traits.exclusive || pod.port_shared_with(other).is_some();
+        !pod.may_exclude_its_like() || other.traits.exclusive || pod.singleton_shared_with(other).is_some();
     cannot_share_place
         && (other.traits.exclusive || !pod.traits.exclusive)
         && other.amounts.covers(&pod.amounts)

@@ -65,6 +65,9 @@ fn complete_spec(spec: &mut Value, pod: &PodObject) {
         let ports = container.ports.iter().map(|port| json!({"hostPort": port.host_port}));
         spec["containers"][index]["ports"] = ports.collect();
     }
+    if pod.spec.pod_affinity().next().is_some() {
+        spec["affinity"]["podAffinity"] = json!({});
+    }
     if pod.spec.anti_affinity().next().is_some() {
         spec["affinity"]["podAntiAffinity"] = json!({});
     }

@@ -14,7 +14,7 @@ use crate::model::cluster::Cluster;
 use crate::model::cluster::position::Class;
 use crate::model::node_info::{NodeInfo, PodInfo, PodState};
 use crate::model::pod::Pod;
-use crate::model::pod::host_port::HostPort;
+use crate::model::pod::singleton::Singleton;
 use crate::model::pod::tally::Tally;
 use crate::model::pod::traits::Traits;
 use crate::model::resource_list::ResourceList;
@@ -42,8 +42,8 @@ struct Shape {
     grace: Seconds,
     /// The reservation that the pod runs in.
     inside: Option<Name>,
-    #[serde(rename = "hostPorts", default, skip_serializing_if = "<[_]>::is_empty")]
-    host_ports: Box<[HostPort]>,
+    #[serde(default, skip_serializing_if = "<[_]>::is_empty")]
+    singletons: Box<[Singleton]>,
 }
 
 impl Shape {
@@ -55,7 +55,7 @@ impl Shape {
             traits: Traits::from_annotation(&self.traits),
             grace: self.grace,
             inside: self.inside.clone(),
-            host_ports: self.host_ports.clone(),
+            singletons: self.singletons.clone(),
             bound: Some(now),
             started: Some(now + 1),
             ..Pod::default()
@@ -71,7 +71,7 @@ struct ShapeKey<'a> {
     traits: Traits,
     grace: Seconds,
     inside: Option<&'a Name>,
-    host_ports: &'a [HostPort],
+    singletons: &'a [Singleton],
 }
 
 impl<'a> ShapeKey<'a> {
@@ -83,7 +83,7 @@ impl<'a> ShapeKey<'a> {
             traits: Traits { protected: cluster.is_protected(pod), no_hold: false, ..pod.traits },
             grace: pod.grace,
             inside: if is_in_reservation { pod.inside.as_ref() } else { None },
-            host_ports: &pod.host_ports,
+            singletons: &pod.singletons,
         }
     }
 
@@ -94,7 +94,7 @@ impl<'a> ShapeKey<'a> {
             traits: self.traits.to_annotation(),
             grace: self.grace,
             inside: self.inside.cloned(),
-            host_ports: self.host_ports.into(),
+            singletons: self.singletons.into(),
         }
     }
 }

@@ -107,7 +107,7 @@ fn has_room(cache: &Cache, pod: &Arc<Pod>, node: &str) -> bool {
     let Some(node_info) = cache.cluster().node_info(node) else { return false };
     node_info.node.health != Health::Absent
         && node_info.would_reject(pod).is_none()
-        && node_info.taken_port(pod).is_none()
+        && node_info.taken_singleton(pod).is_none()
 }
 
 /// Holds the binding of a gang's member until the other members' bindings have come. If they do not, the gang loses

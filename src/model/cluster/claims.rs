@@ -11,6 +11,7 @@ use crate::model::pod::Pod;
 use crate::model::pod::claims::{
     AllocatedClaim, Allocation, Ask, Basis, Claimed, Estimate, EstimatedClaim, PodClaims, Reference,
 };
+use crate::model::pod::singleton::{IMEX_CHANNEL_CLASS, Singleton};
 use crate::model::resource_list::ResourceList;
 use crate::parse::Name;
 
@@ -42,8 +43,19 @@ impl Cluster {
             self.estimate(&pod, &mut claims);
             claims.basis = Basis::Requests;
         }
+        if claims.references.iter().any(|reference| self.is_for_own_imex_channel(reference)) {
+            pod.need(Singleton::ImexChannel);
+        }
         pod.set_claims(claims);
         pod
+    }
+
+    /// Pods that name one claim share its channel. Those that name a template each need their own.
+    fn is_for_own_imex_channel(&self, reference: &Reference) -> bool {
+        let requests = self.requests_of(reference).unwrap_or_default();
+        let mut alternatives = requests.iter().flat_map(|request| &request.alternatives);
+        reference.template.is_some()
+            && alternatives.any(|alternative| alternative.class == IMEX_CHANNEL_CLASS)
     }
 
     /// Whether only DRA serves this extended resource, and we would not count it by its name. One example is

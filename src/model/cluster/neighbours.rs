@@ -7,9 +7,9 @@ use crate::model::pod::Pod;
 use crate::model::pod::anti_affinity::Neighbour;
 
 impl Cluster {
-    /// Whether a host port, or the anti-affinity of either, keeps the two pods from sharing the node.
+    /// Whether a singleton, or the anti-affinity of either, keeps the two pods from sharing the node.
     pub fn are_kept_apart(&self, one: &Pod, other: &Pod, node: &Node) -> bool {
-        one.port_shared_with(other).is_some()
+        one.singleton_shared_with(other).is_some()
             || self.anti_affinity_excludes(one, other, node)
             || self.anti_affinity_excludes(other, one, node)
     }

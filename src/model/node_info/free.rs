@@ -6,6 +6,7 @@ use super::pod_info::PodInfo;
 use crate::api::keys;
 use crate::model::gpu;
 use crate::model::pod::Pod;
+use crate::model::pod::singleton::Singleton;
 use crate::model::pod::tally::Tally;
 use crate::model::resource_list::{ResourceList, Shortfall};
 
@@ -22,12 +23,12 @@ impl NodeInfo {
         self.node.allocatable.covers(&self.owed_at_most)
     }
 
-    /// The number of a host port that this pod needs, and that another pod here has.
-    pub fn taken_port(&self, pod: &Pod) -> Option<i64> {
-        if pod.host_ports.is_empty() {
+    /// A singleton that this pod needs, and that another pod here has.
+    pub fn taken_singleton<'a>(&self, pod: &'a Pod) -> Option<&'a Singleton> {
+        if pod.singletons.is_empty() {
             return None;
         }
-        self.present_pods().find_map(|other| pod.port_shared_with(other))
+        self.present_pods().find_map(|other| pod.singleton_shared_with(other))
     }
 
     /// A quick check of whether this pod could be among the node's pods. A pod that has no node can be here
@@ -59,9 +60,9 @@ impl NodeInfo {
         self.shortfalls(pod).next()
     }
 
-    /// Whether the pod lacks a resource or a host port here.
+    /// Whether the pod lacks a resource or a singleton here.
     pub fn is_full_for(&self, pod: &Pod) -> bool {
-        self.lacks(pod).is_some() || self.taken_port(pod).is_some()
+        self.lacks(pod).is_some() || self.taken_singleton(pod).is_some()
     }
 
     /// Like [`Self::lacks`], but it skips the resources that the node does not list. A kubelet ignores those,

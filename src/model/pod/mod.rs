@@ -8,13 +8,13 @@ pub(crate) mod claims;
 pub mod constraints;
 pub mod diagnosis;
 pub(crate) mod gang;
-pub(crate) mod host_port;
 pub(crate) mod index;
 pub(crate) mod mark;
 pub(crate) mod marked;
 pub mod pairs;
 mod parse;
 pub mod requests;
+pub(crate) mod singleton;
 pub mod submitter;
 pub(crate) mod tally;
 pub(crate) mod traits;
@@ -27,8 +27,8 @@ use self::anti_affinity::AntiAffinity;
 use self::claims::{Basis, PodClaims};
 use self::constraints::SchedulingConstraints;
 use self::gang::Membership;
-use self::host_port::HostPort;
 use self::mark::OnEviction;
+use self::singleton::Singleton;
 use self::traits::Traits;
 use super::labels::Labels;
 use super::node::Node;
@@ -65,7 +65,7 @@ pub struct Pod {
     /// Its requests, with the GPUs of its `claims`.
     pub amounts: ResourceList,
     pub claims: Option<Arc<PodClaims>>,
-    pub host_ports: Box<[HostPort]>,
+    pub singletons: Box<[Singleton]>,
     pub anti_affinity: Option<Arc<AntiAffinity>>,
     /// Whether our rules apply to it. Every pod counts against its node, governed or not.
     pub governed: bool,
@@ -146,22 +146,27 @@ impl Pod {
         now.max(self.started.unwrap_or(now) + Seconds::from(self.traits.min_runtime))
     }
 
-    /// The number of a host port that keeps the two pods off one node.
-    pub fn port_shared_with(&self, other: &Self) -> Option<i64> {
-        let is_taken = |port: &&HostPort| other.host_ports.iter().any(|taken| port.conflicts_with(taken));
-        let port = self.host_ports.iter().find(is_taken)?;
-        if self.uid == other.uid { None } else { Some(port.number) }
+    pub fn need(&mut self, singleton: Singleton) {
+        if !self.singletons.contains(&singleton) {
+            self.singletons = self.singletons.iter().cloned().chain([singleton]).collect();
+        }
     }
 
-    /// Whether a host port or an anti-affinity allows only one such pod on this node.
+    /// What both pods need, and only one pod on a node can have.
+    pub fn singleton_shared_with(&self, other: &Self) -> Option<&Singleton> {
+        let is_taken = |own: &&Singleton| other.singletons.iter().any(|taken| own.conflicts_with(taken));
+        self.singletons.iter().find(is_taken).filter(|_| self.uid != other.uid)
+    }
+
+    /// Whether a singleton or an anti-affinity allows only one such pod on this node.
     pub fn excludes_its_like_on(&self, node: &Node) -> bool {
-        !self.host_ports.is_empty()
+        !self.singletons.is_empty()
             || self.anti_affinity.as_ref().is_some_and(|terms| terms.excludes_its_like_on(node))
     }
 
-    /// Whether a host port or an anti-affinity may allow only one such pod on some nodes.
+    /// Whether a singleton or an anti-affinity may allow only one such pod on some nodes.
     pub fn may_exclude_its_like(&self) -> bool {
-        !self.host_ports.is_empty()
+        !self.singletons.is_empty()
             || self.anti_affinity.as_ref().is_some_and(|terms| terms.may_exclude_its_like())
     }
 
@@ -242,7 +247,7 @@ impl Pod {
         let theirs = other.constraints();
         self.namespace == other.namespace
             && self.amounts == other.amounts
-            && self.host_ports == other.host_ports
+            && self.singletons == other.singletons
             && self.anti_affinity == other.anti_affinity
             && own.needs == theirs.needs
             && own.wants == theirs.wants

@@ -11,9 +11,9 @@ use super::anti_affinity::AntiAffinity;
 use super::claims::PodClaims;
 use super::constraints::SchedulingConstraints;
 use super::gang::Membership;
-use super::host_port::HostPort;
 use super::mark::OnEviction;
 use super::pairs::pairs;
+use super::singleton::Singleton;
 use super::traits::{Traits, UNGOVERNED};
 use super::user_keys::PodKeys;
 use super::{CRITICAL, Charge, OptIns, Pod, is_per_node, requests};
@@ -104,7 +104,7 @@ impl Pod {
             name: text(&metadata.name),
             node,
             amounts: requests::of_pod(object),
-            host_ports: HostPort::all_of(spec),
+            singletons: Singleton::host_ports_of(spec),
             anti_affinity: AntiAffinity::parse(object),
             priority: spec.priority,
             created,

@@ -48,7 +48,7 @@ pub fn could_start_on(cluster: &Cluster, usage: &Usage, pod: &Arc<Pod>, node: &s
     PreFilterState::new(cluster, usage, pod, now).is_ok_and(|pre_filter| pre_filter.could_start_on(node_info))
 }
 
-/// Why the node has no free room for the pod, whatever our rules say. A taken host port counts as a lack of room, and
+/// Why the node has no free room for the pod, whatever our rules say. A taken singleton counts as a lack of room, and
 /// so does a pod on the node that an anti-affinity keeps this pod away from.
 pub fn lacks(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> Option<Refusal> {
     let short = match cluster.pod_on(pod, node_info) {
@@ -58,8 +58,8 @@ pub fn lacks(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> Option<Refus
     if let Some(short) = short {
         return Some(Refusal::NoRoom(short));
     }
-    if let Some(port) = node_info.taken_port(pod) {
-        return Some(Refusal::PortTaken(port));
+    if let Some(singleton) = node_info.taken_singleton(pod) {
+        return Some(Refusal::taken(singleton));
     }
     cluster.has_neighbour_in_way(pod, node_info).then_some(Refusal::Neighbours)
 }
@@ -294,8 +294,8 @@ impl<'a> PreFilterState<'a> {
         if let Some(short) = short.or_else(|| node_info.owes_to_nominees(pod)) {
             return Err(Refusal::NoRoom(short));
         }
-        if let Some(port) = node_info.taken_port(pod) {
-            return Err(Refusal::PortTaken(port));
+        if let Some(singleton) = node_info.taken_singleton(pod) {
+            return Err(Refusal::taken(singleton));
         }
         self.check_plans(pod, node_info, owner_of)?;
         if let Some(guarantee_check) = &self.guarantee_check

@@ -54,7 +54,7 @@ pub fn shape(cluster: &Cluster, pod: &Pod) -> u64 {
             spared.collect::<Vec<_>>(),
             objections.collect::<Vec<_>>(),
             claims,
-            &pod.host_ports,
+            &pod.singletons,
             &pod.anti_affinity,
             constraints.diagnosis.has_neighbours_in_way,
             pod.gang.as_ref().map(|membership| (&membership.locality, &membership.shared_labels)),

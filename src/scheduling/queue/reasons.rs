@@ -280,19 +280,19 @@ impl Dispatcher<'_> {
         let is_open = |Member { pod, .. }: &Member, node_info: &NodeInfo| {
             pod.constraints().affinity.allows(&node_info.node) && cluster.is_open_to(pod, &node_info.node)
         };
-        let has_free_port = |member: &Member, node_info: &NodeInfo| {
-            is_open(member, node_info) && node_info.taken_port(&member.pod).is_none()
+        let has_free_singletons = |member: &Member, node_info: &NodeInfo| {
+            is_open(member, node_info) && node_info.taken_singleton(&member.pod).is_none()
         };
-        let lacks_only_ports =
-            workload.has_enough_room(cluster, is_open) && !workload.has_enough_room(cluster, has_free_port);
-        if !lacks_only_ports {
+        let lacks_only_singletons = workload.has_enough_room(cluster, is_open)
+            && !workload.has_enough_room(cluster, has_free_singletons);
+        if !lacks_only_singletons {
             return None;
         }
-        let taken_port = |(member, _): (&Member, usize)| {
+        let taken_singleton = |(member, _): (&Member, usize)| {
             let mut open = cluster.node_infos().filter(|node_info| is_open(member, node_info));
-            open.find_map(|node_info| node_info.taken_port(&member.pod))
+            open.find_map(|node_info| node_info.taken_singleton(&member.pod)).map(Refusal::taken)
         };
-        workload.shapes().find_map(taken_port).map(Refusal::PortTaken)
+        workload.shapes().find_map(taken_singleton)
     }
 
     /// How far a tied gang's domains are from having room for it, if they have too little.

@@ -137,8 +137,8 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::NoRoom(short) | Refusal::Headroom { short, .. } if short.left > 0 => {
             format!("the end of other pods, or create the pod again with less {}", short.resource)
         }
-        Refusal::PortTaken(_) if !pod.host_ports.is_empty() => "the end of other pods, or create the pod again with another host port".into(),
-        Refusal::NoRoom(_) | Refusal::Headroom { .. } | Refusal::PortTaken(_) | Refusal::Neighbours => "the end of other pods".into(),
+        Refusal::PortTaken(_) if !pod.singletons.is_empty() => "the end of other pods, or create the pod again with another host port".into(),
+        Refusal::NoRoom(_) | Refusal::Headroom { .. } | Refusal::PortTaken(_) | Refusal::ChannelTaken | Refusal::Neighbours => "the end of other pods".into(),
         Refusal::NoSuchNode { .. }
             if !cluster.nodes_and_templates().any(|node_info| pod.constraints().affinity.selects(&node_info.node)) =>
         {
@@ -153,7 +153,7 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
             "create the gang again with fewer or smaller pods, or enlarge its reservation".into()
         }
         Refusal::GangTooLarge { .. } if pod.may_exclude_its_like() => {
-            "create the gang again with fewer pods, or add nodes: a host port or anti-affinity allows one pod a node or zone".into()
+            "create the gang again with fewer pods, or add nodes: a host port, IMEX channel or anti-affinity allows one pod a node or zone".into()
         }
         Refusal::GangTooLarge { .. } if pod.constraints().has_volumes => {
             "create the gang again with fewer or smaller pods, or add nodes that can reach its volumes".into()

@@ -1,10 +1,34 @@
-//! The ports that a pod takes on its node, by the rules of kube-scheduler's NodePorts plugin.
+//! What only one pod on a node can have: a host port, or the node's IMEX channel.
 
 use serde::{Deserialize, Serialize};
 
 use crate::api::objects::{ContainerPort, PodSpec};
 use crate::parse::Name;
 
+/// The DeviceClass of the claims that NVIDIA's ComputeDomains give their pods. A node has one such device.
+pub const IMEX_CHANNEL_CLASS: &str = "compute-domain-default-channel.nvidia.com";
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Singleton {
+    HostPort(HostPort),
+    ImexChannel,
+}
+
+impl Singleton {
+    pub fn host_ports_of(spec: &PodSpec) -> Box<[Self]> {
+        spec.host_ports().map(HostPort::parse).map(Self::HostPort).collect()
+    }
+
+    pub fn conflicts_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::HostPort(port), Self::HostPort(other)) => port.conflicts_with(other),
+            _ => self == other,
+        }
+    }
+}
+
+/// Ports conflict by the rules of kube-scheduler's NodePorts plugin.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct HostPort {
     pub number: i64,
@@ -14,10 +38,6 @@ pub struct HostPort {
 }
 
 impl HostPort {
-    pub fn all_of(spec: &PodSpec) -> Box<[Self]> {
-        spec.host_ports().map(Self::parse).collect()
-    }
-
     fn parse(port: &ContainerPort) -> Self {
         let protocol = if port.protocol.is_empty() { "TCP" } else { &port.protocol };
         let is_on_all = ["", "0.0.0.0"].contains(&port.host_ip.as_str());
@@ -28,7 +48,7 @@ impl HostPort {
         }
     }
 
-    pub fn conflicts_with(&self, other: &Self) -> bool {
+    fn conflicts_with(&self, other: &Self) -> bool {
         let shares_address =
             self.address.is_none() || other.address.is_none() || self.address == other.address;
         self.number == other.number && self.protocol == other.protocol && shares_address
@@ -39,10 +59,11 @@ impl HostPort {
 mod tests {
     use serde_json::{Value, from_value, json};
 
-    use super::HostPort;
+    use super::Singleton;
 
     fn conflict(one: &Value, other: &Value) -> bool {
-        let [one, other] = [one, other].map(|spec| HostPort::all_of(&from_value(spec.clone()).unwrap()));
+        let [one, other] =
+            [one, other].map(|spec| Singleton::host_ports_of(&from_value(spec.clone()).unwrap()));
         one.iter().any(|port| other.iter().any(|taken| port.conflicts_with(taken)))
     }
 
