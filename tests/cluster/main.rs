@@ -19,5 +19,4 @@ mod sandbox;
 mod slurm;
 mod stories;
 mod teams;
-mod topology;
 mod workloads;

@@ -61,10 +61,11 @@ enum Topology {
     Asked(&'static str),
 }
 
-const CASES: [(&str, Topology); 4] = [
+const CASES: [(&str, Topology); 5] = [
     ("without topology", Topology::Unknown),
     ("by default", Topology::ByDefault),
     ("with rack@30m", Topology::Asked("rack@30m")),
+    ("with rack@4h", Topology::Asked("rack@4h")),
     ("with rack", Topology::Asked("rack")),
 ];
 

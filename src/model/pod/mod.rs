@@ -155,7 +155,8 @@ impl Pod {
     /// What both pods need, and only one pod on a node can have.
     pub fn singleton_shared_with(&self, other: &Self) -> Option<&Singleton> {
         let is_taken = |own: &&Singleton| other.singletons.iter().any(|taken| own.conflicts_with(taken));
-        self.singletons.iter().find(is_taken).filter(|_| self.uid != other.uid)
+        let shared = self.singletons.iter().find(is_taken)?;
+        if self.uid == other.uid { None } else { Some(shared) }
     }
 
     /// Whether a singleton or an anti-affinity allows only one such pod on this node.

@@ -103,7 +103,9 @@ fn check_fewest<'a>(snapshot: &Snapshot<'_, 'a>, pod: &'a Pod, report: &mut Repo
         && snapshot.view.plans.iter().all(|plan| gang.running.iter().any(|own| own.name == plan.pod))
         && snapshot.memory.cleared_until.values().all(|&until| until < snapshot.at)
         && snapshot.view.ended.iter().all(|ended| ended.at < snapshot.at)
-        && snapshot.hosts.iter().all(|host| host.holds.is_empty());
+        && snapshot.hosts.iter().all(|host| host.holds.is_empty())
+        // A gang would rather take two racks than the node that a waiting exclusive pod was sized for.
+        && snapshot.view.pods.values().all(|other| other.node.is_some() || !other.is_exclusive);
     if !is_calm || gang.running.len() != gang.size || !gang.running.iter().all(is_plain) || pod.load.gpu == 0
     {
         return;

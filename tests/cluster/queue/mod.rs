@@ -9,6 +9,7 @@ mod player;
 mod reasons;
 mod requeue;
 mod simulator;
+mod topology;
 
 use gres_operator::api::keys;
 use gres_operator::api::objects::second;

@@ -9,12 +9,11 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use self::trial::Trial;
 use super::line::{Line, shape};
 use super::suitable::{Source, Suitable};
 use super::{QueuedPod, SchedulingQueue};
 use crate::model::cluster::Cluster;
-use crate::model::cluster::plans::{Plan, Start};
+use crate::model::cluster::plans::Plan;
 use crate::model::cluster::position::Position;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::NodeInfo;
@@ -211,21 +210,6 @@ impl Workload {
             count == 1 || cluster.places_apart(&member.pod, count) == count
         };
         *self.enough_domains.get_or_init(|| self.shapes().all(has_domains))
-    }
-
-    /// Builds a plan by having `place` find each member a node, in a [`Trial`].
-    pub fn place_all(
-        &self,
-        cluster: &mut Cluster,
-        start: Start,
-        now: Time,
-        place: impl FnMut(&Cluster, &Member) -> Option<Pod>,
-    ) -> Option<Plan> {
-        if !self.has_enough_domains(cluster) {
-            return None;
-        }
-        let plan = Trial::new(cluster, self, start, now).place(&self.members, place);
-        if plan.pods().len() == self.members.len() { Some(plan) } else { None }
     }
 }
 

@@ -7,6 +7,23 @@ use crate::model::pod::Pod;
 use crate::parse::time::Time;
 use crate::quota::waiting;
 
+impl Workload {
+    /// Builds a plan by having `place` find each member a node, in a [`Trial`].
+    pub fn place_all(
+        &self,
+        cluster: &mut Cluster,
+        start: Start,
+        now: Time,
+        place: impl FnMut(&Cluster, &Member) -> Option<Pod>,
+    ) -> Option<Plan> {
+        if !self.has_enough_domains(cluster) {
+            return None;
+        }
+        let plan = Trial::new(cluster, self, start, now).place(&self.members, place);
+        if plan.pods().len() == self.members.len() { Some(plan) } else { None }
+    }
+}
+
 /// While it exists, the workload's own plan is set aside.
 pub struct Trial<'a> {
     pub cluster: &'a mut Cluster,
