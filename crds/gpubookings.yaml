@@ -172,9 +172,9 @@ spec:
                 nullable: true
                 type: string
               segment:
-                description: >-
-                  Each so many of its nodes share one domain of topology's level, or of the
-                  narrowest. It must divide nodeCount.
+                description: |-
+                  Divides its nodes into groups of this size, each within one rack, or one domain of topology's level. It must
+                  divide nodeCount.
                 format: int32
                 maximum: 5000.0
                 minimum: 1.0

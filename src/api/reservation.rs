@@ -81,7 +81,8 @@ pub struct GpuReservationSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 128))]
     pub topology: Option<String>,
-    /// Each so many of its nodes share one domain of topology's level, or of the narrowest. It must divide nodeCount.
+    /// Divides its nodes into groups of this size, each within one rack, or one domain of topology's level. It must
+    /// divide nodeCount.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_NODES))]
     pub segment: Option<i32>,

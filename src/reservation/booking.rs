@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::backup::BackupRecord;
-use super::later_start::earliest_start_of;
+use super::later_start::earliest_start_in_preferred_domain;
 use super::search::Search;
 use super::survey::{self, PreemptionLevel};
-use super::unmet::{self, QUICK_TRIES, Unmet};
+use super::unmet::{self, Unmet};
 use crate::model::cluster::Cluster;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
@@ -117,12 +117,13 @@ fn in_preferred_domain(
         return Ok(allocations);
     }
     let deadline = reservation.created.saturating_add(locality.patience());
-    let Some(start) = earliest_start_of(&strict, QUICK_TRIES).filter(|&start| start <= deadline) else {
+    let start = earliest_start_in_preferred_domain(cluster, reservation, search.now);
+    let Some(start) = start.filter(|&start| start <= deadline) else {
         return Ok(None);
     };
     let level = strict.constraint.level_name(cluster);
     Err(Unmet {
-        reason: "AwaitsDomain",
+        reason: Unmet::AWAITS_DOMAIN,
         message: format!("no {level} has room for it until {}", time::show(start)),
     })
 }

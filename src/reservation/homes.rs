@@ -24,7 +24,9 @@ impl<'a> Homes<'a> {
     /// `None` if the reservation may be in any domains.
     pub fn of(cluster: &'a Cluster, assignment: &'a Assignment) -> Option<Self> {
         let constraint = Constraint::required_by(cluster, &assignment.demand);
-        constraint.depth()?;
+        if constraint == Constraint::None || constraint.has_lost_its_level() {
+            return None;
+        }
         let mut by_domain = BTreeMap::<_, Vec<_>>::new();
         for node_info in cluster.nodes_of(assignment) {
             if let Some(domain) = constraint.domain_of(&node_info.location) {
@@ -69,7 +71,7 @@ impl<'a> Homes<'a> {
             && self.constraint.domain_of(&node_info.location).is_some_and(|domain| domains.contains(domain))
     }
 
-    /// Whether nothing holds a faulty node's replacement to a home, as all the reservation's nodes there are faulty.
+    /// Whether all the reservation's nodes in this node's home are faulty, so that they may move together.
     pub fn is_lost_with(&self, node: &Name, is_faulty: impl Fn(&Name) -> bool) -> bool {
         let homes = self.for_replacement_of(node);
         self.at_home.iter().filter(|(_, home)| homes.contains(*home)).all(|(node, _)| is_faulty(node))

@@ -2,8 +2,8 @@
 //!
 //! [`booking`] sets up a [`search`]. To [`find`] an answer, [`survey`] works out what each node has free
 //! throughout the schedule, and [`packing`] chooses among the nodes. [`unmet`] explains a failure. Later,
-//! [`repair`] replaces nodes that fail, within their [`homes`], and [`idle`] ends an occurrence that nobody uses. A GpuBooking must also be
-//! within its namespace's [`allowance`].
+//! [`repair`] replaces nodes that fail, within their [`homes`], and [`idle`] ends an occurrence that nobody uses.
+//! A GpuBooking must also be within its namespace's [`allowance`].
 
 pub mod allowance;
 pub mod backup;

@@ -115,11 +115,13 @@ pub fn never_fits_domains(
     let sites: Vec<_> =
         cluster.node_infos().filter(|node_info| suits(&node_info.node)).filter_map(site).collect();
     let places = most_places(&sites, tie.constraint);
-    let pods = tied.filter(|other| takes_place_of(other, largest)).count();
-    // The pods that are left over from whole segments may share one with smaller pods.
-    let in_whole_segments = pods - pods % tie.constraint.segment().unwrap_or(1);
+    // Every pod of a segment counts as the largest, and only whole segments are placed.
+    let pods = match tie.constraint.segment() {
+        Some(size) => tied.count().next_multiple_of(size),
+        None => tied.filter(|other| takes_place_of(other, largest)).count(),
+    };
     let shortage = || DomainShortage::new(cluster, &tie, &sites, pods, places);
-    (places < in_whole_segments).then(|| Refusal::DomainsTooSmall(Box::new(shortage())))
+    (places < pods).then(|| Refusal::DomainsTooSmall(Box::new(shortage())))
 }
 
 /// Whether `other` is sure to take at least one of the places that `pod` could have. It does if it asks for at least as

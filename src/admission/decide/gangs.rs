@@ -7,6 +7,7 @@ use crate::api::keys;
 use crate::api::objects::PodObject;
 use crate::model::gpu::gpu_count;
 use crate::model::pod::Pod;
+use crate::model::pod::anti_affinity::is_met_in_several_domains;
 use crate::model::pod::gang::{Membership, name_by_labels};
 use crate::parse::Invalid;
 use crate::parse::tres::Tres;
@@ -40,10 +41,36 @@ pub fn identify(draft: &mut Draft) -> Result<(), Invalid> {
     let Some(name) = by_key.or_else(|| name_by_labels(object)).or_else(by_controller) else {
         return refuse("a pod with no controller needs gres.dev/gang too, to name its gang");
     };
-    let membership = Membership::new(object, &name, size, draft.user_keys.locality.clone());
+    let mut membership = Membership::new(object, &name, size, draft.user_keys.locality.clone());
+    if joins_others(draft, &membership) {
+        membership.shared_labels = Box::default();
+        draft.pod_mut().traits.joins_others = true;
+    }
     draft.pod_mut().gang = Some(Arc::new(membership));
     draft.annotate(keys::IN_GANG, name);
     Ok(())
+}
+
+/// Whether running pods outside the gang meet the pod's affinity to its like in several domains. This takes a look at
+/// every pod, so the gang's first such pod decides for the rest.
+fn joins_others(draft: &Draft, membership: &Membership) -> bool {
+    if membership.shared_labels.is_empty() {
+        return false;
+    }
+    let cluster = draft.cluster;
+    for fellow in cluster.gangs.get(&membership.key).into_iter().flat_map(|gang| gang.live()) {
+        let is_tied_alike =
+            fellow.gang.as_ref().is_some_and(|own| own.shared_labels == membership.shared_labels);
+        if fellow.traits.joins_others || is_tied_alike {
+            return fellow.traits.joins_others;
+        }
+    }
+    let mut running = Vec::new();
+    for node_info in cluster.node_infos() {
+        let staying = node_info.present_pods().filter(|pod| pod.deletion_timestamp.is_none());
+        running.extend(staying.map(|pod| (cluster.as_neighbour(pod), &*node_info.node)));
+    }
+    is_met_in_several_domains(draft.object(), running.iter().copied())
 }
 
 /// The other pods of its gang that have not ended.

@@ -10,7 +10,7 @@ use crate::model::gpu::gpu_count;
 use crate::model::pod::Pod;
 use crate::model::pod::gang::{Membership, name_by_labels};
 use crate::model::topology::locality::Locality;
-use crate::parse::{At, Invalid};
+use crate::parse::{At, Invalid, Parsed};
 use crate::scheduling::topology::constraint::Tie;
 use crate::scheduling::unschedulable::{never_fits, never_fits_domains};
 
@@ -24,7 +24,7 @@ pub fn check(draft: &Draft) -> Result<(), Invalid> {
             format!("is needed with {key}, to say which pods stay together"),
         ));
     };
-    locality.check_segment(size, "the gang's size").at(keys::SEGMENT)?;
+    check_segment(draft, locality, size).at(keys::SEGMENT)?;
     // A gang that runs must get its replacements, whatever has become of the nodes since.
     if draft.cluster.gangs.of(&draft.pod).is_some_and(|gang| gang.is_at_work()) {
         return Ok(());
@@ -43,6 +43,19 @@ pub fn check(draft: &Draft) -> Result<(), Invalid> {
         }
         _ => Ok(()),
     }
+}
+
+/// A launcher without the keys is in no segment. A controller that makes pods of several roles may make it last.
+fn check_segment(draft: &Draft, locality: &Locality, size: usize) -> Parsed<()> {
+    let members = gangs::members(draft);
+    let launchers = members.iter().filter(|member| member.locality().is_none()).count();
+    let may_lack_launcher =
+        launchers == 0 && members.len() < size && name_by_labels(draft.object()).is_some();
+    if may_lack_launcher && locality.check_segment(size - 1, "").is_ok() {
+        return Ok(());
+    }
+    let what = if launchers == 0 { "the gang's size" } else { "the number of its workers" };
+    locality.check_segment(size - launchers, what)
 }
 
 fn key_of(locality: &Locality) -> &'static str {

@@ -6,7 +6,7 @@ use crate::model::topology::fill::Fills;
 use crate::model::topology::levels::{Level, Levels};
 use crate::model::topology::locality::Locality;
 use crate::model::topology::location::Location;
-use crate::parse::{Parsed, listed, quoted};
+use crate::parse::{Name, Parsed, listed, quoted};
 
 impl Cluster {
     pub fn levels(&self) -> &Levels {
@@ -38,8 +38,11 @@ impl Cluster {
 
     /// The depth of the level with this name, or with `None` of the narrowest. The error names the levels that exist.
     pub fn find_level(&self, name: Option<&str>) -> Parsed<usize> {
-        let is_meant = |(_, level): &(usize, &Level)| name.is_none_or(|name| level.name == name);
-        if let Some((depth, _)) = self.existing_levels().rfind(is_meant) {
+        let found = match name {
+            Some(name) => self.existing_levels().find(|(_, level)| level.name == name),
+            None => self.existing_levels().next_back(),
+        };
+        if let Some((depth, _)) = found {
             return Ok(depth);
         }
         let names: Vec<_> = self.existing_levels().map(|(_, level)| &level.name).collect();
@@ -55,8 +58,11 @@ impl Cluster {
         }
     }
 
-    /// The depth of the level whose domains a locality is about.
+    /// The depth of the level whose domains a locality is about. If it names none, that is the last of the levels,
+    /// whether or not a node has it. Otherwise one new node could change the meaning of every segment.
     pub fn level_of(&self, locality: &Locality) -> Parsed<usize> {
-        self.find_level(locality.within.as_ref().map(|within| within.level.as_str()))
+        let named = locality.within.as_ref().map(|within| &within.level);
+        let last = self.levels.all().last().map(|level| &level.name);
+        self.find_level(named.or(last).map(Name::as_str))
     }
 }

@@ -49,12 +49,15 @@ impl Cluster {
     /// Whether the anti-affinity of `pod` rules out `other` on this node.
     pub fn anti_affinity_excludes(&self, pod: &Pod, other: &Pod, node: &Node) -> bool {
         let Some(anti_affinity) = &pod.anti_affinity else { return false };
-        let neighbour = Neighbour {
+        other.uid != pod.uid && anti_affinity.excludes(self.as_neighbour(other), node)
+    }
+
+    pub fn as_neighbour<'a>(&'a self, pod: &'a Pod) -> Neighbour<'a> {
+        Neighbour {
             // Labels are kept only of the pods that we govern.
-            labels: other.governed.then_some(&other.labels),
-            namespace: &other.namespace,
-            namespace_labels: self.namespaces.get(&other.namespace),
-        };
-        other.uid != pod.uid && anti_affinity.excludes(neighbour, node)
+            labels: pod.governed.then_some(&pod.labels),
+            namespace: &pod.namespace,
+            namespace_labels: self.namespaces.get(&pod.namespace),
+        }
     }
 }

@@ -2,8 +2,8 @@
 //!
 //! A restarting device plugin sets `allocatable` to 0, a restarting kubelet sets `capacity` to 0 too, and a
 //! restarting labeller removes its labels. A DRA driver's ResourceSlices are deleted when it or its kubelet
-//! restarts. An NVLink domain's label is absent until the fabric is up. Pods are placed by what is healthy now. But no lasting decision is based on such a loss until it
-//! has gone on for `repairDelay`.
+//! restarts. An NVLink domain's label is absent until the fabric is up. Pods are placed by what is healthy now.
+//! But no lasting decision is based on such a loss until it has gone on for `repairDelay`.
 
 use crate::model::gpu::Gpu;
 use crate::model::gpu::labels::describes_gpus;

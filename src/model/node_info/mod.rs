@@ -217,7 +217,7 @@ impl NodeInfo {
     }
 
     /// The pods whose requests count as used.
-    fn present_pods(&self) -> impl Iterator<Item = &Pod> {
+    pub fn present_pods(&self) -> impl Iterator<Item = &Pod> {
         self.pods.iter().filter(|pod_info| pod_info.takes_room()).map(|pod_info| &*pod_info.pod)
     }
 

@@ -103,6 +103,22 @@ pub(super) fn labels_shared_with_its_like(object: &PodObject) -> Box<[Name]> {
     keys.into_iter().collect()
 }
 
+/// Whether the pod's required affinity to its like selects some of these pods, in more than one domain.
+pub fn is_met_in_several_domains<'a>(
+    object: &PodObject,
+    pods: impl Iterator<Item = (Neighbour<'a>, &'a Node)> + Clone,
+) -> bool {
+    let is_met_in_several = |term: &Term| {
+        let selected = pods.clone().filter(|&(pod, _)| term.selects(pod));
+        let mut domains = selected.filter_map(|(_, node)| node.labels.get(&term.topology_key));
+        domains.next().is_some_and(|first| domains.any(|domain| domain != first))
+    };
+    parse_terms(object, object.spec.pod_affinity())
+        .iter()
+        .filter(|term| term.selects_own_pod)
+        .any(is_met_in_several)
+}
+
 /// Only an empty selector is sure to match labels that are not known.
 fn surely_matches(selector: &LabelSelector, labels: Option<&Labels>) -> bool {
     labels.map_or(selector.is_empty(), |labels| selector.matches(labels))

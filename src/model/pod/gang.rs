@@ -2,6 +2,7 @@
 
 use super::anti_affinity::labels_shared_with_its_like;
 use super::index::Index;
+use super::traits::Traits;
 use super::user_keys::PodKeys;
 use crate::api::keys;
 use crate::api::objects::PodObject;
@@ -50,9 +51,13 @@ impl Membership {
     }
 
     /// Reads the gang that admission recorded on the pod.
-    pub(super) fn parse(object: &PodObject, user_keys: &PodKeys) -> Option<Self> {
+    pub(super) fn parse(object: &PodObject, user_keys: &PodKeys, traits: Traits) -> Option<Self> {
         let name = object.annotation(keys::IN_GANG)?;
-        Some(Self::new(object, name, user_keys.gang_size?, user_keys.locality.clone()))
+        let mut membership = Self::new(object, name, user_keys.gang_size?, user_keys.locality.clone());
+        if traits.joins_others {
+            membership.shared_labels = Box::default();
+        }
+        Some(membership)
     }
 }
 

@@ -124,7 +124,7 @@ impl Pod {
         self.traits = object.annotation(keys::TRAITS).map(Traits::from_annotation).unwrap_or_default();
         self.traits.preemptible |= user_keys.preemptible;
         self.on_eviction = OnEviction::of(object, user_keys);
-        self.gang = Membership::parse(object, user_keys).map(Arc::new);
+        self.gang = Membership::parse(object, user_keys, self.traits).map(Arc::new);
     }
 
     /// Reads what was decided when the pod got its node: what it holds beyond its requests, which reservation it

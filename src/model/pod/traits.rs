@@ -20,6 +20,8 @@ pub struct Traits {
     pub is_unsized: bool,
     /// The reservation that the pod names is a GpuBooking of its namespace.
     pub names_booking: bool,
+    /// Its affinity to its like was met by pods outside its gang, in several domains. So it need not keep the gang in one.
+    pub joins_others: bool,
     /// For so many seconds after its start, it is not evicted for a waiting pod.
     pub min_runtime: u32,
 }
@@ -35,6 +37,7 @@ impl Traits {
             no_hold: has("no-hold"),
             is_unsized: has("unsized"),
             names_booking: has("booking"),
+            joins_others: has("joins-others"),
             min_runtime: min_runtime.unwrap_or(0),
         }
     }
@@ -47,6 +50,7 @@ impl Traits {
             ("no-hold", self.no_hold),
             ("unsized", self.is_unsized),
             ("booking", self.names_booking),
+            ("joins-others", self.joins_others),
         ];
         let set = traits.into_iter().filter(|&(_, is_set)| is_set);
         let mut words: Vec<_> = set.map(|(name, _)| name.to_owned()).collect();

@@ -68,13 +68,19 @@ fn segment_size(text: &str, nodes: i64) -> Parsed<Option<i64>> {
     Ok(if nodes == 1 { None } else { Some(size) })
 }
 
-/// A segment with no `gres.dev/topology` is kept to the narrowest level, so that level's name is not needed.
+/// A segment needs `gres.dev/topology` only if no node has the last of the levels, as in a cloud with only zones.
 fn keys_of_segment(given: &Given, size: i64, cluster: Option<&Cluster>, warnings: &mut Vec<String>) -> Keys {
-    if let Some(Err(cause)) = cluster.map(narrowest_level) {
-        warnings.push(given.say(format_args!("it is ignored; {cause}")));
-        return Keys::default();
+    let Some(cluster) = cluster else { return Keys { topology: None, segment: Some(size) } };
+    match narrowest_level(cluster) {
+        Ok(level) => {
+            let is_last = cluster.levels().all().last().is_some_and(|last| last.name == level);
+            Keys { topology: if is_last { None } else { Some(level.into()) }, segment: Some(size) }
+        }
+        Err(cause) => {
+            warnings.push(given.say(format_args!("it is ignored; {cause}")));
+            Keys::default()
+        }
     }
-    Keys { topology: None, segment: Some(size) }
 }
 
 fn narrowest_level(cluster: &Cluster) -> Parsed<Name> {

@@ -123,6 +123,11 @@ impl Placer<'_> {
         for room in &batch.rooms {
             by_domain.entry(constraint.domain_of(&self.node_info(room).location)).or_default().push(*room);
         }
+        // An edit must not move the reservation from under its running owners.
+        let has_owners = |rooms: &Vec<Room>| rooms.iter().any(|room| room.used_by_owners > 0);
+        if by_domain.values().any(has_owners) {
+            by_domain.retain(|_, rooms| has_owners(rooms));
+        }
         let mut room_for = 0;
         let mut sites = Vec::new();
         let mut results = Vec::new();

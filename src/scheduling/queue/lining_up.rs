@@ -162,7 +162,7 @@ impl Dispatcher<'_> {
             return None;
         }
         // A pod that is nominated, or whose allocation we have refused, may fit where pods like it do not.
-        // So may a pod whose segment is in another domain than theirs.
+        // Each segment has its own domain, so the same goes for a pod in a segment.
         let has_segment = pod.locality().is_some_and(|locality| locality.segment.is_some());
         let needs_own_line =
             constraints.nominated.is_some() || cluster.refused_allocations.contains_key(uid) || has_segment;

@@ -1,9 +1,10 @@
 //! Where one pod of a gang may go, given where its fellows are. This keeps a replacement in its domain, and a gang's
 //! turn in the domains that were chosen for it when the scheduler rules out one of the nodes.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashSet};
+use foldhash::HashSet;
 
 use super::constraint::{Area, Constraint, Tie};
 use super::segments::Segments;
@@ -39,7 +40,8 @@ impl Confinement {
         let wanted = Tie::wanted(cluster, membership);
         let has_wanted_domain = own_node.is_some_and(|node_info| wanted.area_of(node_info).is_some());
         let tie = if has_wanted_domain { wanted } else { Tie::required(cluster, membership) };
-        if tie.is_none() {
+        let is_replacement = cluster.gangs.of(pod).is_some_and(Gang::is_running);
+        if tie.is_none() || (is_replacement && tie.constraint.has_lost_its_level()) {
             return None;
         }
         let anchors = match own_node {
@@ -98,7 +100,9 @@ impl<'a> Fellows<'a, '_> {
         let anchors = match self.tie.constraint {
             Constraint::Segments { .. } if !self.gang.is_at_work() => return None,
             Constraint::Segments { size, .. } => return self.anchors_of_segment(size),
-            Constraint::None | Constraint::Within { .. } => self.nodes_of(self.placed()),
+            Constraint::None | Constraint::Within { .. } => {
+                self.in_commonest_area(self.nodes_of(self.placed()))
+            }
         };
         if anchors.is_empty() { None } else { Some(anchors) }
     }
@@ -111,15 +115,27 @@ impl<'a> Fellows<'a, '_> {
         pods.filter_map(|pod| self.cluster.node_info(pod.node.as_ref()?)).collect()
     }
 
+    /// Leaves out the nodes that have been relabelled under a few of the pods.
+    fn in_commonest_area(&self, mut node_infos: Vec<&'a NodeInfo>) -> Vec<&'a NodeInfo> {
+        let counts = self.sums_by_area(&node_infos, |_| 1);
+        if let Some((commonest, _)) = counts.into_iter().max_by_key(|&(_, count)| count) {
+            node_infos.retain(|node_info| self.tie.area_of(node_info) == Some(commonest));
+        }
+        node_infos
+    }
+
     fn anchors_of_segment(&self, size: usize) -> Option<Vec<&'a NodeInfo>> {
         let segments = Segments::new(self.gang, size);
         let own = segments.of(self.pod);
         let is_mate = |other: &&Arc<Pod>| segments.of(other) == own;
-        let placed = match own {
-            Some(_) => self.nodes_of(self.placed().filter(is_mate)),
+        let mut placed = self.nodes_of(self.placed().filter(is_mate));
+        if own.is_some() {
+            placed = self.in_commonest_area(placed);
+        } else {
             // Without indexes, any segment that lacks a pod will do.
-            None => self.in_areas(self.nodes_of(self.placed()), |_| 1, |pods| !pods.is_multiple_of(size)),
-        };
+            let lacking = self.lacking_by_area(size);
+            placed.retain(|node_info| self.tie.area_of(node_info).is_some_and(|area| lacking[&area] > 0));
+        }
         if !placed.is_empty() {
             return Some(placed);
         }
@@ -133,29 +149,61 @@ impl<'a> Fellows<'a, '_> {
         if !lost.is_empty() && their_nodes.len() == lost.len() {
             return Some(their_nodes);
         }
-        let open =
-            self.cluster.node_infos().filter(|node_info| self.cluster.is_open_to(self.pod, &node_info.node));
-        Some(self.in_areas(
-            open.collect(),
-            |node_info| free_places(self.pod, node_info),
-            |places| places >= size,
-        ))
+        let not_lost = self.placed().chain(self.gang.in_state(MemberState::Succeeded));
+        let not_lost: BTreeSet<_> = not_lost.filter_map(|pod| segments.of(pod)).collect();
+        let lost_before_own = own.map_or(0, |own| own - not_lost.range(..own).count());
+        Some(self.new_area(size, lost_before_own).into_iter().collect())
     }
 
-    /// Those of the nodes whose area `is_wanted`, going by the sum of a `count` over the area's nodes.
-    fn in_areas(
+    /// A node of the area to which a lost segment moves. Its pods start one by one, so each must come to the same
+    /// answer: the areas' room is dealt out in order, to the `earlier` lost segments first.
+    fn new_area(&self, size: usize, earlier: usize) -> Option<&'a NodeInfo> {
+        let Self { cluster, pod, tie, .. } = *self;
+        let lacking = self.lacking_by_area(size);
+        let among = |node_infos: &[&'a NodeInfo]| {
+            let mut earlier = earlier;
+            for (area, places) in self.sums_by_area(node_infos, |node_info| free_places(pod, node_info)) {
+                let segments = places.saturating_sub(lacking.get(&area).copied().unwrap_or(0)) / size;
+                if segments > earlier {
+                    return node_infos.iter().copied().find(|node_info| tie.area_of(node_info) == Some(area));
+                }
+                earlier -= segments;
+            }
+            None
+        };
+        let is_open = |NodeInfo { node, .. }: &&NodeInfo| {
+            cluster.is_open_to(pod, node) && pod.constraints().affinity.allows(node)
+        };
+        let is_held_only_for_pod = |node_info: &&NodeInfo| {
+            let mut holders = node_info.holds().iter().map(|hold| &hold.reservation.name);
+            match &pod.constraints().reservation {
+                Some(own) => holders.any(|holder| holder == own),
+                None => holders.next().is_none(),
+            }
+        };
+        let open: Vec<_> = cluster.node_infos().filter(is_open).collect();
+        let sure: Vec<_> = open.iter().copied().filter(is_held_only_for_pod).collect();
+        among(&sure).or_else(|| among(&open))
+    }
+
+    /// How many pods the segments in each area lack.
+    fn lacking_by_area(&self, size: usize) -> BTreeMap<Area, usize> {
+        let placed = self.sums_by_area(&self.nodes_of(self.placed()), |_| 1);
+        placed.into_iter().map(|(area, pods)| (area, pods.next_multiple_of(size) - pods)).collect()
+    }
+
+    fn sums_by_area(
         &self,
-        mut node_infos: Vec<&'a NodeInfo>,
+        node_infos: &[&NodeInfo],
         count: impl Fn(&NodeInfo) -> usize,
-        is_wanted: impl Fn(usize) -> bool,
-    ) -> Vec<&'a NodeInfo> {
-        let mut sums = HashMap::<_, usize>::default();
-        for node_info in &node_infos {
-            let sum = sums.entry(self.tie.area_of(node_info)).or_default();
+    ) -> BTreeMap<Area, usize> {
+        let mut sums = BTreeMap::<_, usize>::new();
+        for node_info in node_infos {
+            let Some(area) = self.tie.area_of(node_info) else { continue };
+            let sum = sums.entry(area).or_default();
             *sum = sum.saturating_add(count(node_info));
         }
-        node_infos.retain(|node_info| is_wanted(sums[&self.tie.area_of(node_info)]));
-        node_infos
+        sums
     }
 }
 

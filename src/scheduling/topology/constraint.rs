@@ -9,6 +9,9 @@ use crate::model::topology::locality::Locality;
 use crate::model::topology::location::{Domain, DomainId, Location};
 use crate::parse::{Name, digest};
 
+/// The depth of a level that no longer exists. No node has a domain there.
+const LOST_LEVEL: usize = MAX_LEVELS;
+
 /// A [`Locality`] in terms of the cluster's present levels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Constraint {
@@ -21,9 +24,8 @@ pub enum Constraint {
 }
 
 impl Constraint {
-    /// A level that no longer exists gets a depth at which no node has a domain.
     pub fn of(cluster: &Cluster, locality: &Locality) -> Self {
-        let depth = cluster.level_of(locality).unwrap_or(MAX_LEVELS);
+        let depth = cluster.level_of(locality).unwrap_or(LOST_LEVEL);
         match locality.segment {
             Some(size) => Self::Segments { depth, size },
             None => Self::Within { depth },
@@ -39,6 +41,11 @@ impl Constraint {
         locality
             .filter(|locality| locality.is_required())
             .map_or(Self::None, |locality| Self::of(cluster, locality))
+    }
+
+    /// Whether its level is gone, as when a policy is deleted. Nothing new starts then, but what runs is still repaired.
+    pub fn has_lost_its_level(self) -> bool {
+        self.depth() == Some(LOST_LEVEL)
     }
 
     pub fn level_name(self, cluster: &Cluster) -> Name {
@@ -71,8 +78,9 @@ impl Constraint {
 
     /// As [`Self::admits`], but also rules out a node whose label has only just gone. Its fabric may be down.
     pub fn admits_now(self, node_info: &NodeInfo) -> bool {
-        self == Self::None
-            || (self.admits(&node_info.location) && node_info.node.lost_topology_labels.is_empty())
+        let NodeInfo { node, location, .. } = node_info;
+        let is_remembered = |domain: &Domain| node.lost_topology_labels.get(&domain.label).is_some();
+        self == Self::None || (self.admits(location) && !location.domains().any(is_remembered))
     }
 }
 

@@ -5,6 +5,9 @@
 //!   have room.
 //! - A pod that starts by itself, as a replacement does, has a [`confinement`] to the domain of its fellows.
 //! - A [`shortage`] tells a gang why it waits.
+//!
+//! A *domain* is a rack, a block or the like, and a *leaf* is a domain of the narrowest level that matters. A gang's
+//! affinity may divide the nodes by other labels too, into *cells*. An *area* is the nodes of one cell in one domain.
 
 pub mod chooser;
 pub(crate) mod confinement;

@@ -163,10 +163,11 @@ impl Trial<'_> {
     }
 }
 
-/// A cluster with the sample nodes, the stand-in CRDs, and every namespace that these objects are in.
+/// A cluster with the sample nodes, a rack, the stand-in CRDs, and every namespace that these objects are in.
 async fn cluster_for(objects: &[Value]) -> Cluster {
     let cluster = Cluster::start([]).await;
     cluster.apply(samples::text(samples::CLUSTER).unwrap()).await.unwrap();
+    cluster.run("label nodes a100-1 a100-2 nvidia.com/gpu.clique=r1 example.com/rack=r1").await;
     for crd in STAND_INS.iter().map(StandIn::crd) {
         cluster.apply(&crd.to_string()).await.unwrap();
     }

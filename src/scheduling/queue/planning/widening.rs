@@ -37,7 +37,7 @@ impl Dispatcher<'_> {
         }
     }
 
-    fn widen(&mut self, key: LineKey) {
+    pub(in crate::scheduling::queue) fn widen(&mut self, key: LineKey) {
         let Some(line) = self.queue.lines.get_mut(&key) else { return };
         line.is_widened = true;
         if let Some(plan) = line.uids().next().and_then(|uid| self.cluster.plans.of(uid)) {

@@ -103,7 +103,7 @@ impl<'a> Search<'a> {
             offers.extend(placer.price(&mut trial, sites));
         }
         drop(trial);
-        for round in 0..workload.rounds() {
+        for round in 0..workload.rounds(self.cluster) {
             let shares = chooser::choose(&offers, workload.slots, constraint)?;
             let layout = Layout::new(workload, self.cluster, &offers, &shares, round);
             match self.attempt_in(&layout, terms) {

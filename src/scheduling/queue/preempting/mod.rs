@@ -87,6 +87,11 @@ impl Dispatcher<'_> {
             self.widen_if_waiting_in_vain(line, workload);
             return true;
         }
+        // Nobody is evicted for a domain that the gang would stop waiting for before they have gone.
+        if self.queue.lines[&line].widens_at().is_some_and(|at| at < found.plan.begins(self.now.wall)) {
+            self.widen(line);
+            return was_put_off;
+        }
         if self.must_await_lower_turns(&found.plan, &found.victims) {
             obstacles.needs_polling = true;
             return was_put_off;

@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::layout::{Among, Layout};
 use super::trial::Trial;
@@ -15,6 +15,7 @@ use crate::model::cluster::Cluster;
 use crate::model::cluster::plans::{Plan, Start};
 use crate::model::gangs::Gang;
 use crate::model::gpu::gpu_count;
+use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::resource_list::CPU;
 use crate::parse::digest;
@@ -27,6 +28,8 @@ use crate::scheduling::topology::segments::Segments;
 const GUESSES: usize = 3;
 /// A gang that fails in its domains is tried in others, until about so many pods have been placed in vain.
 const PLACED_IN_VAIN: usize = 2048;
+/// Each such try looks at every node, so the tries also end after about so many looks.
+const LOOKS_IN_VAIN: usize = 200_000;
 const MIN_ROUNDS: usize = 4;
 
 /// Finds one member a node.
@@ -87,8 +90,9 @@ impl Workload {
     }
 
     /// How often a choice of domains that fails may be followed by another.
-    pub fn rounds(&self) -> usize {
-        (PLACED_IN_VAIN / self.members.len()).max(MIN_ROUNDS)
+    pub fn rounds(&self, cluster: &Cluster) -> usize {
+        let by_nodes = LOOKS_IN_VAIN / cluster.node_infos().count().max(1);
+        (PLACED_IN_VAIN / self.members.len()).min(by_nodes).max(MIN_ROUNDS)
     }
 
     /// Whether the plan's nodes are still together as the tie requires.
@@ -114,17 +118,19 @@ impl Workload {
         cluster: &mut Cluster,
         start: Start,
         now: Time,
-        sites: Vec<Site<C>>,
+        mut sites: Vec<Site<C>>,
         place: &mut Place,
     ) -> Option<Plan> {
         if !self.has_enough_domains(cluster) {
             return None;
         }
+        self.drop_areas_that_lack_a_shape(cluster, &mut sites);
+        let rounds = self.rounds(cluster);
         let trial = Trial::new(cluster, self, start, now);
         let is_verified = vec![false; sites.len()];
         let mut placing = Placing { workload: self, trial, sites, is_verified, place };
         let mut count = self.places_for_all_gpus();
-        for round in 0..self.rounds() {
+        for round in 0..rounds {
             let mut shares = placing.choose(count);
             if shares.is_none() && count > self.slots {
                 count = self.slots;
@@ -140,6 +146,18 @@ impl Workload {
             }
         }
         None
+    }
+
+    /// If all the pods must share an area, that must have a node for each of their shapes.
+    fn drop_areas_that_lack_a_shape<C>(&self, cluster: &Cluster, sites: &mut Vec<Site<C>>) {
+        for (member, _) in self.shapes().filter(|(member, _)| member.slot.is_none() && self.ties(member)) {
+            let suits = |node_info: &&NodeInfo| {
+                member.may_use(node_info) && cluster.could_ever_take(&member.pod, &node_info.node)
+            };
+            let suitable = cluster.node_infos().filter(suits);
+            let areas: HashSet<_> = suitable.filter_map(|node_info| self.tie.area_of(node_info)).collect();
+            sites.retain(|site| areas.contains(&site.area(self.tie.constraint)));
+        }
     }
 
     /// How many pods of the leading shape would have as many GPUs as the whole gang.
@@ -170,7 +188,12 @@ impl<C: Copy + Ord> Placing<'_, '_, C> {
         let constraint = self.workload.tie.constraint;
         for _ in 0..GUESSES {
             let shares = chooser::choose(&self.sites, count, constraint)?;
-            if shares.iter().filter(|share| !self.has_room_for(share)).count() == 0 {
+            // Every share is verified, even after one has failed, so that the next choice knows of them all.
+            let mut has_room = true;
+            for share in &shares {
+                has_room &= self.has_room_for(share);
+            }
+            if has_room {
                 return Some(shares);
             }
         }

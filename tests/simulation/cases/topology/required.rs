@@ -2,11 +2,13 @@
 
 use gres_operator::api::keys;
 use gres_operator::parse::time::{DAY, HOUR, MINUTE};
-use gres_operator::sandbox::build;
+use gres_operator::sandbox::build::{self, Object};
 use gres_operator::simulation::script::{Handover, Step, Work};
 use serde_json::json;
 
-use super::{CLIQUE, fill, for_time, gang, node, preemptible, rack_of, racks, spread, with_racks, within};
+use super::{
+    CLIQUE, fill, filler, for_time, gang, node, on, preemptible, rack_of, racks, spread, with_racks, within,
+};
 use crate::cases::{assert_has, in_gang, pod, timed};
 use crate::day::with_affinity_to_its_like;
 
@@ -165,4 +167,89 @@ fn a_plan_leaves_a_rack_that_a_node_has_left() {
         simulation.run_until(2 * MINUTE).planned("train-0").map(|plan| rack_of(&plan.node)),
         Some("r1")
     );
+}
+
+#[test]
+fn a_rack_label_on_one_new_node_does_not_change_what_a_segment_means() {
+    let mut simulation = with_racks(&[]);
+    let in_zone = |name| build::gpu_node(name, 8, "A100").label("topology.kubernetes.io/zone", "a");
+    for name in ["a-0", "a-1"] {
+        simulation.at(0, Step::apply(in_zone(name)));
+    }
+    simulation.at(10, gang(pod("train", 8).key(keys::SEGMENT, "2"), 2));
+    assert_has(&simulation.run_until(20).refused["train-0"], "no level \"rack\"; the levels are: zone");
+}
+
+#[test]
+fn nobody_is_evicted_for_a_rack_that_would_be_free_too_late() {
+    let mut simulation = with_racks(&[2, 2]);
+    for node in ["r0-0", "r1-0"] {
+        simulation.at(1, Work::new(preemptible(filler(node)).grace(10 * MINUTE)).stops_in(10 * MINUTE));
+    }
+    simulation.at(HOUR, gang(within("train", "rack@5m").spec(json!({"priority": 10})), 2));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!((outcome.started("train-0"), outcome.evicted().len()), (Some(HOUR), 0));
+}
+
+#[test]
+fn lost_segments_move_only_where_each_fits_whole() {
+    // Both segments start in r0. Of the other racks, r1 is mostly reserved, and r2 and r3 have room for one each.
+    let mut simulation = with_racks(&[4, 3, 3, 3, 1]);
+    let spec = json!({"duration": "1d", "nodes": "r1-[0-1]", "access": {"namespaces": ["other"]}});
+    simulation.at(1, Step::apply(build::reservation("theirs", spec)));
+    simulation.at(10, gang(pod("train", 8).key(keys::SEGMENT, "2"), 6));
+    let before = racks(simulation.run_until(20), "train", 6).join(" ");
+    assert!(before.starts_with("r0 r0 r0 r0") || before.ends_with("r0 r0 r0 r0"), "{before}");
+    for number in 0..3 {
+        simulation.at(30, Step::apply(node(&format!("r5-{number}"))));
+    }
+    for number in 0..4 {
+        simulation.at(MINUTE, Step::BreakNode(format!("r0-{number}").into()));
+    }
+    let outcome = simulation.run_until(HOUR);
+    let moved =
+        Vec::from_iter((0..6).filter_map(|index| outcome.node(&format!("train-{index}-r1"))).map(rack_of));
+    assert!(moved.len() == 4 && moved[0] == moved[1] && moved[2] == moved[3], "{moved:?}");
+    assert!(outcome.evicted().is_empty());
+}
+
+#[test]
+fn segments_divide_the_workers_whenever_the_launcher_is_made() {
+    for launcher_at in [9, 11] {
+        let mut simulation = with_racks(&[2, 3]);
+        let member = |pod: Object| {
+            Work::new(pod.key(keys::GANG_SIZE, "5").label("training.kubeflow.org/job-name", "mpi"))
+        };
+        simulation.at(launcher_at, member(build::pod("lab", "launcher").asks("cpu", 1)));
+        for index in 0..4 {
+            simulation.at(10, member(pod(&format!("worker-{index}"), 8).key(keys::SEGMENT, "2")));
+        }
+        let racks = racks(simulation.run_until(20), "worker", 4);
+        assert!(racks.len() == 4 && racks[0] == racks[1] && racks[2] == racks[3], "{racks:?}");
+    }
+}
+
+#[test]
+fn a_gang_whose_affinity_others_meet_on_several_nodes_may_spread_over_those() {
+    let mut simulation = with_racks(&[3]);
+    for node in ["r0-0", "r0-1"] {
+        let cache = build::pod("lab", &format!("cache-{node}")).asks("cpu", 1).label("job", "train");
+        simulation.at(1, Work::new(on(cache, node)));
+    }
+    simulation.at(10, gang(with_affinity_to_its_like(pod("train", 8), "train", "kubernetes.io/hostname"), 2));
+    let outcome = simulation.run_until(MINUTE);
+    let mut nodes = ["train-0", "train-1"].map(|name| outcome.node(name));
+    nodes.sort_unstable();
+    assert_eq!(nodes, [Some("r0-0"), Some("r0-1")]);
+}
+
+#[test]
+fn a_replacement_starts_although_its_level_is_gone() {
+    let mut simulation = with_racks(&[3]);
+    let levels = |name| json!({"nodes": {"topology": [{"name": name, "label": CLIQUE}]}});
+    simulation.at(0, Step::apply(build::policy("network", levels("row"))));
+    simulation.at(10, gang(within("train", "row"), 2));
+    simulation.at(20, Step::apply(build::policy("network", levels("aisle"))));
+    simulation.at(MINUTE, Step::BreakNode("r0-0".into()));
+    assert_eq!(simulation.run_until(10 * MINUTE).node("train-0-r1"), Some("r0-2"));
 }

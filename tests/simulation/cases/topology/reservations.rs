@@ -121,3 +121,12 @@ fn an_edit_that_adds_a_node_stays_in_the_rack() {
     simulation.at(HOUR, reserve(json!({"nodeCount": 3})));
     assert_eq!([20, 2 * HOUR].map(|at| nodes_at(&mut simulation, at)), ["r1-2 r1-3", "r1-0 r1-2 r1-3"]);
 }
+
+#[test]
+fn an_edit_does_not_move_a_reservation_from_under_its_owners() {
+    let mut simulation = with_racks(&[2, 3]);
+    simulation.at(10, reserve(json!({"nodeCount": 2, "topology": "rack"})));
+    simulation.at(20, gang(within("train", "rack").key("gres.dev/reservation", "r"), 2));
+    simulation.at(HOUR, reserve(json!({"nodeCount": 3, "topology": "rack"})));
+    assert_eq!(nodes_at(&mut simulation, 2 * HOUR), "r0-0 r0-1");
+}
