@@ -320,7 +320,7 @@ spec:
             nullable: true
             properties:
               bookedAt:
-                description: When it was first booked.
+                description: When it was first booked, or its start if it waits for a rack.
                 format: date-time
                 nullable: true
                 type: string

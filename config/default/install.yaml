@@ -463,7 +463,7 @@ spec:
             nullable: true
             properties:
               bookedAt:
-                description: When it was first booked.
+                description: When it was first booked, or its start if it waits for a rack.
                 format: date-time
                 nullable: true
                 type: string
@@ -844,7 +844,7 @@ spec:
             nullable: true
             properties:
               bookedAt:
-                description: When it was first booked.
+                description: When it was first booked, or its start if it waits for a rack.
                 format: date-time
                 nullable: true
                 type: string

@@ -202,7 +202,7 @@ pub struct ReservationStatus {
     /// What is held on all of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub total_tres: Option<String>,
-    /// When it was first booked.
+    /// When it was first booked, or its start if it waits for a rack.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub booked_at: Option<Time>,
     /// The generation of the spec that is booked.

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::backup::BackupRecord;
-use super::later_start::earliest_start_in_preferred_domain;
+use super::later_start::earliest_start_of;
 use super::search::Search;
 use super::survey::{self, PreemptionLevel};
-use super::unmet::{self, Unmet};
+use super::unmet::{self, QUICK_TRIES, Unmet};
 use crate::model::cluster::Cluster;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
 use crate::model::reservation::calendar::Calendar;
-use crate::parse::time::{self, Time};
+use crate::parse::time::Time;
 use crate::scheduling::topology::constraint::Constraint;
 
 /// As [`book`], but it also handles a reservation that was restored from a backup, which has a `record` and
@@ -80,52 +80,52 @@ pub fn book(
             format!("its pods on {} would run on into another booking of that node", node_info.node.name);
         return Err(Unmet { reason: "OwnersInTheWay", message });
     }
-    let allocations = match previous {
-        Some(previous) if needs_no_search(&search, previous) => previous.allocations.clone(),
-        _ => match in_preferred_domain(&search, previous)? {
-            Some(allocations) => allocations,
-            None => search.run().ok_or_else(|| unmet::explain(&search))?,
-        },
-    };
-    Ok(Assignment {
-        generation: reservation.generation,
-        demand: reservation.demand.clone(),
-        booked_at: search.booked_at,
-        schedule: search.schedule,
-        allocations,
-    })
+    if let Some(previous) = previous
+        && needs_no_search(&search, previous)
+    {
+        return Ok(assignment_of(&search, previous.allocations.clone()));
+    }
+    if let Some(assignment) = in_preferred_domain(&search, previous) {
+        return Ok(assignment);
+    }
+    let allocations = search.run().ok_or_else(|| unmet::explain(&search))?;
+    Ok(assignment_of(&search, allocations))
 }
 
-/// The allocations of a reservation that wants one domain for a time, as with `rack@30m`, or `None` if it takes a wider
-/// one. It waits only if it may stay Pending, starts whenever it is booked, and is sure of such a domain in that time.
-fn in_preferred_domain(
-    search: &Search,
-    previous: Option<&Assignment>,
-) -> Result<Option<Vec<NodeAllocation>>, Unmet> {
-    let Search { cluster, reservation, demand, .. } = *search;
-    let Some(locality) = demand.locality.as_ref().filter(|locality| !locality.is_required()) else {
-        return Ok(None);
-    };
+/// The assignment of a reservation that wants one domain for a time, as with `rack@30m`, or `None` if it takes a wider
+/// one. A GpuReservation with no `startTime` is booked for a later start if it then gets such a domain.
+fn in_preferred_domain(search: &Search, previous: Option<&Assignment>) -> Option<Assignment> {
+    let Search { cluster, reservation, demand, now, .. } = *search;
+    let locality = demand.locality.as_ref().filter(|locality| !locality.is_required())?;
+    let is_waiting = previous.is_none_or(|previous| previous.booked_at > now);
     // Like any edit, one of such a reservation keeps the nodes that it has.
-    if previous.is_some_and(|previous| previous.demand.locality == demand.locality) {
-        return Ok(None);
+    if !is_waiting && previous.is_some_and(|previous| previous.demand.locality == demand.locality) {
+        return None;
     }
     let strict = Search { constraint: Constraint::of(cluster, locality), ..search.clone() };
-    let allocations = strict.run();
-    let may_wait = previous.is_none() && reservation.grant.is_none() && reservation.timing.start.is_none();
-    if allocations.is_some() || !may_wait {
-        return Ok(allocations);
+    if let Some(allocations) = strict.run() {
+        return Some(assignment_of(&strict, allocations));
     }
-    let deadline = reservation.created.saturating_add(locality.patience());
-    let start = earliest_start_in_preferred_domain(cluster, reservation, search.now);
-    let Some(start) = start.filter(|&start| start <= deadline) else {
-        return Ok(None);
-    };
-    let level = strict.constraint.level_name(cluster);
-    Err(Unmet {
-        reason: Unmet::AWAITS_DOMAIN,
-        message: format!("no {level} has room for it until {}", time::show(start)),
-    })
+    if !is_waiting || reservation.grant.is_some() || reservation.timing.start.is_some() {
+        return None;
+    }
+    let start = earliest_start_of(&strict, QUICK_TRIES)?;
+    let schedule = Arc::new(reservation.timing.schedule(start));
+    if start > reservation.created.saturating_add(locality.patience()) || schedule.current(start).is_none() {
+        return None;
+    }
+    let later = Search { booked_at: start, schedule, preferred_are_ours: false, ..strict };
+    Some(assignment_of(&later, later.run()?))
+}
+
+fn assignment_of(search: &Search, allocations: Vec<NodeAllocation>) -> Assignment {
+    Assignment {
+        generation: search.reservation.generation,
+        demand: search.reservation.demand.clone(),
+        booked_at: search.booked_at,
+        schedule: search.schedule.clone(),
+        allocations,
+    }
 }
 
 /// Whether an edit keeps the `previous` allocations: it asks for the same capacity and no new time, or it ends the

@@ -15,11 +15,7 @@ use crate::model::reservation::calendar::Calendar;
 use crate::model::reservation::demand::Amount;
 use crate::parse::time::{NEVER, Time};
 use crate::scheduling::load::{left, load};
-use crate::scheduling::topology::constraint::Constraint;
 
-/// The `tries` for the start that a message suggests. They are few, so that `kubectl apply` and other
-/// reservations do not wait long.
-pub(super) const QUICK_TRIES: usize = 16;
 /// How many occurrences of a series are looked at, at most.
 const OCCURRENCES: usize = 400;
 
@@ -32,17 +28,7 @@ pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time, t
     earliest_start_of(&Search::new(cluster, reservation, None, now), tries)
 }
 
-/// As [`earliest_start`], but a `topology` with a time limit counts as required.
-pub fn earliest_start_in_preferred_domain(
-    cluster: &Cluster,
-    reservation: &Reservation,
-    now: Time,
-) -> Option<Time> {
-    let constraint = Constraint::of(cluster, reservation.demand.locality.as_ref()?);
-    earliest_start_of(&Search { constraint, ..Search::new(cluster, reservation, None, now) }, QUICK_TRIES)
-}
-
-fn earliest_start_of(search: &Search, tries: usize) -> Option<Time> {
+pub(super) fn earliest_start_of(search: &Search, tries: usize) -> Option<Time> {
     let Search { reservation, now, .. } = *search;
     let node_infos = survey::suitable_nodes(search);
     let timeline = Timeline::new(search, &node_infos, tries.min(OCCURRENCES));

@@ -47,6 +47,10 @@ impl<'a> Search<'a> {
         let booked_at = previous.map_or(now, |previous| booked_at_after_edit(reservation, previous, now));
         let purged = previous.and_then(|previous| previous.schedule.purged);
         let schedule = reservation.timing.schedule(booked_at).purged_at(purged);
+        let mut constraint = Constraint::required_by(cluster, &reservation.demand);
+        if previous.is_some() && constraint.has_lost_its_level() {
+            constraint = Constraint::None;
+        }
         Self {
             booked_at,
             cluster,
@@ -57,7 +61,7 @@ impl<'a> Search<'a> {
             preferred_are_ours: previous.is_some_and(|previous| schedule.is_within(&previous.schedule, now)),
             fixed: &[],
             allows: &|_| true,
-            constraint: Constraint::required_by(cluster, &reservation.demand),
+            constraint,
             avoids_maintenance: false,
             schedule: Arc::new(schedule),
         }

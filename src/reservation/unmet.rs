@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use super::later_start::QUICK_TRIES;
-pub use super::later_start::{earliest_start, earliest_start_in_preferred_domain};
+pub use super::later_start::earliest_start;
 use super::packing::{Shortage, pack};
 use super::search::Search;
 use super::survey::{self, PreemptionLevel};
@@ -19,6 +18,10 @@ use crate::parse::time::{self, Time};
 use crate::parse::{Name, listed, tres};
 use crate::scheduling::topology::constraint::Constraint;
 
+/// The `tries` for the start that a message suggests. They are few, so that `kubectl apply` and other
+/// reservations do not wait long.
+pub(super) const QUICK_TRIES: usize = 16;
+
 /// Why a reservation's present spec could not be booked, as the reason and the message of a condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unmet {
@@ -28,7 +31,6 @@ pub struct Unmet {
 
 impl Unmet {
     const BUSY: &str = "NodesBusy";
-    pub const AWAITS_DOMAIN: &str = "AwaitsDomain";
 
     /// Whether the nodes could meet the demand at another time.
     pub fn could_fit_later(&self) -> bool {

@@ -19,7 +19,7 @@ pub mod fit;
 pub(crate) mod gate;
 pub(crate) mod load;
 mod packing;
-mod places;
+pub(crate) mod places;
 pub(crate) mod preemption;
 pub(crate) mod profile;
 pub(crate) mod queue;

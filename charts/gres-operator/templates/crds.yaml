@@ -324,7 +324,7 @@ spec:
             nullable: true
             properties:
               bookedAt:
-                description: When it was first booked.
+                description: When it was first booked, or its start if it waits for a rack.
                 format: date-time
                 nullable: true
                 type: string
@@ -705,7 +705,7 @@ spec:
             nullable: true
             properties:
               bookedAt:
-                description: When it was first booked.
+                description: When it was first booked, or its start if it waits for a rack.
                 format: date-time
                 nullable: true
                 type: string

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::scratch;
+use super::{scratch, topology};
 use crate::admission::containers::{move_amount, set_amount};
 use crate::admission::draft::Draft;
 use crate::admission::request::{Missing, Refused};
@@ -88,7 +88,9 @@ pub fn pick(draft: &mut Draft) -> Result<bool, Refused> {
         return Ok(false);
     }
     let combinations = combinations(asks.iter().map(|ask| ask.tiers.clone()));
-    let choices: Vec<_> = combinations.into_iter().map(|tiers| choice_of(&draft.pod, &asks, tiers)).collect();
+    let mut choices: Vec<_> =
+        combinations.into_iter().map(|tiers| choice_of(&draft.pod, &asks, tiers)).collect();
+    topology::keep_tiers_that_suit_domain(draft, &mut choices, |choice| &choice.pod);
     let with_room = choices.iter().find_map(|choice| Some((choice, node_with_room(draft, choice)?)));
     let (choice, why) = match with_room {
         Some((choice, node)) => {

@@ -1,4 +1,5 @@
-//! Refuses a pod whose `gres.dev/topology` or `gres.dev/segment` could never be honoured.
+//! Refuses a pod whose `gres.dev/topology` or `gres.dev/segment` could never be honoured, and keeps it from tiers with
+//! which they could not be.
 
 use std::sync::Arc;
 
@@ -10,7 +11,11 @@ use crate::model::gpu::gpu_count;
 use crate::model::pod::Pod;
 use crate::model::pod::gang::{Membership, name_by_labels};
 use crate::model::topology::locality::Locality;
+use crate::parse::tres::Tres;
 use crate::parse::{At, Invalid, Parsed};
+use crate::scheduling::fit::PreFilterState;
+use crate::scheduling::places::free_places;
+use crate::scheduling::topology::chooser::{Site, most_places};
 use crate::scheduling::topology::constraint::Tie;
 use crate::scheduling::unschedulable::{never_fits, never_fits_domains};
 
@@ -89,4 +94,38 @@ fn likely_members(draft: &Draft, size: usize) -> Vec<Arc<Pod>> {
     }
     members.retain(|member| member.node.is_none());
     members
+}
+
+/// Narrows down the choices of tier for a pod whose gang must stay together. It keeps the choice of the pod's fellows, or
+/// else those with which the gang has room in a domain now, or else those with which it ever could.
+pub fn keep_tiers_that_suit_domain<C>(draft: &Draft, choices: &mut Vec<C>, pod_of: impl Fn(&C) -> &Arc<Pod>) {
+    let cluster = draft.cluster;
+    let Some(membership) = &draft.pod.gang else { return };
+    if !draft.pod.is_tied() {
+        return;
+    }
+    let tie = Tie::wanted(cluster, membership);
+    let launchers = gangs::fellows(draft).filter(|fellow| !fellow.is_tied()).count();
+    let workers = membership.size.saturating_sub(launchers);
+    let could_fit = |pod: &Arc<Pod>| {
+        never_fits_domains(cluster, &vec![pod.clone(); workers], Tie::wanted, &|_| true).is_none()
+    };
+    let tied_fellow =
+        gangs::fellows(draft).find(|fellow| fellow.is_tied() && !fellow.constraints().tiers.is_empty());
+    let follows_fellow = |pod: &Arc<Pod>| {
+        let has_tier = |tier: &Tres| pod.constraints().needs.iter().any(|(need, _)| need == tier);
+        tied_fellow.is_some_and(|fellow| fellow.constraints().tiers.iter().all(has_tier)) && could_fit(pod)
+    };
+    let fits_now = |pod: &Arc<Pod>| {
+        let Ok(pre_filter) = PreFilterState::new(cluster, draft.request.usage, pod, draft.request.now) else {
+            return false;
+        };
+        let open = cluster.node_infos().filter(|node_info| pre_filter.could_start_on(node_info));
+        let sites = open.filter_map(|node_info| Site::new(node_info, &tie, free_places(pod, node_info), ()));
+        most_places(&Vec::from_iter(sites), tie.constraint) >= workers
+    };
+    let tests: [&dyn Fn(&Arc<Pod>) -> bool; 3] = [&follows_fellow, &fits_now, &could_fit];
+    if let Some(suits) = tests.into_iter().find(|suits| choices.iter().any(|choice| suits(pod_of(choice)))) {
+        choices.retain(|choice| suits(pod_of(choice)));
+    }
 }

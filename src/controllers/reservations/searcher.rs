@@ -130,10 +130,7 @@ impl Searcher {
         if let Some(failed) = &self.failed {
             let is_same_job =
                 failed.generation == reservation.generation && failed.faulty_nodes == faulty.len();
-            // A wait for a domain ends with time, even if nothing changes.
-            let awaits_domain = self.unmet.as_ref().is_some_and(|unmet| unmet.reason == Unmet::AWAITS_DOMAIN);
-            let is_hopeless = failed.changes == cluster.changes() && !awaits_domain;
-            if is_same_job && (is_hopeless || Instant::now() < failed.retry_at) {
+            if is_same_job && (failed.changes == cluster.changes() || Instant::now() < failed.retry_at) {
                 return None;
             }
         }

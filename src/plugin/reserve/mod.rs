@@ -22,7 +22,6 @@ use crate::model::cluster::Cluster;
 use crate::model::pod::submitter::Submitter;
 use crate::model::reservation::Reservation;
 use crate::parse::time::{self, Time};
-use crate::reservation::unmet::Unmet;
 use crate::reservation::{allowance, booking, unmet};
 use crate::runtime::clock::now;
 
@@ -177,9 +176,6 @@ fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time) -> an
             later.with_context(|| {
                 format!("no start can be promised, as what is in the way has no end: {}", unmet.message)
             })
-        }
-        Err(unmet) if unmet.reason == Unmet::AWAITS_DOMAIN => {
-            unmet::earliest_start_in_preferred_domain(cluster, reservation, now).context(unmet.message)
         }
         Err(unmet) => bail!(unmet.message),
     }

@@ -314,6 +314,8 @@ impl Dispatcher<'_> {
         let mut shortage = DomainShortage::new(cluster, tie, &sites, gang.slots, places);
         let plan = cluster.plans.get(&gang.key);
         shortage.start = plan.and_then(Plan::later);
+        let line = self.queue.line_key_of(&gang.pod().uid).and_then(|key| self.queue.lines.get(&key));
+        shortage.widens_at = line.and_then(|line| line.widens_at());
         if tie.constraint.segment().is_none() {
             let node_info = plan.and_then(|plan| cluster.node_info(plan.node_of(&gang.lead().pod.uid)?));
             shortage.domain = node_info.and_then(|node_info| tie.domain_name(node_info));

@@ -50,7 +50,7 @@ impl Constraint {
 
     pub fn level_name(self, cluster: &Cluster) -> Name {
         let level = self.depth().and_then(|depth| cluster.levels().all().get(depth));
-        level.map_or("domain of a level that no longer exists".into(), |level| level.name.clone())
+        level.map_or("domain of a removed level".into(), |level| level.name.clone())
     }
 
     pub fn depth(self) -> Option<usize> {

@@ -21,6 +21,10 @@ pub struct DomainShortage {
     /// The gang's planned start, and the domain that it has then if that is only one.
     pub start: Option<Time>,
     pub domain: Option<Name>,
+    /// When the gang stops waiting, and takes several domains.
+    pub widens_at: Option<Time>,
+    /// No node at all is in such a domain.
+    is_on_no_node: bool,
 }
 
 impl DomainShortage {
@@ -33,6 +37,8 @@ impl DomainShortage {
             counts_nodes: sites.iter().all(|site| site.places <= 1),
             start: None,
             domain: None,
+            widens_at: None,
+            is_on_no_node: cluster.node_infos().all(|node_info| tie.area_of(node_info).is_none()),
         }
     }
 
@@ -50,6 +56,9 @@ impl DomainShortage {
 
     /// For a gang that waits for other pods to end.
     pub fn describe_wait(&self) -> String {
+        if self.is_on_no_node {
+            return self.describe_missing_label();
+        }
         let level = &self.level;
         let amounts = self.amounts();
         let now = match self.segment {
@@ -59,17 +68,33 @@ impl DomainShortage {
         match (self.start.map(time::show), &self.domain) {
             (Some(start), Some(domain)) => format!("{now}, and {domain} will have them at {start}"),
             (Some(start), None) => format!("{now}, and for all at {start}"),
-            (None, _) => now,
+            (None, _) => match self.widens_at.map(time::show) {
+                Some(at) => format!("{now}; it takes any nodes from {at}"),
+                None => now,
+            },
         }
     }
 
     /// For a gang that the domains could not take even if they were empty.
     pub fn describe_excess(&self) -> String {
+        if self.is_on_no_node {
+            return self.describe_missing_label();
+        }
         let level = &self.level;
         let amounts = self.amounts();
         match self.segment {
             Some(_) => format!("each segment needs one {level}, and even when empty they have {amounts}"),
-            None => format!("the gang needs one {level}, and even when empty the largest has {amounts}"),
+            None => format!(
+                "the gang needs one {level}, and even when empty the largest that it may use has {amounts}"
+            ),
         }
+    }
+
+    pub fn is_on_no_node(&self) -> bool {
+        self.is_on_no_node
+    }
+
+    fn describe_missing_label(&self) -> String {
+        format!("the gang needs one {}, and no node has the label for that", self.level)
     }
 }

@@ -161,6 +161,9 @@ pub fn for_refusal(cluster: &Cluster, pod: &Pod, refusal: &Refusal, now: Time) -
         Refusal::GangTooLarge { .. } => {
             "create the gang again with fewer or smaller pods, or add nodes".into()
         }
+        Refusal::DomainsTooSmall(shortage) if shortage.is_on_no_node() => {
+            "label the nodes, or create the gang again with a level or label that they have".into()
+        }
         Refusal::DomainsTooSmall(_) => {
             "create the gang again with fewer pods, a wider gres.dev/topology or a smaller gres.dev/segment".into()
         }

@@ -327,7 +327,9 @@ fn switches_and_segments_are_of_the_narrowest_level() {
 fn a_job_is_not_tied_to_a_level_that_may_not_exist() {
     let world = World::with_gpus(&[4]);
     let flat = Some(world.cache.cluster());
+    let in_cloud = World::new([build::node("n0").label("topology.kubernetes.io/zone", "a")]);
     for (cluster, command, expected, warning) in [
+        (Some(in_cloud.cache.cluster()), "-N4 --segment=2", "zone 2", ""),
         (flat, "-N4 --switches=1", "- -", "--switches: it is ignored; the cluster has no levels"),
         (flat, "-N4 --segment=2", "- -", "--segment: it is ignored; the cluster has no levels"),
         (None, "-N4 --switches=1", "- -", "you need the view role"),

@@ -27,7 +27,7 @@ async fn a_gang_that_only_one_of_eight_racks_can_hold_starts_there() {
     assert!(racks.chunks(3).all(|segment| segment[0] == segment[1] && segment[1] == segment[2]), "{racks:?}");
     assert!(!racks.contains(&"r5".into()), "the whole rack stays whole: {racks:?}");
 
-    cluster.refuses(job("large", 5, in_one_rack()), "the largest has 4 of the 5 nodes").await;
+    cluster.refuses(job("large", 5, in_one_rack()), "the largest that it may use has 4 of the 5 nodes").await;
     cluster.refuses(job("odd", 4, worker().key(keys::SEGMENT, "3")), "does not divide").await;
     cluster.refuses(job("row", 2, worker().key(keys::TOPOLOGY, "row")), "the levels are: rack").await;
 }

@@ -19,7 +19,7 @@ fn a_gang_that_could_never_start_is_refused_with_the_cause() {
         (
             within("train", "rack"),
             5,
-            "the gang needs one rack, and even when empty the largest has 4 of the 5 nodes",
+            "the gang needs one rack, and even when empty the largest that it may use has 4 of the 5 nodes",
         ),
         (in_segments("3"), 4, "gres.dev/segment: is 3, which does not divide the gang's size of 4"),
         (in_segments("0"), 4, "is not a number of pods"),

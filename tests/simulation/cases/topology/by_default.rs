@@ -50,7 +50,7 @@ fn a_gang_keeps_to_one_block_and_tells_racks_of_the_same_name_apart() {
     simulation.at(10, gang(pod("large", 8).key(keys::TOPOLOGY, "rack"), 4));
     let outcome = simulation.run_until(20);
     assert_eq!(racks(outcome, "train", 4), ["br1", "br1", "br2", "br3"]);
-    assert_has(&outcome.refused["large-0"], "the largest has 3 of the 4 nodes");
+    assert_has(&outcome.refused["large-0"], "the largest that it may use has 3 of the 4 nodes");
 }
 
 #[test]

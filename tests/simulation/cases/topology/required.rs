@@ -253,3 +253,32 @@ fn a_replacement_starts_although_its_level_is_gone() {
     simulation.at(MINUTE, Step::BreakNode("r0-0".into()));
     assert_eq!(simulation.run_until(10 * MINUTE).node("train-0-r1"), Some("r0-2"));
 }
+
+#[test]
+fn a_gang_gets_the_best_tier_that_has_room_in_one_rack() {
+    for (size, is_busy, rack) in [(3, false, "r0"), (3, true, "r1"), (4, false, "r1")] {
+        let mut simulation = with_racks(&[]);
+        for name in ["r0-0", "r0-1", "r0-2", "r1-0", "r1-1", "r1-2", "r1-3"] {
+            simulation.at(0, Step::apply(node(name).label("tier", rack_of(name))));
+        }
+        let tier = |rack| json!({"name": rack, "resource": "nvidia.com/gpu", "nodeSelector": {"matchLabels": {"tier": rack}}});
+        simulation.at(0, Step::apply(build::tiered("accel", json!({"tiers": [tier("r0"), tier("r1")]}))));
+        if is_busy {
+            fill(&mut simulation, "r0-0", |pod| pod);
+        }
+        let template = build::pod("lab", "train").key(keys::GRES, "accel:8").key(keys::TOPOLOGY, "rack");
+        simulation.at(10, gang(template, size));
+        assert_eq!(racks(simulation.run_until(20), "train", size), vec![rack; size]);
+    }
+}
+
+#[test]
+fn a_gang_is_told_when_it_stops_waiting_or_that_no_node_has_its_label() {
+    let mut simulation = with_racks(&[2, 2]);
+    fill(&mut simulation, "r0-0 r1-0", |pod| pod);
+    simulation.at(10, gang(within("train", "rack@30m"), 2));
+    simulation.at(10, gang(with_affinity_to_its_like(pod("typo", 8), "typo", "rakc"), 2));
+    let outcome = simulation.run_until(MINUTE);
+    assert_has(outcome.told("train-0"), "the freest rack has 1 of the 2 nodes; it takes any nodes from ");
+    assert_has(outcome.told("typo-0"), "the gang needs one rakc, and no node has the label for that");
+}

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::{CLIQUE, fill, filler, for_time, gang, node, preemptible, racks, with_racks, within};
 use crate::START;
+use crate::cases::{pod, pod_in};
 
 fn reserve(spec: Value) -> Step {
     let common = json!({"duration": "1d", "access": {"namespaces": ["lab"]}});
@@ -65,13 +66,22 @@ fn a_reservation_that_preempts_clears_the_rack_that_loses_least() {
 }
 
 #[test]
-fn a_reservation_waits_for_a_rack_only_if_it_is_sure_of_one_in_time() {
-    for (limit, at_first, in_the_end) in [("20m", "", "r0-0 r0-1"), ("2h", "r0-1 r1-1", "r0-1 r1-1")] {
+fn a_reservation_waits_for_a_rack_only_if_it_can_book_one_in_time() {
+    for (limit, nodes, waits) in [("20m", "r0-0 r0-1", true), ("2h", "r0-1 r1-1", false)] {
         let mut simulation = with_racks(&[2, 2]);
         fill(&mut simulation, "r0-0", for_time(limit));
         fill(&mut simulation, "r1-0", for_time("3h"));
         simulation.at(10, reserve(json!({"nodeCount": 2, "topology": "rack@30m"})));
-        assert_eq!([nodes_at(&mut simulation, 20), nodes_at(&mut simulation, HOUR)], [at_first, in_the_end]);
+        simulation.at(15, gang(pod_in("other", "late", 8), 2));
+        simulation.at(20, gang(pod("owner", 8).key("gres.dev/reservation", "r"), 2));
+        // An edit does not end the wait.
+        simulation.at(30, reserve(json!({"nodeCount": 2, "topology": "rack@30m", "duration": "2d"})));
+        assert_eq!([nodes_at(&mut simulation, 20), nodes_at(&mut simulation, HOUR)], [nodes; 2]);
+        let started = simulation.run_until(HOUR + 1).started("owner-0").unwrap();
+        assert!(
+            if waits { (20 * MINUTE..21 * MINUTE).contains(&started) } else { started == 20 },
+            "{started}"
+        );
     }
 }
 
@@ -129,4 +139,18 @@ fn an_edit_does_not_move_a_reservation_from_under_its_owners() {
     simulation.at(20, gang(within("train", "rack").key("gres.dev/reservation", "r"), 2));
     simulation.at(HOUR, reserve(json!({"nodeCount": 3, "topology": "rack"})));
     assert_eq!(nodes_at(&mut simulation, 2 * HOUR), "r0-0 r0-1");
+}
+
+#[test]
+fn a_reservation_whose_level_is_gone_is_still_repaired_and_extended() {
+    let mut simulation = with_racks(&[3]);
+    let levels = |name| json!({"nodes": {"topology": [{"name": name, "label": CLIQUE}]}});
+    simulation.at(0, Step::apply(build::policy("network", levels("row"))));
+    simulation.at(10, reserve(json!({"nodeCount": 2, "topology": "row"})));
+    simulation.at(20, Step::apply(build::policy("network", levels("aisle"))));
+    simulation.at(HOUR, Step::BreakNode("r0-0".into()));
+    simulation.at(2 * HOUR, reserve(json!({"nodeCount": 2, "topology": "row", "duration": "2d"})));
+    simulation.at(DAY + HOUR, gang(pod("owner", 8).key("gres.dev/reservation", "r"), 2));
+    assert_eq!(nodes_at(&mut simulation, 3 * HOUR), "r0-1 r0-2");
+    assert_eq!(simulation.run_until(2 * DAY).started("owner-0"), Some(DAY + HOUR));
 }
