@@ -124,8 +124,9 @@ pub fn keep_tiers_that_suit_domain<C>(draft: &Draft, choices: &mut Vec<C>, pod_o
         let sites = open.filter_map(|node_info| Site::new(node_info, &tie, free_places(pod, node_info), ()));
         most_places(&Vec::from_iter(sites), tie.constraint) >= workers
     };
-    let tests: [&dyn Fn(&Arc<Pod>) -> bool; 3] = [&follows_fellow, &fits_now, &could_fit];
-    if let Some(suits) = tests.into_iter().find(|suits| choices.iter().any(|choice| suits(pod_of(choice)))) {
-        choices.retain(|choice| suits(pod_of(choice)));
+    for suits in [&follows_fellow as &dyn Fn(&Arc<Pod>) -> bool, &fits_now, &could_fit] {
+        if choices.iter().any(|choice| suits(pod_of(choice))) {
+            return choices.retain(|choice| suits(pod_of(choice)));
+        }
     }
 }
