@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 use std::sync::Arc;
 
 use super::fit::claims::uncountable;
+use super::fit::exclusive::is_sized_for_smaller_node;
 use super::fit::holds::cap;
 use super::fit::tiers::with_tiers;
 use super::places::places_for;
@@ -147,7 +148,9 @@ fn places_when_empty(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> usiz
     let is_usable = cluster.could_ever_take(pod, node)
         && pod.constraints().affinity.selects(node)
         && cluster.policies_for(pod).all(|(policy, _)| policy.has_node(node));
-    if !is_usable {
+    // The size of a pod with claims, or of one that was not sized, depends on its node.
+    let has_fixed_size = pod.claims.is_none() && !pod.traits.is_unsized;
+    if !is_usable || (has_fixed_size && is_sized_for_smaller_node(cluster, pod, node_info)) {
         return 0;
     }
     let mut places = places_for(pod, node, |resource| node.installed.get(resource));

@@ -6,7 +6,9 @@
 //! that is kept for it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::topology;
 use crate::admission::draft::Draft;
 use crate::admission::request::Refused;
 use crate::api::keys;
@@ -105,14 +107,17 @@ fn choose<'a>(draft: &Draft<'a>) -> Result<Choice<'a>, Invalid> {
         let sample = kind.node_infos[0];
         let mut raised = Pod::clone(&draft.pod);
         raised.amounts.raise_to(&sample.exclusive_requests(&cluster.catalog));
+        raised.constraints_mut().unshaped = false;
         let within_limits = QuotaCheck::new(cluster, &raised, &policies, Pools::Ignored, draft.request.now)
             .and_then(|quota_check| quota_check.check_on(&raised, &sample.node));
         match within_limits {
-            Ok(_) => waits.push((turns_to_wait(cluster, &raised, &kind), kind)),
+            Ok(_) => waits.push((turns_to_wait(cluster, &raised, &kind), kind, Arc::new(raised))),
             Err(exceeded) => over_limit = Some(Refusal::Limit(exceeded)),
         }
     }
-    if let Some((_, kind)) = waits.iter().min_by(|(a, _), (b, _)| a.total_cmp(b)) {
+    let has_size_of = |fellow: &Pod, pod: &Pod| fellow.amounts.extended().eq(pod.amounts.extended());
+    topology::keep_choices_that_suit_domain(draft, &mut waits, |(_, _, raised)| raised, has_size_of);
+    if let Some((_, kind, _)) = waits.iter().min_by(|(a, ..), (b, ..)| a.total_cmp(b)) {
         return Ok(Choice {
             node_info: kind.free.unwrap_or(kind.node_infos[0]),
             is_free: kind.free.is_some(),

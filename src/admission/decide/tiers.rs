@@ -90,7 +90,7 @@ pub fn pick(draft: &mut Draft) -> Result<bool, Refused> {
     let combinations = combinations(asks.iter().map(|ask| ask.tiers.clone()));
     let mut choices: Vec<_> =
         combinations.into_iter().map(|tiers| choice_of(&draft.pod, &asks, tiers)).collect();
-    topology::keep_tiers_that_suit_domain(draft, &mut choices, |choice| &choice.pod);
+    topology::keep_choices_that_suit_domain(draft, &mut choices, |choice| &choice.pod, has_tiers_of);
     let with_room = choices.iter().find_map(|choice| Some((choice, node_with_room(draft, choice)?)));
     let (choice, why) = match with_room {
         Some((choice, node)) => {
@@ -194,6 +194,12 @@ fn choice_of<'a>(pod: &Pod, asks: &[Ask], tiers: Vec<&'a Tier>) -> Choice<'a> {
         pod.constraints_mut().needs.push((Tres::new(&ask.tiered.name, Some(&tier.name)), 0));
     }
     Choice { tiers, pod: Arc::new(pod) }
+}
+
+/// Whether a pod that was admitted earlier has the tiers that a choice gives this one.
+fn has_tiers_of(earlier: &Pod, pod: &Pod) -> bool {
+    let tiers = &earlier.constraints().tiers;
+    !tiers.is_empty() && tiers.iter().all(|tier| pod.constraints().needs.iter().any(|(need, _)| need == tier))
 }
 
 fn node_with_room(draft: &Draft, Choice { pod, tiers }: &Choice) -> Option<Name> {

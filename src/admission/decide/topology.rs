@@ -1,5 +1,5 @@
-//! Refuses a pod whose `gres.dev/topology` or `gres.dev/segment` could never be honoured, and keeps it from tiers with
-//! which they could not be.
+//! Refuses a pod whose `gres.dev/topology` or `gres.dev/segment` could never be honoured, and keeps it from tiers and
+//! sizes with which they could not be.
 
 use std::sync::Arc;
 
@@ -11,7 +11,6 @@ use crate::model::gpu::gpu_count;
 use crate::model::pod::Pod;
 use crate::model::pod::gang::{Membership, name_by_labels};
 use crate::model::topology::locality::Locality;
-use crate::parse::tres::Tres;
 use crate::parse::{At, Invalid, Parsed};
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::places::free_places;
@@ -96,9 +95,15 @@ fn likely_members(draft: &Draft, size: usize) -> Vec<Arc<Pod>> {
     members
 }
 
-/// Narrows down the choices of tier for a pod whose gang must stay together. It keeps the choice of the pod's fellows, or
-/// else those with which the gang has room in a domain now, or else those with which it ever could.
-pub fn keep_tiers_that_suit_domain<C>(draft: &Draft, choices: &mut Vec<C>, pod_of: impl Fn(&C) -> &Arc<Pod>) {
+/// Narrows down the choices of tier, or of an exclusive pod's size, for a pod whose gang must stay together. It keeps the
+/// choice that a fellow `has_made`, or else the first with which the gang has room in a domain now, or else the first
+/// with which it ever could. Keeping only one makes pods agree that are admitted before the watch shows their fellows.
+pub fn keep_choices_that_suit_domain<C>(
+    draft: &Draft,
+    choices: &mut Vec<C>,
+    pod_of: impl Fn(&C) -> &Arc<Pod>,
+    has_made: impl Fn(&Pod, &Pod) -> bool,
+) {
     let cluster = draft.cluster;
     let Some(membership) = &draft.pod.gang else { return };
     if !draft.pod.is_tied() {
@@ -110,12 +115,12 @@ pub fn keep_tiers_that_suit_domain<C>(draft: &Draft, choices: &mut Vec<C>, pod_o
     let could_fit = |pod: &Arc<Pod>| {
         never_fits_domains(cluster, &vec![pod.clone(); workers], Tie::wanted, &|_| true).is_none()
     };
-    let tied_fellow =
-        gangs::fellows(draft).find(|fellow| fellow.is_tied() && !fellow.constraints().tiers.is_empty());
-    let follows_fellow = |pod: &Arc<Pod>| {
-        let has_tier = |tier: &Tres| pod.constraints().needs.iter().any(|(need, _)| need == tier);
-        tied_fellow.is_some_and(|fellow| fellow.constraints().tiers.iter().all(has_tier)) && could_fit(pod)
+    let is_sibling = |fellow: &&Arc<Pod>| {
+        fellow.is_tied() && fellow.gang.as_ref().is_some_and(|own| own.controller == membership.controller)
     };
+    let sibling = gangs::fellows(draft).find(is_sibling);
+    let follows_fellow =
+        |pod: &Arc<Pod>| sibling.is_some_and(|fellow| has_made(fellow, pod)) && could_fit(pod);
     let fits_now = |pod: &Arc<Pod>| {
         let Ok(pre_filter) = PreFilterState::new(cluster, draft.request.usage, pod, draft.request.now) else {
             return false;
@@ -124,9 +129,13 @@ pub fn keep_tiers_that_suit_domain<C>(draft: &Draft, choices: &mut Vec<C>, pod_o
         let sites = open.filter_map(|node_info| Site::new(node_info, &tie, free_places(pod, node_info), ()));
         most_places(&Vec::from_iter(sites), tie.constraint) >= workers
     };
-    for suits in [&follows_fellow as &dyn Fn(&Arc<Pod>) -> bool, &fits_now, &could_fit] {
-        if choices.iter().any(|choice| suits(pod_of(choice))) {
-            return choices.retain(|choice| suits(pod_of(choice)));
-        }
+    let first_that =
+        |suits: &dyn Fn(&Arc<Pod>) -> bool| choices.iter().position(|choice| suits(pod_of(choice)));
+    let kept =
+        first_that(&follows_fellow).or_else(|| first_that(&fits_now)).or_else(|| first_that(&could_fit));
+    if kept.is_none() && Tie::required(cluster, membership).is_none() {
+        return;
     }
+    choices.drain(..kept.unwrap_or(0));
+    choices.truncate(1);
 }

@@ -31,8 +31,14 @@ pub fn check(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> Result<(), R
     if !pod.traits.exclusive {
         return if others.any(|other| other.traits.exclusive) { Err(Refusal::Taken) } else { Ok(()) };
     }
-    if !pod.constraints().unshaped && !pod.amounts.covers(&node_info.exclusive_requests(&cluster.catalog)) {
+    if is_sized_for_smaller_node(cluster, pod, node_info) {
         return Err(Refusal::OtherShape);
     }
     if others.next().is_some() { Err(Refusal::NotEmpty) } else { Ok(()) }
+}
+
+pub fn is_sized_for_smaller_node(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> bool {
+    pod.traits.exclusive
+        && !pod.constraints().unshaped
+        && !pod.amounts.covers(&node_info.exclusive_requests(&cluster.catalog))
 }

@@ -6,7 +6,7 @@
 //! [`plans`] of the pods that are ahead in the queue, and the guarantees of other teams.
 
 pub(super) mod claims;
-mod exclusive;
+pub(super) mod exclusive;
 mod headroom;
 pub(crate) mod holds;
 pub(crate) mod minimums;

@@ -282,3 +282,14 @@ fn a_gang_is_told_when_it_stops_waiting_or_that_no_node_has_its_label() {
     assert_has(outcome.told("train-0"), "the freest rack has 1 of the 2 nodes; it takes any nodes from ");
     assert_has(outcome.told("typo-0"), "the gang needs one rakc, and no node has the label for that");
 }
+
+#[test]
+fn exclusive_pods_are_all_sized_for_the_nodes_of_one_rack() {
+    let mut simulation = with_racks(&[3]);
+    for name in ["small-0", "small-1"] {
+        simulation.at(0, Step::apply(build::gpu_node(name, 4, "A100").label(CLIQUE, "small")));
+    }
+    let template = pod("train", 1).key(keys::EXCLUSIVE, "true").key(keys::TOPOLOGY, "rack");
+    simulation.at(10, gang(template, 3));
+    assert_eq!(racks(simulation.run_until(20), "train", 3), ["r0"; 3]);
+}
