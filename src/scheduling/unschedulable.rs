@@ -131,6 +131,9 @@ fn takes_place_of(other: &Pod, pod: &Pod) -> bool {
     if other.is_like(pod) {
         return true;
     }
+    if is_sized(pod) && !other.amounts.extended().eq(pod.amounts.extended()) {
+        return false;
+    }
     // A pod that allows only one of its like on a node may still share the node with another kind of pod.
     let cannot_share_place =
         !pod.may_exclude_its_like() || other.traits.exclusive || pod.singleton_shared_with(other).is_some();
@@ -142,15 +145,18 @@ fn takes_place_of(other: &Pod, pod: &Pod) -> bool {
         && other.opt_ins == pod.opt_ins
 }
 
+/// Whether the pod is exclusive, and takes only nodes of one size. That of a pod with claims depends on its node.
+fn is_sized(pod: &Pod) -> bool {
+    pod.traits.exclusive && !pod.traits.is_unsized && pod.claims.is_none()
+}
+
 /// How many such pods the node could take if it were empty.
 fn places_when_empty(cluster: &Cluster, pod: &Pod, node_info: &NodeInfo) -> usize {
     let node = &node_info.node;
     let is_usable = cluster.could_ever_take(pod, node)
         && pod.constraints().affinity.selects(node)
         && cluster.policies_for(pod).all(|(policy, _)| policy.has_node(node));
-    // The size of a pod with claims, or of one that was not sized, depends on its node.
-    let has_fixed_size = pod.claims.is_none() && !pod.traits.is_unsized;
-    if !is_usable || (has_fixed_size && is_sized_for_smaller_node(cluster, pod, node_info)) {
+    if !is_usable || (is_sized(pod) && is_sized_for_smaller_node(cluster, pod, node_info)) {
         return 0;
     }
     let mut places = places_for(pod, node, |resource| node.installed.get(resource));
