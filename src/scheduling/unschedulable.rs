@@ -131,7 +131,7 @@ fn takes_place_of(other: &Pod, pod: &Pod) -> bool {
     if other.is_like(pod) {
         return true;
     }
-    if is_sized(pod) && !other.amounts.extended().eq(pod.amounts.extended()) {
+    if is_sized(pod) && !other.has_size_of(pod) {
         return false;
     }
     // A pod that allows only one of its like on a node may still share the node with another kind of pod.

@@ -115,8 +115,7 @@ fn choose<'a>(draft: &Draft<'a>) -> Result<Choice<'a>, Invalid> {
             Err(exceeded) => over_limit = Some(Refusal::Limit(exceeded)),
         }
     }
-    let has_size_of = |fellow: &Pod, pod: &Pod| fellow.amounts.extended().eq(pod.amounts.extended());
-    topology::keep_choices_that_suit_domain(draft, &mut waits, |(_, _, raised)| raised, has_size_of);
+    topology::keep_choices_that_suit_domain(draft, &mut waits, |(_, _, raised)| raised, Pod::has_size_of);
     if let Some((_, kind, _)) = waits.iter().min_by(|(a, ..), (b, ..)| a.total_cmp(b)) {
         return Ok(Choice {
             node_info: kind.free.unwrap_or(kind.node_infos[0]),

@@ -51,11 +51,12 @@ pub fn check(draft: &Draft) -> Result<(), Invalid> {
 
 /// A launcher without the keys is in no segment. A controller that makes pods of several roles may make it last.
 fn check_segment(draft: &Draft, locality: &Locality, size: usize) -> Parsed<()> {
+    let Some(segment) = locality.segment else { return Ok(()) };
     let members = gangs::members(draft);
     let launchers = members.iter().filter(|member| member.locality().is_none()).count();
     let may_lack_launcher =
         launchers == 0 && members.len() < size && name_by_labels(draft.object()).is_some();
-    if may_lack_launcher && locality.check_segment(size - 1, "").is_ok() {
+    if may_lack_launcher && (size - 1).is_multiple_of(segment) {
         return Ok(());
     }
     let what = if launchers == 0 { "the gang's size" } else { "the number of its workers" };
@@ -106,7 +107,7 @@ pub fn keep_choices_that_suit_domain<C>(
 ) {
     let cluster = draft.cluster;
     let Some(membership) = &draft.pod.gang else { return };
-    if !draft.pod.is_tied() {
+    if !draft.pod.is_tied() || choices.len() < 2 {
         return;
     }
     let tie = Tie::wanted(cluster, membership);

@@ -237,6 +237,11 @@ impl Pod {
         self.gang.as_ref()?.locality.as_ref()
     }
 
+    /// Whether both ask for the same extended resources, as exclusive pods do that were sized for one kind of node.
+    pub fn has_size_of(&self, other: &Self) -> bool {
+        self.amounts.extended().eq(other.amounts.extended())
+    }
+
     /// Whether the two pods are of the same gang.
     pub fn is_in_same_gang(&self, other: &Self) -> bool {
         self.gang.as_ref().zip(other.gang.as_ref()).is_some_and(|(own, theirs)| own.key == theirs.key)
