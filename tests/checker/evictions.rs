@@ -1,7 +1,7 @@
 //! Each eviction for another's sake helps someone.
 
 use super::history::{GPU, Pod, amount};
-use super::timeline::{Timeline, between};
+use super::timeline::{Spell, Timeline, between};
 use super::victims::{RECALL, RECLAIM};
 use super::view::View;
 use super::{Report, Tolerances};
@@ -11,10 +11,7 @@ const OVERRUN: f64 = 3.0;
 
 /// `why` is the message of the operator's Event.
 pub fn check(view: &View, timeline: &Timeline, victim: &str, why: &str, report: &mut Report) {
-    let spells = &timeline.pods[victim];
-    let Some(leaving) = spells.iter().find(|spell| spell.was.leaving_by.is_some()).or(spells.last()) else {
-        return;
-    };
+    let Some(leaving) = leaving(&timeline.pods[victim]) else { return };
     let (at, pod, node) = (leaving.from, leaving.was, leaving.was.node.as_deref().unwrap());
     let reservation = why.split_once("reservation ").and_then(|(_, rest)| rest.split(' ').next());
     // A GpuBooking is called `namespace/name`.
@@ -24,13 +21,9 @@ pub fn check(view: &View, timeline: &Timeline, victim: &str, why: &str, report: 
         lets_in(timeline, node, at, stays_open, |other| other.named.as_deref() == reservation)
     } else if why.contains("needs its place") || why.contains("needs its part of their limit") {
         let is_rival = |other: &Pod| {
-            let may_share_a_limit = other.namespace == pod.namespace
-                || other.user == pod.user
+            other.node == pod.node
                 || why.contains("limit")
-                || view
-                    .policies_of(pod)
-                    .any(|policy| !policy.caps.is_empty() && policy.share_a_pool(pod, other));
-            other.node == pod.node || may_share_a_limit
+                || leave_together(timeline, node, at).any(|victim| may_share_a_limit(view, victim, other))
         };
         let is_excused =
             lets_one_ahead_start(timeline, pod, at, is_rival) || another_gang_loses_a_pod(timeline, pod, at);
@@ -40,8 +33,9 @@ pub fn check(view: &View, timeline: &Timeline, victim: &str, why: &str, report: 
         let quota =
             why.split_once("GpuQuota ").and_then(|(_, rest)| view.quotas.get(rest.split(' ').next()?));
         let is_meant = |other: &Pod| quota.is_some_and(|quota| view.is_in(&other.namespace, quota));
-        let is_excused =
-            lets_one_ahead_start(timeline, pod, at, |_| true) || another_gang_loses_a_pod(timeline, pod, at);
+        let is_excused = lets_one_ahead_start(timeline, pod, at, |_| true)
+            || another_gang_loses_a_pod(timeline, pod, at)
+            || guarantees_shrink(timeline, at, at + pod.grace as f64);
         lets_in(timeline, node, at, has_steady_bookings(timeline, node, at) && !is_excused, is_meant)
     } else if let Some((_, start)) = why.split_once("needs its resources from ") {
         was_in_the_way(timeline, pod, node, at, start.parse::<jiff::Timestamp>().unwrap().as_second() as f64)
@@ -51,15 +45,37 @@ pub fn check(view: &View, timeline: &Timeline, victim: &str, why: &str, report: 
     report.check("useful eviction", helped, || format!("{victim} left {node} at {at:.1} for nothing: {why}"));
 }
 
+/// The pods that begin to leave the node at this time.
+fn leave_together<'a>(timeline: &Timeline<'a>, node: &str, at: f64) -> impl Iterator<Item = &'a Pod> {
+    let leavings = timeline.pods.values().filter_map(|spells| leaving(spells));
+    leavings
+        .filter(move |spell| spell.from == at && spell.was.node.as_deref() == Some(node))
+        .map(|spell| spell.was)
+}
+
+/// The spell in which a pod begins to leave.
+fn leaving<'s, 'a>(spells: &'s [Spell<'a, Pod>]) -> Option<&'s Spell<'a, Pod>> {
+    spells.iter().find(|spell| spell.was.leaving_by.is_some()).or(spells.last())
+}
+
+fn may_share_a_limit(view: &View, pod: &Pod, other: &Pod) -> bool {
+    other.namespace == pod.namespace
+        || other.user == pod.user
+        || view.policies_of(pod).any(|policy| !policy.caps.is_empty() && policy.share_a_pool(pod, other))
+}
+
 /// What the victim frees, on its node and under its limits, goes first to those that are ahead of the pod for which it
-/// was evicted: an owner, another urgent pod, or a gang's replacement.
+/// was evicted: an owner, another urgent pod, or a gang's replacement or launcher.
 fn lets_one_ahead_start(timeline: &Timeline, victim: &Pod, at: f64, is_rival: impl Fn(&Pod) -> bool) -> bool {
     let until = at + victim.grace as f64 + timeline.tolerances.longest_wait;
     let pods = || timeline.pods.values().flat_map(|spells| between(spells, at, until));
     let is_replacement = |pod: &Pod| {
         pods().any(|other| other.is_fellow_of(pod) && other.node.is_some() && other.bound_at < at)
     };
-    let is_ahead = |pod: &Pod| pod.named.is_some() || pod.priority > victim.priority || is_replacement(pod);
+    let is_launcher = |pod: &Pod| pod.gang.is_some() && pod.load.gpu == 0;
+    let is_ahead = |pod: &Pod| {
+        pod.named.is_some() || pod.priority > victim.priority || is_replacement(pod) || is_launcher(pod)
+    };
     pods().any(|pod| pod.node.is_some() && pod.bound_at >= at && is_ahead(pod) && is_rival(pod))
 }
 
@@ -73,6 +89,14 @@ fn another_gang_loses_a_pod(timeline: &Timeline, victim: &Pod, at: f64) -> bool 
             && !spell.was.is_fellow_of(victim)
             && spell.was.node.is_some()
             && (spell.from - at).abs() <= lag
+    })
+}
+
+/// Whether a node fails between these times. The team may then be guaranteed less than it has reclaimed for.
+fn guarantees_shrink(timeline: &Timeline, from: f64, until: f64) -> bool {
+    timeline.nodes.values().any(|spells| {
+        let mut once_open = between(spells, from, until).skip_while(|node| !node.is_open);
+        once_open.any(|node| !node.is_open)
     })
 }
 
@@ -107,6 +131,10 @@ fn lets_in(
     // The pod may have to wait for the longest grace period among the victims.
     let leaving = timeline.pods.values().flat_map(|spells| between(spells, at, at + lag));
     let last_gone = leaving.filter_map(|pod| pod.leaving_by).fold(at, f64::max);
+    // An owner whose reservation ends by then is evicted only at that end, and has its grace period too.
+    let by_then = timeline.pods.values().flat_map(|spells| between(spells, at, last_gone + lag));
+    let owners = by_then.filter(|pod| pod.inside.is_some());
+    let last_gone = owners.filter_map(|pod| pod.leaving_by).fold(last_gone, f64::max);
     let longest_wait = longest_wait.max(last_gone - at + 2.0 * lag);
     let (from, until) = (at - lag, at + longest_wait);
     let is_calm = between(&timeline.nodes[node], from, until).all(|node| node.is_open)

@@ -41,10 +41,25 @@ pub fn check(view: &View, timeline: &Timeline, pod: &Pod, report: &mut Report) {
         .pods
         .values()
         .filter(is_ahead)
+        .filter(|other| !reclaim_side_by_side(view, timeline, pod, other))
         .find(|other| still_waits(other) && !had_own_turn(timeline, other, view.at));
     report.check("order", passed.is_none(), || {
         format!("{} passed {} at {}", pod.name, passed.unwrap().name, view.at)
     });
+}
+
+/// Whether a victim has just left the pod's node, and one is leaving another node for which `other` has a plan. Where
+/// there are teams, each keeps the room that was made for it.
+fn reclaim_side_by_side(view: &View, timeline: &Timeline, pod: &Pod, other: &Pod) -> bool {
+    let has_victim = |node: &str| {
+        let since = view.at - view.tolerances.lag;
+        let mut just_now = timeline.pods.values().flat_map(|spells| between(spells, since, view.at));
+        just_now.any(|victim| victim.node.as_deref() == Some(node) && victim.leaving_by.is_some())
+    };
+    let Some(plan) = view.plans.iter().find(|plan| plan.pod == other.name) else { return false };
+    !view.quotas.is_empty()
+        && pod.node.as_deref().is_some_and(|node| node != plan.node && has_victim(node))
+        && has_victim(&plan.node)
 }
 
 /// Whether the pod had a turn of its own at that time, and the scheduler tried it before that could lapse. It then

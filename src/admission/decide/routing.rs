@@ -127,7 +127,7 @@ pub fn could_gain_by_a_node_name(cluster: &Cluster, pod: &Pod, now: Time) -> boo
 fn could_break_a_domain(cluster: &Cluster, pod: &Pod) -> bool {
     let is_in_domain =
         |node_info: &&NodeInfo| !node_info.node.gpus.is_empty() && node_info.location.packs_lone_pods();
-    cluster.has_domains()
+    cluster.fills().has_nodes_to_pack()
         && cluster
             .node_infos()
             .filter(is_in_domain)

@@ -33,6 +33,10 @@ impl GpuOutlook {
         Self { free: free.fold(0, i64::saturating_add), ends: ends.into() }
     }
 
+    pub fn free(&self) -> i64 {
+        self.free
+    }
+
     /// The soonest that `count` GPUs, of whatever kind, could be free.
     pub fn soonest(&self, count: i64) -> Time {
         let mut free = self.free;

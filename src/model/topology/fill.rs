@@ -21,6 +21,8 @@ pub struct Fills {
     by_domain: HashMap<DomainId, Fill>,
     /// By depth, how many nodes have a domain.
     nodes_by_depth: [i32; MAX_LEVELS],
+    /// How many nodes are in domains into which lone pods are packed.
+    nodes_to_pack: i32,
 }
 
 impl Fills {
@@ -36,8 +38,15 @@ impl Fills {
         self.nodes_by_depth[depth] > 0
     }
 
+    pub fn has_nodes_to_pack(&self) -> bool {
+        self.nodes_to_pack > 0
+    }
+
     /// Counts one node in each of its domains, or with a `sign` of -1 takes it off.
     pub fn add(&mut self, location: &Location, node: Fill, sign: i32) {
+        if location.packs_lone_pods() {
+            self.nodes_to_pack += sign * node.nodes;
+        }
         for depth in 0..MAX_LEVELS {
             let Some(id) = location.id_at(depth) else { continue };
             self.nodes_by_depth[depth] += sign * node.nodes;

@@ -9,7 +9,7 @@ use crate::model::node_info::{Hold, NodeInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::pod::tally::Tally;
 use crate::model::reservation::Flag;
-use crate::parse::time::Time;
+use crate::parse::time::{MINUTE, Time};
 use crate::scheduling::load::load;
 use crate::scheduling::refusal::Refusal;
 
@@ -142,10 +142,14 @@ fn total_of<'a>(resource: &str, timed_pods: impl Iterator<Item = &'a TimedPod<'a
 }
 
 /// Whether the pod could borrow from a reservation on the node that is over before this kept room is needed. Such a pod
-/// need not leave the room, as the reservation's idle GPUs might otherwise stand idle for days.
+/// need not leave the room, as the reservation's idle GPUs might otherwise stand idle for days. It must if
+/// it would be evicted again within a minute.
 pub fn borrows_before(pod: &Pod, node_info: &NodeInfo, kept: &Kept, now: Time) -> bool {
     let lends =
         |hold: &&Hold| hold.reservation.max_start_delay.is_some_and(|delay| pod.time_to_yield() <= delay);
     let mut lenders = node_info.holds().iter().filter(lends);
-    pod.traits.preemptible && lenders.any(|hold| hold.is_open(now) && !hold.is_open(kept.plan.begins(now)))
+    let needed_at = kept.plan.begins(now);
+    pod.traits.preemptible
+        && needed_at - now > pod.time_to_yield().saturating_add(MINUTE)
+        && lenders.any(|hold| hold.is_open(now) && !hold.is_open(needed_at))
 }

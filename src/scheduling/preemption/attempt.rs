@@ -75,6 +75,8 @@ struct Offer {
     /// An anti-affinity that we cannot see may keep the pod off the node even after the evictions.
     may_be_in_vain: bool,
     cost: Cost,
+    /// How many of the pod's GPUs are free already, and would stay idle until its start.
+    idled: i64,
     site: usize,
     /// The amounts alone do not tell what this node needs.
     needs_search: bool,
@@ -199,7 +201,12 @@ impl<'c> Attempt<'c> {
         let is_neighbour = |other: &Pod| other.namespace == pod.namespace && !other.traits.preemptible;
         let may_be_in_vain = pod.constraints().diagnosis.unseen.is_some()
             && node_info.pods().iter().any(|pod_info| is_neighbour(&pod_info.pod));
-        Some(Offer { may_be_in_vain, cost: Cost::default(), site, needs_search: false })
+        let idled = match self.patience {
+            Patience::Until(_) => gpu_count(&pod.amounts).min(node_info.gpu_outlook().free()),
+            // The start is still open, and free GPUs allow the earliest.
+            Patience::AtOnce | Patience::AfterMinRuntime => 0,
+        };
+        Some(Offer { may_be_in_vain, cost: Cost::default(), idled, site, needs_search: false })
     }
 
     /// Prices a site afresh. The error is its new offer, if that is dearer than the `rival`. `None` if it will not do.

@@ -213,6 +213,9 @@ impl Dispatcher<'_> {
         let counted = Pools::Counted(self.usage);
         let by_nodes =
             why::of_pod(self.cluster, counted, pod, &|node| waiting.suitable.allows(node), self.now.wall);
+        if by_nodes.is_none() && !self.is_settled && waiting.is_behind_gate() {
+            return Some(Refusal::Handover.into());
+        }
         let at_gate = || gate::for_pod(self.cluster, pools, pod, self.now.wall).map(Reason::from);
         let reason = by_nodes.or_else(at_gate)?;
         // Room under a limit would not help a pod that the scheduler rules out everywhere.

@@ -222,7 +222,7 @@ pub fn check_stranger<'a>(snapshot: &Snapshot<'_, 'a>, stranger: &'a Pod, report
 }
 
 /// A member that was lost with its node, or to an eviction, leaves no room to keep. Nor need a new leader know of it,
-/// and guarantees that have shrunk may refuse its replacement.
+/// and its replacement may be refused while another team lacks part of its guarantee.
 fn is_kept<'a>(snapshot: &Snapshot<'_, 'a>, loss: &Loss<'a>) -> bool {
     let node = loss.pod.node.as_deref().unwrap();
     let replacement = Workload { pods: vec![loss.pod], role: Role::Replacement };
@@ -235,7 +235,7 @@ fn is_kept<'a>(snapshot: &Snapshot<'_, 'a>, loss: &Loss<'a>) -> bool {
         && snapshot.memory.cleared_until.get(node).is_none_or(|&until| until < loss.at)
         && snapshot.host(node).is_some_and(|host| host.holds.is_empty())
         && snapshot.is_funded(&replacement, &[])
-        && (snapshot.view.horizons_of(loss.pod).next().is_none() || snapshot.view.whole_capacity().is_some())
+        && snapshot.are_guarantees_whole(loss.pod)
         && stand_ins
             .all(|pod| snapshot.is_funded(&Workload { pods: vec![pod], role: Role::Replacement }, &[]))
 }

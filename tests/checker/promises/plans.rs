@@ -63,7 +63,10 @@ fn is_ordinary(snapshot: &Snapshot, workload: &Workload) -> bool {
 
 fn is_owed_a_plan<'a>(snapshot: &Snapshot<'_, 'a>, workload: &Workload<'a>) -> bool {
     let plans = snapshot.plans_ahead(workload);
+    // In back-off, a plan needs a node that the scheduler has listed, and it lists no full node with DRA.
+    let may_lack_list = snapshot.is_doubted(workload) && snapshot.hosts.iter().any(|host| host.node.has_dra);
     if snapshot.may_keep_room_anywhere()
+        || may_lack_list
         || !snapshot.fits_in_time(workload, &plans)
         || !snapshot.is_allowed_in_time(workload, &plans)
     {
@@ -98,8 +101,11 @@ fn better_node(snapshot: &Snapshot, plan: &Planned) -> Option<String> {
     };
     let own = snapshot.host(plan.node)?;
     // A plan stays on the node that pods were evicted from, or will be.
-    let is_cleared = snapshot.memory.cleared_until.get(own.name).is_some_and(|&until| snapshot.at <= until)
+    let is_cleared = snapshot.is_cleared(own.name)
         || own.used.gpu - freed(own, snapshot.at) + pod.load.gpu > own.node.load.gpu;
+    if snapshot.may_keep_room_anywhere() {
+        return None;
+    }
     if pod.is_exclusive || is_cleared || freed(own, snapshot.at) >= pod.load.gpu || !is_simple(own) {
         return None;
     }

@@ -92,7 +92,7 @@ impl<'s, 'a> Snapshot<'s, 'a> {
         if one.role != Role::New || one.first().named.is_some() {
             return true;
         }
-        if self.may_be_guaranteed(one) {
+        if self.may_be_guaranteed(one) || self.may_be_reclaiming(one) {
             return true;
         }
         if one.first().namespace != other.first().namespace && self.sure_guarantee(other).is_some() {
@@ -106,6 +106,18 @@ impl<'s, 'a> Snapshot<'s, 'a> {
             || (one.priority == other.priority
                 && (one.queued_since <= other.queued_since
                     || (self.has_fair_share && (is_of_another() || is_firm()))))
+    }
+
+    /// Whether pods have just been evicted from a node of its plan. Where there are teams, that puts it ahead of them.
+    fn may_be_reclaiming(&self, workload: &Workload) -> bool {
+        let is_own = |plan: &&Planned| workload.pods.iter().any(|pod| std::ptr::eq(*pod, plan.pod));
+        !self.view.quotas.is_empty()
+            && self.plans.iter().filter(is_own).any(|plan| self.is_cleared(plan.node))
+    }
+
+    /// Whether the node may be kept for a pod that has preempted there.
+    pub fn is_cleared(&self, node: &str) -> bool {
+        self.memory.cleared_until.get(node).is_some_and(|&until| self.at <= until)
     }
 
     /// Whether the workload can run, nothing else that can may be ahead of it, and no pod overstays.
@@ -142,14 +154,17 @@ impl<'s, 'a> Snapshot<'s, 'a> {
 
     /// Whether the checker can tell where the workload fits, and the queue owes it its promises in full.
     pub fn is_owed(&self, workload: &Workload) -> bool {
-        let first = workload.first();
-        let is_doubted =
-            self.memory.doubted_until.get(first.namespace.as_str()).is_some_and(|&until| self.at <= until);
         let has_unseen = |pod: &&Pod| pod.volume.is_some() || pod.is_shy;
-        let is_excused = is_doubted && workload.pods.iter().any(has_unseen);
+        let is_excused = self.is_doubted(workload) && workload.pods.iter().any(has_unseen);
         !is_excused
             && workload.role != Role::Unclear
             && workload.pods.iter().all(|pod| !pod.asks_for_more && !pod.is_ordinary)
+    }
+
+    /// Whether a failed turn may have put the workload's namespace into back-off.
+    pub fn is_doubted(&self, workload: &Workload) -> bool {
+        let namespace = workload.first().namespace.as_str();
+        self.memory.doubted_until.get(namespace).is_some_and(|&until| self.at <= until)
     }
 
     /// Whether a lost member's node is gone, so that room for its replacement may be kept on any other.

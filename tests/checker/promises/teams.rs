@@ -94,12 +94,26 @@ impl<'a> Snapshot<'_, 'a> {
         let more = Kept { namespace: &workload.first().namespace, gpus: workload.load().gpu };
         let with_gpus = workload.pods.iter().filter(|pod| pod.load.gpu > 0);
         with_gpus.flat_map(|pod| self.view.horizons_of(pod)).all(|horizon| {
-            let pods = self.bound.iter().chain(&self.lost).copied().chain(plans.iter().map(|plan| plan.pod));
-            let slow = pods.filter(|pod| pod.keeps_for() > horizon).map(Kept::by);
-            let kept = Vec::from_iter(slow.chain(self.view.booked()));
+            let kept = self.kept_beyond(horizon, plans);
             let capacity = self.view.whole_capacity();
             capacity.is_some_and(|capacity| self.view.leaves_guarantees(capacity, horizon, &kept, more))
         })
+    }
+
+    /// Whether the teams' guarantees are surely whole beside all that runs, is booked, or is kept for a lost member, at
+    /// each horizon at which this pod counts.
+    pub fn are_guarantees_whole(&self, pod: &Pod) -> bool {
+        self.view.horizons_of(pod).all(|horizon| {
+            let claimed = self.view.claimed(horizon, &self.kept_beyond(horizon, &[]));
+            self.view.whole_capacity().is_some_and(|capacity| claimed <= capacity)
+        })
+    }
+
+    /// What cannot be had back within the horizon, with these plans.
+    fn kept_beyond(&self, horizon: f64, plans: &[Planned<'a>]) -> Vec<Kept<'a>> {
+        let pods = self.bound.iter().chain(&self.lost).copied().chain(plans.iter().map(|plan| plan.pod));
+        let slow = pods.filter(|pod| pod.keeps_for() > horizon).map(Kept::by);
+        slow.chain(self.view.booked()).collect()
     }
 
     /// Whether an older workload of its team has no planned start, and may keep the guarantee for itself all the same.

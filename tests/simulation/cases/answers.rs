@@ -4,7 +4,7 @@ use gres_operator::api::keys;
 use gres_operator::parse::time::{self, HOUR, MINUTE};
 use gres_operator::sandbox::build;
 use gres_operator::simulation::Simulation;
-use gres_operator::simulation::script::{Step, Work};
+use gres_operator::simulation::script::{Handover, Step, Work};
 use serde_json::json;
 
 use super::{assert_has, in_gang, limits, pod, pod_in, timed, with_nodes};
@@ -87,4 +87,16 @@ fn the_planned_start_that_a_pod_is_told_is_the_start_that_it_gets() {
     assert_has(outcome.told("large"), &format!("Planned start: {}", time::show(START + HOUR + 1)));
     assert_eq!(outcome.started("large"), Some(HOUR + 1));
     assert_has(&outcome.pods["long"].told[1].text, "a time limit of 58m or less, to be gone in time");
+}
+
+#[test]
+fn a_gated_pod_that_waits_only_for_a_new_leader_is_told_so() {
+    let mut simulation = with_nodes(&[8, 16]);
+    let on_n0 = || json!({"nodeSelector": {"kubernetes.io/hostname": "n0"}});
+    simulation.at(0, limits("cap", json!({"grpTres": {"gpu": 16}})));
+    simulation.at(1, Work::new(timed("running", 8, "1h").spec(on_n0())));
+    simulation.at(MINUTE, Work::new(timed("next", 12, "1h")));
+    simulation.at(2 * MINUTE, Work::new(timed("behind", 8, "10m").spec(on_n0())));
+    simulation.at(HOUR - 10, Step::ChangeLeader(Handover::Flagged));
+    assert_has(simulation.run_until(HOUR + 10).told("next"), "after the operator's leader has failed");
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::model::cluster::Cluster;
 use crate::model::cluster::plans::Plan;
-use crate::model::cluster::position::Position;
+use crate::model::cluster::position::{Class, Position};
 use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::policy::pools::PoolKey;
@@ -29,8 +29,9 @@ struct Freed<'a> {
 }
 
 impl Freed<'_> {
+    /// A plan that reclaims is ahead only on the nodes that are cleared for it.
     fn was_kept_from(&self, plan: &Plan) -> bool {
-        self.behind.is_none_or(|keeper| keeper < plan.position)
+        plan.position.class == Class::Reclaiming || self.behind.is_none_or(|keeper| keeper < plan.position)
     }
 
     /// Whether one of the nodes will have room for the pod within the query's times.

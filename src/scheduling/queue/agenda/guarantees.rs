@@ -1,6 +1,7 @@
 //! Keeps the lines and plans in step with the teams' guarantees. What a team may have or take back depends on pods on
 //! any node, so the agenda's usual look at the nodes that have changed is not enough.
 
+use crate::model::cluster::plans::Plan;
 use crate::model::cluster::position::Class;
 use crate::quota::guarantee;
 use crate::scheduling::queue::Dispatcher;
@@ -23,17 +24,18 @@ impl Dispatcher<'_> {
         if self.cluster.teams.is_empty() {
             return Vec::new();
         }
-        let holds_for_long = |line: &Line| {
-            let plans = line.uids().take(1).filter_map(|uid| self.cluster.plans.of(uid));
-            plans.flat_map(|plan| plan.stakes()).any(|stake| stake.horizons > 0)
+        let counts_on_guarantees = |plan: &Plan| {
+            plan.stakes().iter().any(|stake| stake.horizons > 0)
+                || self.queue.put_off_preemptions.contains_key(&plan.key)
         };
+        let first_plan = |line: &Line| self.cluster.plans.of(line.uids().next()?);
         // A guarantee may also have stopped protecting the pods that a line could preempt.
         let depends_on_guarantees = |line: &Line| {
             line.obstacles.guarantee
                 || matches!(line.unplanned, Unplanned::NoWitness { .. })
                 || matches!(line.position.class, Class::Completing | Class::Guaranteed | Class::Shared)
                 || line.sample().priority > self.queue.agenda.lowest_priority
-                || holds_for_long(line)
+                || first_plan(line).is_some_and(counts_on_guarantees)
         };
         let revision = self.cluster.revision();
         self.queue.line_keys_where(|line| line.reviewed_revision != revision && depends_on_guarantees(line))

@@ -84,9 +84,7 @@ impl Dispatcher<'_> {
             return self.retry(key);
         }
         let old = self.cluster.plans.get(&workload.key).cloned();
-        if self.queue.has_evicted_for(&workload.key)
-            && old.as_ref().is_some_and(|old| self.is_still_valid(&workload, old))
-        {
+        if old.as_ref().is_some_and(|old| self.stays_for_its_evictions(&workload, old)) {
             return;
         }
         if old.is_none() && workload.is_lone() {
@@ -114,6 +112,17 @@ impl Dispatcher<'_> {
             return self.set_unplanned(key, Unplanned::NoWitness { at: self.now.wall, is_due: true });
         }
         self.replace_plan(key, &workload, old.as_ref(), new);
+    }
+
+    /// Whether a plan for which pods have been evicted stays as it is.
+    fn stays_for_its_evictions(&mut self, workload: &Workload, plan: &Plan) -> bool {
+        if !self.queue.preemptions.contains_key(&plan.key) {
+            return false;
+        }
+        if self.is_still_valid(workload, plan) {
+            return self.queue.has_evicted_for(&plan.key);
+        }
+        self.meets_pending_evictions(plan)
     }
 
     /// Whether the pod before this one in the line has the same time limit and no plan. Whatever keeps that pod from

@@ -116,7 +116,8 @@ impl Search<'_> {
     }
 
     /// Tries again for the time at which the victims of a first attempt will be gone. That spares the pods that end by
-    /// then anyway, and those that the other nodes of an evicted gang make needless.
+    /// then anyway, and those that the other nodes of an evicted gang make needless. It also moves the workload from idle
+    /// GPUs to those of the pods that go for a shortage.
     fn settle(&mut self, first: Outcome, terms: Terms) -> Option<Outcome> {
         let start = first.until?.max(self.now + 1);
         let units = &self.candidates.units;
@@ -126,7 +127,8 @@ impl Search<'_> {
         }
         let has_more_ends =
             self.candidates.occupants().any(|occupant| !occupant.is_leaver && occupant.ends <= start);
-        if first.plan.later() == Some(start) && written_off.is_empty() && !has_more_ends {
+        let may_be_bettered = has_more_ends || !written_off.is_empty() || !terms.relief.gone.is_empty();
+        if first.plan.later() == Some(start) && !may_be_bettered {
             return Some(first);
         }
         self.attempt(Terms { patience: Patience::Until(start), start, written_off: &written_off, ..terms })

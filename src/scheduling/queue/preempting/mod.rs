@@ -284,6 +284,15 @@ impl Dispatcher<'_> {
         !preemption.victims.is_empty()
     }
 
+    /// Whether this plan shares a node or a pool with one whose victims have yet to begin to leave. Until they have, both
+    /// that plan and its victims count there, so this plan only seems to have lost its room.
+    pub(super) fn meets_pending_evictions(&self, plan: &Plan) -> bool {
+        let is_pending =
+            |preemption: &Preemption| preemption.victims.iter().any(|victim| victim.stays(self.cluster));
+        let pending = self.queue.preemptions.iter().filter(|(_, preemption)| is_pending(preemption));
+        pending.filter_map(|(key, _)| self.cluster.plans.get(key)).any(|other| other.meets(plan))
+    }
+
     /// Whether this plan might take room for which pods were evicted, from a plan behind it whose priority is no
     /// lower.
     pub(super) fn may_waste_evictions(&self, plan: &Plan) -> bool {

@@ -109,3 +109,15 @@ fn an_owner_that_a_coming_reservation_keeps_out_is_told_so_and_has_a_plan_for_it
     assert_has(outcome.told("owner"), &format!("Planned start: {}", time::show(START + 2 * HOUR)));
     assert_eq!(simulation.run_until(3 * HOUR).started("owner"), Some(2 * HOUR));
 }
+
+#[test]
+fn a_borrower_does_not_come_back_to_a_node_that_is_being_cleared_as_its_lender_ends() {
+    let mut simulation = with_teams(1, &[]);
+    let spec = json!({"tres": {"gpu": 4}, "duration": "1h", "maxStartDelay": "5m", "access": {"namespaces": ["lab"]}});
+    simulation.at(0, Step::apply(build::reservation("own", spec)));
+    simulation.at(MINUTE, Work::new(guest("slow", 4).grace(30)).stops_in(30));
+    simulation.at(MINUTE, Work::new(guest("quick", 4).grace(20)).stops_in(2).times(1));
+    simulation.at(2 * MINUTE, Work::new(with_priority(pod_in("physics", "urgent", 8), 10)));
+    let outcome = simulation.run_until(2 * HOUR);
+    assert_eq!((outcome.started("urgent"), outcome.evicted()), (Some(HOUR), vec!["quick-0", "slow"]));
+}

@@ -293,3 +293,29 @@ fn exclusive_pods_are_all_sized_for_the_nodes_of_one_rack() {
     simulation.at(10, gang(template, 3));
     assert_eq!(racks(simulation.run_until(20), "train", 3), ["r0"; 3]);
 }
+
+#[test]
+fn a_replacement_joins_most_of_its_gang_when_one_node_has_been_relabelled() {
+    for relabelled in ["a", "z"] {
+        let mut simulation = with_racks(&[5]);
+        simulation.at(0, Step::apply(node(&format!("{relabelled}-0"))));
+        fill(&mut simulation, "r0-4", for_time("12m"));
+        simulation.at(10, gang(within("train", "rack"), 4));
+        simulation.at(20, Step::apply(node("r0-1").label(CLIQUE, relabelled)));
+        simulation.at(MINUTE, Step::BreakNode("r0-0".into()));
+        assert_eq!(simulation.run_until(HOUR).node("train-0-r1"), Some("r0-4"));
+    }
+}
+
+#[test]
+fn a_gang_passes_over_any_number_of_racks_that_have_no_node_for_its_launcher() {
+    // The rack r0 is the loosest fit, and there are more racks than the search would try one by one.
+    let mut simulation = with_racks(&[&[3][..], &[2; 400]].concat());
+    simulation.at(0, Step::apply(build::node("r0-cpu").label(CLIQUE, "r0").label("pool", "cpu")));
+    let launcher =
+        build::pod("lab", "launcher").asks("cpu", 1).spec(json!({"nodeSelector": {"pool": "cpu"}}));
+    for pod in [launcher.key(keys::TOPOLOGY, "rack"), within("w-0", "rack"), within("w-1", "rack")] {
+        simulation.at(10, Work::new(in_gang(pod, "g", 3)));
+    }
+    assert_eq!(racks(simulation.run_until(20), "w", 2), ["r0"; 2]);
+}
