@@ -47,8 +47,11 @@ fn restore(
         schedule: Arc::new(reservation.timing.schedule(booked_at).purged_at(record.purged_at)),
         allocations: record.allocations(),
     };
-    let search =
-        Search { preferred_are_ours: false, ..Search::new(cluster, reservation, Some(&recorded), now) };
+    let search = Search {
+        schedule: recorded.schedule.clone(),
+        preferred_are_ours: false,
+        ..Search::new(cluster, reservation, Some(&recorded), now)
+    };
     if recorded.is_over(now)
         || (!recorded.allocations.is_empty() && survey::preferred_allocations_fit(&search))
     {
@@ -97,19 +100,19 @@ pub fn book(
 fn in_preferred_domain(search: &Search, previous: Option<&Assignment>) -> Option<Assignment> {
     let Search { cluster, reservation, demand, now, .. } = *search;
     let locality = demand.locality.as_ref().filter(|locality| !locality.is_required())?;
-    let is_waiting = previous.is_none_or(|previous| previous.booked_at > now);
+    let may_still_wait = previous.is_none_or(|previous| previous.booked_at > now);
     // Like any edit, one of such a reservation keeps the nodes that it has.
-    if !is_waiting && previous.is_some_and(|previous| previous.demand.locality == demand.locality) {
+    if !may_still_wait && previous.is_some_and(|previous| previous.demand.locality == demand.locality) {
         return None;
     }
     let strict = Search { constraint: Constraint::of(cluster, locality), ..search.clone() };
     if let Some(allocations) = strict.run() {
         return Some(assignment_of(&strict, allocations));
     }
-    if !is_waiting || reservation.grant.is_some() || reservation.timing.start.is_some() {
+    if !may_still_wait || reservation.grant.is_some() || reservation.timing.start.is_some() {
         return None;
     }
-    let start = earliest_start_of(&strict, QUICK_TRIES)?;
+    let start = earliest_start_of(&strict, QUICK_TRIES, |start| reservation.timing.schedule(start))?;
     let schedule = Arc::new(reservation.timing.schedule(start));
     if start > reservation.created.saturating_add(locality.patience()) || schedule.current(start).is_none() {
         return None;

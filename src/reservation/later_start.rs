@@ -13,6 +13,7 @@ use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::reservation::Reservation;
 use crate::model::reservation::calendar::Calendar;
 use crate::model::reservation::demand::Amount;
+use crate::model::reservation::schedule::Schedule;
 use crate::parse::time::{NEVER, Time};
 use crate::scheduling::load::{left, load};
 
@@ -25,10 +26,16 @@ const OCCURRENCES: usize = 400;
 /// The first `tries` stretches are all tried, so an answer among them is the earliest. After those, the steps
 /// double.
 pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time, tries: usize) -> Option<Time> {
-    earliest_start_of(&Search::new(cluster, reservation, None, now), tries)
+    let search = Search::new(cluster, reservation, None, now);
+    earliest_start_of(&search, tries, |start| search.schedule.starting_at(start))
 }
 
-pub(super) fn earliest_start_of(search: &Search, tries: usize) -> Option<Time> {
+/// `schedule_from` gives the schedule that the reservation would have with a later start.
+pub(super) fn earliest_start_of(
+    search: &Search,
+    tries: usize,
+    schedule_from: impl Fn(Time) -> Schedule,
+) -> Option<Time> {
     let Search { reservation, now, .. } = *search;
     let node_infos = survey::suitable_nodes(search);
     let timeline = Timeline::new(search, &node_infos, tries.min(OCCURRENCES));
@@ -36,7 +43,7 @@ pub(super) fn earliest_start_of(search: &Search, tries: usize) -> Option<Time> {
     let level = PreemptionLevel::highest_for(reservation);
     let mut calendar = Calendar::new(now);
     let mut fits = |start| {
-        let later = Search { schedule: Arc::new(search.schedule.starting_at(start)), ..search.clone() };
+        let later = Search { schedule: Arc::new(schedule_from(start)), ..search.clone() };
         has_enough_gpus_at_start(&later, &node_infos, level)
             && pack(&later, &mut survey::candidates(&later, level, &mut calendar)).is_ok()
     };

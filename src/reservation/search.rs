@@ -19,7 +19,7 @@ pub struct Search<'a> {
     pub demand: &'a Demand,
     pub schedule: Arc<Schedule>,
     pub now: Time,
-    /// The time that the assignment will record as when it was made.
+    /// As in [`Assignment`].
     pub booked_at: Time,
     /// The allocations to keep if possible, such as those from before an edit.
     pub preferred: &'a [NodeAllocation],
@@ -80,7 +80,7 @@ fn booked_at_after_edit(reservation: &Reservation, previous: &Assignment, now: T
     // A `startTime` does not depend on `booked_at`. A series without one counts its occurrences from `booked_at`, so
     // that time stays if the previous start is still one of them.
     if timing.start.is_some() || timing.recurs_at(previous.booked_at, previous.schedule.start) {
-        previous.booked_at
+        previous.booked_at.min(now)
     } else {
         previous.schedule.start.min(now)
     }

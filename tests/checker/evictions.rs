@@ -72,7 +72,10 @@ fn lets_one_ahead_start(timeline: &Timeline, victim: &Pod, at: f64, is_rival: im
     let is_replacement = |pod: &Pod| {
         pods().any(|other| other.is_fellow_of(pod) && other.node.is_some() && other.bound_at < at)
     };
-    let is_launcher = |pod: &Pod| pod.gang.is_some() && pod.load.gpu == 0;
+    let is_launcher = |pod: &Pod| {
+        pod.load.gpu == 0
+            && pods().any(|other| other.is_fellow_of(pod) && other.node.is_some() && other.load.gpu > 0)
+    };
     let is_ahead = |pod: &Pod| {
         pod.named.is_some() || pod.priority > victim.priority || is_replacement(pod) || is_launcher(pod)
     };
@@ -133,7 +136,10 @@ fn lets_in(
     let last_gone = leaving.filter_map(|pod| pod.leaving_by).fold(at, f64::max);
     // An owner whose reservation ends by then is evicted only at that end, and has its grace period too.
     let by_then = timeline.pods.values().flat_map(|spells| between(spells, at, last_gone + lag));
-    let owners = by_then.filter(|pod| pod.inside.is_some());
+    let ends_by_then = |name: &str| {
+        between(&timeline.bookings[name], at, at).any(|booking| (at..=last_gone + lag).contains(&booking.end))
+    };
+    let owners = by_then.filter(|pod| pod.inside.as_deref().is_some_and(ends_by_then));
     let last_gone = owners.filter_map(|pod| pod.leaving_by).fold(last_gone, f64::max);
     let longest_wait = longest_wait.max(last_gone - at + 2.0 * lag);
     let (from, until) = (at - lag, at + longest_wait);

@@ -54,7 +54,8 @@ fn reclaim_side_by_side(view: &View, timeline: &Timeline, pod: &Pod, other: &Pod
     let has_victim = |node: &str| {
         let since = view.at - view.tolerances.lag;
         let mut just_now = timeline.pods.values().flat_map(|spells| between(spells, since, view.at));
-        just_now.any(|victim| victim.node.as_deref() == Some(node) && victim.leaving_by.is_some())
+        just_now
+            .any(|pod| pod.node.as_deref() == Some(node) && pod.is_preemptible && pod.leaving_by.is_some())
     };
     let Some(plan) = view.plans.iter().find(|plan| plan.pod == other.name) else { return false };
     !view.quotas.is_empty()

@@ -34,14 +34,8 @@ impl<'a> Victims<'a> {
         why: &str,
         report: &mut Report,
     ) {
-        let word_after = |words: &str| why.split_once(words)?.1.split(' ').next();
-        let is_reclaim = why.contains(RECLAIM);
-        let quota = word_after("GpuQuota ").and_then(|name| view.quotas.get(name).copied());
-        let namespace = if is_reclaim {
-            quota.and_then(|quota| quota.namespaces.first().map(String::as_str))
-        } else {
-            word_after(" in namespace ")
-        };
+        let quota = quota_in(view, why);
+        let namespace = namespace_in(view, why);
         if namespace.is_none() && !why.contains(RECALL) {
             return;
         }
@@ -116,6 +110,23 @@ impl<'a> Victims<'a> {
             !timeline.pods.iter().any(is_news)
         });
         report.check("eviction loop", !is_loop, || format!("{} is evicted yet again at {at}", victim.name));
+    }
+}
+
+fn word_after<'w>(words: &str, why: &'w str) -> Option<&'w str> {
+    why.split_once(words)?.1.split(' ').next()
+}
+
+fn quota_in<'a>(view: &View<'a>, why: &str) -> Option<&'a Quota> {
+    view.quotas.get(word_after("GpuQuota ", why)?).copied()
+}
+
+/// The namespace for which a pod is evicted, going by the operator's Event.
+pub fn namespace_in<'a>(view: &View<'a>, why: &'a str) -> Option<&'a str> {
+    if why.contains(RECLAIM) {
+        quota_in(view, why)?.namespaces.first().map(String::as_str)
+    } else {
+        word_after(" in namespace ", why)
     }
 }
 

@@ -28,11 +28,11 @@ pub fn check(draft: &Draft) -> Result<(), Invalid> {
             format!("is needed with {key}, to say which pods stay together"),
         ));
     };
-    check_segment(draft, locality, size).at(keys::SEGMENT)?;
     // A gang that runs must get its replacements, whatever has become of the nodes since.
     if draft.cluster.gangs.of(&draft.pod).is_some_and(|gang| gang.is_at_work()) {
         return Ok(());
     }
+    check_segment(draft, locality, size).at(keys::SEGMENT)?;
     draft.cluster.level_of(locality).at(key)?;
     // Its own affinity may be met by pods outside the gang, so that earns only a warning.
     let by_keys = |cluster: &Cluster, membership: &Membership| Tie {
@@ -137,6 +137,7 @@ pub fn keep_choices_that_suit_domain<C>(
     if kept.is_none() && Tie::required(cluster, membership).is_none() {
         return;
     }
-    choices.drain(..kept.unwrap_or(0));
+    // If none suits a required domain, the best stays, and the gang is refused for that.
+    choices.swap(0, kept.unwrap_or(0));
     choices.truncate(1);
 }

@@ -36,6 +36,11 @@ impl Hold {
         self.assignment.schedule.is_open(now)
     }
 
+    /// Whether it is open now, or will next open before this time.
+    pub fn opens_before(&self, time: Time, now: Time) -> bool {
+        self.assignment.schedule.windows(now).next().is_some_and(|window| window.start < time)
+    }
+
     /// Whether this hold takes in the pod without being named, as its reservation is `Magnetic`. If the hold
     /// includes any GRES, the pod must request one of them.
     pub fn draws(&self, pod: &Pod) -> bool {

@@ -103,7 +103,7 @@ pub(super) fn labels_shared_with_its_like(object: &PodObject) -> Box<[Name]> {
     keys.into_iter().collect()
 }
 
-/// Whether the pod's required affinity to its like selects some of these pods, in more than one domain.
+/// Whether each term of the pod's required affinity to its like selects some of these pods, in more than one domain.
 pub fn is_met_in_several_domains<'a>(
     object: &PodObject,
     pods: impl Iterator<Item = (Neighbour<'a>, &'a Node)> + Clone,
@@ -116,7 +116,7 @@ pub fn is_met_in_several_domains<'a>(
     parse_terms(object, object.spec.pod_affinity())
         .iter()
         .filter(|term| term.selects_own_pod)
-        .any(is_met_in_several)
+        .all(is_met_in_several)
 }
 
 /// Only an empty selector is sure to match labels that are not known.

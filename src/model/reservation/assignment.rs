@@ -65,6 +65,8 @@ pub struct Assignment {
     /// The generation of the spec that was booked. `demand` is that spec's demand.
     pub generation: i64,
     pub demand: Arc<Demand>,
+    /// When it was booked. That is also the start of a reservation with no `startTime`, so it is in the future while
+    /// such a reservation waits for one domain.
     pub booked_at: Time,
     pub schedule: Arc<Schedule>,
     /// In order of node name.

@@ -4,7 +4,7 @@
 //! pods' work.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::part::portion;
 use super::placer::{Batch, Placed, Placer};
@@ -124,9 +124,11 @@ impl Placer<'_> {
             by_domain.entry(constraint.domain_of(&self.node_info(room).location)).or_default().push(*room);
         }
         // An edit must not move the reservation from under its running owners.
-        let has_owners = |rooms: &Vec<Room>| rooms.iter().any(|room| room.used_by_owners > 0);
-        if by_domain.values().any(has_owners) {
-            by_domain.retain(|_, rooms| has_owners(rooms));
+        let with_owners = self.candidates.iter().filter(|candidate| candidate.used_by_owners > 0);
+        let of_owners: BTreeSet<_> =
+            with_owners.filter_map(|candidate| constraint.domain_of(&candidate.node_info.location)).collect();
+        if !of_owners.is_empty() {
+            by_domain.retain(|domain, _| domain.is_some_and(|domain| of_owners.contains(&domain)));
         }
         let mut room_for = 0;
         let mut sites = Vec::new();

@@ -126,7 +126,7 @@ impl<'a> PreFilterState<'a> {
             pod,
             role,
             policies,
-            confinement: Confinement::of(cluster, pod),
+            confinement: Confinement::of(cluster, pod, present),
             variants,
             position: Some(position),
             guarantee_check,

@@ -115,6 +115,7 @@ impl Dispatcher<'_> {
             || self.queue.lines.values().any(Line::is_search_due)
             || self.queue.backoffs.has_throttled_namespace()
             || !self.queue.agenda.preemptors.is_empty()
+            || !self.queue.agenda.plans_in_doubt.is_empty()
             || !self.lines_to_review().is_empty()
             || self.queue.turns.values().any(|turn| turn.refused_at.is_some())
     }

@@ -331,8 +331,6 @@ impl Dispatcher<'_> {
 fn reservation_in_way(cluster: &Cluster, pod: &Pod, now: Time) -> Option<Name> {
     let with_holds = cluster.node_infos().filter(|node_info| !node_info.holds().is_empty());
     let suitable = with_holds.filter(|node_info| cluster.could_ever_take(pod, &node_info.node));
-    let opens_in_stay = |hold: &&Hold| {
-        hold.assignment.schedule.windows(now).next().is_some_and(|window| window.start < pod.gone_by(now))
-    };
+    let opens_in_stay = |hold: &&Hold| hold.opens_before(pod.gone_by(now), now);
     suitable.flat_map(NodeInfo::holds).find(opens_in_stay).map(|hold| hold.reservation.name.clone())
 }

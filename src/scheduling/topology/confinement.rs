@@ -16,6 +16,7 @@ use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::model::topology::location::{DomainId, Location};
 use crate::parse::Name;
+use crate::parse::time::Time;
 use crate::scheduling::places::free_places;
 use crate::scheduling::refusal::Refusal;
 
@@ -31,7 +32,7 @@ pub struct Confinement {
 
 impl Confinement {
     /// `None` if the pod may go anywhere.
-    pub fn of(cluster: &Cluster, pod: &Pod) -> Option<Self> {
+    pub fn of(cluster: &Cluster, pod: &Pod, now: Time) -> Option<Self> {
         if !pod.is_tied() {
             return None;
         }
@@ -46,9 +47,10 @@ impl Confinement {
         }
         let anchors = match own_node {
             Some(node_info) => Some(vec![node_info]),
-            None => {
-                cluster.gangs.of(pod).and_then(|gang| Fellows { cluster, gang, pod, tie: &tie }.anchors())
-            }
+            None => cluster
+                .gangs
+                .of(pod)
+                .and_then(|gang| Fellows { cluster, gang, pod, tie: &tie, now }.anchors()),
         };
         let areas: Option<HashSet<_>> =
             anchors.as_ref().map(|anchors| anchors.iter().filter_map(|anchor| tie.area_of(anchor)).collect());
@@ -89,6 +91,7 @@ struct Fellows<'a, 'p> {
     gang: &'a Gang,
     pod: &'p Pod,
     tie: &'p Tie,
+    now: Time,
 }
 
 impl<'a> Fellows<'a, '_> {
@@ -151,14 +154,14 @@ impl<'a> Fellows<'a, '_> {
         }
         let not_lost = self.placed().chain(self.gang.in_state(MemberState::Succeeded));
         let not_lost: BTreeSet<_> = not_lost.filter_map(|pod| segments.of(pod)).collect();
-        let lost_before_own = own.map_or(0, |own| own - not_lost.range(..own).count());
+        let lost_before_own = own.map_or(0, |own| segments.before(own).difference(&not_lost).count());
         Some(self.new_area(size, lost_before_own).into_iter().collect())
     }
 
     /// A node of the area to which a lost segment moves. Its pods start one by one, so each must come to the same
     /// answer: the areas' room is dealt out in order, to the `earlier` lost segments first.
     fn new_area(&self, size: usize, earlier: usize) -> Option<&'a NodeInfo> {
-        let Self { cluster, pod, tie, .. } = *self;
+        let Self { cluster, pod, tie, now, .. } = *self;
         let lacking = self.lacking_by_area(size);
         let among = |node_infos: &[&'a NodeInfo]| {
             let mut earlier = earlier;
@@ -171,11 +174,10 @@ impl<'a> Fellows<'a, '_> {
             }
             None
         };
-        let is_open = |NodeInfo { node, .. }: &&NodeInfo| {
-            cluster.is_open_to(pod, node) && pod.constraints().affinity.allows(node)
-        };
+        let is_open = |node_info: &&NodeInfo| cluster.is_open_to(pod, &node_info.node);
         let is_held_only_for_pod = |node_info: &&NodeInfo| {
-            let mut holders = node_info.holds().iter().map(|hold| &hold.reservation.name);
+            let holds = node_info.holds().iter().filter(|hold| hold.opens_before(pod.gone_by(now), now));
+            let mut holders = holds.map(|hold| &hold.reservation.name);
             match &pod.constraints().reservation {
                 Some(own) => holders.any(|holder| holder == own),
                 None => holders.next().is_none(),

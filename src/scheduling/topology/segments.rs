@@ -1,5 +1,7 @@
 //! Which pods of a gang are one segment.
 
+use std::collections::BTreeSet;
+
 use crate::model::gangs::{Gang, MemberState};
 use crate::model::pod::Pod;
 use crate::model::pod::index::Index;
@@ -31,7 +33,15 @@ impl<'a> Segments<'a> {
 
     /// The number of the pod's segment, or `None` if the pod has no index.
     pub fn of(&self, pod: &Pod) -> Option<usize> {
-        let index = index_of(pod)?;
+        Some(self.of_index(index_of(pod)?))
+    }
+
+    /// The numbers of the segments that come before this one.
+    pub fn before(&self, segment: usize) -> BTreeSet<usize> {
+        self.indexes.iter().map(|index| self.of_index(index)).filter(|&other| other < segment).collect()
+    }
+
+    fn of_index(&self, index: &Index) -> usize {
         // Where one controller numbers all the pods, a pod's own number is right even while others are missing.
         let mut ends = self.indexes.first().into_iter().chain(self.indexes.last());
         let rank = if ends.all(|other| other.is_counted_with(index)) {
@@ -39,6 +49,6 @@ impl<'a> Segments<'a> {
         } else {
             self.indexes.partition_point(|other| *other < index)
         };
-        Some(rank / self.size)
+        rank / self.size
     }
 }

@@ -22,6 +22,7 @@ use self::snapshot::Snapshot;
 use super::Report;
 use super::history::{Booking, Change, Pod, Record};
 use super::timeline::{Timeline, between};
+use super::victims::namespace_in;
 use super::view::View;
 
 /// How long a gang may lack a member, and how long a failed turn counts against a namespace.
@@ -50,6 +51,8 @@ struct Memory<'a> {
     losses: Vec<Loss<'a>>,
     /// Until when each node may be kept for a pod that has preempted there.
     cleared_until: BTreeMap<&'a str, f64>,
+    /// The same, by node and by the namespace of the preemptor.
+    cleared_for: BTreeMap<(&'a str, &'a str), f64>,
     /// Until when a failed turn may count against each namespace.
     doubted_until: BTreeMap<&'a str, f64>,
     /// The earliest start that each first workload has been given since the last upset, by its first pod.
@@ -127,10 +130,12 @@ impl<'a> Promises<'a> {
             Record::Warned(text) if text.contains("BadConstraints") => {
                 self.memory.warned.insert(&change.name);
             }
-            Record::Eviction(victim, _) => {
+            Record::Eviction(victim, why) => {
                 let pod = self.timeline.pods[victim.as_str()].last().unwrap().was;
                 let until = view.at + pod.grace as f64 + view.tolerances.longest_wait;
                 self.memory.cleared_until.extend(pod.node.as_deref().map(|node| (node, until)));
+                let cleared_for = pod.node.as_deref().zip(namespace_in(view, why));
+                self.memory.cleared_for.extend(cleared_for.map(|key| (key, until)));
                 gangs::check_eviction(view, self.timeline, pod, self.tolerance, report);
             }
             Record::Handover { .. } => {

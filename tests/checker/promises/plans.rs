@@ -89,6 +89,10 @@ fn is_owed_a_plan<'a>(snapshot: &Snapshot<'_, 'a>, workload: &Workload<'a>) -> b
 
 /// Tells of a plan that takes idle GPUs, although on another node all that it needs come free at its very start.
 fn better_node(snapshot: &Snapshot, plan: &Planned) -> Option<String> {
+    // The plan for a lost member's replacement is not published, and may be on the better node.
+    if snapshot.may_keep_room_anywhere() {
+        return None;
+    }
     let pod = plan.pod;
     let freed = |host: &Host, from: f64| -> i64 {
         let leaving =
@@ -101,11 +105,8 @@ fn better_node(snapshot: &Snapshot, plan: &Planned) -> Option<String> {
     };
     let own = snapshot.host(plan.node)?;
     // A plan stays on the node that pods were evicted from, or will be.
-    let is_cleared = snapshot.is_cleared(own.name)
+    let is_cleared = snapshot.memory.cleared_until.get(own.name).is_some_and(|&until| snapshot.at <= until)
         || own.used.gpu - freed(own, snapshot.at) + pod.load.gpu > own.node.load.gpu;
-    if snapshot.may_keep_room_anywhere() {
-        return None;
-    }
     if pod.is_exclusive || is_cleared || freed(own, snapshot.at) >= pod.load.gpu || !is_simple(own) {
         return None;
     }

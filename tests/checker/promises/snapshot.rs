@@ -108,16 +108,15 @@ impl<'s, 'a> Snapshot<'s, 'a> {
                     || (self.has_fair_share && (is_of_another() || is_firm()))))
     }
 
-    /// Whether pods have just been evicted from a node of its plan. Where there are teams, that puts it ahead of them.
+    /// Whether pods have just been evicted for its namespace from a node of its plan. Where there are teams, that puts
+    /// it ahead of them.
     fn may_be_reclaiming(&self, workload: &Workload) -> bool {
         let is_own = |plan: &&Planned| workload.pods.iter().any(|pod| std::ptr::eq(*pod, plan.pod));
-        !self.view.quotas.is_empty()
-            && self.plans.iter().filter(is_own).any(|plan| self.is_cleared(plan.node))
-    }
-
-    /// Whether the node may be kept for a pod that has preempted there.
-    pub fn is_cleared(&self, node: &str) -> bool {
-        self.memory.cleared_until.get(node).is_some_and(|&until| self.at <= until)
+        let is_cleared = |plan: &Planned| {
+            let until = self.memory.cleared_for.get(&(plan.node, plan.pod.namespace.as_str()));
+            until.is_some_and(|&until| self.at <= until)
+        };
+        !self.view.quotas.is_empty() && self.plans.iter().filter(is_own).any(is_cleared)
     }
 
     /// Whether the workload can run, nothing else that can may be ahead of it, and no pod overstays.

@@ -29,7 +29,8 @@ struct Freed<'a> {
 }
 
 impl Freed<'_> {
-    /// A plan that reclaims is ahead only on the nodes that are cleared for it.
+    /// A plan that reclaims is ahead only on the nodes that are cleared for it, so elsewhere any plan may have kept
+    /// it out.
     fn was_kept_from(&self, plan: &Plan) -> bool {
         plan.position.class == Class::Reclaiming || self.behind.is_none_or(|keeper| keeper < plan.position)
     }

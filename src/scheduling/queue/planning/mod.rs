@@ -114,7 +114,8 @@ impl Dispatcher<'_> {
         self.replace_plan(key, &workload, old.as_ref(), new);
     }
 
-    /// Whether a plan for which pods have been evicted stays as it is.
+    /// Whether a plan for which pods have been evicted stays as it is. One that may only seem to have lost its room is
+    /// checked again in the next second.
     fn stays_for_its_evictions(&mut self, workload: &Workload, plan: &Plan) -> bool {
         if !self.queue.preemptions.contains_key(&plan.key) {
             return false;
@@ -122,7 +123,11 @@ impl Dispatcher<'_> {
         if self.is_still_valid(workload, plan) {
             return self.queue.has_evicted_for(&plan.key);
         }
-        self.meets_pending_evictions(plan)
+        let is_in_doubt = self.meets_pending_evictions(plan);
+        if is_in_doubt {
+            self.queue.agenda.plans_in_doubt.insert(plan.key.clone());
+        }
+        is_in_doubt
     }
 
     /// Whether the pod before this one in the line has the same time limit and no plan. Whatever keeps that pod from
@@ -245,6 +250,7 @@ impl Dispatcher<'_> {
     /// put off.
     pub(super) fn review_plans(&mut self) {
         self.review_due_plans();
+        self.review_plans_in_doubt();
         self.review_unfunded_plans();
         self.review_plans_without_start();
         self.resume_put_off_searches();
@@ -261,6 +267,13 @@ impl Dispatcher<'_> {
         }
         for key in due_lines {
             self.retry(key);
+        }
+    }
+
+    fn review_plans_in_doubt(&mut self) {
+        let keys = std::mem::take(&mut self.queue.agenda.plans_in_doubt);
+        for plan in keys.iter().filter_map(|key| self.cluster.plans.get(key)) {
+            self.queue.agenda.add_for(plan, Task::Confirm);
         }
     }
 

@@ -128,10 +128,12 @@ impl Search<'_> {
         let has_more_ends =
             self.candidates.occupants().any(|occupant| !occupant.is_leaver && occupant.ends <= start);
         let may_be_bettered = has_more_ends || !written_off.is_empty() || !terms.relief.gone.is_empty();
-        if first.plan.later() == Some(start) && !may_be_bettered {
-            return Some(first);
+        let on_time = Some(first).filter(|first| first.plan.later() == Some(start));
+        if on_time.is_some() && !may_be_bettered {
+            return on_time;
         }
         self.attempt(Terms { patience: Patience::Until(start), start, written_off: &written_off, ..terms })
+            .or(on_time)
     }
 
     fn earliest(&mut self, too_late: Time) -> Option<Outcome> {

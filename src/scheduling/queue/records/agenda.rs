@@ -48,6 +48,8 @@ pub struct Agenda {
     pub lowest_priority: i32,
     /// The keys of the plans whose pods the scheduler has not been asked about.
     pub untried_plans: BTreeSet<Name>,
+    /// The keys of the plans that cannot be checked until the victims of other plans have begun to leave.
+    pub plans_in_doubt: BTreeSet<Name>,
     /// The UIDs of the pods whose status is to be read again, by the time at which that is due.
     pub to_reread: BTreeMap<Time, Vec<Name>>,
     /// The keys of the workloads for which victims were chosen in this second. Each gets one choice a second.

@@ -39,12 +39,12 @@ pub struct Member {
 }
 
 impl Member {
-    fn new(cluster: &Cluster, QueuedPod { pod, suitable, .. }: &QueuedPod, shape: u64) -> Self {
+    fn new(cluster: &Cluster, QueuedPod { pod, suitable, .. }: &QueuedPod, shape: u64, now: Time) -> Self {
         Self {
             pod: pod.clone(),
             suitable: suitable.clone(),
             shape,
-            confinement: Confinement::of(cluster, pod).map(Arc::new),
+            confinement: Confinement::of(cluster, pod, now).map(Arc::new),
             may_be_tied: pod.is_tied(),
             slot: None,
         }
@@ -97,7 +97,7 @@ impl Workload {
             return Some(Self::new(
                 waiting.pod.uid.clone(),
                 position,
-                vec![Member::new(cluster, waiting, 0)],
+                vec![Member::new(cluster, waiting, 0, now)],
             ));
         };
         let gang = cluster.gangs.get(&membership.key)?;
@@ -106,7 +106,7 @@ impl Workload {
             return None;
         }
         let mut workload =
-            Self::new(membership.key.clone(), position, gang_members(queue, cluster, line, missing));
+            Self::new(membership.key.clone(), position, gang_members(queue, cluster, line, missing, now));
         let memberships = workload.members.iter().filter_map(|member| member.pod.gang.as_ref());
         let most_tied = memberships.max_by_key(|tied| (tied.locality.is_some(), tied.shared_labels.len()))?;
         let tie = if line.takes_wider_domain(now) {
@@ -214,11 +214,17 @@ impl Workload {
 }
 
 /// The `count` oldest pods of a gang's line, the hardest to place first, and then by index.
-fn gang_members(queue: &SchedulingQueue, cluster: &Cluster, line: &Line, count: usize) -> Vec<Member> {
+fn gang_members(
+    queue: &SchedulingQueue,
+    cluster: &Cluster,
+    line: &Line,
+    count: usize,
+    now: Time,
+) -> Vec<Member> {
     let mut members: Vec<Member> = Vec::with_capacity(count);
     for waiting in line.uids().take(count).filter_map(|uid| queue.waiting.get(uid)) {
         let member_shape = digest((shape(cluster, &waiting.pod), waiting.pod.limit, &waiting.suitable));
-        members.push(Member::new(cluster, waiting, member_shape));
+        members.push(Member::new(cluster, waiting, member_shape, now));
     }
     members.sort_by_cached_key(Member::order);
     if members.iter().any(|member| member.shape != members[0].shape) {

@@ -89,3 +89,16 @@ fn a_policy_s_levels_are_checked() {
         assert_has(&simulation.run_until(1).refused["network"], cause);
     }
 }
+
+#[test]
+fn a_running_gang_gets_its_replacement_although_a_late_launcher_has_left_a_segment_short() {
+    let mut simulation = with_racks(&[4]);
+    let worker = |name: &str| Work::new(in_gang(pod(name, 8).key(keys::SEGMENT, "2"), "g", 4));
+    for name in ["a", "b", "c"] {
+        simulation.at(10, worker(name));
+    }
+    simulation.at(11, Work::new(in_gang(build::pod("lab", "launcher").asks("cpu", 1), "g", 4)));
+    simulation.at(MINUTE, Step::FailPod("a".into()));
+    simulation.at(2 * MINUTE, worker("again"));
+    assert_eq!(simulation.run_until(3 * MINUTE).started("again"), Some(2 * MINUTE));
+}

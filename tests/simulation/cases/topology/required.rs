@@ -1,7 +1,7 @@
 //! `gres.dev/topology`, `gres.dev/segment` and a gang's affinity to itself.
 
 use gres_operator::api::keys;
-use gres_operator::parse::time::{DAY, HOUR, MINUTE};
+use gres_operator::parse::time::{self, DAY, HOUR, MINUTE};
 use gres_operator::sandbox::build::{self, Object};
 use gres_operator::simulation::script::{Handover, Step, Work};
 use serde_json::json;
@@ -9,6 +9,7 @@ use serde_json::json;
 use super::{
     CLIQUE, fill, filler, for_time, gang, node, on, preemptible, rack_of, racks, spread, with_racks, within,
 };
+use crate::START;
 use crate::cases::{assert_has, in_gang, pod, timed};
 use crate::day::with_affinity_to_its_like;
 
@@ -318,4 +319,29 @@ fn a_gang_passes_over_any_number_of_racks_that_have_no_node_for_its_launcher() {
         simulation.at(10, Work::new(in_gang(pod, "g", 3)));
     }
     assert_eq!(racks(simulation.run_until(20), "w", 2), ["r0"; 2]);
+}
+
+#[test]
+fn a_lost_segment_avoids_a_reserved_rack_although_maintenance_is_booked_on_all_nodes() {
+    for (reserved, free) in [("r1", "r2"), ("r2", "r1")] {
+        let mut simulation = with_racks(&[2]);
+        simulation.at(10, gang(timed("train", 8, "1d").key(keys::SEGMENT, "2"), 4));
+        for name in ["a-0", "a-1"] {
+            simulation.at(0, Step::apply(node(name)));
+        }
+        for name in ["r1-0", "r1-1", "r2-0", "r2-1"] {
+            simulation.at(20, Step::apply(node(name)));
+        }
+        let theirs = json!({"duration": "1d", "nodes": format!("{reserved}-[0-1]"), "access": {"namespaces": ["other"]}});
+        let start = time::show(START + 30 * DAY);
+        let works = json!({"startTime": start, "duration": "1h", "nodes": "ALL", "flags": ["Maint"]});
+        simulation.at(30, Step::apply(build::reservation("theirs", theirs)));
+        simulation.at(30, Step::apply(build::reservation("works", works)));
+        for node in ["r0-0", "r0-1"] {
+            simulation.at(MINUTE, Step::BreakNode(node.into()));
+        }
+        let outcome = simulation.run_until(HOUR);
+        let moved = (0..4).filter_map(|index| outcome.node(&format!("train-{index}-r1"))).map(rack_of);
+        assert_eq!((Vec::from_iter(moved), outcome.evicted().len()), (vec![free; 2], 0));
+    }
 }

@@ -154,3 +154,46 @@ fn a_reservation_whose_level_is_gone_is_still_repaired_and_extended() {
     assert_eq!(nodes_at(&mut simulation, 3 * HOUR), "r0-1 r0-2");
     assert_eq!(simulation.run_until(2 * DAY).started("owner-0"), Some(DAY + HOUR));
 }
+
+#[test]
+fn an_edit_that_no_longer_needs_the_wait_for_a_rack_ends_it() {
+    let edits = [
+        json!({"nodeCount": 2}),
+        json!({"nodeCount": 2, "topology": "rack@1m"}),
+        json!({"nodeCount": 1, "topology": "rack@30m"}),
+    ];
+    for edit in edits {
+        let mut simulation = with_racks(&[2, 2]);
+        fill(&mut simulation, "r0-0 r1-0", for_time("20m"));
+        simulation.at(10, reserve(json!({"nodeCount": 2, "topology": "rack@30m"})));
+        simulation.at(20, Work::new(pod("owner", 8).key("gres.dev/reservation", "r")));
+        simulation.at(MINUTE, reserve(edit.clone()));
+        assert_eq!(simulation.run_until(HOUR).started("owner"), Some(MINUTE), "{edit}");
+    }
+}
+
+#[test]
+fn a_reservation_with_an_end_time_waits_for_a_rack_that_is_booked_again_from_then() {
+    let mut simulation = with_racks(&[2, 1]);
+    fill(&mut simulation, "r0-0", for_time("20m"));
+    let end = time::show(START + 2 * HOUR);
+    let access = json!({"namespaces": ["lab"]});
+    let next = json!({"nodes": "r0-[0-1]", "startTime": end, "duration": "1d", "access": access});
+    simulation.at(5, Step::apply(build::reservation("next", next)));
+    let spec = json!({"nodeCount": 2, "topology": "rack@30m", "endTime": end, "access": access});
+    simulation.at(10, Step::apply(build::reservation("r", spec)));
+    assert_eq!(nodes_at(&mut simulation, 20), "r0-0 r0-1");
+}
+
+#[test]
+fn an_edit_does_not_move_a_reservation_from_its_owners_to_a_rack_of_another_type() {
+    let mut simulation = with_racks(&[2]);
+    let of_nodes = |count: usize| json!({"tresPerNode": {"gpu": 8}, "nodeCount": count, "topology": "rack"});
+    simulation.at(10, reserve(of_nodes(2)));
+    simulation.at(20, gang(within("train", "rack").key("gres.dev/reservation", "r"), 2));
+    for name in ["h-0", "h-1", "h-2"] {
+        simulation.at(30, Step::apply(build::gpu_node(name, 8, "H100").label(CLIQUE, "h")));
+    }
+    simulation.at(HOUR, reserve(of_nodes(3)));
+    assert_eq!(nodes_at(&mut simulation, 2 * HOUR), "r0-0 r0-1");
+}
