@@ -167,6 +167,12 @@ impl Plan {
             || self.needs.iter().any(|need| other.needs.iter().any(|theirs| theirs.pool == need.pool))
     }
 
+    /// Whether it needs nothing until the other's pods have gone. A budget is needed from now on.
+    pub fn comes_after(&self, other: &Self, now: Time) -> bool {
+        self.needs.iter().all(|need| need.budgeted.is_empty())
+            && other.pods().all(|pod| pod.gone_by(other.begins(now)) < self.begins(now))
+    }
+
     /// Whether both keep some stock for longer than a team would wait for it.
     pub fn shares_stock(&self, other: &Self) -> bool {
         let for_long = |stake: &&Stake| stake.horizons > 0;

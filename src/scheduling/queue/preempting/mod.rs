@@ -296,13 +296,18 @@ impl Dispatcher<'_> {
     /// Whether this plan might take room for which pods were evicted, from a plan behind it whose priority is no
     /// lower.
     pub(super) fn may_waste_evictions(&self, plan: &Plan) -> bool {
+        let now = self.now.wall;
         let mut cleared = self.queue.preemptions.keys().filter_map(|key| self.cluster.plans.get(key));
         cleared.any(|other| {
             // A position's priority is reversed, so `>=` says that this plan's priority is no higher.
             let passes_by_order =
                 plan.position < other.position && plan.position.priority >= other.position.priority;
             let leaves_room = other.is_turn() || plan.position.reclaims_beside(&other.position);
-            passes_by_order && other.key != plan.key && !leaves_room && plan.meets(other)
+            passes_by_order
+                && other.key != plan.key
+                && !leaves_room
+                && plan.meets(other)
+                && !plan.comes_after(other, now)
         })
     }
 
