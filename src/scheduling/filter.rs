@@ -56,13 +56,15 @@ pub struct Feasible<'n> {
 pub struct Filtered<'n> {
     /// Nodes that the pod may take and that we like equally well.
     pub best: Vec<Feasible<'n>>,
+    /// The rank of those nodes.
+    pub(super) rank: Option<Rank>,
     /// It is empty unless every node was refused.
     pub refused: Refused<'n>,
 }
 
 impl<'n> Filtered<'n> {
     pub fn refusing(refusal: Refusal, nodes: impl Iterator<Item = &'n str>) -> Self {
-        Self { best: Vec::new(), refused: [(refusal, nodes.collect())].into() }
+        Self { refused: [(refusal, nodes.collect())].into(), ..Self::default() }
     }
 
     pub fn commonest_refusal(&self) -> Option<&Refusal> {
@@ -172,7 +174,6 @@ impl<'a> Search<'a> {
         is_open: impl Fn(&NodeInfo) -> bool,
     ) -> Filtered<'n> {
         let mut filtered = Filtered::default();
-        let mut best_rank = None;
         let reserved_nodes = self.pre_filter.reserved_nodes();
         let (reserved, elsewhere): (Vec<_>, Vec<_>) =
             nodes.partition(|(node, _)| reserved_nodes.contains(node));
@@ -191,24 +192,23 @@ impl<'a> Search<'a> {
                     ..Rank::default()
                 }) || is_beaten(Rank { is_outside, ..self.best_possible_rank(node_info) })
             };
-            if best_rank.is_some_and(cannot_be_kept) || !is_open(node_info) {
+            if filtered.rank.is_some_and(cannot_be_kept) || !is_open(node_info) {
                 continue;
             }
             let placement = match self.fit(node_info) {
                 Ok(placement) => placement,
                 Err(refusal) => {
-                    if best_rank.is_none() {
+                    if filtered.rank.is_none() {
                         filtered.refused.entry(refusal).or_default().push(node);
                     }
                     continue;
                 }
             };
             let rank = self.rank(node_info, &placement);
-            if best_rank.is_none_or(|best| rank < best) {
-                best_rank = Some(rank);
-                filtered = Filtered::default();
+            if filtered.rank.is_none_or(|best| rank < best) {
+                filtered = Filtered { rank: Some(rank), ..Filtered::default() };
             }
-            if best_rank == Some(rank) && filtered.best.len() < self.enough {
+            if filtered.rank == Some(rank) && filtered.best.len() < self.enough {
                 filtered.best.push(Feasible { node, placement });
             }
         }

@@ -1,5 +1,7 @@
 //! What `kubectl apply` is told about a GresPolicy: a refusal, or warnings.
 
+use std::collections::BTreeSet;
+
 use crate::model::catalog::Catalog;
 use crate::model::cluster::Cluster;
 use crate::model::gpu::Gpu;
@@ -7,7 +9,7 @@ use crate::model::node::Node;
 use crate::model::policy::limits::Limits;
 use crate::model::policy::{Policy, combined};
 use crate::parse::time::Time;
-use crate::parse::{At, Invalid};
+use crate::parse::{At, Invalid, Name};
 use crate::quota::spending;
 use crate::quota::usage::Usage;
 
@@ -29,6 +31,7 @@ pub fn policy_warnings(cluster: &Cluster, usage: &Usage, policy: &Policy, now: T
         }
     }
     warnings.extend(unbilled_slices(cluster, policy));
+    warnings.extend(removed_levels(cluster, policy));
     warnings.extend(spending::warnings(cluster, usage, policy, now));
     warnings
 }
@@ -45,6 +48,25 @@ fn unbilled_slices(cluster: &Cluster, policy: &Policy) -> Option<String> {
         |gpu: &Gpu| weighted.iter().any(|tres| tres.kind.is_none() || gpu.answers_to(tres.kind.as_deref()));
     let free = gpus.find(|gpu| gpu.is_slice && !is_billed(gpu))?.label();
     Some(format!("no weight bills slices such as gpu:{free}; add one for that type, or for gpu:slice"))
+}
+
+/// A warning for each level that the policy would remove, and that a gang or a reservation names.
+fn removed_levels(cluster: &Cluster, policy: &Policy) -> Vec<String> {
+    let others = cluster.policies().filter(|other| other.name != policy.name);
+    let levels = combined::levels([policy].into_iter().chain(others));
+    let of_gangs = cluster.gangs.iter().filter_map(|(_, gang)| gang.live().find_map(|pod| pod.locality()));
+    let of_reservations =
+        cluster.reservations().filter_map(|entry| entry.reservation.demand.locality.as_ref());
+    let named = of_gangs.chain(of_reservations).filter_map(|locality| Some(&locality.within.as_ref()?.level));
+    let is_removed =
+        |level: &&Name| cluster.levels().depth_of(level).is_some() && levels.depth_of(level).is_none();
+    let warning = |level| {
+        format!(
+            "this removes the level {level}, which gangs or reservations name; those that wait for it will not start, \
+             and the others will be repaired on any nodes"
+        )
+    };
+    BTreeSet::from_iter(named.filter(is_removed)).into_iter().map(warning).collect()
 }
 
 /// Refuses a TRES that neither this policy nor anything else defines.

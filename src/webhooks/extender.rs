@@ -80,7 +80,7 @@ impl<'a> Filter<'a> {
         }
         let filtered = cache.filter(&pod, nodes.into_iter());
         let reason = filtered.commonest_refusal().map(Refusal::reason);
-        let Filtered { best, refused } = filtered;
+        let Filtered { best, refused, .. } = filtered;
         let node_names = best.into_iter().map(|feasible| feasible.node).collect();
         let result = FilterResult { node_names, failed_and_unresolvable_nodes: refused };
         (serde_json::to_vec(&result).unwrap_or_default(), reason)

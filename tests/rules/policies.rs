@@ -2,7 +2,7 @@ use gres_operator::api::keys;
 use gres_operator::model::policy::Policy;
 use gres_operator::parse::time::HOUR;
 use gres_operator::sandbox::build::{self, Object, gpu_node, node};
-use gres_operator::validation::policy::validate_policy;
+use gres_operator::validation::policy::{policy_warnings, validate_policy};
 use serde_json::{Value, json};
 
 use crate::world::{World, annotation, at, limits, outsider, owner, refused};
@@ -287,5 +287,23 @@ fn a_policy_that_contradicts_itself_or_another_names_the_field() {
                 .map_err(|invalid| invalid.to_string()),
             cause,
         );
+    }
+}
+
+#[test]
+fn a_policy_that_removes_a_level_in_use_gets_a_warning() {
+    let levels = |name: &str| json!({"nodes": {"topology": [{"name": name, "label": "row"}]}});
+    let mut world = World::new([gpu_node("n1", 8, "A100").label("row", "a")]);
+    world.policy("network", levels("row"));
+    let warnings = |world: &World, spec: Value| {
+        let object = serde_json::from_value(build::policy("network", spec)).unwrap();
+        let policy = Policy::parse(&object, world.now).unwrap();
+        policy_warnings(world.cache.cluster(), world.cache.usage(), &policy, world.now).concat()
+    };
+    assert_eq!(warnings(&world, levels("aisle")), "");
+    world.book("r", json!({"nodeCount": 1, "topology": "row"})).unwrap();
+    assert_eq!(warnings(&world, levels("row")), "");
+    for spec in [levels("aisle"), json!({"nodes": {"spread": true}})] {
+        assert!(warnings(&world, spec).starts_with("this removes the level row"));
     }
 }

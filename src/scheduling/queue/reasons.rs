@@ -304,9 +304,7 @@ impl Dispatcher<'_> {
         if tie.is_none() {
             return None;
         }
-        let now = self.now.wall;
-        let node_search =
-            NodeSearch { usage: self.usage, only: None, cleared: None, approvals: self.approvals(), now };
+        let node_search = NodeSearch::new(gang, self.usage, self.approvals(), self.now.wall);
         let mut obstacles = Obstacles::default();
         let sites = node_search.sites(self.cluster, gang, &mut obstacles);
         let cluster = &*self.cluster;
@@ -315,12 +313,22 @@ impl Dispatcher<'_> {
             return None;
         }
         let mut shortage = DomainShortage::new(cluster, tie, &sites, gang.slots, places);
+        let lead = &gang.lead().pod;
+        let is_closed = |node_info: &&NodeInfo| {
+            let affinity = &lead.constraints().affinity;
+            let node = &node_info.node;
+            affinity.selects(node)
+                && !affinity.allows(node)
+                && tie.area_of(node_info).is_some()
+                && cluster.could_ever_take(lead, node)
+        };
+        shortage.closed_nodes = cluster.node_infos().filter(is_closed).count();
         let plan = cluster.plans.get(&gang.key);
         shortage.start = plan.and_then(Plan::later);
         let line = self.queue.line_key_of(&gang.pod().uid).and_then(|key| self.queue.lines.get(&key));
         shortage.widens_at = line.and_then(|line| line.widens_at());
         if tie.constraint.segment().is_none() {
-            let node_info = plan.and_then(|plan| cluster.node_info(plan.node_of(&gang.lead().pod.uid)?));
+            let node_info = plan.and_then(|plan| cluster.node_info(plan.node_of(&lead.uid)?));
             shortage.domain = node_info.and_then(|node_info| tie.domain_name(node_info));
         }
         Some(shortage)

@@ -23,6 +23,8 @@ pub struct DomainShortage {
     pub domain: Option<Name>,
     /// When the gang stops waiting, and takes several domains.
     pub widens_at: Option<Time>,
+    /// How many more nodes of such domains would suit the gang, if they were not down, cordoned or tainted.
+    pub closed_nodes: usize,
     /// No node at all is in such a domain.
     is_on_no_node: bool,
 }
@@ -38,6 +40,7 @@ impl DomainShortage {
             start: None,
             domain: None,
             widens_at: None,
+            closed_nodes: 0,
             is_on_no_node: cluster.node_infos().all(|node_info| tie.area_of(node_info).is_none()),
         }
     }
@@ -68,10 +71,20 @@ impl DomainShortage {
         match (self.start.map(time::show), &self.domain) {
             (Some(start), Some(domain)) => format!("{now}, and {domain} will have them at {start}"),
             (Some(start), None) => format!("{now}, and for all at {start}"),
-            (None, _) => match self.widens_at.map(time::show) {
-                Some(at) => format!("{now}; it takes any nodes from {at}"),
-                None => now,
-            },
+            (None, _) => now + &self.describe_outlook(),
+        }
+    }
+
+    /// What is worth adding for a gang that has no planned start.
+    fn describe_outlook(&self) -> String {
+        let closed = match self.closed_nodes {
+            0 => String::new(),
+            1 => "; 1 node is down, cordoned or tainted".into(),
+            count => format!("; {count} nodes are down, cordoned or tainted"),
+        };
+        match self.widens_at.map(time::show) {
+            Some(at) => format!("{closed}; it takes any nodes from {at}"),
+            None => closed,
         }
     }
 

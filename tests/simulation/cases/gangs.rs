@@ -409,3 +409,18 @@ fn a_replacement_is_not_warned_that_its_gang_is_too_large_for_the_devices_of_a_f
     assert_eq!(outcome.started("train-1-r1"), Some(110));
     assert_eq!(outcome.pods["train-1-r1"].warnings, [""; 0]);
 }
+
+#[test]
+fn a_gang_fills_the_fullest_nodes_first_unless_they_spread_pods() {
+    for (spread, expected) in [(false, "n0 n0 n1 n2"), (true, "n0 n0 n1 n3")] {
+        let mut simulation = with_nodes(&[8; 4]);
+        simulation.at(0, Step::apply(build::policy("nodes", json!({"nodes": {"spread": spread}}))));
+        let on_n2 = json!({"nodeSelector": {"kubernetes.io/hostname": "n2"}});
+        simulation.at(1, Work::new(pod("first", 4).spec(on_n2)));
+        simulation.at(2, Work::new(in_gang(pod("train", 4), "train", 4)).times(4));
+        let outcome = simulation.run_until(MINUTE);
+        let mut nodes = Vec::from_iter((0..4).filter_map(|index| outcome.node(&format!("train-{index}"))));
+        nodes.sort_unstable();
+        assert_eq!(nodes.join(" "), expected);
+    }
+}

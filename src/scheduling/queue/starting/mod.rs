@@ -1,6 +1,7 @@
 //! Tries to start the workloads of a line now, by finding each pod a node that has room.
 
 pub mod node_search;
+mod shortlist;
 
 use std::sync::Arc;
 
@@ -163,7 +164,6 @@ impl Dispatcher<'_> {
         only: Option<&[Name]>,
         obstacles: &mut Obstacles,
     ) -> Option<Plan> {
-        let usage = self.usage;
         let now = self.now.wall;
         if workload.members.iter().any(|member| member.suitable.is_nowhere()) {
             return None;
@@ -176,8 +176,9 @@ impl Dispatcher<'_> {
         }
         let plan = self.cluster.plans.get(&workload.key);
         let cleared = if self.queue.has_evicted_for(&workload.key) { plan.cloned() } else { None };
-        let node_search =
-            NodeSearch { usage, only, cleared: cleared.as_ref(), approvals: self.approvals(), now };
+        let mut node_search = NodeSearch::new(workload, self.usage, self.approvals(), now);
+        node_search.only = only;
+        node_search.cleared = cleared.as_ref();
         let needs_domains = workload.needs_domains(self.cluster);
         let sites = needs_domains.then(|| node_search.sites(self.cluster, workload, obstacles));
         let mut has_searched_nodes = needs_domains;

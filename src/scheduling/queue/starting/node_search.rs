@@ -1,16 +1,16 @@
 //! Finds the nodes on which a workload's pods could start now.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+use super::shortlist::Shortlist;
 use crate::model::cluster::Cluster;
 use crate::model::cluster::plans::{Plan, Start};
 use crate::model::cluster::position::Class;
-use crate::model::node_info::NodeInfo;
 use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::quota::usage::Usage;
-use crate::scheduling::filter::{Approvals, Rank, Search};
+use crate::scheduling::filter::{Approvals, Filtered, Rank, Search};
 use crate::scheduling::fit::PreFilterState;
 use crate::scheduling::places::free_places;
 use crate::scheduling::queue::line::Obstacles;
@@ -21,13 +21,17 @@ use crate::scheduling::refusal::Refusal;
 use crate::scheduling::topology::chooser::Site;
 
 pub struct NodeSearch<'a> {
-    pub usage: &'a Usage,
+    usage: &'a Usage,
     /// The nodes to try, or `None` to try all.
     pub only: Option<&'a [Name]>,
     /// The workload's plan, if pods have been evicted for that.
     pub cleared: Option<&'a Plan>,
-    pub approvals: Approvals,
-    pub now: Time,
+    approvals: Approvals,
+    now: Time,
+    /// How many pods the workload has.
+    pods: usize,
+    /// By the shape of the pods, and the ID of the nodes that they may try.
+    shortlists: HashMap<(u64, u64), Shortlist>,
 }
 
 /// What a gang prefers in a node, whatever its domain. Lower is better, and the fields are compared in order.
@@ -38,7 +42,12 @@ pub struct Preference {
     rank: Rank,
 }
 
-impl NodeSearch<'_> {
+impl<'a> NodeSearch<'a> {
+    pub fn new(workload: &Workload, usage: &'a Usage, approvals: Approvals, now: Time) -> Self {
+        let pods = workload.members.len();
+        Self { usage, only: None, cleared: None, approvals, now, pods, shortlists: HashMap::new() }
+    }
+
     /// The nodes that have room for the gang's leading shape. What keeps it from the others is added to `obstacles`.
     pub fn sites(
         &self,
@@ -84,33 +93,47 @@ impl NodeSearch<'_> {
 
     /// The pod as it would be on the best node that has room for it. Its nominated node is tried first, and then the
     /// node that was cleared for it.
-    pub fn place(&self, cluster: &Cluster, member: &Member, among: &Among) -> Result<Pod, Obstacles> {
-        let Self { usage, only, cleared, approvals, now } = *self;
+    pub fn place(&mut self, cluster: &Cluster, member: &Member, among: &Among) -> Result<Pod, Obstacles> {
+        let Self { usage, only, cleared, approvals, now, pods, .. } = *self;
         let pre_filter = PreFilterState::new(cluster, usage, &member.pod, now)
             .map_err(|refusal| Obstacles::of(&refusal))?;
-        let search = Search::new(cluster, &pre_filter, 1, approvals);
+        let search = Search::new(cluster, &pre_filter, pods, approvals);
         let mut obstacles = lack_of_room(&pre_filter, member);
-        let mut best_of = |node_infos: &mut dyn Iterator<Item = &NodeInfo>| {
-            let mut found = search.among_nodes_with_room(node_infos, |node_info| member.may_use(node_info));
+        let mut best_of = |node_infos: &mut dyn Iterator<Item = _>| {
+            let found = search.among_nodes_with_room(node_infos, |node_info| member.may_use(node_info));
             for refusal in found.refused.keys() {
                 obstacles |= obstacles_on_node(refusal);
             }
-            let best = found.best.pop()?;
-            Some(best.placement.on(cluster, &best.node.into(), now))
+            found
+        };
+        let on_first = |found: Filtered| {
+            found.best.first().map(|best| best.placement.on(cluster, &best.node.into(), now))
         };
         let nominated = member.pod.constraints().nominated.as_ref();
         let firsts = nominated.into_iter().chain(cleared.and_then(|plan| plan.node_of(&member.pod.uid)));
         for node in firsts.filter(|node| among.nodes.as_ref().is_none_or(|nodes| nodes.contains(node))) {
-            if let Some(placed) = best_of(&mut cluster.node_info(node).into_iter()) {
+            if let Some(placed) = on_first(best_of(&mut cluster.node_info(node).into_iter())) {
+                // That node may now be better than those on a shortlist.
+                self.shortlists.clear();
                 return Ok(placed);
             }
         }
-        let placed = match (among.nodes.as_deref().or(only), pre_filter.confined_to()) {
+        let key = (member.shape, among.id);
+        if let Some(shortlist) = self.shortlists.get_mut(&key) {
+            let found = best_of(&mut shortlist.nodes_to_try().filter_map(|node| cluster.node_info(node)));
+            if shortlist.take(&found) {
+                return on_first(found).ok_or(obstacles);
+            }
+        }
+        let found = match (among.nodes.as_deref().or(only), pre_filter.confined_to()) {
             (Some(nodes), _) => best_of(&mut nodes.iter().filter_map(|node| cluster.node_info(node))),
             (None, Some(mut reserved)) => best_of(&mut reserved),
             (None, None) => best_of(&mut cluster.node_infos()),
         };
-        placed.ok_or(obstacles)
+        if pods > 1 {
+            self.shortlists.extend(Shortlist::new(&found).map(|shortlist| (key, shortlist)));
+        }
+        on_first(found).ok_or(obstacles)
     }
 }
 

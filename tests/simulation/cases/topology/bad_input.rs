@@ -102,3 +102,12 @@ fn a_running_gang_gets_its_replacement_although_a_late_launcher_has_left_a_segme
     simulation.at(2 * MINUTE, worker("again"));
     assert_eq!(simulation.run_until(3 * MINUTE).started("again"), Some(2 * MINUTE));
 }
+
+#[test]
+fn a_gang_that_lacks_a_node_of_its_rack_is_told_that_one_is_down() {
+    let mut simulation = with_racks(&[4, 2]);
+    simulation.at(1, Step::BreakNode("r0-0".into()));
+    simulation.at(MINUTE, gang(within("train", "rack"), 4));
+    let told = simulation.run_until(2 * MINUTE).told("train-0");
+    assert_has(told, "the freest rack has 3 of the 4 nodes; 1 node is down, cordoned or tainted");
+}
