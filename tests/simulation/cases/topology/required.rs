@@ -345,3 +345,49 @@ fn a_lost_segment_avoids_a_reserved_rack_although_maintenance_is_booked_on_all_n
         assert_eq!((Vec::from_iter(moved), outcome.evicted().len()), (vec![free; 2], 0));
     }
 }
+
+#[test]
+fn a_lost_segment_moves_although_its_indexes_do_not_start_at_0() {
+    let mut simulation = with_racks(&[2]);
+    let member = |name: &str, index: usize| {
+        let pod =
+            pod(name, 8).key(keys::SEGMENT, "2").label("apps.kubernetes.io/pod-index", &index.to_string());
+        Work::new(in_gang(pod, "g", 4))
+    };
+    for name in ["r1-0", "r1-1"] {
+        simulation.at(0, Step::apply(node(name)));
+    }
+    for index in 100..104 {
+        simulation.at(10, member(&format!("old-{index}"), index));
+    }
+    for name in ["r2-0", "r2-1"] {
+        simulation.at(20, Step::apply(node(name)));
+    }
+    for index in [100, 101] {
+        let name = format!("old-{index}");
+        let node = simulation.run_until(30).node(&name).unwrap().into();
+        simulation.at(MINUTE, Step::BreakNode(node));
+        simulation.at(7 * MINUTE, member(&format!("new-{index}"), index));
+    }
+    let outcome = simulation.run_until(10 * MINUTE);
+    assert_eq!(["new-100", "new-101"].map(|name| outcome.node(name).map(rack_of)), [Some("r2"); 2]);
+}
+
+#[test]
+fn an_affinity_that_others_meet_in_several_domains_does_not_cancel_the_gangs_other_affinity() {
+    let mut simulation = with_racks(&[]);
+    for name in ["a-0", "b-0", "c-0", "c-1"] {
+        let node = build::gpu_node(name, 8, "A100").label("example.com/row", rack_of(name));
+        let cache = build::pod("lab", &format!("cache-{name}")).asks("cpu", 1).label("team", "x");
+        simulation.at(0, Step::apply(node));
+        simulation.at(1, Work::new(on(cache, name)));
+    }
+    let terms = json!([
+        {"labelSelector": {"matchLabels": {"team": "x"}}, "topologyKey": "example.com/row"},
+        {"labelSelector": {"matchLabels": {"job": "train"}}, "topologyKey": "example.com/row"},
+    ]);
+    let affinity = json!({"podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}});
+    let template = pod("train", 8).label("team", "x").label("job", "train");
+    simulation.at(10, gang(template.spec(json!({"affinity": affinity})), 2));
+    assert_eq!(racks(simulation.run_until(20), "train", 2), ["c", "c"]);
+}
