@@ -50,13 +50,13 @@ pub fn run() -> anyhow::Result<()> {
             "tres": {"gpu": random.i64(1..33)},
         });
         let reservation = reservation(&name, spec)?;
-        let assignment = booking::book(cache.cluster(), &reservation, None, NOW)
-            .map_err(|unmet| anyhow::anyhow!(unmet.message))?;
+        let booked = booking::book(cache.cluster(), &reservation, None, NOW)
+            .map_err(|objection| anyhow::anyhow!("{objection}"))?;
         cache.set_reservation(
             &name.into(),
             Some(ReservationInfo {
                 reservation: Arc::new(reservation),
-                assignment: Some(Arc::new(assignment)),
+                assignment: Some(Arc::new(booked.assignment)),
             }),
         );
     }

@@ -192,8 +192,9 @@ fn reserve(cache: &mut Cache, index: usize) -> anyhow::Result<()> {
         "access": {"namespaces": ["team-1"]},
     });
     let reservation = Arc::new(Reservation::parse(&from_value(build::reservation(&name, spec))?, NOW)?);
-    let assignment =
-        booking::book(cache.cluster(), &reservation, None, NOW).map_err(|unmet| anyhow!(unmet.message))?;
+    let assignment = booking::book(cache.cluster(), &reservation, None, NOW)
+        .map_err(|objection| anyhow!("{objection}"))?
+        .assignment;
     cache.set_reservation(
         &name.into(),
         Some(ReservationInfo { reservation, assignment: Some(Arc::new(assignment)) }),

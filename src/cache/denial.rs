@@ -6,6 +6,7 @@ use crate::scheduling::refusal::Refusal;
 #[derive(Debug)]
 pub enum Denial {
     Refused(String),
+    Invalid(Invalid),
     Unfit(Refusal),
     /// Asking again soon may succeed.
     Unavailable(String),
@@ -24,7 +25,7 @@ impl Denial {
 
 impl From<Invalid> for Denial {
     fn from(invalid: Invalid) -> Self {
-        Self::Refused(invalid.to_string())
+        Self::Invalid(invalid)
     }
 }
 

@@ -42,7 +42,6 @@ use crate::model::labels::Labels;
 use crate::model::now::{Monotonic, Now};
 use crate::model::pod::Pod;
 use crate::model::pod::marked::MarkedPods;
-use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::settings::Settings;
 use crate::parse::Name;
 use crate::parse::time::Time;
@@ -52,6 +51,7 @@ use crate::scheduling::queue::SchedulingQueue;
 use crate::scheduling::victims::PdbProtected;
 use crate::status::pod_record::PodRecord;
 use crate::status::reservation_use::ReservationUse;
+use crate::validation::reservation::Approved;
 
 #[derive(Default)]
 pub struct Cache {
@@ -97,8 +97,7 @@ pub struct Cache {
 }
 
 struct ApprovedBooking {
-    /// With the assignment that its trial found.
-    entry: ReservationInfo,
+    approved: Approved,
     approved_at: Monotonic,
 }
 

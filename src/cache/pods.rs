@@ -66,6 +66,7 @@ impl Cache {
         }
         let old = self.pods.insert(pod.uid.clone(), pod.clone());
         self.claim_index.update(old.as_deref(), Some(&pod));
+        self.cluster.waiting_owners.update(old.as_deref(), Some(&pod));
         if let Some(node) = &pod.node {
             if let Some(old) = old {
                 self.assumed_capacity.release_for(&mut self.cluster, &old);
@@ -155,6 +156,7 @@ impl Cache {
         self.cluster.exclusive_pods.remove(uid);
         if let Some(pod) = self.pods.remove(uid) {
             self.claim_index.update(Some(&pod), None);
+            self.cluster.waiting_owners.update(Some(&pod), None);
             self.assumed_capacity.release_for(&mut self.cluster, &pod);
             if let Some(node) = &pod.node {
                 self.cluster.set_pod(node, uid, None);

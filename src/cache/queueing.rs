@@ -123,6 +123,9 @@ impl Cache {
 
     /// Why the member of a gang that starts whole may not take a node, unless it is its turn.
     pub(super) fn held_for_gang(&self, pod: &Arc<Pod>) -> Option<Refusal> {
+        if let Some(pods) = self.queue.gang_size_before_moves(&self.cluster, &pod.uid) {
+            return Some(Refusal::GangWaits { pods });
+        }
         if self.cluster.plans.turn_of(&pod.uid).is_some() || self.assumed_pods.approved(&pod.uid).is_some() {
             return None;
         }

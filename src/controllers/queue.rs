@@ -22,23 +22,28 @@ const REVIEW: Seconds = 5 * MINUTE;
 #[derive(Default)]
 pub struct Queue {
     next_review: Time,
+    /// Some reservations had moves that were not stored, after the last pass.
+    had_moves: bool,
 }
 
 impl Controller for Queue {
     const RUNS_ON_CHANGE: bool = true;
 
     async fn pass(&mut self, ctx: &Arc<Context>) {
-        let (pods, is_unfinished) = {
+        let (pods, has_more_to_do) = {
             let mut cache = ctx.lock();
             if cache.now() >= self.next_review {
                 self.next_review = cache.now() + REVIEW;
                 cache.requeue_on_all();
             }
             let pods = cache.pods_to_wake();
-            (pods, cache.queue().is_unfinished())
+            let has_moves = cache.cluster().moving().next().is_some();
+            let has_new_moves = has_moves && !self.had_moves;
+            self.had_moves = has_moves;
+            (pods, cache.queue().is_unfinished() || has_new_moves)
         };
-        if is_unfinished {
-            // The queue has more to do, so ask for another pass at once.
+        if has_more_to_do {
+            // Ask for another pass at once: of the queue, or of the controller that stores the moves.
             ctx.changed.send_replace(());
         }
         each(pods, |pod| wake(ctx, pod)).await;

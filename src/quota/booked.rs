@@ -60,12 +60,22 @@ impl<'a> AssignedBooking<'a> {
         self.rate(cluster, limits, |_, held| held.clone())
     }
 
+    /// How many GPUs it counts for, beside those that it holds.
+    pub fn stranded_gpus(self, cluster: &Cluster) -> i64 {
+        let on_node = |allocation: &NodeAllocation| {
+            cluster
+                .node_info(&allocation.node)
+                .map_or(0, |node_info| allocation.stranded_gpus(&node_info.node))
+        };
+        self.assignment.allocations.iter().map(on_node).sum()
+    }
+
     /// How much of a TRES the booking holds, as a limit would count that.
     pub fn amount_of(self, cluster: &Cluster, tres: &Tres) -> i128 {
         let on_node = |allocation: &NodeAllocation| {
             let node_info = cluster.node_info(&allocation.node);
             let node = node_info.map(|node_info| node_info.node.clone()).unwrap_or_default();
-            i128::from(cluster.catalog.count_on(tres, &allocation.amounts, &node))
+            i128::from(cluster.catalog.count_on(tres, &allocation.counted_on(&node), &node))
         };
         self.assignment.allocations.iter().map(on_node).sum()
     }
@@ -121,8 +131,8 @@ impl<'a> AssignedBooking<'a> {
         let mut sum = Rate::new();
         for allocation in &self.assignment.allocations {
             let node_info = cluster.node_info(&allocation.node);
-            let pod = Pod { amounts: amounts_on(node_info, &allocation.amounts), ..Pod::default() };
             let node = node_info.map(|node_info| node_info.node.clone()).unwrap_or_default();
+            let pod = Pod { amounts: amounts_on(node_info, &allocation.counted_on(&node)), ..Pod::default() };
             for (tres, amount) in rate::of(cluster, &pod, &node, limits) {
                 if tres.is_pods() {
                     continue;
@@ -143,9 +153,9 @@ impl<'a> AssignedBooking<'a> {
             .filter(|window| window.start < window.end)
     }
 
-    /// The seconds that the booking has still to run in each period, by the period's start, up to `until`.
-    pub fn seconds_ahead(self, periods: &Periods, now: Time, until: Time) -> BTreeMap<Time, Seconds> {
-        let mut seconds = BTreeMap::new();
+    /// The time that the booking has still to run in each period, by the period's start, up to `until`.
+    pub fn time_ahead(self, periods: &Periods, now: Time, until: Time) -> BTreeMap<Time, TimeAhead> {
+        let mut by_period = BTreeMap::<Time, TimeAhead>::new();
         let mut period = periods.around(now);
         let windows = self.windows(now).take_while(|window| window.start < until);
         for window in windows.filter(|window| window.end != NEVER) {
@@ -154,12 +164,22 @@ impl<'a> AssignedBooking<'a> {
                 if period.end <= at {
                     period = periods.around(at);
                 }
-                *seconds.entry(period.start).or_default() += window.end.min(period.end) - at;
+                let ahead = by_period.entry(period.start).or_default();
+                ahead.end = window.end.min(period.end);
+                ahead.seconds += ahead.end - at;
                 at = period.end;
             }
         }
-        seconds
+        by_period
     }
+}
+
+/// A booking's time in one period.
+#[derive(Clone, Copy, Default)]
+pub struct TimeAhead {
+    pub seconds: Seconds,
+    /// When the last of it is over.
+    pub end: Time,
 }
 
 /// The order in which holds lose capacity that their node lacks: first the holds that lend, and then by name.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::usage::{PolicyUsage, PoolUsage};
+use super::usage::{PolicyUsage, PoolUsage, TopUpsLeft};
 use crate::model::cluster::Cluster;
 use crate::model::pod::account::Account;
 use crate::model::policy::limits::Limits;
@@ -14,15 +14,14 @@ pub type ByPeriod = BTreeMap<Time, i128>;
 
 /// One budget as one account sees it, which is with that account's top-ups.
 #[derive(Clone)]
-pub struct Budget<'a> {
-    limits: &'a Limits,
-    usage: &'a PolicyUsage,
-    account: Account,
-    tres: &'a Tres,
+pub struct Budget {
+    top_ups: TopUpsLeft,
     /// The size of the budget in each period, without top-ups.
     base: i128,
     /// What is used or promised.
     taken: ByPeriod,
+    /// By the start of a period, the last second in it for which funds are asked. By default that is its start.
+    needed_until: BTreeMap<Time, Time>,
     now: Time,
 }
 
@@ -32,23 +31,31 @@ pub struct Balance {
     pub start: Time,
     /// The budget, with what earlier periods leave of the top-ups.
     pub size: i128,
+    /// Some top-ups are left out of `size`, as they expire before the funds are needed.
+    pub has_expired_top_ups: bool,
     /// What is neither used nor promised.
     pub left: i128,
     /// What the caller asked about for this period.
     pub needs: i128,
 }
 
-impl<'a> Budget<'a> {
+impl Budget {
     pub fn new(
         cluster: &Cluster,
-        limits: &'a Limits,
-        usage: &'a PolicyUsage,
-        account: Account,
-        (tres, base): &'a (Tres, i128),
+        limits: &Limits,
+        usage: &PolicyUsage,
+        account: &Account,
+        (tres, base): &(Tres, i128),
         now: Time,
     ) -> Self {
-        let sums = usage.by_pool.get(&limits.per.pool(&account));
-        let mut budget = Self { limits, usage, account, tres, base: *base, taken: ByPeriod::new(), now };
+        let sums = usage.by_pool.get(&limits.per.pool(account));
+        let mut budget = Self {
+            top_ups: usage.top_ups_left(limits, tres, account),
+            base: *base,
+            taken: ByPeriod::new(),
+            needed_until: BTreeMap::new(),
+            now,
+        };
         if let Some(PoolUsage { used, promised, promised_next, .. }) = sums {
             budget.take(now, used.get(cluster, tres).saturating_add(promised.get(cluster, tres)));
             budget.take(usage.horizon.reset, promised_next.get(cluster, tres));
@@ -62,6 +69,11 @@ impl<'a> Budget<'a> {
             let taken = self.taken.entry(start.max(self.now)).or_default();
             *taken = taken.saturating_add(amount);
         }
+    }
+
+    /// Leaves out of the period that starts at `start` the top-ups that expire by the second `last`.
+    pub fn need_until(&mut self, start: Time, last: Time) {
+        self.needed_until.insert(start.max(self.now), last);
     }
 
     pub fn present(&self) -> Balance {
@@ -99,8 +111,15 @@ impl<'a> Budget<'a> {
 
     /// `drawn` is what the periods from now until `start` will draw on the top-ups.
     fn balance(&self, start: Time, needs: i128, drawn: i128) -> Balance {
-        let top_ups = self.usage.top_ups_left(self.limits, self.tres, &self.account, start);
+        let top_ups = self.top_ups.at(self.needed_until.get(&start).copied().unwrap_or(start));
         let size = self.base + (top_ups - drawn).max(0);
-        Balance { start, size, left: size.saturating_sub(self.taken_in(start)).max(0), needs }
+        let has_expired_top_ups = top_ups < self.top_ups.at(start);
+        Balance {
+            start,
+            size,
+            has_expired_top_ups,
+            left: size.saturating_sub(self.taken_in(start)).max(0),
+            needs,
+        }
     }
 }

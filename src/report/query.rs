@@ -6,6 +6,7 @@ use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use super::rows::{Users, Who};
+use crate::api::GpuReservation;
 use crate::model::cluster::Cluster;
 use crate::model::policy::Policy;
 use crate::model::teams::quota::can_be_guaranteed;
@@ -17,9 +18,13 @@ use crate::quota::exceeded::{hours, minutes};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Question {
-    Budget { namespace: Name },
+    Budget {
+        namespace: Name,
+    },
     Usage(Query),
     Reservations,
+    /// What would come of storing this reservation, or this GpuBooking if it has a namespace.
+    Booking(Box<GpuReservation>),
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use super::backup::BackupRecord;
 use super::later_start::earliest_start_of;
+pub use super::making_way::Booked;
+use super::objection::Objection;
 use super::search::Search;
 use super::survey::{self, PreemptionLevel};
-use super::unmet::{self, QUICK_TRIES, Unmet};
+use super::unmet;
 use crate::model::cluster::Cluster;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
@@ -23,7 +25,7 @@ pub fn book_or_restore(
     previous: Option<&Assignment>,
     record: Option<&BackupRecord>,
     now: Time,
-) -> Result<Assignment, Unmet> {
+) -> Result<Booked, Objection> {
     if previous.is_none()
         && let Some(record) = record
         && let Some(booked_at) = record.booked_at
@@ -39,7 +41,7 @@ fn restore(
     record: &BackupRecord,
     booked_at: Time,
     now: Time,
-) -> Result<Assignment, Unmet> {
+) -> Result<Booked, Objection> {
     let recorded = Assignment {
         generation: reservation.generation,
         demand: reservation.demand.clone(),
@@ -55,10 +57,10 @@ fn restore(
     if recorded.is_over(now)
         || (!recorded.allocations.is_empty() && survey::preferred_allocations_fit(&search))
     {
-        return Ok(recorded);
+        return Ok(recorded.into());
     }
-    let allocations = search.run().ok_or_else(|| unmet::explain(&search))?;
-    Ok(Assignment { allocations, ..recorded })
+    let Booked { assignment, moves } = search.run_with_moves().ok_or_else(|| unmet::explain(&search))?;
+    Ok(Booked { assignment: Assignment { booked_at, ..assignment }, moves })
 }
 
 /// Books a reservation, or books it again after an edit.
@@ -67,37 +69,46 @@ pub fn book(
     reservation: &Reservation,
     previous: Option<&Assignment>,
     now: Time,
-) -> Result<Assignment, Unmet> {
+) -> Result<Booked, Objection> {
     let search = Search::new(cluster, reservation, previous, now);
     if previous.is_none()
         && let Some(name) = &reservation.demand.partition
         && cluster.policy(name).is_none()
     {
-        return Err(Unmet { reason: "NoSuchPartition", message: format!("there is no GresPolicy {name}") });
-    }
-    if previous.is_some()
-        && !search.preferred_are_ours
-        && let Some(node_info) = survey::owners_in_the_way(&search)
-    {
-        let message =
-            format!("its pods on {} would run on into another booking of that node", node_info.node.name);
-        return Err(Unmet { reason: "OwnersInTheWay", message });
+        return Err(Objection::NoSuchPartition { name: name.clone() });
     }
     if let Some(previous) = previous
-        && needs_no_search(&search, previous)
+        && !search.preferred_are_ours
     {
-        return Ok(assignment_of(&search, previous.allocations.clone()));
+        return extend(&search, previous);
     }
-    if let Some(assignment) = in_preferred_domain(&search, previous) {
-        return Ok(assignment);
+    find(&search, previous)
+}
+
+/// Books a reservation again whose edit asks for new time, in which its running owners would stay on.
+fn extend(search: &Search, previous: &Assignment) -> Result<Booked, Objection> {
+    let (cluster, moves_for_owners) = search.make_way_for_owners();
+    let search = Search { cluster: &cluster, ..search.clone() };
+    if let Some(node_info) = survey::owners_in_the_way(&search) {
+        return Err(Objection::OwnersInTheWay { node: node_info.node.name.clone() });
     }
-    let allocations = search.run().ok_or_else(|| unmet::explain(&search))?;
-    Ok(assignment_of(&search, allocations))
+    let Booked { assignment, moves } = find(&search, Some(previous))?;
+    Ok(Booked { assignment, moves: [moves_for_owners, moves].concat() })
+}
+
+fn find(search: &Search, previous: Option<&Assignment>) -> Result<Booked, Objection> {
+    if let Some(previous) = previous
+        && needs_no_search(search, previous)
+    {
+        return Ok(search.assignment(previous.allocations.clone()).into());
+    }
+    let found = in_preferred_domain(search, previous).or_else(|| search.run_with_moves());
+    found.ok_or_else(|| unmet::explain(search))
 }
 
 /// The assignment of a reservation that wants one domain for a time, as with `rack@30m`, or `None` if it takes a wider
 /// one. A GpuReservation with no `startTime` is booked for a later start if it then gets such a domain.
-fn in_preferred_domain(search: &Search, previous: Option<&Assignment>) -> Option<Assignment> {
+fn in_preferred_domain(search: &Search, previous: Option<&Assignment>) -> Option<Booked> {
     let Search { cluster, reservation, demand, now, .. } = *search;
     let locality = demand.locality.as_ref().filter(|locality| !locality.is_required())?;
     let may_still_wait = previous.is_none_or(|previous| previous.booked_at > now);
@@ -106,29 +117,21 @@ fn in_preferred_domain(search: &Search, previous: Option<&Assignment>) -> Option
         return None;
     }
     let strict = Search { constraint: Constraint::of(cluster, locality), ..search.clone() };
-    if let Some(allocations) = strict.run() {
-        return Some(assignment_of(&strict, allocations));
+    if let Some(booked) = strict.run_with_moves() {
+        return Some(booked);
     }
     if !may_still_wait || reservation.grant.is_some() || reservation.timing.start.is_some() {
         return None;
     }
-    let start = earliest_start_of(&strict, QUICK_TRIES, |start| reservation.timing.schedule(start))?;
+    let start = earliest_start_of(&strict, PreemptionLevel::highest_for(reservation), |start| {
+        reservation.timing.schedule(start)
+    })?;
     let schedule = Arc::new(reservation.timing.schedule(start));
     if start > reservation.created.saturating_add(locality.patience()) || schedule.current(start).is_none() {
         return None;
     }
     let later = Search { booked_at: start, schedule, preferred_are_ours: false, ..strict };
-    Some(assignment_of(&later, later.run()?))
-}
-
-fn assignment_of(search: &Search, allocations: Vec<NodeAllocation>) -> Assignment {
-    Assignment {
-        generation: search.reservation.generation,
-        demand: search.reservation.demand.clone(),
-        booked_at: search.booked_at,
-        schedule: search.schedule.clone(),
-        allocations,
-    }
+    later.run_with_moves()
 }
 
 /// Whether an edit keeps the `previous` allocations: it asks for the same capacity and no new time, or it ends the
@@ -144,9 +147,14 @@ pub fn still_fits(
     cluster: &Cluster,
     snapshot: &Cluster,
     entry: &ReservationInfo,
-    found: &Assignment,
+    Booked { assignment: found, moves }: &Booked,
     now: Time,
 ) -> bool {
+    if !moves.is_empty() {
+        let moved = moves.iter().flat_map(|change| &change.nodes).flat_map(|(old, new)| [old, new]);
+        let mut nodes = moved.chain(found.allocations.iter().map(|allocation| &allocation.node));
+        return nodes.all(|node| cluster.is_unchanged_since(snapshot, node));
+    }
     let previous = entry.assignment.as_deref();
     let search = Search {
         demand: &found.demand,

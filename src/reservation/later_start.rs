@@ -7,47 +7,59 @@ use super::packing::pack;
 use super::search::Search;
 use super::survey::{self, PreemptionLevel};
 use crate::model::cluster::Cluster;
-use crate::model::cluster::timed_pod::TimedPod;
-use crate::model::gpu::Gpu;
-use crate::model::node_info::{Hold, NodeInfo};
+use crate::model::node_info::NodeInfo;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::calendar::Calendar;
-use crate::model::reservation::demand::Amount;
 use crate::model::reservation::schedule::Schedule;
 use crate::parse::time::{NEVER, Time};
-use crate::scheduling::load::{left, load};
 
-/// How many occurrences of a series are looked at, at most.
-const OCCURRENCES: usize = 400;
+/// So many stretches of time are tried one by one, and so many occurrences of each series are looked at.
+const TRIES: usize = 32;
+
+/// Whether a start counts at which pods would be evicted or waited for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Disturbing {
+    /// As far as the reservation's flags allow.
+    Allowed,
+    Nobody,
+}
 
 /// A later start at which the reservation could be booked as things stand.
 ///
 /// The time ahead is cut into stretches, wherever the set of holds that the reservation would overlap changes.
-/// The first `tries` stretches are all tried, so an answer among them is the earliest. After those, the steps
+/// The first [`TRIES`] stretches are all tried, so an answer among them is the earliest. After those, the steps
 /// double.
-pub fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time, tries: usize) -> Option<Time> {
+pub fn earliest_start(
+    cluster: &Cluster,
+    reservation: &Reservation,
+    disturbing: Disturbing,
+    now: Time,
+) -> Option<Time> {
     let search = Search::new(cluster, reservation, None, now);
-    earliest_start_of(&search, tries, |start| search.schedule.starting_at(start))
+    let level = match disturbing {
+        Disturbing::Allowed => PreemptionLevel::highest_for(reservation),
+        Disturbing::Nobody => PreemptionLevel::None,
+    };
+    earliest_start_of(&search, level, |start| search.schedule.starting_at(start))
 }
 
 /// `schedule_from` gives the schedule that the reservation would have with a later start.
 pub(super) fn earliest_start_of(
     search: &Search,
-    tries: usize,
+    level: PreemptionLevel,
     schedule_from: impl Fn(Time) -> Schedule,
 ) -> Option<Time> {
-    let Search { reservation, now, .. } = *search;
     let node_infos = survey::suitable_nodes(search);
-    let timeline = Timeline::new(search, &node_infos, tries.min(OCCURRENCES));
+    let timeline = Timeline::new(search, &node_infos);
     let stretches = timeline.stretches();
-    let level = PreemptionLevel::highest_for(reservation);
-    let mut calendar = Calendar::new(now);
+    let mut calendar = Calendar::new(search.now);
     let mut fits = |start| {
         let later = Search { schedule: Arc::new(schedule_from(start)), ..search.clone() };
-        has_enough_gpus_at_start(&later, &node_infos, level)
-            && pack(&later, &mut survey::candidates(&later, level, &mut calendar)).is_ok()
+        survey::may_have_enough_gpus(&later, &node_infos, level)
+            && (pack(&later, &mut survey::candidates(&later, level, &mut calendar)).is_ok()
+                || later.displacing(level, &mut calendar).is_some())
     };
-    for index in indexes_to_try(stretches.len(), tries) {
+    for index in indexes_to_try(stretches.len(), TRIES) {
         // Within a stretch the reservation overlaps the same holds and ever fewer pods. So a later start is never
         // worse, and a binary search finds the earliest.
         let stretch = stretches[index];
@@ -75,8 +87,7 @@ struct Timeline {
 }
 
 impl Timeline {
-    /// Looks at so many `occurrences` of each hold on the nodes.
-    fn new(search: &Search, node_infos: &[&NodeInfo], occurrences: usize) -> Self {
+    fn new(search: &Search, node_infos: &[&NodeInfo]) -> Self {
         let now = search.now;
         let from = search.schedule.start.max(now);
         let length =
@@ -88,7 +99,7 @@ impl Timeline {
         let mut ends: BTreeSet<_> = pods.map(|timed| timed.until).collect();
         let mut overlap_changes = BTreeSet::new();
         for schedule in schedules.values() {
-            for window in schedule.windows(from).take(occurrences) {
+            for window in schedule.windows(from).take(TRIES) {
                 ends.insert(window.released);
                 let first_overlapping_start = window.start.saturating_sub(length).saturating_add(1);
                 overlap_changes.insert(first_overlapping_start);
@@ -104,33 +115,4 @@ impl Timeline {
             |&earlier: &Time, &later: &Time| self.overlap_changes.range(earlier + 1..=later).next().is_none();
         self.starts.chunk_by(overlap_alike).collect()
     }
-}
-
-/// A quick test of whether enough GPUs are free at the very start. If it says no, a full search would fail
-/// too.
-fn has_enough_gpus_at_start(search: &Search, node_infos: &[&NodeInfo], level: PreemptionLevel) -> bool {
-    let Some(window) = search.schedule.current(search.now) else { return false };
-    let demand = search.demand;
-    let gpu_entries = demand.tres().iter().filter(|(tres, _)| tres.is_gpu());
-    let mut wanted = i128::from(gpu_entries.map(|&(_, count)| count).fold(0, i64::saturating_add));
-    if matches!(demand.amount, Amount::PerNode(_)) {
-        wanted *= demand.node_count.unwrap_or(1) as i128;
-    }
-    let free: i128 =
-        node_infos.iter().map(|node_info| free_gpus_at(search, node_info, level, window.start)).sum();
-    free >= wanted
-}
-
-fn free_gpus_at(search: &Search, node_info: &NodeInfo, level: PreemptionLevel, at: Time) -> i128 {
-    let name = &search.reservation.name;
-    let hold_takes_room = |hold: &&Hold| {
-        level != PreemptionLevel::Everything && hold.reservation.name != *name && hold.is_open(at)
-    };
-    let pod_takes_room = |timed: &TimedPod| {
-        timed.until > at && !level.ignores(search.cluster, &timed.as_of(at), search.now) && !timed.is_in(name)
-    };
-    let holds: Vec<_> = node_info.holds().iter().filter(hold_takes_room).collect();
-    let pods: Vec<_> = search.cluster.timed_pods(node_info, search.now).filter(pod_takes_room).collect();
-    let free = |gpu: &Gpu| left(node_info.lasting(&gpu.resource), load(&gpu.resource, pods.iter(), &holds));
-    node_info.node.gpus.iter().map(|gpu| i128::from(free(gpu))).sum()
 }

@@ -1,7 +1,7 @@
 //! Brings one reservation's assignment in line with its spec, and replaces its faulty nodes.
 
 use super::backup::BackupRecord;
-use super::booking;
+use super::booking::{self, Booked};
 use super::repair::{self, Fault};
 use super::unmet::{Unmet, with_earliest_start};
 use crate::model::cluster::Cluster;
@@ -21,10 +21,10 @@ pub struct Job {
 #[derive(Default)]
 pub struct Found {
     /// The new assignment, if there is any change.
-    pub assignment: Option<Assignment>,
+    pub booked: Option<Booked>,
     pub unmet: Option<Unmet>,
     /// A sentence for each node that was replaced.
-    pub moves: Vec<String>,
+    pub replacements: Vec<String>,
 }
 
 impl Job {
@@ -34,27 +34,31 @@ impl Job {
         let mut found = Found::default();
         if !self.entry.is_assigned_for_current_spec() {
             match booking::book_or_restore(cluster, reservation, previous, self.record.as_ref(), now) {
-                Ok(assignment) => return Found { assignment: Some(assignment), ..found },
-                Err(unmet) => found.unmet = Some(with_earliest_start(cluster, reservation, unmet, now)),
+                Ok(booked) => return Found { booked: Some(booked), ..found },
+                Err(objection) => {
+                    found.unmet = Some(with_earliest_start(cluster, reservation, objection, now))
+                }
             }
         }
         if let Some(before) = previous
             && let Some(after) = repair::replace_lost_domains(cluster, reservation, before, &self.faulty, now)
         {
             let lost = changed_nodes(&after, before);
-            found.moves.push(format!(
+            found.replacements.push(format!(
                 "{lost} failed together, so their share is now on {}",
                 changed_nodes(before, &after)
             ));
-            found.assignment = Some(after);
+            found.booked = Some(after.into());
         }
         for (node, fault) in &self.faulty {
-            let Some(before) = found.assignment.as_ref().or(previous) else { break };
+            let Some(before) = found.booked.as_ref().map(|booked| &booked.assignment).or(previous) else {
+                break;
+            };
             let Some(broken) = before.allocation_on(node) else { continue };
             let Some(after) = repair::replace(cluster, reservation, before, broken, now) else { continue };
             let moved_to = changed_nodes(before, &after);
-            found.moves.push(format!("{node} {fault}, so its share is now on {moved_to}"));
-            found.assignment = Some(after);
+            found.replacements.push(format!("{node} {fault}, so its share is now on {moved_to}"));
+            found.booked = Some(after.into());
         }
         found
     }

@@ -166,6 +166,7 @@ fn left_by_earlier_holds(
     }
     let is_earlier = |hold: &&Hold| {
         !hold.reservation.has(Flag::Maint)
+            && !hold.is_vacated
             && (hold.assignment.booked_at, &hold.reservation.name) < (assignment.booked_at, &reservation.name)
     };
     let mut least = capacity;
@@ -210,6 +211,7 @@ pub fn replace(
         preferred_are_ours: false,
         fixed: &allocations,
         allows: &allows,
+        displaces: &|_, _| false,
         constraint: Constraint::None,
         avoids_maintenance: false,
     };

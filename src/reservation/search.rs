@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::model::cluster::Cluster;
-use crate::model::node_info::NodeInfo;
+use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::{Assignment, NodeAllocation};
 use crate::model::reservation::demand::Demand;
@@ -30,6 +30,8 @@ pub struct Search<'a> {
     pub fixed: &'a [NodeAllocation],
     /// A further test that a node must pass.
     pub allows: &'a dyn Fn(&NodeInfo) -> bool,
+    /// Whether another reservation's hold on a node counts as free, since it would be moved.
+    pub displaces: &'a dyn Fn(&NodeInfo, &Hold) -> bool,
     pub constraint: Constraint,
     /// If true, maintenance at any time in the schedule blocks a node. Otherwise only maintenance that covers
     /// the first start does.
@@ -61,9 +63,27 @@ impl<'a> Search<'a> {
             preferred_are_ours: previous.is_some_and(|previous| schedule.is_within(&previous.schedule, now)),
             fixed: &[],
             allows: &|_| true,
+            displaces: &|_, _| false,
             constraint,
             avoids_maintenance: false,
             schedule: Arc::new(schedule),
+        }
+    }
+
+    /// The holds of other reservations on this node, without those that are only waiting to be given up.
+    pub fn holds_of_others<'n>(&self, node_info: &'n NodeInfo) -> impl Iterator<Item = &'n Hold> {
+        let name = &self.reservation.name;
+        let is_given_up = |hold: &Hold| hold.is_vacated && self.cluster.may_take_vacated_room(name);
+        node_info.holds().iter().filter(move |hold| hold.reservation.name != *name && !is_given_up(hold))
+    }
+
+    pub fn assignment(&self, allocations: Vec<NodeAllocation>) -> Assignment {
+        Assignment {
+            generation: self.reservation.generation,
+            demand: self.reservation.demand.clone(),
+            booked_at: self.booked_at,
+            schedule: self.schedule.clone(),
+            allocations,
         }
     }
 

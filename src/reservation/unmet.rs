@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-pub use super::later_start::earliest_start;
-use super::packing::{Shortage, pack};
+pub use super::later_start::{Disturbing, earliest_start};
+use super::objection::{Objection, Shortage};
+use super::packing::pack;
 use super::search::Search;
 use super::survey::{self, PreemptionLevel};
 use crate::model::cluster::Cluster;
@@ -18,10 +19,6 @@ use crate::parse::time::{self, Time};
 use crate::parse::{Name, listed, tres};
 use crate::scheduling::topology::constraint::Constraint;
 
-/// The `tries` for the start that a message suggests. They are few, so that `kubectl apply` and other
-/// reservations do not wait long.
-pub(super) const QUICK_TRIES: usize = 16;
-
 /// Why a reservation's present spec could not be booked, as the reason and the message of a condition.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Unmet {
@@ -29,25 +26,23 @@ pub struct Unmet {
     pub message: String,
 }
 
-impl Unmet {
-    const BUSY: &str = "NodesBusy";
-
-    /// Whether the nodes could meet the demand at another time.
-    pub fn could_fit_later(&self) -> bool {
-        self.reason == Self::BUSY
+impl From<Objection> for Unmet {
+    fn from(objection: Objection) -> Self {
+        Self { reason: objection.reason(), message: objection.to_string() }
     }
 }
 
 /// Says why a search failed: either even empty nodes would not be enough, or other reservations and pods are in
 /// the way.
-pub fn explain(search: &Search) -> Unmet {
+pub fn explain(search: &Search) -> Objection {
     let mut calendar = Calendar::new(search.now);
     if let Some(shortage) = shortage_at(search, PreemptionLevel::Everything, &mut calendar) {
         return not_enough_resources(search, &shortage);
     }
     let level = PreemptionLevel::highest_for(search.reservation);
-    let mut message = match shortage_at(search, level, &mut calendar) {
-        Some(shortage) => describe(search, &shortage, "free at that time"),
+    let shortage = shortage_at(search, level, &mut calendar);
+    let mut message = match &shortage {
+        Some(shortage) => describe(search, shortage, "free at that time"),
         None => String::new(),
     };
     let node_infos = survey::suitable_nodes(search);
@@ -57,12 +52,13 @@ pub fn explain(search: &Search) -> Unmet {
     }
     let pods = count_pods_in_the_way(search, &node_infos, level);
     if pods > 0 {
-        let _ = write!(
-            message,
-            "; {pods} running pod(s) will not be gone by the start (see the flags IgnoreJobs and Preempt)"
-        );
+        let _ = write!(message, "; {pods} running pod(s) will not be gone by the start");
+        // The maker of a GpuBooking could not follow the advice.
+        if search.reservation.grant.is_none() {
+            message += " (see the flags IgnoreJobs and Preempt)";
+        }
     }
-    Unmet { reason: Unmet::BUSY, message }
+    Objection::Busy { shortage, message }
 }
 
 fn shortage_at(search: &Search, level: PreemptionLevel, calendar: &mut Calendar) -> Option<Shortage> {
@@ -135,7 +131,7 @@ fn describe(search: &Search, shortage: &Shortage, state: &str) -> String {
 }
 
 /// Explains a demand that the nodes could not meet even if they were empty.
-fn not_enough_resources(search: &Search, shortage: &Shortage) -> Unmet {
+fn not_enough_resources(search: &Search, shortage: &Shortage) -> Objection {
     let Search { cluster, demand, .. } = *search;
     let matches_no_node =
         demand.narrows() && !cluster.node_infos().any(|node_info| cluster.may_book(demand, &node_info.node));
@@ -160,24 +156,28 @@ fn not_enough_resources(search: &Search, shortage: &Shortage) -> Unmet {
     if demand.gives("gpu") {
         let _ = write!(message, "; the cluster's GPU types: {}", cluster.gpu_types());
     }
-    Unmet { reason: "NotEnoughResources", message }
+    Objection::TooLarge { shortage: Some(shortage.clone()), message }
 }
 
-/// What comes before the earliest start in a message.
-pub const COULD_START: &str = "; it could start at ";
-
-/// Adds to the message when the reservation could start, if another time would help.
+/// The objection as a condition has it, with when the reservation could start if another time would help.
 pub fn with_earliest_start(
     cluster: &Cluster,
     reservation: &Reservation,
-    mut unmet: Unmet,
+    objection: Objection,
     now: Time,
 ) -> Unmet {
-    if unmet.could_fit_later() {
-        unmet.message += &match earliest_start(cluster, reservation, now, QUICK_TRIES) {
-            Some(start) => format!("{COULD_START}{}", time::show(start)),
-            None => "; no later start can be promised, as what is in the way has no end".into(),
-        };
+    let is_busy = matches!(objection, Objection::Busy { .. });
+    let mut unmet = Unmet::from(objection);
+    if is_busy {
+        unmet.message += &could_start(earliest_start(cluster, reservation, Disturbing::Allowed, now));
     }
     unmet
+}
+
+/// The end of a message about a reservation that finds no room at its time.
+pub fn could_start(later: Option<Time>) -> String {
+    match later {
+        Some(start) => format!("; it could start at {}", time::show(start)),
+        None => "; no later start can be promised, as what is in the way has no end".into(),
+    }
 }

@@ -50,6 +50,7 @@ pub struct Simulation {
     devices: Devices,
     jobs: BTreeMap<Name, RunningJob>,
     reservations: BTreeMap<Name, StoredReservation>,
+    crashes_during_next_move: bool,
     /// The plans that the leader last published.
     plans: Vec<PlannedStart>,
     explains_waits: bool,
@@ -98,6 +99,7 @@ impl Simulation {
             devices: Devices::default(),
             jobs: BTreeMap::new(),
             reservations: BTreeMap::new(),
+            crashes_during_next_move: false,
             plans: Vec::new(),
             explains_waits: true,
             outcome: Outcome::default(),
@@ -221,6 +223,7 @@ impl Simulation {
             Step::AddVolume(volume) => self.add_volume(volume),
             Step::BreakNode(node) => self.break_node(&node),
             Step::MendNode(node) => self.mend_node(&node),
+            Step::CrashDuringNextMove => self.crashes_during_next_move = true,
             Step::ChangeLeader(handover) => self.change_leader(handover),
         }
     }
@@ -229,7 +232,7 @@ impl Simulation {
     fn place_pods(&mut self) {
         loop {
             self.wake_pods();
-            if !self.run_scheduler() {
+            if !self.store_moves() && !self.run_scheduler() {
                 return;
             }
         }

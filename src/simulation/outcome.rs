@@ -11,6 +11,8 @@ pub struct Outcome {
     pub pods: BTreeMap<Name, Life>,
     /// Why a pod or another object was not stored, by its name.
     pub refused: BTreeMap<Name, String>,
+    /// How many moves of reservations were stored.
+    pub moves: usize,
     /// How many seconds were not skipped.
     pub seconds_played: u64,
 }

@@ -9,14 +9,16 @@ use serde_json::{Value, json};
 
 use super::Simulation;
 use super::api_server::api_time;
+use super::script::Handover;
 use crate::api::reservation::{Phase, ReservationStatus};
 use crate::api::{GpuBooking, GpuReservation, booking, keys};
 use crate::model::pod::submitter::Submitter;
 use crate::model::reservation::Reservation;
-use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
+use crate::model::reservation::assignment::{Assignment, NodeAllocation};
 use crate::parse::Name;
 use crate::parse::time::Time;
 use crate::reservation::allowance;
+use crate::reservation::booking::Booked;
 use crate::reservation::rebook::Job;
 use crate::reservation::repair::Faults;
 
@@ -82,7 +84,6 @@ impl Simulation {
 
     /// Gives a GpuBooking its grant, and refuses a booking that cannot be booked or is not allowed.
     fn admit_booking(&mut self, mut object: GpuReservation) -> anyhow::Result<GpuReservation> {
-        self.cache.count_teams();
         let cluster = self.cache.cluster();
         let username = object.annotations().get(keys::USER).map_or("alice", String::as_str).into();
         let user = Submitter { username, ..Submitter::default() };
@@ -92,15 +93,8 @@ impl Simulation {
                 .map_err(|invalid| anyhow!("{invalid}"))?;
         object.annotations_mut().insert(keys::GRANT.into(), json!(grant).to_string());
         let reservation = Reservation::parse(&object, self.now).map_err(|invalid| anyhow!("{invalid}"))?;
-        allowance::check_times(cluster, &reservation, self.now).map_err(|cause| anyhow!(cause))?;
-        let assignment = cluster.reservation(&reservation.name).and_then(|old| old.assignment.clone());
-        let entry = ReservationInfo { reservation: Arc::new(reservation), assignment };
-        let found = Job { entry: entry.clone(), record: None, faulty: Vec::new() }.search(cluster, self.now);
-        let Some(assignment) = found.assignment else {
-            anyhow::bail!(found.unmet.map(|unmet| unmet.message).unwrap_or_default());
-        };
-        allowance::check(cluster, self.cache.usage(), &entry, &assignment, self.now)
-            .map_err(|cause| anyhow!(cause))?;
+        let judgement = self.cache.case_of(Arc::new(reservation), None).judge().judgement;
+        judgement.for_booking().map_err(|invalid| anyhow!("{invalid}"))?;
         Ok(object)
     }
 
@@ -124,15 +118,35 @@ impl Simulation {
     }
 
     fn book(&mut self, key: &Name) {
-        if let Some(entry) = self.search(key) {
-            self.cache.set_reservation(key, Some(entry));
+        if let Some((reservation, booked)) = self.search(key) {
+            self.cache.assign(reservation, booked);
             self.cache.update_usage();
         }
         self.write_status(key);
+        if self.store_moves() {
+            self.write_status(key);
+        }
     }
 
-    /// The reservation with a new assignment, if it needs one and a search finds one.
-    fn search(&mut self, key: &Name) -> Option<ReservationInfo> {
+    /// Writes the status of each reservation that has moved, and says whether there was any.
+    pub(super) fn store_moves(&mut self) -> bool {
+        let moving: Vec<_> = self.cache.cluster().moving().cloned().collect();
+        let Some((last, others)) = moving.split_last() else { return false };
+        for key in others {
+            self.write_status(key);
+        }
+        if std::mem::take(&mut self.crashes_during_next_move) {
+            self.wake_pods();
+            self.run_scheduler();
+            self.change_leader(Handover::Flagged);
+        } else {
+            self.write_status(last);
+        }
+        true
+    }
+
+    /// The reservation's new assignment, if it needs one and a search finds one.
+    fn search(&mut self, key: &Name) -> Option<(Arc<Reservation>, Booked)> {
         let cluster = self.cache.cluster();
         let entry = cluster.reservation(key)?;
         let stored = self.reservations.get_mut(key)?;
@@ -150,15 +164,18 @@ impl Simulation {
             return None;
         }
         let found = Job { entry: entry.clone(), record: None, faulty }.search(cluster, self.now);
-        let Some(assignment) = found.assignment else {
+        let Some(booked) = found.booked else {
             stored.failed_at = Some(cluster.changes());
             return None;
         };
         stored.failed_at = None;
-        Some(ReservationInfo { assignment: Some(Arc::new(assignment)), ..entry.clone() })
+        Some((entry.reservation.clone(), booked))
     }
 
     fn write_status(&mut self, key: &Name) {
+        if self.cache.cluster().awaits_moves(key) {
+            return;
+        }
         let Some(entry) = self.cache.cluster().reservation(key) else { return };
         let Some(stored) = self.reservations.get_mut(key) else { return };
         let assignment = entry.assignment.as_ref();
@@ -181,6 +198,7 @@ impl Simulation {
             return;
         }
         stored.status_inputs = status_inputs;
+        self.outcome.moves += self.cache.cluster().unstored_moves(key).len();
         let allocations = assignment.iter().flat_map(|assignment| &assignment.allocations);
         stored.object.status = Some(ReservationStatus {
             phase: Some(phase),

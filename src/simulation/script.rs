@@ -27,6 +27,8 @@ pub enum Step {
     /// The node stops answering. Its pods neither end nor go until it is mended.
     BreakNode(Name),
     MendNode(Name),
+    /// The leader dies when it next moves reservations, before it has stored the last of them.
+    CrashDuringNextMove,
     ChangeLeader(Handover),
 }
 

@@ -106,6 +106,7 @@ impl Simulation {
         let pod = known.cloned().ok_or("the pod is gone")?;
         let placement = self.cache.approve_binding(pod, node, Run::Real).map_err(|denial| match denial {
             Denial::Unfit(refusal) => refusal.to_string(),
+            Denial::Invalid(invalid) => invalid.to_string(),
             Denial::Refused(text) | Denial::Unavailable(text) => text,
             Denial::NeedsLeader => "no replica leads".into(),
         })?;

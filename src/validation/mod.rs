@@ -2,9 +2,7 @@
 //!
 //! The checks that need only the object itself are made while [`crate::model`] parses it.
 
-pub mod booking;
 pub mod policy;
 pub mod quota;
 pub mod reservation;
-mod reservation_warnings;
 pub(crate) mod tiered;

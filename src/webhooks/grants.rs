@@ -26,20 +26,30 @@ pub async fn review(ctx: &Context, request: &Request<'_>) -> Decision {
         && administers_nodes(ctx, request).await?;
     // The version of the booking whose annotations no ordinary user can have written.
     let trusted = if is_restored { Some(&new) } else { old.as_ref() };
-    let trusted_annotation = |key: &str| trusted.and_then(|booking| booking.annotations().get(key).cloned());
-    let mut grant = trusted_annotation(keys::GRANT);
     catch_up(ctx, request).await;
-    let keeps_grant = grant.is_some()
-        && trusted.is_some_and(|trusted| allowance::keeps_grant(ctx.lock().cluster(), trusted, &new, now()));
-    if !keeps_grant {
-        let old_grant = grant.and_then(|text| serde_json::from_str(&text).ok());
-        let new_grant = grant_afresh(ctx, request, &new, old_grant).await?;
-        grant = Some(json!(new_grant).to_string());
-    }
-    let annotations = json!({keys::GRANT: grant, keys::BOOKING: trusted_annotation(keys::BOOKING)});
+    let grant = grant_for(ctx, request, &new, trusted).await?;
+    let record = trusted.and_then(|booking| booking.annotations().get(keys::BOOKING));
+    let annotations = json!({keys::GRANT: grant, keys::BOOKING: record});
     let mut object = original.clone();
     json_patch::merge(&mut object, &json!({"metadata": {"annotations": annotations}}));
     Ok(Approval::changing(&original, &object))
+}
+
+/// The annotation with the `new` booking's grant. An edit keeps the grant of the `old` one unless it enlarges it.
+pub async fn grant_for(
+    ctx: &Context,
+    request: &Request<'_>,
+    new: &GpuBooking,
+    old: Option<&GpuBooking>,
+) -> Result<String, Denial> {
+    let old_grant = old.and_then(|old| old.annotations().get(keys::GRANT));
+    if let Some((old, grant)) = old.zip(old_grant)
+        && allowance::keeps_grant(ctx.lock().cluster(), old, new, now())
+    {
+        return Ok(grant.clone());
+    }
+    let old_grant = old_grant.and_then(|text| serde_json::from_str(text).ok());
+    Ok(json!(grant_afresh(ctx, request, new, old_grant).await?).to_string())
 }
 
 /// What the policies give a booking that is new, or that an edit enlarges.
@@ -52,11 +62,12 @@ async fn grant_afresh(
     // The validating webhook says what is wrong with a spec.
     let demand = Demand::parse(&GpuReservation::from(booking).spec).ok();
     let partition = demand.and_then(|demand| demand.partition).filter(|name| is_object_name(name));
+    let namespace = booking.metadata.namespace.as_ref().unwrap_or(&request.namespace);
     let try_grant =
-        || allowance::grant(ctx.lock().cluster(), &request.namespace, partition.as_ref(), &request.user_info);
+        || allowance::grant(ctx.lock().cluster(), namespace, partition.as_ref(), &request.user_info);
     if try_grant().is_err() {
         // The namespace or its policy may have been applied only a moment ago.
-        await_watch(ctx, &Missing::Namespace(request.namespace.as_str().into())).await?;
+        await_watch(ctx, &Missing::Namespace(namespace.into())).await?;
         await_watch(ctx, &Missing::Definition).await?;
     }
     let mut grant = try_grant()?;

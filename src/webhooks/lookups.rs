@@ -4,6 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::time::Duration;
 
+use crate::cache::denial::Denial;
+use crate::model::cluster::Cluster;
+use crate::model::pod::submitter::Submitter;
+use crate::parse::Invalid;
 use k8s_openapi::NamespaceResourceScope;
 use k8s_openapi::api::authorization::v1::SubjectAccessReview;
 use k8s_openapi::api::core::v1::Namespace;
@@ -11,7 +15,7 @@ use kube::api::{ListParams, PostParams};
 use kube::core::PartialObjectMeta;
 use kube::{Api, Resource};
 use serde::de::DeserializeOwned;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::review::Request;
 use crate::admission::request::Missing;
@@ -168,14 +172,31 @@ fn are_seen<K, S>(listed: &[PartialObjectMeta<K>], stored: &BTreeMap<Name, Store
 /// Whether the user who sent the request may cordon and label nodes, and so gains nothing from
 /// getting past our rules.
 pub async fn administers_nodes(ctx: &Context, request: &Request<'_>) -> kube::Result<bool> {
-    let user = &request.user_info;
+    is_allowed(ctx, &request.user_info, json!({"verb": "patch", "resource": "nodes"})).await
+}
+
+/// Whether RBAC allows the user what these `resourceAttributes` describe.
+pub async fn is_allowed(ctx: &Context, user: &Submitter, attributes: Value) -> kube::Result<bool> {
     let spec = json!({
         "user": user.username, "groups": user.groups, "uid": user.uid, "extra": user.extra,
-        "resourceAttributes": {"verb": "patch", "resource": "nodes"},
+        "resourceAttributes": attributes,
     });
     let review =
         json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SubjectAccessReview", "spec": spec});
     let review: SubjectAccessReview = serde_json::from_value(review).map_err(kube::Error::SerdeError)?;
     let answer = Api::all(ctx.client.clone()).create(&PostParams::default(), &review).await?;
     Ok(answer.status.is_some_and(|status| status.allowed))
+}
+
+/// Runs `check`. If it fails, lets the watches catch up and runs it again, because the policy or
+/// TieredResource that it needs may have been applied only a moment ago.
+pub async fn check_definitions(
+    ctx: &Context,
+    check: impl Fn(&Cluster) -> Result<(), Invalid>,
+) -> Result<(), Denial> {
+    if check(ctx.lock().cluster()).is_ok() {
+        return Ok(());
+    }
+    await_definitions(ctx).await?;
+    Ok(check(ctx.lock().cluster())?)
 }

@@ -7,6 +7,7 @@ mod grants;
 mod lookups;
 mod pods;
 mod quotas;
+mod reservations;
 mod resources;
 mod review;
 mod usage_reviews;
@@ -46,7 +47,7 @@ pub async fn answer(ctx: &Context, endpoint: Endpoint, body: &[u8], mode: Mode) 
     // A refused binding is counted where we know its pod.
     if request.kind.kind == "Pod" && !request.dry_run {
         match &decision {
-            Err(Denial::Refused(_)) => ctx.metrics.refused("Invalid"),
+            Err(Denial::Refused(_) | Denial::Invalid(_)) => ctx.metrics.refused("Invalid"),
             Err(Denial::Unfit(refusal)) => ctx.metrics.refused(refusal.reason()),
             _ => {}
         }

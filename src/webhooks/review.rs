@@ -106,6 +106,9 @@ pub fn answer(request: &Request, decision: Decision) -> Answer {
             }
         }
         Err(Denial::Refused(message)) => response["status"] = json!({"code": 403, "message": message}),
+        Err(Denial::Invalid(invalid)) => {
+            response["status"] = json!({"code": 403, "message": invalid.to_string()})
+        }
         Err(Denial::Unfit(refusal)) => {
             response["status"] = json!({"code": 403, "message": refusal.to_string()})
         }

@@ -1,8 +1,9 @@
-//! Answers a [`UsageReview`] with the figures of the user who sends it.
+//! Answers a [`UsageReview`] with the figures of the user who sends it, or with what would come of a booking.
 
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use super::reservations;
 use super::review::{Approval, Decision, Request};
 use crate::api::review::UsageReview;
 use crate::cache::denial::Denial;
@@ -34,6 +35,12 @@ pub async fn review(ctx: &Context, request: &Request<'_>, mode: Mode) -> Decisio
         Question::Budget { namespace } => report_budget(ctx, &Account { namespace, user }, mode).await?,
         Question::Usage(query) => report_usage(ctx, query, user).await?,
         Question::Reservations => report_reservations(ctx).await?,
+        Question::Booking(object) => {
+            if mode == Mode::WithLeader && !ctx.leads().await {
+                return Err(Denial::NeedsLeader);
+            }
+            json!(reservations::ask(ctx, request, *object).await?)
+        }
     };
     let mut answered = original.clone();
     answered["spec"]["answer"] = answer;

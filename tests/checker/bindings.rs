@@ -72,8 +72,10 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
             report.check("reserved capacity", outside + held <= has[resource], || fault(resource));
         }
         // A booking that was made on busy GPUs waits for them itself, and takes none from the others.
-        let may_wait =
-            |booking: &Booking| ["IgnoreJobs", "Preempt", "Maint"].iter().any(|flag| booking.has(flag));
+        let may_wait = |booking: &Booking| {
+            booking.hold_before.is_some()
+                || ["IgnoreJobs", "Preempt", "Maint"].iter().any(|flag| booking.has(flag))
+        };
         let strict = Vec::from_iter(active.iter().filter(|(_, booking)| !may_wait(booking)));
         if is_within
             && is_known
@@ -88,7 +90,11 @@ pub fn check(view: &View, pod: &Pod, node: &str, report: &mut Report) {
             let held: i64 = strict.iter().map(|(_, booking)| booking.holds(node, GPU)).sum();
             report.check("a neighbour's booking", taken + held <= has[GPU], || fault(GPU));
         }
-        let binds = |booking: &Booking| !booking.has("Preempt");
+        let is_let_in = |booking: &Booking| {
+            pod.limit.is_none()
+                && booking.hold_before.is_some_and(|before| view.at - 1.0 + before < booking.start)
+        };
+        let binds = |booking: &Booking| !booking.has("Preempt") && !is_let_in(booking);
         for (_, later) in
             bookings.iter().filter(|(_, booking)| binds(booking) && booking.start > view.at + 1.0)
         {

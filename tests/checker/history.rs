@@ -217,6 +217,10 @@ pub struct Booking {
     pub end: f64,
     pub flags: String,
     pub lends: bool,
+    /// Pods without a time limit may take its room until so long before its start.
+    pub hold_before: Option<f64>,
+    /// Its spec lets it move until it starts.
+    pub floats: bool,
     /// It has all of its nodes, also GPUs that were away when its status was written.
     pub is_whole: bool,
     /// The GPUs in `spec.tres`.
@@ -440,16 +444,21 @@ impl Booking {
         // A GpuBooking has its flags from a policy.
         let grant = object["metadata"]["annotations"]["gres.dev/grant"].as_str();
         let terms = grant.map_or_else(|| spec.clone(), |text| serde_json::from_str(text).unwrap());
+        let start = time(&status["startTime"]).unwrap_or(0.0);
+        let end = time(&status["endTime"]).unwrap_or(0.0);
+        let flags = terms["flags"].to_string();
         Self {
+            hold_before: (terms["holdsByLength"] == true).then(|| (end - start).max(3600.0)),
+            floats: spec["nodes"].is_null() && !flags.contains("StaticAlloc") && !flags.contains("Maint"),
             admits: namespace.clone().map_or_else(|| strings(&spec["access"]["namespaces"]), |own| vec![own]),
             namespace,
             user: terms["user"].as_str().map(String::from),
             shares: nodes
                 .map(|node| (node["name"].as_str().unwrap().into(), quantities(&node["resources"])))
                 .collect(),
-            start: time(&status["startTime"]).unwrap_or(0.0),
-            end: time(&status["endTime"]).unwrap_or(0.0),
-            flags: terms["flags"].to_string(),
+            start,
+            end,
+            flags,
             lends: !terms["maxStartDelay"].is_null(),
             is_whole: spec["tres"].is_null() && spec["tresPerNode"].is_null(),
             asked: spec["tres"].as_object().map(|tres| tres.values().filter_map(Value::as_i64).sum()),

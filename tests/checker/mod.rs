@@ -54,7 +54,7 @@ pub const RULES: [&str; 20] = [
 pub const RARE_RULES: [&str; 7] =
     ["gang", "exclusive", "access", "a neighbour's booking", "gate", "useful eviction", "backfill"];
 /// The queue's promises, which need a history with the plans in it.
-pub const PROMISES: [&str; 24] = [
+pub const PROMISES: [&str; 28] = [
     "idle",
     "witness",
     "plan's node",
@@ -79,6 +79,10 @@ pub const PROMISES: [&str; 24] = [
     "rack",
     "fewest racks",
     "booked rack",
+    "move",
+    "short after a move",
+    "floating",
+    "making way",
 ];
 
 /// How far the operator may be behind, in seconds.
@@ -244,6 +248,11 @@ impl<'a> Judge<'a> {
     fn take_booking(&mut self, change: &'a Change, booking: &'a Booking, rest: &[Change]) {
         if self.view.bookings.get(change.name.as_str()).is_some_and(|(old, ..)| *old == booking) {
             return;
+        }
+        if let Some((old, ..)) = self.view.bookings.get(change.name.as_str())
+            && self.promises.is_some()
+        {
+            promises::moves::check(&self.view, &change.name, old, booking, &mut self.report);
         }
         let differs = |later: &&Change| {
             later.name == change.name

@@ -23,6 +23,7 @@ use gres_operator::plugin::sbatch::job;
 use gres_operator::plugin::sbatch::options::Options;
 use gres_operator::plugin::sbatch::script::Script;
 use gres_operator::plugin::scontrol::Words;
+use gres_operator::reservation::allowance::Funds;
 use gres_operator::reservation::booking;
 use gres_operator::sandbox::build;
 use gres_operator::scheduling::evictions;
@@ -30,7 +31,7 @@ use gres_operator::scheduling::filter::{Approvals, Feasible, filter_nodes};
 use gres_operator::simulation::offline;
 use gres_operator::status::reservation::assess;
 use gres_operator::status::summary;
-use gres_operator::validation::reservation::validate_reservation;
+use gres_operator::validation::reservation::Case;
 use serde_json::{Value, from_value, json};
 
 const NOW: Time = 1_800_000_000;
@@ -103,8 +104,18 @@ fn scontrol(text: &str) -> Parsed<()> {
         words.apply(&mut object, &zone, NOW).map_err(|invalid| invalid.to_string())?;
     }
     let reservation = Arc::new(Reservation::parse(&object, NOW).map_err(|invalid| invalid.to_string())?);
-    validate_reservation(&CLUSTER, &reservation, None, NOW).map_err(|invalid| invalid.to_string())?;
-    let assignment = booking::book(&CLUSTER, &reservation, None, NOW).ok().map(Arc::new);
+    let funds = Funds::of(&CLUSTER, &Default::default(), None, NOW);
+    let case = Case {
+        cluster: CLUSTER.clone(),
+        approved: Vec::new(),
+        funds,
+        reservation: reservation.clone(),
+        record: None,
+        now: NOW,
+    };
+    let verdict = case.judge();
+    verdict.judgement.for_reservation().map_err(|invalid| invalid.to_string())?;
+    let assignment = verdict.approved.map(|approved| Arc::new(approved.booked.assignment));
     for window in assignment.iter().flat_map(|assignment| assignment.schedule.windows(NOW).take(3)) {
         assert!(window.start < window.end && window.end <= window.released && window.released > NOW);
     }
@@ -272,7 +283,8 @@ fn furnished() -> Cache {
     let spec = json!({"duration": "2h", "repeat": "Daily", "tres": {"gpu:a100": 4}, "flags": ["Magnetic"], "access": {"namespaces": ["lab"]}});
     let reservation =
         Arc::new(Reservation::parse(&from_value(build::reservation("r", spec)).unwrap(), NOW).unwrap());
-    let assignment = Some(Arc::new(booking::book(cache.cluster(), &reservation, None, NOW).unwrap()));
+    let assignment =
+        Some(Arc::new(booking::book(cache.cluster(), &reservation, None, NOW).unwrap().assignment));
     cache.set_reservation(&"r".into(), Some(ReservationInfo { reservation, assignment }));
     cache.update_usage();
     cache

@@ -25,7 +25,7 @@ fn an_edit_that_the_last_leader_never_saw_is_booked() {
     assert_eq!(layout(world.assignment("r")), "n1=2");
     let reservation = &world.cache.cluster().reservation("r").unwrap().reservation;
     let booked = booking::book(world.cache.cluster(), reservation, Some(world.assignment("r")), START);
-    assert_eq!(layout(&booked.unwrap()), "n1=4");
+    assert_eq!(layout(&booked.unwrap().assignment), "n1=4");
 }
 
 #[test]
@@ -50,7 +50,8 @@ fn a_backup_comes_back_on_its_own_nodes_and_at_its_own_times() {
         let reservation = Reservation::parse(&object, now).unwrap();
         let assignment =
             booking::book_or_restore(world.cache.cluster(), &reservation, None, record.as_ref(), now)
-                .unwrap();
+                .unwrap()
+                .assignment;
         assert_eq!(
             (layout(&assignment).as_str(), assignment.schedule.start, assignment.is_over(now)),
             ("n2=2 n3=2", START, is_over)

@@ -14,11 +14,11 @@ use gres_operator::model::pod::Pod;
 use gres_operator::model::pod::submitter::Submitter;
 use gres_operator::model::policy::Policy;
 use gres_operator::model::reservation::Reservation;
-use gres_operator::model::reservation::assignment::{Assignment, ReservationInfo};
+use gres_operator::model::reservation::assignment::Assignment;
 use gres_operator::model::settings::Settings;
 use gres_operator::parse::Name;
 use gres_operator::parse::time::{self, Seconds, Time};
-use gres_operator::reservation::booking;
+use gres_operator::reservation::booking::{self, Booked};
 use gres_operator::reservation::unmet::with_earliest_start;
 use gres_operator::sandbox::build::{self, Object};
 use gres_operator::scheduling::evictions::{self, Eviction};
@@ -107,12 +107,29 @@ impl World {
     pub fn book(&mut self, name: &str, spec: Value) -> Result<String, String> {
         let (reservation, cluster) = (self.parse(name, spec)?, self.cache.cluster());
         let previous = cluster.reservation(name).and_then(|entry| entry.assignment.as_deref());
-        let assignment = booking::book(cluster, &reservation, previous, self.now)
+        let booked = booking::book(cluster, &reservation, previous, self.now)
             .map_err(|unmet| with_earliest_start(cluster, &reservation, unmet, self.now).message)?;
-        let entry =
-            ReservationInfo { reservation: Arc::new(reservation), assignment: Some(Arc::new(assignment)) };
-        self.cache.set_reservation(&name.into(), Some(entry));
+        self.assign(Arc::new(reservation), booked);
         Ok(layout(self.assignment(name)))
+    }
+
+    /// Takes what a search has found, with every move stored at once.
+    pub fn assign(&mut self, reservation: Arc<Reservation>, booked: Booked) {
+        self.cache.assign(reservation, booked);
+        self.store_moves();
+    }
+
+    pub fn store_moves(&mut self) {
+        for name in Vec::from_iter(self.cache.cluster().moving().cloned()) {
+            self.cache.note_moves_stored(&name);
+        }
+    }
+
+    /// What `kubectl apply` says of a GpuReservation: its warnings, or its refusal.
+    pub fn judge(&mut self, name: &str, spec: Value) -> Result<Vec<String>, String> {
+        let reservation = Arc::new(self.parse(name, spec)?);
+        let judgement = self.cache.case_of(reservation, None).judge().judgement;
+        judgement.for_reservation().map_err(|invalid| invalid.to_string())
     }
 
     pub fn assignment(&self, name: &str) -> &Assignment {

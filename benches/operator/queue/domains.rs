@@ -119,7 +119,7 @@ fn book(mut leader: Leader, spec: &Value) -> anyhow::Result<f64> {
     let reservation = Reservation::parse(&from_value(object.0)?, NOW)?;
     let found = leader.hold(|cache: &mut Cache| booking::book(cache.cluster(), &reservation, None, NOW))?;
     ensure!(
-        found.map_err(|unmet| anyhow!(unmet.message))?.allocations.len() == GANG,
+        found.map_err(|objection| anyhow!("{objection}"))?.assignment.allocations.len() == GANG,
         "too few nodes are booked"
     );
     Ok(leader.holds[0].wall)

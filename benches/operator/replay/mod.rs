@@ -1,6 +1,7 @@
 //! What reservations and headroom are worth: the last 30 days of the workload, replayed by its
 //! timestamps through the real rules. The bookings and the time limits are synthetic.
 
+mod idle;
 pub mod philly;
 mod plot;
 pub mod racks;
@@ -21,7 +22,7 @@ use crate::rounds::{median, summary};
 use crate::workload::Workload;
 
 /// Each draws other bookings and time limits.
-const SEEDS: u64 = 3;
+const SEEDS: u64 = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Hold {
@@ -33,6 +34,10 @@ enum Hold {
     NoBackfill,
     /// Most pods have time limits, and the trace's best-effort pods are preemptible.
     Backfill,
+    /// The same, with the flag StaticAlloc, so that no booking moves.
+    Pinned,
+    /// As `Backfill`, with a booking for each GPU. It shows what moves could gain if they split allocations.
+    OneByOne,
     /// The same, with the flag Preempt.
     Preempt,
     /// As `Backfill`, but every pod has a time limit.
@@ -47,6 +52,8 @@ pub fn run(workload: &Workload, plot: &Path) -> anyhow::Result<()> {
         ("Taint whole nodes", Hold::Taints),
         ("Reserve, no backfill", Hold::NoBackfill),
         ("Reserve and backfill", Hold::Backfill),
+        ("The same, pinned", Hold::Pinned),
+        ("The same, GPU by GPU", Hold::OneByOne),
         ("The same, with Preempt", Hold::Preempt),
         ("All pods have limits", Hold::AllTimed),
     ];
@@ -90,6 +97,7 @@ fn compare<T: Copy + Send>(
 ) -> anyhow::Result<Chart> {
     println!("{title}, over {DAYS} days and {SEEDS} seeds:");
     let mut rows = Vec::new();
+    let mut first_case = Vec::new();
     for &(name, case) in cases {
         let simulate = &simulate;
         let outcomes = std::thread::scope(|scope| {
@@ -104,8 +112,31 @@ fn compare<T: Copy + Send>(
             measures.iter().zip(&values).map(|((what, _), values)| format!("{what} {}", summary(values)));
         println!("  {name}: {}", Vec::from_iter(shown).join("; "));
         rows.push((name, values.map(|values| median(&values))));
+        if first_case.is_empty() {
+            first_case = outcomes;
+        } else if outcomes.iter().any(|outcome| outcome.idle_inside > 0.0) {
+            print_losses(&outcomes, &first_case);
+        }
     }
     Ok(Chart { title, measures: measures.map(|(what, _)| what), rows })
+}
+
+/// Each seed's GPU-hours as percentages of what the same seed used `without_bookings`.
+fn print_losses(outcomes: &[Outcome], without_bookings: &[Outcome]) {
+    let percent = |hours: fn(&Outcome, &Outcome) -> f64| {
+        let pairs = outcomes.iter().zip(without_bookings);
+        summary(&Vec::from_iter(
+            pairs.map(|(with, without)| 100.0 * hours(with, without) / without.gpu_hours),
+        ))
+    };
+    println!(
+        "    Lost, %: {}; held before the start {}; idle inside {}; evicted {}. Moves {}",
+        percent(|with, without| without.gpu_hours - with.gpu_hours),
+        percent(|with, _| with.held_before),
+        percent(|with, _| with.idle_inside),
+        percent(|with, _| with.evicted),
+        summary(&Vec::from_iter(outcomes.iter().map(|outcome| outcome.moves))),
+    );
 }
 
 /// Two a day, of 2 to 16 GPUs for 2 to 8 hours, made one to three days ahead. An owner for each GPU
@@ -116,15 +147,27 @@ fn bookings(hold: Hold, seed: u64) -> Vec<(Time, Arrival)> {
         let (name, gpus, length) = (format!("r{index}"), random.u64(1..=8) * 2, random.i64(2..=8) * HOUR);
         let start = START + index * 12 * HOUR + random.i64(1..4) * HOUR;
         let mut spec: Value = json!({"startTime": time::show(start), "duration": length / MINUTE, "access": {"namespaces": ["lab"]}});
-        spec["flags"] = json!([if hold == Hold::Preempt { "Preempt" } else { "IgnoreJobs" }]);
+        spec["flags"] = match hold {
+            Hold::Preempt => json!(["Preempt"]),
+            Hold::Taints | Hold::Pinned => json!(["IgnoreJobs", "StaticAlloc"]),
+            _ => json!(["IgnoreJobs"]),
+        };
         match hold {
             Hold::Taints => spec["nodeCount"] = gpus.div_ceil(8).into(),
             _ => spec["tres"] = json!({"gpu": gpus}),
         }
-        arrivals.push((start - random.i64(DAY..3 * DAY), Arrival::Booking(build::reservation(&name, spec))));
+        let made = start - random.i64(DAY..3 * DAY);
+        let mut names = vec![name.clone()];
+        if hold == Hold::OneByOne {
+            spec["tres"] = json!({"gpu": 1});
+            names = (0..gpus).map(|gpu| format!("{name}-{gpu}")).collect();
+        }
+        for name in &names {
+            arrivals.push((made, Arrival::Booking(build::reservation(name, spec.clone()))));
+        }
         for owner in 0..gpus {
             let pod = build::pod("lab", &format!("{name}-{owner}"))
-                .inside(&name)
+                .inside(&names[owner as usize % names.len()])
                 .gpus(1)
                 .asks("cpu", 8)
                 .asks("memory", "32Gi");

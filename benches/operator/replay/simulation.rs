@@ -1,12 +1,7 @@
 //! Plays the arrivals on the simulator, and adds up what came of them.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-
 use anyhow::ensure;
-use gres_operator::cache::Cache;
 use gres_operator::model::gpu::NVIDIA;
-use gres_operator::model::node_info::{PodInfo, PodState};
 use gres_operator::model::pod::requests;
 use gres_operator::model::resource_list::{CPU, MEMORY, ResourceList};
 use gres_operator::parse::Name;
@@ -16,6 +11,8 @@ use gres_operator::simulation::outcome::Life;
 use gres_operator::simulation::script::{Replaces, Step, Work};
 use gres_operator::simulation::{Simulation, default_settings};
 use serde_json::{Value, from_value};
+
+use super::idle;
 
 pub const START: Time = 1_800_000_000;
 pub const DAYS: i64 = 30;
@@ -46,6 +43,14 @@ pub struct Outcome {
     pub evictions: f64,
     /// Hours of idle GPUs that a waiting pod would have had, but for the CPU pods beside them.
     pub stranded: f64,
+    /// Hours of idle GPUs that a waiting pod would have had, but for a booking that has not started.
+    pub held_before: f64,
+    /// Hours of GPUs that an open booking holds and no pod uses.
+    pub idle_inside: f64,
+    /// The GPU-hours of the runs that were evicted.
+    pub evicted: f64,
+    /// How often a booking moved to other nodes.
+    pub moves: f64,
 }
 
 struct Submitted {
@@ -78,12 +83,15 @@ pub fn simulate(
             Arrival::Job(job) => submitted.push(submit(&mut simulation, at - BEGINNING, job)?),
         }
     }
-    let mut stranded = 0.0;
+    let mut outcome = Outcome::default();
     let mut now = 0;
     while now < END {
         simulation.run_until(now);
         let next = simulation.next_second().map_or(END, |next| next.min(END));
-        stranded += hours(stranded_gpus(simulation.cache()), next - now);
+        let cache = simulation.cache();
+        outcome.stranded += hours(idle::stranded(cache), next - now);
+        outcome.held_before += hours(idle::held_before(cache), next - now);
+        outcome.idle_inside += hours(idle::inside_bookings(cache), next - now);
         now = next;
     }
     let mut node_infos = simulation.cache().cluster().node_infos();
@@ -91,7 +99,7 @@ pub fn simulate(
         node_infos.all(|node_info| node_info.node.allocatable.covers(node_info.used())),
         "a node is overfull"
     );
-    Ok(Outcome { stranded, ..add_up(&simulation, &submitted) })
+    Ok(add_up(&simulation, &submitted, outcome))
 }
 
 /// An owner is a bare pod. An outsider is a Job, and starts again from nothing if it is evicted.
@@ -108,9 +116,9 @@ fn submit(simulation: &mut Simulation, at: Seconds, job: Job) -> anyhow::Result<
     Ok(Submitted { name, requests, is_owner })
 }
 
-fn add_up(simulation: &Simulation, submitted: &[Submitted]) -> Outcome {
+fn add_up(simulation: &Simulation, submitted: &[Submitted], mut outcome: Outcome) -> Outcome {
     let pods = &simulation.outcome().pods;
-    let mut outcome = Outcome::default();
+    outcome.moves = simulation.outcome().moves as f64;
     let mut owners = 0.0;
     let mut late = 0.0;
     for job in submitted {
@@ -123,7 +131,8 @@ fn add_up(simulation: &Simulation, submitted: &[Submitted]) -> Outcome {
         } else {
             life = pods.get(format!("{}-0", job.name).as_str());
             let mut tries = 0;
-            while life.is_some_and(|life| life.evicted.is_some()) {
+            while let Some(Life { started: Some(started), evicted: Some(_), ended, .. }) = life {
+                outcome.evicted += hours(job.requests.get(NVIDIA), ended.unwrap_or(END) - started.at);
                 outcome.evictions += 1.0;
                 tries += 1;
                 life = pods.get(format!("{}-0-r{tries}", job.name).as_str());
@@ -142,24 +151,4 @@ fn add_up(simulation: &Simulation, submitted: &[Submitted]) -> Outcome {
 
 pub fn hours(amount: i64, seconds: Seconds) -> f64 {
     (amount * seconds) as f64 / HOUR as f64
-}
-
-/// Gives each waiting pod, once, the idle GPUs of a node that would have room without its CPU pods.
-fn stranded_gpus(cache: &Cache) -> i64 {
-    let pods = cache.pod_uids().filter_map(|uid| cache.pod(uid));
-    let mut waiting = Vec::from_iter(pods.filter(|pod| pod.node.is_none() && pod.amounts.has(NVIDIA)));
-    // The simulator's UIDs sort by age.
-    waiting.sort_by_key(|pod| &pod.uid);
-    let mut counted = BTreeSet::new();
-    let mut stranded = 0;
-    for node_info in cache.cluster().node_infos().filter(|node_info| node_info.used().get(NVIDIA) < 8) {
-        let mut cleared = node_info.without(|pod| !pod.amounts.has(NVIDIA));
-        for &pod in &waiting {
-            if cleared.lacks(pod).is_none() && node_info.lacks(pod).is_some() && counted.insert(&pod.uid) {
-                cleared.set_pod(&pod.uid, Some(PodInfo { pod: Arc::clone(pod), state: PodState::Bound }));
-                stranded += pod.amounts.get(NVIDIA);
-            }
-        }
-    }
-    stranded
 }

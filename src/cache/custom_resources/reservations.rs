@@ -11,8 +11,11 @@ use crate::cache::{ApprovedBooking, Cache};
 use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::model::reservation::{Flag, Reservation};
 use crate::parse::{Invalid, Name};
+use crate::reservation::allowance::Funds;
 use crate::reservation::backup::{self, BackupRecord};
+use crate::reservation::booking::Booked;
 use crate::status::reservation_use::ReservationUse;
+use crate::validation::reservation::{Approved, Case};
 
 /// An approved GpuBooking that the watch does not show within this time was never stored.
 const STORED_WITHIN: Duration = Duration::from_secs(5);
@@ -50,6 +53,22 @@ impl Cache {
             let entry = ReservationInfo { reservation: Arc::new(reservation), assignment };
             self.set_reservation(&name, Some(entry));
         }
+        if self.is_assignment_stored(&name) {
+            self.note_moves_stored(&name);
+        }
+    }
+
+    /// Gives others the room that the reservation has moved from.
+    pub fn note_moves_stored(&mut self, name: &Name) {
+        self.cluster.end_moves(name, self.now.wall);
+    }
+
+    /// Whether the status that the watch last showed has the nodes that the reservation has here.
+    fn is_assignment_stored(&self, name: &str) -> bool {
+        let assignment = self.cluster.reservation(name).and_then(|entry| entry.assignment.as_ref());
+        let own = assignment.into_iter().flat_map(|assignment| &assignment.allocations);
+        let stored = self.objects.reservations.get(name).into_iter().flat_map(|stored| &stored.status.nodes);
+        own.map(|allocation| allocation.node.as_str()).eq(stored.map(|node| node.name.as_str()))
     }
 
     fn store_reservation_object(&mut self, name: &Name, object: &GpuReservation, invalid: Option<&Invalid>) {
@@ -83,6 +102,19 @@ impl Cache {
         std::mem::take(&mut stored.used)
     }
 
+    /// Gives a reservation what a search has found, once other reservations have moved as that needs.
+    pub fn assign(&mut self, reservation: Arc<Reservation>, Booked { assignment, moves }: Booked) {
+        let name = reservation.name.clone();
+        for change in &moves {
+            self.cluster.begin_move(change, self.now.wall);
+        }
+        self.set_reservation(
+            &name,
+            Some(ReservationInfo { reservation, assignment: Some(Arc::new(assignment)) }),
+        );
+        self.cluster.await_moves_off_nodes_of(&name);
+    }
+
     /// Stores a reservation with its assignment, or removes it, and requeues the pods that this may concern.
     pub fn set_reservation(&mut self, name: &Name, entry: Option<ReservationInfo>) {
         let old = self.cluster.reservation(name);
@@ -113,27 +145,44 @@ impl Cache {
             }
             None => true,
         };
-        self.approved_bookings.retain(|ApprovedBooking { entry, .. }| {
-            entry.reservation.name != *name || !is_settled(&entry.reservation)
+        self.approved_bookings.retain(|ApprovedBooking { approved, .. }| {
+            approved.reservation.name != *name || !is_settled(&approved.reservation)
         });
     }
 
     /// Counts a GpuBooking that we have approved against the next GpuBookings, until it is booked.
-    pub fn note_approved_booking(&mut self, entry: ReservationInfo) {
-        self.approved_bookings.push(ApprovedBooking { entry, approved_at: self.now.monotonic });
+    pub fn note_approved_booking(&mut self, approved: Approved) {
+        self.approved_bookings.push(ApprovedBooking { approved, approved_at: self.now.monotonic });
     }
 
     /// The approved GpuBookings that are not booked yet. This also forgets the approvals that have expired.
-    pub fn approved_bookings(&mut self) -> Vec<ReservationInfo> {
-        self.approved_bookings.retain(|ApprovedBooking { entry, approved_at }| {
-            let approved = &entry.reservation;
+    fn approved_bookings(&mut self) -> Vec<Approved> {
+        self.approved_bookings.retain(|ApprovedBooking { approved, approved_at }| {
+            let approved = &approved.reservation;
             let is_stored = self.cluster.reservation(&approved.name).is_some_and(|stored| {
                 stored.reservation.uid == approved.uid && stored.reservation.generation == approved.generation
             });
             let lifetime = if is_stored { BOOKED_WITHIN } else { STORED_WITHIN };
             self.now.monotonic.since(*approved_at) < lifetime
         });
-        self.approved_bookings.iter().map(|approved| approved.entry.clone()).collect()
+        self.approved_bookings.iter().map(|booking| booking.approved.clone()).collect()
+    }
+
+    /// A copy of all that the judge needs for this reservation.
+    pub fn case_of(&mut self, reservation: Arc<Reservation>, record: Option<BackupRecord>) -> Case {
+        let now = self.now();
+        if reservation.grant.is_some() {
+            self.update_usage();
+        }
+        let funds = Funds::of(&self.cluster, &self.usage, reservation.grant.as_deref(), now);
+        Case {
+            cluster: self.cluster.clone(),
+            approved: self.approved_bookings(),
+            funds,
+            reservation,
+            record,
+            now,
+        }
     }
 
     /// Whether we have approved a binding or a GpuBooking that a successor might not count.

@@ -4,14 +4,17 @@
 //! A search runs on a copy of the cluster, so no pod waits for it. If what it chose has been taken by the
 //! time that it is done, it runs once more under the lock.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::cache::Cache;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::time::Seconds;
+use crate::quota::booked::AssignedBooking;
+use crate::reservation::allowance::Funds;
 use crate::reservation::backup::BackupRecord;
+use crate::reservation::booking::Booked;
+use crate::reservation::objection::Objection;
 use crate::reservation::rebook::{Found, Job};
 use crate::reservation::repair::Faults;
 use crate::reservation::unmet::Unmet;
@@ -74,24 +77,28 @@ impl Searcher {
         };
 
         let mut cache = ctx.lock();
-        if current_entry(&cache, reservation).is_none_or(|entry| entry.reservation != job.entry.reservation) {
+        // The reservation may have been edited or moved meanwhile.
+        let is_unchanged = |entry: &ReservationInfo| {
+            entry.reservation == job.entry.reservation && entry.assignment == job.entry.assignment
+        };
+        if !current_entry(&cache, reservation).is_some_and(is_unchanged) {
             return Search::Skipped;
         }
-        if let Some(assignment) = &found.assignment
-            && !booking::still_fits(cache.cluster(), &snapshot, &job.entry, assignment, cache.now())
+        if let Some(booked) = &found.booked
+            && !booking::still_fits(cache.cluster(), &snapshot, &job.entry, booked, cache.now())
         {
             found = job.search(cache.cluster(), cache.now());
         }
-        if let Err(message) = check_allowance(&mut cache, reservation, &job, &found) {
-            found.assignment = None;
-            found.unmet = Some(Unmet { reason: "NotAllowed", message });
+        if let Err(objection) = check_allowance(&mut cache, reservation, &job, &found) {
+            found.booked = None;
+            found.unmet = Some(objection.into());
         }
         self.unmet = found.unmet;
-        self.events.extend(found.moves.into_iter().map(|message| NewEvent::normal("NodeReplaced", message)));
-        if let Some(assignment) = found.assignment {
+        self.events
+            .extend(found.replacements.into_iter().map(|message| NewEvent::normal("NodeReplaced", message)));
+        if let Some(booked) = found.booked {
             self.failed = None;
-            let entry = ReservationInfo { assignment: Some(Arc::new(assignment)), ..job.entry };
-            cache.set_reservation(&reservation.name, Some(entry));
+            cache.assign(job.entry.reservation, booked);
         } else {
             let pause = (began.elapsed() * PAUSE_PER_SEARCH * failing.max(1)).min(MAX_PAUSE);
             self.failed = Some(Failure {
@@ -170,13 +177,20 @@ fn check_allowance(
     reservation: &Reservation,
     job: &Job,
     found: &Found,
-) -> Result<(), String> {
-    let Some(assignment) = &found.assignment else { return Ok(()) };
+) -> Result<(), Objection> {
+    let Some(Booked { assignment, .. }) = &found.booked else { return Ok(()) };
     let is_new = !job.entry.is_assigned_for_current_spec() && !was_booked(job.record.as_ref());
-    if is_new && reservation.grant.is_some() && assignment.generation == reservation.generation {
-        cache.update_usage();
-        cache.count_teams();
-        allowance::check(cache.cluster(), cache.usage(), &job.entry, assignment, cache.now())?;
+    let Some(grant) = reservation.grant.as_deref() else { return Ok(()) };
+    if !is_new || assignment.generation != reservation.generation {
+        return Ok(());
     }
-    Ok(())
+    cache.update_usage();
+    cache.count_teams();
+    let funds = Funds::of(cache.cluster(), cache.usage(), Some(grant), cache.now());
+    allowance::check(
+        cache.cluster(),
+        &funds,
+        AssignedBooking { entry: &job.entry, grant, assignment },
+        cache.now(),
+    )
 }

@@ -1,5 +1,6 @@
 //! Takes one reservation through a pass: ends an idle occurrence, meters its use, and assesses how it stands.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::reporter::Reporter;
@@ -9,11 +10,14 @@ use super::update::Update;
 use crate::api::objects::second;
 use crate::api::reservation::Phase;
 use crate::cache::Cache;
+use crate::model::cluster::moves::{Move, Purpose};
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::parse::time::Time;
+use crate::parse::{Name, hostlist};
 use crate::reservation::idle::{self, History, Idleness};
 use crate::reservation::meter::Meter;
+use crate::runtime::events::NewEvent;
 use crate::status::reservation::assess;
 
 /// What the leader remembers of one reservation between passes.
@@ -24,6 +28,8 @@ pub(super) struct Tracker {
     idle_since: Option<Time>,
     meter: Option<Meter>,
     assessed_at: Time,
+    /// The moves that are not stored yet, and have their Event.
+    announced: Vec<Move>,
 }
 
 impl Tracker {
@@ -42,6 +48,10 @@ impl Tracker {
             // does that.
             return None;
         }
+        if cache.cluster().awaits_moves(name) {
+            return None;
+        }
+        self.announce_moves(cache.cluster().unstored_moves(name));
         if let Some(assignment) = self.purge_if_idle(cache, &entry) {
             entry.assignment = Some(Arc::new(assignment));
             cache.set_reservation(name, Some(entry.clone()));
@@ -67,6 +77,22 @@ impl Tracker {
         let observation =
             Observation { entry: &entry, assessment, idle_since: self.idle_since, used_gpu_seconds, now };
         self.reporter.update(cache.objects(), observation, &mut self.searcher.events)
+    }
+
+    /// Adds an Event for each move that has none yet.
+    fn announce_moves(&mut self, unstored: &[Move]) {
+        for change in unstored.iter().filter(|change| !self.announced.contains(change)) {
+            let old = hostlist::compress(change.nodes.keys().map(Name::as_str));
+            let new: BTreeSet<_> = change.nodes.values().map(Name::as_str).collect();
+            let purpose = match change.purpose {
+                Purpose::StartWorkload => "so that a waiting workload can start",
+                Purpose::AdmitReservation => "to make room for another reservation",
+                Purpose::ClearStart => "where nothing is in its way",
+            };
+            let message = format!("its share of {old} is now on {}, {purpose}", hostlist::compress(new));
+            self.searcher.events.push(NewEvent::normal("Moved", message));
+        }
+        self.announced = unstored.to_vec();
     }
 
     /// Applies `purgeAfterIdle`. If the present occurrence has been idle for too long, returns the assignment

@@ -6,7 +6,7 @@ pub(crate) mod claims_on_node;
 mod domains;
 pub(crate) mod entitlement;
 mod gpu_kinds;
-pub(crate) mod gpu_outlook;
+pub mod moves;
 mod neighbours;
 mod observed_nodes;
 pub(crate) mod order;
@@ -26,6 +26,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 
 use self::changed::Changed;
+use self::moves::Unstored;
 use self::plans::Plans;
 use self::policies::Policies;
 use super::catalog::Catalog;
@@ -39,6 +40,7 @@ use super::pod::Pod;
 use super::pod::claims::Allocation;
 use super::policy::Policy;
 use super::reservation::assignment::{Assignment, ReservationInfo};
+use super::reservation::waiting_owners::WaitingOwners;
 use super::resource_list::ResourceList;
 use super::settings::Settings;
 use super::teams::Teams;
@@ -68,6 +70,7 @@ pub struct Cluster {
     pub exclusive_pods: HashMap<Name, Arc<Pod>>,
     /// Change it only through [`Self::set_namespace`], which keeps the index of policies up to date.
     pub namespaces: HashMap<Name, Labels>,
+    pub waiting_owners: WaitingOwners,
     pub dra: Dra,
     pub gangs: Gangs,
     pub plans: Plans,
@@ -95,6 +98,7 @@ pub struct Cluster {
     /// For each resource that we advertise, the number of nodes that we advertise it on.
     advertised: BTreeMap<Name, usize>,
     reservations: BTreeMap<Name, ReservationInfo>,
+    unstored: Unstored,
     /// The reservations with the flag `Magnetic`.
     magnetic: BTreeSet<Name>,
     /// The nodes that an autoscaler can add.

@@ -100,6 +100,21 @@ impl Room {
         idled
     }
 
+    /// What it costs to book `needed` from `start` for `stay` seconds: the amount times the seconds before `start` in
+    /// which it would newly be closed to long pods. Room that an earlier booking closes anyway costs nothing. Room that
+    /// only a later booking closes costs half, since pods that end between the two could have had it.
+    pub fn newly_closed(&self, needed: i128, start: Time, stay: Seconds) -> i128 {
+        let spare = self.least(start, stay) - needed;
+        let ends = self.changes().chain([NEVER]);
+        let mut closed = 0;
+        for (level, end) in self.levels.iter().zip(ends).take_while(|(level, _)| level.since < start) {
+            let closed_to = |pods_stay| (self.least(level.since, pods_stay) - spare).clamp(0, needed);
+            let seconds = i128::from(end.min(start) - level.since);
+            closed += (closed_to(start - level.since) + closed_to(NEVER)) * seconds / 2;
+        }
+        closed
+    }
+
     /// The times after now at which what is free changes.
     pub fn changes(&self) -> impl Iterator<Item = Time> {
         self.levels.iter().skip(1).map(|level| level.since)

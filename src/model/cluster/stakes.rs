@@ -261,8 +261,10 @@ impl Cluster {
     pub fn stakes_of_booking(&self, namespace: &str, assignment: &Assignment) -> Vec<Stake> {
         let mut amounts = BTreeMap::<StockId, i64>::new();
         for allocation in &assignment.allocations {
+            let Some(node_info) = self.node_info(&allocation.node) else { continue };
+            let counted = allocation.counted_on(&node_info.node);
             for (stock, resource) in self.teams.stocks.on(&allocation.node) {
-                *amounts.entry(*stock).or_default() += allocation.amounts.get(resource);
+                *amounts.entry(*stock).or_default() += counted.get(resource);
             }
         }
         amounts.retain(|_, amount| *amount > 0);

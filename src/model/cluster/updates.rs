@@ -257,6 +257,9 @@ impl Cluster {
             self.requeue_on(node);
         }
         self.changes += 1;
+        if new_hold.is_none() {
+            self.end_moves(name, now);
+        }
     }
 
     /// Catches up with the clock. It accepts the device losses that have lasted, drops the holds that are

@@ -20,6 +20,8 @@ pub struct Hold {
     pub assignment: Arc<Assignment>,
     /// The allocation, less what ungoverned pods have taken from it since it was booked.
     pub amounts: ResourceList,
+    /// The allocation has moved to another node. This hold stays only until the move is stored.
+    pub is_vacated: bool,
 }
 
 impl Hold {
@@ -29,6 +31,7 @@ impl Hold {
             reservation: reservation.clone(),
             assignment: assignment.clone(),
             amounts: ResourceList::default(),
+            is_vacated: false,
         }
     }
 
@@ -49,23 +52,27 @@ impl Hold {
             && (held.peek().is_none() || held.any(|(resource, _)| pod.amounts.has(resource)))
     }
 
-    /// Works out the amounts from the allocation, and from what ungoverned pods leave `usable` on the node.
+    /// Works out the amounts from the allocation on this node.
     pub(super) fn resize(&mut self, node: &Node, usable: &ResourceList) {
-        let demand = &self.assignment.demand;
         let allocation = self.assignment.allocation_on(&node.name);
         let allocated = allocation.map(|allocation| allocation.amounts.clone()).unwrap_or_default();
+        self.amounts = self.amounts_for(&allocated, node, usable);
+    }
+
+    /// What it would hold with this allocation, on a node of which ungoverned pods leave `usable`.
+    pub fn amounts_for(&self, allocated: &ResourceList, node: &Node, usable: &ResourceList) -> ResourceList {
+        let demand = &self.assignment.demand;
         if demand.amount == Amount::WholeNodes {
-            self.amounts = if usable.is_empty() { allocated } else { usable.clone() };
-            return;
+            return if usable.is_empty() { allocated.clone() } else { usable.clone() };
         }
-        self.amounts = allocated.clone();
+        let mut amounts = allocated.clone();
         for (resource, amount) in allocated.iter() {
             // An amount that the spec asks for is kept in full.
             if !demand.gives(resource) {
-                let capped = capped_pro_rata(node, usable, gpu_count(&self.amounts), resource, amount);
-                self.amounts.set(resource, capped);
+                amounts.set(resource, capped_pro_rata(node, usable, gpu_count(allocated), resource, amount));
             }
         }
+        amounts
     }
 }
 

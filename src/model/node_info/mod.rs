@@ -4,6 +4,7 @@
 
 pub(super) mod device_loss;
 mod free;
+mod gpu_outlook;
 mod hold;
 mod pod_info;
 
@@ -13,10 +14,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use self::device_loss::DeviceLoss;
+use self::gpu_outlook::GpuOutlook;
 pub use self::hold::{Hold, capped_pro_rata, pro_rata};
 pub use self::pod_info::{PodInfo, PodState};
 use super::catalog::Catalog;
-use super::cluster::gpu_outlook::GpuOutlook;
 use super::gpu::{self, gpu_count};
 use super::node::{Health, Node};
 use super::pod::Pod;
@@ -175,6 +176,19 @@ impl NodeInfo {
         node_info.pods.retain(|pod_info| !leaves(&pod_info.pod));
         node_info.recount();
         node_info
+    }
+
+    /// This node as it would be without some of its holds.
+    pub fn without_holds(&self, leaves: impl Fn(&Hold) -> bool, calendar: &mut Calendar) -> Self {
+        let mut node_info = self.clone();
+        node_info.holds.retain(|hold| !leaves(hold));
+        node_info.recount();
+        node_info.refresh_moments(calendar);
+        node_info
+    }
+
+    pub fn has_vacated_hold(&self) -> bool {
+        self.holds.iter().any(|hold| hold.is_vacated)
     }
 
     /// This node as it will be once its nominated pods have arrived.

@@ -47,6 +47,7 @@ impl Allowance {
             terms: Terms {
                 flags: flags.iter().map(|flag| format!("{flag:?}")).collect(),
                 hold_before: length(&spec.hold_before, "holdBefore")?,
+                holds_by_length: false,
                 max_start_delay: length(&spec.max_start_delay, "maxStartDelay")?,
                 purge_after_idle: positive_length(&spec.purge_after_idle, "purgeAfterIdle")?,
             },

@@ -7,11 +7,15 @@ use super::demand::Demand;
 use super::schedule::{Schedule, Window};
 use crate::api::objects::second;
 use crate::api::reservation::{BookedNode, ReservationStatus};
-use crate::model::resource_list::ResourceList;
+use crate::model::gpu::gpu_count;
+use crate::model::node::Node;
+use crate::model::resource_list::{CPU, MEMORY, ResourceList};
 use crate::model::tres_list::{self, TresList, add_tres};
 use crate::parse::time::{NEVER, Time};
 use crate::parse::tres::{self, Tres};
 use crate::parse::{Name, quantity};
+
+const NEEDED_BY_GPU_PODS: [&str; 3] = [CPU, MEMORY, "ephemeral-storage"];
 
 /// The part of an assignment on one node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -28,6 +32,33 @@ impl NodeAllocation {
         self.amounts.add(&other.amounts);
         add_tres(&mut self.tres, &other.tres);
         self.gpu_type = self.gpu_type.take().or_else(|| other.gpu_type.clone());
+    }
+
+    /// How many of the node's GPUs it makes unusable, beside its own. Half of a node's CPUs, for example, go with half
+    /// of its GPUs. Parts of a GPU are rounded down, but never to none.
+    pub fn stranded_gpus(&self, node: &Node) -> i64 {
+        let all_gpus = gpu_count(&node.installed);
+        let gpus_that_go_with = |resource| {
+            let share = i128::from(self.amounts.get(resource)) * i128::from(all_gpus);
+            let gpus = share.checked_div(node.allocatable.get(resource).into()).unwrap_or(0);
+            gpus.max(1).min(all_gpus.into()) as i64
+        };
+        let held = NEEDED_BY_GPU_PODS.into_iter().filter(|resource| self.amounts.has(resource));
+        let unusable = held.map(gpus_that_go_with).max().unwrap_or(0);
+        (unusable - gpu_count(&self.amounts)).max(0)
+    }
+
+    /// What it counts for in a GpuBooking's allowance, guarantee and budget: its amounts, and the GPUs that it strands.
+    pub fn counted_on(&self, node: &Node) -> ResourceList {
+        let mut counted = self.amounts.clone();
+        let mut stranded = self.stranded_gpus(node);
+        for gpu in &node.gpus {
+            let unheld = node.installed.get(&gpu.resource) - counted.get(&gpu.resource);
+            let more = stranded.min(unheld.max(0));
+            counted.add_one(&gpu.resource, more);
+            stranded -= more;
+        }
+        counted
     }
 
     pub fn to_status(&self) -> BookedNode {

@@ -51,6 +51,9 @@ pub struct Terms {
     pub flags: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold_before: Option<Seconds>,
+    /// The policies set neither `holdBefore` nor the flag `Preempt`, so its `holdBefore` follows from its length.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub holds_by_length: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_start_delay: Option<Seconds>,
     #[serde(skip_serializing_if = "Option::is_none")]

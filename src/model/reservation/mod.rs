@@ -9,6 +9,7 @@ pub(crate) mod grant;
 pub mod schedule;
 mod series;
 mod timing;
+pub(crate) mod waiting_owners;
 
 use std::sync::Arc;
 
@@ -20,10 +21,15 @@ pub use self::flags::{FLAGS, Flag};
 use self::grant::Grant;
 use self::timing::Timing;
 use super::pod::Pod;
+use crate::api::reservation::GpuReservationSpec;
 use crate::api::scalar::Scalar;
 use crate::api::{GpuReservation, keys};
-use crate::parse::time::{DAY, Seconds, Time};
+use crate::parse::time::{DAY, HOUR, Seconds, Time};
 use crate::parse::{At, Invalid, Name, duration};
+
+/// By default, a GpuBooking's `holdBefore` is its own length, so that it idles no more than it pays for. But it is at
+/// least this.
+const SHORTEST_HOLD: Seconds = HOUR;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reservation {
@@ -50,16 +56,7 @@ impl Reservation {
         let terms = grant.as_ref().map(|grant| grant.terms.clone()).unwrap_or_default();
         let flags = flags::parse(&[&spec.flags[..], &terms.flags].concat()).at("spec.flags")?;
         let is_maint = flags.contains(&Flag::Maint);
-        let given_access = spec.access.as_ref().filter(|access| **access != Default::default());
-        let access = if let Some(grant) = &grant {
-            Access::within(&grant.namespace, given_access)?
-        } else if let Some(given_access) = given_access {
-            Access::parse(given_access)?
-        } else if is_maint {
-            Access::default()
-        } else {
-            return Err(Invalid::new("spec.access", "admits nobody; give namespaces, users or groups"));
-        };
+        let access = parse_access(spec, grant.as_ref(), &flags)?;
         let mut demand = Demand::parse(spec)?;
         if let Some(grant) = &grant {
             demand.also_within = grant.partitions.clone();
@@ -71,13 +68,18 @@ impl Reservation {
         if purge_after_idle == Some(0) {
             return Err(Invalid::new("spec.purgeAfterIdle", "is 0, which would end it as it starts"));
         }
-        let default_hold_before = if is_maint { Some(DAY) } else { None };
+        let timing = Timing::parse(spec, now)?;
+        let default_hold_before = if terms.holds_by_length {
+            Some(timing.schedule(now).length.max(SHORTEST_HOLD))
+        } else {
+            is_maint.then_some(DAY)
+        };
         Ok(Self {
             name: object.key(),
             uid: object.uid().unwrap_or_default().into(),
             generation: object.metadata.generation.unwrap_or(1),
             created: object.creation_timestamp().map_or(now, |time| time.0.as_second()),
-            timing: Timing::parse(spec, now)?,
+            timing,
             demand: Arc::new(demand),
             access,
             flags,
@@ -125,5 +127,18 @@ impl Reservation {
     /// Whether pods that name it become ordinary pods when it is over.
     pub fn releases_pods(&self) -> bool {
         self.has(Flag::Flex) || self.has(Flag::NoHoldJobsAfter)
+    }
+}
+
+fn parse_access(spec: &GpuReservationSpec, grant: Option<&Grant>, flags: &[Flag]) -> Result<Access, Invalid> {
+    let given = spec.access.as_ref().filter(|access| **access != Default::default());
+    if let Some(grant) = grant {
+        Access::within(&grant.namespace, given)
+    } else if let Some(given) = given {
+        Access::parse(given)
+    } else if flags.contains(&Flag::Maint) {
+        Ok(Access::default())
+    } else {
+        Err(Invalid::new("spec.access", "admits nobody; give namespaces, users or groups"))
     }
 }

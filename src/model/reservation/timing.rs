@@ -87,6 +87,11 @@ impl Timing {
         schedule.windows(start).take_while(|window| window.start <= start).any(|window| window.start == start)
     }
 
+    /// The same times with another start, and the length that they have if they are booked `now`.
+    pub fn starting_at(&self, start: Time, now: Time) -> Self {
+        Self { start: Some(start), duration: Some(self.schedule(now).length), end: None, ..self.clone() }
+    }
+
     /// The schedule that the reservation gets if it is booked at this time.
     pub fn schedule(&self, booked_at: Time) -> Schedule {
         let start = self.start.unwrap_or(booked_at);

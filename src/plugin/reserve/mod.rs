@@ -11,19 +11,16 @@ use kube::ResourceExt;
 use serde_json::json;
 
 use self::store::WriteMode;
-use super::connection::snapshot::{load_namespace, snapshot};
 use super::connection::write::Conflict;
 use super::connection::{Target, list_reservations};
 use super::output::console::print_stderr;
 use super::output::{self, Format, times};
 use super::scontrol::{Kind, Words};
-use crate::api::{GpuReservation, keys};
-use crate::model::cluster::Cluster;
-use crate::model::pod::submitter::Submitter;
-use crate::model::reservation::Reservation;
-use crate::parse::time::{self, Time};
-use crate::reservation::{allowance, booking, unmet};
+use crate::api::GpuReservation;
+use crate::parse::time;
+use crate::reservation::allowance;
 use crate::runtime::clock::now;
+use crate::validation::reservation::judgement::{Judgement, Later, Refusal};
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum DryRun {
@@ -142,41 +139,19 @@ pub async fn when(target: &Target, words: &[String], format: Format) -> anyhow::
     );
     // The name is empty so that no existing reservation's assignment is mistaken for the new object's.
     let mut object = new_object(target, &words, "").await?;
-    object.spec.access = Some(serde_json::from_value(json!({"users": ["anyone"]}))?);
-    let partition = store::parse(&object)?.demand.partition.clone();
-    let client = target.connect().await?;
-    let mut snapshot = snapshot(&client).await?;
-    if let Some(namespace) = object.namespace() {
-        load_namespace(&client, &mut snapshot.cluster, &namespace).await?;
-        let grant =
-            allowance::grant(&snapshot.cluster, &namespace, partition.as_ref(), &Submitter::default())?;
-        object.annotations_mut().insert(keys::GRANT.into(), json!(grant).to_string());
+    if object.namespace().is_none() {
+        object.spec.access = Some(serde_json::from_value(json!({"users": ["anyone"]}))?);
     }
-    let reservation = store::parse(&object)?;
-    let start = earliest_start(&snapshot.cluster, &reservation, snapshot.now)?;
-    let text = || {
-        let shown = if start == snapshot.now { "now".into() } else { times::local(start) };
-        format!("StartTime={shown}\n")
-    };
-    output::document(&json!({"startTime": time::show(start)}), format, text)
-}
-
-fn earliest_start(cluster: &Cluster, reservation: &Reservation, now: Time) -> anyhow::Result<Time> {
-    ensure!(reservation.timing.schedule(now).current(now).is_some(), "its time has passed");
-    for (tres, _) in reservation.demand.tres().iter() {
-        cluster.catalog.check_consumable(tres).map_err(anyhow::Error::msg)?;
-    }
-    if let Some(locality) = &reservation.demand.locality {
-        cluster.level_of(locality).map_err(anyhow::Error::msg)?;
-    }
-    match booking::book(cluster, reservation, None, now) {
-        Ok(assignment) => Ok(assignment.schedule.start.max(now)),
-        Err(unmet) if unmet.could_fit_later() => {
-            let later = unmet::earliest_start(cluster, reservation, now, usize::MAX);
-            later.with_context(|| {
-                format!("no start can be promised, as what is in the way has no end: {}", unmet.message)
-            })
+    store::parse(&object)?;
+    let start = match store::ask_judge(&target.connect().await?, &object).await? {
+        Judgement::Fits(fit) => {
+            print_warnings(fit.evictions().into_iter().collect());
+            fit.start.unwrap_or_default()
         }
-        Err(unmet) => bail!(unmet.message),
-    }
+        Judgement::Refused(Refusal { later: Later::Fits(start), .. }) => start,
+        Judgement::Refused(refusal) => bail!(refusal.cause()),
+    };
+    let now = now();
+    let text = || format!("StartTime={}\n", if start <= now { "now".into() } else { times::local(start) });
+    output::document(&json!({"startTime": time::show(start.max(now))}), format, text)
 }

@@ -12,10 +12,13 @@ use crate::api::booking;
 use crate::api::{GpuBooking, GpuReservation, keys};
 use crate::model::reservation::Reservation;
 use crate::parse::Invalid;
+use crate::plugin::connection::review::ask;
 use crate::plugin::connection::write::send;
 use crate::plugin::scontrol::{Kind, Words, object_name};
+use crate::report::Question;
+use crate::reservation::objection::HAS_PASSED;
 use crate::runtime::clock::now;
-use crate::validation::reservation::{HAS_PASSED, STAYS_PENDING};
+use crate::validation::reservation::judgement::{Judgement, STAYS_PENDING};
 
 /// How long to wait for the operator's verdict. It is longer than a change of leader takes.
 const BOOKING_TIMEOUT: Duration = Duration::from_secs(90);
@@ -88,6 +91,11 @@ pub fn free_name(object: &GpuReservation, is_taken: impl Fn(&str) -> bool) -> Op
         |name: &str| object.namespace().is_some_and(|namespace| is_taken(&booking::key(&namespace, name)));
     let mut names = (1..).map(|number| format!("{stem}-{number}"));
     names.find(|name| !is_taken(name) && !is_taken_by_booking(name))
+}
+
+/// What would come of storing the object. Asking needs only our view role.
+pub async fn ask_judge(client: &Client, object: &GpuReservation) -> anyhow::Result<Judgement> {
+    ask(client, Question::Booking(Box::new(object.clone()))).await
 }
 
 /// Has the operator judge the object in a dry run, and returns its warnings. It is an error if the object

@@ -18,7 +18,7 @@ use crate::plugin::output::console::describe;
 use crate::plugin::output::times::in_zone;
 use crate::plugin::reserve::store::{self, WriteMode};
 use crate::plugin::scontrol::Words;
-use crate::reservation::unmet::COULD_START;
+const COULD_START: &str = "; it could start at ";
 use crate::runtime::clock::now;
 
 /// What was typed, by the names of the form's controls.

@@ -25,16 +25,16 @@ pub(super) struct AppliedLimit<'a> {
     policy: &'a Policy,
     limits: &'a Limits,
     pub tres: &'a Tres,
-    ceiling: Ceiling<'a>,
+    ceiling: Ceiling,
 }
 
-enum Ceiling<'a> {
+enum Ceiling {
     /// The whole limit, which the pod must be within even in an empty pool with an unused budget.
     Alone { kind: Kind, limit: i128 },
     /// What other pods leave of a limit of `grpTres`.
     AtOnce { limit: i128, left: Left<i128> },
     /// What other pods leave of a budget, for a run that begins at `start`.
-    Budget { left: Box<Left<Budget<'a>>>, horizon: Horizon, start: Time },
+    Budget { left: Box<Left<Budget>>, horizon: Horizon, start: Time },
 }
 
 /// The figures of an [`Exceeded::Amount`].

@@ -158,10 +158,10 @@ impl<'a, 'p> Pool<'a, 'p> {
     }
 
     /// What the pod may take of the `index`th budget.
-    pub fn budget(&self, index: usize) -> Left<Budget<'a>> {
+    pub fn budget(&self, index: usize) -> Left<Budget> {
         let entry @ (tres, _) = &self.limits.budgets[index];
         let mut unused =
-            Budget::new(self.cluster, self.limits, self.usage, self.pod.account(), entry, self.now);
+            Budget::new(self.cluster, self.limits, self.usage, &self.pod.account(), entry, self.now);
         // What the pod itself was promised is not in its own way.
         unused.take(self.now, -self.own.promised.get(self.cluster, tres));
         unused.take(self.usage.horizon.reset, -self.own.promised_next.get(self.cluster, tres));

@@ -89,7 +89,7 @@ pub fn budget_uses_of<'a>(
     let pool_usage = policy_usage.by_pool.get(&limits.per.pool(&account));
     limits.budgets.iter().map(move |entry @ (tres, _)| {
         let now = policy_usage.horizon.now;
-        let present = Budget::new(cluster, limits, policy_usage, account.clone(), entry, now).present();
+        let present = Budget::new(cluster, limits, policy_usage, &account, entry, now).present();
 
         BudgetUse {
             account: account.clone(),

@@ -17,3 +17,4 @@ pub use self::all_policies::{LimitedPolicy, Usage};
 pub use self::held::Held;
 pub use self::policy_usage::{AssumedUse, PolicyUsage};
 pub use self::pool_usage::{Horizon, PoolUsage};
+pub use self::top_ups::TopUpsLeft;

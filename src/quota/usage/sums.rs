@@ -106,12 +106,12 @@ impl PolicyUsage {
     /// `None` if the GpuBooking has no time left to run in this period or the next.
     fn promise_for(&self, cluster: &Cluster, limits: &Limits, booking: AssignedBooking) -> Option<Promise> {
         let Horizon { now, reset, next_reset } = self.horizon;
-        let by_period = booking.seconds_ahead(&self.periods, now, next_reset);
+        let by_period = booking.time_ahead(&self.periods, now, next_reset);
         if by_period.is_empty() {
             return None;
         }
         let seconds_before =
-            |end: Time| -> i128 { by_period.range(..end).map(|(_, &seconds)| i128::from(seconds)).sum() };
+            |end: Time| -> i128 { by_period.range(..end).map(|(_, ahead)| i128::from(ahead.seconds)).sum() };
         let this_period = seconds_before(reset);
         let next_period = seconds_before(NEVER) - this_period;
         Some(Promise {

@@ -69,8 +69,11 @@ impl PolicyUsage {
         let mut best = BTreeMap::<&Name, Candidate>::new();
         for row in self.shards.values().flat_map(|shard| shard.period.by_user.iter()) {
             let account = Account::new(row.namespace, row.user);
-            let top_ups_left =
-                limits.budgets.iter().map(|(tres, _)| self.top_ups_left(limits, tres, &account, now)).sum();
+            let top_ups_left = limits
+                .budgets
+                .iter()
+                .map(|(tres, _)| self.top_ups_left(limits, tres, &account).at(now))
+                .sum();
             if best.get(row.user).is_none_or(|so_far| so_far.top_ups_left < top_ups_left) {
                 best.insert(row.user, Candidate { account, top_ups_left });
             }
@@ -78,16 +81,25 @@ impl PolicyUsage {
         best.into_iter().map(|(user, candidate)| (user, candidate.account)).collect()
     }
 
-    /// The sum of the top-ups that the account may use at the time `at`, less what its pool drew on them in earlier
-    /// periods.
-    pub fn top_ups_left(&self, limits: &Limits, tres: &Tres, account: &Account, at: Time) -> i128 {
+    /// The top-ups that the account may use, less what its pool drew on them in earlier periods.
+    pub fn top_ups_left(&self, limits: &Limits, tres: &Tres, account: &Account) -> TopUpsLeft {
         let draws = self.draws();
-        let unexpired = limits.top_ups.open_to(account, tres).filter(|top_up| at < top_up.until);
-        let amounts_left = unexpired.map(|top_up| match draws {
-            Some(draws) => draws.remaining(top_up, &limits.per.pool(account)),
-            None => top_up.amount,
+        let left = limits.top_ups.open_to(account, tres).map(|top_up| match draws {
+            Some(draws) => (top_up.until, draws.remaining(top_up, &limits.per.pool(account))),
+            None => (top_up.until, top_up.amount),
         });
-        amounts_left.sum()
+        TopUpsLeft(left.collect())
+    }
+}
+
+/// When each top-up expires, and its TRES-seconds.
+#[derive(Clone)]
+pub struct TopUpsLeft(Vec<(Time, i128)>);
+
+impl TopUpsLeft {
+    /// The sum of those that have not expired by this time.
+    pub fn at(&self, at: Time) -> i128 {
+        self.0.iter().filter(|(until, _)| at < *until).map(|(_, amount)| amount).sum()
     }
 }
 

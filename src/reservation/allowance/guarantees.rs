@@ -7,14 +7,14 @@ use crate::model::pod::Pod;
 use crate::model::reservation::Flag;
 use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::teams::stake::Stake;
-use crate::parse::time::{self, Time};
-use crate::parse::tres;
+use crate::parse::time::Time;
 use crate::quota::booked::AssignedBooking;
 use crate::quota::guarantee::forecast::{Forecast, OCCURRENCES};
+use crate::reservation::objection::Objection;
 use crate::scheduling::evictions::{self, Cause};
 use crate::scheduling::victims::PdbProtected;
 
-pub(super) fn check(cluster: &Cluster, booking: AssignedBooking, now: Time) -> Result<(), String> {
+pub(super) fn check(cluster: &Cluster, booking: AssignedBooking, now: Time) -> Result<(), Objection> {
     let verdict = check_without(cluster, booking, &[], now);
     if verdict.is_ok() || !booking.entry.reservation.has(Flag::Preempt) {
         return verdict;
@@ -28,7 +28,7 @@ fn check_without(
     booking: AssignedBooking,
     victims: &[Arc<Pod>],
     now: Time,
-) -> Result<(), String> {
+) -> Result<(), Objection> {
     for stake in cluster.stakes_of_booking(&booking.grant.namespace, booking.assignment) {
         for window in booking.assignment.schedule.windows(now).take(OCCURRENCES) {
             let start = window.start.max(now);
@@ -66,16 +66,12 @@ fn firm_victims(cluster: &Cluster, booking: AssignedBooking, now: Time) -> Vec<A
     victims
 }
 
-fn refusal(cluster: &Cluster, stake: &Stake, start: Time, left: i64) -> String {
-    let name = cluster.teams.name_for(stake.team(), stake.stock);
-    let needs = tres::show(&name.name, stake.amount);
-    let left = tres::show(&name.name, left.max(0));
-    let source = match cluster.teams.tree.teams[stake.team()].name() {
-        Some(quota) => format!("GpuQuota {quota} and of what nobody owns"),
-        None => "what nobody owns, and its namespace is in no GpuQuota".into(),
-    };
-    format!(
-        "a booking cannot borrow what other teams are guaranteed: it needs {needs} {name} from {}, when other bookings and running pods leave {left} of {source}",
-        time::show(start)
-    )
+fn refusal(cluster: &Cluster, stake: &Stake, at: Time, left: i64) -> Objection {
+    Objection::Borrows {
+        quota: cluster.teams.tree.teams[stake.team()].name().cloned(),
+        tres: cluster.teams.name_for(stake.team(), stake.stock).clone(),
+        needs: stake.amount,
+        left: left.max(0),
+        at,
+    }
 }

@@ -8,6 +8,7 @@ use crate::model::pod::{OptIns, Pod};
 use crate::model::policy::Policy;
 use crate::model::policy::bookings::Allowance;
 use crate::model::policy::limits::Limits;
+use crate::model::reservation::Flag;
 use crate::model::reservation::grant::{Grant, OTHER_GRES, Terms};
 use crate::model::resource_list::CPU;
 use crate::parse::tres::{self, BILLING, PODS, Tres};
@@ -90,9 +91,13 @@ fn not_a_partition(cluster: &Cluster, pod: &Pod, name: &str) -> Invalid {
 fn merged_terms(cluster: &Cluster, namespace: &str) -> Terms {
     let by_rank = || allowances(cluster, namespace).map(|(_, allowance)| &allowance.terms);
     let flags = by_rank().map(|terms| &terms.flags).find(|flags| !flags.is_empty());
+    let flags = flags.cloned().unwrap_or_default();
+    let hold_before = by_rank().find_map(|terms| terms.hold_before);
+    let preempts = flags.iter().any(|flag| Flag::parse(flag) == Ok(Flag::Preempt));
     Terms {
-        flags: flags.cloned().unwrap_or_default(),
-        hold_before: by_rank().find_map(|terms| terms.hold_before),
+        flags,
+        hold_before,
+        holds_by_length: hold_before.is_none() && !preempts,
         max_start_delay: by_rank().find_map(|terms| terms.max_start_delay),
         purge_after_idle: by_rank().find_map(|terms| terms.purge_after_idle),
     }

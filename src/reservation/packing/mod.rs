@@ -22,6 +22,7 @@ use self::allocation::Allocator;
 use self::part::{Part, Unit};
 use self::placer::{Batch, Placer};
 use self::shares::{Room, Share};
+use super::objection::Shortage;
 use super::search::Search;
 use super::survey::Candidate;
 use crate::api::reservation::MAX_NODES;
@@ -30,14 +31,7 @@ use crate::model::gpu::gpu_count;
 use crate::model::reservation::assignment::NodeAllocation;
 use crate::model::resource_list::ResourceList;
 use crate::parse::tres::Tres;
-
-/// Why packing failed: how many units were wanted, and how many could be placed.
-pub struct Shortage {
-    /// What is counted; nodes if `None`.
-    pub tres: Option<Tres>,
-    pub wanted: i64,
-    pub found: i64,
-}
+use crate::scheduling::floating::cost::Cost;
 
 /// Chooses nodes for the search's demand, and an allocation on each. The allocations are subtracted from
 /// `candidates`.
@@ -171,13 +165,27 @@ impl Packer<'_> {
             let from_idle = self.allocator(candidate, &candidate.idle, variety);
             from_idle.most_units(from_idle.upper_bound())
         };
+        let closed = self.closed_by(&from_free, most);
         // If the node could take more than is wanted, record its true size, so that the tightest fit can be
         // chosen.
         if most == self.part.units {
             most = most.max(upper_bound);
         }
         let previous = candidate.preferred.map_or(0, |allocation| self.units_in(allocation));
-        Some(Room { index, most, idle, previous, used_by_owners: candidate.used_by_owners })
+        Some(Room { index, most, idle, previous, used_by_owners: candidate.used_by_owners, closed })
+    }
+
+    /// What so many units would keep from long pods until the start.
+    fn closed_by(&self, allocator: &Allocator, units: i64) -> i128 {
+        let Search { cluster, now, .. } = *self.search;
+        let Some(window) = self.search.schedule.windows(now).next().filter(|window| window.start > now)
+        else {
+            return 0;
+        };
+        let cost = |allocation: NodeAllocation| {
+            Cost::of(cluster, allocator.candidate.node_info, &allocation.amounts, window, now)
+        };
+        allocator.allocate(0, units).map_or(0, |allocation| cost(allocation).closed)
     }
 
     /// How many of this part's units an allocation has.

@@ -14,6 +14,8 @@ pub(super) struct Room {
     pub previous: i64,
     /// How many GPUs the reservation's owners use here.
     pub used_by_owners: i64,
+    /// The GPU-seconds before the start that it would newly keep from long pods, if it took all that it can.
+    pub closed: i128,
 }
 
 /// The units that go to one node.
@@ -42,7 +44,13 @@ pub(super) fn total_room(rooms: &[Room]) -> i64 {
 /// allocation or pods. The error is how many units there is room for.
 pub(super) fn on_fewest_nodes(mut rooms: Vec<Room>, units: i64) -> Result<Vec<Share>, i64> {
     rooms.sort_by_key(|room| {
-        (Reverse(room.used_by_owners), Reverse(room.previous), Reverse(room.most), Reverse(room.idle))
+        (
+            Reverse(room.used_by_owners),
+            Reverse(room.previous),
+            Reverse(room.most),
+            Reverse(room.idle),
+            room.closed,
+        )
     });
     let in_use = rooms.iter().take_while(|room| room.used_by_owners > 0 || room.previous > 0).count();
     let (rooms_in_use, mut new_rooms) = rooms.split_at(in_use);
@@ -81,7 +89,7 @@ fn raise_to_goal(shares: &mut [Share], available: i64, goal: impl Fn(&Room) -> i
 /// `rooms` has the largest first.
 fn best_single_room(rooms: &[Room], units: i64) -> Option<Room> {
     let large_enough = rooms.iter().take_while(|room| room.most >= units);
-    large_enough.min_by_key(|room| ((units - room.idle).max(0), room.most)).copied()
+    large_enough.min_by_key(|room| ((units - room.idle).max(0), room.closed, room.most)).copied()
 }
 
 /// The most units that any node gets, if they are spread evenly.
@@ -99,6 +107,7 @@ pub(super) fn spread_evenly(mut rooms: Vec<Room>, units: i64, nodes: usize) -> R
             Reverse(room.used_by_owners),
             Reverse(room.previous),
             Reverse(room.idle.min(even_share)),
+            room.closed,
             room.most,
         )
     });

@@ -2,7 +2,7 @@
 
 use super::free::free_throughout;
 use crate::model::cluster::timed_pod::TimedPod;
-use crate::model::node_info::{Hold, NodeInfo};
+use crate::model::node_info::NodeInfo;
 use crate::model::reservation::Flag;
 use crate::model::reservation::calendar::Calendar;
 use crate::model::resource_list::ResourceList;
@@ -43,8 +43,8 @@ fn are_owners_in_the_way(search: &Search, node_info: &NodeInfo, calendar: &mut C
     // An owner that outlasts its occurrence is due to be evicted then. A longer schedule would let it run on.
     let would_stay = |timed: &&TimedPod| timed.pod.gone_by(search.now) > timed.due && timed.due > search.now;
     let staying: ResourceList = owners.iter().filter(would_stay).map(|timed| &timed.pod.amounts).sum();
-    let is_other = |hold: &&Hold| hold.reservation.name != *name && !hold.reservation.has(Flag::Maint);
-    let holds: Vec<_> = node_info.holds().iter().filter(is_other).collect();
+    let holds: Vec<_> =
+        search.holds_of_others(node_info).filter(|hold| !hold.reservation.has(Flag::Maint)).collect();
     if staying.is_empty() || holds.is_empty() {
         return false;
     }

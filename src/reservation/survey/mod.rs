@@ -2,11 +2,13 @@
 
 mod conflicts;
 mod free;
+mod gpus;
 mod level;
 mod nodes;
 
 pub use self::conflicts::{owners_in_the_way, preferred_allocations_fit};
 use self::free::{free_throughout, with_missing_gpus};
+pub use self::gpus::may_have_enough_gpus;
 pub use self::level::PreemptionLevel;
 use self::nodes::allocation_on;
 pub use self::nodes::suitable_nodes;
@@ -28,7 +30,7 @@ pub struct Candidate<'a> {
     pub usable: ResourceList,
     /// What is free throughout the schedule, ignoring the pods that the preemption level allows.
     pub free: ResourceList,
-    /// What is free without disturbing any pod. Under `Preempt`, what preemptible pods use counts as idle
+    /// What is free without disturbing any pod or moving any hold. Under `Preempt`, what preemptible pods use counts as idle
     /// too.
     pub idle: ResourceList,
     /// The search's preferred allocation on this node.
@@ -63,9 +65,10 @@ pub fn survey<'a>(
     level: PreemptionLevel,
     calendar: &mut Calendar,
 ) -> Candidate<'a> {
-    let occupants = Occupants::of(search, node_info);
+    let mut occupants = Occupants::of(search, node_info);
     let mut idle = occupants.free_at(search, level.for_idle(), calendar);
-    let mut free = if occupants.any_ignored_at(search, level) {
+    let has_displaced_any = occupants.displace(search);
+    let mut free = if has_displaced_any || occupants.any_ignored_at(search, level) {
         occupants.free_at(search, level, calendar)
     } else {
         idle.clone()
@@ -95,6 +98,7 @@ pub fn evictable<'a>(
     calendar: &mut Calendar,
 ) -> Option<Evictable<'a>> {
     let mut occupants = Occupants::of(search, candidate.node_info);
+    occupants.displace(search);
     let is_ignored = |timed: &TimedPod| level.ignores(search.cluster, timed, search.now);
     // A pod that is terminating has no more work to lose.
     occupants.pods.retain(|timed| timed.pod.deletion_timestamp.is_none() || !is_ignored(timed));
@@ -132,9 +136,16 @@ impl<'a> Occupants<'a> {
         Self {
             node_info,
             pods: outsiders.into_iter().map(|timed| timed.as_of(start)).collect(),
-            holds: node_info.holds().iter().filter(|hold| hold.reservation.name != *name).collect(),
+            holds: search.holds_of_others(node_info).collect(),
             used_by_owners: gpus_of_owners.fold(0, i64::saturating_add),
         }
+    }
+
+    /// Takes out the holds that the search would have moved, and says whether there were any.
+    fn displace(&mut self, search: &Search) -> bool {
+        let before = self.holds.len();
+        self.holds.retain(|hold| !(search.displaces)(self.node_info, hold));
+        self.holds.len() < before
     }
 
     /// Whether the level ignores any of the occupants. If not, it frees nothing more than is idle.

@@ -22,6 +22,8 @@ pub struct Check<'a> {
     node_info: &'a NodeInfo,
     own: TimedPod<'a>,
     others: Vec<TimedPod<'a>>,
+    /// Whether the pod may take room that a later hold will need, where that hold lets it in.
+    may_be_let_in: bool,
     now: Time,
 }
 
@@ -31,7 +33,7 @@ impl<'a> Check<'a> {
             .timed_pods(node_info, now)
             .filter(|timed| !node_info.may_have(own.pod) || timed.pod.uid != own.pod.uid)
             .collect();
-        let mut check = Self { cluster, node_info, own, others, now };
+        let mut check = Self { cluster, node_info, own, others, may_be_let_in: true, now };
         // An owner that starts this close to its reservation's end could not be evicted early enough for the
         // next reservation. So count the owners as staying for their grace periods after the end.
         if own.due != NEVER && !check.can_leave_by(own.due) {
@@ -40,6 +42,12 @@ impl<'a> Check<'a> {
             }
         }
         check
+    }
+
+    /// Whether a pod that has passed the check would be evicted for a later hold, or would keep it waiting.
+    pub fn finds_it_in_the_way(mut self) -> bool {
+        self.may_be_let_in = false;
+        self.run(&self.own.pod.amounts).is_err()
     }
 
     /// Checks only the resources in `amounts`. For a resize, those are the ones that grow.
@@ -105,7 +113,7 @@ impl<'a> Check<'a> {
     /// moment.
     fn at_moment(&self, moment: &Moment, amounts: &ResourceList) -> Result<(), Refusal> {
         let at = moment.at.max(self.now);
-        if self.own.as_of(at).is_borrower() && self.can_leave_by(at) {
+        if self.may_be_let_in && self.own.as_of(at).is_borrower() && self.can_leave_by(at) {
             return Ok(());
         }
         let in_maintenance = self.own.owner_of.is_some_and(|entry| entry.reservation.has(Flag::Maint));
@@ -186,6 +194,9 @@ impl<'a> Check<'a> {
     /// the pod has no end and the start is more than `holdBefore` away, or if the hold has `Preempt` and
     /// could evict the pod in time. Maintenance lets no such pod in, as it has `Preempt` only to clear the nodes.
     fn is_let_in_before(&self, hold: &Hold, start: Time) -> bool {
+        if !self.may_be_let_in {
+            return false;
+        }
         let reservation = &hold.reservation;
         let early_enough =
             reservation.hold_before.is_some_and(|before| self.now.saturating_add(before) < start);

@@ -249,6 +249,22 @@ impl<'a> PreFilterState<'a> {
         }
     }
 
+    /// Whether the pod, placed so, would be evicted for a later hold or keep it waiting.
+    pub fn is_in_the_way(&self, placement: &Placement, node_info: &NodeInfo) -> bool {
+        let pod = &placement.pod;
+        let may_be_let_in = pod.traits.preemptible
+            || node_info.holds().iter().any(|hold| hold.reservation.may_start_occupied());
+        if !may_be_let_in
+            || placement.inside.is_some()
+            || node_info.holds().is_empty()
+            || holds::cannot_matter(node_info, pod)
+        {
+            return false;
+        }
+        Check::new(self.cluster, node_info, TimedPod::new(pod, PodState::Assumed, None, self.now), self.now)
+            .finds_it_in_the_way()
+    }
+
     /// Whether the scheduler could place the pod here now, as far as we can tell.
     pub fn could_start_on(&self, node_info: &NodeInfo) -> bool {
         self.lacks(node_info).is_none()

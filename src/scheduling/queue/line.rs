@@ -83,6 +83,8 @@ pub struct Obstacles {
     pub needs_polling: bool,
     /// Room that is kept for a workload ahead.
     pub kept_room: bool,
+    /// A node has room now, but a reservation holds it for later.
+    pub later_hold: bool,
 }
 
 impl Obstacles {
@@ -108,6 +110,7 @@ impl BitOrAssign for Obstacles {
         self.guarantee |= more.guarantee;
         self.needs_polling |= more.needs_polling;
         self.kept_room |= more.kept_room;
+        self.later_hold |= more.later_hold;
     }
 }
 

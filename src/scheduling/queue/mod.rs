@@ -20,7 +20,8 @@
 //! Most files here add methods to [`Dispatcher`]. In the order of a pod's life:
 //!
 //! - [`lining_up`] and [`gangs`] put the pod in its line.
-//! - [`starting`] tries to give it a turn, and [`preempting`] looks for victims if there is no room.
+//! - [`starting`] tries to give it a turn, if need be by moving reservations. [`preempting`] looks for victims if
+//!   there is no room.
 //! - [`planning`] otherwise gives it a plan, if it is in [`reach`]. [`reordering`] follows changes of the order.
 //! - [`turns`] follows the turn until the pod is approved.
 //! - [`asking`] has the scheduler try the pod, and [`answers`] takes in the result.
@@ -53,6 +54,7 @@ use std::time::Duration;
 use self::line::{Line, LineKey};
 use self::records::agenda::Agenda;
 use self::records::backoff::Backoffs;
+use self::records::floating::FloatingHolds;
 use self::records::lag::Lag;
 use self::records::visible::VisiblePods;
 use self::records::{Bottleneck, GangInQueue, LastNotice, Preemption, Turn};
@@ -175,6 +177,7 @@ pub struct SchedulingQueue {
     /// The plans that count on evictions which are not due yet, each with the time at which its victims are chosen.
     put_off_preemptions: BTreeMap<Name, Time>,
     gangs: HashMap<Name, GangInQueue>,
+    floating: FloatingHolds,
     backoffs: Backoffs,
     scheduler_lag: Lag,
     visible: VisiblePods,
@@ -225,7 +228,7 @@ impl SchedulingQueue {
 
     /// Whether a pass has stopped early, to let others have the lock.
     pub fn is_unfinished(&self) -> bool {
-        !self.agenda.tasks.is_empty()
+        !self.agenda.tasks.is_empty() || !self.floating.to_check.is_empty()
     }
 
     fn pod(&self, uid: &str) -> Option<&Arc<Pod>> {

@@ -30,6 +30,11 @@ impl Dispatcher<'_> {
         self.queue.agenda.searches = 0;
         self.take_in_changes();
         for _ in 0..MAX_TASKS {
+            self.move_short_holds();
+            self.take_in_changes();
+            if !self.queue.floating.to_check.is_empty() {
+                break;
+            }
             let Some((position, task)) = self.queue.agenda.tasks.pop_first() else { break };
             match task {
                 Task::Start(key) => self.try_line(key, position),
@@ -57,6 +62,7 @@ impl Dispatcher<'_> {
         }
         self.end_overdue_visibility();
         self.queue.agenda = Default::default();
+        self.queue.floating = Default::default();
         self.cluster.changed = Default::default();
         self.cluster.changed.everything = true;
     }
@@ -65,6 +71,7 @@ impl Dispatcher<'_> {
     fn begin_second(&mut self) {
         self.end_overdue_turns();
         self.end_backoffs();
+        self.end_rests();
         self.reread_statuses();
         self.end_overdue_preemptions();
         self.end_overdue_visibility();
@@ -103,6 +110,7 @@ impl Dispatcher<'_> {
             .chain(queue.put_off_preemptions.values().copied())
             .chain(queue.agenda.to_reread.keys().next().copied())
             .chain(queue.lines.values().filter_map(Line::widens_at))
+            .chain(queue.floating.to_check_later.first().map(|(at, _)| *at))
             .chain(self.next_review())
             .chain(queue.visible.next_event())
             .min()?;

@@ -8,10 +8,13 @@ use super::records::Turn;
 use super::records::agenda::Task;
 use super::records::backoff::BackoffScope;
 use super::suitable::Source;
+use super::workload::Workload;
 use super::{Dispatcher, QueuedPod, SchedulingQueue};
 use crate::model::cluster::Cluster;
 use crate::model::cluster::plans::{Plan, Start};
 use crate::model::cluster::position::Class;
+use crate::model::node_info::NodeInfo;
+use crate::model::now::Monotonic;
 use crate::model::pod::Pod;
 use crate::parse::Name;
 use crate::quota::{standings, waiting};
@@ -34,6 +37,9 @@ pub const VOLUMES_TIMEOUT: Duration = Duration::from_secs(120);
 /// even the renewal of our Leases would wait.
 const MAX_HELD: usize = 64;
 
+/// After this many failed turns, a pod probably lacks something that we cannot see. Nothing is evicted or moved for it.
+const MAX_FAILED_TURNS: u8 = 2;
+
 /// Whether a gang's binding may go on.
 pub enum Barrier {
     Open,
@@ -45,7 +51,40 @@ pub enum Barrier {
 
 impl Dispatcher<'_> {
     /// Keeps the room of a plan that starts now, and tells its pods to go.
-    pub(super) fn give_turn(&mut self, mut plan: Plan) {
+    pub(super) fn give_turn(&mut self, plan: Plan) {
+        let until = self.send_off(&plan);
+        self.keep_for_turn(plan, Turn { until, ..Turn::default() });
+    }
+
+    /// Keeps the room of a plan that starts as soon as some reservations' moves are stored.
+    pub(super) fn give_turn_after_moves(&mut self, plan: Plan) {
+        let until = Some(self.now.monotonic + RETRY_TIMEOUT);
+        self.queue.floating.awaiting_turns.insert(plan.key.clone());
+        self.keep_for_turn(plan, Turn { until, ..Turn::default() });
+    }
+
+    /// Tells the pods to go whose room the reservations have left for good.
+    pub(super) fn resume_turns_after_moves(&mut self) {
+        for key in std::mem::take(&mut self.queue.floating.awaiting_turns) {
+            let Some(plan) = self.cluster.plans.get(&key).filter(|plan| plan.is_turn()) else { continue };
+            if plan.nodes().filter_map(|node| self.cluster.node_info(node)).any(NodeInfo::has_vacated_hold) {
+                self.queue.floating.awaiting_turns.insert(key);
+                continue;
+            }
+            let until = self.send_off(&plan.clone());
+            if let Some(turn) = self.queue.turns.get_mut(&key) {
+                turn.until = until;
+            }
+        }
+    }
+
+    pub(super) fn has_failed_often(&self, workload: &Workload) -> bool {
+        let mut pods = workload.members.iter().map(|member| self.queue.get(&member.pod.uid));
+        pods.any(|waiting| waiting.is_none_or(|waiting| waiting.failed_turns >= MAX_FAILED_TURNS))
+    }
+
+    /// Wakes the plan's pods, and returns when their turn lapses.
+    fn send_off(&mut self, plan: &Plan) -> Option<Monotonic> {
         let mut timeout = Some(FIRST_TRY_TIMEOUT);
         for pod in plan.pods() {
             let Some(waiting) = self.queue.waiting.get(&pod.uid) else { continue };
@@ -61,7 +100,10 @@ impl Dispatcher<'_> {
                 self.queue.wake(&pod.uid);
             }
         }
-        let mut turn = Turn { until: timeout.map(|timeout| self.now.monotonic + timeout), ..Turn::default() };
+        timeout.map(|timeout| self.now.monotonic + timeout)
+    }
+
+    fn keep_for_turn(&mut self, mut plan: Plan, mut turn: Turn) {
         let size = plan.pods().len();
         if size > 1 {
             if self.held_at_barriers() + size <= MAX_HELD {
@@ -239,6 +281,7 @@ impl Dispatcher<'_> {
     /// Gives back the room of a turn, and lines its pods up again.
     pub(super) fn end_turn(&mut self, key: &Name) {
         self.queue.turns.remove(key);
+        self.queue.floating.awaiting_turns.remove(key);
         let pods = self.cluster.plans.get(key).into_iter().flat_map(Plan::pods);
         let uids: Vec<_> = pods.map(|pod| pod.uid.clone()).collect();
         self.drop_plan(key);
@@ -279,7 +322,7 @@ impl Dispatcher<'_> {
             let uid = pod.uid.clone();
             if until.is_some_and(|until| until > now) {
                 self.wake_again_after_refusal(&key);
-            } else if self.has_lost_its_room(&uid) {
+            } else if self.has_lost_its_room(&uid) || self.queue.floating.awaiting_turns.contains(&key) {
                 self.end_turn(&key);
             } else if until.is_some_and(|until| until + lag <= now) {
                 self.lapse(&uid);
@@ -337,6 +380,13 @@ impl Dispatcher<'_> {
 }
 
 impl SchedulingQueue {
+    /// If the pod's gang has a turn whose room is still being vacated, how many members it is starting.
+    pub fn gang_size_before_moves(&self, cluster: &Cluster, uid: &str) -> Option<usize> {
+        let plan = cluster.plans.turn_of(uid)?;
+        let size = plan.pods().len();
+        (size > 1 && self.floating.awaiting_turns.contains(&plan.key)).then_some(size)
+    }
+
     /// If a closed barrier holds the pod, how many members its gang is starting.
     pub fn gang_size_at_barrier(&self, cluster: &Cluster, uid: &str) -> Option<usize> {
         let plan = cluster.plans.turn_of(uid)?;

@@ -1,5 +1,6 @@
 //! Shows that each rule can fail: a small history that breaks it, and the same history mended.
 
+mod moves;
 mod promises;
 mod racks;
 mod teams;

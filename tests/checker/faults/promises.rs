@@ -26,7 +26,7 @@ pub fn told(pod: &str, text: &str) -> Object {
     named("Told", pod, json!({"message": text}))
 }
 
-fn second_node() -> Object {
+pub fn second_node() -> Object {
     node().with(json!({"metadata": {"name": "m"}}))
 }
 
@@ -252,9 +252,16 @@ fn of_answers() -> Vec<Case> {
 #[test]
 fn each_promise_can_be_broken() {
     let cases = Vec::from_iter(
-        [of_room(), of_gangs(), of_answers(), super::teams::cases(), super::racks::cases()]
-            .into_iter()
-            .flatten(),
+        [
+            of_room(),
+            of_gangs(),
+            of_answers(),
+            super::teams::cases(),
+            super::racks::cases(),
+            super::moves::cases(),
+        ]
+        .into_iter()
+        .flatten(),
     );
     for rule in PROMISES {
         assert!(cases.iter().any(|case| case.rule == rule), "no case breaks {rule}");

@@ -7,6 +7,7 @@
 mod answers;
 mod gangs;
 mod idle;
+pub mod moves;
 mod nodes;
 mod plans;
 mod pools;
@@ -238,6 +239,7 @@ impl<'a> Promises<'a> {
         }
         let snapshot = Snapshot::of(view, &self.memory);
         let mut suspicions = idle::suspect(&snapshot, report);
+        suspicions.extend(moves::suspect(&snapshot, report));
         suspicions.extend(plans::suspect(&snapshot, report));
         suspicions.extend(gangs::suspect(&snapshot, report));
         suspicions.extend(teams::suspect(&snapshot, report));

@@ -25,9 +25,9 @@ pub struct Host<'a> {
 
 /// A booking's share of the node.
 pub struct Hold<'a> {
-    name: &'a str,
-    booking: &'a Booking,
-    load: Load,
+    pub name: &'a str,
+    pub booking: &'a Booking,
+    pub load: Load,
 }
 
 impl<'a> Host<'a> {
@@ -177,6 +177,12 @@ impl<'a> Snapshot<'_, 'a> {
             };
             fits_with([&host.pods[..], &beside].concat()) && here.clone().all(leaves_room)
         })
+    }
+
+    /// Whether the pod could start on this node now, if no booking and no plan were there.
+    pub fn fits_without_holds(&self, host: &Host<'a>, pod: &Pod) -> bool {
+        let unheld = Host { holds: Vec::new(), pods: Vec::new(), lost: Vec::new(), ..*host };
+        host.suits(self.view, pod) && unheld.has_room(pod, &host.pods, f64::INFINITY)
     }
 
     /// Whether it has room once every time limit has run out, those of these plans too.

@@ -2,24 +2,22 @@
 
 use std::sync::Arc;
 
-use gres_operator::api::booking::key;
 use gres_operator::api::{GpuBooking, GpuReservation, keys};
 use gres_operator::model::pod::submitter::Submitter;
 use gres_operator::model::reservation::Reservation;
-use gres_operator::model::reservation::assignment::ReservationInfo;
 use gres_operator::parse::time::{self, DAY, HOUR, MINUTE, Seconds};
 use gres_operator::parse::tres::Tres;
 use gres_operator::reservation::allowance;
 use gres_operator::sandbox::build;
-use gres_operator::validation::booking::into_assignment;
-use gres_operator::validation::reservation::validate_reservation;
+use gres_operator::validation::reservation::judgement::Judgement;
+use gres_operator::validation::reservation::{Approved, Verdict};
 use kube::ResourceExt;
 use serde_json::{Value, from_value, json};
 
 use crate::lab::Lab;
 use crate::world::{START, World, at, outsider, owner, refused};
 
-fn allowing(bookings: Value, limits: Value) -> World {
+pub fn allowing(bookings: Value, limits: Value) -> World {
     let mut world = World::with_gpus(&[8, 8]);
     world.policy("b", json!({"pods": {"namespaceSelector": {}, "bookings": bookings, "limits": limits}}));
     world.wait(0);
@@ -36,7 +34,23 @@ pub fn series(count: i64, start: Seconds, length: Seconds, more: Value) -> Value
 
 /// Makes or edits `NAMESPACE/NAME` as the webhooks would, and returns what it costs.
 pub fn book(world: &mut World, user: &str, name: &str, spec: Value) -> Result<String, String> {
-    world.cache.count_teams();
+    let (Verdict { judgement, approved }, stored) = judge(world, user, name, spec)?;
+    judgement.for_booking().map_err(|invalid| invalid.to_string())?;
+    let Judgement::Fits(fit) = judgement else { unreachable!() };
+    let Approved { reservation, booked } = approved.unwrap();
+    world.assign(reservation, booked);
+    world.bookings.insert(name.into(), stored);
+    world.wait(0);
+    Ok(Vec::from_iter(fit.costs.iter().map(ToString::to_string)).join("; "))
+}
+
+/// What the judge says of it, and the booking as it would be stored.
+pub fn judge(
+    world: &mut World,
+    user: &str,
+    name: &str,
+    spec: Value,
+) -> Result<(Verdict, GpuBooking), String> {
     let ((namespace, own), cluster) = (name.split_once('/').unwrap(), world.cache.cluster());
     let old = cluster.reservation(name);
     let creator = Submitter { username: user.into(), ..Submitter::default() };
@@ -56,25 +70,10 @@ pub fn book(world: &mut World, user: &str, name: &str, spec: Value) -> Result<St
     stored.annotations_mut().insert(keys::GRANT.into(), grant);
     let object = GpuReservation::from(&stored);
     let reservation = Reservation::parse(&object, world.now).map_err(|invalid| invalid.to_string())?;
-    allowance::check_times(cluster, &reservation, world.now)?;
-    let (assignment, _) = validate_reservation(cluster, &reservation, None, world.now)
-        .and_then(into_assignment)
-        .map_err(|invalid| invalid.to_string())?;
-    let entry = ReservationInfo {
-        reservation: Arc::new(reservation),
-        assignment: old.and_then(|old| old.assignment.clone()),
-    };
-    let costs = allowance::check(cluster, world.cache.usage(), &entry, &assignment, world.now)?;
-    world.cache.set_reservation(
-        &key(namespace, own),
-        Some(ReservationInfo { assignment: Some(Arc::new(assignment)), ..entry }),
-    );
-    world.bookings.insert(name.into(), stored);
-    world.wait(0);
-    Ok(costs.join("; "))
+    Ok((world.cache.case_of(Arc::new(reservation), None).judge(), stored))
 }
 
-fn gpu_minutes(world: &World) -> f64 {
+pub fn gpu_minutes(world: &World) -> f64 {
     let shards = world.cache.usage().by_policy["b"].shards.values();
     let used = shards
         .flat_map(|shard| shard.closed.iter().chain([&shard.period]))

@@ -1,8 +1,8 @@
 use gres_operator::model::reservation::assignment::Assignment;
 use gres_operator::parse::time::{DAY, HOUR, MINUTE};
+use gres_operator::reservation::unmet::Disturbing;
 use gres_operator::reservation::{booking, repair, unmet};
 use gres_operator::sandbox::build::{self, gpu_node};
-use gres_operator::validation::reservation::validate_reservation;
 use serde_json::json;
 
 use crate::world::{START, World, at, layout, outsider, owner, refused};
@@ -104,7 +104,7 @@ fn the_earliest_start_is_the_first_second_at_which_a_booking_succeeds() {
         let first = (0..).find(|&start| booking::book(cluster, &asked(start), None, START).is_ok()).unwrap();
         if first > 0 {
             assert_eq!(
-                unmet::earliest_start(cluster, &asked(0), START, usize::MAX),
+                unmet::earliest_start(cluster, &asked(0), Disturbing::Allowed, START),
                 Some(START + first),
                 "seed {seed}"
             );
@@ -174,11 +174,7 @@ fn edits_keep_the_nodes_where_owners_run() {
 fn apply_refuses_bad_edits_and_warns_of_idle_gpus() {
     let mut world = World::with_gpus(&[4]);
     world.book("r", json!({"startTime": at(0), "tres": {"gpu": 2}})).unwrap();
-    let review = |name, spec| {
-        validate_reservation(world.cache.cluster(), &world.parse(name, spec).unwrap(), None, world.now)
-            .map(|verdict| verdict.into_warnings())
-            .map_err(|invalid| invalid.to_string())
-    };
+    let mut review = |name, spec| world.judge(name, spec);
     refused(
         review("r", json!({"startTime": at(MINUTE), "tres": {"gpu": 2}})),
         "spec.startTime: cannot change",
@@ -197,7 +193,7 @@ fn apply_refuses_bad_edits_and_warns_of_idle_gpus() {
             .contains("no node matches")
     );
     assert!(review("new", json!({"tres": {"gpu": 3}})).unwrap()[0].contains("stay Pending"));
-    let later = |more| {
+    let mut later = |more| {
         let spec = build::Object(json!({"startTime": at(2 * DAY), "tres": {"gpu": 1}})).with(more).0;
         review("new", spec).unwrap().join("")
     };

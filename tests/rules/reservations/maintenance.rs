@@ -4,7 +4,6 @@ use gres_operator::parse::time::{DAY, HOUR};
 use gres_operator::reservation::repair;
 use gres_operator::sandbox::build::gpu_node;
 use gres_operator::status::reservation::{Assessment, assess};
-use gres_operator::validation::reservation::validate_reservation;
 use serde_json::{Value, json};
 
 use crate::world::{World, at, layout, outsider, refused};
@@ -17,11 +16,8 @@ fn class() -> Value {
     json!({"tres": {"gpu": 4}, "startTime": at(DAY), "repeat": "Daily"})
 }
 
-fn warnings(world: &World, name: &str, spec: Value) -> String {
-    validate_reservation(world.cache.cluster(), &world.parse(name, spec).unwrap(), None, world.now)
-        .unwrap()
-        .into_warnings()
-        .join("; ")
+fn warnings(world: &mut World, name: &str, spec: Value) -> String {
+    world.judge(name, spec).unwrap().join("; ")
 }
 
 fn assessment_of(world: &World, name: &str) -> Assessment {
@@ -35,7 +31,7 @@ fn either_order_books_both_and_each_is_told_of_the_other() {
     for [(first, earlier), (second, later)] in [pair.clone(), [pair[1].clone(), pair[0].clone()]] {
         let mut world = World::with_gpus(&[4, 4]);
         world.book(first, earlier).unwrap();
-        let warned = warnings(&world, second, later.clone());
+        let warned = warnings(&mut world, second, later.clone());
         assert!(warned.contains(&format!("{first} from {}", at(60 * DAY))), "{warned}");
         world.book(second, later).unwrap();
         let class = assessment_of(&world, "class");

@@ -6,6 +6,8 @@ mod calendar;
 mod device_loss;
 mod guarantees;
 mod idle;
+mod judge;
 mod maintenance;
 mod schedules;
 mod victims;
+mod waste;

@@ -185,6 +185,8 @@ fn book(
     finish(world, model, |_, pod| pod.inside == Some(name));
     times.start += model.now;
     let mut spec = json!({"startTime": at(times.start * MINUTE), "duration": times.length, "repeat": times.hourly.then_some("Hourly")});
+    // The model's holds stay on their nodes.
+    spec["flags"] = json!(["StaticAlloc"]);
     let each = gpus.min(CAPACITY[0]);
     match nodes {
         Some(count) => {

@@ -2,6 +2,7 @@
 
 mod answers;
 mod changes;
+mod floating;
 mod gangs;
 mod host_ports;
 mod kept_room;

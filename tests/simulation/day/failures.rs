@@ -24,6 +24,10 @@ impl Day {
                 let handover = self.pick(&[Handover::Clean, Handover::Flagged]);
                 self.at(at, Step::ChangeLeader(handover));
             }
+            for _ in 0..self.random.usize(..3) {
+                let at = self.random.i64(0..8 * HOUR);
+                self.at(at, Step::CrashDuringNextMove);
+            }
         }
     }
 }

@@ -128,7 +128,8 @@ impl Day {
             if !self.has(feature) {
                 continue;
             }
-            for _ in 0..self.random.usize(1..=2) {
+            let most = self.pick(&[2, 2, 5]);
+            for _ in 0..self.random.usize(1..=most) {
                 self.draw_reservation(feature);
             }
         }
@@ -137,7 +138,8 @@ impl Day {
     fn draw_reservation(&mut self, feature: Feature) {
         let name = self.name("r");
         let made = self.random.i64(0..8 * HOUR);
-        let start = made + self.random.i64(0..4 * HOUR);
+        let furthest = self.pick(&[4 * HOUR, 10 * HOUR]);
+        let start = made + self.random.i64(0..furthest);
         let minutes = self.random.i64(30..240);
         let gpus = self.pick(&[2, 4, 8]);
         let mut spec =
@@ -151,13 +153,17 @@ impl Day {
             let user = self.pick(&USERS);
             self.at(made, Step::apply(build::booking(namespace, &name, spec).key("gres.dev/user", user)));
         } else {
-            let terms = match self.random.u8(..7) {
+            let terms = match self.random.u8(..10) {
                 0 => json!({"flags": ["Preempt"]}),
                 1 => json!({"flags": ["IgnoreJobs"]}),
                 2 => json!({"flags": ["Magnetic"]}),
                 3 => json!({"maxStartDelay": "2m"}),
                 4 => {
                     json!({"flags": ["Maint", "IgnoreJobs"], "tres": null, "nodeCount": null, "topology": null, "nodes": self.any_node()})
+                }
+                5 => json!({"flags": ["StaticAlloc"]}),
+                6 => {
+                    json!({"tres": {"gpu": gpus.min(4)}, "nodeCount": null, "topology": null, "nodes": self.any_node()})
                 }
                 _ => json!({}),
             };

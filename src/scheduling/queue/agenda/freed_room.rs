@@ -64,8 +64,9 @@ impl Dispatcher<'_> {
         has_pool: &dyn Fn(&PoolKey) -> bool,
         behind: Option<Position>,
     ) {
-        let cluster = &*self.cluster;
         let names: Vec<_> = nodes.collect();
+        self.unblock_holds(&names);
+        let cluster = &*self.cluster;
         let nodes = names.iter().filter_map(|node| cluster.node_info(node)).collect();
         let freed = Freed { nodes, has_pool, behind };
 

@@ -6,6 +6,7 @@
 
 mod freed_room;
 mod guarantees;
+mod short_holds;
 
 use std::collections::BTreeSet;
 
@@ -25,9 +26,11 @@ impl Dispatcher<'_> {
     /// Puts on the agenda all that the changes since the last call may have made possible or impossible.
     pub(super) fn take_in_changes(&mut self) {
         let Changed { everything, freed, taken } = std::mem::take(&mut self.cluster.changed);
+        self.resume_turns_after_moves();
         if everything {
             return self.review_everything();
         }
+        self.check_holds_on(taken.nodes.iter().chain(&freed.nodes));
         if !taken.is_empty() {
             self.end_crowded_out_turns(taken.nodes.iter());
             self.confirm_plans_in(&taken);
@@ -48,6 +51,7 @@ impl Dispatcher<'_> {
     fn review_everything(&mut self) {
         self.queue.agenda.lowest_priority = lowest_priority_on(self.cluster.node_infos());
         self.queue.agenda.dropped.clear();
+        self.check_all_holds();
         let keys: Vec<_> = self.queue.lines.keys().copied().collect();
         for key in keys {
             self.retry(key);

@@ -32,8 +32,6 @@ use crate::scheduling::preemption::candidates::{Candidates, Gathering};
 use crate::scheduling::preemption::rights::Rights;
 use crate::scheduling::preemption::shortage::Shortage;
 
-/// After this many failed turns, a pod probably lacks something that we cannot see, and nobody is evicted for it.
-const MAX_FAILED_TURNS: u8 = 2;
 /// If no victim has begun to leave for this long, the victims are chosen afresh.
 const EVICTION_TIMEOUT: Seconds = 5;
 
@@ -200,10 +198,7 @@ impl Dispatcher<'_> {
 
     /// `None` if no pod may be evicted for this workload at all.
     fn rights_of(&self, workload: &Workload) -> Option<Rights> {
-        let has_failed_often = |member: &Member| {
-            self.queue.get(&member.pod.uid).is_none_or(|waiting| waiting.failed_turns >= MAX_FAILED_TURNS)
-        };
-        if !self.is_settled || workload.members.iter().any(has_failed_often) {
+        if !self.is_settled || self.has_failed_often(workload) {
             return None;
         }
         let pods = workload.members.iter().map(|member| &member.pod);

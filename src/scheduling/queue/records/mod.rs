@@ -2,6 +2,7 @@
 
 pub(crate) mod agenda;
 pub(crate) mod backoff;
+pub(crate) mod floating;
 pub(crate) mod lag;
 pub(crate) mod visible;
 

@@ -1,10 +1,12 @@
 //! Tries to start the workloads of a line now, by finding each pod a node that has room.
 
+mod making_way;
 pub mod node_search;
 mod shortlist;
 
 use std::sync::Arc;
 
+use self::making_way::TurnAfterMoves;
 use self::node_search::NodeSearch;
 use super::Dispatcher;
 use super::line::{LineKey, Obstacles, Retry};
@@ -37,8 +39,7 @@ impl Dispatcher<'_> {
             return self.continue_retry(key, retry);
         }
         let mut obstacles = Obstacles::default();
-        if let Some(turn) = self.find_allowed_turn(&workload, &retry, &mut obstacles) {
-            self.give_turn(turn);
+        if self.start(&workload, &retry, &mut obstacles) {
             // The turn may have called for a new try of the whole line.
             let newer = self.queue.lines.get_mut(&key).and_then(|line| line.retry.take());
             return self.continue_retry(key, newer.unwrap_or(retry));
@@ -65,6 +66,19 @@ impl Dispatcher<'_> {
         {
             self.plan_line(key);
         }
+    }
+
+    /// Gives the workload its turn, if need be by moving reservations. Says whether it has got one.
+    fn start(&mut self, workload: &Workload, retry: &Retry, obstacles: &mut Obstacles) -> bool {
+        if let Some(turn) = self.find_allowed_turn(workload, retry, obstacles) {
+            self.give_turn(turn);
+            return true;
+        }
+        let found = self.find_turn_after_moves(workload, retry.nodes.as_deref(), obstacles);
+        let Some(TurnAfterMoves { turn, moves }) = found else { return false };
+        self.begin_moves(&moves);
+        self.give_turn_after_moves(turn);
+        true
     }
 
     /// The age of the last pod of the line that is refused together with this lone pod. Those are the next pods for
@@ -103,7 +117,9 @@ impl Dispatcher<'_> {
         let nodes = retry.nodes.as_deref();
         let mut starts_with = |limit| {
             let shorter = refused.with_limit(limit);
-            self.find_turn(&shorter, nodes, obstacles).is_some() || self.could_preempt(&shorter, nodes)
+            self.find_turn(&shorter, nodes, obstacles).is_some()
+                || self.find_turn_after_moves(&shorter, nodes, obstacles).is_some()
+                || self.could_preempt(&shorter, nodes)
         };
         if shortest >= limit || !starts_with(shortest) {
             return self.narrow_retry_to_preemptors(key, refused, retry);

@@ -156,6 +156,7 @@ fn obstacles_on_node(refusal: &Refusal) -> Obstacles {
             Obstacles { kept_room: true, ..Obstacles::default() }
         }
         Refusal::Limit(_) | Refusal::Guarantee(_) => Obstacles::of(refusal),
+        Refusal::Reserved { from: Some(_), .. } => Obstacles { later_hold: true, ..Obstacles::default() },
         _ => Obstacles::default(),
     }
 }

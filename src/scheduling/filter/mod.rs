@@ -1,13 +1,15 @@
 //! Narrows a list of nodes to the best that our rules allow a pod. The queue chooses a node for each turn this
 //! way, and the extender does for a pod that cannot take that node.
 
+mod packing;
+
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use self::packing::Packing;
 use super::fit::PreFilterState;
 use super::fit::placement::Placement;
-use super::packing::Packing;
 use super::refusal::Refusal;
 use super::topology::confinement::Vicinity;
 use crate::model::cluster::Cluster;
@@ -38,6 +40,8 @@ pub(super) struct Rank {
     weight: i64,
     /// The pod has volumes, which could get tied to a node where holds or headroom may yet refuse the pod.
     risks_volumes: bool,
+    /// A reservation that starts later would evict the pod, or wait for it.
+    is_in_the_way: bool,
     /// How many domains the node shares with the pod's gang.
     closeness: Reverse<usize>,
     packing: Packing,
@@ -229,6 +233,7 @@ impl<'a> Search<'a> {
             is_outside: placement.inside.is_none(),
             takes_assumed_room: !node_info.assumed_capacity.is_empty()
                 && !node_info.has_unassumed_room(&placement.pod),
+            is_in_the_way: self.pre_filter.is_in_the_way(placement, node_info),
             ..self.best_possible_rank(node_info)
         }
     }

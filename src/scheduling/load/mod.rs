@@ -2,6 +2,8 @@
 //!
 //! A reservation's pods count within its hold, so the two together take whichever is more.
 
+pub mod least;
+
 use crate::model::cluster::timed_pod::TimedPod;
 use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::pod::tally::Tally;

@@ -1,18 +1,17 @@
 //! The warnings for a reservation that can be booked, but may not do what its author expects.
 
-use std::sync::Arc;
-
 use crate::api::booking::split;
 use crate::model::cluster::Cluster;
 use crate::model::node::Health;
-use crate::model::reservation::assignment::{Assignment, ReservationInfo};
+use crate::model::reservation::assignment::Assignment;
 use crate::model::reservation::demand::Hosts;
 use crate::model::reservation::{Flag, Reservation};
 use crate::parse::time::{DAY, NEVER, Time};
 use crate::parse::{Name, duration, listed};
 use crate::reservation::maintenance;
 
-pub(super) fn reservation_warnings(
+/// The cluster has the reservation already.
+pub(super) fn of(
     cluster: &Cluster,
     reservation: &Reservation,
     assignment: &Assignment,
@@ -59,24 +58,12 @@ fn maintenance_overlap(
     assignment: &Assignment,
     now: Time,
 ) -> Option<String> {
-    let is_maintenance = reservation.has(Flag::Maint);
-    // Without any maintenance, there is no need to copy the cluster.
-    if !is_maintenance && !cluster.reservations().any(|entry| entry.reservation.has(Flag::Maint)) {
-        return None;
-    }
-    let mut trial = cluster.clone();
-    let entry = ReservationInfo {
-        reservation: Arc::new(reservation.clone()),
-        assignment: Some(Arc::new(assignment.clone())),
-    };
-    trial.set_reservation(&reservation.name, Some(entry), now);
-    let clashes = maintenance::clashes(&trial, reservation, assignment, now);
-
+    let clashes = maintenance::clashes(cluster, reservation, assignment, now);
     if clashes.is_empty() {
         return None;
     }
     let list = maintenance::show(&clashes, now);
-    if is_maintenance {
+    if reservation.has(Flag::Maint) {
         Some(format!("it overlaps reservation {list}, whose pods cannot start on its nodes then"))
     } else {
         Some(format!("it overlaps maintenance {list}, and its pods cannot start on those nodes then"))
