@@ -304,12 +304,16 @@ spec:
                 nullable: true
                 type: string
               nodes:
-                description: What is held on each node.
+                description: >-
+                  What is held on each node. The nodes can change until the start, unless the
+                  reservation is pinned.
                 items:
                   description: The part of a booking on one node.
                   properties:
                     gpuType:
-                      description: The node's GPU type when it was booked. A replacement has the same.
+                      description: >-
+                        The node's GPU type when it was booked. A node that takes its place has the
+                        same.
                       nullable: true
                       type: string
                     name:

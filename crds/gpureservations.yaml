@@ -153,9 +153,9 @@ spec:
                 maxItems: 32
                 type: array
               flags:
-                description: >-
-                  Any of IgnoreJobs, Preempt, Flex, Magnetic, Maint, StaticAlloc and
-                  NoHoldJobsAfter.
+                description: |-
+                  Any of IgnoreJobs, Preempt, Flex, Magnetic, Maint, StaticAlloc and NoHoldJobsAfter. StaticAlloc and Maint
+                  pin the reservation to its nodes.
                 items:
                   maxLength: 32
                   type: string
@@ -224,7 +224,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               nodes:
-                description: "The nodes to choose from: a hostlist such as gpu[01-08], or ALL."
+                description: "The nodes to choose from: a hostlist such as gpu[01-08], or ALL. A hostlist pins the reservation."
                 maxLength: 262144
                 nullable: true
                 type: string
@@ -398,12 +398,16 @@ spec:
                 nullable: true
                 type: string
               nodes:
-                description: What is held on each node.
+                description: >-
+                  What is held on each node. The nodes can change until the start, unless the
+                  reservation is pinned.
                 items:
                   description: The part of a booking on one node.
                   properties:
                     gpuType:
-                      description: The node's GPU type when it was booked. A replacement has the same.
+                      description: >-
+                        The node's GPU type when it was booked. A node that takes its place has the
+                        same.
                       nullable: true
                       type: string
                     name:

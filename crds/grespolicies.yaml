@@ -235,7 +235,9 @@ spec:
                         maxItems: 16
                         type: array
                       holdBefore:
-                        description: Given to each new booking, as on a GpuReservation.
+                        description: |-
+                          Given to each new booking, as on a GpuReservation. Without it or the flag Preempt, it is the booking's own length
+                          and at least an hour, and the pods that it lets in are evicted for the start.
                         maxLength: 64
                         nullable: true
                         x-kubernetes-int-or-string: true
@@ -257,7 +259,9 @@ spec:
                       maxTres:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
-                        description: The most that one namespace has booked at any instant.
+                        description: |-
+                          The most that one namespace has booked at any instant. A booking also counts for the GPUs that its CPUs or memory
+                          make unusable.
                         maxProperties: 16
                         type: object
                       maxTresPerUser:
@@ -332,7 +336,9 @@ spec:
                           description: A top-up.
                           properties:
                             expires:
-                              description: The last date on which it counts. By default it never expires.
+                              description: >-
+                                The last date on which it counts. By default it never expires. It funds only a
+                                GpuBooking that ends by then.
                               maxLength: 64
                               nullable: true
                               type: string

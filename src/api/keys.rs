@@ -35,6 +35,9 @@ pub const SET_BY_USER: &[&str] = &[
     REQUEUE,
 ];
 
+/// On a booking that the calendar has made: which try of the form made it, so that a second try makes no other.
+pub const REQUEST: &str = "gres.dev/request";
+
 // What the operator writes on a pod.
 pub const CHANGES: &str = "gres.dev/changes";
 pub const ALLOC_TRES: &str = "gres.dev/alloc-tres";

@@ -229,7 +229,8 @@ pub struct PodRules {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Bookings {
-    /// The most that one namespace has booked at any instant.
+    /// The most that one namespace has booked at any instant. A booking also counts for the GPUs that its CPUs or memory
+    /// make unusable.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     #[schemars(schema_with = "loose_map")]
     pub max_tres: TresMap,
@@ -247,7 +248,8 @@ pub struct Bookings {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), inner(length(max = 32)))]
     pub flags: Vec<String>,
-    /// Given to each new booking, as on a GpuReservation.
+    /// Given to each new booking, as on a GpuReservation. Without it or the flag Preempt, it is the booking's own length
+    /// and at least an hour, and the pods that it lets in are evicted for the start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hold_before: Option<Scalar>,
     /// Given to each new booking, as on a GpuReservation.
@@ -364,7 +366,7 @@ pub struct Extra {
     /// TRES-minutes, of TRES that grpTresMins names.
     #[schemars(schema_with = "loose_map")]
     pub tres_mins: TresMap,
-    /// The last date on which it counts. By default it never expires.
+    /// The last date on which it counts. By default it never expires. It funds only a GpuBooking that ends by then.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
     pub expires: Option<String>,

@@ -86,7 +86,7 @@ pub struct GpuReservationSpec {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(min = 1, max = MAX_NODES))]
     pub segment: Option<i32>,
-    /// The nodes to choose from: a hostlist such as gpu[01-08], or ALL.
+    /// The nodes to choose from: a hostlist such as gpu[01-08], or ALL. A hostlist pins the reservation.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 262_144))]
     pub nodes: Option<String>,
@@ -105,7 +105,8 @@ pub struct GpuReservationSpec {
     /// Whose pods may use it. Required, except with the flag Maint.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub access: Option<Access>,
-    /// Any of IgnoreJobs, Preempt, Flex, Magnetic, Maint, StaticAlloc and NoHoldJobsAfter.
+    /// Any of IgnoreJobs, Preempt, Flex, Magnetic, Maint, StaticAlloc and NoHoldJobsAfter. StaticAlloc and Maint
+    /// pin the reservation to its nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 16), inner(length(max = 32)))]
     pub flags: Vec<String>,
@@ -192,7 +193,7 @@ pub struct ReservationStatus {
     /// Its end. Absent if it has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub end_time: Option<Time>,
-    /// What is held on each node.
+    /// What is held on each node. The nodes can change until the start, unless the reservation is pinned.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = MAX_NODES))]
     pub nodes: Vec<BookedNode>,
@@ -236,7 +237,7 @@ pub struct BookedNode {
     /// The same by Kubernetes resource name, with the pod slots that are kept for owners.
     #[serde(default)]
     pub resources: BTreeMap<String, String>,
-    /// The node's GPU type when it was booked. A replacement has the same.
+    /// The node's GPU type when it was booked. A node that takes its place has the same.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gpu_type: Option<String>,
 }

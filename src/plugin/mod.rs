@@ -24,12 +24,6 @@ pub mod sbatch;
 pub mod scontrol;
 mod slurm_names;
 mod timeline;
-#[expect(
-    clippy::fn_params_excessive_bools,
-    clippy::match_bool,
-    clippy::too_many_lines,
-    reason = "not yet rewritten plainly"
-)]
 mod ui;
 
 use std::process::ExitCode;

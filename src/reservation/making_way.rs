@@ -7,10 +7,10 @@ use std::sync::Arc;
 use super::search::Search;
 use super::survey::{self, PreemptionLevel};
 use crate::model::cluster::Cluster;
-use crate::model::cluster::moves::{Move, Purpose};
 use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::reservation::assignment::{Assignment, NodeAllocation, ReservationInfo};
 use crate::model::reservation::calendar::Calendar;
+use crate::model::reservation::moves::{Move, Purpose};
 use crate::scheduling::floating::allocation::Floating;
 use crate::scheduling::floating::{HoldKey, Rehearsal, Respect};
 
@@ -97,6 +97,8 @@ impl<'a> Search<'a> {
     fn make_way_for(&self, assignment: &Assignment, staying: &BTreeSet<HoldKey>) -> Rehearsal<'a> {
         let name = &self.reservation.name;
         let mut rehearsal = Rehearsal::new(self.cluster, Purpose::AdmitReservation, Respect::Turns, self.now);
+        // What an edit gives up stays held until the edit is stored, which is after the moves.
+        rehearsal.cleared.extend(self.preferred.iter().map(|allocation| allocation.node.clone()));
         let entry = ReservationInfo {
             reservation: Arc::new(self.reservation.clone()),
             assignment: Some(Arc::new(assignment.clone())),

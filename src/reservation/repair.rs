@@ -196,8 +196,12 @@ pub fn replace(
         assignment.allocations.iter().filter(|allocation| allocation.node != broken.node).cloned().collect();
     let demand = replacement_demand(&assignment.demand, broken)?;
     let homes = Homes::of(cluster, assignment).map(|homes| (homes.for_replacement_of(&broken.node), homes));
+    // A GpuBooking was allowed and funded for only so many GPUs. A part that has none brings its amounts to the new node.
+    let is_charged_by_node = reservation.grant.is_some() && gpu_count(&broken.amounts) == 0;
+    let stranded = cluster.node_info(&broken.node).map_or(0, |old| broken.stranded_gpus(&old.node));
     let allows = |node_info: &NodeInfo| {
         may_replace(&node_info.node, assignment, broken)
+            && (!is_charged_by_node || broken.stranded_gpus(&node_info.node) <= stranded)
             && homes.as_ref().is_none_or(|(domains, homes)| homes.is_in(domains, node_info))
     };
     let search = Search {

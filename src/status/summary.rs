@@ -108,6 +108,9 @@ pub struct PlannedStart {
     /// The pod's [`key_of`], by which whoever can read the pod finds its plan.
     pub pod: Name,
     pub amounts: Quantities,
+    /// It will run in a reservation, and take no room beside that.
+    #[serde(rename = "isOwner", default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_owner: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -187,7 +190,14 @@ fn add_plans(parts: &mut [Part], cluster: &Cluster) {
         let node = pod.node.clone().unwrap_or_default();
         let amounts = pod.amounts.to_quantities();
         let plans = &mut parts[part_of(&node)].plans;
-        plans.push(PlannedStart { start, end: pod.gone_by(start), node, pod: key_of(&pod.uid), amounts });
+        plans.push(PlannedStart {
+            start,
+            end: pod.gone_by(start),
+            node,
+            pod: key_of(&pod.uid),
+            amounts,
+            is_owner: pod.inside.is_some(),
+        });
     }
     for part in parts {
         part.plans.sort_unstable();

@@ -28,6 +28,9 @@ use crate::validation::reservation::{Verdict, check_reservation_names};
 /// one copy of the cluster.
 pub static TRIALS: Semaphore = Semaphore::const_new(1);
 
+/// Only one question at a time waits for a trial, so that open calendars cannot hold up a booking.
+static QUESTIONS: Semaphore = Semaphore::const_new(1);
+
 /// A GpuBooking counts against an allowance once it is booked, and a new leader books none until it is settled. So
 /// the leader approves no GpuBooking for this long afterwards, while it books what its predecessor approved.
 const TIME_TO_BOOK: Duration = Duration::from_secs(5);
@@ -42,9 +45,9 @@ pub async fn check(
     object: &GpuReservation,
 ) -> Result<Vec<String>, Denial> {
     let (Verdict { mut judgement, approved }, permit) = trial(ctx, object).await?;
-    let is_stored =
+    let stored_uid =
         ctx.lock().cluster().reservation(&object.key()).map(|stored| stored.reservation.uid.clone());
-    let is_restored = BackupRecord::of(object).is_some() && is_stored.is_none();
+    let is_restored = BackupRecord::of(object).is_some() && stored_uid.is_none();
     let counts_for_allowance = object.metadata.namespace.is_some() && !is_restored;
     if counts_for_allowance && let Some(approved) = approved {
         let mut cache = ctx.lock();
@@ -54,7 +57,7 @@ pub async fn check(
             ));
         }
         // A new booking under a name that is taken will not be stored.
-        let is_name_taken = is_stored.is_some_and(|uid| uid != approved.reservation.uid);
+        let is_name_taken = stored_uid.is_some_and(|uid| uid != approved.reservation.uid);
         if !request.dry_run && !is_name_taken {
             cache.note_approved_booking(approved);
         }
@@ -79,6 +82,7 @@ pub async fn ask(
             let grant = grants::grant_for(ctx, request, &new, old.as_ref()).await?;
             object.annotations_mut().insert(keys::GRANT.into(), grant);
         }
+        let _turn = QUESTIONS.acquire().await.map_err(|_| Denial::no_leader())?;
         Ok(trial(ctx, &object).await?.0.judgement)
     };
     let mut judgement = match judged.await {

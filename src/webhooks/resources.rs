@@ -65,7 +65,7 @@ fn pending_write(request: &Request, meta: &ObjectMeta) -> PendingWrite {
     }
 }
 
-/// Like the other checks, this returns the warnings for an object that is allowed.
+/// Each check returns the warnings for an object that is allowed.
 async fn check_policy(ctx: &Context, object: &GresPolicy) -> Result<Vec<String>, Denial> {
     let policy = Policy::parse(object, now())?;
     check_definitions(ctx, |cluster| validate_policy(cluster, &policy)).await?;

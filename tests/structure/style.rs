@@ -6,7 +6,7 @@ use syn::visit::{self, Visit};
 use syn::{Expr, Pat, Type};
 
 /// Folders that are not yet held to these rules. `src/plugin/mod.rs` exempts them from the lints too.
-const EXEMPT: [&str; 2] = ["src/plugin/sbatch", "src/plugin/ui"];
+const EXEMPT: [&str; 1] = ["src/plugin/sbatch"];
 
 const TWO_LETS: &str = "give each value a `let` of its own";
 const HIDDEN_IF: &str = "this closure ignores the item, so write an `if`";

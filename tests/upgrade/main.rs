@@ -1,4 +1,4 @@
-//! An upgrade from the last release and a rollback, with bookings, usage and waiting pods in place.
+//! An upgrade from an earlier release and a rollback, with bookings, usage and waiting pods in place.
 
 #![allow(clippy::unwrap_used, clippy::panic)]
 
@@ -74,8 +74,35 @@ async fn pods(sandbox: &Sandbox) -> Vec<String> {
     all.iter().map(line).collect()
 }
 
-async fn bookings(sandbox: &Sandbox) -> Vec<Value> {
-    let all = get(sandbox, "gpureservations").await;
+/// Makes GpuBookings if the release has them, and returns the kinds that hold capacity.
+async fn book_as_a_user(sandbox: &Sandbox) -> &'static str {
+    if !sandbox.kubectl(&["get", "gpubookings"], "").await.unwrap().success {
+        return "gpureservations";
+    }
+    sandbox.create(build::namespace("users")).await.unwrap();
+    sandbox
+        .create(
+            build::gpu_node("l4", 4, "L4")
+                .spec(json!({"taints": [{"key": "users", "effect": "NoSchedule"}]})),
+        )
+        .await
+        .unwrap();
+    let limits = json!({"grpTresMins": {"gpu": 10_000}, "whenSpent": "Evict"});
+    let rules = json!({"namespaces": ["users"], "bookings": {"maxTres": {"gpu": 4}}, "limits": limits});
+    sandbox.create(build::policy("users", json!({"pods": rules}))).await.unwrap();
+    for (name, start) in [("active", now()), ("ahead", now() + 2 * time::DAY)] {
+        let spec =
+            json!({"tres": {"gpu:l4": 2, "cpu": 40}, "startTime": time::show(start), "duration": "2h"});
+        let booking = build::booking("users", name, spec);
+        eventually(name, PATIENCE, async || Ok(sandbox.create(booking.clone()).await.ok())).await.unwrap();
+    }
+    let wait = ["wait", "gpubookings", "--all", "-n", "users", "--for=condition=Booked"];
+    assert!(sandbox.kubectl(&wait, "").await.unwrap().success);
+    "gpureservations,gpubookings"
+}
+
+async fn bookings(sandbox: &Sandbox, kinds: &str) -> Vec<Value> {
+    let all = get(sandbox, &format!("{kinds} -A")).await;
     let kept = |item: &Value| {
         json!(["phase", "startTime", "endTime", "bookedAt", "nodes"].map(|field| &item["status"][field]))
     };
@@ -137,9 +164,10 @@ async fn nothing_moves_is_lost_or_is_charged_twice() {
         .create_all([owner("third"), charged("capped", 3).key("sandbox.gres.dev/run-for", "3s")])
         .await
         .unwrap();
+    let kinds = book_as_a_user(sandbox).await;
     tokio::time::sleep(Duration::from_secs(12)).await;
 
-    let before = (bookings(sandbox).await, pods(sandbox).await);
+    let before = (bookings(sandbox, kinds).await, pods(sandbox).await);
     for (index, release) in [&new, &old, &new].into_iter().enumerate() {
         let began = std::time::Instant::now();
         roll_out(sandbox, &link, release).await;
@@ -150,7 +178,7 @@ async fn nothing_moves_is_lost_or_is_charged_twice() {
             .unwrap();
         eprintln!("{} admits pods after {:.1?}", release.program.display(), began.elapsed());
         tokio::time::sleep(Duration::from_secs(8)).await;
-        assert_eq!((bookings(sandbox).await, pods(sandbox).await), before);
+        assert_eq!((bookings(sandbox, kinds).await, pods(sandbox).await), before);
     }
 
     // The pods that waited get their turn, and the charge is what all the pods ran.

@@ -48,7 +48,7 @@ pub async fn run() -> anyhow::Result<()> {
         browser.post("/url", json!({"url": "about:blank"})).await;
         let began = Instant::now();
         browser.post("/url", json!({"url": address})).await;
-        browser.shows("#bookings", "Extend or shorten").await;
+        browser.shows("#bookings", "Booked").await;
         took.push(began.elapsed().as_secs_f64());
     }
     println!("  Chromium shows the week after {} s", summary(&took));
@@ -56,16 +56,17 @@ pub async fn run() -> anyhow::Result<()> {
     // The page stays open, and goes on following the cluster.
     let (port, path) = address.trim_start_matches("http://127.0.0.1:").split_once('/').context("no path")?;
     let client = client(port);
-    for (what, gpus, fits) in [("that 8 GPUs fit", "8", true), ("when 3,900 would", "3900", false)] {
+    for (what, gpus, words) in [("that 8 GPUs fit", "8", "It fits"), ("when 3,900 would", "3900", "instead")]
+    {
         let mut took = Vec::new();
         for hour in 40..60 {
-            let form = json!({"type": "A100", "gpus": gpus, "start": time::show(first + hour * HOUR), "duration": "4h"});
+            let form = json!({"zone": "UTC", "fields": {"type": "A100", "gpus": gpus, "start": first + hour * HOUR, "length": 4 * HOUR}});
             let request =
                 http::Request::post(format!("/{path}check")).header("content-type", "application/json");
             let began = Instant::now();
             let answer: Value = client.request(request.body(form.to_string().into())?).await?;
             took.push(began.elapsed().as_secs_f64() * 1000.0);
-            ensure!(answer["fits"] == fits && answer["offer"].is_null() == fits, "{answer}");
+            ensure!(answer["html"].as_str().is_some_and(|html| html.contains(words)), "{answer}");
         }
         println!("  it answers {what} in {} ms", summary(&took));
     }

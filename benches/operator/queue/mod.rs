@@ -3,6 +3,7 @@
 pub mod backlog;
 pub mod crowd;
 pub mod domains;
+pub mod floating;
 mod leader;
 pub mod owners;
 pub mod reclaim;

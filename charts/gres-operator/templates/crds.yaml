@@ -157,9 +157,9 @@ spec:
                 maxItems: 32
                 type: array
               flags:
-                description: >-
-                  Any of IgnoreJobs, Preempt, Flex, Magnetic, Maint, StaticAlloc and
-                  NoHoldJobsAfter.
+                description: |-
+                  Any of IgnoreJobs, Preempt, Flex, Magnetic, Maint, StaticAlloc and NoHoldJobsAfter. StaticAlloc and Maint
+                  pin the reservation to its nodes.
                 items:
                   maxLength: 32
                   type: string
@@ -228,7 +228,7 @@ spec:
                 type: object
                 x-kubernetes-map-type: atomic
               nodes:
-                description: "The nodes to choose from: a hostlist such as gpu[01-08], or ALL."
+                description: "The nodes to choose from: a hostlist such as gpu[01-08], or ALL. A hostlist pins the reservation."
                 maxLength: 262144
                 nullable: true
                 type: string
@@ -402,12 +402,16 @@ spec:
                 nullable: true
                 type: string
               nodes:
-                description: What is held on each node.
+                description: >-
+                  What is held on each node. The nodes can change until the start, unless the
+                  reservation is pinned.
                 items:
                   description: The part of a booking on one node.
                   properties:
                     gpuType:
-                      description: The node's GPU type when it was booked. A replacement has the same.
+                      description: >-
+                        The node's GPU type when it was booked. A node that takes its place has the
+                        same.
                       nullable: true
                       type: string
                     name:
@@ -783,12 +787,16 @@ spec:
                 nullable: true
                 type: string
               nodes:
-                description: What is held on each node.
+                description: >-
+                  What is held on each node. The nodes can change until the start, unless the
+                  reservation is pinned.
                 items:
                   description: The part of a booking on one node.
                   properties:
                     gpuType:
-                      description: The node's GPU type when it was booked. A replacement has the same.
+                      description: >-
+                        The node's GPU type when it was booked. A node that takes its place has the
+                        same.
                       nullable: true
                       type: string
                     name:
@@ -1095,7 +1103,9 @@ spec:
                         maxItems: 16
                         type: array
                       holdBefore:
-                        description: Given to each new booking, as on a GpuReservation.
+                        description: |-
+                          Given to each new booking, as on a GpuReservation. Without it or the flag Preempt, it is the booking's own length
+                          and at least an hour, and the pods that it lets in are evicted for the start.
                         maxLength: 64
                         nullable: true
                         x-kubernetes-int-or-string: true
@@ -1117,7 +1127,9 @@ spec:
                       maxTres:
                         additionalProperties:
                           x-kubernetes-preserve-unknown-fields: true
-                        description: The most that one namespace has booked at any instant.
+                        description: |-
+                          The most that one namespace has booked at any instant. A booking also counts for the GPUs that its CPUs or memory
+                          make unusable.
                         maxProperties: 16
                         type: object
                       maxTresPerUser:
@@ -1192,7 +1204,9 @@ spec:
                           description: A top-up.
                           properties:
                             expires:
-                              description: The last date on which it counts. By default it never expires.
+                              description: >-
+                                The last date on which it counts. By default it never expires. It funds only a
+                                GpuBooking that ends by then.
                               maxLength: 64
                               nullable: true
                               type: string

@@ -3,41 +3,15 @@
 //! A new leader knows only the stored status, which may have the old nodes or the new ones. So the reservation holds
 //! both until its status shows the move. Its holds on the old nodes are *vacated* meanwhile.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Cluster;
 use crate::model::node_info::{Hold, NodeInfo};
-use crate::model::reservation::assignment::{Assignment, ReservationInfo};
+use crate::model::reservation::assignment::ReservationInfo;
 use crate::model::reservation::calendar::Calendar;
+use crate::model::reservation::moves::Move;
 use crate::parse::Name;
 use crate::parse::time::Time;
-
-/// Allocations of one reservation that change their nodes together.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Move {
-    pub reservation: Name,
-    /// The new node for each old one.
-    pub nodes: BTreeMap<Name, Name>,
-    pub purpose: Purpose,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Purpose {
-    StartWorkload,
-    AdmitReservation,
-    /// Pods or maintenance would have been in its way.
-    ClearStart,
-}
-
-/// The moves that the statuses do not show yet.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Unstored {
-    /// By reservation.
-    moves: BTreeMap<Name, Vec<Move>>,
-    /// The reservations that were given vacated room. They must not be stored before the moves are.
-    successors: BTreeSet<Name>,
-}
 
 impl Cluster {
     /// Moves the allocations, and keeps the old nodes held. A move that no longer fits its reservation is left out.
@@ -45,7 +19,7 @@ impl Cluster {
         let name = &change.reservation;
         let Some(entry) = self.reservation(name).cloned() else { return };
         let Some(old) = &entry.assignment else { return };
-        let Some(new) = moved(old, change) else { return };
+        let Some(new) = change.applied_to(old) else { return };
         let vacated = Hold { is_vacated: true, ..Hold::new(&entry.reservation, old) };
         self.set_reservation(name, Some(ReservationInfo { assignment: Some(Arc::new(new)), ..entry }), now);
         let mut calendar = Calendar::new(now);
@@ -110,20 +84,4 @@ impl Cluster {
         let assignment = self.reservation(name).and_then(|entry| entry.assignment.as_deref());
         assignment.is_some_and(|assignment| self.nodes_of(assignment).any(NodeInfo::has_vacated_hold))
     }
-}
-
-/// `None` unless the assignment has each of the move's old nodes, and none of its new ones.
-fn moved(assignment: &Assignment, change: &Move) -> Option<Assignment> {
-    let has = |node: &Name| assignment.allocation_on(node).is_some();
-    if !change.nodes.keys().all(has) || change.nodes.values().any(has) {
-        return None;
-    }
-    let mut allocations = assignment.allocations.clone();
-    for allocation in &mut allocations {
-        if let Some(new) = change.nodes.get(&allocation.node) {
-            allocation.node = new.clone();
-        }
-    }
-    allocations.sort_by(|a, b| a.node.cmp(&b.node));
-    Some(Assignment { allocations, ..assignment.clone() })
 }

@@ -105,6 +105,10 @@ pub struct Assignment {
 }
 
 impl Assignment {
+    pub fn gpus(&self) -> i64 {
+        self.allocations.iter().map(|allocation| gpu_count(&allocation.amounts)).sum()
+    }
+
     /// Rebuilds an assignment from the status that records it.
     pub fn from_status(reservation: &Reservation, status: &ReservationStatus) -> Option<Self> {
         let booked_at = second(&status.booked_at)?;

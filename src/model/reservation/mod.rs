@@ -6,6 +6,7 @@ pub mod calendar;
 pub(crate) mod demand;
 pub(crate) mod flags;
 pub(crate) mod grant;
+pub(crate) mod moves;
 pub mod schedule;
 mod series;
 mod timing;
@@ -16,7 +17,7 @@ use std::sync::Arc;
 use kube::ResourceExt;
 
 use self::access::Access;
-use self::demand::Demand;
+use self::demand::{Demand, Hosts};
 pub use self::flags::{FLAGS, Flag};
 use self::grant::Grant;
 use self::timing::Timing;
@@ -69,8 +70,9 @@ impl Reservation {
             return Err(Invalid::new("spec.purgeAfterIdle", "is 0, which would end it as it starts"));
         }
         let timing = Timing::parse(spec, now)?;
+        let created = object.creation_timestamp().map_or(now, |time| time.0.as_second());
         let default_hold_before = if terms.holds_by_length {
-            Some(timing.schedule(now).length.max(SHORTEST_HOLD))
+            Some(timing.schedule(created).length.max(SHORTEST_HOLD))
         } else {
             is_maint.then_some(DAY)
         };
@@ -78,7 +80,7 @@ impl Reservation {
             name: object.key(),
             uid: object.uid().unwrap_or_default().into(),
             generation: object.metadata.generation.unwrap_or(1),
-            created: object.creation_timestamp().map_or(now, |time| time.0.as_second()),
+            created,
             timing,
             demand: Arc::new(demand),
             access,
@@ -119,9 +121,20 @@ impl Reservation {
         self.has(Flag::IgnoreJobs) || self.has(Flag::Preempt) || self.hold_before.is_some()
     }
 
+    /// Whether it evicts the pods that its `holdBefore` has let in, if they still run at its start. A GpuBooking with the
+    /// default `holdBefore` does, since nobody has chosen that it should start short.
+    pub fn evicts_latecomers(&self) -> bool {
+        self.grant.as_ref().is_some_and(|grant| grant.terms.holds_by_length) && !self.has(Flag::IgnoreJobs)
+    }
+
     /// Whether its nodes are never replaced.
     pub fn is_static(&self) -> bool {
         self.has(Flag::StaticAlloc) || self.has(Flag::Maint)
+    }
+
+    /// Whether it keeps its nodes before its start, whoever else could use them.
+    pub fn is_pinned(&self) -> bool {
+        self.is_static() || matches!(self.demand.hosts, Hosts::Named(_)) || self.demand.takes_every_node()
     }
 
     /// Whether pods that name it become ordinary pods when it is over.

@@ -1,6 +1,6 @@
 //! Asks about the caller by creating reviews: who they are, what they may do, and their part of the ledger.
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
 use k8s_openapi::api::authorization::v1::SelfSubjectAccessReview;
 use kube::api::PostParams;
@@ -17,7 +17,10 @@ pub async fn ask<T: DeserializeOwned>(client: &Client, question: Question) -> an
     let review = UsageReview::new("own", UsageReviewSpec { question: json!(question), ..Default::default() });
     let params = PostParams { dry_run: true, ..PostParams::default() };
     match Api::<UsageReview>::all(client.clone()).create(&params, &review).await {
-        Err(kube::Error::Api(status)) => Err(anyhow!("{}", cause_of_denial(&status.message))),
+        Err(kube::Error::Api(mut status)) => {
+            status.message = cause_of_denial(&status.message).into();
+            Err(kube::Error::Api(status).into())
+        }
         answered => from_value(answered?.spec.answer).context("cannot read the operator's answer"),
     }
 }

@@ -3,13 +3,13 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::Client;
 
-/// Someone else has written the object since we read it.
+/// Someone else has written the object since we read it, or has taken its name. It has the API server's message.
 #[derive(Debug)]
-pub struct Conflict;
+pub struct Conflict(String);
 
 impl std::fmt::Display for Conflict {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("it has changed in the meantime; try again")
+        f.write_str(&self.0)
     }
 }
 
@@ -18,13 +18,13 @@ pub async fn send(
     client: &Client,
     request: http::Request<Vec<u8>>,
 ) -> anyhow::Result<(Vec<u8>, Vec<String>)> {
-    let is_update = request.method() == http::Method::PUT;
     let (head, body) = client.send(request.map(Into::into)).await?.into_parts();
     let body = body.collect_bytes().await?;
-    anyhow::ensure!(!is_update || head.status != http::StatusCode::CONFLICT, Conflict);
     if !head.status.is_success() {
         let message = serde_json::from_slice::<Status>(&body).ok().and_then(|status| status.message);
-        anyhow::bail!("{}", cause_of_denial(&message.unwrap_or(head.status.to_string())));
+        let cause = cause_of_denial(&message.unwrap_or(head.status.to_string())).to_owned();
+        anyhow::ensure!(head.status != http::StatusCode::CONFLICT, Conflict(cause));
+        anyhow::bail!(cause);
     }
     let warnings = head.headers.get_all(http::header::WARNING).into_iter().filter_map(warning_text);
     Ok((body.into(), warnings.collect()))

@@ -34,6 +34,13 @@ pub async fn get(client: &Client, key: &str) -> kube::Result<GpuReservation> {
     }
 }
 
+pub async fn get_opt(client: &Client, key: &str) -> kube::Result<Option<GpuReservation>> {
+    match get(client, key).await {
+        Err(kube::Error::Api(status)) if status.is_not_found() => Ok(None),
+        found => found.map(Some),
+    }
+}
+
 /// The object that a command names. The word `reservation` also finds a GpuBooking of the namespace, since scontrol
 /// has no other word.
 pub async fn find(client: &Client, words: &Words, name: &str) -> anyhow::Result<GpuReservation> {
@@ -168,6 +175,16 @@ pub async fn write(
     Ok((stored, warnings))
 }
 
+/// The operator has judged what was stored, and gives this reason.
+#[derive(Debug)]
+pub struct NotBooked(String);
+
+impl std::fmt::Display for NotBooked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "it is not booked: {}", self.0)
+    }
+}
+
 /// Waits until the operator has judged the object as it was written. It polls, so that the user needs no right
 /// to watch.
 pub async fn await_booked(client: &Client, written: &GpuReservation) -> anyhow::Result<GpuReservation> {
@@ -180,7 +197,7 @@ pub async fn await_booked(client: &Client, written: &GpuReservation) -> anyhow::
         });
         match verdict {
             Some(verdict) if verdict.status == "True" => return Ok(object),
-            Some(verdict) => bail!("it is not booked: {}", verdict.message),
+            Some(verdict) => bail!(NotBooked(verdict.message.clone())),
             None => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }

@@ -1,5 +1,7 @@
 //! The stretch of time that a timeline shows, with ticks on round times of a zone's clock.
 
+use std::ops::Range;
+
 use jiff::ToSpan;
 use jiff::civil::{DateTime, DateTimeSeries, Weekday};
 use jiff::tz::TimeZone;
@@ -47,6 +49,13 @@ impl Axis {
         (at.clamp(self.from, self.until) - self.from) as f64 * 100.0 / self.span() as f64
     }
 
+    /// The CSS that makes an element reach across this time.
+    pub fn style(&self, during: Range<Time>) -> String {
+        let left = self.percent(during.start);
+        let width = self.percent(during.end) - left;
+        format!("left:{left:.3}%;width:{width:.3}%")
+    }
+
     /// A time as people read it.
     pub fn show(&self, at: Time) -> String {
         in_zone(at, &self.zone, "%a %-d %b %H:%M")
@@ -55,7 +64,15 @@ impl Axis {
     /// Round times with their labels, no closer together than `1 / parts` of the width. A label is a date if and only
     /// if it is at the start of a day.
     pub fn ticks(&self, parts: i64) -> Vec<(Time, String)> {
-        let step = STEPS.into_iter().find(|step| step * parts >= self.span()).unwrap_or(MONTH);
+        self.ticks_every(self.step_for(parts))
+    }
+
+    /// The shortest round step that divides the width into at most so many parts.
+    pub fn step_for(&self, parts: i64) -> Seconds {
+        STEPS.into_iter().find(|step| step * parts >= self.span()).unwrap_or(MONTH)
+    }
+
+    fn ticks_every(&self, step: Seconds) -> Vec<(Time, String)> {
         let mut ticks = Vec::new();
         let mut earliest = self.from;
         for clock in self.round_times(step) {
@@ -71,6 +88,17 @@ impl Axis {
             }
         }
         ticks
+    }
+
+    /// The stretches between round times that are `step` apart, each with the label of its start.
+    pub fn columns(&self, step: Seconds) -> Vec<(Range<Time>, String)> {
+        let mut columns = Vec::new();
+        let mut ticks = self.ticks_every(step).into_iter().peekable();
+        while let Some((from, label)) = ticks.next() {
+            let until = ticks.peek().map_or(self.until, |&(next, _)| next);
+            columns.push((from..until, label));
+        }
+        columns
     }
 
     /// Times on the zone's clock that are `step` apart, from the start of the axis's first day, week or month.

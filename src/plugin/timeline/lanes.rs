@@ -4,9 +4,9 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use serde::Serialize;
-
 use super::axis::Axis;
+use super::bar::{Bar, Kind};
+use super::shares::{Claim, Shares};
 use super::steps::Steps;
 use crate::model::gpu::Gpu;
 use crate::model::node::Health;
@@ -17,6 +17,9 @@ use crate::parse::time::{NEVER, Time};
 use crate::parse::{Name, hostlist};
 use crate::plugin::connection::snapshot::Snapshot;
 use crate::plugin::domains::{GpusOfDomain, in_reading_order};
+use crate::scheduling::evictions;
+use crate::scheduling::victims::PdbProtected;
+use crate::status::summary::PlannedStart;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum By {
@@ -28,70 +31,91 @@ pub enum By {
     },
 }
 
-/// Pods that end together, one occurrence of a reservation, a planned start, or a node that is down.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Bar {
-    pub kind: Kind,
-    pub start: Time,
-    pub end: Time,
-    /// For running pods, this is the reservation that they run in.
-    pub reservation: Option<Name>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum Kind {
-    Reserved,
-    Maintenance,
-    /// Nodes that are not ready, or cordoned.
-    Down,
-    /// Room that the queue keeps for waiting pods.
-    Planned,
-    /// It must stay last, since `blocks::running_pods` reads these bars from the end.
-    Running,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Lane {
+pub struct Lane {
     pub gpu_type: Name,
     pub gpus: i64,
-    /// Each bar, with the number of GPUs that it takes.
-    pub bars: BTreeMap<Bar, i64>,
-    /// The GPUs that are not free. Each GPU counts once, although bars may overlap.
-    taken: Steps,
+    /// Each bar, with the number of GPUs that it takes. Bars may overlap.
+    pub(super) bars: BTreeMap<Bar, i64>,
+    pub(super) shares: Shares,
 }
 
 impl Lane {
     fn of_node(snapshot: &Snapshot, node_info: &NodeInfo, gpu: &Gpu, axis: &Axis) -> Self {
         let now = snapshot.now;
         let node = &node_info.node;
-        let mut lane =
-            Self { gpu_type: gpu.label().into(), gpus: node.installed.get(&gpu.resource), ..Self::default() };
-        for timed in snapshot.cluster.timed_pods(node_info, now) {
-            let reservation = timed.owner_of.map(|entry| entry.reservation.name.clone());
-            let bar = Bar { kind: Kind::Running, start: now, end: timed.until, reservation };
-            lane.add_bar(bar, timed.pod.amounts.get(&gpu.resource));
-        }
+        let gpus = node.installed.get(&gpu.resource);
+        let mut lane = Self { gpu_type: gpu.label().into(), gpus, ..Self::default() };
+        let mut claims = lane.add_pods(snapshot, node_info, gpu);
+        let mut claim = |bar: Bar, gpus: i64| {
+            lane.add_bar(bar.clone(), gpus);
+            claims.push(Claim { bar, gpus, yields: false });
+        };
         for hold in node_info.holds() {
             let kind = if hold.reservation.has(Flag::Maint) { Kind::Maintenance } else { Kind::Reserved };
             let windows = hold.assignment.schedule.windows(now.max(axis.from));
             for window in windows.take_while(|window| window.start < axis.until) {
                 let reservation = Some(hold.reservation.name.clone());
-                let bar = Bar { kind, start: window.start, end: window.released, reservation };
-                lane.add_bar(bar, hold.amounts.get(&gpu.resource));
+                claim(
+                    Bar { kind, start: window.start, end: window.released, reservation },
+                    hold.amounts.get(&gpu.resource),
+                );
             }
         }
-        for plan in snapshot.plans.iter().filter(|plan| plan.node == node.name && plan.start < axis.until) {
+        let is_shown =
+            |plan: &&PlannedStart| plan.node == node.name && plan.start < axis.until && !plan.is_owner;
+        for plan in snapshot.plans.iter().filter(is_shown) {
             let bar = Bar { kind: Kind::Planned, start: plan.start, end: plan.end, reservation: None };
-            lane.add_bar(bar, ResourceList::parse(&plan.amounts).get(&gpu.resource));
+            claim(bar, ResourceList::parse(&plan.amounts).get(&gpu.resource));
         }
-        if node.health != Health::Up {
-            lane.add_bar(Bar { kind: Kind::Down, start: now, end: NEVER, reservation: None }, lane.gpus);
-        }
-        // A reservation's own bar covers the GPUs of the pods that run in it.
-        let is_of_owners = |bar: &Bar| bar.kind == Kind::Running && bar.reservation.is_some();
-        lane.taken = lane.gpus_of_bars(|bar| !is_of_owners(bar)).capped(lane.gpus);
+        let usable = if node.health == Health::Up { node.allocatable.get(&gpu.resource) } else { 0 };
+        claim(Bar { kind: Kind::Down, start: now, end: NEVER, reservation: None }, gpus - usable);
+        claims.retain(|claim| claim.gpus > 0);
+        lane.shares = Shares::of(gpus, claims, now);
         lane
+    }
+
+    /// Adds a bar for each pod, until it ends or is evicted. Returns what the pods take outside reservations.
+    fn add_pods(
+        &mut self,
+        Snapshot { cluster, now, .. }: &Snapshot,
+        node_info: &NodeInfo,
+        gpu: &Gpu,
+    ) -> Vec<Claim> {
+        let evictions = evictions::foresee(cluster, node_info, *now, &PdbProtected::new());
+        let mut unused: BTreeMap<_, _> = node_info
+            .holds()
+            .iter()
+            .map(|hold| (&hold.reservation.name, hold.amounts.get(&gpu.resource)))
+            .collect();
+        let mut claims = Vec::new();
+        for timed in cluster.timed_pods(node_info, *now) {
+            let evicted = evictions.iter().find(|eviction| eviction.pod.uid == timed.pod.uid);
+            let gone_at =
+                evicted.map_or(NEVER, |eviction| eviction.at.max(*now).saturating_add(eviction.grace));
+            let reservation = timed.owner_of.map(|entry| entry.reservation.name.clone());
+            let bar = Bar { kind: Kind::Running, start: *now, end: timed.until.min(gone_at), reservation };
+            let mut gpus = timed.pod.amounts.get(&gpu.resource);
+            self.add_bar(bar.clone(), gpus);
+            let open =
+                timed.owner_of.filter(|entry| entry.next_window(*now).is_some_and(|next| next.is_open(*now)));
+            if let Some(entry) = open
+                && let Some(unused) = unused.get_mut(&entry.reservation.name)
+            {
+                // With `Flex`, an owner may run on after the occurrence, and may use more than is booked.
+                let inside = gpus.min(*unused);
+                let released = entry.next_window(*now).map_or(*now, |window| window.released).min(bar.end);
+                claims.push(Claim {
+                    bar: Bar { start: released, ..bar.clone() },
+                    gpus: inside,
+                    yields: false,
+                });
+                *unused -= inside;
+                gpus -= inside;
+            }
+            claims.push(Claim { bar, gpus, yields: timed.is_borrower() });
+        }
+        claims
     }
 
     fn add_bar(&mut self, bar: Bar, gpus: i64) {
@@ -108,11 +132,11 @@ impl Lane {
         for (bar, &gpus) in &of_node.bars {
             self.add_bar(bar.clone(), gpus);
         }
-        self.taken.add_all(&of_node.taken);
+        self.shares.add_all(&of_node.shares);
     }
 
     /// How many GPUs are taken at each time by the bars for which `counts` is true.
-    pub fn gpus_of_bars(&self, counts: impl Fn(&Bar) -> bool) -> Steps {
+    pub(super) fn gpus_of_bars(&self, counts: impl Fn(&Bar) -> bool) -> Steps {
         let mut steps = Steps::default();
         for (bar, &gpus) in &self.bars {
             if counts(bar) {
@@ -124,20 +148,20 @@ impl Lane {
 
     /// The fewest GPUs that are free at any time in each of these intervals, which must come in order.
     pub fn free_throughout(&self, intervals: impl Iterator<Item = Range<Time>>) -> Vec<i64> {
-        let most_taken = self.taken.peaks(intervals);
+        let most_taken = self.shares.taken().peaks(intervals);
         most_taken.into_iter().map(|taken| self.gpus.saturating_sub(taken).max(0)).collect()
     }
 }
 
-pub(super) struct NamedLane {
+pub struct NamedLane {
     /// A GPU type, a domain's path, or a hostlist.
     pub name: String,
     pub lane: Lane,
 }
 
 pub struct Timeline {
-    pub(super) now: Time,
-    pub(super) axis: Axis,
+    pub now: Time,
+    pub axis: Axis,
     /// How many nodes have GPUs.
     pub(super) node_count: usize,
     by_type: Vec<NamedLane>,
@@ -185,7 +209,7 @@ impl Timeline {
         }
     }
 
-    pub(super) fn lanes(&self, by: By) -> &[NamedLane] {
+    pub fn lanes(&self, by: By) -> &[NamedLane] {
         match by {
             By::Node => &self.by_node,
             By::Type => &self.by_type,

@@ -1,19 +1,21 @@
 //! `timeline`: the pods and reservations that take up the GPUs of each node, domain or type, from now on.
 
 mod axis;
+mod bar;
 mod blocks;
 mod lanes;
-pub(crate) mod page;
+mod page;
+mod shares;
 mod steps;
 mod text;
+pub(crate) mod track;
 
 use anyhow::Context;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
 pub use self::axis::Axis;
-use self::lanes::NamedLane;
-pub use self::lanes::{By, Timeline};
+pub use self::lanes::{By, NamedLane, Timeline};
 use super::connection::Target;
 use super::connection::snapshot::snapshot;
 use super::domains;

@@ -28,16 +28,26 @@ impl Steps {
         }
     }
 
-    /// The same number over time, but never above `max`.
-    pub fn capped(&self, max: i64) -> Self {
-        let mut capped = Self::default();
-        let mut level = 0i64;
+    /// The same area as stretches of time, each with a number of GPUs. Those that last longer lie below the others.
+    pub fn layers(&self) -> Vec<(Range<Time>, i64)> {
+        let mut open = Vec::<(Time, i64)>::new();
+        let mut layers = Vec::new();
         for (&at, &change) in &self.0 {
-            let before = level.min(max);
-            level = level.saturating_add(change);
-            capped.0.insert(at, level.min(max).saturating_sub(before));
+            if change > 0 {
+                open.push((at, change));
+            }
+            let mut ending = change.saturating_neg();
+            while ending > 0
+                && let Some((since, gpus)) = open.pop()
+            {
+                layers.push((since..at, gpus.min(ending)));
+                if gpus > ending {
+                    open.push((since, gpus - ending));
+                }
+                ending -= gpus;
+            }
         }
-        capped
+        layers
     }
 
     /// The highest number that is reached in each of these intervals, which must come in order.

@@ -3,7 +3,8 @@
 use serde_json::json;
 
 use super::axis::Axis;
-use super::lanes::{By, Kind, Lane, NamedLane, Timeline};
+use super::bar::Kind;
+use super::lanes::{By, Lane, NamedLane, Timeline};
 use crate::parse::printable;
 use crate::plugin::output::{Format, Table, times};
 

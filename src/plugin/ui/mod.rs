@@ -1,11 +1,16 @@
 //! `ui`: a calendar in the browser. The plugin serves it on loopback, and does everything with the user's own credentials.
+//!
+//! The plugin draws and escapes all HTML: the [`page`], the [`board`] that follows the cluster, a booking's [`details`],
+//! and the answers to the [`form`]. The scripts in `web` only put those in place.
 
 mod app;
 mod board;
+mod details;
 mod form;
 mod guard;
 mod live;
 mod page;
+mod words;
 
 use std::io::Write;
 use std::net::Ipv4Addr;
@@ -16,15 +21,22 @@ use anyhow::Context;
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::routing::{get, post};
-use serde_json::json;
 use tokio::net::TcpListener;
 
-use self::app::{App, Rights};
-use self::live::Live;
-use super::connection::review::{may, own_username};
-use super::connection::{Target, operator_namespace};
+use self::app::App;
+use super::connection::Target;
 use super::output::console::print_stderr;
 use super::timeline;
+
+const FILES: [(&str, &str); 7] = [
+    ("track.css", timeline::track::STYLE),
+    ("page.css", include_str!("web/page.css")),
+    ("page.js", include_str!("web/page.js")),
+    ("call.js", include_str!("web/call.js")),
+    ("drag.js", include_str!("web/drag.js")),
+    ("form.js", include_str!("web/form.js")),
+    ("panel.js", include_str!("web/panel.js")),
+];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,38 +52,8 @@ pub async fn run(target: &Target, Args { port, no_open }: Args) -> anyhow::Resul
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .await
         .with_context(|| format!("cannot listen on port {port}"))?;
-    let client = target.connect().await?;
-    let may_create = |resource, namespace| {
-        may(
-            &client,
-            json!({"group": "gres.dev", "resource": resource, "namespace": namespace, "verb": "create"}),
-        )
-    };
-    let (live, user, books_here, books_anywhere, reserves) = tokio::try_join!(
-        Live::start(&client, operator_namespace(&client).await?),
-        own_username(&client),
-        may_create("gpubookings", client.default_namespace()),
-        may_create("gpubookings", ""),
-        may_create("gpureservations", ""),
-    )?;
-    let app = Arc::new(App {
-        client: client.clone(),
-        live,
-        user,
-        rights: Rights { books_here, books_anywhere, reserves },
-    });
-    let file = |kind: &'static str, text: &'static str| get(([(CONTENT_TYPE, kind)], text));
-    let routes = Router::new()
-        .route("/{secret}/", get(page::show))
-        .route("/{secret}/timeline.css", file("text/css", timeline::page::STYLE))
-        .route("/{secret}/page.css", file("text/css", include_str!("page.css")))
-        .route("/{secret}/page.js", file("text/javascript", include_str!("page.js")))
-        .route("/{secret}/board", get(board::show))
-        .route("/{secret}/check", post(form::check))
-        .route("/{secret}/submit", post(form::submit))
-        .route("/{secret}/cancel", post(form::cancel))
-        .with_state(app);
-    let (routes, secret) = guard::around(routes)?;
+    let app = App::start(target.connect().await?).await?;
+    let (routes, secret) = guard::around(routes(app))?;
     let address = format!("http://{}/{secret}/", listener.local_addr()?);
     writeln!(std::io::stdout(), "{address}")?;
     print_stderr("Whoever has this address can book as you. Press Ctrl-C to stop.");
@@ -86,6 +68,21 @@ pub async fn run(target: &Target, Args { port, no_open }: Args) -> anyhow::Resul
         stopped = tokio::signal::ctrl_c() => Ok(stopped?),
         never = opening => never,
     }
+}
+
+fn routes(app: App) -> Router {
+    let mut routes = Router::new()
+        .route("/{secret}/", get(page::show))
+        .route("/{secret}/board", get(board::show))
+        .route("/{secret}/details", get(details::show))
+        .route("/{secret}/check", post(form::check))
+        .route("/{secret}/submit", post(form::submit))
+        .route("/{secret}/cancel", post(details::cancel));
+    for (name, text) in FILES {
+        let kind = if name.ends_with(".css") { "text/css" } else { "text/javascript" };
+        routes = routes.route(&format!("/{{secret}}/{name}"), get(([(CONTENT_TYPE, kind)], text)));
+    }
+    routes.with_state(Arc::new(app))
 }
 
 /// Other users can read a command line, so the browser is given a private file that leads to the address. The file is in

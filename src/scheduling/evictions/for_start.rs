@@ -7,7 +7,7 @@ use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::reservation::Flag;
 use crate::model::reservation::calendar::Moment;
 use crate::model::reservation::demand::Amount;
-use crate::parse::time::Time;
+use crate::parse::time::{NEVER, Time};
 use crate::scheduling::displaced::Owners;
 use crate::scheduling::load::{ActiveHold, active_holds, excess};
 use crate::scheduling::victims::{self, PdbProtected};
@@ -38,14 +38,16 @@ pub fn clear<'a>(
         return None;
     }
     let (preempting, not_preempting): (Vec<&Hold>, Vec<&Hold>) =
-        holds.iter().partition(|hold| hold.reservation.has(Flag::Preempt));
+        holds.iter().partition(|hold| preempts(hold));
     let may_be_preempted = |timed: &TimedPod| {
-        !preempting.is_empty() && timed.pod.deletion_timestamp.is_none() && cluster.may_be_victim(timed)
+        preempting.iter().any(|hold| may_preempt(hold, timed))
+            && timed.pod.deletion_timestamp.is_none()
+            && cluster.may_be_victim(timed)
     };
     let yielding: Vec<_> = present.iter().copied().filter(|timed| must_yield(timed, at)).collect();
     let candidates: Vec<_> =
         present.iter().copied().filter(|timed| must_yield(timed, at) || may_be_preempted(timed)).collect();
-    // We accept the excess that no eviction could remove. A hold without `Preempt` also accepts the excess
+    // We accept the excess that no eviction could remove. A hold that does not preempt also accepts the excess
     // that ordinary pods cause.
     let mut tolerated = excess_without(&candidates, &holds);
     tolerated.raise_to(&excess_without(&yielding, &not_preempting));
@@ -55,6 +57,16 @@ pub fn clear<'a>(
         victims::choose_pods(cluster, candidates, at, &wanted, pdb_protected, is_enough).unwrap_or_default();
     let cause = cause_of(&victims, &active, at)?;
     Some((victims, cause))
+}
+
+fn preempts(hold: &Hold) -> bool {
+    hold.reservation.has(Flag::Preempt) || hold.reservation.evicts_latecomers()
+}
+
+/// Without `Preempt`, a hold takes room only from a latecomer: a pod with no time limit that began after it was booked.
+fn may_preempt(hold: &Hold, timed: &TimedPod) -> bool {
+    let began_later = timed.pod.started.is_none_or(|started| started >= hold.assignment.booked_at);
+    hold.reservation.has(Flag::Preempt) || (timed.pod.limit == NEVER && began_later)
 }
 
 /// The holds that need their capacity at this moment. No owner of another reservation can start on a node that is
@@ -85,12 +97,10 @@ fn must_yield(timed: &TimedPod, at: Time) -> bool {
 }
 
 /// Names the hold that starts last, since it causes the shortage. But if an ordinary pod is evicted, it names a hold
-/// with `Preempt`, since no other may do that.
+/// that preempts, since no other may do that.
 fn cause_of(victims: &[TimedPod], holds: &[ActiveHold], at: Time) -> Option<Cause> {
     let is_preemption = !victims.iter().all(|victim| must_yield(victim, at));
-    let blamed = holds
-        .iter()
-        .max_by_key(|active| (is_preemption && active.hold.reservation.has(Flag::Preempt), active.start))?;
+    let blamed = holds.iter().max_by_key(|active| (is_preemption && preempts(active.hold), active.start))?;
     let last_start = holds.iter().map(|active| active.start).max()?;
     Some(Cause::Start { reservation: blamed.hold.reservation.name.clone(), at: last_start })
 }

@@ -200,11 +200,12 @@ impl<'a> Check<'a> {
         let reservation = &hold.reservation;
         let early_enough =
             reservation.hold_before.is_some_and(|before| self.now.saturating_add(before) < start);
-        (early_enough && self.own.until == NEVER)
-            || (reservation.has(Flag::Preempt)
-                && !reservation.has(Flag::Maint)
-                && self.can_leave_by(start)
-                && self.cluster.may_be_victim(&self.own.as_of(start)))
+        let may_be_evicted =
+            || self.can_leave_by(start) && self.cluster.may_be_victim(&self.own.as_of(start));
+        if early_enough && self.own.until == NEVER {
+            return !reservation.evicts_latecomers() || may_be_evicted();
+        }
+        reservation.has(Flag::Preempt) && !reservation.has(Flag::Maint) && may_be_evicted()
     }
 
     /// Whether the pod could still be evicted in time for `start`. The answer is also no once pods have been

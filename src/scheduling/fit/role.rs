@@ -60,7 +60,7 @@ impl<'a> Role<'a> {
     pub fn on(self, node_info: &NodeInfo) -> Result<Option<&'a ReservationInfo>, Refusal> {
         match self {
             Self::Owner(entry) | Self::Flexible(entry)
-                if node_info.hold(&entry.reservation.name).is_some() =>
+                if node_info.hold(&entry.reservation.name).is_some_and(|hold| !hold.is_vacated) =>
             {
                 Ok(Some(entry))
             }

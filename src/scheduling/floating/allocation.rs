@@ -11,7 +11,7 @@ use crate::model::node_info::{Hold, NodeInfo, PodState};
 use crate::model::pod::Pod;
 use crate::model::reservation::assignment::NodeAllocation;
 use crate::model::reservation::calendar::Calendar;
-use crate::model::reservation::demand::{Amount, Hosts};
+use crate::model::reservation::demand::Amount;
 use crate::model::reservation::schedule::Window;
 use crate::model::resource_list::ResourceList;
 use crate::parse::time::{Seconds, Time};
@@ -49,13 +49,10 @@ impl<'a> Floating<'a> {
 
     pub fn new(cluster: &'a Cluster, node_info: &'a NodeInfo, hold: &'a Hold, now: Time) -> Option<Self> {
         let Hold { reservation, assignment, .. } = hold;
-        let demand = &assignment.demand;
-        let is_pinned =
-            reservation.is_static() || matches!(demand.hosts, Hosts::Named(_)) || demand.takes_every_node();
         let is_changing = hold.is_vacated
             || assignment.generation != reservation.generation
             || cluster.awaits_moves(&reservation.name);
-        if is_pinned || is_changing || !is_sound(cluster, node_info) {
+        if reservation.is_pinned() || is_changing || !is_sound(cluster, node_info) {
             return None;
         }
         let window = assignment.schedule.windows(now).next()?;

@@ -18,11 +18,11 @@ use std::sync::Arc;
 use self::allocation::{Counting, Floating};
 pub use self::destination::{Blocked, Respect};
 use crate::model::cluster::Cluster;
-use crate::model::cluster::moves::{Move, Purpose};
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::pod::Pod;
 use crate::model::reservation::calendar::Calendar;
+use crate::model::reservation::moves::{Move, Purpose};
 use crate::parse::Name;
 use crate::parse::time::Time;
 
@@ -90,7 +90,7 @@ impl<'a> Rehearsal<'a> {
         }
     }
 
-    /// A hold moves once in a rehearsal, so that any of the moves can be made without the others.
+    /// A hold is not moved on from a node that it has just come to, as a caller may make only some of the moves.
     fn has_just_come(&self, key: &HoldKey) -> bool {
         let mut own = self.moves.iter().filter(|change| change.reservation == key.reservation);
         own.any(|change| change.nodes.values().any(|node| *node == key.node))

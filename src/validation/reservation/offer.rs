@@ -5,8 +5,9 @@
 
 use std::sync::Arc;
 
+use super::judge::Judge;
 use super::judgement::Later;
-use super::{Judge, victims};
+use super::victims;
 use crate::model::reservation::Reservation;
 use crate::parse::time::{NEVER, Time};
 use crate::reservation::objection::Objection;
@@ -52,6 +53,9 @@ impl OfferSearch<'_> {
         for tries in 1..=TRIES {
             let mut moved = self.reservation.clone();
             moved.timing = moved.timing.starting_at(start, now);
+            if moved.timing.schedule(now).current(now).is_none() {
+                return Later::NoHelp;
+            }
             let moved = Arc::new(moved);
             let next = match self.judge.try_booking(&moved) {
                 Ok(approved) => {

@@ -17,6 +17,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 const PATIENCE: Duration = Duration::from_secs(75);
+pub const ESCAPE: &str = "\u{e00c}";
 pub const TAB: &str = "\u{e004}";
 pub const ENTER: &str = "\u{e007}";
 const FLAGS: &str = "--headless --hide-scrollbars --disable-gpu --disable-quic --no-first-run --disable-background-networking \
@@ -72,7 +73,7 @@ impl Browser {
             json!({"goog:chromeOptions": {"args": args}, "goog:loggingPrefs": {"browser": "SEVERE"}});
         let session = browser.post("", json!({"capabilities": {"alwaysMatch": capabilities}})).await;
         browser.session = format!("/{}", session["sessionId"].as_str().unwrap());
-        browser.resize(1440, 900).await;
+        browser.resize((1440, 900)).await;
         browser
     }
 
@@ -87,7 +88,7 @@ impl Browser {
         self.post("/goog/cdp/execute", json!({"cmd": command, "params": params})).await
     }
 
-    pub async fn resize(&self, width: u32, height: u32) {
+    pub async fn resize(&self, (width, height): (u32, u32)) {
         self.devtools(
             "Emulation.setDeviceMetricsOverride",
             json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false}),
@@ -101,33 +102,76 @@ impl Browser {
         self.post("/execute/sync", json!({"script": script, "args": []})).await
     }
 
-    /// Waits until an element shows this text.
-    pub async fn shows(&self, selector: &str, part: &str) {
-        let text = async || {
-            self.value(&format!("$('{selector}')?.checkVisibility() ? $('{selector}').innerText : ''")).await
-        };
-        let found = eventually(part, PATIENCE, async || {
-            Ok(text().await.as_str().unwrap().contains(part).then_some(()))
+    /// Waits until an expression is true.
+    pub async fn until(&self, expression: &str) {
+        let found = eventually(expression, PATIENCE, async || {
+            Ok((self.value(expression).await == true).then_some(()))
         });
         assert!(
             found.await.is_ok(),
-            "{selector} never showed {part:?}:\n{}",
+            "{expression} was never true:\n{}",
             self.value("document.body.innerText").await.as_str().unwrap()
         );
     }
 
-    /// Presses the mouse at one fraction of an element's width, and lets go at another.
-    pub async fn drag(&self, selector: &str, from: f64, to: f64) {
-        let rect = self.value(&format!("($('{selector}').scrollIntoView({{block: 'nearest'}}), $('{selector}').getBoundingClientRect().toJSON())")).await;
-        let [x, y, width, height] = ["x", "y", "width", "height"].map(|key| rect[key].as_f64().unwrap());
-        let go = |part: f64| json!({"type": "pointerMove", "x": (x + width * part).round(), "y": (y + height / 2.0).round()});
-        let actions = json!([go(from), {"type": "pointerDown", "button": 0}, go(to), {"type": "pointerUp", "button": 0}]);
+    /// Waits until an element shows this text.
+    pub async fn shows(&self, selector: &str, part: &str) {
+        self.until(&format!(
+            "$('{selector}')?.checkVisibility() && $('{selector}').innerText.includes({})",
+            json!(part)
+        ))
+        .await;
+    }
+
+    /// Whether all of an element is in the window, with nothing over its middle.
+    pub async fn is_in_view(&self, selector: &str) -> bool {
+        let script = format!(
+            "(({{left, right, top, bottom}}) => left >= 0 && top >= 0 && right <= innerWidth && bottom <= innerHeight
+                && $('{selector}').contains(document.elementFromPoint((left + right) / 2, (top + bottom) / 2))
+            )($('{selector}').getBoundingClientRect())"
+        );
+        self.value(&script).await == true
+    }
+
+    /// What the page's scripts have logged as errors.
+    pub async fn errors(&self) -> Value {
+        self.post("/se/log", json!({"type": "browser"})).await
+    }
+
+    async fn mouse(&self, actions: Value) {
         self.post("/actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": actions}]}))
             .await;
     }
 
+    /// Presses the mouse at one fraction of an element's width, and moves it to another.
+    pub async fn hold(&self, selector: &str, from: f64, to: f64) {
+        let rect = self.value(&format!("($('{selector}').scrollIntoView({{block: 'nearest'}}), $('{selector}').getBoundingClientRect().toJSON())")).await;
+        let [x, y, width, height] = ["x", "y", "width", "height"].map(|key| rect[key].as_f64().unwrap());
+        let go = |part: f64| json!({"type": "pointerMove", "x": (x + width * part).round(), "y": (y + height / 2.0).round()});
+        self.mouse(json!([go(from), {"type": "pointerDown", "button": 0}, go(to)])).await;
+    }
+
+    pub async fn release(&self) {
+        self.mouse(json!([{"type": "pointerUp", "button": 0}])).await;
+    }
+
+    pub async fn drag(&self, selector: &str, from: f64, to: f64) {
+        self.hold(selector, from, to).await;
+        self.release().await;
+    }
+
     pub async fn click(&self, selector: &str) {
         self.drag(selector, 0.5, 0.5).await;
+    }
+
+    /// Gives a value to a control whose picker belongs to the browser.
+    pub async fn set(&self, selector: &str, value: &str) {
+        let changed = "new Event('input', {bubbles: true})";
+        self.value(&format!(
+            "($('{selector}').value = {}, $('{selector}').dispatchEvent({changed}))",
+            json!(value)
+        ))
+        .await;
     }
 
     /// Types into whatever has the focus.

@@ -3,6 +3,7 @@
 mod browser;
 pub mod calendar;
 mod commands;
+mod floating;
 
 use gres_operator::sandbox::build::{self, Object};
 use serde_json::{Value, json};

@@ -46,9 +46,9 @@ async fn is_given_everywhere(cluster: &Cluster, Answer { pod, reason, why, start
     let mut rows = board["pods"].as_str().unwrap().split("<li");
     let row = rows.find(|row| row.contains(&format!("<b>{pod}</b>"))).unwrap();
     let minute = time::timestamp(start).unwrap().strftime("%a %-d %b %H:%M");
-    mentions(row, &format!("{reason}, planned for {minute}"));
-    mentions(row, &format!(">{reason}: {why}<"));
-    mentions(row, &format!(">What would help: {advice}<"));
+    mentions(row, &format!("and is planned for {minute}"));
+    mentions(row, &format!(">{reason}: {why}.<"));
+    mentions(row, &format!(">What would help: {advice}.<"));
 }
 
 fn started_at(pod: &Pod) -> Time {

@@ -7,7 +7,7 @@ use gres_operator::validation::reservation::judgement::{Fit, Judgement, Later};
 use serde_json::{Value, json};
 
 use super::allowances::{allowing, book, gpus, judge, series};
-use crate::world::{START, World, outsider, owner, refused};
+use crate::world::{START, World, at, outsider, owner, refused};
 
 fn ask(world: &mut World, user: &str, name: &str, spec: Value) -> Judgement {
     judge(world, user, name, spec).unwrap().0.judgement
@@ -156,4 +156,14 @@ fn a_move_is_preferred_to_an_eviction() {
     assert_eq!(world.judge("new", preempting.clone()).unwrap(), Vec::<String>::new());
     assert_eq!(world.book("new", preempting).unwrap(), "n1=8");
     assert!(world.evictions("n2").is_empty());
+}
+
+#[test]
+fn no_start_is_offered_after_the_last_day_of_a_series() {
+    let limits = json!({"grpTresMins": {"gpu": 600}, "whenSpent": "Evict", "resetPeriod": "Monthly"});
+    let mut world = allowing(json!({}), limits);
+    book(&mut world, "bob", "lab/first", gpus(6, 0, HOUR)).unwrap();
+    let daily = |count| json!({"tres": {"gpu": count}, "startTime": at(DAY), "duration": "1h", "repeat": "Daily", "repeatUntil": "2027-01-06"});
+    book(&mut world, "alice", "lab/new", daily(1)).unwrap();
+    assert_eq!(later(&mut world, daily(4)), Later::NoHelp);
 }

@@ -117,3 +117,25 @@ fn a_booking_that_a_tighter_policy_would_refuse_cannot_gain_gpus() {
         book(&mut world, "alice", "lab/b", gpus(1, DAY, 7 * HOUR)).unwrap();
     }
 }
+
+#[test]
+fn a_pod_that_the_default_lets_in_is_evicted_for_the_start_and_no_earlier_pod_is() {
+    let cases = [(json!({}), 1), (json!({"holdBefore": "1h"}), 0), (json!({"flags": ["IgnoreJobs"]}), 0)];
+    for (terms, evicted) in cases {
+        let mut world = on_four_nodes(json!({"bookings": terms}));
+        let earlier = outsider("earlier").gpus(4).spec(json!({"priority": -10}));
+        world.run(earlier, "n1").unwrap();
+        world.wait(MINUTE);
+        book(&mut world, "alice", "lab/b", gpus(28, DAY, HOUR)).unwrap();
+        world.run(outsider("latecomer").gpus(4), "n1").unwrap();
+        let victims = Vec::from_iter(world.evictions("n1").into_iter().map(|it| it.pod.name.to_string()));
+        assert_eq!(victims, ["latecomer"][..evicted], "{terms}");
+    }
+}
+
+#[test]
+fn the_default_lets_in_no_pod_that_it_could_not_evict() {
+    let mut world = on_four_nodes(json!({"bookings": {}, "protected": true}));
+    book(&mut world, "alice", "lab/b", gpus(32, DAY, HOUR)).unwrap();
+    refused(world.run(outsider("p").gpus(1), "n1"), "lab/b");
+}

@@ -275,3 +275,41 @@ fn a_new_reservation_takes_the_gpus_that_its_neighbour_holds_anyway() {
         .at(2, reserve("r", json!({"startTime": hour(9)})));
     assert_eq!(nodes_of(&mut simulation, "r", 10), "n1");
 }
+
+#[test]
+fn nothing_moves_onto_the_room_that_an_edit_has_yet_to_give_up() {
+    let mut simulation = with_nodes(&[8, 4]);
+    let four = || json!({"tres": {"gpu": 4}});
+    simulation.at(1, reserve("edited", four())).at(2, reserve("r", four()));
+    assert_eq!([nodes_of(&mut simulation, "edited", 5), nodes_of(&mut simulation, "r", 5)], ["n1", "n0"]);
+    simulation.at(10, reserve("edited", json!({"nodeCount": 1})));
+    assert_eq!([nodes_of(&mut simulation, "edited", 20), nodes_of(&mut simulation, "r", 20)], ["n1", "n0"]);
+}
+
+#[test]
+fn a_reservation_moves_away_from_maintenance() {
+    let mut simulation = booked_on_the_idle_node(with_nodes(&[8, 8]), json!({}));
+    simulation.at(10, reserve("firmware", json!({"nodes": "n0", "tres": null, "flags": ["Maint"]})));
+    assert_eq!(nodes_of(&mut simulation, "r", MINUTE), "n1");
+}
+
+#[test]
+fn a_booking_gets_its_gpus_from_a_pod_that_the_default_let_in() {
+    let mut simulation = with_nodes(&[8]);
+    let spec = json!({"tres": {"gpu": 8}, "startTime": hour(5), "duration": "2h"});
+    simulation.at(0, policy("labs", json!({"bookings": {}})));
+    simulation.at(1, Step::apply(build::booking("lab", "b", spec))).at(10, Work::new(pod("endless", 8)));
+    let outcome = simulation.at(20, Work::new(timed("owner", 8, "1h").inside("b"))).run_until(6 * HOUR);
+    assert_eq!((outcome.started("endless"), outcome.started("owner")), (Some(10), Some(5 * HOUR)));
+}
+
+#[test]
+fn a_booking_of_cpus_is_not_repaired_onto_gpus_that_it_was_never_allowed() {
+    let mut simulation = with_nodes(&[8]);
+    let plain = || build::node("plain").has("cpu", 64);
+    simulation.at(0, Step::apply(plain()));
+    simulation.at(0, policy("labs", json!({"bookings": {"maxTres": {"gpu": 1}}})));
+    simulation.at(1, Step::apply(build::booking("lab", "b", json!({"tres": {"cpu": 32}, "duration": "5h"}))));
+    simulation.at(10, Step::apply(plain().spec(json!({"unschedulable": true}))));
+    assert_eq!(nodes_of(&mut simulation, "lab/b", HOUR), "plain");
+}

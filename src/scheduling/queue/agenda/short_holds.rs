@@ -4,9 +4,9 @@
 use std::collections::BTreeSet;
 
 use super::FEW_NODES;
-use crate::model::cluster::moves::{Move, Purpose};
 use crate::model::node_info::NodeInfo;
 use crate::model::reservation::calendar::Calendar;
+use crate::model::reservation::moves::{Move, Purpose};
 use crate::parse::Name;
 use crate::parse::time::{HOUR, MINUTE, Seconds};
 use crate::scheduling::floating::allocation::{Counting, Floating};

@@ -7,12 +7,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use crate::model::cluster::Cluster;
-use crate::model::cluster::moves::{Move, Purpose};
 use crate::model::cluster::plans::Plan;
 use crate::model::gpu::gpu_count;
 use crate::model::node_info::{Hold, NodeInfo};
 use crate::model::pod::Pod;
 use crate::model::reservation::calendar::Calendar;
+use crate::model::reservation::moves::{Move, Purpose};
 use crate::parse::Name;
 use crate::scheduling::fit::{PreFilterState, lacks};
 use crate::scheduling::floating::allocation::Floating;
@@ -124,6 +124,7 @@ impl Dispatcher<'_> {
         self.queue.agenda.searches += searches;
         self.queue.floating.blocked.extend(blocked);
 
+        // The search for a turn reads the dispatcher's cluster, so the rehearsed one stands in for it meanwhile.
         let actual = std::mem::replace(self.cluster, cleared?);
         let turn = self.find_turn(workload, workload.is_lone().then_some(nodes), &mut Obstacles::default());
         *self.cluster = actual;
