@@ -54,7 +54,7 @@ pub const RULES: [&str; 20] = [
 pub const RARE_RULES: [&str; 7] =
     ["gang", "exclusive", "access", "a neighbour's booking", "gate", "useful eviction", "backfill"];
 /// The queue's promises, which need a history with the plans in it.
-pub const PROMISES: [&str; 28] = [
+pub const PROMISES: [&str; 29] = [
     "idle",
     "witness",
     "plan's node",
@@ -83,6 +83,7 @@ pub const PROMISES: [&str; 28] = [
     "short after a move",
     "floating",
     "making way",
+    "latecomer",
 ];
 
 /// How far the operator may be behind, in seconds.

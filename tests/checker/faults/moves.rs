@@ -16,6 +16,7 @@ pub fn cases() -> Vec<Case> {
     let before = || vec![(0, second_node()), (1, booking("r", 8, 500))];
     let running_on_m = |gpus| waiting("other", "running", gpus).spec(json!({"nodeName": "m"}));
     let preempting = |booking: Object| booking.spec(json!({"flags": ["Preempt"]}));
+    let by_default = |gpus| booking("r", gpus, 10).key("gres.dev/grant", r#"{"holdsByLength": true}"#);
     vec![
         Case { rule: "move", shared: before(), broken: vec![(20, on_m(7))], mended: vec![(20, on_m(8))] },
         Case { rule: "move", shared: before(), broken: vec![(501, on_m(8))], mended: vec![(499, on_m(8))] },
@@ -34,6 +35,12 @@ pub fn cases() -> Vec<Case> {
             ],
             broken: Vec::new(),
             mended: vec![(11, preempting(on_m(8)))],
+        },
+        Case {
+            rule: "latecomer",
+            shared: vec![(0, placed("other", "p", 1))],
+            broken: vec![(1, by_default(8))],
+            mended: vec![(1, by_default(7))],
         },
         Case {
             rule: "making way",

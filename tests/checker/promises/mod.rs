@@ -240,6 +240,7 @@ impl<'a> Promises<'a> {
         let snapshot = Snapshot::of(view, &self.memory);
         let mut suspicions = idle::suspect(&snapshot, report);
         suspicions.extend(moves::suspect(&snapshot, report));
+        suspicions.extend(moves::suspect_latecomers(&snapshot, report));
         suspicions.extend(plans::suspect(&snapshot, report));
         suspicions.extend(gangs::suspect(&snapshot, report));
         suspicions.extend(teams::suspect(&snapshot, report));

@@ -1,5 +1,5 @@
 //! A booking moves only before its start, keeps its shape, and has nothing in its way where it arrives. It does move if
-//! that plainly lets a pod start or spares an eviction.
+//! that plainly lets a pod start or spares an eviction. If it cannot, the pods that it let in by default must go.
 
 use std::collections::BTreeSet;
 
@@ -98,6 +98,24 @@ pub(super) fn suspect(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion
                 || format!("{} could start on {}, if {name} moved to {}", pod.name, host.name, other.name);
             suspicions.extend(weigh(report, "making way", workload.name(), fits.then(story)));
         }
+    }
+    suspicions
+}
+
+/// Looks for a GpuBooking with the default `holdBefore` that has started with an outsider still on its GPUs.
+pub(super) fn suspect_latecomers(snapshot: &Snapshot, report: &mut Report) -> Vec<Suspicion> {
+    let mut suspicions = Vec::new();
+    for host in snapshot.hosts.iter().filter(|host| host.node.is_open) {
+        let [hold] = &host.holds[..] else { continue };
+        let booking = hold.booking;
+        if booking.hold_before.is_none() || booking.has("IgnoreJobs") || !booking.is_open(snapshot.at) {
+            continue;
+        }
+        let outsiders = host.pods.iter().filter(|pod| pod.inside.is_none() && pod.leaving_by.is_none());
+        let taken: i64 = outsiders.map(|pod| pod.load.gpu).sum();
+        let is_short = taken + hold.load.gpu > host.node.load.gpu;
+        let story = is_short.then(|| format!("{} has started short on {}", hold.name, host.name));
+        suspicions.extend(weigh(report, "latecomer", hold.name, story));
     }
     suspicions
 }
