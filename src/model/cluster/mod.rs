@@ -167,6 +167,14 @@ impl Cluster {
         self.displaced.get(reservation).into_iter().flatten().filter_map(|name| self.node_info(name))
     }
 
+    /// The pods that run in a reservation, on its nodes or on those that it has left.
+    pub fn owners_of<'a>(&'a self, reservation: &'a str) -> impl Iterator<Item = &'a Pod> {
+        let assignment = self.reservation(reservation).and_then(|entry| entry.assignment.as_deref());
+        let held = assignment.into_iter().flat_map(|assignment| self.nodes_of(assignment));
+        let pods = held.chain(self.displaced_from(reservation)).flat_map(NodeInfo::present_pods);
+        pods.filter(move |pod| pod.inside.as_deref() == Some(reservation))
+    }
+
     /// The nodes that exist, in order of name.
     pub fn node_infos(&self) -> impl Iterator<Item = &NodeInfo> + Clone {
         self.node_infos.values().map(Arc::as_ref).filter(|node_info| node_info.node.health != Health::Absent)

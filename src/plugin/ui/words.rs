@@ -8,6 +8,7 @@ use crate::model::reservation::assignment::Assignment;
 use crate::parse::time::{self, DAY, HOUR, MINUTE, NEVER, Seconds, Time};
 use crate::parse::tres::{self, Tres};
 use crate::plugin::output::times::in_zone;
+use crate::quota::booked::MAX_OCCURRENCES;
 use crate::runtime::clock::now;
 
 /// The browser's clock.
@@ -58,9 +59,14 @@ impl Clock {
     }
 }
 
+/// Ends a message with a full stop, and begins it with a capital unless it begins with a name such as `gpu-7`.
 pub fn sentence(message: &str) -> String {
+    let is_name = message
+        .split(' ')
+        .next()
+        .is_some_and(|word| word.contains(|it: char| it.is_ascii_digit() || "-/".contains(it)));
     let mut letters = message.trim_end_matches('.').chars();
-    let first = letters.next().map(|first| first.to_ascii_uppercase());
+    let first = letters.next().map(|first| if is_name { first } else { first.to_ascii_uppercase() });
     first.into_iter().chain(letters).chain(['.']).collect()
 }
 
@@ -70,6 +76,11 @@ pub fn count(count: impl TryInto<i64>, noun: &str) -> String {
         1 => format!("1 {noun}"),
         count => format!("{} {noun}s", number(count as f64)),
     }
+}
+
+/// Of a series. The count stops at [`MAX_OCCURRENCES`].
+pub fn occurrences(ahead: usize) -> String {
+    if ahead < MAX_OCCURRENCES { count(ahead, "occurrence") } else { "countless occurrences".into() }
 }
 
 /// As in `2 days 3 h 30 min`.

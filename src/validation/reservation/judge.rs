@@ -9,7 +9,7 @@ use crate::model::cluster::Cluster;
 use crate::model::reservation::Reservation;
 use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::parse::time::Time;
-use crate::quota::booked::AssignedBooking;
+use crate::quota::booked::{AssignedBooking, MAX_OCCURRENCES};
 use crate::reservation::allowance::{self, Funds};
 use crate::reservation::backup::BackupRecord;
 use crate::reservation::booking::{self, Booked};
@@ -123,6 +123,7 @@ impl<'a> Judge<'a> {
         let mut fit = Fit {
             start: window.map(|window| window.start),
             end: window.map(|window| window.end),
+            occurrences: assignment.schedule.windows(now).take(MAX_OCCURRENCES).count(),
             gpus: assignment.gpus(),
             nodes: assignment.allocations.len(),
             victims: victims::of(cluster, &after, &reservation.name, now),

@@ -25,6 +25,8 @@ pub struct Fit {
     /// The start of the occurrence that is open or comes next. `None` if the edit ends the reservation.
     pub start: Option<Time>,
     pub end: Option<Time>,
+    /// How many occurrences are not over, as far as a budget would count them.
+    pub occurrences: usize,
     pub gpus: i64,
     /// The GPUs that a GpuBooking counts for beside its own, since it takes their CPU or memory.
     pub stranded_gpus: i64,
@@ -107,14 +109,19 @@ impl Fit {
         sentences
     }
 
+    /// As `NAMESPACE/NAME`.
+    pub fn named_victims(&self) -> Vec<String> {
+        let named =
+            self.victims.iter().filter_map(|victim| victim.namespace.as_ref().zip(victim.name.as_ref()));
+        named.map(|(namespace, name)| format!("{namespace}/{name}")).collect()
+    }
+
     pub fn evictions(&self) -> Option<String> {
         let first = time::show(self.victims.first()?.at);
         let count = self.victims.len();
         let mut sentence =
             format!("it evicts {count} running pod(s), the first at {first}, unless they end before");
-        let named =
-            self.victims.iter().filter_map(|victim| victim.namespace.as_ref().zip(victim.name.as_ref()));
-        let names: Vec<_> = named.map(|(namespace, name)| format!("{namespace}/{name}")).collect();
+        let names = self.named_victims();
         if !names.is_empty() {
             let _ = write!(sentence, ": {}", listed(&names));
         }

@@ -18,14 +18,29 @@ pub(super) fn of(before: &Cluster, after: &Cluster, reservation: &str, now: Time
     let held = assignment.into_iter().flat_map(|assignment| after.nodes_of(assignment));
     let nodes = held.chain(after.displaced_from(reservation)).map(|node_info| &node_info.node.name).collect();
     let foreseen = evictions_on(before, &nodes, now);
+    let mut evicted = evictions_on(after, &nodes, now);
+    // Owners that run on elsewhere only put off the evictions on its new nodes, until they end.
+    if after.displaced_from(reservation).next().is_some() {
+        evicted.extend(evictions_on(&without_displaced_owners(after, reservation), &nodes, now));
+    }
     let mut victims = Vec::new();
-    for (uid, (at, pod)) in evictions_on(after, &nodes, now) {
+    for (uid, (at, pod)) in evicted {
         if foreseen.get(&uid).is_none_or(|(earlier, _)| at < *earlier) {
             victims.push(Victim { at, namespace: Some(pod.namespace.clone()), name: Some(pod.name.clone()) });
         }
     }
     victims.sort();
     victims
+}
+
+fn without_displaced_owners(cluster: &Cluster, reservation: &str) -> Cluster {
+    let mut without = cluster.clone();
+    for node_info in cluster.displaced_from(reservation) {
+        for pod in node_info.present_pods().filter(|pod| pod.inside.as_deref() == Some(reservation)) {
+            without.set_pod(&node_info.node.name, &pod.uid, None);
+        }
+    }
+    without
 }
 
 /// When each pod is evicted, by its UID. A gang leaves as a whole.

@@ -2,6 +2,7 @@
 
 use crate::api::booking::split;
 use crate::model::cluster::Cluster;
+use crate::model::gpu::gpu_count;
 use crate::model::node::Health;
 use crate::model::reservation::assignment::Assignment;
 use crate::model::reservation::demand::Hosts;
@@ -19,6 +20,7 @@ pub(super) fn of(
 ) -> Vec<String> {
     let warnings = [
         idle_capacity(reservation, assignment, now),
+        surplus_owners(cluster, reservation, assignment),
         tainted_node(cluster, assignment),
         unknown_nodes(cluster, reservation),
         exempt_namespace(cluster, reservation),
@@ -68,6 +70,15 @@ fn maintenance_overlap(
     } else {
         Some(format!("it overlaps maintenance {list}, and its pods cannot start on those nodes then"))
     }
+}
+
+fn surplus_owners(cluster: &Cluster, reservation: &Reservation, assignment: &Assignment) -> Option<String> {
+    let owners = cluster.owners_of(&reservation.name);
+    let used: i64 = owners.map(|pod| gpu_count(&pod.amounts)).sum();
+    if used <= assignment.gpus() || reservation.has(Flag::Flex) {
+        return None;
+    }
+    Some(format!("its running pods have {used} GPUs, more than it holds, and keep them until they end"))
 }
 
 fn tainted_node(cluster: &Cluster, assignment: &Assignment) -> Option<String> {

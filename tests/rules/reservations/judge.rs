@@ -3,6 +3,7 @@
 use gres_operator::api::keys;
 use gres_operator::parse::time::{DAY, HOUR, MINUTE, Seconds};
 use gres_operator::reservation::objection::Objection;
+use gres_operator::sandbox::build;
 use gres_operator::validation::reservation::judgement::{Fit, Judgement, Later};
 use serde_json::{Value, json};
 
@@ -166,4 +167,31 @@ fn no_start_is_offered_after_the_last_day_of_a_series() {
     let daily = |count| json!({"tres": {"gpu": count}, "startTime": at(DAY), "duration": "1h", "repeat": "Daily", "repeatUntil": "2027-01-06"});
     book(&mut world, "alice", "lab/new", daily(1)).unwrap();
     assert_eq!(later(&mut world, daily(4)), Later::NoHelp);
+}
+
+#[test]
+fn an_edit_names_the_pods_that_go_once_its_owners_have_left_the_old_node() {
+    let mut world = allowing(json!({"flags": ["Preempt"]}), Value::Null);
+    world.node(build::gpu_node("v", 4, "V100"));
+    world.run(outsider("colleague").gpus(4), "v").unwrap();
+    let of_type = |kind: &str| json!({"tres": {kind: 4}, "startTime": at(0), "duration": "4h"});
+    book(&mut world, "alice", "lab/b", of_type("gpu:a100")).unwrap();
+    world.run(owner("mine", "b").gpus(4), "n1").unwrap();
+    world.wait(MINUTE);
+    let moved = fit(&mut world, "alice", "lab/b", of_type("gpu:v100"));
+    assert_eq!(
+        Vec::from_iter(moved.victims.iter().map(|victim| victim.name.as_deref())),
+        [Some("colleague")]
+    );
+
+    let smaller = fit(
+        &mut world,
+        "alice",
+        "lab/b",
+        json!({"tres": {"gpu:a100": 2}, "startTime": at(0), "duration": "4h"}),
+    );
+    assert_eq!(
+        smaller.warnings,
+        ["its running pods have 4 GPUs, more than it holds, and keep them until they end"]
+    );
 }

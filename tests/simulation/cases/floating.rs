@@ -313,3 +313,17 @@ fn a_booking_of_cpus_is_not_repaired_onto_gpus_that_it_was_never_allowed() {
     simulation.at(10, Step::apply(plain().spec(json!({"unschedulable": true}))));
     assert_eq!(nodes_of(&mut simulation, "lab/b", HOUR), "plain");
 }
+
+#[test]
+fn a_reservation_makes_way_for_a_gang_by_moving_next_to_a_pinned_one() {
+    let mut simulation = with_nodes(&[8]);
+    simulation.at(1, reserve("pinned", json!({"nodes": "n0", "startTime": hour(2)})));
+    for node in ["n1", "n2"] {
+        simulation.at(2, Step::apply(build::gpu_node(node, 8, "A100")));
+    }
+    simulation.at(3, reserve("blocker", json!({"nodes": "n0"}))).at(4, reserve("r", json!({})));
+    simulation.at(5, reserve("blocker", json!({"nodes": "n0", "startTime": hour(20)})));
+    assert_eq!(nodes_of(&mut simulation, "r", 2 * MINUTE), "n1");
+    simulation.at(HOUR, Work::new(pod("train", 8).key(keys::GANG_SIZE, "2")).times(2));
+    assert_eq!(simulation.run_until(2 * HOUR).started("train-1"), Some(HOUR));
+}

@@ -6,7 +6,6 @@ use maud::{Markup, html};
 use crate::api::GpuReservation;
 use crate::api::booking::split;
 use crate::model::gpu::gpu_count;
-use crate::model::pod::Pod;
 use crate::model::reservation::Flag;
 use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::model::reservation::schedule::Window;
@@ -47,7 +46,7 @@ impl Facts<'_> {
             dl {
                 @if let Some(window) = window.or(last) { dt { "When" } dd { (clock.stretch(window.start, window.end)) } }
                 @if let Some(repeat) = &object.spec.repeat {
-                    dt { "Repeats" } dd { (repeat) " " (object.spec.days.join(", ")) ": " (self.occurrences_ahead()) " ahead" }
+                    dt { "Repeats" } dd { (repeat) @for day in &object.spec.days { " " (day) } ": " (self.occurrences_ahead()) " ahead" }
                 }
                 dt { "Booked by" } dd { (reservation.grant.as_ref().map_or("An administrator", |grant| &grant.creator)) }
                 dt { "For" } dd { (self.for_whom()) }
@@ -69,11 +68,15 @@ impl Facts<'_> {
         let nodes =
             hostlist::compress(assignment.allocations.iter().map(|allocation| allocation.node.as_str()));
         let may_move = !reservation.is_pinned() && self.window.is_some_and(|window| now < window.start);
+        let stranded =
+            AssignedBooking::of(self.entry).map_or(0, |it| it.stranded_gpus(&self.snapshot.cluster));
         let so_far = self.snapshot.objects.use_of(self.entry, now).filter(|it| it.held_gpu_seconds > 0);
-        let in_use: i64 = self.owners().iter().map(|pod| gpu_count(&pod.amounts)).sum();
+        let in_use: i64 =
+            self.snapshot.cluster.owners_of(&reservation.name).map(|pod| gpu_count(&pod.amounts)).sum();
         html! {
             dt { "GPUs" } dd { (holding(assignment)) @if !others.is_empty() { ", with " (others.join(" and ")) } }
             dt { "Nodes" } dd { (nodes) @if may_move { span.muted { " (may change until it starts)" } } }
+            @if stranded > 0 { dt { "Also taken" } dd { (count(stranded, "GPU")) ", which its CPUs or memory leave unusable." } }
             dt { "Cost" } dd { (self.cost()) }
             dt { "Used" } dd {
                 @if assignment.schedule.is_open(now) { (in_use) " of " (count(assignment.gpus(), "GPU")) " now. " }
@@ -131,25 +134,14 @@ impl Facts<'_> {
     pub fn occurrences_ahead(&self) -> String {
         let now = self.snapshot.now;
         let booked_at = self.entry.assignment.as_ref().map_or(now, |assignment| assignment.booked_at);
-        match self.entry.reservation.timing.schedule(booked_at).windows(now).take(MAX_OCCURRENCES).count() {
-            MAX_OCCURRENCES => "all occurrences".into(),
-            ahead => count(ahead, "occurrence"),
-        }
+        let schedule = self.entry.reservation.timing.schedule(booked_at);
+        words::occurrences(schedule.windows(now).take(MAX_OCCURRENCES).count())
     }
 
     /// The date of this time in the zone of the series, as its `skip` takes it.
     pub fn date_in_series(&self, at: Time) -> String {
         let zone = self.object.spec.time_zone.as_deref().and_then(|zone| time::parse_zone(zone).ok());
         in_zone(at, &zone.unwrap_or(jiff::tz::TimeZone::UTC), "%F")
-    }
-
-    /// The pods that run in it.
-    pub fn owners(&self) -> Vec<&Pod> {
-        let cluster = &self.snapshot.cluster;
-        let key = &self.entry.reservation.name;
-        let held = self.entry.assignment.iter().flat_map(|assignment| cluster.nodes_of(assignment));
-        let pods = held.chain(cluster.displaced_from(key)).flat_map(|node_info| node_info.present_pods());
-        pods.filter(|pod| pod.inside.as_ref() == Some(key)).collect()
     }
 }
 

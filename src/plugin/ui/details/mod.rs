@@ -66,7 +66,7 @@ fn cancellation(facts: &Facts) -> Markup {
     let key = &entry.reservation.name;
     let grant = entry.reservation.grant.as_ref();
     let is_series = window.is_some() && facts.object.spec.repeat.is_some();
-    let owners = facts.owners().len();
+    let owners = facts.snapshot.cluster.owners_of(key).count();
     html! {
         @if window.is_none() {
             p { "Remove " b { (key) } "? It is over, and its name can then be used again." }

@@ -8,9 +8,10 @@ use super::refusal;
 use crate::api::GpuReservation;
 use crate::api::objects::second;
 use crate::api::reservation::Phase;
+use crate::model::reservation::Flag;
 use crate::parse::listed;
 use crate::parse::time::{NEVER, Time};
-use crate::plugin::ui::words::{Clock, annotation, count, hours};
+use crate::plugin::ui::words::{Clock, annotation, count, hours, occurrences};
 use crate::reservation::allowance::Cost;
 use crate::validation::reservation::judgement::{Fit, Judgement, Later, Refusal};
 
@@ -62,13 +63,19 @@ impl Answer {
             fit.takes_over_from.as_ref().map(|user| format!("take the booking over from {user}"));
         let ends = fit.start.is_none().then(|| "end it now".to_owned());
         let harms: Vec<_> = [evicts, takes_over, ends].into_iter().flatten().collect();
-        let consent = (!harms.is_empty()).then(|| format!("Yes, {}", harms.join(" and ")));
+        // The consent names the victims, so that it does not hold for others who have come in their place.
+        let whom = if fit.victims.is_empty() { String::new() } else { format!(" ({})", victim_names(fit)) };
+        let consent = (!harms.is_empty()).then(|| format!("Yes, {}{whom}", harms.join(" and ")));
         let brief =
             if harms.is_empty() { "It fits".into() } else { format!("This would {}", harms.join(" and ")) };
         let html = html! {
             p.fits[harms.is_empty()].warning[!harms.is_empty()] { (brief) "." }
             @if let Some((start, end)) = fit.start.zip(fit.end) {
                 p { (count(fit.gpus, "GPU")) " on " (count(fit.nodes, "node")) ", " (clock.stretch(start, end)) "." }
+            }
+            @if fit.occurrences > 1 {
+                @if *is_edit { p.warning { "This changes the whole series, which then has " (occurrences(fit.occurrences)) "." } }
+                @else { p { "It is a series, with " (occurrences(fit.occurrences)) "." } }
             }
             (victims(fit, clock))
             @if fit.takes_over_from.is_some() { p { "It will count against your allowance." } }
@@ -96,6 +103,11 @@ impl Answer {
         Self { brief, html: html.into(), control: refusal::control(&refused.objection), ..Self::default() }
     }
 
+    pub fn outdated(brief: String) -> Self {
+        let html = html! { p.fault { (brief) } p { "Your changes are not saved." } };
+        Self { brief, html: html.into(), ..Self::default() }
+    }
+
     pub fn name_is_taken(other: &GpuReservation) -> Self {
         let is_over = other.status.as_ref().is_some_and(|status| status.phase == Some(Phase::Completed));
         let brief = format!(
@@ -113,11 +125,12 @@ impl Answer {
     pub fn stored(object: &GpuReservation, Asker { clock, is_edit }: &Asker) -> Self {
         let name = object.name_any();
         let status = object.status.clone().unwrap_or_default();
+        let is_maintenance = object.spec.flags.iter().any(|flag| Flag::parse(flag) == Ok(Flag::Maint));
         let brief = format!("{name} is {}", if *is_edit { "changed" } else { "booked" });
         let html = html! {
             p.fits { (brief) "." }
             @if let Some(start) = second(&status.start_time) { p { (clock.stretch(start, second(&status.end_time).unwrap_or(NEVER))) "." } }
-            @if !is_edit { p { "Annotate your pods with " (annotation(&name)) } }
+            @if !is_edit && !is_maintenance { p { "Annotate your pods with " (annotation(&name)) } }
         };
         Self { outcome: Outcome::Stored, brief, html: html.into(), ..Self::default() }
     }
@@ -125,18 +138,21 @@ impl Answer {
 
 fn victims(fit: &Fit, clock: &Clock) -> Markup {
     let Some(first) = fit.victims.first() else { return html! {} };
-    let named = fit.victims.iter().filter_map(|victim| victim.namespace.as_ref().zip(victim.name.as_ref()));
-    let mut names: Vec<_> = named.map(|(namespace, name)| format!("{namespace}/{name}")).collect();
+    let when = if first.at <= clock.now {
+        "at once".into()
+    } else {
+        format!("from {} on, if still running", clock.time(first.at))
+    };
+    html! { p { "Evicted " (when) ": " (victim_names(fit)) "." } }
+}
+
+fn victim_names(fit: &Fit) -> String {
+    let mut names = fit.named_victims();
     let hidden = fit.victims.len() - names.len();
     if hidden > 0 {
         names.push(format!("{} of other teams", count(hidden, "pod")));
     }
-    let when = if first.at <= clock.now {
-        "at once".into()
-    } else {
-        format!("from {} on, unless they end first", clock.time(first.at))
-    };
-    html! { p { "They go " (when) ": " (listed(names)) "." } }
+    listed(names)
 }
 
 fn strands(gpus: i64) -> String {

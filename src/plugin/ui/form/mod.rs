@@ -159,7 +159,9 @@ async fn draft_edit(app: &App, form: &Form) -> anyhow::Result<Draft> {
     }
     let stored = store::get_opt(&app.client, key).await?.filter(|stored| stored.uid().as_ref() == Some(uid));
     let Some(stored) = stored else {
-        bail!("the booking {key} that you opened has been cancelled, so nothing is changed")
+        return Ok(Draft::Refused(Answer::outdated(format!(
+            "The booking {key} that you opened has been cancelled."
+        ))));
     };
     let mut object = stored.clone();
     form.fields.apply(&mut object)?;
@@ -168,7 +170,7 @@ async fn draft_edit(app: &App, form: &Form) -> anyhow::Result<Draft> {
         return Ok(Draft::Ready(object));
     }
     if object.spec != stored.spec || object.annotations() != stored.annotations() {
-        bail!("someone has changed {key} since you opened it, so nothing is changed; open it again");
+        return Ok(Draft::Refused(Answer::outdated(format!("Someone has changed {key}. Open it again."))));
     }
     Ok(Draft::Stored(stored))
 }

@@ -229,9 +229,11 @@ async function submit() {
 }
 
 form.addEventListener("input", ({ target }) => {
-  const { id, name } = /** @type {HTMLInputElement} */ (target);
+  const { id, name, value, checked } = /** @type {HTMLInputElement} */ (target);
   if (id === "consent") return;
   touched.add(name);
+  // Maintenance is for whole nodes, unless the user then says otherwise.
+  if (value === "Maint" && checked && !opened.key) set("shape", "wholeNodes");
   readTimes(id);
   dispatchEvent(new Event("selection"));
   changed();

@@ -22,9 +22,9 @@ use crate::scheduling::queue::Dispatcher;
 use crate::scheduling::queue::line::Obstacles;
 use crate::scheduling::queue::workload::{Member, Workload};
 
-/// One try looks for a new node for at most so many holds, and for [`SEARCHES_PER_POD`] more for each pod.
-const MAX_SEARCHES: usize = 24;
-const SEARCHES_PER_POD: usize = 8;
+/// One try looks for a new node for so many holds for each pod, and for at most [`MAX_SEARCHES`] in all.
+const SEARCHES_PER_POD: usize = 32;
+const MAX_SEARCHES: usize = 512;
 
 pub(super) struct TurnAfterMoves {
     pub turn: Plan,
@@ -53,7 +53,7 @@ impl Dispatcher<'_> {
         obstacles.later_hold |= !nodes.is_empty();
         let mut attempt = Attempt {
             workload,
-            searches_left: MAX_SEARCHES + SEARCHES_PER_POD * workload.members.len(),
+            searches_left: (SEARCHES_PER_POD * workload.members.len()).min(MAX_SEARCHES),
             has_learned: false,
         };
         let found = if workload.is_lone() {
@@ -66,12 +66,13 @@ impl Dispatcher<'_> {
         found
     }
 
-    /// The nodes with holds on which one of the pods has room now. Those with the fewest GPUs to move come first, and
-    /// those of one domain are next to each other.
+    /// The nodes with holds that may leave, on which one of the pods has room now. Those with the fewest GPUs to move
+    /// come first, and those of one domain are next to each other.
     fn held_nodes_with_room(&self, workload: &Workload, only: Option<&[Name]>) -> Vec<Name> {
         let cluster = &*self.cluster;
         let has_room = |node_info: &&NodeInfo| {
             only.is_none_or(|only| only.contains(&node_info.node.name))
+                && node_info.holds().iter().any(|hold| hold.is_vacated || !hold.reservation.is_pinned())
                 && workload.shapes().any(|(member, _)| has_room_for(cluster, member, node_info))
         };
         let mut node_infos: Vec<_> = cluster.held_nodes().filter(has_room).collect();
@@ -87,8 +88,11 @@ impl Dispatcher<'_> {
 
     /// A gang may need many nodes cleared, so it tries the first node, then two, then four, and so on.
     fn try_clearing_ever_more(&mut self, nodes: &[Name], attempt: &mut Attempt) -> Option<TurnAfterMoves> {
+        let searches = attempt.searches_left;
         let mut count = 1;
         loop {
+            // Each round repeats the searches of the one before.
+            attempt.searches_left = searches;
             let found = self.try_clearing(&nodes[..count.min(nodes.len())], attempt);
             if found.is_some() || count >= nodes.len() || attempt.searches_left == 0 {
                 return found;

@@ -79,6 +79,7 @@ async fn taking_over_and_cancelling_a_series_are_said_first() {
         assert!(browser.is_in_view("#really-cancel").await);
     }
     browser.click("#skip-one").await;
+    browser.shows("#verdict", "This changes the whole series, which then has 3 occurrences.").await;
     browser.shows("#verdict", "It gives back 1 GPU-hour").await;
     browser.click("#send").await;
     browser.shows("#details", "course is changed").await;

@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Day, Server, WINDOWS, edit, open, unfold};
 use crate::bookings::browser::{ENTER, TAB};
-use crate::bookings::{booking, with_allowance};
+use crate::bookings::with_allowance;
 use crate::harness::*;
 
 #[tokio::test]
@@ -123,7 +123,13 @@ async fn what_would_evict_says_so_offers_a_harmless_time_and_asks() {
         browser.click("#close").await;
     }
     browser.click("#new").await;
-    browser.shows("#consent-text", "Yes, evict 2 running pods").await;
+    browser.shows("#consent-text", "Yes, evict 2 running pods (lab/training").await;
+    browser.click("#consent").await;
+    // The consent does not hold for a pod that has come in another's place.
+    cluster.run("delete pod training -n lab").await;
+    cluster.start_pod(build::pod("lab", "newer").gpus(2).grace(1)).await;
+    browser.click("#send").await;
+    browser.shows("#consent-text", "lab/newer").await;
     browser.click("#consent").await;
     browser.click("#send").await;
     browser.shows("#details", "lab-1 is booked").await;
@@ -157,6 +163,7 @@ async fn a_series_on_several_nodes_is_booked_and_text_stays_text() {
     browser.fill("#name", " Course ").await;
     browser.fill("#comment", comment).await;
     browser.shows("#verdict", "2 GPUs on 2 nodes").await;
+    browser.shows("#verdict", "It is a series, with 3 occurrences.").await;
     browser.shows("#verdict", "It costs 6 GPU-hours").await;
     browser.click("#send").await;
     browser.shows("#details", "course is booked").await;
@@ -170,7 +177,12 @@ async fn a_series_on_several_nodes_is_booked_and_text_stays_text() {
 async fn a_finished_booking_that_has_the_name_can_be_seen_and_removed() {
     let cluster = Cluster::with_gpus(&[4]).await;
     with_allowance(&cluster, json!({}), 1000).await;
-    apply_as(&cluster, "alice", [booking("paper", 1, &soon(0).1, "4s")]).await;
+    apply_as(
+        &cluster,
+        "alice",
+        [build::booking("lab", "paper", json!({"tres": {"gpu": 1}, "duration": "4s"}))],
+    )
+    .await;
     cluster.shows("get booking paper -n lab -o jsonpath={.status.phase}", "Completed").await;
     let server = Server::start(&cluster, &["--as=alice"]).await;
     let browser = server.browse("").await;
@@ -190,4 +202,16 @@ async fn a_finished_booking_that_has_the_name_can_be_seen_and_removed() {
     browser.shows("#verdict", "It fits").await;
     browser.click("#send").await;
     browser.shows("#details", "paper is booked").await;
+}
+
+#[tokio::test]
+async fn maintenance_takes_whole_nodes() {
+    let cluster = Cluster::with_gpus(&[4, 4]).await;
+    let server = Server::start(&cluster, &[]).await;
+    let browser = server.browse("").await;
+    browser.click("#new").await;
+    unfold(&browser).await;
+    browser.click("[value=Maint]").await;
+    browser.fill("#nodes", "n2").await;
+    browser.shows("#verdict", "4 GPUs on 1 node").await;
 }
