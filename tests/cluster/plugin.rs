@@ -7,8 +7,8 @@ use gres_operator::parse::time;
 use gres_operator::sandbox::build::{self, gpu_node};
 use gres_operator::sandbox::query::eventually;
 use serde_json::{Value, json};
-use tokio::io::{AsyncBufReadExt, BufReader};
 
+use crate::bookings::calendar::change_length;
 use crate::harness::*;
 
 /// Hides times, and with them the widths of columns.
@@ -299,18 +299,6 @@ async fn views_go_by_domain_and_the_doctor_names_the_levels() {
     mentions(&findings, "Topology,warning,\"no node has the label example.com/row");
 }
 
-/// Sends the calendar's form to a plugin of its own, and returns the answer.
-async fn submit_in_calendar(cluster: &Cluster, form: Value) -> Value {
-    let mut plugin = cluster.kubectl_command(&["gres", "ui", "--no-open", "-n", "lab"]).spawn().unwrap();
-    let address = BufReader::new(plugin.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
-    let ["http:", "", host, secret, ""] = Vec::from_iter(address.split('/'))[..] else { panic!("{address}") };
-    let client =
-        kube::Client::try_from(kube::Config::new(format!("http://{host}").parse().unwrap())).unwrap();
-    let request = http::Request::post(format!("/{secret}/submit")).header("host", host);
-    let request = request.header("content-type", "application/json").body(form.to_string().into_bytes());
-    client.request(request.unwrap()).await.unwrap()
-}
-
 #[tokio::test]
 async fn a_bookings_topology_is_shown_and_outlasts_changes() {
     let cluster = Cluster::start(["n1", "n2"].map(|name| node_in(name, "b1/r1"))).await;
@@ -327,9 +315,8 @@ async fn a_bookings_topology_is_shown_and_outlasts_changes() {
 
     cluster.run(&format!("gres book paper {ask} Topology=Rack@30m -n lab")).await;
     cluster.run("gres update booking paper Duration+=30 -n lab").await;
-    let answer =
-        submit_in_calendar(&cluster, json!({"key": "lab/paper", "duration": "2h", "zone": "UTC"})).await;
-    assert_eq!(answer["fits"], true, "{answer}");
+    let answer = change_length(&cluster, "lab/paper", 2 * time::HOUR).await;
+    assert_eq!(answer["outcome"], "stored", "{answer}");
     let shown = cluster.run("gres show booking paper -n lab").await;
     mentions(&shown, "Duration=02:00:00");
     mentions(&shown, "Topology=rack@30m Segment=2\n");

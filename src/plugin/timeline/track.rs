@@ -80,11 +80,14 @@ fn rectangle(axis: &Axis, lane: &Lane, block: &Block, reader: Reader) -> Markup 
         } else {
             String::new()
         };
-        return html! { i class=(class) style=(style) title={ (block.rows.end - block.rows.start) " GPUs " (what) (end) } {} };
+        return html! { i class=(class) style=(style) title={ (gpus(block.rows.end - block.rows.start)) " " (what) (end) } {} };
     };
     let end = if bar.end == NEVER { "with no end".into() } else { format!("until {}", axis.show(bar.end)) };
-    let title =
-        format!("{key}: {} GPUs from {} {end}", lane.bars.get(bar).unwrap_or(&0), axis.show(bar.start));
+    let title = format!(
+        "{key}: {} from {} {end}",
+        gpus(lane.bars.get(bar).copied().unwrap_or(0)),
+        axis.show(bar.start)
+    );
     match reader {
         Reader::Anyone => html! { i class=(class) style=(style) title=(title) {} },
         // The list of bookings is the way for a keyboard.
@@ -92,6 +95,10 @@ fn rectangle(axis: &Axis, lane: &Lane, block: &Block, reader: Reader) -> Markup 
             button class=(class) type="button" tabindex="-1" style=(style) title=(title) data-open=(key) data-at=(bar.start) {}
         },
     }
+}
+
+fn gpus(count: i64) -> String {
+    if count == 1 { "1 GPU".into() } else { format!("{count} GPUs") }
 }
 
 /// For each column that has not passed, how many GPUs are free for all the rest of its time.

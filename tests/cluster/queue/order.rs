@@ -44,7 +44,7 @@ async fn small_pods_pack_and_a_large_one_has_a_plan_that_every_view_shows() {
     cluster.shows("gres explain large -n other", "Planned start:").await;
     mentions(&cluster.run("gres explain large -n other").await, other_node);
     mentions(&cluster.run("gres timeline").await, "planned");
-    mentions(&cluster.run("gres timeline -o html").await, "class=\"planned\" title");
+    mentions(&cluster.run("gres timeline -o html").await, "8 GPUs kept for waiting pods");
     let array = workload("batch/v1", "Job", "array", job("", 1, 7200)).spec(json!({"parallelism": 5}));
     cluster.add(array).await;
     cluster.shows("gres queue -A", "(+4)").await;

@@ -43,6 +43,11 @@ impl Server {
         client(self.host.strip_prefix("127.0.0.1:").unwrap())
     }
 
+    async fn get(&self, path: &str) -> Value {
+        let request = http::Request::get(format!("/{}/{path}", self.secret)).header("host", &self.host);
+        self.client().request(request.body(Vec::new()).unwrap()).await.unwrap()
+    }
+
     /// Opens the page in a laptop's window, and waits until it is drawn.
     async fn browse(&self, fragment: &str) -> Browser {
         let browser = Browser::start(ZONE).await;
@@ -57,10 +62,19 @@ impl Server {
 
 /// The HTML of each part of the page for `lab`, in UTC.
 pub async fn board(cluster: &Cluster) -> Value {
+    Server::start(cluster, &[]).await.get("board?zone=UTC").await
+}
+
+/// Sends the form of a booking with another length, as the page would, and returns the answer.
+pub async fn change_length(cluster: &Cluster, key: &str, length: i64) -> Value {
     let server = Server::start(cluster, &[]).await;
-    let request =
-        http::Request::get(format!("/{}/board?zone=UTC", server.secret)).header("host", &server.host);
-    server.client().request(request.body(Vec::new()).unwrap()).await.unwrap()
+    let mut fields = server.get(&format!("details?key={key}&zone=UTC")).await["fields"].take();
+    fields["length"] = length.into();
+    let request = http::Request::post(format!("/{}/submit", server.secret))
+        .header("host", &server.host)
+        .header("content-type", "application/json");
+    let form = json!({"fields": fields, "zone": "UTC"}).to_string();
+    server.client().request(request.body(form.into_bytes()).unwrap()).await.unwrap()
 }
 
 /// The day after tomorrow, by the browser's clock.
