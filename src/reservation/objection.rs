@@ -171,8 +171,8 @@ impl fmt::Display for Objection {
                 time::show(*start)
             ),
             Self::OverAllowance { policy, per, tres, most, total, at, .. } => {
-                let (whom, field) =
-                    if *per == Per::User { ("a user", "maxTresPerUser") } else { ("a namespace", "maxTres") };
+                let whom = if *per == Per::User { "a user" } else { "a namespace" };
+                let field = if *per == Per::User { "maxTresPerUser" } else { "maxTres" };
                 write!(
                     f,
                     "GresPolicy {policy} lets {whom} book {} {tres} at once ({field}), and with this booking it would be {} at {}",

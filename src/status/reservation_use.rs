@@ -2,7 +2,6 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::gpu::gpu_count;
 use crate::model::reservation::assignment::ReservationInfo;
 use crate::parse::Name;
 use crate::parse::time::{self, Time};
@@ -24,7 +23,7 @@ impl ReservationUse {
     /// `None` if the reservation has no assignment.
     pub fn of(entry: &ReservationInfo, made: Time, used_gpu_seconds: i64, now: Time) -> Option<Self> {
         let assignment = entry.assignment.as_ref()?;
-        let gpus: i64 = assignment.allocations.iter().map(|allocation| gpu_count(&allocation.amounts)).sum();
+        let gpus = assignment.gpus();
         let windows =
             assignment.schedule.windows(assignment.booked_at).take_while(|window| window.start < now);
         let seconds: i64 =

@@ -72,9 +72,8 @@ impl Funds {
                 return Err(Objection::Endless { policy: fund.policy.clone() });
             }
             let Some(funding) = Funding::new(cluster, fund, now) else { continue };
-            let balances = funding.balances(booking, others);
-            if let Some(short) = balances.iter().find(|balance| balance.needs > balance.left) {
-                return Err(funding.refusal(short));
+            if let Some(short) = funding.budget_for(booking, others).shortfall(&funding.needs(booking)) {
+                return Err(funding.refusal(&short));
             }
         }
         Ok(())
@@ -130,8 +129,8 @@ impl<'a> Funding<'a> {
         Some(Self { cluster, limits, fund, now })
     }
 
-    /// The balance of each period in which the booking runs, once the other bookings of its pool are paid for.
-    fn balances(&self, booking: AssignedBooking, others: &[AssignedBooking]) -> Vec<Balance> {
+    /// The budget that is open to the booking, once the other bookings of its pool are paid for.
+    fn budget_for(&self, booking: AssignedBooking, others: &[AssignedBooking]) -> Budget {
         let mut budget = self.fund.budget.clone();
         let pool = self.limits.per.pool(&booking.account());
         let shares_pool = |other: &&AssignedBooking| {
@@ -143,7 +142,7 @@ impl<'a> Funding<'a> {
         for (start, ahead) in booking.time_ahead(&self.limits.periods, self.now, NEVER) {
             budget.need_until(start, ahead.end - 1);
         }
-        budget.balances(&self.needs(booking))
+        budget
     }
 
     /// The TRES-seconds that a booking will take of each period.
@@ -156,7 +155,7 @@ impl<'a> Funding<'a> {
 
     fn cost(&self, booking: AssignedBooking, others: &[AssignedBooking]) -> Option<Cost> {
         let total = |booking| self.needs(booking).values().sum::<i128>() as f64;
-        let balances = self.balances(booking, others);
+        let balances = self.budget_for(booking, others).balances(&self.needs(booking));
         let left = balances.iter().map(|balance| (balance.left - balance.needs).max(0)).min()?;
         Some(Cost {
             policy: self.fund.policy.clone(),

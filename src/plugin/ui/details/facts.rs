@@ -11,7 +11,7 @@ use crate::model::reservation::assignment::{Assignment, ReservationInfo};
 use crate::model::reservation::schedule::Window;
 use crate::model::tres_list::add_tres;
 use crate::parse::time::{self, Time};
-use crate::parse::{hostlist, listed};
+use crate::parse::{Name, hostlist, listed};
 use crate::plugin::connection::snapshot::Snapshot;
 use crate::plugin::output::times::in_zone;
 use crate::plugin::scontrol::COMMENT;
@@ -104,11 +104,10 @@ impl Facts<'_> {
     }
 
     fn cost(&self) -> String {
-        let Some(grant) = self.entry.reservation.grant.as_ref().filter(|grant| !grant.charged_to.is_empty())
-        else {
+        if self.charged_to().is_empty() {
             return "No budget is charged for the booked time.".into();
-        };
-        let policies = listed(&grant.charged_to);
+        }
+        let policies = listed(self.charged_to());
         match self.gpu_seconds_ahead() {
             Some(seconds) => {
                 format!("{} from now on, used or not, charged to {policies}.", gpu_hours(seconds))
@@ -117,8 +116,9 @@ impl Facts<'_> {
         }
     }
 
-    pub fn is_charged(&self) -> bool {
-        self.entry.reservation.grant.as_ref().is_some_and(|grant| !grant.charged_to.is_empty())
+    /// The policies whose budgets pay for the booked time.
+    pub fn charged_to(&self) -> &[Name] {
+        self.entry.reservation.grant.as_ref().map_or(&[], |grant| &grant.charged_to)
     }
 
     /// What a GpuBooking has yet to be charged. `None` if it has no end.

@@ -75,7 +75,7 @@ fn cancellation(facts: &Facts) -> Markup {
             @if let Some(grant) = grant.filter(|grant| grant.creator != app.user) { p.warning { "It is " (grant.creator) "’s booking." } }
             @if is_series { p.warning { "It is a series, and " (facts.occurrences_ahead()) " will go." } }
             @if owners > 0 { p.warning { (count(owners, "pod")) " in it will run on, outside any booking." } }
-            @if facts.is_charged() && let Some(seconds) = facts.gpu_seconds_ahead() { p { "The budget gets back " (gpu_hours(seconds)) "." } }
+            @if !facts.charged_to().is_empty() && let Some(seconds) = facts.gpu_seconds_ahead() { p { "The budget gets back " (gpu_hours(seconds)) "." } }
         }
         .actions {
             button #really-cancel.danger type="button" {
